@@ -1,0 +1,82 @@
+package v1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// AccessToken is the record of one bearer token. The gateway makes the token,
+// returns it once, and names the record by the token's SHA-256. Deleting the
+// record revokes the token.
+//
+// +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
+type AccessToken struct {
+	metav1.TypeMeta `json:",inline"`
+	// Standard object metadata. Leave the name empty when creating a token.
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec is what was asked for. Only its description can change.
+	// +optional
+	Spec AccessTokenSpec `json:"spec"`
+
+	// Status is what was issued. The gateway fills it.
+	// +optional
+	Status AccessTokenStatus `json:"status,omitzero"`
+}
+
+// AccessTokenSpec asks for a token.
+type AccessTokenSpec struct {
+	// User is whom the token authenticates; by default the caller. Naming someone
+	// else needs the verb "issue" on that user.
+	// +optional
+	User string `json:"user,omitempty"`
+
+	// TTL is how long the token should last, such as "90m"; by default 24 hours.
+	// +optional
+	TTL *metav1.Duration `json:"ttl,omitempty"`
+
+	// Description says what the token is for.
+	// +optional
+	Description string `json:"description,omitempty"`
+}
+
+// AccessTokenStatus describes an issued token.
+type AccessTokenStatus struct {
+	// Token is the secret itself. It is in the reply to the create request only,
+	// and is never stored.
+	// +optional
+	Token string `json:"token,omitempty"`
+
+	// UserUID is the UID that the user had when the token was issued.
+	// +optional
+	UserUID types.UID `json:"userUID,omitempty"`
+
+	// ExpiresAt is when the token stops working.
+	// +optional
+	ExpiresAt metav1.Time `json:"expiresAt,omitzero"`
+
+	// IssuedBy is the user who asked for the token.
+	// +optional
+	IssuedBy string `json:"issuedBy,omitempty"`
+
+	// DerivedFrom lists the user's own credentials that this token was made with,
+	// oldest first, as "token:NAME" or "certificate:FINGERPRINT". The token dies
+	// when any of them is revoked.
+	// +optional
+	// +listType=atomic
+	DerivedFrom []string `json:"derivedFrom,omitempty"`
+}
+
+// AccessTokenList is a list of tokens.
+//
+// +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
+type AccessTokenList struct {
+	metav1.TypeMeta `json:",inline"`
+	// Standard list metadata.
+	// +optional
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	// Items are the tokens.
+	Items []AccessToken `json:"items"`
+}

@@ -1,0 +1,94 @@
+// Package identity is the vocabulary that every layer shares: who is calling,
+// with which credential, what a name may look like and what a token looks like.
+//
+// It trusts no string. A name that passes its checks survives an HTTP header
+// unchanged, so what was authorized is what an upstream reads.
+package identity
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+)
+
+// Admin is the administrator that the data folder can always produce.
+const Admin = "system:admin"
+
+// Kind is a sort of credential.
+type Kind string
+
+// The sorts of credential.
+const (
+	Anonymous   Kind = "anonymous"
+	Token       Kind = "token"
+	Certificate Kind = "certificate"
+	Loopback    Kind = "loopback"
+)
+
+// Credential describes what a caller proved its identity with.
+type Credential struct {
+	Kind Kind
+	// Name tells credentials of one kind apart, and is safe to log.
+	Name string
+	// UserUID is the User that the credential is bound to, if any.
+	UserUID types.UID
+	// DerivedFrom holds the IDs of the credentials that this one was made with.
+	DerivedFrom []string
+	// Expires is zero where the end is unknown.
+	Expires time.Time
+	// BreakGlass marks the administrator's certificate of the gateway's own CA.
+	BreakGlass bool
+}
+
+// ID names the credential in logs and in DerivedFrom.
+func (c Credential) ID() string {
+	if c.Name == "" {
+		return string(c.Kind)
+	}
+	return string(c.Kind) + ":" + c.Name
+}
+
+// Caller is a checked identity. It may be shared, so it is never changed.
+type Caller struct {
+	// User is whom the request runs as.
+	User *user.DefaultInfo
+	// Impersonator is the real caller under --as, and nil otherwise.
+	Impersonator *user.DefaultInfo
+	Credential   Credential
+}
+
+// Real returns the holder of the credential.
+func (c *Caller) Real() *user.DefaultInfo {
+	if c.Impersonator != nil {
+		return c.Impersonator
+	}
+	return c.User
+}
+
+// Self returns the UID of the User whom the caller may serve as itself, if any.
+func (c *Caller) Self() (types.UID, bool) {
+	return c.Credential.UserUID, c.Impersonator == nil && c.Credential.UserUID != ""
+}
+
+// Privileged reports whether u is in system:masters, which Kubernetes allows
+// ahead of every authorizer.
+func Privileged(u user.Info) bool {
+	return slices.Contains(u.GetGroups(), user.SystemPrivilegedGroup)
+}
+
+type contextKey struct{}
+
+// NewContext attaches the caller, in k8s.io/apiserver's form too.
+func NewContext(ctx context.Context, c *Caller) context.Context {
+	return request.WithUser(context.WithValue(ctx, contextKey{}, c), c.User)
+}
+
+// FromContext returns the caller that NewContext attached.
+func FromContext(ctx context.Context) (*Caller, bool) {
+	c, ok := ctx.Value(contextKey{}).(*Caller)
+	return c, ok
+}

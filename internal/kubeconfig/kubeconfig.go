@@ -1,0 +1,74 @@
+// Package kubeconfig builds the kubeconfigs that the gateway hands out.
+//
+// Each is a template, which says where the gateway is and holds no secret, plus
+// one credential. So the server, `admin kubeconfig` and the client commands all
+// produce the same contexts. The package trusts the template's source.
+package kubeconfig
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+const (
+	// OwnContext names the context of the gateway's own API.
+	OwnContext = "gatehouse"
+	// OwnPath and ClustersPath are the gateway's fixed path prefixes.
+	OwnPath      = "/gatehouse"
+	ClustersPath = "/clusters"
+	// TemplatePath is where, below OwnPath, the gateway serves its template.
+	TemplatePath = "/kubeconfig"
+)
+
+// Template returns a kubeconfig without a credential: one context for each
+// cluster, the first current, and one for the own API. With no CA, clients use
+// the system's roots.
+func Template(externalURL string, caPEM []byte, clusters []string) ([]byte, error) {
+	config := clientcmdapi.NewConfig()
+	add := func(name, path string) {
+		config.Clusters[name] = &clientcmdapi.Cluster{Server: externalURL + path, CertificateAuthorityData: caPEM}
+		config.Contexts[name] = &clientcmdapi.Context{Cluster: name}
+		if config.CurrentContext == "" {
+			config.CurrentContext = name
+		}
+	}
+	for _, name := range clusters {
+		add(name, ClustersPath+"/"+name)
+	}
+	add(OwnContext, OwnPath)
+	return clientcmd.Write(*config)
+}
+
+// WithCredential completes a template with one user.
+func WithCredential(template []byte, name string, credential *clientcmdapi.AuthInfo) ([]byte, error) {
+	config, err := clientcmd.Load(template)
+	if err != nil {
+		return nil, fmt.Errorf("reading the kubeconfig template: %w", err)
+	}
+	if config.Contexts[OwnContext] == nil {
+		return nil, errors.New("the kubeconfig template has no context for the gateway")
+	}
+	config.AuthInfos = map[string]*clientcmdapi.AuthInfo{name: credential}
+	for _, context := range config.Contexts {
+		context.AuthInfo = name
+	}
+	return clientcmd.Write(*config)
+}
+
+// OwnAPI returns the address of the own API, given that of any of the gateway's
+// contexts.
+func OwnAPI(server string) (string, error) {
+	if !strings.Contains(server, "://") {
+		server = "https://" + server
+	}
+	u, err := url.Parse(server)
+	if err != nil {
+		return "", err
+	}
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: OwnPath}).String(), nil
+}

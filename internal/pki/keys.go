@@ -1,0 +1,143 @@
+// Package pki makes and reads keys and certificates.
+//
+// It trusts the files it is pointed at and the names that its caller puts in a
+// certificate. It never signs a weak key, never issues past its CA's end, and
+// never puts key material in an error.
+package pki
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/hex"
+	"encoding/pem"
+	"errors"
+	"fmt"
+
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/gatehouse/gatehouse/internal/textfile"
+)
+
+const minRSABits = 2048
+
+// NewKey makes a private key and returns it in PEM form too.
+func NewKey() (crypto.Signer, []byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, nil, err
+	}
+	encoded, err := keyutil.MarshalPrivateKeyToPEM(key)
+	return key, encoded, err
+}
+
+// NewRequest makes a certificate request that proves possession of key.
+func NewRequest(key crypto.Signer) ([]byte, error) {
+	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
+	if err != nil {
+		return nil, err
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateRequestBlockType, Bytes: der}), nil
+}
+
+// RequestedKey returns the public key of a certificate request, if it is strong
+// enough and the request is signed with it.
+func RequestedKey(request []byte) (crypto.PublicKey, error) {
+	block, _ := pem.Decode(request)
+	if block == nil || block.Type != certutil.CertificateRequestBlockType {
+		return nil, errors.New("must be a PEM block of type CERTIFICATE REQUEST")
+	}
+	parsed, err := x509.ParseCertificateRequest(block.Bytes)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkStrength(parsed.PublicKey); err != nil {
+		return nil, err
+	}
+	if err := parsed.CheckSignature(); err != nil {
+		return nil, fmt.Errorf("is not signed with its own key: %w", err)
+	}
+	return parsed.PublicKey, nil
+}
+
+func checkStrength(key crypto.PublicKey) error {
+	switch key := key.(type) {
+	case *rsa.PublicKey:
+		if key.N.BitLen() >= minRSABits {
+			return nil
+		}
+	case *ecdsa.PublicKey:
+		if key.Curve != elliptic.P224() {
+			return nil
+		}
+	case ed25519.PublicKey:
+		return nil
+	}
+	return fmt.Errorf("the key is too weak: use RSA of %d bits or more, ECDSA on P-256 or larger, or Ed25519", minRSABits)
+}
+
+// Fingerprint is a certificate's SHA-256 in lower-case hex.
+func Fingerprint(cert *x509.Certificate) string {
+	sum := sha256.Sum256(cert.Raw)
+	return hex.EncodeToString(sum[:])
+}
+
+// Encode returns certificates in PEM form.
+func Encode(certs ...*x509.Certificate) []byte {
+	var out []byte
+	for _, cert := range certs {
+		out = append(out, pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: cert.Raw})...)
+	}
+	return out
+}
+
+// ReadCertificates returns the certificates of PEM files; each must hold one.
+func ReadCertificates(paths ...string) ([]*x509.Certificate, error) {
+	var all []*x509.Certificate
+	for _, path := range paths {
+		data, err := textfile.Read(path)
+		if err != nil {
+			return nil, err
+		}
+		certs, err := certutil.ParseCertsPEM(data)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w; it must hold certificates in PEM form", path, err)
+		}
+		all = append(all, certs...)
+	}
+	return all, nil
+}
+
+// ReadPair returns a certificate chain with its key.
+func ReadPair(certFile, keyFile string) (*tls.Certificate, error) {
+	certPEM, err := textfile.Read(certFile)
+	if err != nil {
+		return nil, err
+	}
+	keyPEM, err := textfile.Read(keyFile)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err != nil {
+		return nil, fmt.Errorf("%s and %s are not a PEM certificate and its unencrypted key: %w", certFile, keyFile, err)
+	}
+	return &pair, nil
+}
+
+// Pool returns a pool of exactly these certificates. It is never nil, which
+// crypto/x509 would read as the system's roots.
+func Pool(certs ...*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, cert := range certs {
+		pool.AddCert(cert)
+	}
+	return pool
+}
