@@ -1,0 +1,89 @@
+package authz
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	"github.com/gatehouse/gatehouse/policycache"
+)
+
+// rbac applies Kubernetes' RBAC to a policy. Rules only add, so the first that
+// matches decides.
+func rbac(policy *policycache.Cache, request *authorizer.AttributesRecord) Decision {
+	var refusal Decision
+	for binding := range policy.Bindings(request.User.GetName(), request.User.GetGroups(), request.Namespace) {
+		rules, exists := binding.Rules()
+		if !exists {
+			refusal.binding = binding
+		}
+		for i := range rules {
+			if ruleAllows(&rules[i], request) {
+				return Decision{Allowed: true, by: RBAC, binding: binding}
+			}
+		}
+	}
+	return refusal
+}
+
+func ruleAllows(rule *rbacv1.PolicyRule, request *authorizer.AttributesRecord) bool {
+	if !listed(rule.Verbs, request.Verb) {
+		return false
+	}
+	if !request.ResourceRequest {
+		return pathListed(rule.NonResourceURLs, request.Path)
+	}
+	return listed(rule.APIGroups, request.APIGroup) &&
+		resourceListed(rule.Resources, request.Resource, request.Subresource) &&
+		// Among names, "*" is no wildcard.
+		(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, request.Name))
+}
+
+func listed(entries []string, value string) bool {
+	for _, entry := range entries {
+		if entry == value || entry == "*" {
+			return true
+		}
+	}
+	return false
+}
+
+// resourceListed knows "*", "pods", "pods/log" and "*/log". "pods/*" is a literal.
+func resourceListed(entries []string, resource, subresource string) bool {
+	if subresource == "" {
+		return listed(entries, resource)
+	}
+	for _, entry := range entries {
+		if entry == "*" {
+			return true
+		}
+		parent, ok := strings.CutSuffix(entry, subresource)
+		if !ok {
+			continue
+		}
+		if parent, ok = strings.CutSuffix(parent, "/"); ok && (parent == resource || parent == "*") {
+			return true
+		}
+	}
+	return false
+}
+
+// pathListed takes trailing stars as a plain prefix: "/foo*" matches "/foobar".
+func pathListed(entries []string, path string) bool {
+	for _, entry := range entries {
+		if entry == path || strings.HasSuffix(entry, "*") && strings.HasPrefix(path, strings.TrimRight(entry, "*")) {
+			return true
+		}
+	}
+	return false
+}
+
+func describe(binding *policycache.Binding) string {
+	if binding.Namespace == "" {
+		return fmt.Sprintf("ClusterRoleBinding %q", binding.Name)
+	}
+	return fmt.Sprintf("RoleBinding %q", binding.Namespace+"/"+binding.Name)
+}

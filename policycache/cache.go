@@ -1,0 +1,145 @@
+// Package policycache keeps one RBAC policy in memory, indexed by subject.
+//
+// It trusts the API that it mirrors. Readers take no lock and see each role and
+// each binding whole; a change costs in proportion to the object that changed.
+// The cache is as large as the policy. Err says when it must not be used: before
+// all four kinds have been listed, and once a watch has been lost for longer
+// than the staleness bound.
+package policycache
+
+import (
+	"iter"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+)
+
+// Cache is the index of one policy.
+type Cache struct {
+	// Users and groups are apart so that equal names share nothing. A service
+	// account is the user that Kubernetes makes of its namespace and name.
+	users, groups syncMap[string, *subject]
+
+	maxStaleness time.Duration
+	feeds        [4]feed
+
+	// writing serializes writers and guards the maps below it.
+	writing  sync.Mutex
+	roles    map[objectKey]*role
+	bindings map[objectKey]*Binding
+}
+
+// objectKey names a role or a binding; the cluster-wide ones have no namespace.
+type objectKey struct{ namespace, name string }
+
+// role is shared by the bindings that refer to it, whether it exists or not, so
+// that a change of rules touches no binding.
+type role struct {
+	rules      atomic.Pointer[[]rbacv1.PolicyRule] // nil while the role is absent
+	references int
+}
+
+// subject holds the bindings of one user or group. The slices are never changed
+// within their length.
+type subject struct {
+	clusterWide atomic.Pointer[[]*Binding]
+	byNamespace syncMap[string, *[]*Binding]
+	count       int // guarded by Cache.writing
+}
+
+// Binding is a RoleBinding, or with no namespace a ClusterRoleBinding. It must
+// not be changed.
+type Binding struct {
+	Namespace string
+	Name      string
+	RoleRef   rbacv1.RoleRef
+
+	role     *role
+	subjects []subjectKey
+}
+
+// Rules returns the current rules of the binding's role, or false if there is no
+// such role.
+func (b *Binding) Rules() ([]rbacv1.PolicyRule, bool) {
+	if rules := b.role.rules.Load(); rules != nil {
+		return *rules, true
+	}
+	return nil, false
+}
+
+// New returns an empty cache, which Run fills.
+func New(maxStaleness time.Duration) *Cache {
+	c := &Cache{
+		maxStaleness: maxStaleness,
+		roles:        map[objectKey]*role{},
+		bindings:     map[objectKey]*Binding{},
+	}
+	c.initFeeds()
+	return c
+}
+
+// Bindings yields the bindings that apply to a user in a namespace, which is
+// empty for cluster-wide and non-resource requests. One that names the user in
+// several ways comes once for each.
+func (c *Cache) Bindings(user string, groups []string, namespace string) iter.Seq[*Binding] {
+	return func(yield func(*Binding) bool) {
+		if !c.users.load(user).each(namespace, yield) {
+			return
+		}
+		for _, group := range groups {
+			if !c.groups.load(group).each(namespace, yield) {
+				return
+			}
+		}
+	}
+}
+
+func (s *subject) each(namespace string, yield func(*Binding) bool) bool {
+	if s == nil {
+		return true
+	}
+	return each(s.in(""), yield) && (namespace == "" || each(s.in(namespace), yield))
+}
+
+func each(bindings []*Binding, yield func(*Binding) bool) bool {
+	for _, binding := range bindings {
+		if !yield(binding) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *subject) in(namespace string) []*Binding {
+	var list *[]*Binding
+	if namespace == "" {
+		list = s.clusterWide.Load()
+	} else {
+		list = s.byNamespace.load(namespace)
+	}
+	if list == nil {
+		return nil
+	}
+	return *list
+}
+
+// syncMap types sync.Map, a hash trie whose reads take no lock.
+type syncMap[K comparable, V comparable] struct{ m sync.Map }
+
+func (m *syncMap[K, V]) load(key K) V {
+	value, _ := m.m.Load(key)
+	typed, _ := value.(V)
+	return typed
+}
+
+// store sets a key, or removes it if the value is zero.
+func (m *syncMap[K, V]) store(key K, value V) {
+	var zero V
+	if value == zero {
+		m.m.Delete(key)
+		return
+	}
+	m.m.Store(key, value)
+}

@@ -1,0 +1,180 @@
+package policycache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+)
+
+// ErrNotSynced and ErrStale are the two reasons for which Err fails.
+var (
+	ErrNotSynced = errors.New("the RBAC policy has not been read yet")
+	ErrStale     = errors.New("the RBAC policy is out of date")
+)
+
+const (
+	// settleTime is how long a watch must last to count as working: client-go
+	// reports some failures as a watch that ends at once.
+	settleTime = time.Second
+	// listTimeout bounds one page, so that a server that hangs is asked again.
+	listTimeout = time.Minute
+)
+
+// feed is the state of one kind's list and watch.
+type feed struct {
+	resource   string
+	example    runtime.Object
+	namespaced bool
+	bindings   bool
+
+	// confirmed is the last moment at which the kind was known to be current.
+	confirmed atomic.Pointer[time.Time]
+	// watching is set while a settled watch is open.
+	watching atomic.Bool
+	failure  atomic.Pointer[error]
+}
+
+func (c *Cache) initFeeds() {
+	c.feeds = [4]feed{
+		{resource: "clusterroles", example: &rbacv1.ClusterRole{}},
+		{resource: "roles", example: &rbacv1.Role{}, namespaced: true},
+		{resource: "clusterrolebindings", example: &rbacv1.ClusterRoleBinding{}, bindings: true},
+		{resource: "rolebindings", example: &rbacv1.RoleBinding{}, namespaced: true, bindings: true},
+	}
+}
+
+func (f *feed) confirm() { f.confirmed.Store(new(time.Now())) }
+
+// Err returns nil while the cache may decide requests.
+func (c *Cache) Err() error {
+	var stale error
+	for i := range c.feeds {
+		f := &c.feeds[i]
+		if f.watching.Load() {
+			continue
+		}
+		switch confirmed := f.confirmed.Load(); {
+		case confirmed == nil:
+			return ErrNotSynced
+		case time.Since(*confirmed) > c.maxStaleness+settleTime:
+			stale = ErrStale
+		}
+	}
+	return stale
+}
+
+// LastFailure returns why a list or watch is failing, or nil. It may name
+// addresses and accounts, so it is for the operator.
+func (c *Cache) LastFailure() error {
+	for i := range c.feeds {
+		if err := c.feeds[i].failure.Load(); err != nil {
+			return *err
+		}
+	}
+	return nil
+}
+
+// Run mirrors the policy behind a client for rbac.authorization.k8s.io/v1 until
+// the context ends. It outlasts any outage.
+func (c *Cache) Run(ctx context.Context, client rest.Interface) {
+	var running sync.WaitGroup
+	for i := range c.feeds {
+		f := &c.feeds[i]
+		source := &source{feed: f, api: cache.NewListWatchFromClient(client, f.resource, metav1.NamespaceAll, fields.Everything())}
+		reflector := cache.NewReflectorWithOptions(source, f.example, feedStore{c, f}, cache.ReflectorOptions{Name: f.resource})
+		running.Go(func() {
+			// The reflector's own loop backs off to a minute, during which every
+			// request to a cluster that is back would still be refused.
+			wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
+				_ = reflector.ListAndWatchWithContext(ctx) // The source has recorded it.
+			}, 500*time.Millisecond, 1, true)
+		})
+	}
+	running.Wait()
+}
+
+// source lists and watches one kind, and records on the feed how that goes.
+type source struct {
+	feed *feed
+	api  *cache.ListWatch
+}
+
+// IsWatchListSemanticsUnSupported keeps the reflector to a list and then a
+// watch, so that an open watch always follows a complete state.
+func (*source) IsWatchListSemanticsUnSupported() bool { return true }
+
+func (s *source) List(options metav1.ListOptions) (runtime.Object, error) {
+	return s.ListWithContext(context.Background(), options)
+}
+
+func (s *source) Watch(options metav1.ListOptions) (watch.Interface, error) {
+	return s.WatchWithContext(context.Background(), options)
+}
+
+func (s *source) ListWithContext(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	// Any other version may come from a lagging cache and bring a deleted binding back.
+	options.ResourceVersion = ""
+	list, err := s.api.ListWithContext(ctx, options)
+	if err != nil {
+		s.feed.failure.Store(new(fmt.Errorf("listing %s: %w", s.feed.resource, err)))
+	}
+	return list, err
+}
+
+func (s *source) WatchWithContext(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	w, err := s.api.WatchWithContext(ctx, options)
+	if err != nil {
+		failure := fmt.Errorf("watching %s: %w", s.feed.resource, err)
+		s.feed.failure.Store(&failure)
+		// Flattened, or the reflector would retry it under its own long back-off.
+		return nil, errors.New(failure.Error())
+	}
+	s.feed.failure.Store(nil)
+	tracked := &trackedWatch{Interface: w, feed: s.feed}
+	time.AfterFunc(settleTime, tracked.settle)
+	return tracked, nil
+}
+
+// trackedWatch keeps feed.watching true to the watch. The reflector stops every
+// watch that ends.
+type trackedWatch struct {
+	watch.Interface
+	feed *feed
+
+	mu               sync.Mutex
+	settled, stopped bool
+}
+
+func (w *trackedWatch) settle() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.stopped {
+		w.settled = true
+		w.feed.watching.Store(true)
+	}
+}
+
+func (w *trackedWatch) Stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.settled && !w.stopped {
+		w.feed.confirm()
+		w.feed.watching.Store(false)
+	}
+	w.stopped = true
+	w.Interface.Stop()
+}

@@ -1,0 +1,98 @@
+package policycache
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+)
+
+// feedStore is what client-go's reflector writes one kind to. Its methods take
+// `any` because that interface does.
+type feedStore struct {
+	cache *Cache
+	feed  *feed
+}
+
+func (s feedStore) Add(object any) error { return s.Update(object) }
+
+func (s feedStore) Update(object any) error {
+	s.cache.writing.Lock()
+	defer s.cache.writing.Unlock()
+	_, err := s.set(object)
+	return err
+}
+
+func (s feedStore) Delete(object any) error {
+	named, ok := object.(interface {
+		GetNamespace() string
+		GetName() string
+	})
+	if !ok {
+		return fmt.Errorf("unexpected %T among %s", object, s.feed.resource)
+	}
+	s.cache.writing.Lock()
+	defer s.cache.writing.Unlock()
+	s.remove(objectKey{named.GetNamespace(), named.GetName()})
+	return nil
+}
+
+// Replace follows a list. Whatever the list lacks was deleted while no watch ran.
+func (s feedStore) Replace(objects []any, _ string) error {
+	s.cache.writing.Lock()
+	defer s.cache.writing.Unlock()
+	listed := make(map[objectKey]bool, len(objects))
+	for _, object := range objects {
+		key, err := s.set(object)
+		if err != nil {
+			return err
+		}
+		listed[key] = true
+	}
+	for key := range s.keys() {
+		if (key.namespace != "") == s.feed.namespaced && !listed[key] {
+			s.remove(key)
+		}
+	}
+	s.feed.confirm()
+	return nil
+}
+
+func (feedStore) Resync() error { return nil }
+
+func (s feedStore) set(object any) (objectKey, error) {
+	var key objectKey
+	switch o := object.(type) {
+	case *rbacv1.ClusterRole:
+		key = objectKey{name: o.Name}
+		s.cache.setRole(key, o.Rules)
+	case *rbacv1.Role:
+		key = objectKey{o.Namespace, o.Name}
+		s.cache.setRole(key, o.Rules)
+	case *rbacv1.ClusterRoleBinding:
+		key = objectKey{name: o.Name}
+		s.cache.setBinding(key, o.RoleRef, o.Subjects)
+	case *rbacv1.RoleBinding:
+		key = objectKey{o.Namespace, o.Name}
+		s.cache.setBinding(key, o.RoleRef, o.Subjects)
+	default:
+		return key, fmt.Errorf("unexpected %T among %s", object, s.feed.resource)
+	}
+	return key, nil
+}
+
+func (s feedStore) remove(key objectKey) {
+	if s.feed.bindings {
+		s.cache.deleteBinding(key)
+	} else {
+		s.cache.deleteRole(key)
+	}
+}
+
+func (s feedStore) keys() iter.Seq[objectKey] {
+	if s.feed.bindings {
+		return maps.Keys(s.cache.bindings)
+	}
+	return maps.Keys(s.cache.roles)
+}

@@ -1,0 +1,148 @@
+package policycache
+
+import (
+	"slices"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+)
+
+// The functions of this file need Cache.writing.
+
+type subjectKey struct {
+	group bool
+	name  string
+}
+
+func (c *Cache) roleFor(key objectKey) *role {
+	r := c.roles[key]
+	if r == nil {
+		r = &role{}
+		c.roles[key] = r
+	}
+	return r
+}
+
+func (c *Cache) setRole(key objectKey, rules []rbacv1.PolicyRule) {
+	c.roleFor(key).rules.Store(&rules)
+}
+
+func (c *Cache) deleteRole(key objectKey) {
+	c.roleFor(key).rules.Store(nil)
+	c.forgetRoleIfUnused(key)
+}
+
+func (c *Cache) forgetRoleIfUnused(key objectKey) {
+	if r := c.roles[key]; r.references == 0 && r.rules.Load() == nil {
+		delete(c.roles, key)
+	}
+}
+
+// roleKey is the role that a binding refers to. A reference that Kubernetes
+// cannot resolve gets a key that no role has.
+func roleKey(namespace string, ref rbacv1.RoleRef) objectKey {
+	switch {
+	case ref.Kind == "ClusterRole":
+		return objectKey{name: ref.Name}
+	case ref.Kind == "Role" && namespace != "":
+		return objectKey{namespace, ref.Name}
+	}
+	return objectKey{}
+}
+
+func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, subjects []rbacv1.Subject) {
+	binding := &Binding{
+		Namespace: key.namespace,
+		Name:      key.name,
+		RoleRef:   ref,
+		subjects:  subjectKeys(key.namespace, subjects),
+	}
+	old := c.bindings[key]
+	if old != nil && old.RoleRef == ref && slices.Equal(old.subjects, binding.subjects) {
+		return
+	}
+	binding.role = c.roleFor(roleKey(key.namespace, ref))
+	binding.role.references++
+	// The new entries go in before the old ones come out, so that a subject of
+	// both is not refused in between.
+	for _, name := range binding.subjects {
+		c.link(name, binding)
+	}
+	c.deleteBinding(key)
+	c.bindings[key] = binding
+}
+
+func (c *Cache) deleteBinding(key objectKey) {
+	binding := c.bindings[key]
+	if binding == nil {
+		return
+	}
+	delete(c.bindings, key)
+	for _, name := range binding.subjects {
+		c.unlink(name, binding)
+	}
+	binding.role.references--
+	c.forgetRoleIfUnused(roleKey(key.namespace, binding.RoleRef))
+}
+
+// subjectKeys returns the distinct subjects that can match anyone.
+func subjectKeys(namespace string, subjects []rbacv1.Subject) []subjectKey {
+	keys := make([]subjectKey, 0, len(subjects))
+	seen := make(map[subjectKey]bool, len(subjects))
+	for _, s := range subjects {
+		key := subjectKey{group: s.Kind == rbacv1.GroupKind, name: s.Name}
+		switch {
+		case s.Kind == rbacv1.UserKind, s.Kind == rbacv1.GroupKind:
+		case s.Kind == rbacv1.ServiceAccountKind && s.Namespace != "":
+			key.name = serviceaccount.MakeUsername(s.Namespace, s.Name)
+		case s.Kind == rbacv1.ServiceAccountKind && namespace != "":
+			key.name = serviceaccount.MakeUsername(namespace, s.Name)
+		default:
+			continue
+		}
+		if !seen[key] {
+			seen[key] = true
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+func (c *Cache) index(key subjectKey) *syncMap[string, *subject] {
+	if key.group {
+		return &c.groups
+	}
+	return &c.users
+}
+
+func (c *Cache) link(key subjectKey, binding *Binding) {
+	s := c.index(key).load(key.name)
+	if s == nil {
+		s = &subject{}
+		c.index(key).store(key.name, s)
+	}
+	s.count++
+	// Appending in place is safe: readers stay within the length they loaded.
+	s.set(binding.Namespace, append(s.in(binding.Namespace), binding))
+}
+
+func (c *Cache) unlink(key subjectKey, binding *Binding) {
+	s := c.index(key).load(key.name)
+	rest := slices.DeleteFunc(slices.Clone(s.in(binding.Namespace)), func(b *Binding) bool { return b == binding })
+	s.set(binding.Namespace, rest)
+	if s.count--; s.count == 0 {
+		c.index(key).store(key.name, nil)
+	}
+}
+
+func (s *subject) set(namespace string, bindings []*Binding) {
+	list := &bindings
+	if len(bindings) == 0 {
+		list = nil
+	}
+	if namespace == "" {
+		s.clusterWide.Store(list)
+	} else {
+		s.byNamespace.store(namespace, list)
+	}
+}
