@@ -1,0 +1,133 @@
+// Package etcd connects to the gateway's etcd, embedded or external, and lays
+// k8s.io/apiserver's storage over it.
+//
+// It trusts whoever can write to that etcd completely, so the embedded one has no
+// listener at all. Every call has a deadline, and one that etcd did not answer
+// fails as 503. A store of another format is refused before anything is written.
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+)
+
+const (
+	// Format is the version of the key layout and of the objects' encoding.
+	Format = 1
+
+	// CallTimeout bounds one read or write. etcd's client waits for ever otherwise.
+	CallTimeout = 5 * time.Second
+	openTimeout = 15 * time.Second
+)
+
+// Options says where the store is.
+type Options struct {
+	// Endpoints of an external etcd. With none, etcd runs in-process in Dir.
+	Endpoints []string
+	TLS       *tls.Config
+	Dir       string
+	// Prefix begins every key; it has a leading slash and no trailing one.
+	Prefix string
+	Log    *slog.Logger
+}
+
+// Client is an open store.
+type Client struct {
+	*clientv3.Client
+	// Prefix begins every key and ends in a slash.
+	Prefix string
+
+	embedded *embedded
+}
+
+// Open connects, and checks or sets the store's format.
+func Open(ctx context.Context, options Options) (*Client, error) {
+	config := clientv3.Config{
+		Endpoints: options.Endpoints,
+		TLS:       options.TLS,
+		// Its warnings repeat, once for each retry, errors that callers get anyway.
+		Logger:               zap.NewNop(),
+		DialKeepAliveTime:    10 * time.Second,
+		DialKeepAliveTimeout: 5 * time.Second,
+		// gRPC's own back-off grows to two minutes.
+		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+			MinConnectTimeout: CallTimeout,
+		})},
+	}
+	c := &Client{Prefix: options.Prefix + "/"}
+	var err error
+	if len(options.Endpoints) == 0 {
+		if c.embedded, err = startEmbedded(ctx, options.Dir, options.Log); err != nil {
+			return nil, err
+		}
+		config.Endpoints = []string{"embedded"}
+		config.DialOptions = append(config.DialOptions, grpc.WithContextDialer(c.embedded.dial))
+	}
+	if c.Client, err = clientv3.New(config); err == nil {
+		err = c.claimFormat(ctx)
+	}
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Close disconnects, and stops an embedded etcd.
+func (c *Client) Close() {
+	if c.Client != nil {
+		_ = c.Client.Close() // It reports only its own cancellation.
+	}
+	if c.embedded != nil {
+		c.embedded.stop()
+	}
+}
+
+// Stopped is closed if an embedded etcd stops. For an external one it never is.
+func (c *Client) Stopped() <-chan struct{} {
+	if c.embedded == nil {
+		return nil
+	}
+	return c.embedded.etcd.Server.StopNotify()
+}
+
+// FormatKey holds the store's format version.
+func (c *Client) FormatKey() string { return c.Prefix + "format" }
+
+func (c *Client) claimFormat(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	// A read comes first, because etcd with a full quota refuses any transaction
+	// that might write.
+	found, err := c.Get(ctx, c.FormatKey())
+	if err == nil && len(found.Kvs) == 0 {
+		empty := clientv3.Compare(clientv3.CreateRevision(c.Prefix), "=", 0).WithPrefix()
+		if _, err = c.Txn(ctx).If(empty).Then(clientv3.OpPut(c.FormatKey(), strconv.Itoa(Format))).Commit(); err == nil {
+			found, err = c.Get(ctx, c.FormatKey())
+		}
+	}
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("etcd at %v did not answer within %s; check that it runs, and storage.etcd's addresses and certificates",
+			c.Endpoints(), openTimeout)
+	case err != nil:
+		return fmt.Errorf("reading %s from etcd: %w", c.FormatKey(), err)
+	case len(found.Kvs) == 0:
+		return fmt.Errorf("etcd holds keys under %s that are not a gateway's; choose another storage.prefix", c.Prefix)
+	case string(found.Kvs[0].Value) != strconv.Itoa(Format):
+		return fmt.Errorf("the store under %s has format %q and this version reads format %d; run the newer version that wrote it",
+			c.Prefix, found.Kvs[0].Value, Format)
+	}
+	return nil
+}

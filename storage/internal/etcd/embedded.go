@@ -1,0 +1,88 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/test/bufconn"
+)
+
+const (
+	// history is how far back a paged list or a resumed watch can reach.
+	history      = 10 * time.Minute
+	startTimeout = 2 * time.Minute
+)
+
+// embedded is a one-member etcd that is reachable only from this process.
+type embedded struct {
+	etcd     *embed.Etcd
+	server   *grpc.Server
+	listener *bufconn.Listener
+}
+
+func embeddedConfig(dir string, log *slog.Logger) *embed.Config {
+	config := embed.NewConfig()
+	config.Dir = dir
+	config.ListenClientUrls, config.ListenPeerUrls, config.AdvertiseClientUrls = nil, nil, nil
+	config.EnableGRPCGateway = false
+	config.AutoCompactionMode = embed.CompactorModePeriodic
+	config.AutoCompactionRetention = history.String()
+	// Compaction frees pages for reuse but never shrinks the file; a start does.
+	config.BootstrapDefragThresholdMegabytes = 64
+	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(
+		zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}),
+		zapcore.AddSync(logWriter{log}), zapcore.ErrorLevel)))
+	return config
+}
+
+// startEmbedded needs the folder to be locked: a second etcd on it would block,
+// and can damage the first.
+func startEmbedded(ctx context.Context, dir string, log *slog.Logger) (*embedded, error) {
+	etcd, err := embed.StartEtcd(embeddedConfig(dir, log))
+	if err != nil {
+		return nil, fmt.Errorf("starting etcd in %s: %w", dir, err)
+	}
+	select {
+	case <-etcd.Server.ReadyNotify():
+	case <-etcd.Server.StopNotify():
+		err = errors.New("it stopped")
+	case <-time.After(startTimeout):
+		err = fmt.Errorf("it was not ready within %s", startTimeout)
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		etcd.Close()
+		return nil, fmt.Errorf("starting etcd in %s: %w", dir, err)
+	}
+	e := &embedded{etcd: etcd, server: v3rpc.Server(etcd.Server, nil, nil), listener: bufconn.Listen(256 << 10)}
+	go func() { _ = e.server.Serve(e.listener) }() // It ends only by stop.
+	return e, nil
+}
+
+func (e *embedded) dial(ctx context.Context, _ string) (net.Conn, error) {
+	return e.listener.DialContext(ctx)
+}
+
+func (e *embedded) stop() {
+	e.server.Stop()
+	e.etcd.Close()
+}
+
+// logWriter passes etcd's errors to the gateway's log.
+type logWriter struct{ log *slog.Logger }
+
+func (w logWriter) Write(line []byte) (int, error) {
+	w.log.Error("embedded etcd reported an error", "detail", strings.TrimSpace(string(line)))
+	return len(line), nil
+}

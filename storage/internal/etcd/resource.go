@@ -1,0 +1,102 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/etcd3"
+	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
+)
+
+const listTimeout = 2 * CallTimeout
+
+// Resource describes one folder of objects.
+type Resource struct {
+	Name schema.GroupResource
+	// Folder follows the prefix in each object's key.
+	Folder       string
+	Codec        runtime.Codec
+	New, NewList func() runtime.Object
+
+	// Copy, if set, returns a second key, relative to the prefix, under which the
+	// same transaction keeps a copy of the object. It must not change while the
+	// object lives.
+	Copy func(value []byte) (string, error)
+	// Written, if set, is called with an object's key before its write returns.
+	Written func(key string)
+}
+
+// Storage returns k8s.io/apiserver's storage for a resource, with no watch cache.
+// It lasts until the client is closed.
+func (c *Client) Storage(resource Resource) (storage.Interface, error) {
+	client := &kubernetes.Client{Client: c.Client}
+	client.Kubernetes = &writer{Interface: client, client: c, resource: resource}
+	versioner := storage.APIObjectVersioner{}
+	store, err := etcd3.New(client, nil, resource.Codec, resource.New, resource.NewList,
+		c.Prefix, "/"+resource.Folder, resource.Name, identity.NewEncryptCheckTransformer(),
+		etcd3.NewDefaultLeaseManagerConfig(), etcd3.NewDefaultDecoder(resource.Codec, versioner), versioner)
+	if err != nil {
+		return nil, err
+	}
+	return bounded{store}, nil
+}
+
+// bounded gives each call a deadline, and turns an outage into 503.
+type bounded struct{ storage.Interface }
+
+func within(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := call(ctx)
+	var etcdErr rpctypes.EtcdError
+	switch code := status.Code(err); {
+	case errors.Is(err, rpctypes.ErrRequestTooLarge), code == codes.ResourceExhausted:
+		return apierrors.NewRequestEntityTooLargeError("the object is too large for the gateway's store")
+	case errors.Is(err, rpctypes.ErrNoSpace):
+		return apierrors.NewServiceUnavailable("the gateway's store has reached its etcd quota and takes no more writes")
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled),
+		code == codes.Unavailable, code == codes.DeadlineExceeded,
+		errors.As(err, &etcdErr) && etcdErr.Code() == codes.Unavailable:
+		return apierrors.NewServiceUnavailable("the gateway's store did not answer; a write may or may not have been applied")
+	}
+	return err
+}
+
+func (b bounded) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
+	return within(ctx, CallTimeout, func(ctx context.Context) error {
+		return b.Interface.Create(ctx, key, obj, out, ttl)
+	})
+}
+
+func (b bounded) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
+	return within(ctx, CallTimeout, func(ctx context.Context) error { return b.Interface.Get(ctx, key, opts, out) })
+}
+
+func (b bounded) GetList(ctx context.Context, key string, opts storage.ListOptions, out runtime.Object) error {
+	return within(ctx, listTimeout, func(ctx context.Context) error { return b.Interface.GetList(ctx, key, opts, out) })
+}
+
+func (b bounded) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
+	validate storage.ValidateObjectFunc, cached runtime.Object, opts storage.DeleteOptions,
+) error {
+	return within(ctx, CallTimeout, func(ctx context.Context) error {
+		return b.Interface.Delete(ctx, key, out, preconditions, validate, cached, opts)
+	})
+}
+
+func (b bounded) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+	preconditions *storage.Preconditions, update storage.UpdateFunc, cached runtime.Object,
+) error {
+	return within(ctx, CallTimeout, func(ctx context.Context) error {
+		return b.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, update, cached)
+	})
+}

@@ -1,0 +1,83 @@
+package etcd
+
+import (
+	"context"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/kubernetes"
+)
+
+// writer replaces the two calls through which k8s.io/apiserver writes, to serve
+// Resource.Copy and Resource.Written.
+type writer struct {
+	kubernetes.Interface
+	client   *Client
+	resource Resource
+}
+
+func (w *writer) OptimisticPut(ctx context.Context, key string, value []byte, revision int64,
+	opts kubernetes.PutOptions,
+) (kubernetes.PutResponse, error) {
+	ops := []clientv3.Op{clientv3.OpPut(key, string(value), clientv3.WithLease(opts.LeaseID))}
+	if w.resource.Copy != nil {
+		copyKey, err := w.resource.Copy(value)
+		if err != nil {
+			return kubernetes.PutResponse{}, err
+		}
+		ops = append(ops, clientv3.OpPut(w.client.Prefix+copyKey, string(value), clientv3.WithLease(opts.LeaseID)))
+	}
+	result, err := w.commit(ctx, key, revision, ops)
+	return kubernetes.PutResponse{Succeeded: result.succeeded, Revision: result.revision, KV: result.current}, err
+}
+
+func (w *writer) OptimisticDelete(ctx context.Context, key string, revision int64,
+	_ kubernetes.DeleteOptions,
+) (kubernetes.DeleteResponse, error) {
+	ops := []clientv3.Op{clientv3.OpDelete(key)}
+	if w.resource.Copy != nil {
+		// If this reads another revision than the expected one, the commit fails.
+		found, err := w.Get(ctx, key, kubernetes.GetOptions{})
+		if err != nil {
+			return kubernetes.DeleteResponse{}, err
+		}
+		if found.KV != nil {
+			copyKey, err := w.resource.Copy(found.KV.Value)
+			if err != nil {
+				return kubernetes.DeleteResponse{}, err
+			}
+			ops = append(ops, clientv3.OpDelete(w.client.Prefix+copyKey))
+		}
+	}
+	result, err := w.commit(ctx, key, revision, ops)
+	return kubernetes.DeleteResponse{Succeeded: result.succeeded, Revision: result.revision, KV: result.current}, err
+}
+
+type committed struct {
+	succeeded bool
+	revision  int64
+	// current is the key's state if it was not at the expected revision.
+	current *mvccpb.KeyValue
+}
+
+func (w *writer) commit(ctx context.Context, key string, revision int64, ops []clientv3.Op) (committed, error) {
+	if w.resource.Written != nil {
+		// After a failure too: a write that timed out may have been applied.
+		defer w.resource.Written(key)
+	}
+	reply, err := w.client.Txn(ctx).
+		If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).
+		Then(ops...).
+		Else(clientv3.OpGet(key)).
+		Commit()
+	if err != nil {
+		return committed{}, err
+	}
+	result := committed{succeeded: reply.Succeeded, revision: reply.Header.GetRevision()}
+	if !reply.Succeeded {
+		if found := reply.Responses[0].GetResponseRange().GetKvs(); len(found) > 0 {
+			result.current = found[0]
+		}
+	}
+	return result, nil
+}

@@ -1,0 +1,180 @@
+package lookup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/gatehouse/gatehouse/storage/internal/etcd"
+)
+
+// Follower watches the whole store and proves, by a linearizable read every
+// interval, that the watch is not silently behind.
+type Follower struct {
+	Client   *etcd.Client
+	Interval time.Duration
+	// Changed is called with each key that changed, in order.
+	Changed func(key string)
+	// Lost is called when changes may have been missed.
+	Lost func()
+	Log  *slog.Logger
+
+	// seen is the revision up to which Changed has been called.
+	seen atomic.Int64
+	// current is the last moment before which every change has been reported.
+	current atomic.Pointer[time.Time]
+}
+
+// probe is the store's revision at a moment.
+type probe struct {
+	at       time.Time
+	revision int64
+}
+
+var errHistoryLost = errors.New("etcd's history was compacted or restored")
+
+// Age is how long ago the follower last knew that it had missed nothing.
+func (f *Follower) Age() time.Duration { return time.Since(*f.current.Load()) }
+
+// Start finds the revision to follow from. It must precede every other call.
+func (f *Follower) Start(ctx context.Context) error {
+	now, err := f.probe(ctx)
+	if err != nil {
+		return err
+	}
+	// After the read, so that whatever is fetched from now on is at least as new.
+	f.Lost()
+	f.seen.Store(now.revision)
+	f.current.Store(&now.at)
+	return nil
+}
+
+// Run follows until the context ends.
+func (f *Follower) Run(ctx context.Context) {
+	for {
+		err := f.follow(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		f.Log.Warn("the watch on the store ended; starting it again", "error", err)
+		if errors.Is(err, errHistoryLost) {
+			// What is cached may have been revoked unseen, even if Start now fails.
+			f.Lost()
+			if f.Start(ctx) == nil {
+				continue
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(f.Interval):
+		}
+	}
+}
+
+func (f *Follower) follow(ctx context.Context) error {
+	// Without a leader, a member that is cut off would keep a silent watch open.
+	ctx, cancel := context.WithCancelCause(clientv3.WithRequireLeader(ctx))
+	defer cancel(nil)
+	// A watcher of its own, since etcd reports no progress on a stream while any
+	// watch on it is behind.
+	watcher := clientv3.NewWatcher(f.Client.Client)
+	defer func() { _ = watcher.Close() }()
+	probes := make(chan probe)
+	go f.keepProbing(ctx, watcher, probes, cancel)
+
+	replies := watcher.Watch(ctx, f.Client.Prefix, clientv3.WithPrefix(), clientv3.WithRev(f.seen.Load()+1))
+	var awaited *probe
+	for {
+		select {
+		case p := <-probes:
+			if awaited == nil {
+				awaited = &p
+			}
+		case reply, open := <-replies:
+			if !open {
+				return errors.Join(errors.New("the watch was closed"), context.Cause(ctx))
+			}
+			if err := f.apply(reply); err != nil {
+				return err
+			}
+		}
+		if awaited != nil && f.seen.Load() >= awaited.revision {
+			f.current.Store(&awaited.at)
+			awaited = nil
+		}
+	}
+}
+
+func (f *Follower) apply(reply clientv3.WatchResponse) error {
+	if reply.CompactRevision != 0 {
+		return errHistoryLost
+	}
+	if err := reply.Err(); err != nil {
+		return err
+	}
+	for _, event := range reply.Events {
+		f.Changed(string(event.Kv.Key))
+	}
+	if n := len(reply.Events); n > 0 {
+		f.seen.Store(reply.Events[n-1].Kv.ModRevision)
+	} else if reply.IsProgressNotify() {
+		f.seen.Store(max(f.seen.Load(), reply.Header.GetRevision()))
+	}
+	return nil
+}
+
+func (f *Follower) keepProbing(ctx context.Context, watcher clientv3.Watcher, probes chan<- probe, fail context.CancelCauseFunc) {
+	ticker := time.NewTicker(f.Interval)
+	defer ticker.Stop()
+	failing := false
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		seen := f.seen.Load()
+		p, err := f.probe(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case err != nil && !failing:
+			f.Log.Warn("the store does not answer; known credentials work until storage.maxStaleness", "error", err)
+		case err == nil && failing:
+			f.Log.Info("the store answers again")
+		}
+		if failing = err != nil; failing {
+			continue
+		}
+		if p.revision < seen {
+			fail(errHistoryLost)
+			return
+		}
+		select {
+		case probes <- p:
+		case <-ctx.Done():
+			return
+		}
+		if p.revision > f.seen.Load() {
+			// Writes outside the prefix advance the revision without an event.
+			_ = watcher.RequestProgress(ctx) // A failure shows as age.
+		}
+	}
+}
+
+func (f *Follower) probe(ctx context.Context) (probe, error) {
+	ctx, cancel := context.WithTimeout(ctx, etcd.CallTimeout)
+	defer cancel()
+	at := time.Now()
+	reply, err := f.Client.Get(ctx, f.Client.FormatKey())
+	if err != nil {
+		return probe{}, fmt.Errorf("reading from etcd: %w", err)
+	}
+	return probe{at, reply.Header.GetRevision()}, nil
+}

@@ -1,0 +1,55 @@
+package registry
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/util/dryrun"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/pki"
+)
+
+// certificates is the subresource users/certificate.
+type certificates struct{ registry *Registry }
+
+func (certificates) New() runtime.Object { return &v1.CertificateRequest{} }
+func (certificates) Destroy()            {}
+
+func (c certificates) Create(ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc,
+	options *metav1.CreateOptions,
+) (runtime.Object, error) {
+	request := as[*v1.CertificateRequest](obj)
+	kind := v1.GroupVersion().WithKind("CertificateRequest").GroupKind()
+	terms, err := c.registry.termsFor(ctx, kind, name, request.Spec.TTL)
+	if err != nil {
+		return nil, err
+	}
+	key, err := pki.RequestedKey([]byte(request.Spec.Request))
+	if err != nil {
+		// The value is left out: it may be a private key, sent by mistake.
+		return nil, apierrors.NewInvalid(kind, name, field.ErrorList{
+			field.Invalid(field.NewPath("spec", "request"), field.OmitValueType{}, err.Error()),
+		})
+	}
+	if err := admit(ctx, request.DeepCopy()); err != nil {
+		return nil, err
+	}
+	issued := &v1.CertificateRequest{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: request.Spec}
+	issued.Status.ExpiresAt = metav1.NewTime(terms.expires)
+	if dryrun.IsDryRun(options.DryRun) {
+		return issued, nil
+	}
+	// No groups: they are read from the User at each request.
+	subject := pki.Subject{Name: name, UID: string(terms.user.UID), DerivedFrom: terms.derivedFrom}
+	cert, err := c.registry.options.CA.SignClient(key, subject, terms.expires)
+	if err != nil {
+		return nil, apierrors.NewInternalError(err)
+	}
+	issued.Status = v1.CertificateRequestStatus{Certificate: string(pki.Encode(cert)), ExpiresAt: metav1.NewTime(cert.NotAfter)}
+	return issued, nil
+}

@@ -1,0 +1,104 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/warning"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+const (
+	defaultTTL = 24 * time.Hour
+	// maxDerivations bounds the look-ups that one request can need.
+	maxDerivations = 5
+)
+
+// terms are what a new credential of any kind is issued under.
+type terms struct {
+	user        *v1.User
+	issuedBy    string
+	ttl         time.Duration
+	expires     time.Time
+	derivedFrom []string
+	selfService bool
+}
+
+// termsFor decides whether the caller may have a credential issued for a user.
+func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name string, ttl *metav1.Duration) (terms, error) {
+	caller, err := callerOf(ctx)
+	if err != nil {
+		return terms{}, err
+	}
+	self, bound := caller.Self()
+	t := terms{issuedBy: caller.Real().Name, selfService: bound && name == caller.User.Name}
+	if !t.selfService {
+		// Before the look-up, so that a refusal does not tell which users exist.
+		action := "issuing a credential for anyone but the User that one's own credential is bound to"
+		if err := r.require(ctx, right{verb: "issue", resource: ownResource(UsersResource), name: name}, action); err != nil {
+			return terms{}, err
+		}
+	}
+	if t.ttl, err = r.lifetime(kind, ttl); err != nil {
+		return terms{}, err
+	}
+	if t.user, err = r.issuableUser(ctx, name); err != nil {
+		return terms{}, err
+	}
+	if t.selfService && t.user.UID != self {
+		return terms{}, apierrors.NewUnauthorized("the credential's user has been deleted")
+	}
+	// Stored times have whole seconds; rounding down never outlasts what was asked.
+	t.expires = time.Now().Add(t.ttl).Truncate(time.Second)
+	// By the credential, not by selfService, so that --as is no way to outlive it.
+	if caller.Credential.UserUID == t.user.UID {
+		return t, t.deriveFrom(ctx, caller.Credential)
+	}
+	return t, nil
+}
+
+func (r *Registry) lifetime(kind schema.GroupKind, ttl *metav1.Duration) (time.Duration, error) {
+	if ttl == nil {
+		return min(defaultTTL, r.options.MaxTTL), nil
+	}
+	if ttl.Duration < time.Second || ttl.Duration > r.options.MaxTTL {
+		return 0, apierrors.NewInvalid(kind, "", field.ErrorList{field.Invalid(field.NewPath("spec", "ttl"), ttl.Duration.String(),
+			fmt.Sprintf("must be between 1s and %s, the gateway's authentication.maxTTL", r.options.MaxTTL))})
+	}
+	return ttl.Duration, nil
+}
+
+func (r *Registry) issuableUser(ctx context.Context, name string) (*v1.User, error) {
+	u, err := r.User(ctx, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case u == nil:
+		return nil, apierrors.NewNotFound(ownResource(UsersResource), name)
+	case u.Spec.Disabled:
+		return nil, apierrors.NewForbidden(ownResource(UsersResource), name, errors.New("the user is disabled; enable it first"))
+	}
+	return u, nil
+}
+
+func (t *terms) deriveFrom(ctx context.Context, parent identity.Credential) error {
+	if len(parent.DerivedFrom) >= maxDerivations {
+		return apierrors.NewForbidden(ownResource(UsersResource), t.user.Name,
+			fmt.Errorf("this credential is already %d derivations from the one first issued; use an earlier one", maxDerivations))
+	}
+	t.derivedFrom = append(slices.Clone(parent.DerivedFrom), parent.ID())
+	if t.expires.After(parent.Expires) {
+		t.expires = parent.Expires
+		warning.AddWarning(ctx, "", "the new credential ends at "+t.expires.UTC().Format(time.RFC3339)+", with the one that asked for it")
+	}
+	return nil
+}

@@ -1,0 +1,148 @@
+// Package registry defines the resources of the own API on k8s.io/apiserver's
+// generic registry: what is valid, what more than RBAC a write needs, and how
+// each is shown.
+//
+// It trusts that the caller in a request's context is authenticated, and that the
+// chain has authorized the request's verb. Every further check fails closed, and
+// no object that holds a gateway token is stored.
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/registry/rest"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/storage/internal/etcd"
+)
+
+// The names of the resources, which are their folders in etcd too.
+const (
+	UsersResource  = "users"
+	TokensResource = "accesstokens"
+)
+
+// Policy is the gateway's own RBAC policy.
+type Policy interface {
+	Allows(request *authorizer.AttributesRecord) (bool, error)
+	Rules(u user.Info, namespace string) ([]rbacv1.PolicyRule, error)
+}
+
+// Options is what the resources need.
+type Options struct {
+	Client *etcd.Client
+	Policy Policy
+	CA     *pki.CA
+	// MaxTTL is the longest life of a credential.
+	MaxTTL time.Duration
+	// Written is called with an object's key before its write returns.
+	Written func(key string)
+}
+
+// Registry holds the resources.
+type Registry struct {
+	Scheme *runtime.Scheme
+	// Resources is keyed by API group, then by resource.
+	Resources map[string]map[string]rest.Storage
+
+	options Options
+	users   *store[*v1.User]
+	tokens  *tokens
+}
+
+// New builds every resource.
+func New(options Options) (*Registry, error) {
+	scheme, err := newScheme()
+	if err != nil {
+		return nil, err
+	}
+	r := &Registry{Scheme: scheme, options: options}
+	if r.users, err = newStore(r, r.userKind()); err != nil {
+		return nil, err
+	}
+	r.users.AfterDelete = r.afterUserDeleted
+	if r.tokens, err = newTokens(r); err != nil {
+		return nil, err
+	}
+	rbac, err := newRBAC(r)
+	if err != nil {
+		return nil, err
+	}
+	r.Resources = map[string]map[string]rest.Storage{
+		v1.GroupName: {
+			UsersResource:                  r.users,
+			UsersResource + "/certificate": certificates{r},
+			TokensResource:                 r.tokens,
+		},
+		rbacv1.GroupName: rbac,
+	}
+	return r, nil
+}
+
+// User reads a user from etcd; nil means that there is none, or that it is being
+// deleted.
+func (r *Registry) User(ctx context.Context, name string) (*v1.User, error) {
+	return r.users.live(ctx, name)
+}
+
+// Token is as User, for a token's record.
+func (r *Registry) Token(ctx context.Context, name string) (*v1.AccessToken, error) {
+	return r.tokens.all.live(ctx, name)
+}
+
+func ownResource(resource string) schema.GroupResource {
+	return schema.GroupResource{Group: v1.GroupName, Resource: resource}
+}
+
+func callerOf(ctx context.Context) (*identity.Caller, error) {
+	caller, ok := identity.FromContext(ctx)
+	if !ok {
+		return nil, apierrors.NewInternalError(errors.New("the request has no caller"))
+	}
+	return caller, nil
+}
+
+// right is something that a caller may or may not do.
+type right struct {
+	verb            string
+	resource        schema.GroupResource
+	namespace, name string
+}
+
+func (r *Registry) holds(ctx context.Context, right right) (bool, error) {
+	caller, err := callerOf(ctx)
+	if err != nil {
+		return false, err
+	}
+	allowed, err := r.options.Policy.Allows(&authorizer.AttributesRecord{
+		User: caller.User, ResourceRequest: true, Verb: right.verb,
+		APIGroup: right.resource.Group, Resource: right.resource.Resource, Namespace: right.namespace, Name: right.name,
+	})
+	if err != nil {
+		return false, apierrors.NewServiceUnavailable(err.Error())
+	}
+	return allowed, nil
+}
+
+// require refuses a caller who lacks a right; action says what it was needed for.
+func (r *Registry) require(ctx context.Context, right right, action string) error {
+	allowed, err := r.holds(ctx, right)
+	if err != nil || allowed {
+		return err
+	}
+	caller, _ := identity.FromContext(ctx)
+	return apierrors.NewForbidden(right.resource, right.name, fmt.Errorf(
+		"%s needs the verb %q on resource %q in API group %q at the gateway, which user %q lacks",
+		action, right.verb, right.resource.Resource, right.resource.Group, caller.User.Name))
+}

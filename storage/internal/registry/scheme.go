@@ -1,0 +1,65 @@
+package registry
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+)
+
+func newScheme() (*runtime.Scheme, error) {
+	scheme := runtime.NewScheme()
+	err := errors.Join(v1.AddToScheme(scheme), rbacv1.AddToScheme(scheme), authenticationv1.AddToScheme(scheme))
+	if err != nil {
+		return nil, err
+	}
+	metaPackage := reflect.TypeFor[metav1.Status]().PkgPath()
+	for _, version := range []schema.GroupVersion{v1.GroupVersion(), rbacv1.SchemeGroupVersion, authenticationv1.SchemeGroupVersion} {
+		// The library converts everything through an internal version. With one
+		// served version, the same types do for both.
+		internal := schema.GroupVersion{Group: version.Group, Version: runtime.APIVersionInternal}
+		for _, known := range scheme.KnownTypes(version) {
+			if object, ok := reflect.New(known).Interface().(runtime.Object); ok && known.PkgPath() != metaPackage {
+				scheme.AddKnownTypes(internal, object)
+			}
+		}
+		if err := scheme.SetVersionPriority(version); err != nil {
+			return nil, err
+		}
+	}
+	unversioned := schema.GroupVersion{Version: "v1"}
+	metav1.AddToGroupVersion(scheme, unversioned)
+	scheme.AddUnversionedTypes(unversioned,
+		&metav1.Status{}, &metav1.APIVersions{}, &metav1.APIGroupList{}, &metav1.APIGroup{}, &metav1.APIResourceList{})
+
+	addDefaults(scheme, &rbacv1.RoleBinding{}, func(b *rbacv1.RoleBinding) { defaultBinding(&b.RoleRef, b.Subjects) })
+	addDefaults(scheme, &rbacv1.ClusterRoleBinding{}, func(b *rbacv1.ClusterRoleBinding) { defaultBinding(&b.RoleRef, b.Subjects) })
+	return scheme, scheme.AddFieldLabelConversionFunc(v1.GroupVersion().WithKind("AccessToken"),
+		func(label, value string) (string, string, error) {
+			if label != "metadata.name" && label != userField {
+				return "", "", fmt.Errorf("tokens can be selected by metadata.name and %s, not by %q", userField, label)
+			}
+			return label, value, nil
+		})
+}
+
+func addDefaults[T runtime.Object](scheme *runtime.Scheme, example T, apply func(T)) {
+	scheme.AddTypeDefaultingFunc(example, func(object any) { apply(as[T](object)) })
+}
+
+// as narrows an object that the library hands back. Each store holds one type, so
+// anything else is a fault in this package.
+func as[T runtime.Object](object any) T {
+	typed, ok := object.(T)
+	if !ok {
+		panic(fmt.Sprintf("registry: got %T, want %T", object, typed))
+	}
+	return typed
+}

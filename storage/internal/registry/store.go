@@ -1,0 +1,179 @@
+package registry
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/registry/generic"
+	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/names"
+
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/storage/internal/etcd"
+)
+
+// object is a pointer to an API type. Its zero value stands for "no old object".
+type object interface {
+	comparable
+	runtime.Object
+	metav1.Object
+}
+
+// kind describes one stored resource. Each function's old object is nil in a create.
+type kind[T object] struct {
+	name       schema.GroupKind
+	resource   string
+	namespaced bool
+	newObject  func() T
+	newList    func() runtime.Object
+	table      table[T]
+
+	// prepare, if set, resets what a client may not change.
+	prepare  func(obj, old T)
+	validate func(obj, old T) field.ErrorList
+	// authorize, if set, makes the checks that depend on the object. It sees only
+	// valid objects.
+	authorize func(ctx context.Context, obj, old T) error
+	// attributes, if set, adds fields to select by.
+	attributes storage.AttrFunc
+
+	// groupedIn, if set, is a folder to read instead of the resource's own. Its
+	// first level is chosen by the namespace in the context.
+	groupedIn string
+	// copyKey is etcd.Resource.Copy.
+	copyKey func(value []byte) (string, error)
+}
+
+func (k kind[T]) groupResource() schema.GroupResource {
+	return schema.GroupResource{Group: k.name.Group, Resource: k.resource}
+}
+
+// store is the generic registry for one kind.
+type store[T object] struct{ *genericregistry.Store }
+
+func newStore[T object](r *Registry, k kind[T]) (*store[T], error) {
+	version := schema.GroupVersion{Group: k.name.Group, Version: "v1"}
+	resource := etcd.Resource{
+		Name: k.groupResource(), Folder: k.resource,
+		Codec: serializer.NewCodecFactory(r.Scheme).LegacyCodec(version),
+		New:   func() runtime.Object { return k.newObject() }, NewList: k.newList,
+		Copy: k.copyKey, Written: r.options.Written,
+	}
+	s := strategy[T]{ObjectTyper: r.Scheme, NameGenerator: names.SimpleNameGenerator, kind: k}
+	registry := &genericregistry.Store{
+		NewFunc: resource.New, NewListFunc: k.newList,
+		DefaultQualifiedResource:  k.groupResource(),
+		SingularQualifiedResource: schema.GroupResource{Group: k.name.Group, Resource: strings.ToLower(k.name.Kind)},
+		CreateStrategy:            s, UpdateStrategy: s, DeleteStrategy: s,
+		BeginCreate: s.beginCreate, BeginUpdate: s.beginUpdate,
+		TableConvertor:   k.table,
+		StorageVersioner: version,
+	}
+	if k.groupedIn != "" {
+		resource.Folder = k.groupedIn
+		registry.KeyRootFunc = func(ctx context.Context) string {
+			return genericregistry.NamespaceKeyRootFunc(ctx, "/"+k.groupedIn)
+		}
+		registry.KeyFunc = func(ctx context.Context, name string) (string, error) {
+			return genericregistry.NamespaceKeyFunc(ctx, "/"+k.groupedIn, name)
+		}
+	}
+	backend, err := r.options.Client.Storage(resource)
+	if err != nil {
+		return nil, err
+	}
+	registry.Storage = genericregistry.DryRunnableStorage{Storage: backend, Codec: resource.Codec}
+	err = registry.CompleteWithOptions(&generic.StoreOptions{
+		RESTOptions: generic.RESTOptions{ResourcePrefix: resource.Folder, DeleteCollectionWorkers: 1},
+		AttrFunc:    k.attributes,
+	})
+	return &store[T]{registry}, err
+}
+
+// live reads an object; it returns nil if there is none or it is being deleted.
+func (s *store[T]) live(ctx context.Context, name string) (T, error) {
+	var none T
+	if name == "" || len(content.IsPathSegmentName(name)) > 0 {
+		return none, nil
+	}
+	found, err := s.Get(ctx, name, &metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return none, nil
+	}
+	if err != nil || as[T](found).GetDeletionTimestamp() != nil {
+		return none, err
+	}
+	return as[T](found), nil
+}
+
+// strategy adapts a kind to the library's interfaces.
+type strategy[T object] struct {
+	runtime.ObjectTyper
+	names.NameGenerator
+	kind kind[T]
+}
+
+func (s strategy[T]) NamespaceScoped() bool                       { return s.kind.namespaced }
+func (strategy[T]) AllowCreateOnUpdate(context.Context) bool      { return true }
+func (strategy[T]) AllowUnconditionalUpdate(context.Context) bool { return true }
+func (strategy[T]) Canonicalize(runtime.Object)                   {}
+
+// Preparing, validating and authorizing happen together in begin, the one hook
+// that can refuse with 403, so that authorize sees what will be stored.
+
+func (strategy[T]) PrepareForCreate(context.Context, runtime.Object)                 {}
+func (strategy[T]) PrepareForUpdate(context.Context, runtime.Object, runtime.Object) {}
+func (strategy[T]) Validate(context.Context, runtime.Object) field.ErrorList         { return nil }
+func (strategy[T]) WarningsOnCreate(context.Context, runtime.Object) []string        { return nil }
+
+func (strategy[T]) ValidateUpdate(context.Context, runtime.Object, runtime.Object) field.ErrorList {
+	return nil
+}
+
+func (strategy[T]) WarningsOnUpdate(context.Context, runtime.Object, runtime.Object) []string {
+	return nil
+}
+
+func (s strategy[T]) beginCreate(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
+	var none T
+	return func(context.Context, bool) {}, s.begin(ctx, as[T](obj), none)
+}
+
+func (s strategy[T]) beginUpdate(ctx context.Context, obj, old runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
+	return func(context.Context, bool) {}, s.begin(ctx, as[T](obj), as[T](old))
+}
+
+func (s strategy[T]) begin(ctx context.Context, obj, old T) error {
+	if s.kind.prepare != nil {
+		s.kind.prepare(obj, old)
+	}
+	if errs := append(s.kind.validate(obj, old), holdsNoToken(obj)...); len(errs) > 0 {
+		return apierrors.NewInvalid(s.kind.name, identity.Redact(obj.GetName()), errs)
+	}
+	if s.kind.authorize == nil {
+		return nil
+	}
+	return s.kind.authorize(ctx, obj, old)
+}
+
+// holdsNoToken keeps secrets out of etcd. kubectl apply, for one, copies its whole
+// input into an annotation.
+func holdsNoToken(obj runtime.Object) field.ErrorList {
+	encoded, err := json.Marshal(obj)
+	if err != nil {
+		return field.ErrorList{field.InternalError(field.NewPath("metadata"), err)}
+	}
+	if text := string(encoded); identity.Redact(text) != text {
+		return field.ErrorList{field.Forbidden(field.NewPath("metadata"), "the object holds a gateway token, which is never stored; take it out")}
+	}
+	return nil
+}

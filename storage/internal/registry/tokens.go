@@ -1,0 +1,218 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/util/dryrun"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+// maxOwnTokens is where self-service stops, so that no user can fill the store.
+const maxOwnTokens = 500
+
+// tokens is the resource accesstokens. A caller whose verb holds only on
+// accesstokens/self reaches it too, and sees no token but their own. The stores
+// are not embedded, so that no method escapes that narrowing.
+type tokens struct {
+	rest.TableConvertor
+	registry    *Registry
+	all, byUser *store[*v1.AccessToken]
+}
+
+func newTokens(r *Registry) (*tokens, error) {
+	k := tokenKind()
+	all, err := newStore(r, k)
+	if err != nil {
+		return nil, err
+	}
+	k.groupedIn = tokensByUser
+	byUser, err := newStore(r, k)
+	return &tokens{TableConvertor: k.table, registry: r, all: all, byUser: byUser}, err
+}
+
+func (t *tokens) New() runtime.Object     { return t.all.New() }
+func (t *tokens) NewList() runtime.Object { return t.all.NewList() }
+func (*tokens) Destroy()                  {}
+func (*tokens) NamespaceScoped() bool     { return false }
+func (*tokens) GetSingularName() string   { return "accesstoken" }
+func (*tokens) ShortNames() []string      { return []string{"token", "tokens"} }
+
+func (t *tokens) Create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+	record, kind := as[*v1.AccessToken](obj).DeepCopy(), tokenKind().name
+	if record.Name != "" {
+		return nil, apierrors.NewInvalid(kind, identity.Redact(record.Name), field.ErrorList{field.Forbidden(field.NewPath("metadata", "name"),
+			"the gateway names a token by its hash; leave the name out, and use kubectl create or gatehouse token create")})
+	}
+	caller, err := callerOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if record.Spec.User == "" {
+		record.Spec.User = caller.User.Name
+	}
+	terms, err := t.registry.termsFor(ctx, kind, record.Spec.User, record.Spec.TTL)
+	if err != nil {
+		return nil, err
+	}
+	if terms.selfService {
+		if err := t.checkRoom(ctx, record.Spec.User); err != nil {
+			return nil, err
+		}
+	}
+	secret, name := identity.NewToken()
+	// Field managers would double the size of a record that few ever apply to.
+	record.Name, record.GenerateName, record.ManagedFields = name, "", nil
+	record.Spec.TTL = &metav1.Duration{Duration: terms.ttl}
+	record.Status = v1.AccessTokenStatus{
+		UserUID: terms.user.UID, ExpiresAt: metav1.NewTime(terms.expires), IssuedBy: terms.issuedBy, DerivedFrom: terms.derivedFrom,
+	}
+	created, err := t.all.Create(ctx, record, admit, options)
+	if err == nil && !dryrun.IsDryRun(options.DryRun) {
+		as[*v1.AccessToken](created).Status.Token = secret
+	}
+	return created, err
+}
+
+func (t *tokens) checkRoom(ctx context.Context, user string) error {
+	found, err := t.byUser.List(request.WithNamespace(ctx, user), &internalversion.ListOptions{Limit: 1})
+	if err != nil {
+		return err
+	}
+	if more := as[*v1.AccessTokenList](found).RemainingItemCount; more != nil && *more+1 >= maxOwnTokens {
+		return apierrors.NewForbidden(ownResource(TokensResource), "",
+			fmt.Errorf("user %q already has %d tokens, the most that self-service allows; revoke some", user, maxOwnTokens))
+	}
+	return nil
+}
+
+// visible selects the tokens on which the caller may use a verb.
+func (t *tokens) visible(ctx context.Context, verb, name string) (fields.Selector, error) {
+	all, err := t.registry.holds(ctx, right{verb: verb, resource: ownResource(TokensResource), name: name})
+	if err != nil || all {
+		return fields.Everything(), err
+	}
+	caller, _ := identity.FromContext(ctx)
+	uid, bound := caller.Self()
+	if !bound {
+		return nil, apierrors.NewForbidden(ownResource(TokensResource), name, fmt.Errorf(
+			"user %q may %s only their own tokens, which needs a token or certificate that the gateway issued for a User, without --as",
+			caller.User.Name, verb))
+	}
+	return fields.AndSelectors(
+		fields.OneTermEqualSelector(userField, caller.User.Name), fields.OneTermEqualSelector(userUIDField, string(uid))), nil
+}
+
+// one reads a token. Someone else's looks like one that does not exist.
+func (t *tokens) one(ctx context.Context, verb, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	visible, err := t.visible(ctx, verb, name)
+	if err != nil {
+		return nil, err
+	}
+	found, err := t.all.Get(ctx, name, options)
+	if err != nil {
+		return nil, err
+	}
+	if _, attributes, _ := tokenAttributes(found); !visible.Matches(attributes) {
+		return nil, apierrors.NewNotFound(ownResource(TokensResource), name)
+	}
+	return found, nil
+}
+
+func (t *tokens) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	return t.one(ctx, "get", name, options)
+}
+
+func (t *tokens) Update(ctx context.Context, name string, update rest.UpdatedObjectInfo, _ rest.ValidateObjectFunc,
+	admit rest.ValidateObjectUpdateFunc, _ bool, options *metav1.UpdateOptions,
+) (runtime.Object, bool, error) {
+	verb := "update"
+	if info, ok := request.RequestInfoFrom(ctx); ok {
+		verb = info.Verb
+	}
+	if _, err := t.one(ctx, verb, name, &metav1.GetOptions{}); err != nil {
+		return nil, false, err
+	}
+	// A record of a chosen name would be a token of a chosen secret.
+	neverCreate := func(context.Context, runtime.Object) error {
+		return apierrors.NewNotFound(ownResource(TokensResource), name)
+	}
+	return t.all.Update(ctx, name, update, neverCreate, admit, false, options)
+}
+
+func (t *tokens) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+	if _, err := t.one(ctx, "delete", name, &metav1.GetOptions{}); err != nil {
+		return nil, false, err
+	}
+	return t.all.Delete(ctx, name, admit, options)
+}
+
+// narrow limits a collection request to what the caller may see.
+func (t *tokens) narrow(ctx context.Context, verb string, options *internalversion.ListOptions) (*internalversion.ListOptions, error) {
+	narrowed := internalversion.ListOptions{}
+	if options != nil {
+		narrowed = *options
+	}
+	var name string
+	if info, ok := request.RequestInfoFrom(ctx); ok {
+		name = info.Name
+	}
+	visible, err := t.visible(ctx, verb, name)
+	if err != nil {
+		return nil, err
+	}
+	if narrowed.FieldSelector != nil {
+		// The caller's own name comes first, so it is the one that picks the folder.
+		visible = fields.AndSelectors(visible, narrowed.FieldSelector)
+	}
+	narrowed.FieldSelector = visible
+	return &narrowed, nil
+}
+
+// source picks the index where a selector names one user.
+func (t *tokens) source(ctx context.Context, selector fields.Selector) (context.Context, *store[*v1.AccessToken]) {
+	if user, ok := selector.RequiresExactMatch(userField); ok && user != "" && len(content.IsPathSegmentName(user)) == 0 {
+		return request.WithNamespace(ctx, user), t.byUser
+	}
+	return ctx, t.all
+}
+
+func (t *tokens) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
+	options, err := t.narrow(ctx, "list", options)
+	if err != nil {
+		return nil, err
+	}
+	ctx, source := t.source(ctx, options.FieldSelector)
+	return source.List(ctx, options)
+}
+
+func (t *tokens) Watch(ctx context.Context, options *internalversion.ListOptions) (watch.Interface, error) {
+	options, err := t.narrow(ctx, "watch", options)
+	if err != nil {
+		return nil, err
+	}
+	ctx, source := t.source(ctx, options.FieldSelector)
+	return source.Watch(ctx, options)
+}
+
+func (t *tokens) DeleteCollection(ctx context.Context, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions,
+	listOptions *internalversion.ListOptions,
+) (runtime.Object, error) {
+	listOptions, err := t.narrow(ctx, "deletecollection", listOptions)
+	if err != nil {
+		return nil, err
+	}
+	return t.all.DeleteCollection(ctx, admit, options, listOptions)
+}

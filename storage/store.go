@@ -1,0 +1,184 @@
+// Package storage is the gateway's own store: etcd, embedded or external, the
+// resources kept in it, and the caches in front of it.
+//
+// It trusts whoever can write to etcd. A write is acknowledged only once etcd has
+// made it durable. Look-ups come from LRUs of 100,000 tokens and 50,000 users. A
+// write here is in force before it returns, one from elsewhere as soon as its
+// watch event arrives, and look-ups fail once the watch has not been proved
+// current for MaxStaleness.
+package storage
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/registry/rest"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/storage/internal/etcd"
+	"github.com/gatehouse/gatehouse/storage/internal/lookup"
+	"github.com/gatehouse/gatehouse/storage/internal/registry"
+)
+
+const (
+	cachedTokens = 100_000
+	cachedUsers  = 50_000
+
+	minReapInterval = 10 * time.Second
+	maxReapInterval = time.Hour
+)
+
+var errStale = errors.New("the gateway's store has been out of reach for longer than storage.maxStaleness")
+
+// Options configures a Store.
+type Options struct {
+	// Endpoints of an external etcd, reached with TLS. With none, etcd runs
+	// in-process in Dir, which the caller must have locked.
+	Endpoints []string
+	TLS       *tls.Config
+	Dir       string
+	// Prefix begins every key.
+	Prefix       string
+	MaxStaleness time.Duration
+
+	// Policy answers what a write needs beyond its own verb.
+	Policy registry.Policy
+	// CA signs users' certificates.
+	CA *pki.CA
+	// MaxTTL is the longest life of a credential.
+	MaxTTL time.Duration
+	Log    *slog.Logger
+}
+
+// Store is an open store.
+type Store struct {
+	options  Options
+	client   *etcd.Client
+	registry *registry.Registry
+	follower *lookup.Follower
+	users    *lookup.Cache[v1.User]
+	tokens   *lookup.Cache[v1.AccessToken]
+}
+
+// Open connects to the store. Run must follow, or it goes stale.
+func Open(ctx context.Context, options Options) (*Store, error) {
+	client, err := etcd.Open(ctx, etcd.Options{
+		Endpoints: options.Endpoints, TLS: options.TLS, Dir: options.Dir, Prefix: options.Prefix, Log: options.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{options: options, client: client}
+	if err := s.start(ctx); err != nil {
+		client.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Store) start(ctx context.Context) error {
+	var err error
+	s.registry, err = registry.New(registry.Options{
+		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL, Written: s.changed,
+	})
+	if err != nil {
+		return err
+	}
+	if s.users, err = lookup.NewCache(cachedUsers, true, s.registry.User); err != nil {
+		return err
+	}
+	if s.tokens, err = lookup.NewCache(cachedTokens, false, s.registry.Token); err != nil {
+		return err
+	}
+	s.follower = &lookup.Follower{
+		Client: s.client, Interval: min(time.Second, s.options.MaxStaleness/4),
+		Changed: s.changed, Lost: s.lost, Log: s.options.Log,
+	}
+	return s.follower.Start(ctx)
+}
+
+func (s *Store) changed(key string) {
+	switch resource, name, _ := strings.Cut(strings.TrimPrefix(key, s.client.Prefix), "/"); resource {
+	case registry.UsersResource:
+		s.users.Forget(name)
+	case registry.TokensResource:
+		s.tokens.Forget(name)
+	}
+}
+
+func (s *Store) lost() {
+	s.users.ForgetAll()
+	s.tokens.ForgetAll()
+}
+
+// Run keeps the caches current and reaps dead tokens until the context ends. It
+// fails only if an embedded etcd stops.
+func (s *Store) Run(ctx context.Context) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	running.Go(func() { s.follower.Run(ctx) })
+	running.Go(func() { s.keepReaping(ctx) })
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-s.client.Stopped():
+		return errors.New("the embedded etcd stopped; see its errors above")
+	}
+}
+
+func (s *Store) keepReaping(ctx context.Context) {
+	for pause := minReapInterval; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		began := time.Now()
+		if err := s.registry.Reap(ctx); err != nil && ctx.Err() == nil {
+			s.options.Log.Warn("could not delete dead tokens; they stay refused", "error", err)
+		}
+		// A pass reads every token, so a large store gets about 1% of the time.
+		pause = min(max(minReapInterval, 100*time.Since(began)), maxReapInterval)
+	}
+}
+
+// Close disconnects, after Run has returned.
+func (s *Store) Close() { s.client.Close() }
+
+// Err returns nil while what is known of the store may be relied on.
+func (s *Store) Err() error {
+	if s.follower.Age() > s.options.MaxStaleness {
+		return errStale
+	}
+	return nil
+}
+
+// User returns a user, or nil if there is none. It must not be changed.
+func (s *Store) User(ctx context.Context, name string) (*v1.User, error) {
+	if err := s.Err(); err != nil {
+		return nil, err
+	}
+	return s.users.Get(ctx, name)
+}
+
+// Token returns a token's record, or nil if there is none. It must not be changed.
+func (s *Store) Token(ctx context.Context, name string) (*v1.AccessToken, error) {
+	if err := s.Err(); err != nil {
+		return nil, err
+	}
+	return s.tokens.Get(ctx, name)
+}
+
+// API returns the stored resources, by API group and name, and their scheme.
+func (s *Store) API() (*runtime.Scheme, map[string]map[string]rest.Storage) {
+	return s.registry.Scheme, s.registry.Resources
+}
