@@ -1,0 +1,86 @@
+// Package authn finds out who is calling.
+//
+// It trusts the gateway's store and the CAs that it is given, and nothing in a
+// request. A presented token alone decides; without one a certificate does; only
+// a request with neither is anonymous. Every error is a Kubernetes Status that is
+// safe to show: 400 for two tokens, 401 for a credential that fails, and 503 for
+// one that could not be checked.
+package authn
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+// Directory looks up stored objects; nil without an error means there is none.
+type Directory interface {
+	User(ctx context.Context, name string) (*v1.User, error)
+	Token(ctx context.Context, name string) (*v1.AccessToken, error)
+}
+
+// Authenticator is the union of the ways to authenticate.
+type Authenticator struct {
+	Directory Directory
+	// OwnCA holds the gateway's CA.
+	OwnCA *x509.CertPool
+	// OtherCAs returns the further client CAs, which may not assert system: names.
+	OtherCAs func() *x509.CertPool
+	// Anonymous admits requests that carry no credential.
+	Anonymous bool
+}
+
+// Request is what authentication needs to know of a request.
+type Request struct {
+	Tokens Presented
+	// Certificates is the chain of the TLS handshake, which has not verified it.
+	Certificates []*x509.Certificate
+	// WebSocket and Watch decide which carriers of a token count.
+	WebSocket, Watch bool
+}
+
+// Authenticate returns the caller, or a refusal.
+func (a *Authenticator) Authenticate(ctx context.Context, request Request) (*identity.Caller, error) {
+	switch {
+	case request.Tokens.count > 0:
+		token, err := request.Tokens.usable(request)
+		if err != nil {
+			return nil, err
+		}
+		return a.gatewayToken(ctx, token)
+	case len(request.Certificates) > 0:
+		return a.certificate(ctx, request.Certificates)
+	case a.Anonymous:
+		return &identity.Caller{
+			User:       &user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}},
+			Credential: identity.Credential{Kind: identity.Anonymous},
+		}, nil
+	}
+	return nil, apierrors.NewUnauthorized("the request carries no credential, and this gateway has anonymous access turned off")
+}
+
+// authenticated adds system:authenticated as Kubernetes does.
+func authenticated(u user.DefaultInfo, credential identity.Credential) *identity.Caller {
+	if u.Name != user.Anonymous && !slices.Contains(u.Groups, user.AllAuthenticated) && !slices.Contains(u.Groups, user.AllUnauthenticated) {
+		// Clipped, because the groups may be a cached object's.
+		u.Groups = append(slices.Clip(u.Groups), user.AllAuthenticated)
+	}
+	return &identity.Caller{User: &u, Credential: credential}
+}
+
+func refuse(format string, args ...any) error {
+	return apierrors.NewUnauthorized(fmt.Sprintf(format, args...))
+}
+
+// unchecked says nothing of the cause, since the caller is still a stranger. The
+// store logs its own outages.
+func unchecked() error {
+	return apierrors.NewServiceUnavailable("the credential could not be checked, because the gateway's store is out of reach; try again")
+}

@@ -1,0 +1,77 @@
+package authn
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/pki"
+)
+
+func (a *Authenticator) certificate(ctx context.Context, chain []*x509.Certificate) (*identity.Caller, error) {
+	leaf := chain[0]
+	check, own := identity.CheckSystemName, true
+	expires, err := verify(chain, a.OwnCA)
+	if errors.As(err, &x509.UnknownAuthorityError{}) {
+		check, own = identity.CheckName, false
+		expires, err = verify(chain, a.OtherCAs())
+	}
+	if err != nil {
+		return nil, unverified(leaf, err)
+	}
+	subject, err := pki.SubjectOf(leaf)
+	if err == nil {
+		err = identity.CheckUser(subject.Name, subject.Groups, check)
+	}
+	if err == nil && subject.UID != "" && identity.CheckText(subject.UID) != nil {
+		err = errors.New("its UID is padded or holds control characters")
+	}
+	if err != nil {
+		return nil, refuse("the client certificate is refused: %v", err)
+	}
+	credential := identity.Credential{Kind: identity.Certificate, Name: pki.Fingerprint(leaf), Expires: expires}
+	// Another CA's UID is passed on, but binds to nothing here.
+	if own && subject.UID != "" {
+		credential.UserUID, credential.DerivedFrom = types.UID(subject.UID), subject.DerivedFrom
+		return a.bound(ctx, subject.Name, credential)
+	}
+	credential.BreakGlass = own && subject.Name == identity.Admin
+	return a.unbound(ctx, user.DefaultInfo{Name: subject.Name, UID: subject.UID, Groups: subject.Groups}, credential)
+}
+
+// verify returns when the chain's first link expires.
+func verify(chain []*x509.Certificate, roots *x509.CertPool) (time.Time, error) {
+	if roots == nil {
+		// crypto/x509 would fall back to the system's roots.
+		return time.Time{}, x509.UnknownAuthorityError{Cert: chain[0]}
+	}
+	verified, err := chain[0].Verify(x509.VerifyOptions{
+		Roots: roots, Intermediates: pki.Pool(chain[1:]...), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+	if err != nil {
+		return time.Time{}, err
+	}
+	expires := chain[0].NotAfter
+	for _, link := range verified[0] {
+		if link.NotAfter.Before(expires) {
+			expires = link.NotAfter
+		}
+	}
+	return expires, nil
+}
+
+func unverified(leaf *x509.Certificate, err error) error {
+	name := leaf.Subject.CommonName
+	switch {
+	case time.Now().After(leaf.NotAfter):
+		return refuse("the client certificate of %q expired at %s", name, leaf.NotAfter.UTC().Format(time.RFC3339))
+	case errors.As(err, &x509.UnknownAuthorityError{}):
+		return refuse("the client certificate of %q is not from a CA that the gateway accepts here", name)
+	}
+	return refuse("the client certificate of %q is not valid: %v", name, err)
+}

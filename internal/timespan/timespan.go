@@ -1,0 +1,28 @@
+// Package timespan reads lengths of time as people write them. It trusts no
+// input, and returns only positive lengths.
+package timespan
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const day = 24 * time.Hour
+
+// Parse reads Go's durations, such as 90m or 1h30m, and whole days, such as 30d.
+func Parse(text string) (time.Duration, error) {
+	span, err := time.ParseDuration(text)
+	if count, ok := strings.CutSuffix(text, "d"); ok {
+		var days int64
+		if days, err = strconv.ParseInt(count, 10, 64); days > 0 && days <= math.MaxInt64/int64(day) {
+			span = time.Duration(days) * day
+		}
+	}
+	if err != nil || span <= 0 {
+		return 0, fmt.Errorf("%q is not a positive length of time with a unit, such as 30s, 90m, 12h or 30d", text)
+	}
+	return span, nil
+}
