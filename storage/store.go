@@ -50,8 +50,8 @@ type Options struct {
 
 	// Policy answers what a write needs beyond its own verb.
 	Policy registry.Policy
-	// CA signs users' certificates.
-	CA *pki.CA
+	// CA returns the CA that signs users' certificates.
+	CA func() *pki.CA
 	// MaxTTL is the longest life of a credential.
 	MaxTTL time.Duration
 	Log    *slog.Logger

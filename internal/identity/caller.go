@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -91,4 +92,16 @@ func NewContext(ctx context.Context, c *Caller) context.Context {
 func FromContext(ctx context.Context) (*Caller, bool) {
 	c, ok := ctx.Value(contextKey{}).(*Caller)
 	return c, ok
+}
+
+// UserInfo returns a user in the form of Kubernetes' reviews and audit events.
+func UserInfo(u *user.DefaultInfo) authenticationv1.UserInfo {
+	info := authenticationv1.UserInfo{Username: u.Name, UID: u.UID, Groups: u.Groups}
+	if len(u.Extra) > 0 {
+		info.Extra = make(map[string]authenticationv1.ExtraValue, len(u.Extra))
+		for key, values := range u.Extra {
+			info.Extra[key] = values
+		}
+	}
+	return info
 }

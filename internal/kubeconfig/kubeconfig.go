@@ -21,6 +21,9 @@ const (
 	// OwnPath and ClustersPath are the gateway's fixed path prefixes.
 	OwnPath      = "/gatehouse"
 	ClustersPath = "/clusters"
+	// OwnHeader marks the own API's responses, so that a client can tell when it
+	// has been pointed at something else.
+	OwnHeader = "Gatehouse-Api"
 	// TemplatePath is where, below OwnPath, the gateway serves its template.
 	TemplatePath = "/kubeconfig"
 )

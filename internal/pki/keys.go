@@ -141,3 +141,18 @@ func Pool(certs ...*x509.Certificate) *x509.CertPool {
 	}
 	return pool
 }
+
+// Bundle is a set of CAs.
+type Bundle struct {
+	Certs []*x509.Certificate
+	Pool  *x509.CertPool
+}
+
+// ReadBundle returns the CAs of PEM files.
+func ReadBundle(paths ...string) (*Bundle, error) {
+	certs, err := ReadCertificates(paths...)
+	if err != nil {
+		return nil, err
+	}
+	return &Bundle{Certs: certs, Pool: Pool(certs...)}, nil
+}

@@ -46,7 +46,7 @@ func (c certificates) Create(ctx context.Context, name string, obj runtime.Objec
 	}
 	// No groups: they are read from the User at each request.
 	subject := pki.Subject{Name: name, UID: string(terms.user.UID), DerivedFrom: terms.derivedFrom}
-	cert, err := c.registry.options.CA.SignClient(key, subject, terms.expires)
+	cert, err := c.registry.options.CA().SignClient(key, subject, terms.expires)
 	if err != nil {
 		return nil, apierrors.NewInternalError(err)
 	}

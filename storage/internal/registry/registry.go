@@ -43,7 +43,7 @@ type Policy interface {
 type Options struct {
 	Client *etcd.Client
 	Policy Policy
-	CA     *pki.CA
+	CA     func() *pki.CA
 	// MaxTTL is the longest life of a credential.
 	MaxTTL time.Duration
 	// Written is called with an object's key before its write returns.

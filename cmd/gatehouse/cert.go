@@ -1,0 +1,33 @@
+package main
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gatehouse/gatehouse/cmd/internal/client"
+)
+
+func certCommand() *cobra.Command {
+	return group("cert", "Manage client certificates", certIssueCommand())
+}
+
+func certIssueCommand() *cobra.Command {
+	var user string
+	var ttl time.Duration
+	cmd := &cobra.Command{Use: "issue --user NAME", Short: "Print a kubeconfig with a new client certificate", Args: arguments(0)}
+	cmd.Flags().Var(nameFlag{&user}, "user", "whom the certificate authenticates")
+	cmd.Flags().Var(spanFlag{&ttl}, "ttl", "how long it lasts, such as 90m or 30d (default 24h)")
+	return withClient(cmd, func(gateway *client.Client, _ []string) error {
+		if user == "" {
+			return errors.New("say whom the certificate is for with --user NAME")
+		}
+		kubeconfig, expires, err := gateway.IssueCertificate(cmd.Context(), user, ttl)
+		if err != nil {
+			return err
+		}
+		remark(cmd, "The certificate of user %q lasts until %s.", user, moment(expires))
+		return emit(cmd, kubeconfig)
+	})
+}

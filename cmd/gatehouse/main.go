@@ -1,0 +1,82 @@
+// Gatehouse is an authenticating gateway in front of Kubernetes API servers, and the
+// commands that manage it.
+//
+// This package is flags and output only. Results go to stdout and remarks to stderr,
+// and any failure exits with 1.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gatehouse/gatehouse/cmd/internal/output"
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// After the first signal, a second one ends the program at once.
+	context.AfterFunc(ctx, stop)
+	if err := rootCommand().ExecuteContext(ctx); err != nil {
+		message := strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  ")
+		fmt.Fprintln(os.Stderr, "gatehouse:", output.Lines(identity.Redact(message)))
+		os.Exit(1)
+	}
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "gatehouse",
+		Short:         "An authenticating gateway in front of Kubernetes API servers",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	root.AddCommand(serveCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand())
+	return root
+}
+
+// group is a command that only holds others. Unlike cobra's default, it fails on
+// an unknown one.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: use, Short: short,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("unknown command %q; see `%s --help`", args[0], cmd.CommandPath())
+			}
+			return cmd.Help()
+		},
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// arguments demands exactly n, and otherwise shows how the command is used.
+func arguments(n int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != n {
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// remark tells the user something that is not the command's result.
+func remark(cmd *cobra.Command, format string, args ...any) {
+	cmd.PrintErrln(output.Lines(fmt.Sprintf(format, args...)))
+}
+
+// emit prints the command's result.
+func emit(cmd *cobra.Command, result []byte) error {
+	_, err := cmd.OutOrStdout().Write(result)
+	return err
+}

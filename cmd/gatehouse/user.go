@@ -1,0 +1,44 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gatehouse/gatehouse/cmd/internal/client"
+)
+
+func userCommand() *cobra.Command {
+	var groups []string
+	add := userAction("add", "Add a user", "added", func(ctx context.Context, gateway *client.Client, name string) error {
+		return gateway.AddUser(ctx, name, groups)
+	})
+	// Not split at commas, which group names from a directory often hold.
+	add.Flags().StringArrayVar(&groups, "group", nil, "a `GROUP` of the user; repeat it for more")
+	setDisabled := func(disabled bool) func(context.Context, *client.Client, string) error {
+		return func(ctx context.Context, gateway *client.Client, name string) error {
+			return gateway.SetDisabled(ctx, name, disabled)
+		}
+	}
+	return group("user", "Manage users",
+		add,
+		listCommand("users", client.Users),
+		userAction("disable", "Refuse every credential under a user's name", "disabled", setDisabled(true)),
+		userAction("enable", "Accept a disabled user's credentials again", "enabled", setDisabled(false)),
+		userAction("delete", "Delete a user, and end its credentials for good", "deleted",
+			func(ctx context.Context, gateway *client.Client, name string) error {
+				return gateway.DeleteUser(ctx, name)
+			}),
+	)
+}
+
+func userAction(verb, short, done string, act func(context.Context, *client.Client, string) error) *cobra.Command {
+	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Args: arguments(1)}
+	return withClient(cmd, func(gateway *client.Client, args []string) error {
+		if err := act(cmd.Context(), gateway, args[0]); err != nil {
+			return err
+		}
+		remark(cmd, "User %q %s.", args[0], done)
+		return nil
+	})
+}

@@ -1,0 +1,126 @@
+// Package client is what the client commands do: calls to a gateway's own API.
+//
+// It trusts the user's kubeconfig, as kubectl does. Private keys are made here and
+// never sent, and a token to be revoked is hashed here, so it enters no URL.
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+)
+
+// Target says which gateway to talk to. Empty fields mean what they do to kubectl.
+type Target struct{ Kubeconfig, Context string }
+
+// Client talks to one gateway.
+type Client struct{ rest *rest.RESTClient }
+
+// New finds the gateway from any of its contexts. The gateway's warnings go to remarks.
+func New(target Target, remarks io.Writer) (*Client, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules = target.Kubeconfig, nil
+	merged, err := rules.Load()
+	if err != nil {
+		return nil, err
+	}
+	if len(merged.Contexts) == 0 {
+		return nil, errors.New("no kubeconfig was found; pass --kubeconfig or set KUBECONFIG, for example to the gateway's DIR/admin.kubeconfig")
+	}
+	config, err := clientcmd.NewNonInteractiveClientConfig(*merged, target.Context, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("the kubeconfig has no current context; choose one of the gateway's with --context")
+	} else if err != nil {
+		return nil, err
+	}
+	if config.Host, err = kubeconfig.OwnAPI(config.Host); err != nil {
+		return nil, err
+	}
+	scheme := runtime.NewScheme()
+	if err := v1.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	config.APIPath, config.GroupVersion = "/apis", new(v1.GroupVersion())
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.UserAgent, config.Timeout, config.QPS = "gatehouse", time.Minute, -1
+	config.WarningHandler = rest.NewWarningWriter(remarks, rest.WarningWriterOptions{Deduplicate: true})
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return onlyGateway{next} })
+	client, err := rest.RESTClientFor(config)
+	return &Client{client}, err
+}
+
+// onlyGateway turns another server's answer into an error, since its 404 would read
+// as "no such user".
+type onlyGateway struct{ next http.RoundTripper }
+
+func (g onlyGateway) RoundTrip(r *http.Request) (*http.Response, error) {
+	res, err := g.next.RoundTrip(r)
+	var dial *net.OpError
+	switch {
+	case errors.As(err, &dial) && dial.Op == "dial":
+		return nil, fmt.Errorf("cannot reach the gateway at %s: %w; is `gatehouse serve` running?", r.URL.Host, dial.Err)
+	case err == nil && res.Header.Get(kubeconfig.OwnHeader) == "" && res.StatusCode != http.StatusBadRequest:
+		_ = res.Body.Close()
+		return nil, fmt.Errorf("%s answered %q and is not a Gatehouse gateway; choose one of the gateway's contexts with --kubeconfig or --context",
+			r.URL.Host, res.Status)
+	}
+	return res, err
+}
+
+// do sends a request and decodes the reply into result, if that is not nil.
+func do(ctx context.Context, request *rest.Request, result runtime.Object) error {
+	reply := request.Do(ctx)
+	if err := reply.Error(); err != nil || result == nil {
+		return plain(err)
+	}
+	return reply.Into(result)
+}
+
+// plain drops the method and URL that net/http puts before an error.
+func plain(err error) error {
+	if wrapped := (*url.Error)(nil); errors.As(err, &wrapped) {
+		return wrapped.Err
+	}
+	return err
+}
+
+// Template is where a gateway is, as it tells its clients.
+type Template []byte
+
+// Template fetches the kubeconfig that issued credentials are put into.
+func (c *Client) Template(ctx context.Context) (Template, error) {
+	reply := c.rest.Get().AbsPath(kubeconfig.TemplatePath).Do(ctx)
+	if err := reply.Error(); err != nil {
+		return nil, plain(err)
+	}
+	return reply.Raw()
+}
+
+// WithToken returns a kubeconfig for a token that has just been created.
+func (t Template) WithToken(token *v1.AccessToken) ([]byte, error) {
+	return kubeconfig.WithCredential(t, token.Spec.User, &clientcmdapi.AuthInfo{Token: token.Status.Token})
+}
+
+func optionalTTL(ttl time.Duration) *metav1.Duration {
+	if ttl == 0 {
+		return nil
+	}
+	return &metav1.Duration{Duration: ttl}
+}

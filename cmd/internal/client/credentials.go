@@ -1,0 +1,76 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/fields"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/pki"
+)
+
+const tokens = "accesstokens"
+
+// Tokens is one user's tokens, or with no user all that the caller may see.
+func Tokens(user string) Collection {
+	if user == "" {
+		return Collection{resource: tokens}
+	}
+	return Collection{resource: tokens, selector: fields.OneTermEqualSelector("spec.user", user).String()}
+}
+
+// TokenRequest asks for a token. Zero fields take the gateway's defaults.
+type TokenRequest struct {
+	User, Description string
+	TTL               time.Duration
+}
+
+// CreateToken returns a new token's record, with its secret.
+func (c *Client) CreateToken(ctx context.Context, request TokenRequest) (*v1.AccessToken, error) {
+	asked := &v1.AccessToken{Spec: v1.AccessTokenSpec{User: request.User, TTL: optionalTTL(request.TTL), Description: request.Description}}
+	created := &v1.AccessToken{}
+	return created, do(ctx, c.rest.Post().Resource(tokens).Body(asked), created)
+}
+
+// RevokeToken revokes a token, given as itself or by its name, and returns that name.
+func (c *Client) RevokeToken(ctx context.Context, tokenOrName string) (string, error) {
+	tokenOrName = strings.TrimSpace(tokenOrName)
+	name, ok := identity.TokenName(tokenOrName)
+	if !ok {
+		// Not repeated in the error: it may be most of a secret.
+		if name = strings.ToLower(tokenOrName); !identity.IsTokenName(name) {
+			return "", errors.New("that is neither a whole token nor the 64-digit name of one; `gatehouse token list` shows the names")
+		}
+	}
+	return name, do(ctx, c.rest.Delete().Resource(tokens).Name(name), nil)
+}
+
+// IssueCertificate returns a kubeconfig with a new key and certificate for a user.
+func (c *Client) IssueCertificate(ctx context.Context, user string, ttl time.Duration) ([]byte, time.Time, error) {
+	template, err := c.Template(ctx)
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	key, keyPEM, err := pki.NewKey()
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	request, err := pki.NewRequest(key)
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	asked := &v1.CertificateRequest{Spec: v1.CertificateRequestSpec{Request: string(request), TTL: optionalTTL(ttl)}}
+	issued := &v1.CertificateRequest{}
+	if err := do(ctx, c.rest.Post().Resource(users).Name(user).SubResource("certificate").Body(asked), issued); err != nil {
+		return nil, time.Time{}, err
+	}
+	config, err := kubeconfig.WithCredential(template, user,
+		&clientcmdapi.AuthInfo{ClientCertificateData: []byte(issued.Status.Certificate), ClientKeyData: keyPEM})
+	return config, issued.Status.ExpiresAt.Time, err
+}

@@ -1,0 +1,64 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Collection is a resource to list, perhaps narrowed by a field selector.
+type Collection struct{ resource, selector string }
+
+// List is a whole list, with its items as the gateway sent them.
+type List struct {
+	metav1.TypeMeta `json:",inline"`
+	Items           []json.RawMessage `json:"items"`
+}
+
+// pages calls each with the JSON of every page.
+func (c *Client) pages(ctx context.Context, collection Collection, accept string, each func([]byte) error) error {
+	for next := ""; ; {
+		request := c.rest.Get().Resource(collection.resource).SetHeader("Accept", accept).Param("limit", "500").Param("continue", next)
+		if collection.selector != "" {
+			request.Param("fieldSelector", collection.selector)
+		}
+		reply := request.Do(ctx)
+		if err := reply.Error(); err != nil {
+			return plain(err)
+		}
+		data, _ := reply.Raw()
+		var page struct {
+			Metadata metav1.ListMeta `json:"metadata"`
+		}
+		if err := json.Unmarshal(data, &page); err != nil {
+			return err
+		}
+		if err := each(data); err != nil || page.Metadata.Continue == "" {
+			return err
+		}
+		next = page.Metadata.Continue
+	}
+}
+
+// List returns a collection's objects.
+func (c *Client) List(ctx context.Context, collection Collection) (*List, error) {
+	all := &List{Items: []json.RawMessage{}}
+	return all, c.pages(ctx, collection, "application/json", func(data []byte) error {
+		var page List
+		err := json.Unmarshal(data, &page)
+		all.TypeMeta, all.Items = page.TypeMeta, append(all.Items, page.Items...)
+		return err
+	})
+}
+
+// Table returns a collection in the columns that kubectl shows.
+func (c *Client) Table(ctx context.Context, collection Collection) (*metav1.Table, error) {
+	all := &metav1.Table{}
+	return all, c.pages(ctx, collection, "application/json;as=Table;g=meta.k8s.io;v=v1", func(data []byte) error {
+		var page metav1.Table
+		err := json.Unmarshal(data, &page)
+		all.ColumnDefinitions, all.Rows = page.ColumnDefinitions, append(all.Rows, page.Rows...)
+		return err
+	})
+}

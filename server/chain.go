@@ -1,0 +1,137 @@
+package server
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"runtime/debug"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/sanitize"
+)
+
+// stage is one step of the chain. An error ends the call with a refusal.
+type stage func(*call.Call) error
+
+// handler builds the chain. Every request goes through it, whatever its route.
+func (g *gateway) handler() http.Handler {
+	authenticator := &authn.Authenticator{
+		Directory: g.store,
+		OwnCA:     pki.Pool(g.ca.Cert),
+		OtherCAs:  func() *x509.CertPool { return g.clientCAs.Get().Pool },
+		Anonymous: g.config.Authentication.Anonymous.Enabled,
+	}
+	stages := []stage{
+		// First, so that no later stage, refusal or log line can see a token.
+		sanitize.Stage{TokenParam: g.config.Authentication.TokenParam}.Run,
+		newRouter(g.own, g.clusters, g.config.DefaultCluster).route,
+		// Before authentication, which honours a token in the URL only on streams.
+		sanitize.NewParser().Run,
+		// Before anything that can wait.
+		g.bound,
+		unlessPublic(authenticate(authenticator)),
+		unlessPublic(impersonate),
+		unlessPublic(authorize),
+		func(c *call.Call) error { return c.Destination.Serve(c) },
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		c := call.New(w, r)
+		defer c.Finish()
+		var err error
+		defer func() { g.conclude(c, err, recover()) }()
+		for _, run := range stages {
+			if err = run(c); err != nil {
+				return
+			}
+		}
+	})
+}
+
+func unlessPublic(run stage) stage {
+	return func(c *call.Call) error {
+		if c.Public {
+			return nil
+		}
+		return run(c)
+	}
+}
+
+// bound gives an ordinary call its deadline. A stream has none, and is registered
+// instead.
+func (g *gateway) bound(c *call.Call) error {
+	if c.LongRunning() {
+		return g.streams.Add(c)
+	}
+	limit := g.config.RequestTimeout
+	timer := time.AfterFunc(limit.Duration(), func() {
+		c.End(call.Refusal(http.StatusGatewayTimeout, metav1.StatusReasonTimeout,
+			"the request did not finish within the gateway's requestTimeout of %s", limit))
+	})
+	c.Defer(func() { timer.Stop() })
+	return nil
+}
+
+func authenticate(authenticator *authn.Authenticator) stage {
+	return func(c *call.Call) (err error) {
+		request := authn.Request{Tokens: c.Tokens, WebSocket: c.Upgrade == call.WebSocket, Watch: c.Info.Verb == "watch"}
+		if state := c.Request.TLS; state != nil {
+			request.Certificates = state.PeerCertificates
+		}
+		c.Caller, err = authenticator.Authenticate(c.Context(), request)
+		c.Tokens = authn.Presented{}
+		return err
+	}
+}
+
+// impersonate refuses --as, which must never run as the caller instead.
+func impersonate(c *call.Call) error {
+	if sanitize.AsksToImpersonate(c.Request.Header) {
+		return call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden,
+			"user %q cannot impersonate on %s: this version of the gateway does not support --as", c.Caller.User.Name, c.Where)
+	}
+	return nil
+}
+
+func authorize(c *call.Call) (err error) {
+	if c.Decision, err = c.Destination.Authorize(c); err == nil && !c.Decision.Allowed {
+		return errors.New("a destination neither allowed nor refused a call")
+	}
+	return err
+}
+
+// conclude answers a call that a stage refused, and logs it.
+func (g *gateway) conclude(c *call.Call, err error, panicked any) {
+	// The proxy panics this way to break off a reply that it cannot complete.
+	aborted := panicked == http.ErrAbortHandler //nolint:errorlint // net/http compares it the same way.
+	if panicked != nil && !aborted {
+		err, aborted = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack()), c.Status() != 0
+	}
+	var refusal string
+	if err != nil {
+		if !errors.As(err, new(*apierrors.StatusError)) && (c.Context().Err() == nil || panicked != nil) {
+			g.log.Error("a request failed", "error", identity.Redact(err.Error()))
+		}
+		refusal = c.Refuse(err).Message
+	}
+	if g.log.Enabled(context.Background(), slog.LevelDebug) {
+		// The query is left out: exec's holds a command line.
+		fields := []any{"method", c.Request.Method, "path", identity.Redact(c.Request.URL.Path), "to", c.Where, "client", c.Client, "status", c.Status()}
+		if c.Caller != nil {
+			fields = append(fields, "user", c.Caller.User.Name, "credential", c.Caller.Credential.ID())
+		}
+		g.log.Debug("request", append(fields, "refusal", refusal)...)
+	}
+	if aborted {
+		panic(http.ErrAbortHandler)
+	}
+}

@@ -1,0 +1,180 @@
+package server
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/server/internal/datadir"
+	"github.com/gatehouse/gatehouse/server/internal/ownapi"
+	"github.com/gatehouse/gatehouse/server/internal/serving"
+	"github.com/gatehouse/gatehouse/server/internal/streams"
+	"github.com/gatehouse/gatehouse/storage"
+)
+
+// gateway is one running server.
+type gateway struct {
+	*inputs
+	log *slog.Logger
+
+	listener, opsListener net.Listener
+	ca                    *pki.CA
+	store                 *storage.Store
+	own                   *ownapi.API
+	streams               streams.Registry
+
+	started, stopping atomic.Bool
+	closers           []func()
+}
+
+// open claims the ports, the data folder and the store, in that order: the first
+// two write nothing that a failure would leave behind.
+func (g *gateway) open(ctx context.Context) (err error) {
+	if g.listener, err = g.listen("listen", g.config.Listen); err != nil {
+		return err
+	}
+	if g.config.OpsListen != "" {
+		if g.opsListener, err = g.listen("opsListen", g.config.OpsListen); err != nil {
+			return err
+		}
+	}
+	dir := datadir.Dir(g.config.DataDir)
+	unlock, err := dir.Lock()
+	if err != nil {
+		return err
+	}
+	g.closers = append(g.closers, unlock)
+
+	policy := ownapi.NewPolicy(g.config.Storage.MaxStaleness.Duration())
+	g.store, err = storage.Open(ctx, storage.Options{
+		Endpoints: g.config.Storage.Etcd.Endpoints, TLS: g.etcdTLS, Dir: dir.Etcd(),
+		Prefix: g.config.Storage.Prefix, MaxStaleness: g.config.Storage.MaxStaleness.Duration(),
+		Policy: policy, CA: func() *pki.CA { return g.ca }, MaxTTL: g.config.Authentication.MaxTTL.Duration(), Log: g.log,
+	})
+	if err != nil {
+		return fmt.Errorf("storage: %w", err)
+	}
+	g.closers = append(g.closers, g.store.Close)
+	if g.ca, err = dir.EnsureCA(g.log); err != nil {
+		return err
+	}
+	if err := g.identity.Establish(g.ca, g.listener.Addr()); err != nil {
+		return err
+	}
+	g.own, err = ownapi.New(ownapi.Options{Store: g.store, Policy: policy, Template: g.identity.Template, Ready: g.ready, Log: g.log})
+	return err
+}
+
+func (g *gateway) listen(key, address string) (net.Listener, error) {
+	listener, err := serving.Listen(key, address)
+	if err == nil {
+		g.closers = append(g.closers, func() { _ = listener.Close() })
+	}
+	return listener, err
+}
+
+func (g *gateway) close() {
+	for _, closer := range slices.Backward(g.closers) {
+		closer()
+	}
+}
+
+// ready depends on no cluster's health: one's outage must not take the others away.
+func (g *gateway) ready() error {
+	switch {
+	case g.stopping.Load():
+		return errors.New("the gateway is shutting down")
+	case !g.started.Load():
+		return errors.New("the gateway is starting")
+	}
+	return g.store.Err()
+}
+
+func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
+	// The caches outlive ctx, since the last requests still need them.
+	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopBackground()
+	tasks, ctx := errgroup.WithContext(ctx)
+	keep := func(task func(context.Context)) {
+		tasks.Go(func() error { task(background); return nil })
+	}
+	tasks.Go(func() error { return g.store.Run(background) })
+	tasks.Go(func() error { return g.own.Run(background) })
+	keep(g.identity.Run)
+	keep(func(ctx context.Context) { g.clientCAs.Run(ctx, g.log) })
+	for _, c := range g.clusters {
+		keep(c.Run)
+	}
+
+	https := g.identity.Server(g.handler(), func() []*x509.Certificate { return g.acceptedCAs(g.ca.Cert) })
+	ops := g.opsServer()
+	if g.opsListener != nil {
+		tasks.Go(func() error { return unlessClosed(ops.Serve(g.opsListener)) })
+	}
+	if g.own.WaitForPolicy(ctx) == nil {
+		tasks.Go(func() error { return unlessClosed(https.ServeTLS(g.listener, "", "")) })
+		g.announce(ctx, onReady)
+	}
+
+	<-ctx.Done()
+	g.drain(background, https)
+	_ = ops.Close()
+	stopBackground()
+	return tasks.Wait()
+}
+
+func unlessClosed(err error) error {
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}
+
+func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
+	ready := Ready{URL: g.identity.URL, Addr: g.listener.Addr().String(), AdminKubeconfig: datadir.Dir(g.config.DataDir).AdminKubeconfig()}
+	for _, c := range g.clusters {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.Tried():
+		}
+		ready.Clusters = append(ready.Clusters, c.Config.Name)
+		if c.Err() != nil {
+			ready.Waiting = append(ready.Waiting, c.Config.Name)
+		}
+	}
+	g.started.Store(true)
+	g.log.Info("ready", "listen", ready.Addr, "url", ready.URL)
+	if onReady != nil {
+		onReady(ready)
+	}
+}
+
+// drain stops taking requests, ends the streams, which would never finish by
+// themselves, and waits for the rest.
+func (g *gateway) drain(ctx context.Context, https *http.Server) {
+	g.stopping.Store(true)
+	g.log.Info("shutting down")
+	ctx, cancel := context.WithTimeout(ctx, g.config.ShutdownTimeout.Duration())
+	defer cancel()
+	ended := make(chan struct{})
+	// Once the listener is closed, so that clients reconnect elsewhere.
+	https.RegisterOnShutdown(func() {
+		defer close(ended)
+		g.streams.Close(ctx)
+	})
+	if https.Shutdown(ctx) != nil {
+		g.log.Warn("shutdownTimeout has passed; cutting off the remaining requests")
+		_ = https.Close()
+	}
+	<-ended
+}

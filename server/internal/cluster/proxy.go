@@ -1,0 +1,162 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// errSpliced tells the proxy that an upgraded connection has been served.
+var errSpliced = errors.New("the connection was upgraded")
+
+// response is where the proxy's error handler leaves its error for Serve.
+type response struct {
+	http.ResponseWriter
+	err error
+}
+
+func (r *response) Unwrap() http.ResponseWriter { return r.ResponseWriter }
+
+func (c *Cluster) newProxy() *httputil.ReverseProxy {
+	return &httputil.ReverseProxy{
+		Rewrite:        c.rewrite,
+		Transport:      roundTripper(c.handOff),
+		ModifyResponse: c.inspect,
+		BufferPool:     &buffers{},
+		ErrorLog:       slog.NewLogLogger(c.log.Handler(), slog.LevelDebug),
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if r, ok := w.(*response); ok {
+				r.err = err
+			}
+		},
+	}
+}
+
+// Serve forwards a call. A reply of unknown length, such as a watch, is flushed at
+// every write, its headers included.
+func (c *Cluster) Serve(in *call.Call) error {
+	w := &response{ResponseWriter: in.Writer()}
+	// Without this, net/http would add a type of its own guessing.
+	w.Header()["Content-Type"] = nil
+	c.proxy.ServeHTTP(w, in.Request)
+	if w.err == nil || errors.Is(w.err, errSpliced) {
+		return nil
+	}
+	if in.Context().Err() != nil || errors.Is(w.err, errUnchecked) {
+		return w.err
+	}
+	c.failures.Do(func() { c.log.Warn("a request to the cluster failed", "error", w.err) })
+	var dial *net.OpError
+	switch {
+	case errors.As(w.err, new(*apierrors.StatusError)):
+		return w.err
+	case errors.As(w.err, &dial) && dial.Op == "dial":
+		return call.Unavailable("the gateway cannot reach cluster %q; the request was not sent", c.Config.Name)
+	}
+	// No Retry-After: client-go would send a write again that may have been applied.
+	return c.badGateway("the connection failed; the gateway's log has the cause")
+}
+
+func (c *Cluster) badGateway(why string) error {
+	return call.Refusal(http.StatusBadGateway, metav1.StatusReasonInternalError, "the gateway got no usable answer from cluster %q: %s", c.Config.Name, why)
+}
+
+func (c *Cluster) rewrite(r *httputil.ProxyRequest) {
+	server := c.upstream.Get().server
+	r.Out.URL = &url.URL{
+		Scheme: server.Scheme, Host: server.Host,
+		Path: server.Path + r.In.URL.Path, RawPath: server.EscapedPath() + r.In.URL.EscapedPath(),
+		RawQuery: r.In.URL.RawQuery,
+	}
+	r.Out.Host = ""
+	// Trailers arrive after the headers have been checked.
+	r.Out.Trailer = nil
+	if in := call.From(r.In.Context()); in.Client.IsValid() {
+		r.Out.Header["X-Forwarded-For"] = []string{in.Client.String()}
+	}
+}
+
+// inspect sees each response before the client does.
+func (c *Cluster) inspect(res *http.Response) error {
+	in := call.From(res.Request.Context())
+	switch {
+	case res.StatusCode == http.StatusSwitchingProtocols:
+		return c.splice(in, res)
+	case res.StatusCode == http.StatusUnauthorized && vouchedFor(in.Caller) && !in.Proxied():
+		// Passed on, it would tell the caller that their own credential is bad.
+		return c.badGateway("it refused the gateway's own credential; an operator must renew the cluster's kubeconfig")
+	case call.IsRedirect(res.StatusCode):
+		return c.confineRedirect(res)
+	case in.Info.Verb == "watch" && res.StatusCode == http.StatusOK:
+		res.Body = watchBody{res.Body}
+	}
+	return nil
+}
+
+// confineRedirect leaves only redirects within the cluster, as paths. Clients send
+// their credential wherever they are led.
+func (c *Cluster) confineRedirect(res *http.Response) error {
+	location := res.Header.Get("Location")
+	if location == "" {
+		res.Header.Del("Location")
+		return nil
+	}
+	server := c.upstream.Get().server
+	target, err := res.Request.URL.Parse(location)
+	// Browsers read a backslash as a slash.
+	if err != nil || target.Scheme != server.Scheme || target.Host != server.Host || strings.HasPrefix(strings.TrimLeft(location, "/"), `\`) {
+		return c.badGateway("it redirected to another server")
+	}
+	path, _ := strings.CutPrefix(target.RequestURI(), server.EscapedPath())
+	if !strings.HasPrefix(path, "/") || strings.HasPrefix(path, "//") {
+		return c.badGateway("it redirected to another server")
+	}
+	if target.Fragment != "" {
+		path += "#" + target.EscapedFragment()
+	}
+	res.Header.Set("Location", path)
+	return nil
+}
+
+// watchBody ends a watch in good order however it breaks off. Clients then resume
+// from their last event, whereas a reset stream makes them list everything again.
+type watchBody struct{ io.ReadCloser }
+
+func (b watchBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil {
+		err = io.EOF
+	}
+	return n, err
+}
+
+const bufferSize = 32 << 10
+
+// buffers is the proxy's BufferPool.
+type buffers struct{ pool sync.Pool }
+
+func (b *buffers) Get() []byte {
+	if buffer, ok := b.pool.Get().(*[bufferSize]byte); ok {
+		return buffer[:]
+	}
+	return make([]byte, bufferSize)
+}
+
+func (b *buffers) Put(buffer []byte) { b.pool.Put((*[bufferSize]byte)(buffer)) }
+
+// closeOnEnd closes something when a context ends.
+func closeOnEnd(ctx context.Context, closer io.Closer) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = closer.Close() })
+}

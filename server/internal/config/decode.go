@@ -1,0 +1,143 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	goyaml "go.yaml.in/yaml/v2"
+	strictjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+)
+
+// decode reads YAML or JSON strictly.
+func decode(text []byte, c *Config) error {
+	data, err := toJSON(text)
+	if err != nil {
+		return err
+	}
+	unknown, err := strictjson.UnmarshalStrict(data, c)
+	if typeErr := (*json.UnmarshalTypeError)(nil); errors.As(err, &typeErr) {
+		return wrongType(typeErr)
+	} else if err != nil {
+		return err
+	}
+	for i, fault := range unknown {
+		if field := strictjson.FieldError(nil); errors.As(fault, &field) && strings.HasPrefix(fault.Error(), "unknown") {
+			unknown[i] = unknownKey(field.FieldPath())
+		}
+	}
+	return errors.Join(unknown...)
+}
+
+// toJSON converts the file's one document. sigs.k8s.io/yaml alone would drop a
+// second one in silence.
+func toJSON(text []byte) ([]byte, error) {
+	if json.Valid(text) {
+		return text, nil // JSON may be indented with tabs, which YAML may not.
+	}
+	var documents []goyaml.MapSlice
+	for decoder := goyaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document mapping
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, syntaxError(text, err)
+		}
+		if len(document.keys) > 0 {
+			documents = append(documents, document.keys)
+		}
+	}
+	if len(documents) > 1 {
+		return nil, errors.New(`it holds more than one document; take out the "---" between them`)
+	}
+	data, err := yaml.YAMLToJSONStrict(text)
+	if err != nil {
+		return nil, syntaxError(text, err)
+	}
+	if len(documents) == 1 && string(data) == "null" {
+		return nil, errors.New(`it begins with an empty document; take out the first "---"`)
+	}
+	return data, nil
+}
+
+// mapping is a document, with an error for people if it is not made of keys.
+type mapping struct{ keys goyaml.MapSlice }
+
+func (m *mapping) UnmarshalYAML(unmarshal func(any) error) error {
+	if unmarshal(&m.keys) != nil {
+		return errors.New(`it must consist of keys and values, such as "listen: 127.0.0.1:8443"`)
+	}
+	return nil
+}
+
+func syntaxError(text []byte, err error) error {
+	message := strings.NewReplacer("yaml: ", "", "unmarshal errors:\n  ", "").Replace(err.Error())
+	switch {
+	case regexp.MustCompile(`(?m)^ *\t`).Match(text):
+		message += "; indent with spaces, not tabs"
+	case bytes.ContainsRune(text, '\u00a0'):
+		message += "; the file holds non-breaking spaces, replace them with plain ones"
+	}
+	return errors.New(message)
+}
+
+func wrongType(err *json.UnmarshalTypeError) error {
+	want := "text; put it in quotes"
+	switch k := err.Type.Kind(); {
+	case err.Type == reflect.TypeFor[Span]():
+		want = "a length of time with a unit, such as 60s"
+	case k == reflect.Bool:
+		want = "true or false, without quotes"
+	case k == reflect.Slice:
+		want = "a list, such as [a, b]"
+	case k == reflect.Struct, k == reflect.Map:
+		want = "a set of keys and values"
+	case k != reflect.String:
+		want = "a whole number"
+	}
+	if err.Field == "" {
+		return errors.New("it must be " + want)
+	}
+	return fmt.Errorf("%s: must be %s", err.Field, want)
+}
+
+// unknownKey lists the keys that could stand in an unknown one's place.
+func unknownKey(path string) error {
+	known := keysOf(reflect.TypeFor[Config]())
+	for step := range strings.SplitSeq(path, ".") {
+		name, _, _ := strings.Cut(step, "[")
+		child, ok := known[name]
+		if !ok {
+			break
+		}
+		known = keysOf(child)
+	}
+	names := make([]string, 0, len(known))
+	for name := range known {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return fmt.Errorf("%+q: unknown key; the keys here are %s", path, strings.Join(names, ", "))
+}
+
+func keysOf(t reflect.Type) map[string]reflect.Type {
+	for t.Kind() == reflect.Slice || t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	keys := map[string]reflect.Type{}
+	if t.Kind() == reflect.Struct {
+		for field := range t.Fields() {
+			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
+				keys[name] = field.Type
+			}
+		}
+	}
+	return keys
+}

@@ -1,0 +1,93 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/gatehouse/gatehouse/internal/textfile"
+)
+
+// Flags override the file. Their paths are relative to the working folder.
+type Flags struct {
+	UpstreamKubeconfig, Listen, DataDir string
+}
+
+// Load reads a file, or with an empty path only the flags.
+func Load(path string, flags Flags) (*Config, error) {
+	c := beforeDecoding()
+	if path != "" {
+		text, err := textfile.Read(path)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the configuration: %w", err)
+		}
+		if err := decode(text, c); err != nil {
+			return nil, Report(path, err)
+		}
+	}
+	for i := range c.Clusters {
+		c.Clusters[i].Key = fmt.Sprintf("clusters[%d].kubeconfig", i)
+	}
+	if err := c.override(flags); err != nil {
+		return nil, Report(path, err)
+	}
+	c.applyDefaults()
+	folder, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range c.paths() {
+		if *p != "" && !filepath.IsAbs(*p) {
+			*p = filepath.Join(folder, *p)
+		}
+	}
+	c.normalize()
+	if err := c.validate(); err != nil {
+		return nil, Report(path, err)
+	}
+	return c, nil
+}
+
+func (c *Config) override(flags Flags) error {
+	var err error
+	if flags.Listen != "" {
+		c.Listen = flags.Listen
+	}
+	if flags.DataDir != "" {
+		if c.DataDir, err = filepath.Abs(flags.DataDir); err != nil {
+			return err
+		}
+	}
+	if flags.UpstreamKubeconfig == "" {
+		return nil
+	}
+	if len(c.Clusters) > 0 {
+		return errors.New("clusters: --upstream-kubeconfig gives the only cluster; drop the flag or this key")
+	}
+	c.Clusters = []Cluster{{Key: "--upstream-kubeconfig"}}
+	c.Clusters[0].Kubeconfig, err = filepath.Abs(flags.UpstreamKubeconfig)
+	return err
+}
+
+// normalize evens out spellings that mean the same.
+func (c *Config) normalize() {
+	c.ExternalURL = strings.TrimSuffix(c.ExternalURL, "/")
+	if prefix := strings.Trim(c.Storage.Prefix, "/"); prefix != "" {
+		c.Storage.Prefix = "/" + prefix
+	}
+	for _, cluster := range c.Clusters {
+		for i, host := range cluster.Hosts {
+			cluster.Hosts[i] = strings.ToLower(strings.TrimSuffix(host, "."))
+		}
+	}
+}
+
+// Report lays out a configuration's faults, one a line.
+func Report(path string, faults error) error {
+	what := "the configuration"
+	if path != "" {
+		what = path
+	}
+	return fmt.Errorf("%s is not valid:\n  %s", what, strings.ReplaceAll(faults.Error(), "\n", "\n  "))
+}

@@ -1,0 +1,196 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/timespan"
+)
+
+// faults collects what is wrong, so that one run reports all of it.
+type faults []error
+
+func (f *faults) add(key, format string, args ...any) {
+	*f = append(*f, fmt.Errorf("%s: %s", key, fmt.Sprintf(format, args...)))
+}
+
+func (c *Config) validate() error {
+	f := &faults{}
+	if c.APIVersion != apiVersion {
+		f.add("apiVersion", "is %q; this version reads %s", c.APIVersion, apiVersion)
+	}
+	if c.Kind != kind {
+		f.add("kind", "is %q; it must be %s", c.Kind, kind)
+	}
+	f.address("listen", c.Listen)
+	if c.OpsListen != "" {
+		f.address("opsListen", c.OpsListen)
+	}
+	if c.ExternalURL != "" {
+		f.origin("externalURL", c.ExternalURL, "https")
+	}
+	f.pair("tls", c.TLS.CertFile, c.TLS.KeyFile)
+	f.span("requestTimeout", c.RequestTimeout, 0)
+	f.span("shutdownTimeout", c.ShutdownTimeout, 0)
+	f.storage(c.Storage)
+	f.authentication(c.Authentication)
+	f.clusters(c)
+	f.unsupported("services", len(c.Services) > 0)
+	f.unsupported("audit.path", c.Audit.Path != "")
+	return errors.Join(*f...)
+}
+
+// unsupported refuses a reserved key, which must not look as if it had an effect.
+func (f *faults) unsupported(key string, set bool) {
+	if set {
+		f.add(key, "is not supported by this version; leave it empty")
+	}
+}
+
+func (f *faults) address(key, address string) {
+	host, port, err := net.SplitHostPort(address)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || host != "" && !isHost(host) {
+		f.add(key, "%q is not a host and a port, such as 127.0.0.1:8443 or :8443", address)
+	}
+}
+
+func isHost(host string) bool {
+	return net.ParseIP(host) != nil || len(validation.IsDNS1123Subdomain(strings.ToLower(host))) == 0
+}
+
+// origin checks a URL that is only a scheme, a host and perhaps a port. The value
+// is not repeated, since a wrong one may hold a password.
+func (f *faults) origin(key, text string, schemes ...string) *url.URL {
+	u, err := url.Parse(text)
+	if err == nil && u.Port() != "" {
+		_, err = strconv.ParseUint(u.Port(), 10, 16)
+	}
+	if err != nil || !slices.Contains(schemes, u.Scheme) || !isHost(u.Hostname()) || text != u.Scheme+"://"+u.Host {
+		f.add(key, "must have the form https://HOST or https://HOST:PORT, with nothing after it")
+		return nil
+	}
+	return u
+}
+
+func (f *faults) pair(key, certFile, keyFile string) {
+	if (certFile == "") != (keyFile == "") {
+		f.add(key, "certFile and keyFile go together; set both or neither")
+	}
+}
+
+func (f *faults) span(key string, s Span, least time.Duration) {
+	if d, err := timespan.Parse(string(s)); err != nil {
+		f.add(key, "%v", err)
+	} else if d < least {
+		f.add(key, "must be at least %s", least)
+	}
+}
+
+func (f *faults) files(key string, paths []string) {
+	if slices.Contains(paths, "") {
+		f.add(key, "has an empty entry; each must name a file")
+	}
+}
+
+func (f *faults) storage(s Storage) {
+	if s.Prefix == "/" || path.Clean(s.Prefix) != s.Prefix || identity.CheckText(s.Prefix) != nil {
+		f.add("storage.prefix", "%q is not a plain path, such as /gatehouse", s.Prefix)
+	}
+	f.span("storage.maxStaleness", s.MaxStaleness, time.Second)
+	f.pair("storage.etcd", s.Etcd.CertFile, s.Etcd.KeyFile)
+	hasTLS := s.Etcd.CAFile != "" || s.Etcd.CertFile != ""
+	if hasTLS && len(s.Etcd.Endpoints) == 0 {
+		f.add("storage.etcd", "has certificates but no endpoints; add them, or drop the files to use the embedded etcd")
+	}
+	for i, endpoint := range s.Etcd.Endpoints {
+		key := fmt.Sprintf("storage.etcd.endpoints[%d]", i)
+		switch u := f.origin(key, endpoint, "https", "http"); {
+		case u == nil:
+		case u.Port() == "":
+			f.add(key, "needs a port; etcd's usual one is 2379")
+		case !strings.HasPrefix(s.Etcd.Endpoints[0], u.Scheme+":"):
+			f.add(key, "all endpoints must have the same scheme")
+		case u.Scheme == "http" && hasTLS:
+			f.add(key, "is http, so the certificates would not be used; use https")
+		case u.Scheme == "http" && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback():
+			f.add(key, "must be https unless it is on loopback: whoever can write to etcd can mint tokens")
+		}
+	}
+}
+
+func (f *faults) authentication(a Authentication) {
+	// Lifting one of Kubernetes' own parameters would change what requests mean.
+	kubernetes := []string{
+		"allowWatchBookmarks", "command", "container", "continue", "dryRun", "fieldManager", "fieldSelector", "fieldValidation",
+		"follow", "force", "hash", "labelSelector", "limit", "path", "ports", "pretty", "resourceVersion", "resourceVersionMatch",
+		"sendInitialEvents", "stderr", "stdin", "stdout", "timeout", "timeoutSeconds", "tty", "watch",
+	}
+	if !regexp.MustCompile(`^[A-Za-z0-9_.-]*$`).MatchString(a.TokenParam) || slices.Contains(kubernetes, a.TokenParam) {
+		f.add("authentication.tokenParam", `%q must be a plain name that Kubernetes does not use, or "" to turn it off`, a.TokenParam)
+	}
+	f.files("authentication.clientCAFiles", a.ClientCAFiles)
+	f.span("authentication.maxTTL", a.MaxTTL, time.Second)
+	f.unsupported("authentication.jwt", len(a.JWT) > 0)
+}
+
+func (f *faults) clusters(c *Config) {
+	var names, hosts []string
+	for i, cluster := range c.Clusters {
+		key := fmt.Sprintf("clusters[%d]", i)
+		switch {
+		case len(validation.IsDNS1123Subdomain(cluster.Name)) > 0:
+			f.add(key+".name", `%q must consist of lower-case letters, digits, "-" and "."`, cluster.Name)
+		case cluster.Name == kubeconfig.OwnContext:
+			f.add(key+".name", "%q is the context of the gateway's own API; choose another", cluster.Name)
+		case slices.Contains(names, cluster.Name):
+			f.add(key+".name", "another cluster is already called %q", cluster.Name)
+		}
+		names = append(names, cluster.Name)
+		for _, host := range cluster.Hosts {
+			if !isHost(host) {
+				f.add(key+".hosts", "%q is not a host name without a scheme or a port", host)
+			} else if slices.Contains(hosts, host) {
+				f.add(key+".hosts", "%q is listed twice; a host selects one cluster", host)
+			}
+			hosts = append(hosts, host)
+		}
+		f.cluster(key, cluster)
+	}
+	if c.DefaultCluster != "" && !slices.Contains(names, c.DefaultCluster) {
+		f.add("defaultCluster", "%q is not among the clusters %q", c.DefaultCluster, names)
+	}
+}
+
+func (f *faults) cluster(key string, c Cluster) {
+	if c.Kubeconfig == "" {
+		f.add(key+".kubeconfig", "is missing; name the file with the gateway's credential for this cluster")
+	}
+	if c.Handoff != Impersonate {
+		f.add(key+".handoff", "is %q; this version supports %s", c.Handoff, Impersonate)
+	}
+	modes := c.Authorization.Modes
+	for i, mode := range modes {
+		if !slices.Contains([]authz.Mode{authz.Node, authz.RBAC, authz.Upstream}, mode) || slices.Contains(modes[:i], mode) {
+			f.add(key+".authorization.modes", "%q is unknown or repeated; the modes are Node, RBAC and Upstream", mode)
+		}
+	}
+	if !slices.Contains(modes, authz.RBAC) && !slices.Contains(modes, authz.Upstream) {
+		f.add(key+".authorization.modes", "needs RBAC or Upstream, or no user could be let through")
+	}
+	f.unsupported(key+".endpoints", len(c.Endpoints) > 0)
+	f.unsupported(key+".clientCAFiles", len(c.ClientCAFiles) > 0)
+	f.unsupported(key+".components", len(c.Components) > 0)
+}

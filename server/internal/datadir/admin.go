@@ -1,0 +1,101 @@
+package datadir
+
+import (
+	"crypto/tls"
+	"fmt"
+	"os"
+	"time"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/gatehouse/gatehouse/internal/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/pki"
+)
+
+// AdminLifetime is how long an administrator's certificate lasts by default.
+const AdminLifetime = 365 * 24 * time.Hour
+
+// AdminKubeconfig is the path of the administrator's kubeconfig.
+func (d Dir) AdminKubeconfig() string { return d.path("admin.kubeconfig") }
+
+// template lets NewAdmin work without the configuration or a running server.
+func (d Dir) template() string { return d.path("template.kubeconfig") }
+
+// Publish records where the gateway is, and points the administrator's kubeconfig
+// there. It keeps that file's certificate while it works.
+func (d Dir) Publish(ca *pki.CA, template []byte) error {
+	previous, _ := os.ReadFile(d.template())
+	credential := d.workingAdmin(ca)
+	if credential != nil && string(previous) == string(template) {
+		// Untouched, so that a context or namespace chosen in it survives a restart.
+		return nil
+	}
+	var err error
+	if credential == nil {
+		if credential, err = newAdmin(ca, AdminLifetime); err != nil {
+			return err
+		}
+	}
+	config, err := kubeconfig.WithCredential(template, identity.Admin, credential)
+	if err != nil {
+		return err
+	}
+	if err := atomicfile.Write(d.AdminKubeconfig(), config, secret); err != nil {
+		return err
+	}
+	return atomicfile.Write(d.template(), template, public)
+}
+
+// NewAdmin returns a kubeconfig with a fresh administrator's certificate. It needs
+// no lock.
+func (d Dir) NewAdmin(ttl time.Duration) ([]byte, error) {
+	ca, err := d.ReadCA()
+	if err != nil {
+		return nil, err
+	}
+	template, err := os.ReadFile(d.template())
+	if err != nil {
+		return nil, fmt.Errorf("%w; `gatehouse serve` writes it, and a new admin.kubeconfig, when it starts", err)
+	}
+	credential, err := newAdmin(ca, ttl)
+	if err != nil {
+		return nil, err
+	}
+	return kubeconfig.WithCredential(template, identity.Admin, credential)
+}
+
+// RestoreAdmin writes the administrator's kubeconfig if the one that is there is
+// lost or no longer works, and reports whether it did.
+func (d Dir) RestoreAdmin(config []byte) (bool, error) {
+	ca, err := d.ReadCA()
+	if err != nil || d.workingAdmin(ca) != nil {
+		return false, err
+	}
+	return true, atomicfile.Write(d.AdminKubeconfig(), config, secret)
+}
+
+func newAdmin(ca *pki.CA, ttl time.Duration) (*clientcmdapi.AuthInfo, error) {
+	cert, key, err := ca.NewClient(pki.Subject{Name: identity.Admin, Groups: []string{user.SystemPrivilegedGroup}}, time.Now().Add(ttl))
+	if err != nil {
+		return nil, fmt.Errorf("issuing the administrator's certificate: %w", err)
+	}
+	return &clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: key}, nil
+}
+
+// workingAdmin returns the credential in the administrator's kubeconfig, or nil.
+func (d Dir) workingAdmin(ca *pki.CA) *clientcmdapi.AuthInfo {
+	config, err := clientcmd.LoadFromFile(d.AdminKubeconfig())
+	if err != nil || config.AuthInfos[identity.Admin] == nil {
+		return nil
+	}
+	credential := config.AuthInfos[identity.Admin]
+	pair, err := tls.X509KeyPair(credential.ClientCertificateData, credential.ClientKeyData)
+	if err != nil || pair.Leaf.CheckSignatureFrom(ca.Cert) != nil || time.Now().After(pair.Leaf.NotAfter) {
+		return nil
+	}
+	return credential
+}

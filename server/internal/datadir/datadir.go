@@ -1,0 +1,55 @@
+// Package datadir looks after the gateway's data folder: its lock, its CA and
+// serving certificate, and the administrator's kubeconfig.
+//
+// It trusts whoever can read the folder as an administrator. Every write is
+// atomic, each step can be repeated after a crash, and the CA's key is never
+// replaced.
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+)
+
+// Dir is the path of a data folder.
+type Dir string
+
+// The modes of files that anyone may read, and of secrets.
+const (
+	public fs.FileMode = 0o644
+	secret fs.FileMode = 0o600
+)
+
+func (d Dir) path(elements ...string) string {
+	return filepath.Join(string(d), filepath.Join(elements...))
+}
+
+// Etcd is where the embedded etcd keeps its data.
+func (d Dir) Etcd() string { return d.path("etcd") }
+
+// Lock creates the folder if need be, and claims it until unlock is called or the
+// process ends.
+func (d Dir) Lock() (unlock func(), err error) {
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
+		return nil, fmt.Errorf("dataDir: %w; choose a folder that this user can write to with --data-dir", err)
+	}
+	lock := flock.New(d.path("lock"))
+	switch locked, err := lock.TryLock(); {
+	case err != nil:
+		return nil, fmt.Errorf("dataDir: cannot lock %s: %w; choose a folder that this user can write to with --data-dir", d, err)
+	case !locked:
+		return nil, fmt.Errorf("dataDir: %s is in use by another gateway; stop that one, or choose another folder with --data-dir", d)
+	}
+	return func() { _ = lock.Unlock() }, nil
+}
+
+// absent is false for a file that cannot be examined, which must not be overwritten.
+func absent(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}

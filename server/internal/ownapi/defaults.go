@@ -1,0 +1,74 @@
+package ownapi
+
+import (
+	"context"
+	"fmt"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
+	"k8s.io/component-helpers/auth/rbac/reconciliation"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+)
+
+// defaultRole is a ClusterRole, and a binding of the same name if it has a group.
+type defaultRole struct {
+	name  string
+	group string
+	rules []rbacv1.PolicyRule
+}
+
+func defaultRoles() []defaultRole {
+	list := func(values ...string) []string { return values }
+	return []defaultRole{
+		{name: "gatehouse:admin", group: user.SystemPrivilegedGroup, rules: []rbacv1.PolicyRule{
+			{Verbs: list("*"), APIGroups: list("*"), Resources: list("*")},
+			{Verbs: list("*"), NonResourceURLs: list("*")},
+		}},
+		{name: "gatehouse:auditor", rules: []rbacv1.PolicyRule{
+			{Verbs: list("get", "list", "watch"), APIGroups: list(v1.GroupName, rbacv1.GroupName), Resources: list("*")},
+		}},
+		{name: "gatehouse:self-service", group: user.AllAuthenticated, rules: []rbacv1.PolicyRule{
+			{Verbs: list("create", "get", "list", "watch", "update", "patch", "delete"), APIGroups: list(v1.GroupName), Resources: list("accesstokens/self")},
+		}},
+		{name: "gatehouse:discovery", group: user.AllAuthenticated, rules: []rbacv1.PolicyRule{
+			{Verbs: list("get"), NonResourceURLs: list("/api", "/api/*", "/apis", "/apis/*", "/openapi/*", "/version", kubeconfig.TemplatePath)},
+			{Verbs: list("create"), APIGroups: list(authenticationv1.GroupName), Resources: list("selfsubjectreviews")},
+		}},
+	}
+}
+
+// installDefaults adds what is missing and removes nothing, as Kubernetes does. It
+// leaves an object alone whose autoupdate annotation is "false".
+func installDefaults(ctx context.Context, client rbacclient.RbacV1Interface) error {
+	for _, role := range defaultRoles() {
+		if ctx.Err() != nil {
+			return nil
+		}
+		meta := metav1.ObjectMeta{Name: role.name, Annotations: map[string]string{rbacv1.AutoUpdateAnnotationKey: "true"}}
+		_, err := (&reconciliation.ReconcileRoleOptions{
+			Role:    reconciliation.ClusterRoleRuleOwner{ClusterRole: &rbacv1.ClusterRole{ObjectMeta: meta, Rules: role.rules}},
+			Client:  reconciliation.ClusterRoleModifier{Client: client.ClusterRoles()},
+			Confirm: true,
+		}).Run()
+		if err == nil && role.group != "" {
+			_, err = (&reconciliation.ReconcileRoleBindingOptions{
+				RoleBinding: reconciliation.ClusterRoleBindingAdapter{ClusterRoleBinding: &rbacv1.ClusterRoleBinding{
+					ObjectMeta: meta,
+					RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role.name},
+					Subjects:   []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: role.group}},
+				}},
+				Client:  reconciliation.ClusterRoleBindingClientAdapter{Client: client.ClusterRoleBindings()},
+				Confirm: true,
+			}).Run()
+		}
+		if err != nil {
+			return fmt.Errorf("installing the default role %s: %w", role.name, err)
+		}
+	}
+	return nil
+}

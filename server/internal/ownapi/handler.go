@@ -1,0 +1,105 @@
+package ownapi
+
+import (
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	apiopenapi "k8s.io/apiserver/pkg/endpoints/openapi"
+	"k8s.io/apiserver/pkg/registry/rest"
+	genericserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/util/compatibility"
+	clientrest "k8s.io/client-go/rest"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/ownapi/openapi"
+	"github.com/gatehouse/gatehouse/storage"
+)
+
+// isLibraryPath keeps out the library's health and debugging pages, which describe
+// a server that is never run.
+func isLibraryPath(path string) bool {
+	return path == "/apis" || path == "/version" || strings.HasPrefix(path, "/apis/") || strings.HasPrefix(path, "/openapi/")
+}
+
+// newHandler builds the generic API server and returns its handler, without the
+// library's own authentication, authorization or listener.
+func newHandler(store *storage.Store, policy *Policy) (http.Handler, error) {
+	scheme, stored := store.API()
+	resources := maps.Clone(stored)
+	resources[authenticationv1.GroupName] = map[string]rest.Storage{"selfsubjectreviews": whoami{}}
+
+	codecs := serializer.NewCodecFactory(scheme)
+	config, err := newConfig(codecs, policy)
+	if err != nil {
+		return nil, err
+	}
+	missing := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if c := call.From(r.Context()); c != nil {
+			c.Refuse(notFound(c))
+		} else {
+			http.NotFound(w, r)
+		}
+	})
+	server, err := config.Complete(nil).New("gatehouse", genericserver.NewEmptyDelegateWithCustomHandler(missing))
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(resources)) {
+		group := genericserver.NewDefaultAPIGroupInfo(name, scheme, metav1.ParameterCodec, codecs)
+		group.VersionedResourcesStorageMap["v1"] = resources[name]
+		if name == v1.GroupName {
+			group.NegotiatedSerializer = withoutProtobuf{group.NegotiatedSerializer}
+		}
+		if err := server.InstallAPIGroup(&group); err != nil {
+			return nil, err
+		}
+	}
+	server.PrepareRun() // It installs OpenAPI.
+	return server.Handler, nil
+}
+
+func newConfig(codecs serializer.CodecFactory, policy *Policy) (*genericserver.Config, error) {
+	// The served versions only: the internal one would show in OpenAPI.
+	served := runtime.NewScheme()
+	if err := errors.Join(v1.AddToScheme(served), rbacv1.AddToScheme(served), authenticationv1.AddToScheme(served)); err != nil {
+		return nil, err
+	}
+	metav1.AddToGroupVersion(served, schema.GroupVersion{Version: "v1"})
+	namer := apiopenapi.NewDefinitionNamer(served)
+
+	config := genericserver.NewConfig(codecs)
+	config.OpenAPIConfig = genericserver.DefaultOpenAPIConfig(openapi.GetOpenAPIDefinitions, namer)
+	config.OpenAPIV3Config = genericserver.DefaultOpenAPIV3Config(openapi.GetOpenAPIDefinitions, namer)
+	config.OpenAPIConfig.Info.Title, config.OpenAPIV3Config.Info.Title = "Gatehouse", "Gatehouse"
+	config.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()
+	config.EnableIndex, config.EnableProfiling, config.EnableMetrics = false, false, false
+	config.Authorization.Authorizer = authorizer.AuthorizerFunc(policy.forLibrary)
+	// The library demands these two, and uses them only when it listens itself.
+	config.ExternalAddress, config.LoopbackClientConfig = "gatehouse:443", &clientrest.Config{}
+	config.BuildHandlerChainFunc = func(handler http.Handler, _ *genericserver.Config) http.Handler {
+		return filters.WithRequestReceivedTimestamp(filters.WithCacheControl(filters.WithWarningRecorder(handler)))
+	}
+	return config, nil
+}
+
+// withoutProtobuf makes clients that prefer protobuf fall back to JSON, since the
+// gateway's types have no protobuf form.
+type withoutProtobuf struct{ runtime.NegotiatedSerializer }
+
+func (s withoutProtobuf) SupportedMediaTypes() []runtime.SerializerInfo {
+	return slices.DeleteFunc(slices.Clone(s.NegotiatedSerializer.SupportedMediaTypes()), func(info runtime.SerializerInfo) bool {
+		return info.MediaType == runtime.ContentTypeProtobuf
+	})
+}

@@ -1,0 +1,110 @@
+package ownapi
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/sanitize"
+)
+
+// loopback returns a client for one of the gateway's own parts.
+func (a *API) loopback(component string) *rbacclient.RbacV1Client {
+	return rbacclient.NewForConfigOrDie(&rest.Config{ // It cannot fail on these constants.
+		Host: "http://loopback", QPS: -1, UserAgent: "gatehouse-" + component,
+		ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON},
+		Transport: &loopback{handler: a.handler, parser: sanitize.NewParser(), caller: &identity.Caller{
+			User:       &user.DefaultInfo{Name: "system:gatehouse:" + component, Groups: []string{user.SystemPrivilegedGroup}},
+			Credential: identity.Credential{Kind: identity.Loopback},
+		}},
+	})
+}
+
+// loopback is a transport that calls the handler directly.
+type loopback struct {
+	handler http.Handler
+	parser  *sanitize.Parser
+	caller  *identity.Caller
+}
+
+func (l *loopback) RoundTrip(out *http.Request) (*http.Response, error) {
+	info, err := l.parser.Parse(out)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(request.WithRequestInfo(identity.NewContext(out.Context(), l.caller), info))
+	in := out.Clone(ctx)
+	if in.Body == nil {
+		in.Body = http.NoBody
+	}
+	reader, writer := io.Pipe()
+	// Whichever side leaves first, the other must not wait on the pipe.
+	stop := context.AfterFunc(ctx, func() { _ = writer.CloseWithError(ctx.Err()) })
+	w := &pipedResponse{header: http.Header{}, body: writer, begun: make(chan struct{})}
+	go func() {
+		defer func() {
+			var failure error
+			if recovered := recover(); recovered != nil {
+				failure = fmt.Errorf("the own API's handler panicked: %v", recovered)
+				w.WriteHeader(http.StatusInternalServerError)
+			}
+			w.Flush()
+			stop()
+			_ = writer.CloseWithError(failure)
+			cancel()
+		}()
+		l.handler.ServeHTTP(w, in)
+	}()
+	<-w.begun
+	return &http.Response{
+		StatusCode: w.status, Header: w.sent, ContentLength: -1, Request: out, Body: cancellingBody{reader, cancel},
+	}, nil
+}
+
+type cancellingBody struct {
+	io.Reader
+	cancel context.CancelFunc
+}
+
+func (b cancellingBody) Close() error {
+	b.cancel()
+	return nil
+}
+
+// pipedResponse is a ResponseWriter whose body is read as it is written.
+type pipedResponse struct {
+	header http.Header
+	body   io.Writer
+
+	once   sync.Once
+	begun  chan struct{}
+	status int
+	sent   http.Header
+}
+
+func (w *pipedResponse) Header() http.Header { return w.header }
+func (w *pipedResponse) Flush()              { w.WriteHeader(http.StatusOK) }
+
+// CloseNotify is there because the library passes Flush on only beside it.
+func (*pipedResponse) CloseNotify() <-chan bool { return nil }
+
+func (w *pipedResponse) WriteHeader(status int) {
+	w.once.Do(func() {
+		w.status, w.sent = status, w.header.Clone()
+		close(w.begun)
+	})
+}
+
+func (w *pipedResponse) Write(data []byte) (int, error) {
+	w.Flush()
+	return w.body.Write(data)
+}

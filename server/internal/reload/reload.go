@@ -1,0 +1,89 @@
+// Package reload keeps a value in step with the files that it is made from.
+//
+// It trusts those files. A value is built completely before it is swapped in, and
+// a broken file keeps the last good value and is reported once. It compares
+// contents, so renames, symlink swaps and edits in place are all the same to it.
+package reload
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+const interval = time.Second
+
+// Value is something made from files.
+type Value[T any] struct {
+	// Replaced, if set before Run, is called with each value that goes out of use.
+	Replaced func(old *T)
+
+	key     string
+	files   func() []string
+	load    func() (*T, error)
+	current atomic.Pointer[T]
+	digest  [sha256.Size]byte
+}
+
+// Files is for a value whose files are always the same.
+func Files(paths ...string) func() []string { return func() []string { return paths } }
+
+// New loads the first value. Messages name it by its configuration key.
+func New[T any](key string, files func() []string, load func() (*T, error)) (*Value[T], error) {
+	v := &Value[T]{key: key, files: files, load: load}
+	// The digest comes first, so that a change during the load is seen later.
+	v.digest = v.read()
+	first, err := load()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", key, err)
+	}
+	v.current.Store(first)
+	return v, nil
+}
+
+// Get returns the last good value.
+func (v *Value[T]) Get() *T { return v.current.Load() }
+
+// Run follows the files until the context ends.
+func (v *Value[T]) Run(ctx context.Context, log *slog.Logger) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			v.refresh(log)
+		}
+	}
+}
+
+func (v *Value[T]) refresh(log *slog.Logger) {
+	digest := v.read()
+	if digest == v.digest {
+		return
+	}
+	v.digest = digest
+	next, err := v.load()
+	if err != nil {
+		log.Error("a changed file is broken; the last good one stays in use", "key", v.key, "error", err)
+		return
+	}
+	if old := v.current.Swap(next); v.Replaced != nil {
+		v.Replaced(old)
+	}
+	log.Info("reloaded", "key", v.key)
+}
+
+func (v *Value[T]) read() [sha256.Size]byte {
+	var all []byte
+	for _, path := range v.files() {
+		data, err := os.ReadFile(path)
+		all = fmt.Appendf(all, "%x %t\n", sha256.Sum256(data), err == nil)
+	}
+	return sha256.Sum256(all)
+}

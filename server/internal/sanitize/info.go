@@ -1,0 +1,86 @@
+package sanitize
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// Parser reads a path as an API server does, with the API server's own code.
+type Parser struct{ factory request.RequestInfoFactory }
+
+// NewParser returns a parser for Kubernetes' two API prefixes.
+func NewParser() *Parser {
+	return &Parser{request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}}
+}
+
+// Parse reads a request whose path has no route prefix.
+func (p *Parser) Parse(r *http.Request) (*request.RequestInfo, error) {
+	info, err := p.factory.NewRequestInfo(r)
+	if err != nil {
+		return nil, call.BadRequest("the path names no resource")
+	}
+	return info, nil
+}
+
+// Run takes the route's prefix off a sanitized call's path, and sets its Info.
+func (p *Parser) Run(c *call.Call) error {
+	r := c.Request
+	u, err := withoutPrefix(r.URL, c.Prefix)
+	if err != nil {
+		return err
+	}
+	r.URL = u
+	info, err := p.Parse(r)
+	if err != nil {
+		return err
+	}
+	if info.Verb == "" && info.Subresource != "proxy" {
+		// A rule with the verb "*" would match the empty verb.
+		return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "the method %s is no verb on a resource", r.Method)
+	}
+	if hasEncodedSlash(u, info) {
+		return call.BadRequest(`the path has an encoded "/" outside the subpath of a proxy`)
+	}
+	c.Info = info
+	return nil
+}
+
+func withoutPrefix(u *url.URL, prefix string) (*url.URL, error) {
+	if prefix == "" {
+		return u, nil
+	}
+	rest, ok := strings.CutPrefix(sentPath(u), prefix)
+	if !ok || rest != "" && rest[0] != '/' {
+		return nil, call.BadRequest("the prefix %s must not be percent-encoded", prefix)
+	}
+	stripped := *u
+	stripped.Path = strings.TrimPrefix(u.Path, prefix)
+	if u.RawPath != "" {
+		stripped.RawPath = rest
+	}
+	if rest == "" {
+		stripped.Path = "/"
+	}
+	return &stripped, nil
+}
+
+// hasEncodedSlash looks in the segments that the authorizer reads.
+func hasEncodedSlash(u *url.URL, info *request.RequestInfo) bool {
+	if u.RawPath == "" {
+		return false
+	}
+	sent := strings.Split(strings.ToLower(u.RawPath[1:]), "/")
+	if info.Subresource == "proxy" {
+		// Parts is the resource, its name, "proxy" and the subpath.
+		authorized := len(strings.Split(strings.Trim(u.Path, "/"), "/")) - (len(info.Parts) - 3)
+		sent = sent[:min(authorized, len(sent))]
+	}
+	return strings.Contains(strings.Join(sent, "/"), "%2f")
+}

@@ -1,0 +1,87 @@
+// Package sanitize is the first stage: it refuses requests that two programs could
+// read differently, and drops what a client may not say about itself.
+//
+// It trusts nothing. What passes has one path and one query, which the router, the
+// authorizer and the upstream all understand alike.
+package sanitize
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// Stage sanitizes a call.
+type Stage struct {
+	// TokenParam is the query parameter that may carry a token.
+	TokenParam string
+}
+
+// Run lifts the tokens first, so that even a refused request holds none.
+func (s Stage) Run(c *call.Call) error {
+	r := c.Request
+	c.Tokens = authn.Lift(r, s.TokenParam)
+	dropClaims(r.Header)
+	if r.URL.RawQuery != "" {
+		if _, err := url.ParseQuery(r.URL.RawQuery); err != nil {
+			// What cannot be parsed may hide a token.
+			r.URL.RawQuery = ""
+			r.RequestURI = r.URL.RequestURI()
+			return call.BadRequest(`the query cannot be parsed; percent-encode any ";" and "%%" in it`)
+		}
+	}
+	switch r.Method {
+	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions:
+	default:
+		return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "the gateway does not take the method %q", r.Method)
+	}
+	if err := checkSegments(r.URL); err != nil {
+		return err
+	}
+	return readUpgrade(c)
+}
+
+// sentPath is the path as the client spelled it.
+func sentPath(u *url.URL) string {
+	if u.RawPath != "" {
+		return u.RawPath
+	}
+	return u.Path
+}
+
+func checkSegments(u *url.URL) error {
+	if u.Opaque != "" || !strings.HasPrefix(sentPath(u), "/") {
+		return call.BadRequest(`the path must begin with "/"`)
+	}
+	if strings.Contains(sentPath(u), "//") {
+		return call.BadRequest("the path has an empty segment")
+	}
+	for segment := range strings.SplitSeq(u.Path, "/") {
+		if segment == "." || segment == ".." {
+			return call.BadRequest("the path has a dot segment")
+		}
+	}
+	return nil
+}
+
+// readUpgrade admits only the protocols of Kubernetes' streams. Any other, h2c above
+// all, would be a tunnel for requests that nobody authorized.
+func readUpgrade(c *call.Call) error {
+	header := c.Request.Header
+	if !httpguts.HeaderValuesContainsToken(header["Connection"], "Upgrade") || len(header["Upgrade"]) == 0 {
+		return nil
+	}
+	for _, protocol := range []string{call.WebSocket, call.SPDY} {
+		if len(header["Upgrade"]) == 1 && strings.EqualFold(header["Upgrade"][0], protocol) {
+			c.Upgrade = protocol
+			return nil
+		}
+	}
+	return call.BadRequest("the gateway upgrades only to %s and %s", call.WebSocket, call.SPDY)
+}

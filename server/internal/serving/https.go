@@ -1,0 +1,64 @@
+package serving
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"syscall"
+	"time"
+
+	"github.com/gatehouse/gatehouse/internal/pki"
+)
+
+// These are kube-apiserver's limits, so no client that works there meets them here.
+const (
+	maxHeaderBytes    = 1 << 20
+	readHeaderTimeout = 32 * time.Second
+	idleTimeout       = 90 * time.Second
+	maxStreams        = 100
+)
+
+// Listen binds an address; key is its name in the configuration.
+func Listen(key, address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address) //nolint:noctx // Binding does not block.
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("%s: %s is already in use; stop the program that has it, or choose another address", key, address)
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w; choose an address of this machine and a port that this user may bind", key, err)
+	}
+	return listener, nil
+}
+
+// Server returns an HTTPS server for HTTP/2 and HTTP/1.1. It has no write timeout,
+// which would cut streams.
+func (i *Identity) Server(handler http.Handler, clientCAs func() []*x509.Certificate) *http.Server {
+	base := &tls.Config{
+		MinVersion:     tls.VersionTLS12,
+		NextProtos:     []string{"h2", "http/1.1"},
+		ClientAuth:     tls.RequestClientCert,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return i.pair.Get(), nil },
+	}
+	outer := base.Clone()
+	outer.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		current := base.Clone()
+		// Only named, so that a client with several certificates picks the right one.
+		current.ClientCAs = pki.Pool(clientCAs()...)
+		return current, nil
+	}
+	return &http.Server{
+		Handler:                      handler,
+		TLSConfig:                    outer,
+		MaxHeaderBytes:               maxHeaderBytes,
+		ReadHeaderTimeout:            readHeaderTimeout,
+		IdleTimeout:                  idleTimeout,
+		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
+		DisableGeneralOptionsHandler: true,
+		// Anyone can cause these, by a port scan for one.
+		ErrorLog: slog.NewLogLogger(i.log.Handler(), slog.LevelDebug),
+	}
+}

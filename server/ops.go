@@ -1,0 +1,32 @@
+package server
+
+import (
+	"io"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+)
+
+// opsServer answers probes on a listener of its own, so that it hides no cluster's
+// /readyz. It is plain HTTP without authentication, and tells nothing secret.
+func (g *gateway) opsServer() *http.Server {
+	probe := func(check func() error) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) {
+			if err := check(); err != nil {
+				http.Error(w, err.Error(), http.StatusServiceUnavailable)
+				return
+			}
+			_, _ = io.WriteString(w, "ok\n")
+		}
+	}
+	router := chi.NewRouter()
+	// Liveness ignores etcd and the clusters: a restart would cure neither.
+	router.Handle("/livez", probe(func() error { return nil }))
+	router.Handle("/readyz", probe(g.ready))
+	return &http.Server{
+		Handler: router, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
+		ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelDebug),
+	}
+}
