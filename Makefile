@@ -6,11 +6,12 @@ build:
 	go build -o bin/gatehouse ./cmd/gatehouse
 
 demo:
-	go run ./integration/cmd/demo
+	go build -o bin/demo ./integration/cmd/demo
+	@exec bin/demo
 
 test:
 	go run ./integration/cmd/programs
-	go test -race -timeout 15m ./...
+	go test -race -count=1 -parallel 4 -timeout 15m ./...
 
 lint:
 	go vet ./...

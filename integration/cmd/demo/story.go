@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gatehouse/gatehouse/integration/internal/lab"
+)
+
+// step is a command, and the refusal that it should meet, if any.
+type step struct{ title, command, refusal string }
+
+func steps() []step {
+	const alice, bob = "kubectl --kubeconfig alice.kubeconfig ", "kubectl --kubeconfig bob.kubeconfig "
+	return []step{
+		{title: "The administrator adds two users: alice gets a token, bob a certificate.", command: "gatehouse user add alice --group dev"},
+		{command: "gatehouse user add bob --group support"},
+		{command: "gatehouse token create --user alice -o kubeconfig > alice.kubeconfig"},
+		{command: "gatehouse cert issue --user bob > bob.kubeconfig"},
+		{command: "gatehouse user list"},
+
+		{title: "Rights are the cluster's ordinary RBAC: dev may edit, support may look.", command: "kubectl create namespace shop"},
+		{command: "kubectl -n shop create rolebinding dev --clusterrole edit --group dev"},
+		{command: "kubectl -n shop create rolebinding support --clusterrole view --group support"},
+
+		{title: "The cluster sees the real user.", command: alice + "auth whoami"},
+		{title: "Allowed:", command: alice + "-n shop create configmap prices --from-literal tea=3"},
+		{command: bob + "-n shop get configmaps"},
+		{title: "Refused at the gateway:", command: bob + "-n shop delete configmap prices", refusal: "refused by Gatehouse"},
+		{command: alice + "-n kube-system get secrets", refusal: "refused by Gatehouse"},
+
+		{title: "Unlike Kubernetes, the gateway can take a certificate back.", command: "gatehouse user disable bob"},
+		{command: bob + "-n shop get configmaps", refusal: "is disabled"},
+		{command: "gatehouse user enable bob"},
+		{command: bob + "-n shop get configmaps"},
+	}
+}
+
+type story struct {
+	lab     *lab.Lab
+	gateway *lab.Gateway
+}
+
+func (s *story) tell(ctx context.Context) error {
+	for _, step := range steps() {
+		if step.title != "" {
+			fmt.Println("\n#", step.title)
+		}
+		fmt.Println("$", step.command)
+		if err := s.run(ctx, step); err != nil {
+			return fmt.Errorf("%s: %w", step.command, err)
+		}
+	}
+	return nil
+}
+
+func (s *story) run(ctx context.Context, step step) error {
+	line, file, _ := strings.Cut(step.command, " > ")
+	words := strings.Fields(line)
+	var result lab.Result
+	// A new binding takes a moment to reach the authorizers.
+	err := lab.Eventually(ctx, 5*time.Second, func() error {
+		result = s.lab.Run(ctx, lab.Command{Name: words[0], Args: words[1:], Dir: s.gateway.Dir, Env: []string{"KUBECONFIG=" + s.gateway.AdminKubeconfig()}})
+		if step.refusal == "" {
+			return result.Err()
+		}
+		if result.Code == 0 || !strings.Contains(result.Stderr, step.refusal) {
+			return fmt.Errorf("it should have been refused with %q, and printed: %s%s", step.refusal, result.Stdout, result.Stderr)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	fmt.Print(result.Stderr)
+	if file != "" {
+		return os.WriteFile(filepath.Join(s.gateway.Dir, file), []byte(result.Stdout), 0o600)
+	}
+	fmt.Print(result.Stdout)
+	return nil
+}

@@ -1,0 +1,140 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"net"
+	"path/filepath"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/gatehouse/gatehouse/internal/pki"
+)
+
+// Cluster is a control plane without nodes.
+type Cluster struct {
+	APIServer *Process
+	Addr      string
+	// CA signs the serving certificate and client certificates.
+	CA     *Authority
+	CAFile string
+	// AdminKubeconfig and Admin go to the API server directly.
+	AdminKubeconfig string
+	Admin           *kubernetes.Clientset
+	// GatewayKubeconfig has the rights of deploy/cluster-rbac.yaml and no more.
+	GatewayKubeconfig string
+	// AuditLog is the API server's, at the level Metadata.
+	AuditLog string
+
+	manager    *Process
+	files      *files
+	signingKey string
+}
+
+// URL is the API server's address.
+func (c *Cluster) URL() string { return "https://" + c.Addr }
+
+// Stop ends the control plane before the lab is closed.
+func (c *Cluster) Stop() {
+	c.manager.Kill()
+	c.APIServer.Kill()
+}
+
+// The API server's own loopback traffic and access reviews would drown the rest.
+const auditPolicy = `
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+- {level: None, users: [system:apiserver]}
+- {level: None, resources: [{group: authorization.k8s.io, resources: [subjectaccessreviews]}]}
+- {level: Metadata}
+`
+
+// StartCluster starts an API server with a prefix of its own in etcd, and the
+// controllers that fill the default roles and give pods their service account.
+func (l *Lab) StartCluster(ctx context.Context, etcd *Etcd) (*Cluster, error) {
+	c := &Cluster{files: &files{}}
+	var errs [3]error
+	c.files.dir, errs[0] = l.NewDir("cluster")
+	c.Addr, errs[1] = l.FreeAddr()
+	c.CA, errs[2] = NewAuthority()
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	if err := l.startAPIServer(ctx, c, etcd); err != nil {
+		return nil, err
+	}
+	var err error
+	if c.manager, err = l.StartControllers(c, c.AdminKubeconfig, "--controllers=clusterrole-aggregation,serviceaccount,namespace"); err != nil {
+		return nil, err
+	}
+	if err := l.admitGateway(ctx, c); err != nil {
+		return nil, err
+	}
+	return c, c.manager.Await(ctx, func() error {
+		// Its pod rules come from view, by way of edit.
+		role, err := c.Admin.RbacV1().ClusterRoles().Get(ctx, "admin", metav1.GetOptions{})
+		if err == nil && !strings.Contains(role.String(), "pods/log") {
+			return errors.New("the role admin has not been aggregated")
+		}
+		return err
+	})
+}
+
+func (l *Lab) startAPIServer(ctx context.Context, c *Cluster, etcd *Etcd) error {
+	f := c.files
+	c.CAFile, c.AuditLog = f.write("ca.crt", c.CA.Pair.Cert), filepath.Join(f.dir, "audit.log")
+	cert, key := f.pair("server", func() (Pair, error) { return c.CA.Server() })
+	_, signingKey, err := pki.NewKey()
+	f.keep(err)
+	c.signingKey = f.write("service-accounts.key", signingKey)
+	admin, err := c.CA.Client("lab-admin", "system:masters")
+	f.keep(err)
+	c.AdminKubeconfig = f.kubeconfig("admin", c.URL(), c.CA.Pair.Cert, admin.User())
+	_, port, _ := net.SplitHostPort(c.Addr)
+	args := []string{
+		"--bind-address=127.0.0.1", "--secure-port=" + port, "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
+		"--tls-cert-file=" + cert, "--tls-private-key-file=" + key, "--client-ca-file=" + c.CAFile,
+		"--etcd-servers=" + etcd.URL(), "--etcd-prefix=/" + filepath.Base(f.dir),
+		"--etcd-cafile=" + etcd.CAFile, "--etcd-certfile=" + etcd.CertFile, "--etcd-keyfile=" + etcd.KeyFile,
+		"--authorization-mode=Node,RBAC", "--service-cluster-ip-range=10.96.0.0/16",
+		"--service-account-issuer=https://kubernetes.default.svc",
+		"--service-account-key-file=" + c.signingKey, "--service-account-signing-key-file=" + c.signingKey,
+		"--audit-policy-file=" + f.write("audit-policy.yaml", []byte(auditPolicy)), "--audit-log-path=" + c.AuditLog,
+	}
+	if f.err != nil {
+		return f.err
+	}
+	config, err := RESTConfig(c.AdminKubeconfig, "")
+	if err != nil {
+		return err
+	}
+	if c.Admin, err = kubernetes.NewForConfig(config); err != nil {
+		return err
+	}
+	if c.APIServer, err = l.Start(f.dir, "kube-apiserver", args...); err != nil {
+		return err
+	}
+	return c.APIServer.Await(ctx, func() error { return c.Admin.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() })
+}
+
+// StartControllers starts a kube-controller-manager that listens on no port.
+func (l *Lab) StartControllers(c *Cluster, kubeconfig string, args ...string) (*Process, error) {
+	return l.Start(c.files.dir, "kube-controller-manager",
+		append([]string{"--kubeconfig=" + kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200"}, args...)...)
+}
+
+// admitGateway follows the steps that the manual gives.
+func (l *Lab) admitGateway(ctx context.Context, c *Cluster) error {
+	if err := l.With(ctx, c.AdminKubeconfig, "kubectl", "apply", "-f", filepath.Join(l.Root, "deploy", "cluster-rbac.yaml")).Err(); err != nil {
+		return err
+	}
+	token := l.With(ctx, c.AdminKubeconfig, "kubectl", "create", "token", "gatehouse", "-n", "gatehouse", "--duration=720h")
+	c.files.keep(token.Err())
+	c.GatewayKubeconfig = c.files.kubeconfig("gateway", c.URL(), c.CA.Pair.Cert, &clientcmdapi.AuthInfo{Token: strings.TrimSpace(token.Stdout)})
+	return c.files.err
+}

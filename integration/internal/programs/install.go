@@ -1,0 +1,80 @@
+package programs
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/gatehouse/gatehouse/internal/atomicfile"
+)
+
+func (f *Finder) install(ctx context.Context, name string, p program) (string, error) {
+	_, _ = fmt.Fprintf(f.Progress, "Getting %s into %s\n", name, f.Cache)
+	condaErr := f.fromConda(ctx, p)
+	if condaErr == nil && p.willDo(ctx, f.condaPath(name)) {
+		return f.condaPath(name), nil
+	}
+	var err error
+	if p.module != "" {
+		err = f.run(ctx, []string{"GOBIN=" + filepath.Dir(f.binPath(name))}, "go", "install", p.module)
+	} else {
+		err = f.fromRelease(ctx, name)
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot get %s; put version %s or later on PATH, or install micromamba: %w", name, p.least, errors.Join(condaErr, err))
+	}
+	return f.binPath(name), nil
+}
+
+func (f *Finder) fromConda(ctx context.Context, p program) error {
+	micromamba, err := exec.LookPath("micromamba")
+	if err != nil {
+		return err
+	}
+	prefix, verb := filepath.Join(f.Cache, "conda"), "install"
+	if _, err := os.Stat(filepath.Join(prefix, "conda-meta")); err != nil {
+		verb = "create"
+	}
+	return f.run(ctx, nil, micromamba, verb, "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge", p.conda)
+}
+
+func (f *Finder) fromRelease(ctx context.Context, name string) error {
+	url := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", f.Releases, kubernetesVersion, runtime.GOOS, runtime.GOARCH, name)
+	published, err := download(ctx, url+".sha256")
+	if err != nil {
+		return err
+	}
+	binary, err := download(ctx, url)
+	if err != nil {
+		return err
+	}
+	want, _, _ := strings.Cut(strings.TrimSpace(string(published)), " ")
+	if got := fmt.Sprintf("%x", sha256.Sum256(binary)); got != want {
+		return fmt.Errorf("%s has the checksum %s, and not the published %q", url, got, want)
+	}
+	return atomicfile.Write(f.binPath(name), binary, 0o755)
+}
+
+func download(ctx context.Context, url string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s: %s", url, response.Status)
+	}
+	return io.ReadAll(response.Body)
+}

@@ -1,0 +1,132 @@
+// Package programs gets the real programs that the tests and the demo run.
+//
+// It trusts PATH, conda-forge, the Go module system and Kubernetes' release site,
+// whose downloads must match their published checksums. It writes only below the
+// checkout's .lab folder. A program that cannot be had is an error.
+package programs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/gofrs/flock"
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+const (
+	kubernetesVersion = "1.34.3"
+	lintVersion       = "2.12.2"
+)
+
+// program says how to recognize and how to get one program.
+type program struct {
+	versionArgs []string
+	// least is the oldest version on PATH that will do.
+	least string
+	conda string
+	// module is a Go package to install where there is no micromamba. Without
+	// one, the program comes from Kubernetes' release.
+	module string
+}
+
+func lookUp(name string) (program, bool) {
+	server := program{versionArgs: []string{"--version"}, least: "1.34.0", conda: "kubernetes-server=" + kubernetesVersion}
+	p, ok := map[string]program{
+		"kube-apiserver":          server,
+		"kube-controller-manager": server,
+		"kubectl":                 {versionArgs: []string{"version", "--client"}, least: "1.34.0", conda: "kubernetes-client=" + kubernetesVersion},
+		"golangci-lint": {
+			versionArgs: []string{"version"}, least: lintVersion, conda: "golangci-lint=" + lintVersion,
+			module: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v" + lintVersion,
+		},
+	}[name]
+	return p, ok
+}
+
+// ForTests names the programs that the tests run.
+func ForTests() []string {
+	return []string{"etcd", "kube-apiserver", "kube-controller-manager", "kubectl"}
+}
+
+// Finder gets programs.
+type Finder struct {
+	// Root is the checkout, and Cache the folder for what is installed.
+	Root, Cache string
+	// Releases is the address of Kubernetes' releases.
+	Releases string
+	Progress io.Writer
+}
+
+// NewFinder returns a finder for the checkout that holds the working folder.
+func NewFinder(ctx context.Context) (*Finder, error) {
+	module, err := exec.CommandContext(ctx, "go", "env", "GOMOD").Output()
+	if err != nil || filepath.Base(strings.TrimSpace(string(module))) != "go.mod" {
+		return nil, errors.Join(errors.New("this must be run with Go, inside the checkout"), err)
+	}
+	root := filepath.Dir(strings.TrimSpace(string(module)))
+	return &Finder{Root: root, Cache: filepath.Join(root, ".lab"), Releases: "https://dl.k8s.io/release", Progress: os.Stderr}, nil
+}
+
+// Find returns the path of a program, and installs it first if need be.
+func (f *Finder) Find(ctx context.Context, name string) (string, error) {
+	if err := os.MkdirAll(filepath.Join(f.Cache, "bin"), 0o750); err != nil {
+		return "", err
+	}
+	// Test packages run side by side.
+	lock := flock.New(filepath.Join(f.Cache, "lock"))
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Unlock() }()
+
+	if name == "etcd" {
+		// Always the version in go.mod: on etcd 3.4, which distributions ship, an
+		// API server's watches fail.
+		return f.Build(ctx, name, "go.etcd.io/etcd/server/v3")
+	}
+	p, ok := lookUp(name)
+	if !ok {
+		return "", fmt.Errorf("the lab knows no program called %q", name)
+	}
+	onPath, _ := exec.LookPath(name)
+	for _, path := range []string{onPath, f.condaPath(name), f.binPath(name)} {
+		if p.willDo(ctx, path) {
+			return path, nil
+		}
+	}
+	return f.install(ctx, name, p)
+}
+
+func (f *Finder) binPath(name string) string   { return filepath.Join(f.Cache, "bin", name) }
+func (f *Finder) condaPath(name string) string { return filepath.Join(f.Cache, "conda", "bin", name) }
+
+func (p program) willDo(ctx context.Context, path string) bool {
+	if path == "" {
+		return false
+	}
+	output, err := exec.CommandContext(ctx, path, p.versionArgs...).Output()
+	found, parseErr := version.ParseGeneric(regexp.MustCompile(`\d+\.\d+\.\d+`).FindString(string(output)))
+	return err == nil && parseErr == nil && found.AtLeast(version.MustParseGeneric(p.least))
+}
+
+// Build compiles a Go program into the cache; Go skips the work if nothing changed.
+func (f *Finder) Build(ctx context.Context, name string, args ...string) (string, error) {
+	path := f.binPath(name)
+	return path, f.run(ctx, nil, "go", append([]string{"build", "-o", path}, args...)...)
+}
+
+func (f *Finder) run(ctx context.Context, env []string, name string, args ...string) error {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Dir, cmd.Env = f.Root, append(os.Environ(), env...)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s %s: %w\n%s", name, strings.Join(args, " "), err, output)
+	}
+	return nil
+}

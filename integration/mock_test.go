@@ -1,0 +1,179 @@
+package integration
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"strings"
+	"sync"
+	"testing"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/gatehouse/gatehouse/integration/internal/lab"
+)
+
+const mockCredential = "the-gateways-own-credential"
+
+// mock is an upstream that records what it gets and fails on request. In its policy
+// the group "all" may do anything, "readers" may get, list and watch, and anonymous
+// callers may get /public.
+type mock struct {
+	*httptest.Server
+	ca         *lab.Authority
+	kubeconfig string
+
+	mu      sync.Mutex
+	seen    []seenRequest
+	handler http.HandlerFunc
+}
+
+type seenRequest struct {
+	*http.Request
+	body string
+}
+
+func startMock(t testing.TB, options ...func(*httptest.Server)) *mock {
+	t.Helper()
+	m := &mock{ca: must(lab.NewAuthority())(t)}
+	m.Server = httptest.NewUnstartedServer(m)
+	m.EnableHTTP2 = true
+	m.TLS = &tls.Config{
+		Certificates: []tls.Certificate{must(must(m.ca.Server())(t).TLS())(t)},
+		NextProtos:   []string{"h2", "http/1.1"}, ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS12,
+	}
+	m.Config.ErrorLog = log.New(io.Discard, "", 0)
+	for _, option := range options {
+		option(m.Server)
+	}
+	m.StartTLS()
+	t.Cleanup(func() {
+		m.CloseClientConnections()
+		m.Close()
+	})
+	m.kubeconfig = kubeconfigFor(t, m.URL, m.ca)
+	return m
+}
+
+func kubeconfigFor(t testing.TB, server string, ca *lab.Authority) string {
+	t.Helper()
+	return writeFile(t, "mock.kubeconfig", must(lab.Kubeconfig(server, ca.Pair.Cert, &clientcmdapi.AuthInfo{Token: mockCredential}))(t))
+}
+
+// mocked starts a gateway in front of a mock, with a user who may do anything there.
+func mocked(t testing.TB, config string) (*gateway, *mock, account) {
+	t.Helper()
+	m := startMock(t)
+	g := startGateway(t, config, "--upstream-kubeconfig", m.kubeconfig)
+	return g, m, g.tokenFor(t, g.addUser(t, "alice", "all"))
+}
+
+func (m *mock) answer(handler http.HandlerFunc) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.handler = handler
+}
+
+// take returns the requests since it was last called.
+func (m *mock) take() []seenRequest {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	seen := m.seen
+	m.seen = nil
+	return seen
+}
+
+func (m *mock) one(t testing.TB) seenRequest {
+	t.Helper()
+	seen := m.take()
+	if len(seen) != 1 {
+		t.Fatalf("the upstream got %d requests, want 1: %v", len(seen), seen)
+	}
+	return seen[0]
+}
+
+func (m *mock) none(t testing.TB) {
+	t.Helper()
+	if seen := m.take(); len(seen) > 0 {
+		t.Fatalf("the upstream should have got nothing, and got %v", seen)
+	}
+}
+
+func (r seenRequest) String() string {
+	return fmt.Sprint(r.Method, " ", r.Host, r.RequestURI, " ", r.Header, r.Trailer, r.body[:min(len(r.body), 1000)])
+}
+
+func (m *mock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.UserAgent() == "gatehouse" && strings.Contains(r.URL.Path, "/apis/"+rbacv1.GroupName) {
+		serveMockPolicy(w, r)
+		return
+	}
+	var body []byte
+	if r.Header.Get("Mock-Leave-Body") == "" {
+		body, _ = io.ReadAll(r.Body)
+	}
+	m.mu.Lock()
+	m.seen = append(m.seen, seenRequest{r.Clone(r.Context()), string(body)})
+	handler := m.handler
+	m.mu.Unlock()
+	switch {
+	case handler != nil:
+		handler(w, r)
+	case r.Header.Get("Upgrade") != "":
+		switchProtocols(w, r).Close()
+	default:
+		io.WriteString(w, "{}")
+	}
+}
+
+// switchProtocols accepts an upgrade.
+func switchProtocols(w http.ResponseWriter, r *http.Request) *tls.Conn {
+	conn, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		panic(err)
+	}
+	fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", r.Header.Get("Upgrade"))
+	secure, _ := conn.(*tls.Conn)
+	return secure
+}
+
+func flush(w http.ResponseWriter) { http.NewResponseController(w).Flush() }
+
+func serveMockPolicy(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	if r.URL.Query().Has("watch") {
+		flush(w)
+		<-r.Context().Done()
+		return
+	}
+	all := []string{"*"}
+	policy := map[string][]rbacv1.PolicyRule{
+		"all":                    {{Verbs: all, APIGroups: all, Resources: all}, {Verbs: all, NonResourceURLs: all}},
+		"readers":                {{Verbs: []string{"get", "list", "watch"}, APIGroups: all, Resources: all}},
+		"system:unauthenticated": {{Verbs: []string{"get"}, NonResourceURLs: []string{"/public"}}},
+	}
+	items := []any{}
+	for name, rules := range policy {
+		switch meta := (metav1.ObjectMeta{Name: name}); path.Base(r.URL.Path) {
+		case "clusterroles":
+			items = append(items, rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules})
+		case "clusterrolebindings":
+			items = append(items, rbacv1.ClusterRoleBinding{
+				ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: name}, Subjects: []rbacv1.Subject{group(name)},
+			})
+		}
+	}
+	kind := map[string]string{
+		"roles": "RoleList", "rolebindings": "RoleBindingList", "clusterroles": "ClusterRoleList", "clusterrolebindings": "ClusterRoleBindingList",
+	}[path.Base(r.URL.Path)]
+	json.NewEncoder(w).Encode(map[string]any{
+		"apiVersion": rbacv1.SchemeGroupVersion.String(), "kind": kind, "metadata": metav1.ListMeta{ResourceVersion: "1"}, "items": items,
+	})
+}

@@ -1,0 +1,103 @@
+package integration
+
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// relay is a TCP hop on loopback that can be cut, as a network or a load balancer is.
+type relay struct {
+	t        testing.TB
+	addr, to string
+
+	mu       sync.Mutex
+	listener net.Listener
+	links    []*link
+}
+
+// link is one relayed connection.
+type link struct {
+	client, server *net.TCPConn
+	lastByte       atomic.Int64
+}
+
+// newRelay returns a relay that is not yet open.
+func newRelay(t testing.TB, to string) *relay {
+	t.Helper()
+	r := &relay{t: t, addr: must(theLab.FreeAddr())(t), to: to}
+	t.Cleanup(r.cut)
+	return r
+}
+
+func (r *relay) open() *relay {
+	r.t.Helper()
+	listener := must((&net.ListenConfig{}).Listen(r.t.Context(), "tcp", r.addr))(r.t)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.listener = listener
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			r.join(listener, client)
+		}
+	}()
+	return r
+}
+
+func (r *relay) join(listener net.Listener, client net.Conn) {
+	server, err := (&net.Dialer{}).DialContext(r.t.Context(), "tcp", r.to)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err != nil {
+		client.Close()
+		return
+	}
+	l := &link{}
+	l.client, _ = client.(*net.TCPConn)
+	l.server, _ = server.(*net.TCPConn)
+	if r.listener != listener {
+		l.reset()
+		return
+	}
+	r.links = append(r.links, l)
+	go r.pump(l, l.client, l.server)
+	go r.pump(l, l.server, l.client)
+}
+
+func (r *relay) pump(l *link, from, to *net.TCPConn) {
+	buffer := make([]byte, 32<<10)
+	for {
+		n, err := from.Read(buffer)
+		l.lastByte.Store(time.Now().UnixNano())
+		if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
+			to.CloseWrite()
+			return
+		}
+	}
+}
+
+func (l *link) reset() {
+	l.client.SetLinger(0)
+	l.client.Close()
+	l.server.Close()
+}
+
+// cut resets every connection and refuses new ones.
+func (r *relay) cut() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.listener != nil {
+		r.listener.Close()
+		r.listener = nil
+	}
+	for _, l := range r.links {
+		l.reset()
+	}
+	r.links = nil
+}
