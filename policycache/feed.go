@@ -144,9 +144,13 @@ func (s *source) WatchWithContext(ctx context.Context, options metav1.ListOption
 		return nil, errors.New(failure.Error())
 	}
 	s.feed.failure.Store(nil)
-	tracked := &trackedWatch{Interface: w, feed: s.feed}
+	return s.feed.track(w), nil
+}
+
+func (f *feed) track(w watch.Interface) watch.Interface {
+	tracked := &trackedWatch{Interface: w, feed: f}
 	time.AfterFunc(settleTime, tracked.settle)
-	return tracked, nil
+	return tracked
 }
 
 // trackedWatch keeps feed.watching true to the watch. The reflector stops every

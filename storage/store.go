@@ -31,6 +31,9 @@ const (
 	cachedTokens = 100_000
 	cachedUsers  = 50_000
 
+	// history is how far back a paged list or a resumed watch can reach.
+	history = 10 * time.Minute
+
 	minReapInterval = 10 * time.Second
 	maxReapInterval = time.Hour
 )
@@ -70,7 +73,7 @@ type Store struct {
 // Open connects to the store. Run must follow, or it goes stale.
 func Open(ctx context.Context, options Options) (*Store, error) {
 	client, err := etcd.Open(ctx, etcd.Options{
-		Endpoints: options.Endpoints, TLS: options.TLS, Dir: options.Dir, Prefix: options.Prefix, Log: options.Log,
+		Endpoints: options.Endpoints, TLS: options.TLS, Dir: options.Dir, History: history, Prefix: options.Prefix, Log: options.Log,
 	})
 	if err != nil {
 		return nil, err

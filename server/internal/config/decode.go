@@ -42,39 +42,25 @@ func toJSON(text []byte) ([]byte, error) {
 	if json.Valid(text) {
 		return text, nil // JSON may be indented with tabs, which YAML may not.
 	}
-	var documents []goyaml.MapSlice
-	for decoder := goyaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document mapping
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
+	var only any
+	decoder := goyaml.NewDecoder(bytes.NewReader(text))
+	decoder.SetStrict(true)
+	for {
+		var document any
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			if text, err = goyaml.Marshal(only); err != nil {
+				return nil, err
+			}
+			return yaml.YAMLToJSON(text)
+		case err != nil:
 			return nil, syntaxError(text, err)
+		case document != nil && only != nil:
+			return nil, errors.New(`it holds more than one document; take out the "---" between them`)
+		case document != nil:
+			only = document
 		}
-		if len(document.keys) > 0 {
-			documents = append(documents, document.keys)
-		}
 	}
-	if len(documents) > 1 {
-		return nil, errors.New(`it holds more than one document; take out the "---" between them`)
-	}
-	data, err := yaml.YAMLToJSONStrict(text)
-	if err != nil {
-		return nil, syntaxError(text, err)
-	}
-	if len(documents) == 1 && string(data) == "null" {
-		return nil, errors.New(`it begins with an empty document; take out the first "---"`)
-	}
-	return data, nil
-}
-
-// mapping is a document, with an error for people if it is not made of keys.
-type mapping struct{ keys goyaml.MapSlice }
-
-func (m *mapping) UnmarshalYAML(unmarshal func(any) error) error {
-	if unmarshal(&m.keys) != nil {
-		return errors.New(`it must consist of keys and values, such as "listen: 127.0.0.1:8443"`)
-	}
-	return nil
 }
 
 func syntaxError(text []byte, err error) error {

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/filters"
 	apiopenapi "k8s.io/apiserver/pkg/endpoints/openapi"
@@ -20,6 +22,7 @@ import (
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/util/compatibility"
 	clientrest "k8s.io/client-go/rest"
+	basecompatibility "k8s.io/component-base/compatibility"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -83,13 +86,17 @@ func newConfig(codecs serializer.CodecFactory, policy *Policy) (*genericserver.C
 	config.OpenAPIConfig = genericserver.DefaultOpenAPIConfig(openapi.GetOpenAPIDefinitions, namer)
 	config.OpenAPIV3Config = genericserver.DefaultOpenAPIV3Config(openapi.GetOpenAPIDefinitions, namer)
 	config.OpenAPIConfig.Info.Title, config.OpenAPIV3Config.Info.Title = "Gatehouse", "Gatehouse"
-	config.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()
+	config.EffectiveVersion = apiVersion{compatibility.DefaultBuildEffectiveVersion()}
 	config.EnableIndex, config.EnableProfiling, config.EnableMetrics = false, false, false
 	config.Authorization.Authorizer = authorizer.AuthorizerFunc(policy.forLibrary)
 	// The library demands these two, and uses them only when it listens itself.
 	config.ExternalAddress, config.LoopbackClientConfig = "gatehouse:443", &clientrest.Config{}
 	config.BuildHandlerChainFunc = func(handler http.Handler, _ *genericserver.Config) http.Handler {
-		return filters.WithRequestReceivedTimestamp(filters.WithCacheControl(filters.WithWarningRecorder(handler)))
+		// The handlers expect an audit context. It stays idle: auditing is the chain's.
+		idleAudit := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			handler.ServeHTTP(w, r.WithContext(audit.WithAuditContext(r.Context())))
+		})
+		return filters.WithRequestReceivedTimestamp(filters.WithCacheControl(filters.WithWarningRecorder(idleAudit)))
 	}
 	return config, nil
 }
@@ -102,4 +109,16 @@ func (s withoutProtobuf) SupportedMediaTypes() []runtime.SerializerInfo {
 	return slices.DeleteFunc(slices.Clone(s.NegotiatedSerializer.SupportedMediaTypes()), func(info runtime.SerializerInfo) bool {
 		return info.MediaType == runtime.ContentTypeProtobuf
 	})
+}
+
+// apiVersion reports the Kubernetes release whose API machinery this is. The
+// library's own string is a placeholder that `kubectl version` fails on.
+type apiVersion struct {
+	basecompatibility.EffectiveVersion
+}
+
+func (v apiVersion) Info() *version.Info {
+	info := *v.EffectiveVersion.Info()
+	info.GitVersion, info.GitCommit, info.BuildDate = "v"+info.Major+"."+info.Minor+".0+gatehouse", "", ""
+	return &info
 }

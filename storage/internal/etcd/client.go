@@ -36,6 +36,8 @@ type Options struct {
 	Endpoints []string
 	TLS       *tls.Config
 	Dir       string
+	// History is how much an embedded etcd keeps before it compacts.
+	History time.Duration
 	// Prefix begins every key; it has a leading slash and no trailing one.
 	Prefix string
 	Log    *slog.Logger
@@ -68,10 +70,10 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 	c := &Client{Prefix: options.Prefix + "/"}
 	var err error
 	if len(options.Endpoints) == 0 {
-		if c.embedded, err = startEmbedded(ctx, options.Dir, options.Log); err != nil {
+		if c.embedded, err = startEmbedded(ctx, options); err != nil {
 			return nil, err
 		}
-		config.Endpoints = []string{"embedded"}
+		config.Endpoints = []string{"http://embedded"}
 		config.DialOptions = append(config.DialOptions, grpc.WithContextDialer(c.embedded.dial))
 	}
 	if c.Client, err = clientv3.New(config); err == nil {

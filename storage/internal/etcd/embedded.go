@@ -17,11 +17,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 )
 
-const (
-	// history is how far back a paged list or a resumed watch can reach.
-	history      = 10 * time.Minute
-	startTimeout = 2 * time.Minute
-)
+const startTimeout = 2 * time.Minute
 
 // embedded is a one-member etcd that is reachable only from this process.
 type embedded struct {
@@ -30,27 +26,27 @@ type embedded struct {
 	listener *bufconn.Listener
 }
 
-func embeddedConfig(dir string, log *slog.Logger) *embed.Config {
+func embeddedConfig(options Options) *embed.Config {
 	config := embed.NewConfig()
-	config.Dir = dir
+	config.Dir = options.Dir
 	config.ListenClientUrls, config.ListenPeerUrls, config.AdvertiseClientUrls = nil, nil, nil
 	config.EnableGRPCGateway = false
 	config.AutoCompactionMode = embed.CompactorModePeriodic
-	config.AutoCompactionRetention = history.String()
+	config.AutoCompactionRetention = options.History.String()
 	// Compaction frees pages for reuse but never shrinks the file; a start does.
 	config.BootstrapDefragThresholdMegabytes = 64
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(
 		zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}),
-		zapcore.AddSync(logWriter{log}), zapcore.ErrorLevel)))
+		zapcore.AddSync(logWriter{options.Log}), zapcore.ErrorLevel)))
 	return config
 }
 
 // startEmbedded needs the folder to be locked: a second etcd on it would block,
 // and can damage the first.
-func startEmbedded(ctx context.Context, dir string, log *slog.Logger) (*embedded, error) {
-	etcd, err := embed.StartEtcd(embeddedConfig(dir, log))
+func startEmbedded(ctx context.Context, options Options) (*embedded, error) {
+	etcd, err := embed.StartEtcd(embeddedConfig(options))
 	if err != nil {
-		return nil, fmt.Errorf("starting etcd in %s: %w", dir, err)
+		return nil, fmt.Errorf("starting etcd in %s: %w", options.Dir, err)
 	}
 	select {
 	case <-etcd.Server.ReadyNotify():
@@ -63,7 +59,7 @@ func startEmbedded(ctx context.Context, dir string, log *slog.Logger) (*embedded
 	}
 	if err != nil {
 		etcd.Close()
-		return nil, fmt.Errorf("starting etcd in %s: %w", dir, err)
+		return nil, fmt.Errorf("starting etcd in %s: %w", options.Dir, err)
 	}
 	e := &embedded{etcd: etcd, server: v3rpc.Server(etcd.Server, nil, nil), listener: bufconn.Listen(256 << 10)}
 	go func() { _ = e.server.Serve(e.listener) }() // It ends only by stop.
