@@ -32,6 +32,7 @@ const (
 	Upstream Mode = "Upstream"
 
 	privileged Mode = user.SystemPrivilegedGroup
+	reviewed   Mode = "SubjectAccessReview"
 )
 
 // Decision is the answer to one request.
@@ -41,7 +42,11 @@ type Decision struct {
 	by Mode
 	// binding is the one that allowed, or in a refusal one whose role is absent.
 	binding *policycache.Binding
+	rule    *rbacv1.PolicyRule
 }
+
+// Reviewed is the decision of a cluster's SubjectAccessReview.
+func Reviewed(allowed bool) Decision { return Decision{Allowed: allowed, by: reviewed} }
 
 // Reason words the decision. It is apart so that deciding allocates nothing.
 func (d Decision) Reason() string {
@@ -49,7 +54,12 @@ func (d Decision) Reason() string {
 	case d.by == privileged:
 		return "allowed for the group system:masters"
 	case d.by == RBAC:
-		return fmt.Sprintf("RBAC: allowed by %s of %s %q", describe(d.binding), d.binding.RoleRef.Kind, d.binding.RoleRef.Name)
+		return fmt.Sprintf("RBAC: allowed by %s of %s %q, rule %s",
+			describe(d.binding), d.binding.RoleRef.Kind, d.binding.RoleRef.Name, describeRule(d.rule))
+	case d.by == reviewed && d.Allowed:
+		return "allowed by the cluster's SubjectAccessReview"
+	case d.by == reviewed:
+		return "neither an RBAC rule nor the cluster's SubjectAccessReview allows it"
 	case d.Allowed:
 		return fmt.Sprintf("%s mode: left to the cluster", d.by)
 	case d.binding != nil:

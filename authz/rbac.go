@@ -22,7 +22,7 @@ func rbac(policy *policycache.Cache, request *authorizer.AttributesRecord) Decis
 		}
 		for i := range rules {
 			if ruleAllows(&rules[i], request) {
-				return Decision{Allowed: true, by: RBAC, binding: binding}
+				return Decision{Allowed: true, by: RBAC, binding: binding, rule: &rules[i]}
 			}
 		}
 	}
@@ -86,4 +86,15 @@ func describe(binding *policycache.Binding) string {
 		return fmt.Sprintf("ClusterRoleBinding %q", binding.Name)
 	}
 	return fmt.Sprintf("RoleBinding %q", binding.Namespace+"/"+binding.Name)
+}
+
+func describeRule(rule *rbacv1.PolicyRule) string {
+	if len(rule.NonResourceURLs) > 0 {
+		return fmt.Sprintf("verbs=%q nonResourceURLs=%q", rule.Verbs, rule.NonResourceURLs)
+	}
+	text := fmt.Sprintf("verbs=%q apiGroups=%q resources=%q", rule.Verbs, rule.APIGroups, rule.Resources)
+	if len(rule.ResourceNames) > 0 {
+		text += fmt.Sprintf(" resourceNames=%q", rule.ResourceNames)
+	}
+	return text
 }

@@ -45,7 +45,7 @@ type Options struct {
 	// Endpoints of an external etcd, reached with TLS. With none, etcd runs
 	// in-process in Dir, which the caller must have locked.
 	Endpoints []string
-	TLS       *tls.Config
+	TLS       func() *tls.Config
 	Dir       string
 	// Prefix begins every key.
 	Prefix       string
@@ -130,6 +130,7 @@ func (s *Store) Run(ctx context.Context) error {
 	defer cancel()
 	running.Go(func() { s.follower.Run(ctx) })
 	running.Go(func() { s.keepReaping(ctx) })
+	running.Go(func() { s.client.Maintain(ctx) })
 	select {
 	case <-ctx.Done():
 		return nil
@@ -180,6 +181,9 @@ func (s *Store) Token(ctx context.Context, name string) (*v1.AccessToken, error)
 	}
 	return s.tokens.Get(ctx, name)
 }
+
+// TokenCached reports whether Token would answer without asking etcd.
+func (s *Store) TokenCached(name string) bool { return s.tokens.Has(name) }
 
 // API returns the stored resources, by API group and name, and their scheme.
 func (s *Store) API() (*runtime.Scheme, map[string]map[string]rest.Storage) {

@@ -27,7 +27,10 @@ const (
 	Anonymous   Kind = "anonymous"
 	Token       Kind = "token"
 	Certificate Kind = "certificate"
-	Loopback    Kind = "loopback"
+	IDToken     Kind = "id-token"
+	// ClusterToken is one of a cluster's own, such as a service account's.
+	ClusterToken Kind = "cluster-token"
+	Loopback     Kind = "loopback"
 )
 
 // Credential describes what a caller proved its identity with.
@@ -43,6 +46,9 @@ type Credential struct {
 	Expires time.Time
 	// BreakGlass marks the administrator's certificate of the gateway's own CA.
 	BreakGlass bool
+	// Secret returns a ClusterToken, which goes back to its cluster. It is a function
+	// so that printing a Credential cannot show it.
+	Secret func() string
 }
 
 // ID names the credential in logs and in DerivedFrom.

@@ -6,11 +6,18 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"k8s.io/apiserver/pkg/authentication/user"
 )
 
 const (
 	systemPrefix  = "system:"
 	gatewayPrefix = "gatehouse:"
+
+	extraPrefix = "gatehouse.auth/"
+
+	// OriginalUserExtra tells a cluster who the real caller is under --as.
+	OriginalUserExtra = extraPrefix + "original-user"
 
 	maxNameBytes = 1024
 )
@@ -62,14 +69,30 @@ func CheckName(name string) error {
 // IsSystem reports whether a name is one that Kubernetes reserves.
 func IsSystem(name string) bool { return strings.HasPrefix(name, systemPrefix) }
 
-// CheckUser applies check to a user's name and groups, and says which failed.
-func CheckUser(name string, groups []string, check func(string) error) error {
-	if err := check(name); err != nil {
-		return fmt.Errorf("the user name %q %w", name, err)
+// Check applies checkName to a user's name and groups, checks the UID and the extras,
+// and says what failed.
+func Check(u *user.DefaultInfo, checkName func(string) error) error {
+	if err := checkName(u.Name); err != nil {
+		return fmt.Errorf("the user name %.100q %w", u.Name, err)
 	}
-	for _, group := range groups {
-		if err := check(group); err != nil {
-			return fmt.Errorf("the group %q %w", group, err)
+	for _, group := range u.Groups {
+		if err := checkName(group); err != nil {
+			return fmt.Errorf("the group %.100q %w", group, err)
+		}
+	}
+	if u.UID != "" {
+		if err := CheckText(u.UID); err != nil {
+			return fmt.Errorf("the UID %.100q %w", u.UID, err)
+		}
+	}
+	for key, values := range u.Extra {
+		if strings.HasPrefix(strings.ToLower(key), extraPrefix) {
+			return fmt.Errorf("the extra %.100q is reserved for the gateway", key)
+		}
+		for _, text := range append([]string{key}, values...) {
+			if err := CheckText(text); err != nil {
+				return fmt.Errorf("the extra %.100q %w", key, err)
+			}
 		}
 	}
 	return nil

@@ -18,9 +18,12 @@ import (
 const (
 	// OwnContext names the context of the gateway's own API.
 	OwnContext = "gatehouse"
-	// OwnPath and ClustersPath are the gateway's fixed path prefixes.
-	OwnPath      = "/gatehouse"
+	// OwnPath is the prefix of the own API.
+	OwnPath = "/gatehouse"
+	// ClustersPath is followed by a cluster's name.
 	ClustersPath = "/clusters"
+	// ServicesPath is followed by a service's name.
+	ServicesPath = "/services"
 	// OwnHeader marks the own API's responses, so that a client can tell when it
 	// has been pointed at something else.
 	OwnHeader = "Gatehouse-Api"

@@ -34,7 +34,7 @@ func NewKey() (crypto.Signer, []byte, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	encoded, err := keyutil.MarshalPrivateKeyToPEM(key)
+	encoded, err := EncodeKey(key)
 	return key, encoded, err
 }
 
@@ -93,9 +93,28 @@ func Fingerprint(cert *x509.Certificate) string {
 func Encode(certs ...*x509.Certificate) []byte {
 	var out []byte
 	for _, cert := range certs {
-		out = append(out, pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: cert.Raw})...)
+		out = append(out, EncodeDER(cert.Raw)...)
 	}
 	return out
+}
+
+// EncodeDER is Encode for certificates that have not been parsed.
+func EncodeDER(certs ...[]byte) []byte {
+	var out []byte
+	for _, der := range certs {
+		out = append(out, pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: der})...)
+	}
+	return out
+}
+
+// EncodeKey returns a private key in PEM form.
+func EncodeKey(key crypto.PrivateKey) ([]byte, error) {
+	if _, ok := key.(ed25519.PrivateKey); !ok {
+		// The older forms, since an API server reads public keys only from those.
+		return keyutil.MarshalPrivateKeyToPEM(key)
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	return pem.EncodeToMemory(&pem.Block{Type: keyutil.PrivateKeyBlockType, Bytes: der}), err
 }
 
 // ReadCertificates returns the certificates of PEM files; each must hold one.

@@ -13,12 +13,14 @@ import (
 	"fmt"
 	"log/slog"
 	"strconv"
+	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
 )
 
 const (
@@ -34,10 +36,12 @@ const (
 type Options struct {
 	// Endpoints of an external etcd. With none, etcd runs in-process in Dir.
 	Endpoints []string
-	TLS       *tls.Config
+	TLS       func() *tls.Config
 	Dir       string
 	// History is how much an embedded etcd keeps before it compacts.
 	History time.Duration
+	// Quota is an embedded etcd's limit in bytes; zero means etcd's own, 2 GiB.
+	Quota int64
 	// Prefix begins every key; it has a leading slash and no trailing one.
 	Prefix string
 	Log    *slog.Logger
@@ -50,13 +54,13 @@ type Client struct {
 	Prefix string
 
 	embedded *embedded
+	log      *slog.Logger
 }
 
 // Open connects, and checks or sets the store's format.
 func Open(ctx context.Context, options Options) (*Client, error) {
 	config := clientv3.Config{
 		Endpoints: options.Endpoints,
-		TLS:       options.TLS,
 		// Its warnings repeat, once for each retry, errors that callers get anyway.
 		Logger:               zap.NewNop(),
 		DialKeepAliveTime:    10 * time.Second,
@@ -67,7 +71,7 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 			MinConnectTimeout: CallTimeout,
 		})},
 	}
-	c := &Client{Prefix: options.Prefix + "/"}
+	c := &Client{Prefix: options.Prefix + "/", log: options.Log}
 	var err error
 	if len(options.Endpoints) == 0 {
 		if c.embedded, err = startEmbedded(ctx, options); err != nil {
@@ -75,6 +79,8 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 		}
 		config.Endpoints = []string{"http://embedded"}
 		config.DialOptions = append(config.DialOptions, grpc.WithContextDialer(c.embedded.dial))
+	} else if strings.HasPrefix(options.Endpoints[0], "https:") {
+		config.DialOptions = append(config.DialOptions, grpc.WithTransportCredentials(freshTLS{credentials.NewTLS(options.TLS()), options.TLS}))
 	}
 	if c.Client, err = clientv3.New(config); err == nil {
 		err = c.claimFormat(ctx)

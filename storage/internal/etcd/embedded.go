@@ -30,6 +30,7 @@ func embeddedConfig(options Options) *embed.Config {
 	config := embed.NewConfig()
 	config.Dir = options.Dir
 	config.ListenClientUrls, config.ListenPeerUrls, config.AdvertiseClientUrls = nil, nil, nil
+	config.QuotaBackendBytes = options.Quota
 	config.EnableGRPCGateway = false
 	config.AutoCompactionMode = embed.CompactorModePeriodic
 	config.AutoCompactionRetention = options.History.String()

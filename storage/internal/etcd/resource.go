@@ -62,7 +62,8 @@ func within(ctx context.Context, timeout time.Duration, call func(context.Contex
 	case errors.Is(err, rpctypes.ErrRequestTooLarge), code == codes.ResourceExhausted:
 		return apierrors.NewRequestEntityTooLargeError("the object is too large for the gateway's store")
 	case errors.Is(err, rpctypes.ErrNoSpace):
-		return apierrors.NewServiceUnavailable("the gateway's store has reached its etcd quota and takes no more writes")
+		return apierrors.NewServiceUnavailable("the gateway's store has reached its etcd quota and takes only deletions. " +
+			"An embedded one recovers by itself once its objects fit; on an external one, compact, defragment and disarm the alarm")
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled),
 		code == codes.Unavailable, code == codes.DeadlineExceeded,
 		errors.As(err, &etcdErr) && etcdErr.Code() == codes.Unavailable:

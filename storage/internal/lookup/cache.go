@@ -65,6 +65,13 @@ func (c *Cache[T]) Get(ctx context.Context, name string) (*T, error) {
 	}
 }
 
+// Has reports whether Get would answer from memory.
+func (c *Cache[T]) Has(name string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.entries.Contains(name)
+}
+
 func (c *Cache[T]) fly(ctx context.Context, name string, f *flight[T]) {
 	defer close(f.done)
 	f.object, f.err = c.fetch(ctx, name)

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/util/dryrun"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/pki"
 )
 
@@ -50,6 +51,7 @@ func (c certificates) Create(ctx context.Context, name string, obj runtime.Objec
 	if err != nil {
 		return nil, apierrors.NewInternalError(err)
 	}
+	terms.noteIssued(ctx, identity.Credential{Kind: identity.Certificate, Name: pki.Fingerprint(cert)})
 	issued.Status = v1.CertificateRequestStatus{Certificate: string(pki.Encode(cert)), ExpiresAt: metav1.NewTime(cert.NotAfter)}
 	return issued, nil
 }

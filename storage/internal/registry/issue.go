@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
@@ -101,4 +102,11 @@ func (t *terms) deriveFrom(ctx context.Context, parent identity.Credential) erro
 		warning.AddWarning(ctx, "", "the new credential ends at "+t.expires.UTC().Format(time.RFC3339)+", with the one that asked for it")
 	}
 	return nil
+}
+
+// noteIssued tells the audit log of a credential, whose request and reply it never sees.
+func (t *terms) noteIssued(ctx context.Context, credential identity.Credential) {
+	auditnote.Add(ctx, auditnote.Issued, credential.ID())
+	auditnote.Add(ctx, auditnote.IssuedFor, t.user.Name)
+	auditnote.Add(ctx, auditnote.IssuedUntil, t.expires.UTC().Format(time.RFC3339))
 }

@@ -3,6 +3,8 @@ package registry
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -17,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/util/dryrun"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
@@ -30,6 +33,8 @@ type tokens struct {
 	rest.TableConvertor
 	registry    *Registry
 	all, byUser *store[*v1.AccessToken]
+	// counting, picked by a user's hash, holds from counting their tokens to adding one.
+	counting [64]sync.Mutex
 }
 
 func newTokens(r *Registry) (*tokens, error) {
@@ -68,6 +73,9 @@ func (t *tokens) Create(ctx context.Context, obj runtime.Object, admit rest.Vali
 		return nil, err
 	}
 	if terms.selfService {
+		lock := &t.counting[crc32.ChecksumIEEE([]byte(record.Spec.User))%uint32(len(t.counting))]
+		lock.Lock()
+		defer lock.Unlock()
 		if err := t.checkRoom(ctx, record.Spec.User); err != nil {
 			return nil, err
 		}
@@ -82,6 +90,7 @@ func (t *tokens) Create(ctx context.Context, obj runtime.Object, admit rest.Vali
 	created, err := t.all.Create(ctx, record, admit, options)
 	if err == nil && !dryrun.IsDryRun(options.DryRun) {
 		as[*v1.AccessToken](created).Status.Token = secret
+		terms.noteIssued(ctx, identity.Credential{Kind: identity.Token, Name: name})
 	}
 	return created, err
 }
@@ -156,7 +165,18 @@ func (t *tokens) Delete(ctx context.Context, name string, admit rest.ValidateObj
 	if _, err := t.one(ctx, "delete", name, &metav1.GetOptions{}); err != nil {
 		return nil, false, err
 	}
-	return t.all.Delete(ctx, name, admit, options)
+	return t.all.Delete(ctx, name, notingRevoked(admit, options), options)
+}
+
+// notingRevoked names each token in the audit event, as it is about to be deleted.
+func notingRevoked(admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) rest.ValidateObjectFunc {
+	return func(ctx context.Context, obj runtime.Object) error {
+		err := admit(ctx, obj)
+		if err == nil && !dryrun.IsDryRun(options.DryRun) {
+			auditnote.Add(ctx, auditnote.Revoked, identity.Credential{Kind: identity.Token, Name: as[*v1.AccessToken](obj).Name}.ID())
+		}
+		return err
+	}
 }
 
 // narrow limits a collection request to what the caller may see.
@@ -214,5 +234,5 @@ func (t *tokens) DeleteCollection(ctx context.Context, admit rest.ValidateObject
 	if err != nil {
 		return nil, err
 	}
-	return t.all.DeleteCollection(ctx, admit, options, listOptions)
+	return t.all.DeleteCollection(ctx, notingRevoked(admit, options), options, listOptions)
 }

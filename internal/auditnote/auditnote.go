@@ -1,0 +1,59 @@
+// Package auditnote lets any layer add an annotation to its request's audit event. It
+// trusts callers to pass no secret, and bounds what one request can add.
+package auditnote
+
+import (
+	"context"
+	"maps"
+	"sync"
+)
+
+// The annotations that say what became of credentials.
+const (
+	Issued      = "gatehouse.auth/issued"
+	IssuedFor   = "gatehouse.auth/issued-for"
+	IssuedUntil = "gatehouse.auth/issued-until"
+	Revoked     = "gatehouse.auth/revoked"
+)
+
+const maxValue = 32 << 10
+
+// Notes is the annotations of one request. Its zero value is ready.
+type Notes struct {
+	mu     sync.Mutex
+	values map[string]string
+}
+
+type contextKey struct{}
+
+// NewContext makes Add write to notes.
+func NewContext(ctx context.Context, notes *Notes) context.Context {
+	return context.WithValue(ctx, contextKey{}, notes)
+}
+
+// Add notes a value; several under one key are joined by commas.
+func Add(ctx context.Context, key, value string) {
+	n, ok := ctx.Value(contextKey{}).(*Notes)
+	if !ok {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.values == nil {
+		n.values = map[string]string{}
+	}
+	if earlier, ok := n.values[key]; ok {
+		value = earlier + "," + value
+	}
+	if len(value) > maxValue {
+		value = value[:maxValue] + "..."
+	}
+	n.values[key] = value
+}
+
+// CopyTo adds the notes to an event's annotations.
+func (n *Notes) CopyTo(annotations map[string]string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	maps.Copy(annotations, n.values)
+}

@@ -1,0 +1,60 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/storage"
+)
+
+// Maintain brings an embedded etcd back from a full quota until the context ends.
+// etcd's alarm outlasts a restart, and with no socket no operator could clear it.
+func (c *Client) Maintain(ctx context.Context) {
+	if c.embedded == nil {
+		return
+	}
+	for pause := time.Second; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		pause = time.Second
+		for _, alarm := range c.embedded.etcd.Server.Alarms() {
+			if alarm.GetAlarm() != etcdserverpb.AlarmType_NOSPACE {
+				continue
+			}
+			began := time.Now()
+			if err := c.reclaim(ctx, alarm); err == nil {
+				c.log.Warn("the embedded etcd reached its quota; dropping its history has made room")
+			} else if ctx.Err() == nil {
+				c.log.Error("the embedded etcd has reached its quota; delete tokens or other objects", "error", err)
+			}
+			// Defragmenting stops every read, so it must stay rare.
+			pause = max(pause, 20*time.Since(began))
+		}
+	}
+}
+
+func (c *Client) reclaim(ctx context.Context, alarm *etcdserverpb.AlarmMember) error {
+	server := c.embedded.etcd.Server
+	if _, err := c.Compact(ctx, server.KV().Rev(), clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+		return err
+	}
+	if err := server.Defragment(); err != nil {
+		return err
+	}
+	quota := server.Cfg.QuotaBackendBytes
+	if quota == 0 {
+		quota = storage.DefaultQuotaBytes
+	}
+	if server.Backend().Size() >= quota {
+		return errors.New("its objects alone fill it")
+	}
+	_, err := c.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm))
+	return err
+}
