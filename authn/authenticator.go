@@ -1,22 +1,25 @@
 // Package authn finds out who is calling.
 //
-// It trusts the gateway's store and the CAs that it is given, and nothing in a
-// request. A presented token alone decides; without one a certificate does; only
-// a request with neither is anonymous. Every error is a Kubernetes Status that is
-// safe to show: 400 for two tokens, 401 for a credential that fails, and 503 for
-// one that could not be checked.
+// It trusts the gateway's store, the CAs and issuers that it is given, each cluster
+// on that cluster alone, and nothing in a request. A presented token alone decides,
+// by exactly one authenticator; without one a certificate does; only a request with
+// neither is anonymous. Every error is a Kubernetes Status that is safe to show: 400
+// for two tokens, 401 for a credential that fails, 429 for an unknown token among too
+// many, and 503 for one that could not be checked.
 package authn
 
 import (
 	"context"
 	"crypto/x509"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/authn/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
@@ -24,6 +27,8 @@ import (
 type Directory interface {
 	User(ctx context.Context, name string) (*v1.User, error)
 	Token(ctx context.Context, name string) (*v1.AccessToken, error)
+	// TokenCached reports whether Token would answer without a look-up.
+	TokenCached(name string) bool
 }
 
 // Authenticator is the union of the ways to authenticate.
@@ -33,8 +38,11 @@ type Authenticator struct {
 	OwnCA *x509.CertPool
 	// OtherCAs returns the further client CAs, which may not assert system: names.
 	OtherCAs func() *x509.CertPool
+	Issuers  *Issuers
 	// Anonymous admits requests that carry no credential.
 	Anonymous bool
+
+	lookups budget.Budget
 }
 
 // Request is what authentication needs to know of a request.
@@ -44,6 +52,10 @@ type Request struct {
 	Certificates []*x509.Certificate
 	// WebSocket and Watch decide which carriers of a token count.
 	WebSocket, Watch bool
+	// Client is who pays for looking up an unknown token.
+	Client netip.Addr
+	// Cluster is the request's destination, if that is a cluster.
+	Cluster *Cluster
 }
 
 // Authenticate returns the caller, or a refusal.
@@ -54,9 +66,9 @@ func (a *Authenticator) Authenticate(ctx context.Context, request Request) (*ide
 		if err != nil {
 			return nil, err
 		}
-		return a.gatewayToken(ctx, token)
+		return a.token(ctx, token, request)
 	case len(request.Certificates) > 0:
-		return a.certificate(ctx, request.Certificates)
+		return a.certificate(ctx, request.Certificates, request.Cluster)
 	case a.Anonymous:
 		return &identity.Caller{
 			User:       &user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}},

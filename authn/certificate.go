@@ -13,10 +13,14 @@ import (
 	"github.com/gatehouse/gatehouse/internal/pki"
 )
 
-func (a *Authenticator) certificate(ctx context.Context, chain []*x509.Certificate) (*identity.Caller, error) {
+func (a *Authenticator) certificate(ctx context.Context, chain []*x509.Certificate, cluster *Cluster) (*identity.Caller, error) {
 	leaf := chain[0]
 	check, own := identity.CheckSystemName, true
 	expires, err := verify(chain, a.OwnCA)
+	if cluster != nil && errors.As(err, &x509.UnknownAuthorityError{}) {
+		own = false
+		expires, err = verify(chain, cluster.cas())
+	}
 	if errors.As(err, &x509.UnknownAuthorityError{}) {
 		check, own = identity.CheckName, false
 		expires, err = verify(chain, a.OtherCAs())
@@ -25,11 +29,9 @@ func (a *Authenticator) certificate(ctx context.Context, chain []*x509.Certifica
 		return nil, unverified(leaf, err)
 	}
 	subject, err := pki.SubjectOf(leaf)
+	u := user.DefaultInfo{Name: subject.Name, UID: subject.UID, Groups: subject.Groups}
 	if err == nil {
-		err = identity.CheckUser(subject.Name, subject.Groups, check)
-	}
-	if err == nil && subject.UID != "" && identity.CheckText(subject.UID) != nil {
-		err = errors.New("its UID is padded or holds control characters")
+		err = identity.Check(&u, check)
 	}
 	if err != nil {
 		return nil, refuse("the client certificate is refused: %v", err)
@@ -41,7 +43,7 @@ func (a *Authenticator) certificate(ctx context.Context, chain []*x509.Certifica
 		return a.bound(ctx, subject.Name, credential)
 	}
 	credential.BreakGlass = own && subject.Name == identity.Admin
-	return a.unbound(ctx, user.DefaultInfo{Name: subject.Name, UID: subject.UID, Groups: subject.Groups}, credential)
+	return a.unlessDisabled(ctx, authenticated(u, credential))
 }
 
 // verify returns when the chain's first link expires.
@@ -69,9 +71,9 @@ func unverified(leaf *x509.Certificate, err error) error {
 	name := leaf.Subject.CommonName
 	switch {
 	case time.Now().After(leaf.NotAfter):
-		return refuse("the client certificate of %q expired at %s", name, leaf.NotAfter.UTC().Format(time.RFC3339))
+		return refuse("the client certificate of %.100q expired at %s", name, leaf.NotAfter.UTC().Format(time.RFC3339))
 	case errors.As(err, &x509.UnknownAuthorityError{}):
-		return refuse("the client certificate of %q is not from a CA that the gateway accepts here", name)
+		return refuse("the client certificate of %.100q is not from a CA that the gateway accepts here", name)
 	}
-	return refuse("the client certificate of %q is not valid: %v", name, err)
+	return refuse("the client certificate of %.100q is not valid: %v", name, err)
 }

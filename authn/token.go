@@ -2,6 +2,7 @@ package authn
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -9,11 +10,35 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
-func (a *Authenticator) gatewayToken(ctx context.Context, token string) (*identity.Caller, error) {
-	name, ok := identity.TokenName(token)
-	if !ok {
+// token picks the one authenticator for a token. None falls through to another.
+func (a *Authenticator) token(ctx context.Context, token string, request Request) (*identity.Caller, error) {
+	if name, ok := identity.TokenName(token); ok {
+		return budgeted(&a.lookups, a.Directory.TokenCached(name), request.Client, func() (*identity.Caller, error) {
+			return a.gatewayToken(ctx, name)
+		})
+	}
+	// Quoted, cut short or miscopied, it still must not be shown to a cluster.
+	if strings.Contains(strings.ToLower(token), identity.TokenPrefix) {
 		return nil, refuse("the token is malformed: a gateway token is %q and 43 more characters", identity.TokenPrefix)
 	}
+	var source *foreign
+	claims := peek(token)
+	if issuer := a.Issuers.byURL[claims.issuer]; issuer != nil {
+		source = &issuer.foreign
+	} else if request.Cluster != nil {
+		source = request.Cluster.tokens
+	}
+	if source == nil {
+		return nil, refuse("the token is neither the gateway's nor a configured issuer's, and no other kind counts here")
+	}
+	caller, err := source.check(ctx, token, claims.expires, request.Client)
+	if err != nil {
+		return nil, err
+	}
+	return a.unlessDisabled(ctx, caller)
+}
+
+func (a *Authenticator) gatewayToken(ctx context.Context, name string) (*identity.Caller, error) {
 	record, err := a.Directory.Token(ctx, name)
 	switch {
 	case err != nil:
@@ -41,7 +66,8 @@ func (a *Authenticator) bound(ctx context.Context, name string, credential ident
 		return nil, refuse("the user %q is disabled", name)
 	}
 	// The API refuses such names too; this holds for what reached etcd another way.
-	if err := identity.CheckUser(name, owner.Spec.Groups, identity.CheckName); err != nil {
+	u := user.DefaultInfo{Name: name, UID: string(owner.UID), Groups: owner.Spec.Groups}
+	if err := identity.Check(&u, identity.CheckName); err != nil {
 		return nil, refuse("the stored user is refused: %v", err)
 	}
 	for _, id := range credential.DerivedFrom {
@@ -55,19 +81,18 @@ func (a *Authenticator) bound(ctx context.Context, name string, credential ident
 			return nil, refuse("the token that this %s of user %q was made with has been revoked", credential.Kind, name)
 		}
 	}
-	return authenticated(user.DefaultInfo{Name: name, UID: string(owner.UID), Groups: owner.Spec.Groups}, credential), nil
+	return authenticated(u, credential), nil
 }
 
-// unbound completes a credential that carries its own groups. A disabled User of
-// the same name still shuts it out.
-func (a *Authenticator) unbound(ctx context.Context, u user.DefaultInfo, credential identity.Credential) (*identity.Caller, error) {
+// unlessDisabled lets a disabled User shut out credentials that only share its name.
+func (a *Authenticator) unlessDisabled(ctx context.Context, caller *identity.Caller) (*identity.Caller, error) {
 	// No User has a system: name, so the administrator does not depend on the store.
-	if !identity.IsSystem(u.Name) {
-		if namesake, err := a.Directory.User(ctx, u.Name); err != nil {
+	if name := caller.User.Name; !identity.IsSystem(name) {
+		if namesake, err := a.Directory.User(ctx, name); err != nil {
 			return nil, unchecked()
 		} else if namesake != nil && namesake.Spec.Disabled {
-			return nil, refuse("the user %q is disabled", u.Name)
+			return nil, refuse("the user %q is disabled", name)
 		}
 	}
-	return authenticated(u, credential), nil
+	return caller, nil
 }

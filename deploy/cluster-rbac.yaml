@@ -16,16 +16,34 @@ rules:
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles, rolebindings, clusterroles, clusterrolebindings]
   verbs: [list, watch]
+# For handoff: impersonate; with requestHeader, leave out this rule and the next.
 - apiGroups: [""]
   resources: [users, groups, serviceaccounts]
   verbs: [impersonate]
+# UIDs and extras. RBAC has no wildcard for the keys of userextras alone.
 - apiGroups: [authentication.k8s.io]
-  resources: [uids]
+  resources: ["*"]
   verbs: [impersonate]
+# For the cluster's own tokens.
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+# For the authorization mode Upstream.
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: gatehouse}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gatehouse}
+subjects:
+- {kind: ServiceAccount, name: gatehouse, namespace: gatehouse}
+---
+# For handoff: requestHeader, to learn which headers the API server trusts.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gatehouse, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
 subjects:
 - {kind: ServiceAccount, name: gatehouse, namespace: gatehouse}

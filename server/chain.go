@@ -16,7 +16,10 @@ import (
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/server/internal/audit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/impersonate"
+	"github.com/gatehouse/gatehouse/server/internal/origin"
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
 )
 
@@ -29,30 +32,42 @@ func (g *gateway) handler() http.Handler {
 		Directory: g.store,
 		OwnCA:     pki.Pool(g.ca.Cert),
 		OtherCAs:  func() *x509.CertPool { return g.clientCAs.Get().Pool },
+		Issuers:   g.issuers,
 		Anonymous: g.config.Authentication.Anonymous.Enabled,
+	}
+	sanitizer := sanitize.Stage{TokenParam: g.config.Authentication.TokenParam}
+	// Behind PROXY headers TLS is passed through, so X-Forwarded-For is the client's own.
+	if proxies := g.config.TrustedProxies; !proxies.ProxyProtocol {
+		sanitizer.Forwarders = proxies.Networks()
 	}
 	stages := []stage{
 		// First, so that no later stage, refusal or log line can see a token.
-		sanitize.Stage{TokenParam: g.config.Authentication.TokenParam}.Run,
+		sanitizer.Run,
 		newRouter(g.own, g.clusters, g.config.DefaultCluster).route,
+		// Before request info, to which a preflight's OPTIONS is no verb.
+		origin.New(g.identity.URL, g.config.AllowedOrigins).Run,
 		// Before authentication, which honours a token in the URL only on streams.
 		sanitize.NewParser().Run,
 		// Before anything that can wait.
 		g.bound,
 		unlessPublic(authenticate(authenticator)),
-		unlessPublic(impersonate),
+		unlessPublic(impersonate.Run),
 		unlessPublic(authorize),
-		func(c *call.Call) error { return c.Destination.Serve(c) },
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c := call.New(w, r)
 		defer c.Finish()
+		// The record spans the chain, so that a refusal at any stage is audited.
+		record := g.audit.Begin(c)
 		var err error
-		defer func() { g.conclude(c, err, recover()) }()
+		defer func() { g.conclude(c, record, err, recover()) }()
 		for _, run := range stages {
 			if err = run(c); err != nil {
 				return
 			}
+		}
+		if err = record.Admit(); err == nil {
+			err = c.Destination.Serve(c)
 		}
 	})
 }
@@ -83,7 +98,9 @@ func (g *gateway) bound(c *call.Call) error {
 
 func authenticate(authenticator *authn.Authenticator) stage {
 	return func(c *call.Call) (err error) {
-		request := authn.Request{Tokens: c.Tokens, WebSocket: c.Upgrade == call.WebSocket, Watch: c.Info.Verb == "watch"}
+		request := authn.Request{
+			Tokens: c.Tokens, WebSocket: c.Upgrade == call.WebSocket, Watch: c.Info.Verb == "watch", Client: c.Client, Cluster: c.Identities,
+		}
 		if state := c.Request.TLS; state != nil {
 			request.Certificates = state.PeerCertificates
 		}
@@ -93,15 +110,6 @@ func authenticate(authenticator *authn.Authenticator) stage {
 	}
 }
 
-// impersonate refuses --as, which must never run as the caller instead.
-func impersonate(c *call.Call) error {
-	if sanitize.AsksToImpersonate(c.Request.Header) {
-		return call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden,
-			"user %q cannot impersonate on %s: this version of the gateway does not support --as", c.Caller.User.Name, c.Where)
-	}
-	return nil
-}
-
 func authorize(c *call.Call) (err error) {
 	if c.Decision, err = c.Destination.Authorize(c); err == nil && !c.Decision.Allowed {
 		return errors.New("a destination neither allowed nor refused a call")
@@ -109,27 +117,31 @@ func authorize(c *call.Call) (err error) {
 	return err
 }
 
-// conclude answers a call that a stage refused, and logs it.
-func (g *gateway) conclude(c *call.Call, err error, panicked any) {
+// conclude answers a call that a stage refused, audits it and logs it.
+func (g *gateway) conclude(c *call.Call, record *audit.Record, err error, panicked any) {
 	// The proxy panics this way to break off a reply that it cannot complete.
 	aborted := panicked == http.ErrAbortHandler //nolint:errorlint // net/http compares it the same way.
 	if panicked != nil && !aborted {
 		err, aborted = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack()), c.Status() != 0
 	}
-	var refusal string
-	if err != nil {
+	var refusal *metav1.Status
+	if err != nil && !errors.Is(err, call.ErrAnswered) {
 		if !errors.As(err, new(*apierrors.StatusError)) && (c.Context().Err() == nil || panicked != nil) {
 			g.log.Error("a request failed", "error", identity.Redact(err.Error()))
 		}
-		refusal = c.Refuse(err).Message
+		refusal = c.Refuse(err)
 	}
+	record.End(refusal, panicked != nil && panicked != http.ErrAbortHandler) //nolint:errorlint // As above.
 	if g.log.Enabled(context.Background(), slog.LevelDebug) {
 		// The query is left out: exec's holds a command line.
 		fields := []any{"method", c.Request.Method, "path", identity.Redact(c.Request.URL.Path), "to", c.Where, "client", c.Client, "status", c.Status()}
 		if c.Caller != nil {
 			fields = append(fields, "user", c.Caller.User.Name, "credential", c.Caller.Credential.ID())
 		}
-		g.log.Debug("request", append(fields, "refusal", refusal)...)
+		if refusal != nil {
+			fields = append(fields, "refusal", refusal.Message)
+		}
+		g.log.Debug("request", fields...)
 	}
 	if aborted {
 		panic(http.ErrAbortHandler)

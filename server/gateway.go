@@ -42,6 +42,9 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	if g.listener, err = g.listen("listen", g.config.Listen); err != nil {
 		return err
 	}
+	if proxies := g.config.TrustedProxies; proxies.ProxyProtocol {
+		g.listener = serving.WithProxyProtocol(g.listener, proxies.Networks())
+	}
 	if g.config.OpsListen != "" {
 		if g.opsListener, err = g.listen("opsListen", g.config.OpsListen); err != nil {
 			return err
@@ -53,10 +56,13 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		return err
 	}
 	g.closers = append(g.closers, unlock)
+	if err := g.audit.Open(); err != nil {
+		return err
+	}
 
 	policy := ownapi.NewPolicy(g.config.Storage.MaxStaleness.Duration())
 	g.store, err = storage.Open(ctx, storage.Options{
-		Endpoints: g.config.Storage.Etcd.Endpoints, TLS: g.etcdTLS, Dir: dir.Etcd(),
+		Endpoints: g.config.Storage.Etcd.Endpoints, TLS: g.etcdTLS.config, Dir: dir.Etcd(),
 		Prefix: g.config.Storage.Prefix, MaxStaleness: g.config.Storage.MaxStaleness.Duration(),
 		Policy: policy, CA: func() *pki.CA { return g.ca }, MaxTTL: g.config.Authentication.MaxTTL.Duration(), Log: g.log,
 	})
@@ -108,9 +114,13 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 		tasks.Go(func() error { task(background); return nil })
 	}
 	tasks.Go(func() error { return g.store.Run(background) })
-	tasks.Go(func() error { return g.own.Run(background) })
+	keep(g.own.Run)
+	keep(g.audit.Run)
+	keep(g.issuers.Run)
 	keep(g.identity.Run)
 	keep(func(ctx context.Context) { g.clientCAs.Run(ctx, g.log) })
+	keep(func(ctx context.Context) { g.etcdTLS.cas.Run(ctx, g.log) })
+	keep(func(ctx context.Context) { g.etcdTLS.pair.Run(ctx, g.log) })
 	for _, c := range g.clusters {
 		keep(c.Run)
 	}
@@ -152,6 +162,7 @@ func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
 			ready.Waiting = append(ready.Waiting, c.Config.Name)
 		}
 	}
+	g.issuers.WaitForFirstTry(ctx)
 	g.started.Store(true)
 	g.log.Info("ready", "listen", ready.Addr, "url", ready.URL)
 	if onReady != nil {

@@ -4,9 +4,10 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
 
+	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/server/internal/audit"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/reload"
@@ -18,7 +19,9 @@ type inputs struct {
 	config    *config.Config
 	identity  *serving.Identity
 	clientCAs *reload.Value[pki.Bundle]
-	etcdTLS   *tls.Config
+	issuers   *authn.Issuers
+	etcdTLS   *etcdTLS
+	audit     *audit.Log
 	clusters  []*cluster.Cluster
 }
 
@@ -27,13 +30,17 @@ func readInputs(options Options) (*inputs, error) {
 	if err != nil {
 		return nil, err
 	}
-	in := &inputs{config: settings}
-	faults := make([]error, 3)
-	in.identity, faults[0] = serving.NewIdentity(settings, options.Logger)
+	in, log := &inputs{config: settings}, options.Logger
+	faults := make([]error, 5)
+	in.identity, faults[0] = serving.NewIdentity(settings, log)
 	in.clientCAs, faults[1] = reload.Bundle("authentication.clientCAFiles", settings.Authentication.ClientCAFiles...)
-	in.etcdTLS, faults[2] = readEtcdTLS(settings.Storage.Etcd)
+	in.issuers, faults[2] = authn.NewIssuers(settings.Authentication.JWT, log)
+	in.etcdTLS, faults[3] = readEtcdTLS(settings.Storage.Etcd)
+	in.audit, faults[4] = audit.New(settings.Audit, log)
 	for _, entry := range settings.Clusters {
-		c, err := cluster.New(entry, cluster.Options{MaxStaleness: settings.Storage.MaxStaleness.Duration(), Log: options.Logger})
+		c, err := cluster.New(entry, cluster.Options{
+			MaxStaleness: settings.Storage.MaxStaleness.Duration(), PingInterval: settings.PingInterval.Duration(), Log: log,
+		})
 		in.clusters, faults = append(in.clusters, c), append(faults, err)
 	}
 	if err := errors.Join(faults...); err != nil {
@@ -42,32 +49,40 @@ func readInputs(options Options) (*inputs, error) {
 	return in, nil
 }
 
-func readEtcdTLS(etcd config.Etcd) (*tls.Config, error) {
-	settings := &tls.Config{MinVersion: tls.VersionTLS12}
+// etcdTLS follows the files for an external etcd. Either may be nil.
+type etcdTLS struct {
+	cas  *reload.Value[pki.Bundle]
+	pair *reload.Value[tls.Certificate]
+}
+
+func readEtcdTLS(etcd config.Etcd) (*etcdTLS, error) {
+	e := &etcdTLS{}
+	var caErr, pairErr error
 	if etcd.CAFile != "" {
-		certs, err := pki.ReadCertificates(etcd.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("storage.etcd.caFile: %w", err)
-		}
-		settings.RootCAs = pki.Pool(certs...)
+		e.cas, caErr = reload.Bundle("storage.etcd.caFile", etcd.CAFile)
 	}
 	if etcd.CertFile != "" {
-		first, err := pki.ReadPair(etcd.CertFile, etcd.KeyFile)
-		if err != nil {
-			return nil, fmt.Errorf("storage.etcd.certFile: %w", err)
-		}
-		// Handshakes with etcd are rare, so each reads the files again.
-		settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			if renewed, err := pki.ReadPair(etcd.CertFile, etcd.KeyFile); err == nil {
-				return renewed, nil
-			}
-			return first, nil
-		}
+		e.pair, pairErr = reload.Pair("storage.etcd.certFile", etcd.CertFile, etcd.KeyFile)
 	}
-	return settings, nil
+	return e, errors.Join(caErr, pairErr)
+}
+
+func (e *etcdTLS) config() *tls.Config {
+	settings := &tls.Config{MinVersion: tls.VersionTLS12}
+	if e.cas != nil {
+		settings.RootCAs = e.cas.Get().Pool
+	}
+	if e.pair != nil {
+		settings.Certificates = []tls.Certificate{*e.pair.Get()}
+	}
+	return settings
 }
 
 // acceptedCAs is every CA that some route takes client certificates from.
 func (in *inputs) acceptedCAs(own *x509.Certificate) []*x509.Certificate {
-	return append([]*x509.Certificate{own}, in.clientCAs.Get().Certs...)
+	all := append([]*x509.Certificate{own}, in.clientCAs.Get().Certs...)
+	for _, c := range in.clusters {
+		all = append(all, c.ClientCAs.Get().Certs...)
+	}
+	return all
 }

@@ -7,9 +7,12 @@ import (
 	"time"
 
 	"github.com/go-chi/chi/v5"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// opsServer answers probes on a listener of its own, so that it hides no cluster's
+// opsServer answers probes and scrapes on a listener of its own, so that it hides no cluster's
 // /readyz. It is plain HTTP without authentication, and tells nothing secret.
 func (g *gateway) opsServer() *http.Server {
 	probe := func(check func() error) http.HandlerFunc {
@@ -25,8 +28,21 @@ func (g *gateway) opsServer() *http.Server {
 	// Liveness ignores etcd and the clusters: a restart would cure neither.
 	router.Handle("/livez", probe(func() error { return nil }))
 	router.Handle("/readyz", probe(g.ready))
+	router.Handle("/metrics", promhttp.HandlerFor(g.metrics(), promhttp.HandlerOpts{}))
 	return &http.Server{
 		Handler: router, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
 		ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelDebug),
 	}
+}
+
+func (g *gateway) metrics() *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	for sink, count := range g.audit.Dropped() {
+		registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Name: "gatehouse_audit_events_dropped_total", Help: "Audit events that a destination never got.",
+			ConstLabels: prometheus.Labels{"sink": sink},
+		}, func() float64 { return float64(count()) }))
+	}
+	return registry
 }

@@ -1,21 +1,23 @@
 package server
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"strings"
 
 	"github.com/go-chi/chi/v5"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
 )
-
-const servicesPath = "/services"
 
 // router picks a call's destination. A request can choose among the configured
 // ones, and can never name an address.
@@ -44,11 +46,9 @@ func newRouter(own *ownapi.API, clusters []*cluster.Cluster, defaultCluster stri
 	}
 	r.fallback = r.byName[defaultCluster]
 
-	under := func(prefix string, pick func(*call.Call, *chi.Context) error) {
-		handler := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-			if result, ok := w.(*routed); ok {
-				result.err = pick(call.From(req.Context()), chi.RouteContext(req.Context()))
-			}
+	under := func(prefix string, pick func(*call.Call, *chi.Context)) {
+		handler := http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+			pick(call.From(req.Context()), chi.RouteContext(req.Context()))
 		})
 		if prefix != "" {
 			r.mux.Handle(prefix, handler)
@@ -57,60 +57,68 @@ func newRouter(own *ownapi.API, clusters []*cluster.Cluster, defaultCluster stri
 	}
 	under(kubeconfig.OwnPath, r.toOwnAPI)
 	under(kubeconfig.ClustersPath, r.toNamedCluster)
-	under(servicesPath, r.toService)
+	under(kubeconfig.ServicesPath, r.toService)
 	under("", r.toClusterOfHost)
 	return r
-}
-
-// routed takes the place of the response while chi picks a route.
-type routed struct {
-	http.ResponseWriter
-	err error
 }
 
 func (r *router) route(c *call.Call) error {
 	// chi would route on the encoded path, and the authorizer reads the decoded one.
 	routing := chi.NewRouteContext()
 	routing.RoutePath = c.Request.URL.Path
-	result := &routed{ResponseWriter: c.Writer()}
-	r.mux.ServeHTTP(result, c.Request.WithContext(context.WithValue(c.Context(), chi.RouteCtxKey, routing)))
-	return result.err
-}
-
-func (r *router) toOwnAPI(c *call.Call, _ *chi.Context) error {
-	c.Destination, c.Where, c.Prefix = r.own, "its own API", kubeconfig.OwnPath
-	c.Public = c.Request.URL.Path == kubeconfig.OwnPath+ownapi.ReadyPath
-	c.Writer().Header().Set(kubeconfig.OwnHeader, "v1")
-	return nil
-}
-
-func (r *router) toNamedCluster(c *call.Call, routing *chi.Context) error {
-	name, _, _ := strings.Cut(routing.URLParam("*"), "/")
-	t := r.byName[name]
-	if t == nil {
-		return call.NotFound("the gateway has no cluster called %q", name)
+	r.mux.ServeHTTP(c.Writer(), c.Request.WithContext(context.WithValue(c.Context(), chi.RouteCtxKey, routing)))
+	if c.Destination == nil {
+		return errors.New("no route matched a sanitized request")
 	}
-	c.Destination, c.Where, c.Prefix = t.cluster, t.where, t.prefix
 	return nil
 }
 
-func (*router) toService(_ *call.Call, routing *chi.Context) error {
-	name, _, _ := strings.Cut(routing.URLParam("*"), "/")
-	return call.NotFound("the gateway has no service called %q", name)
+func (r *router) toOwnAPI(c *call.Call, _ *chi.Context) {
+	c.Destination, c.Where, c.Route, c.Prefix = r.own, "its own API", kubeconfig.OwnPath, kubeconfig.OwnPath
+	c.Public = c.Request.URL.Path == kubeconfig.OwnPath+ownapi.ReadyPath
+	c.SetHeader(kubeconfig.OwnHeader, "v1")
 }
 
-func (r *router) toClusterOfHost(c *call.Call, _ *chi.Context) error {
+func (r *router) toNamedCluster(c *call.Call, routing *chi.Context) {
+	name, _, _ := strings.Cut(routing.URLParam("*"), "/")
+	if t := r.byName[name]; t != nil {
+		t.receive(c)
+		c.Prefix = t.prefix
+	} else {
+		toNowhere(c, call.NotFound("the gateway has no cluster called %q", name))
+	}
+}
+
+func (*router) toService(c *call.Call, routing *chi.Context) {
+	name, _, _ := strings.Cut(routing.URLParam("*"), "/")
+	toNowhere(c, call.NotFound("the gateway has no service called %q", name))
+}
+
+func (r *router) toClusterOfHost(c *call.Call, _ *chi.Context) {
 	host, _, err := net.SplitHostPort(c.Request.Host)
 	if err != nil {
 		host = strings.Trim(c.Request.Host, "[]")
 	}
-	t := r.byHost[strings.ToLower(strings.TrimSuffix(host, "."))]
-	if t == nil {
-		t = r.fallback
+	if t := cmp.Or(r.byHost[strings.ToLower(strings.TrimSuffix(host, "."))], r.fallback); t != nil {
+		t.receive(c)
+	} else {
+		toNowhere(c, call.NotFound("no cluster has the host name %q and there is no defaultCluster; use %s/NAME", host, kubeconfig.ClustersPath))
 	}
-	if t == nil {
-		return call.NotFound("no cluster has the host name %q and there is no defaultCluster; use %s/NAME", host, kubeconfig.ClustersPath)
-	}
-	c.Destination, c.Where = t.cluster, t.where
-	return nil
+}
+
+func (t *target) receive(c *call.Call) {
+	c.Destination, c.Identities, c.Where, c.Route = t.cluster, t.cluster.Identities, t.where, t.prefix
+}
+
+// nowhere holds a 404 back until the caller is authenticated, so that strangers cannot
+// try out names and a bad credential still gets 401.
+type nowhere struct{ refusal error }
+
+func toNowhere(c *call.Call, refusal error) { c.Destination, c.Where = nowhere{refusal}, "the gateway" }
+
+func (n nowhere) Authorize(*call.Call) (authz.Decision, error) { return authz.Decision{}, n.refusal }
+func (n nowhere) Serve(*call.Call) error                       { return n.refusal }
+
+func (n nowhere) AuthorizeAlone(*call.Call, *authorizer.AttributesRecord) (authz.Decision, error) {
+	return authz.Decision{}, n.refusal
 }

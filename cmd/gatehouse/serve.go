@@ -4,7 +4,9 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
@@ -31,6 +33,8 @@ func serveCommand() *cobra.Command {
 	level := addChoice(cmd, "log-level", "", "what to log; debug adds each request", "info", "debug", "warn", "error")
 	format := addChoice(cmd, "log-format", "", "how to log", "text", "json")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// An audit log on a closed stdout is then an error to report, not the end.
+		signal.Ignore(syscall.SIGPIPE)
 		options.Logger = newLogger(cmd.ErrOrStderr(), level.value, format.value)
 		klog.SetSlogLogger(slog.New(libraryLog{options.Logger.Handler()}))
 		if format.value == "text" {
@@ -50,7 +54,7 @@ func nextSteps(ready server.Ready) string {
 		lines = append(lines, "It has no cluster. To add one, restart with --upstream-kubeconfig FILE.")
 	}
 	lines = append(lines, "In another terminal:", "",
-		"  export KUBECONFIG="+output.ShellWord(ready.AdminKubeconfig),
+		"  export KUBECONFIG="+output.ShellWord(ready.AdminKubeconfig)+"; umask 077",
 		"  gatehouse user add alice --group dev",
 		"  gatehouse token create --user alice -o kubeconfig > alice.kubeconfig")
 	if len(ready.Clusters) > 0 {

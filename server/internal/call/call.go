@@ -7,17 +7,22 @@ package call
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
@@ -25,10 +30,19 @@ import (
 // stream in good order.
 const farewell = 500 * time.Millisecond
 
+// strangerFlush is how long a caller without an identity has to take its answer.
+const strangerFlush = 10 * time.Second
+
+// ErrAnswered ends the chain for a call that a stage has answered in full.
+var ErrAnswered = errors.New("the call has been answered")
+
 // Destination is where a route leads.
 type Destination interface {
 	// Authorize decides the call, or fails with a refusal if it cannot.
 	Authorize(c *Call) (authz.Decision, error)
+	// AuthorizeAlone decides a question that nothing behind the gateway will ask again.
+	// It fails only if it cannot decide.
+	AuthorizeAlone(c *Call, question *authorizer.AttributesRecord) (authz.Decision, error)
 	// Serve answers an authorized call, or returns a refusal having written nothing.
 	Serve(c *Call) error
 }
@@ -37,25 +51,43 @@ type Destination interface {
 type Call struct {
 	// Request has no token in it, and once routed no Prefix in its path.
 	Request *http.Request
-	// Client is the address that the request came from.
-	Client netip.Addr
+	// URI is the request's, with its prefix and without a token.
+	URI string
+	// Client is the address that the request came from, and Peer that of the
+	// connection, which may be a trusted proxy's.
+	Client, Peer netip.Addr
 	// Tokens is what was lifted from the request.
 	Tokens authn.Presented
 	// Upgrade is the protocol that the client asks to switch to, if any.
 	Upgrade string
 
 	Destination Destination
-	// Where names the destination in messages.
-	Where string
+	// Identities is the destination's own, if it is a cluster.
+	Identities *authn.Cluster
+	// Where names the destination in messages, and Route in the audit log.
+	Where, Route string
 	// Prefix is the part of the path that chose the destination.
 	Prefix string
 	// Public marks the one route that answers anyone.
 	Public bool
 	Info   *request.RequestInfo
 
-	Caller   *identity.Caller
-	Decision authz.Decision
+	Caller *identity.Caller
+	// Requested is the target of --as, whether or not that is allowed.
+	Requested *user.DefaultInfo
+	Decision  authz.Decision
+	// Forbidden is set when Decision is a refusal, and not merely unset.
+	Forbidden bool
 
+	// AuditID is empty if there is no audit log.
+	AuditID string
+	Notes   auditnote.Notes
+	// OnResponse, if set, is called as the response begins.
+	OnResponse func()
+	// CopyResponse, if set, gets the response's body too.
+	CopyResponse io.Writer
+
+	body   *trackedBody
 	writer writer
 	cancel context.CancelCauseFunc
 
@@ -82,7 +114,12 @@ func New(w http.ResponseWriter, r *http.Request) *Call {
 	ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), contextKey{}, c))
 	c.Request, c.cancel = r.WithContext(ctx), cancel
 	if peer, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
-		c.Client = peer.Addr().Unmap().WithZone("")
+		c.Peer = peer.Addr().Unmap().WithZone("")
+	}
+	c.Client = c.Peer
+	if r.ProtoMajor == 1 && r.ContentLength != 0 {
+		c.body = &trackedBody{ReadCloser: r.Body}
+		c.Request.Body = c.body
 	}
 	return c
 }
@@ -131,28 +168,38 @@ func (c *Call) Finish() {
 	c.finished = true
 	c.mu.Unlock()
 	c.cancel(nil)
+	if c.hijacked == nil {
+		// net/http now drains the request and flushes the response, with no deadline.
+		control := http.NewResponseController(c.writer.ResponseWriter)
+		if c.body.unread() {
+			_ = control.SetReadDeadline(time.Now().Add(farewell))
+		}
+		if c.stranger() {
+			_ = control.SetWriteDeadline(time.Now().Add(strangerFlush))
+		}
+	}
 	for _, cleanup := range c.cleanups {
 		cleanup()
 	}
 }
 
-// Proxied reports whether the rest of the path belongs to a pod, service or node.
-func (c *Call) Proxied() bool { return c.Info.Subresource == "proxy" }
-
-// LongRunning reports whether the call may last for as long as its client likes.
-func (c *Call) LongRunning() bool {
-	switch c.Info.Subresource {
-	case "attach", "exec", "log", "portforward", "proxy":
-		return true
-	}
-	return c.Upgrade != "" || c.Info.IsResourceRequest && (c.Info.Verb == "watch" || c.Info.Verb == "proxy")
+// stranger reports whether the caller has proved no identity.
+func (c *Call) stranger() bool {
+	return c.Caller == nil || c.Caller.Credential.Kind == identity.Anonymous
 }
 
-// Attributes is the call as a question to an authorizer.
-func (c *Call) Attributes() authorizer.AttributesRecord {
-	return authorizer.AttributesRecord{
-		User: c.Caller.User, Verb: c.Info.Verb, ResourceRequest: c.Info.IsResourceRequest, Path: c.Info.Path,
-		APIGroup: c.Info.APIGroup, APIVersion: c.Info.APIVersion, Resource: c.Info.Resource, Subresource: c.Info.Subresource,
-		Namespace: c.Info.Namespace, Name: c.Info.Name,
-	}
+// trackedBody knows whether an HTTP/1 request has been read to its end.
+type trackedBody struct {
+	io.ReadCloser
+	ended atomic.Bool
 }
+
+func (b *trackedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err == io.EOF {
+		b.ended.Store(true)
+	}
+	return n, err
+}
+
+func (b *trackedBody) unread() bool { return b != nil && !b.ended.Load() }

@@ -40,8 +40,9 @@ func Unavailable(format string, args ...any) error {
 	return Refusal(http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable, format, args...)
 }
 
-// Forbidden words a refused decision as Kubernetes does, and adds where and why.
-func (c *Call) Forbidden(request *authorizer.AttributesRecord, decision authz.Decision) error {
+// Forbid records a refused decision, and words it as Kubernetes does, with where and why.
+func (c *Call) Forbid(request *authorizer.AttributesRecord, decision authz.Decision) error {
+	c.Decision, c.Forbidden = decision, true
 	return responsewriters.ForbiddenStatusError(request, fmt.Sprintf("refused by Gatehouse for %s: %s", c.Where, decision.Reason()))
 }
 
@@ -56,6 +57,9 @@ func (c *Call) Refuse(err error) *metav1.Status {
 		if c.Request.ProtoMajor == 1 {
 			w.Header().Set("Connection", "close")
 		}
+	} else if c.Context().Err() != nil && !errors.As(err, &refusal) {
+		// Nobody reads this; it is for the audit log, in nginx's code.
+		refusal = Refusal(499, metav1.StatusReasonUnknown, "the client left before the answer")
 	} else if !errors.As(err, &refusal) {
 		refusal = Refusal(http.StatusInternalServerError, metav1.StatusReasonInternalError, "the gateway failed; its log has the cause")
 	}
@@ -64,6 +68,10 @@ func (c *Call) Refuse(err error) *metav1.Status {
 	status.Message = identity.Redact(status.Message)
 	if c.Status() != 0 {
 		return &status
+	}
+	if c.body.unread() {
+		// Or net/http would wait for the body before it sent the refusal.
+		w.Header().Set("Connection", "close")
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")

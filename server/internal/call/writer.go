@@ -7,27 +7,59 @@ import (
 	"strings"
 )
 
-// writer notes the status, and keeps redirects on their route. It has every method
-// that k8s.io/apiserver looks for before it will stream.
+// writer is the last to see a response. It has every method that k8s.io/apiserver
+// looks for before it will stream.
 type writer struct {
 	http.ResponseWriter
 	call   *Call
 	status int
+	// own is the gateway's headers, as names and values. They are kept apart because
+	// the proxy clears the header map after a 1xx, and adds to it rather than replace.
+	own [][2]string
+}
+
+// SetHeader sets a header of the response, over any that the destination sends.
+func (c *Call) SetHeader(name, value string) {
+	c.writer.own = append(c.writer.own, [2]string{name, value})
+}
+
+// AddOwnHeaders applies SetHeader to a response that is written by hand.
+func (c *Call) AddOwnHeaders(header http.Header) {
+	for _, own := range c.writer.own {
+		header.Set(own[0], own[1])
+	}
 }
 
 func (w *writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *writer) WriteHeader(status int) {
-	if w.status == 0 && status >= http.StatusOK {
-		w.status = status
-		if IsRedirect(status) {
-			// A destination knows nothing of the prefix that it is served under.
-			if location := w.Header().Get("Location"); strings.HasPrefix(location, "/") {
-				w.Header().Set("Location", w.call.Prefix+location)
-			}
-		}
+	if status >= http.StatusOK {
+		w.begin(status)
 	}
 	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *writer) begin(status int) {
+	if w.status != 0 {
+		return
+	}
+	c, header := w.call, w.Header()
+	w.status = status
+	c.AddOwnHeaders(header)
+	if _, typed := header["Content-Type"]; !typed {
+		header["Content-Type"] = nil // Or net/http would guess one.
+	}
+	// A destination knows nothing of the prefix that it is served under.
+	if IsRedirect(status) && strings.HasPrefix(header.Get("Location"), "/") {
+		header.Set("Location", c.Prefix+header.Get("Location"))
+	}
+	if c.Request.ProtoMajor == 2 && c.stranger() {
+		// net/http sends GOAWAY, so opening and resetting streams costs a handshake each time.
+		header.Set("Connection", "close")
+	}
+	if c.OnResponse != nil {
+		c.OnResponse()
+	}
 }
 
 // IsRedirect reports whether a client may follow a response's Location.
@@ -36,21 +68,18 @@ func IsRedirect(status int) bool {
 }
 
 func (w *writer) Write(data []byte) (int, error) {
-	w.begin()
+	w.begin(http.StatusOK)
+	if w.call.CopyResponse != nil {
+		_, _ = w.call.CopyResponse.Write(data)
+	}
 	return w.ResponseWriter.Write(data)
 }
 
 func (w *writer) Flush() { _ = w.FlushError() }
 
 func (w *writer) FlushError() error {
-	w.begin()
+	w.begin(http.StatusOK)
 	return http.NewResponseController(w.ResponseWriter).Flush()
-}
-
-func (w *writer) begin() {
-	if w.status == 0 {
-		w.status = http.StatusOK
-	}
 }
 
 // CloseNotify never fires; the request's context does that job.
@@ -64,7 +93,8 @@ func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	}
 	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
 	if err == nil {
-		w.call.hijacked, w.status = conn, http.StatusSwitchingProtocols
+		w.call.hijacked = conn
+		w.begin(http.StatusSwitchingProtocols)
 	}
 	return conn, buffered, err
 }

@@ -10,6 +10,7 @@ package cluster
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -18,26 +19,35 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
-	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
-	"k8s.io/client-go/rest"
+	"k8s.io/client-go/kubernetes"
 
+	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/policycache"
-	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/server/internal/peer"
 	"github.com/gatehouse/gatehouse/server/internal/reload"
 )
 
-// firstTryLimit is how long a cluster that neither answers nor fails may hold up
-// the gateway's start.
-const firstTryLimit = 10 * time.Second
+const (
+	// firstTryLimit is how long a cluster that neither answers nor fails may hold up
+	// the gateway's start.
+	firstTryLimit = 10 * time.Second
+	reviewTimeout = 10 * time.Second
+)
 
 // Cluster is one configured cluster.
 type Cluster struct {
 	Config config.Cluster
+	// Identities is the cluster's own tokens and certificates.
+	Identities *authn.Cluster
+	ClientCAs  *reload.Value[pki.Bundle]
 
-	upstream   *reload.Value[upstream]
-	rbac       rest.Interface
+	upstream     *reload.Value[upstream]
+	pingInterval time.Duration
+	// client acts as the gateway, and never for a caller.
+	client     *kubernetes.Clientset
 	policy     *policycache.Cache
 	authorizer *authz.Authorizer
 	proxy      *httputil.ReverseProxy
@@ -50,46 +60,52 @@ type Cluster struct {
 
 // Options is what all clusters share.
 type Options struct {
-	MaxStaleness time.Duration
-	Log          *slog.Logger
+	MaxStaleness, PingInterval time.Duration
+	Log                        *slog.Logger
 }
 
 // New reads a cluster's files. It connects to nothing.
 func New(settings config.Cluster, options Options) (*Cluster, error) {
 	c := &Cluster{
-		Config:   settings,
-		policy:   policycache.New(options.MaxStaleness),
-		log:      options.Log.With("cluster", settings.Name),
-		failures: rate.Sometimes{Interval: time.Second},
-		tried:    make(chan struct{}),
+		Config:       settings,
+		pingInterval: options.PingInterval,
+		policy:       policycache.New(options.MaxStaleness),
+		log:          options.Log.With("cluster", settings.Name),
+		failures:     rate.Sometimes{Interval: time.Second},
+		tried:        make(chan struct{}),
 	}
-	c.authorizer = authz.New(c.policy, settings.Authorization.Modes...)
-	source := &source{path: settings.Kubeconfig}
-	var err error
-	if c.upstream, err = reload.New(settings.Key, source.files, source.load); err != nil {
+	c.authorizer, c.proxy = authz.New(c.policy, settings.Authorization.Modes...), c.newProxy()
+	source := &peer.Source{Path: settings.Kubeconfig}
+	files := func() []string {
+		return append(source.Files(), settings.FrontProxy.CertFile, settings.FrontProxy.KeyFile)
+	}
+	var upstreamErr, caErr error
+	c.upstream, upstreamErr = reload.New(settings.KubeconfigKey, files, func() (*upstream, error) { return c.loadUpstream(source) })
+	c.ClientCAs, caErr = reload.Bundle(settings.Key+".clientCAFiles", settings.ClientCAFiles...)
+	if err := errors.Join(upstreamErr, caErr); err != nil {
 		return nil, err
 	}
 	c.upstream.Replaced = (*upstream).closeIdle
-	own := &http.Client{
-		Transport:     roundTripper(func(r *http.Request) (*http.Response, error) { return c.upstream.Get().own.RoundTrip(r) }),
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+
+	review := c.reviewToken
+	if !*settings.TokenReview.Enabled {
+		review = nil
 	}
-	client, err := rbacclient.NewForConfigAndClient(&rest.Config{
-		Host: c.upstream.Get().server.String(), QPS: -1,
-		ContentConfig: rest.ContentConfig{AcceptContentTypes: "application/vnd.kubernetes.protobuf,application/json"},
-	}, own)
-	if err != nil {
-		return nil, err
-	}
-	c.rbac, c.proxy = client.RESTClient(), c.newProxy()
-	return c, nil
+	c.Identities = authn.NewCluster(settings.Name, func() *x509.CertPool { return c.ClientCAs.Get().Pool }, review)
+	var err error
+	c.client, err = newClient(c.upstream.Get().server, roundTripper(func(r *http.Request) (*http.Response, error) {
+		return c.upstream.Get().own.RoundTrip(r)
+	}))
+	return c, err
 }
 
 // Run keeps the mirror and the credentials current until the context ends.
 func (c *Cluster) Run(ctx context.Context) {
 	var running sync.WaitGroup
-	running.Go(func() { c.policy.Run(ctx, c.rbac) })
+	running.Go(func() { c.policy.Run(ctx, c.client.RbacV1().RESTClient()) })
 	running.Go(func() { c.upstream.Run(ctx, c.log) })
+	running.Go(func() { c.ClientCAs.Run(ctx, c.log) })
+	running.Go(func() { c.keepProving(ctx) })
 	c.awaitFirstTry(ctx)
 	c.report(ctx)
 	running.Wait()
@@ -137,41 +153,3 @@ func (c *Cluster) report(ctx context.Context) {
 		}
 	}
 }
-
-// Authorize decides a call by the mirror.
-func (c *Cluster) Authorize(in *call.Call) (authz.Decision, error) {
-	request := in.Attributes()
-	decision, err := c.authorizer.Authorize(&request)
-	if err == nil && decision.Allowed && request.Verb != "create" && opensStream(in) {
-		request.Verb = "create"
-		decision, err = c.authorizer.Authorize(&request)
-	}
-	if err != nil {
-		return decision, c.undecided(err)
-	}
-	if !decision.Allowed {
-		return decision, in.Forbidden(&request, decision)
-	}
-	return decision, nil
-}
-
-// opensStream reports the requests that need "create" whatever their method. A
-// websocket begins with GET, so a read-only role could otherwise open a shell.
-func opensStream(in *call.Call) bool {
-	switch in.Info.Subresource {
-	case "exec", "attach", "portforward":
-		return in.Info.APIGroup == ""
-	}
-	return in.Proxied() && in.Upgrade != ""
-}
-
-func (c *Cluster) undecided(err error) error {
-	if errors.Is(err, policycache.ErrStale) {
-		return call.Unavailable("cluster %q has been out of reach for longer than storage.maxStaleness, so %v", c.Config.Name, err)
-	}
-	return call.Unavailable("the gateway is waiting for cluster %q: %v; its log says why", c.Config.Name, err)
-}
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }

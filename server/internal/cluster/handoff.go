@@ -2,9 +2,12 @@ package cluster
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
+	"golang.org/x/net/http/httpguts"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -24,42 +27,89 @@ func (c *Cluster) handOff(out *http.Request) (*http.Response, error) {
 		sanitize.AsksToImpersonate(out.Header) || len(out.Header["Authorization"]) > 0 {
 		return nil, errUnchecked
 	}
-	upstream := c.upstream.Get()
-	via := upstream.bare
-	if vouchedFor(in.Caller) {
-		via = upstream.vouched
-		impersonate(out.Header, in.Caller.User)
+	upstream, u := c.upstream.Get(), in.Caller.User
+	via := upstream.vouched
+	switch {
+	case !vouchedFor(in.Caller):
+		via = upstream.bare
+		if token := in.Caller.Credential.Secret; token != nil {
+			out.Header["Authorization"] = []string{"Bearer " + token()}
+		}
+	case upstream.frontProxy != nil:
+		aliases, err := c.checkFrontProxy(out.Context(), upstream)
+		if err != nil {
+			return nil, err
+		}
+		aliases.drop(out.Header)
+		remoteHeaders().write(out.Header, u, u.Groups, in.Caller.Impersonator)
+	default:
+		impersonationHeaders().write(out.Header, u, groupsToImpersonate(u), in.Caller.Impersonator)
 	}
 	switch {
 	case in.Upgrade != "":
-		return via.upgrades.RoundTrip(out)
+		return send(via.upgrades, out, in)
 	case in.LongRunning():
-		return via.streams.RoundTrip(out)
+		return send(via.streams, out, in)
 	}
-	return via.short.RoundTrip(out)
+	return send(via.short, out, in)
 }
 
-// vouchedFor reports whether a caller's requests carry the gateway's credential.
-// Anonymous ones do not, so the cluster's own --anonymous-auth still decides.
+// vouchedFor reports whether a caller's requests carry the gateway's credential. A
+// cluster's own token loses nothing by going as it is, and without a credential the
+// cluster's own --anonymous-auth still decides.
 func vouchedFor(caller *identity.Caller) bool {
-	return caller.Credential.Kind != identity.Anonymous
+	kind := caller.Credential.Kind
+	return caller.Impersonator != nil || kind != identity.Anonymous && kind != identity.ClusterToken
 }
 
-// impersonate writes the headers itself, because client-go's wrapper defers to any
-// that are already there.
-func impersonate(header http.Header, u *user.DefaultInfo) {
-	header[authenticationv1.ImpersonateUserHeader] = []string{u.Name}
+// identityHeaders names the headers of one kind of hand-off.
+type identityHeaders struct{ user, uid, group, extraPrefix string }
+
+func impersonationHeaders() identityHeaders {
+	return identityHeaders{
+		authenticationv1.ImpersonateUserHeader, authenticationv1.ImpersonateUIDHeader,
+		authenticationv1.ImpersonateGroupHeader, authenticationv1.ImpersonateUserExtraHeaderPrefix,
+	}
+}
+
+func remoteHeaders() identityHeaders {
+	return identityHeaders{"X-Remote-User", "X-Remote-Uid", "X-Remote-Group", "X-Remote-Extra-"}
+}
+
+// write does not use client-go's wrappers, which defer to headers that are already there.
+func (h identityHeaders) write(header http.Header, u *user.DefaultInfo, groups []string, impersonator *user.DefaultInfo) {
+	header[h.user] = []string{u.Name}
 	if u.UID != "" {
-		header[authenticationv1.ImpersonateUIDHeader] = []string{u.UID}
+		header[h.uid] = []string{u.UID}
 	}
-	if groups := groupsToSend(u); len(groups) > 0 {
-		header[authenticationv1.ImpersonateGroupHeader] = groups
+	if len(groups) > 0 {
+		header[h.group] = groups
+	}
+	for key, values := range u.Extra {
+		header[h.extraPrefix+escapeKey(key)] = values
+	}
+	if impersonator != nil {
+		header[h.extraPrefix+escapeKey(identity.OriginalUserExtra)] = []string{impersonator.Name}
 	}
 }
 
-// groupsToSend leaves out the groups that the API server adds itself; each would
-// cost it an authorization check, and need a grant.
-func groupsToSend(u *user.DefaultInfo) []string {
+// escapeKey makes an extra's key part of a header's name. The API server lower-cases
+// that before it decodes it, so capitals are encoded too.
+func escapeKey(key string) string {
+	var escaped strings.Builder
+	for _, b := range []byte(key) {
+		if b == '%' || 'A' <= b && b <= 'Z' || !httpguts.IsTokenRune(rune(b)) {
+			fmt.Fprintf(&escaped, "%%%02X", b)
+		} else {
+			escaped.WriteByte(b)
+		}
+	}
+	return escaped.String()
+}
+
+// groupsToImpersonate leaves out the groups that the API server adds itself; each
+// would cost it an authorization check, and need a grant.
+func groupsToImpersonate(u *user.DefaultInfo) []string {
 	implied := user.AllAuthenticated
 	if u.Name == user.Anonymous {
 		implied = user.AllUnauthenticated

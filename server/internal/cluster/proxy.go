@@ -1,15 +1,13 @@
 package cluster
 
 import (
-	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -48,8 +46,6 @@ func (c *Cluster) newProxy() *httputil.ReverseProxy {
 // every write, its headers included.
 func (c *Cluster) Serve(in *call.Call) error {
 	w := &response{ResponseWriter: in.Writer()}
-	// Without this, net/http would add a type of its own guessing.
-	w.Header()["Content-Type"] = nil
 	c.proxy.ServeHTTP(w, in.Request)
 	if w.err == nil || errors.Is(w.err, errSpliced) {
 		return nil
@@ -57,16 +53,17 @@ func (c *Cluster) Serve(in *call.Call) error {
 	if in.Context().Err() != nil || errors.Is(w.err, errUnchecked) {
 		return w.err
 	}
-	c.failures.Do(func() { c.log.Warn("a request to the cluster failed", "error", w.err) })
-	var dial *net.OpError
-	switch {
-	case errors.As(w.err, new(*apierrors.StatusError)):
+	if errors.As(w.err, new(*apierrors.StatusError)) {
 		return w.err
-	case errors.As(w.err, &dial) && dial.Op == "dial":
-		return call.Unavailable("the gateway cannot reach cluster %q; the request was not sent", c.Config.Name)
+	}
+	c.failures.Do(func() { c.log.Warn("a request to the cluster failed", "error", w.err) })
+	if errors.As(w.err, new(notSentError)) {
+		refusal := apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway cannot reach cluster %q; the request was not carried out", c.Config.Name))
+		refusal.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
+		return refusal
 	}
 	// No Retry-After: client-go would send a write again that may have been applied.
-	return c.badGateway("the connection failed; the gateway's log has the cause")
+	return c.badGateway("the connection failed, and the request may or may not have been carried out")
 }
 
 func (c *Cluster) badGateway(why string) error {
@@ -83,50 +80,34 @@ func (c *Cluster) rewrite(r *httputil.ProxyRequest) {
 	r.Out.Host = ""
 	// Trailers arrive after the headers have been checked.
 	r.Out.Trailer = nil
-	if in := call.From(r.In.Context()); in.Client.IsValid() {
+	in := call.From(r.In.Context())
+	if in.Client.IsValid() {
 		r.Out.Header["X-Forwarded-For"] = []string{in.Client.String()}
+	}
+	if in.AuditID != "" {
+		r.Out.Header["Audit-Id"] = []string{in.AuditID}
 	}
 }
 
 // inspect sees each response before the client does.
 func (c *Cluster) inspect(res *http.Response) error {
 	in := call.From(res.Request.Context())
+	if !in.Proxied() && len(in.Request.Header["Origin"]) > 0 {
+		// The cluster's own list must not open the gateway's credentials to a page.
+		res.Header.Del("Access-Control-Allow-Origin")
+	}
 	switch {
 	case res.StatusCode == http.StatusSwitchingProtocols:
 		return c.splice(in, res)
 	case res.StatusCode == http.StatusUnauthorized && vouchedFor(in.Caller) && !in.Proxied():
 		// Passed on, it would tell the caller that their own credential is bad.
-		return c.badGateway("it refused the gateway's own credential; an operator must renew the cluster's kubeconfig")
+		c.failures.Do(func() { c.log.Warn("the cluster answered 401; if it does to every request, renew its kubeconfig") })
+		return c.badGateway("it answered 401; if it does to every request, it has refused the gateway's own credential")
 	case call.IsRedirect(res.StatusCode):
-		return c.confineRedirect(res)
+		return c.confineRedirect(in, res)
 	case in.Info.Verb == "watch" && res.StatusCode == http.StatusOK:
 		res.Body = watchBody{res.Body}
 	}
-	return nil
-}
-
-// confineRedirect leaves only redirects within the cluster, as paths. Clients send
-// their credential wherever they are led.
-func (c *Cluster) confineRedirect(res *http.Response) error {
-	location := res.Header.Get("Location")
-	if location == "" {
-		res.Header.Del("Location")
-		return nil
-	}
-	server := c.upstream.Get().server
-	target, err := res.Request.URL.Parse(location)
-	// Browsers read a backslash as a slash.
-	if err != nil || target.Scheme != server.Scheme || target.Host != server.Host || strings.HasPrefix(strings.TrimLeft(location, "/"), `\`) {
-		return c.badGateway("it redirected to another server")
-	}
-	path, _ := strings.CutPrefix(target.RequestURI(), server.EscapedPath())
-	if !strings.HasPrefix(path, "/") || strings.HasPrefix(path, "//") {
-		return c.badGateway("it redirected to another server")
-	}
-	if target.Fragment != "" {
-		path += "#" + target.EscapedFragment()
-	}
-	res.Header.Set("Location", path)
 	return nil
 }
 
@@ -155,8 +136,3 @@ func (b *buffers) Get() []byte {
 }
 
 func (b *buffers) Put(buffer []byte) { b.pool.Put((*[bufferSize]byte)(buffer)) }
-
-// closeOnEnd closes something when a context ends.
-func closeOnEnd(ctx context.Context, closer io.Closer) (stop func() bool) {
-	return context.AfterFunc(ctx, func() { _ = closer.Close() })
-}

@@ -2,9 +2,13 @@ package cluster
 
 import (
 	"bufio"
+	"bytes"
+	"context"
 	"io"
+	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -27,42 +31,78 @@ func (c *Cluster) splice(in *call.Call, res *http.Response) error {
 		return err
 	}
 	defer func() { _ = client.Close() }()
-	defer closeOnEnd(in.Context(), cluster)()
-	if writeSwitch(buffered.Writer, res.Header) != nil {
-		return errSpliced
+	if in.AddOwnHeaders(res.Header); writeSwitch(buffered.Writer, res.Header) == nil {
+		t := &tunnel{client: client, cluster: cluster}
+		defer context.AfterFunc(in.Context(), t.abort)()
+		var toClient io.Writer = writerFunc(t.writeToClient)
+		if in.Upgrade == call.WebSocket {
+			toClient = newPinger(toClient, c.pingInterval) // SPDY's clients ping by themselves.
+		}
+		// Read through net/http's buffer, the client's half-close would cancel the call.
+		early, _ := buffered.Peek(buffered.Reader.Buffered())
+		t.run(toClient, io.MultiReader(bytes.NewReader(early), client))
 	}
+	return errSpliced
+}
 
-	abort := func() {
-		_ = cluster.Close()
-		_ = client.SetDeadline(time.Now())
-	}
+// tunnel is an upgraded connection. When one direction ends, that is passed on as a
+// half-close, and the other has linger to end too.
+type tunnel struct {
+	client  net.Conn
+	cluster io.ReadWriteCloser
+
+	mu       sync.Mutex
+	lastWord *time.Timer
+}
+
+func (t *tunnel) run(toClient io.Writer, fromClient io.Reader) {
 	sent := make(chan struct{})
-	lastWord := time.AfterFunc(linger, abort)
-	lastWord.Stop()
-	defer lastWord.Stop()
 	go func() {
 		defer close(sent)
 		// The cluster may have stopped reading and still have bytes on their way.
-		if _, err := io.Copy(&untilBroken{to: cluster}, buffered.Reader); err != nil {
-			abort()
+		if _, err := io.Copy(&untilBroken{to: t.cluster}, fromClient); err != nil {
+			t.abort()
 			return
 		}
-		closeWrite(cluster)
-		lastWord.Reset(linger)
+		closeWrite(t.cluster)
+		t.lingerOn(true)
 	}()
 	_, _ = io.Copy(writerFunc(func(data []byte) (int, error) {
-		n, err := client.Write(data)
-		if err != nil {
-			abort()
-		} else if lastWord.Stop() {
-			lastWord.Reset(linger)
-		}
-		return n, err
-	}), cluster)
-	closeWrite(client)
-	lastWord.Reset(linger)
+		defer t.lingerOn(false)
+		return toClient.Write(data)
+	}), t.cluster)
+	if p, ok := toClient.(*pinger); ok {
+		p.stop()
+	}
+	closeWrite(t.client)
+	t.lingerOn(true)
 	<-sent
-	return errSpliced
+	t.lastWord.Stop()
+}
+
+// lingerOn gives the remaining direction more time; start is set when the other ends.
+func (t *tunnel) lingerOn(start bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.lastWord != nil {
+		t.lastWord.Reset(linger)
+	} else if start {
+		t.lastWord = time.AfterFunc(linger, t.abort)
+	}
+}
+
+func (t *tunnel) writeToClient(data []byte) (int, error) {
+	n, err := t.client.Write(data)
+	if err != nil {
+		t.abort()
+	}
+	return n, err
+}
+
+// abort wakes whatever is blocked on either side.
+func (t *tunnel) abort() {
+	_ = t.client.SetDeadline(time.Now())
+	_ = t.cluster.Close()
 }
 
 func writeSwitch(w *bufio.Writer, header http.Header) error {

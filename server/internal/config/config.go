@@ -7,7 +7,10 @@ package config
 
 import (
 	"encoding/json"
+	"net/netip"
 	"time"
+
+	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/authz"
@@ -26,13 +29,53 @@ type Config struct {
 	DataDir         string         `json:"dataDir"`
 	RequestTimeout  Span           `json:"requestTimeout"`
 	ShutdownTimeout Span           `json:"shutdownTimeout"`
+	PingInterval    Span           `json:"pingInterval"`
+	Limits          Limits         `json:"limits"`
+	AllowedOrigins  []string       `json:"allowedOrigins"`
+	TrustedProxies  TrustedProxies `json:"trustedProxies"`
 	Storage         Storage        `json:"storage"`
 	Authentication  Authentication `json:"authentication"`
 	DefaultCluster  string         `json:"defaultCluster"`
 	Clusters        []Cluster      `json:"clusters"`
+	Audit           Audit          `json:"audit"`
 
 	Services []json.RawMessage `json:"services"`
-	Audit    Audit             `json:"audit"`
+}
+
+// Limits bound what one connection may ask for.
+type Limits struct {
+	HeaderBytes   int  `json:"headerBytes"`
+	HeaderTimeout Span `json:"headerTimeout"`
+	HTTP2Streams  int  `json:"http2Streams"`
+}
+
+// TrustedProxies are the load balancers whose word on a client's address counts.
+type TrustedProxies struct {
+	Addresses []string `json:"addresses"`
+	// ProxyProtocol takes the address from a PROXY header, and not from X-Forwarded-For.
+	ProxyProtocol bool `json:"proxyProtocol"`
+}
+
+// Networks returns the validated addresses.
+func (p TrustedProxies) Networks() []netip.Prefix {
+	networks := make([]netip.Prefix, len(p.Addresses))
+	for i, text := range p.Addresses {
+		networks[i], _ = parseNetwork(text)
+	}
+	return networks
+}
+
+func parseNetwork(text string) (netip.Prefix, error) {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		return addr.Unmap().Prefix(addr.Unmap().BitLen())
+	}
+	return netip.ParsePrefix(text)
+}
+
+// Pair is the files of a certificate and its key.
+type Pair struct {
+	CertFile string `json:"certFile"`
+	KeyFile  string `json:"keyFile"`
 }
 
 // TLS is a brought serving certificate.
@@ -63,10 +106,10 @@ type Authentication struct {
 	Anonymous struct {
 		Enabled bool `json:"enabled"`
 	} `json:"anonymous"`
-	TokenParam    string            `json:"tokenParam"`
-	ClientCAFiles []string          `json:"clientCAFiles"`
-	MaxTTL        Span              `json:"maxTTL"`
-	JWT           []json.RawMessage `json:"jwt"`
+	TokenParam    string                         `json:"tokenParam"`
+	ClientCAFiles []string                       `json:"clientCAFiles"`
+	MaxTTL        Span                           `json:"maxTTL"`
+	JWT           []apiserverv1.JWTAuthenticator `json:"jwt"`
 }
 
 // Cluster is one Kubernetes cluster behind the gateway.
@@ -76,23 +119,40 @@ type Cluster struct {
 	Endpoints     []string `json:"endpoints"`
 	Hosts         []string `json:"hosts"`
 	Handoff       string   `json:"handoff"`
+	FrontProxy    Pair     `json:"frontProxy"`
 	ClientCAFiles []string `json:"clientCAFiles"`
+	TokenReview   struct {
+		Enabled *bool `json:"enabled"`
+	} `json:"tokenReview"`
 	Authorization struct {
 		Modes []authz.Mode `json:"modes"`
 	} `json:"authorization"`
 	Components []json.RawMessage `json:"components"`
 
-	// Key is how messages name the kubeconfig: its key in the file, or its flag.
-	Key string `json:"-"`
+	// Key is how messages name the cluster, and KubeconfigKey its kubeconfig's key or flag.
+	Key, KubeconfigKey string `json:"-"`
 }
 
 // Audit is the audit log.
 type Audit struct {
-	Path string `json:"path"`
+	Path       string `json:"path"`
+	MaxSizeMiB int    `json:"maxSizeMiB"`
+	MaxBackups int    `json:"maxBackups"`
+	Webhook    struct {
+		Kubeconfig string `json:"kubeconfig"`
+	} `json:"webhook"`
+	PolicyFile string `json:"policyFile"`
+	Strict     bool   `json:"strict"`
 }
 
-// Impersonate is the default hand-off.
-const Impersonate = "impersonate"
+// Stdout is the audit path that means standard output.
+const Stdout = "-"
+
+// The hand-offs.
+const (
+	Impersonate   = "impersonate"
+	RequestHeader = "requestHeader"
+)
 
 // Span is a length of time. It stays text until validation, which can name its key.
 type Span string
@@ -113,6 +173,9 @@ func beforeDecoding() *Config {
 	c := &Config{}
 	c.Authentication.Anonymous.Enabled = true
 	c.Authentication.TokenParam = authn.DefaultTokenParam
+	c.Audit.MaxSizeMiB, c.Audit.MaxBackups = 100, 10
+	// The first two are an API server's own, so no client that works there meets them here.
+	c.Limits = Limits{HeaderBytes: 1 << 20, HeaderTimeout: "32s", HTTP2Streams: 250}
 	return c
 }
 
@@ -125,6 +188,7 @@ func (c *Config) applyDefaults() {
 	orElse(&c.RequestTimeout, "65s")
 	// Within the 30 s that Kubernetes gives a pod.
 	orElse(&c.ShutdownTimeout, "25s")
+	orElse(&c.PingInterval, "15s")
 	orElse(&c.Storage.Prefix, "/gatehouse")
 	orElse(&c.Storage.MaxStaleness, "60s")
 	orElse(&c.Authentication.MaxTTL, "365d")
@@ -135,6 +199,7 @@ func (c *Config) applyDefaults() {
 	for i := range c.Clusters {
 		cluster := &c.Clusters[i]
 		orElse(&cluster.Handoff, Impersonate)
+		orElse(&cluster.TokenReview.Enabled, new(true))
 		if cluster.Authorization.Modes == nil {
 			cluster.Authorization.Modes = []authz.Mode{authz.Node, authz.RBAC}
 		}
@@ -158,8 +223,11 @@ func (c *Config) paths() []*string {
 		}
 	}
 	addAll(c.Authentication.ClientCAFiles)
+	if paths = append(paths, &c.Audit.PolicyFile, &c.Audit.Webhook.Kubeconfig); c.Audit.Path != Stdout {
+		paths = append(paths, &c.Audit.Path)
+	}
 	for i := range c.Clusters {
-		paths = append(paths, &c.Clusters[i].Kubeconfig)
+		paths = append(paths, &c.Clusters[i].Kubeconfig, &c.Clusters[i].FrontProxy.CertFile, &c.Clusters[i].FrontProxy.KeyFile)
 		addAll(c.Clusters[i].ClientCAFiles)
 	}
 	return paths

@@ -112,7 +112,7 @@ func TestAFileMeansTheSameHoweverItIsSaved(t *testing.T) {
 
 func TestEachFaultNamesItsKey(t *testing.T) {
 	for text, want := range map[string]string{
-		"Listen: :1":                                      `"Listen": unknown key; the keys here are apiVersion,`,
+		"Listen: :1":                                      `"Listen": unknown key; the keys here are allowedOrigins, apiVersion,`,
 		"clusters: [{kubeconfig: k, host: [a]}]":          `"clusters[0].host": unknown key; the keys here are authorization,`,
 		"listen: :1\nlisten: :2":                          `line 2: key "listen" already set`,
 		`{"listen": ":1", "listen": ":2"}`:                `duplicate field "listen"`,
@@ -147,14 +147,22 @@ func TestEachFaultNamesItsKey(t *testing.T) {
 		"clusters: [{name: gatehouse, kubeconfig: k}]":    "own API",
 		"clusters: [{name: A/b, kubeconfig: k}]":          "clusters[0].name",
 		"clusters: [{name: no, kubeconfig: k}]":           "clusters.name: must be text; put it in quotes",
-		"clusters: [{name: a, kubeconfig: k}, {name: a, kubeconfig: k}]": "clusters[1].name: another cluster",
-		"clusters: [{kubeconfig: k, hosts: [a.io, A.io.]}]":              "listed twice",
-		"clusters: [{kubeconfig: k, hosts: ['a.io:443']}]":               "clusters[0].hosts",
-		"clusters: [{kubeconfig: k, handoff: other}]":                    "clusters[0].handoff",
-		"clusters: [{kubeconfig: k, authorization: {modes: [rbac]}}]":    `"rbac" is unknown`,
-		"clusters: [{kubeconfig: k, authorization: {modes: []}}]":        "needs RBAC or Upstream",
-		"clusters: [{kubeconfig: k}]\ndefaultCluster: b":                 `defaultCluster: "b"`,
-		"services: [{name: a}]":                                          "services: is not supported",
+		"clusters: [{name: a, kubeconfig: k}, {name: a, kubeconfig: k}]":     "clusters[1].name: another cluster",
+		"clusters: [{kubeconfig: k, hosts: [a.io, A.io.]}]":                  "listed twice",
+		"clusters: [{kubeconfig: k, hosts: ['a.io:443']}]":                   "clusters[0].hosts",
+		"clusters: [{kubeconfig: k, handoff: other}]":                        "clusters[0].handoff",
+		"clusters: [{kubeconfig: k, authorization: {modes: [rbac]}}]":        `"rbac" is unknown`,
+		"clusters: [{kubeconfig: k, authorization: {modes: []}}]":            "needs RBAC or Upstream",
+		"clusters: [{kubeconfig: k}]\ndefaultCluster: b":                     `defaultCluster: "b"`,
+		"clusters: [{kubeconfig: k, frontProxy: {certFile: a, keyFile: b}}]": "clusters[0].frontProxy: has no effect",
+		"allowedOrigins: ['*']":                                              "allowedOrigins[0]",
+		"trustedProxies: {addresses: [lb.example.com]}":                      "trustedProxies.addresses",
+		"trustedProxies: {proxyProtocol: true}":                              "trustedProxies.proxyProtocol",
+		"limits: {headerBytes: 1Mi}":                                         "limits.headerBytes: must be a whole number",
+		"limits: {http2Streams: 0}":                                          "limits.http2Streams: must be between",
+		"audit: {strict: true}":                                              "audit: has no destination",
+		"authentication: {jwt: [{issuer: {URL: a}}]}":                        `"authentication.jwt[0].issuer.URL": unknown key`,
+		"services: [{name: a}]":                                              "services: is not supported",
 	} {
 		if _, err := load(t, t.TempDir(), text, Flags{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave: %v\nwant: %s", text, err, want)
@@ -168,7 +176,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		c := beforeDecoding()
-		if decode(text, c) != nil {
+		if _, err := decode(text, c); err != nil {
 			return
 		}
 		c.applyDefaults()

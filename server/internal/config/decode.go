@@ -14,26 +14,37 @@ import (
 	goyaml "go.yaml.in/yaml/v2"
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
+
+	"github.com/gatehouse/gatehouse/internal/textfile"
 )
 
-// decode reads YAML or JSON strictly.
-func decode(text []byte, c *Config) error {
+// ReadStrict reads a YAML or JSON file, however it was saved, and returns it as JSON
+// too. An unknown or repeated key is an error.
+func ReadStrict[T any](path string, into *T) ([]byte, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	return decode(text, into)
+}
+
+func decode[T any](text []byte, into *T) ([]byte, error) {
 	data, err := toJSON(text)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	unknown, err := strictjson.UnmarshalStrict(data, c)
+	unknown, err := strictjson.UnmarshalStrict(data, into)
 	if typeErr := (*json.UnmarshalTypeError)(nil); errors.As(err, &typeErr) {
-		return wrongType(typeErr)
+		return nil, wrongType(typeErr)
 	} else if err != nil {
-		return err
+		return nil, err
 	}
 	for i, fault := range unknown {
 		if field := strictjson.FieldError(nil); errors.As(fault, &field) && strings.HasPrefix(fault.Error(), "unknown") {
-			unknown[i] = unknownKey(field.FieldPath())
+			unknown[i] = unknownKey(reflect.TypeFor[T](), field.FieldPath())
 		}
 	}
-	return errors.Join(unknown...)
+	return data, errors.Join(unknown...)
 }
 
 // toJSON converts the file's one document. sigs.k8s.io/yaml alone would drop a
@@ -95,8 +106,8 @@ func wrongType(err *json.UnmarshalTypeError) error {
 }
 
 // unknownKey lists the keys that could stand in an unknown one's place.
-func unknownKey(path string) error {
-	known := keysOf(reflect.TypeFor[Config]())
+func unknownKey(root reflect.Type, path string) error {
+	known := keysOf(root)
 	for step := range strings.SplitSeq(path, ".") {
 		name, _, _ := strings.Cut(step, "[")
 		child, ok := known[name]

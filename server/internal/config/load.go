@@ -3,10 +3,9 @@ package config
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"strings"
-
-	"github.com/gatehouse/gatehouse/internal/textfile"
 )
 
 // Flags override the file. Their paths are relative to the working folder.
@@ -18,16 +17,15 @@ type Flags struct {
 func Load(path string, flags Flags) (*Config, error) {
 	c := beforeDecoding()
 	if path != "" {
-		text, err := textfile.Read(path)
-		if err != nil {
+		if _, err := ReadStrict(path, c); errors.As(err, new(*fs.PathError)) {
 			return nil, fmt.Errorf("cannot read the configuration: %w", err)
-		}
-		if err := decode(text, c); err != nil {
+		} else if err != nil {
 			return nil, Report(path, err)
 		}
 	}
 	for i := range c.Clusters {
-		c.Clusters[i].Key = fmt.Sprintf("clusters[%d].kubeconfig", i)
+		c.Clusters[i].Key = fmt.Sprintf("clusters[%d]", i)
+		c.Clusters[i].KubeconfigKey = c.Clusters[i].Key + ".kubeconfig"
 	}
 	if err := c.override(flags); err != nil {
 		return nil, Report(path, err)
@@ -65,7 +63,7 @@ func (c *Config) override(flags Flags) error {
 	if len(c.Clusters) > 0 {
 		return errors.New("clusters: --upstream-kubeconfig gives the only cluster; drop the flag or this key")
 	}
-	c.Clusters = []Cluster{{Key: "--upstream-kubeconfig"}}
+	c.Clusters = []Cluster{{KubeconfigKey: "--upstream-kubeconfig"}}
 	c.Clusters[0].Kubeconfig, err = filepath.Abs(flags.UpstreamKubeconfig)
 	return err
 }
@@ -73,6 +71,9 @@ func (c *Config) override(flags Flags) error {
 // normalize evens out spellings that mean the same.
 func (c *Config) normalize() {
 	c.ExternalURL = strings.TrimSuffix(c.ExternalURL, "/")
+	for i, origin := range c.AllowedOrigins {
+		c.AllowedOrigins[i] = strings.TrimSuffix(origin, "/")
+	}
 	if prefix := strings.Trim(c.Storage.Prefix, "/"); prefix != "" {
 		c.Storage.Prefix = "/" + prefix
 	}

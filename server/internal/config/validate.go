@@ -43,13 +43,12 @@ func (c *Config) validate() error {
 		f.origin("externalURL", c.ExternalURL, "https")
 	}
 	f.pair("tls", c.TLS.CertFile, c.TLS.KeyFile)
-	f.span("requestTimeout", c.RequestTimeout, 0)
-	f.span("shutdownTimeout", c.ShutdownTimeout, 0)
+	f.connections(c)
+	f.audit(c.Audit)
 	f.storage(c.Storage)
 	f.authentication(c.Authentication)
 	f.clusters(c)
 	f.unsupported("services", len(c.Services) > 0)
-	f.unsupported("audit.path", c.Audit.Path != "")
 	return errors.Join(*f...)
 }
 
@@ -105,6 +104,41 @@ func (f *faults) files(key string, paths []string) {
 	}
 }
 
+func (f *faults) between(key string, value, least, most int) {
+	if value < least || value > most {
+		f.add(key, "must be between %d and %d", least, most)
+	}
+}
+
+func (f *faults) connections(c *Config) {
+	f.span("requestTimeout", c.RequestTimeout, 0)
+	f.span("shutdownTimeout", c.ShutdownTimeout, 0)
+	f.span("pingInterval", c.PingInterval, 100*time.Millisecond)
+	f.span("limits.headerTimeout", c.Limits.HeaderTimeout, 100*time.Millisecond)
+	f.between("limits.headerBytes", c.Limits.HeaderBytes, 4<<10, 16<<20)
+	f.between("limits.http2Streams", c.Limits.HTTP2Streams, 1, 4000)
+	for i, origin := range c.AllowedOrigins {
+		f.origin(fmt.Sprintf("allowedOrigins[%d]", i), origin, "https", "http")
+	}
+	for _, address := range c.TrustedProxies.Addresses {
+		if _, err := parseNetwork(address); err != nil {
+			f.add("trustedProxies.addresses", "%q is not an IP address or a range such as 10.0.0.0/24", address)
+		}
+	}
+	if c.TrustedProxies.ProxyProtocol && len(c.TrustedProxies.Addresses) == 0 {
+		f.add("trustedProxies.proxyProtocol", "needs the proxies in trustedProxies.addresses")
+	}
+}
+
+func (f *faults) audit(a Audit) {
+	if a.Path == "" && a.Webhook.Kubeconfig == "" && (a.Strict || a.PolicyFile != "") {
+		f.add("audit", "has no destination; set path or webhook.kubeconfig")
+	}
+	// A batch of events must fit into one file.
+	f.between("audit.maxSizeMiB", a.MaxSizeMiB, 4, 1<<20)
+	f.between("audit.maxBackups", a.MaxBackups, 0, 1<<20)
+}
+
 func (f *faults) storage(s Storage) {
 	if s.Prefix == "/" || path.Clean(s.Prefix) != s.Prefix || identity.CheckText(s.Prefix) != nil {
 		f.add("storage.prefix", "%q is not a plain path, such as /gatehouse", s.Prefix)
@@ -143,7 +177,6 @@ func (f *faults) authentication(a Authentication) {
 	}
 	f.files("authentication.clientCAFiles", a.ClientCAFiles)
 	f.span("authentication.maxTTL", a.MaxTTL, time.Second)
-	f.unsupported("authentication.jwt", len(a.JWT) > 0)
 }
 
 func (f *faults) clusters(c *Config) {
@@ -178,8 +211,12 @@ func (f *faults) cluster(key string, c Cluster) {
 	if c.Kubeconfig == "" {
 		f.add(key+".kubeconfig", "is missing; name the file with the gateway's credential for this cluster")
 	}
-	if c.Handoff != Impersonate {
-		f.add(key+".handoff", "is %q; this version supports %s", c.Handoff, Impersonate)
+	if c.Handoff != Impersonate && c.Handoff != RequestHeader {
+		f.add(key+".handoff", "is %q; it must be %s or %s", c.Handoff, Impersonate, RequestHeader)
+	}
+	f.pair(key+".frontProxy", c.FrontProxy.CertFile, c.FrontProxy.KeyFile)
+	if c.Handoff == Impersonate && c.FrontProxy.CertFile != "" {
+		f.add(key+".frontProxy", "has no effect without handoff: %s", RequestHeader)
 	}
 	modes := c.Authorization.Modes
 	for i, mode := range modes {
@@ -191,6 +228,6 @@ func (f *faults) cluster(key string, c Cluster) {
 		f.add(key+".authorization.modes", "needs RBAC or Upstream, or no user could be let through")
 	}
 	f.unsupported(key+".endpoints", len(c.Endpoints) > 0)
-	f.unsupported(key+".clientCAFiles", len(c.ClientCAFiles) > 0)
+	f.files(key+".clientCAFiles", c.ClientCAFiles)
 	f.unsupported(key+".components", len(c.Components) > 0)
 }

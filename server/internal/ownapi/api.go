@@ -15,10 +15,12 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -53,15 +55,12 @@ func New(options Options) (*API, error) {
 
 // Run installs the default roles, and then keeps the policy cache and aggregated
 // roles current until the context ends.
-func (a *API) Run(ctx context.Context) error {
-	if err := installDefaults(ctx, a.loopback("defaults")); err != nil {
-		return err
-	}
+func (a *API) Run(ctx context.Context) {
+	installDefaults(ctx, a.loopback("defaults"), a.options.Log)
 	var running sync.WaitGroup
 	running.Go(func() { a.options.Policy.cache.Run(ctx, a.loopback("policy-cache").RESTClient()) })
 	running.Go(func() { aggregate(ctx, a.loopback("role-aggregator"), a.options.Log) })
 	running.Wait()
-	return nil
 }
 
 // WaitForPolicy returns once the policy has been read, or the context ends.
@@ -73,23 +72,29 @@ func (a *API) WaitForPolicy(ctx context.Context) error {
 
 // Authorize decides a call by the gateway's own policy.
 func (a *API) Authorize(c *call.Call) (authz.Decision, error) {
-	// The policy's watch runs in this process and stays open through an outage.
-	if err := a.options.Store.Err(); err != nil && !c.Caller.Credential.BreakGlass {
-		return authz.Decision{}, call.Unavailable("%v", err)
-	}
 	asked := c.Attributes()
-	decision, err := a.options.Policy.authorizer.Authorize(&asked)
+	decision, err := a.AuthorizeAlone(c, &asked)
 	if err == nil && !decision.Allowed && asked.APIGroup == v1.GroupName && asked.Resource == "accesstokens" && asked.Subresource == "" {
 		// The registry then shows the caller no token but their own.
 		own := asked
 		own.Subresource = "self"
-		decision, err = a.options.Policy.authorizer.Authorize(&own)
+		decision, err = a.AuthorizeAlone(c, &own)
 	}
+	if err == nil && !decision.Allowed {
+		return decision, c.Forbid(&asked, decision)
+	}
+	return decision, err
+}
+
+// AuthorizeAlone decides any question by the gateway's own policy.
+func (a *API) AuthorizeAlone(c *call.Call, question *authorizer.AttributesRecord) (authz.Decision, error) {
+	// The policy's watch runs in this process and stays open through an outage.
+	if err := a.options.Store.Err(); err != nil && !c.Caller.Credential.BreakGlass {
+		return authz.Decision{}, call.Unavailable("%v", err)
+	}
+	decision, err := a.options.Policy.authorizer.Authorize(question)
 	if err != nil {
 		return decision, call.Unavailable("the gateway's own API cannot decide: %v", err)
-	}
-	if !decision.Allowed {
-		return decision, c.Forbidden(&asked, decision)
 	}
 	return decision, nil
 }
@@ -113,7 +118,7 @@ func (a *API) Serve(c *call.Call) error {
 	case !isLibraryPath(path):
 		return notFound(c)
 	}
-	ctx := request.WithRequestInfo(identity.NewContext(c.Context(), c.Caller), c.Info)
+	ctx := request.WithRequestInfo(identity.NewContext(auditnote.NewContext(c.Context(), &c.Notes), c.Caller), c.Info)
 	a.handler.ServeHTTP(c.Writer(), c.Request.WithContext(ctx))
 	return nil
 }

@@ -2,7 +2,7 @@ package ownapi
 
 import (
 	"context"
-	"fmt"
+	"log/slog"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -43,11 +43,12 @@ func defaultRoles() []defaultRole {
 }
 
 // installDefaults adds what is missing and removes nothing, as Kubernetes does. It
-// leaves an object alone whose autoupdate annotation is "false".
-func installDefaults(ctx context.Context, client rbacclient.RbacV1Interface) error {
+// leaves an object alone whose autoupdate annotation is "false". A failure must not
+// stop the gateway: only a running one lets the administrator mend the cause.
+func installDefaults(ctx context.Context, client rbacclient.RbacV1Interface, log *slog.Logger) {
 	for _, role := range defaultRoles() {
 		if ctx.Err() != nil {
-			return nil
+			return
 		}
 		meta := metav1.ObjectMeta{Name: role.name, Annotations: map[string]string{rbacv1.AutoUpdateAnnotationKey: "true"}}
 		_, err := (&reconciliation.ReconcileRoleOptions{
@@ -67,8 +68,7 @@ func installDefaults(ctx context.Context, client rbacclient.RbacV1Interface) err
 			}).Run()
 		}
 		if err != nil {
-			return fmt.Errorf("installing the default role %s: %w", role.name, err)
+			log.Error("cannot restore a default role or its binding; delete it, with its finalizers, and restart", "name", role.name, "error", err)
 		}
 	}
-	return nil
 }

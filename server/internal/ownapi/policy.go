@@ -11,6 +11,7 @@ import (
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
 // Policy is the gateway's own RBAC. It exists before the store that it is read
@@ -43,10 +44,7 @@ func (p *Policy) Rules(u user.Info, namespace string) ([]rbacv1.PolicyRule, erro
 
 // forLibrary is what the REST handlers ask when a PUT or an apply would create.
 func (p *Policy) forLibrary(_ context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
-	allowed, err := p.Allows(&authorizer.AttributesRecord{
-		User: a.GetUser(), Verb: a.GetVerb(), ResourceRequest: a.IsResourceRequest(), Path: a.GetPath(),
-		APIGroup: a.GetAPIGroup(), Resource: a.GetResource(), Subresource: a.GetSubresource(), Namespace: a.GetNamespace(), Name: a.GetName(),
-	})
+	allowed, err := p.Allows(new(call.Record(a)))
 	if !allowed {
 		return authorizer.DecisionNoOpinion, "no RBAC rule of the gateway allows it", err
 	}

@@ -1,8 +1,13 @@
-package cluster
+// Package peer reads the kubeconfig of a server that the gateway sends to.
+//
+// It trusts that file. What it returns is verified HTTPS to the one server that the
+// file named at the start, and follows no redirect.
+package peer
 
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"path/filepath"
 	"strings"
@@ -14,37 +19,37 @@ import (
 	"github.com/gatehouse/gatehouse/internal/textfile"
 )
 
-// source is a cluster's kubeconfig. It holds on to the context and the server that
-// it found first: `kubectl config use-context` on that file must not send one
-// cluster's traffic to another.
-type source struct {
-	path    string
+// Source is a kubeconfig. It holds on to the context and the server that it found
+// first: `kubectl config use-context` on that file must not send one cluster's traffic
+// to another.
+type Source struct {
+	Path string
+
 	context string
 	server  string
 }
 
-func (s *source) read() (*clientcmdapi.Config, error) {
-	text, err := textfile.Read(s.path)
+func (s *Source) read() (*clientcmdapi.Config, error) {
+	text, err := textfile.Read(s.Path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; name a kubeconfig that the gateway's user can read", err)
 	}
 	config, err := clientcmd.Load(text)
 	if err != nil {
-		return nil, fmt.Errorf("%s is not a kubeconfig: %w; `kubectl config view --minify --flatten` prints one", s.path, err)
+		return nil, fmt.Errorf("%s is not a kubeconfig: %w; `kubectl config view --minify --flatten` prints one", s.Path, err)
 	}
 	if config.Contexts[s.context] != nil {
 		config.CurrentContext = s.context
 	}
 	if err := clientcmdapi.MinifyConfig(config); err != nil {
-		return nil, fmt.Errorf("%s: %w; choose a context with `kubectl config use-context`", s.path, err)
+		return nil, fmt.Errorf("%s: %w; choose a context with `kubectl config use-context`", s.Path, err)
 	}
-	return config, clientcmd.ResolveConfigPaths(config, filepath.Dir(s.path))
+	return config, clientcmd.ResolveConfigPaths(config, filepath.Dir(s.Path))
 }
 
-// files returns the kubeconfig and the certificates that it refers to. client-go
-// itself follows a token file and a credential plugin.
-func (s *source) files() []string {
-	files := []string{s.path}
+// Files returns the kubeconfig and the files that it refers to.
+func (s *Source) Files() []string {
+	files := []string{s.Path}
 	if config, err := s.read(); err == nil {
 		for _, cluster := range config.Clusters {
 			files = append(files, cluster.CertificateAuthority)
@@ -56,49 +61,52 @@ func (s *source) files() []string {
 	return files
 }
 
-func (s *source) load() (*upstream, error) {
+// Load returns the server's address, without a final slash, and how to reach it.
+func (s *Source) Load() (*url.URL, *rest.Config, error) {
 	config, err := s.read()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	u, err := s.connect(config)
+	server, client, err := s.resolve(config)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", s.path, err)
+		return nil, nil, fmt.Errorf("%s: %w", s.Path, err)
 	}
-	s.context, s.server = config.CurrentContext, u.server.String()
-	return u, nil
+	s.context, s.server = config.CurrentContext, server.String()
+	return server, client, nil
 }
 
-func (s *source) connect(config *clientcmdapi.Config) (*upstream, error) {
+func (s *Source) resolve(config *clientcmdapi.Config) (*url.URL, *rest.Config, error) {
 	client, err := clientcmd.NewNonInteractiveClientConfig(*config, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	server, err := url.Parse(strings.TrimSuffix(client.Host, "/"))
 	switch {
 	case err != nil || server.Scheme != "https" || server.Host == "" || server.User != nil || server.RawQuery != "":
-		return nil, errors.New("its server must have the form https://HOST[:PORT][/PATH]")
+		return nil, nil, errors.New("its server must have the form https://HOST[:PORT][/PATH]")
 	case s.server != "" && server.String() != s.server:
-		return nil, fmt.Errorf("its server changed from %s to %s, which takes a restart", s.server, server)
+		return nil, nil, errors.New("its server has changed, which takes a restart")
 	case client.Insecure:
-		return nil, errors.New("it sets insecure-skip-tls-verify, and the gateway sends identities only to a verified server; " +
+		return nil, nil, errors.New("it sets insecure-skip-tls-verify, and the gateway sends only to a verified server; " +
 			"set certificate-authority instead")
 	case client.Impersonate.UserName != "" || len(client.Impersonate.Groups) > 0 || client.Impersonate.UID != "" || len(client.Impersonate.Extra) > 0:
-		return nil, errors.New(`its user impersonates someone, which would replace the caller; take out "as" and its like`)
-	case !hasCredential(client):
-		return nil, errors.New("its current context has no credential; give it a user that may impersonate, and list and watch RBAC")
+		return nil, nil, errors.New(`its user impersonates someone, which would replace the caller; take out "as" and its like`)
 	}
 	if client.ExecProvider != nil {
 		client.ExecProvider.StdinUnavailable = true
 	}
-	// Read now, so that a file that breaks later cannot break this upstream.
+	// Read now, so that a file that breaks later cannot break what is built from this.
 	if err := rest.LoadTLSFiles(client); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return newUpstream(server, client)
+	if len(client.CAData) == 0 && client.CAFile != "" || len(client.CertData) == 0 && client.CertFile != "" {
+		// An empty CA file would otherwise mean the system's roots.
+		return nil, nil, errors.New("a certificate file that it names is empty")
+	}
+	return server, client, nil
 }
 
-func hasCredential(c *rest.Config) bool {
-	return c.BearerToken != "" || c.BearerTokenFile != "" || c.CertFile != "" || len(c.CertData) > 0 ||
-		c.Username != "" || c.ExecProvider != nil || c.AuthProvider != nil
+// Client returns a client that follows no redirect.
+func Client(transport http.RoundTripper) *http.Client {
+	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }

@@ -48,8 +48,11 @@ func New[T any](key string, files func() []string, load func() (*T, error)) (*Va
 // Get returns the last good value.
 func (v *Value[T]) Get() *T { return v.current.Load() }
 
-// Run follows the files until the context ends.
+// Run follows the files until the context ends. On a nil Value it does nothing.
 func (v *Value[T]) Run(ctx context.Context, log *slog.Logger) {
+	if v == nil {
+		return
+	}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {

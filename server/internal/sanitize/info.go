@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metascheme "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -22,11 +24,25 @@ func NewParser() *Parser {
 
 // Parse reads a request whose path has no route prefix.
 func (p *Parser) Parse(r *http.Request) (*request.RequestInfo, error) {
-	info, err := p.factory.NewRequestInfo(r)
+	// Only a list's query bears on what is authorized.
+	info, err := p.factory.NewRequestInfo(&http.Request{Method: r.Method, URL: &url.URL{Path: r.URL.Path}})
+	if err == nil && info.Verb == "list" && r.URL.RawQuery != "" {
+		info, err = p.factory.NewRequestInfo(&http.Request{Method: r.Method, URL: &url.URL{Path: r.URL.Path, RawQuery: listQuery(r.URL)}})
+	}
 	if err != nil {
 		return nil, call.BadRequest("the path names no resource")
 	}
 	return info, nil
+}
+
+// listQuery reduces list options that do not parse to what the library falls back on.
+// It would otherwise log the whole query, for any stranger.
+func listQuery(u *url.URL) string {
+	query := u.Query()
+	if metascheme.ParameterCodec.DecodeParameters(query, metav1.SchemeGroupVersion, &internalversion.ListOptions{}) == nil {
+		return u.RawQuery
+	}
+	return url.Values{"watch": query["watch"]}.Encode()
 }
 
 // Run takes the route's prefix off a sanitized call's path, and sets its Info.

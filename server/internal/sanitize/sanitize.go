@@ -21,18 +21,22 @@ import (
 type Stage struct {
 	// TokenParam is the query parameter that may carry a token.
 	TokenParam string
+	// Forwarders are the proxies whose X-Forwarded-For counts.
+	Forwarders Networks
 }
 
 // Run lifts the tokens first, so that even a refused request holds none.
 func (s Stage) Run(c *call.Call) error {
 	r := c.Request
 	c.Tokens = authn.Lift(r, s.TokenParam)
+	c.URI = r.URL.RequestURI()
+	c.Client = forwardedClient(c.Peer, r.Header["X-Forwarded-For"], s.Forwarders)
 	dropClaims(r.Header)
 	if r.URL.RawQuery != "" {
 		if _, err := url.ParseQuery(r.URL.RawQuery); err != nil {
 			// What cannot be parsed may hide a token.
 			r.URL.RawQuery = ""
-			r.RequestURI = r.URL.RequestURI()
+			r.RequestURI, c.URI = r.URL.RequestURI(), r.URL.RequestURI()
 			return call.BadRequest(`the query cannot be parsed; percent-encode any ";" and "%%" in it`)
 		}
 	}
@@ -62,12 +66,20 @@ func checkSegments(u *url.URL) error {
 	if strings.Contains(sentPath(u), "//") {
 		return call.BadRequest("the path has an empty segment")
 	}
-	for segment := range strings.SplitSeq(u.Path, "/") {
-		if segment == "." || segment == ".." {
-			return call.BadRequest("the path has a dot segment")
-		}
+	if HasDotSegment(u.Path) {
+		return call.BadRequest("the path has a dot segment")
 	}
 	return nil
+}
+
+// HasDotSegment reports whether a decoded path has "." or ".." as a segment.
+func HasDotSegment(path string) bool {
+	for segment := range strings.SplitSeq(path, "/") {
+		if segment == "." || segment == ".." {
+			return true
+		}
+	}
+	return false
 }
 
 // readUpgrade admits only the protocols of Kubernetes' streams. Any other, h2c above

@@ -14,12 +14,11 @@ import (
 	"github.com/gatehouse/gatehouse/internal/pki"
 )
 
-// These are kube-apiserver's limits, so no client that works there meets them here.
 const (
-	maxHeaderBytes    = 1 << 20
-	readHeaderTimeout = 32 * time.Second
-	idleTimeout       = 90 * time.Second
-	maxStreams        = 100
+	idleTimeout = 90 * time.Second
+	// uploadWindow is what one HTTP/2 request may send ahead. The connection's window
+	// holds one for each stream, so that a stalled upload blocks no other.
+	uploadWindow = 256 << 10
 )
 
 // Listen binds an address; key is its name in the configuration.
@@ -50,13 +49,21 @@ func (i *Identity) Server(handler http.Handler, clientCAs func() []*x509.Certifi
 		current.ClientCAs = pki.Pool(clientCAs()...)
 		return current, nil
 	}
+	limits, ping := i.config.Limits, i.config.PingInterval.Duration()
 	return &http.Server{
-		Handler:                      handler,
-		TLSConfig:                    outer,
-		MaxHeaderBytes:               maxHeaderBytes,
-		ReadHeaderTimeout:            readHeaderTimeout,
-		IdleTimeout:                  idleTimeout,
-		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
+		Handler:           handler,
+		TLSConfig:         outer,
+		MaxHeaderBytes:    limits.HeaderBytes,
+		ReadHeaderTimeout: limits.HeaderTimeout.Duration(),
+		IdleTimeout:       idleTimeout,
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams:          limits.HTTP2Streams,
+			MaxReceiveBufferPerStream:     uploadWindow,
+			MaxReceiveBufferPerConnection: uploadWindow * limits.HTTP2Streams,
+			MaxReadFrameSize:              uploadWindow,
+			// Pings keep a silent watch open across a load balancer, and find clients that are gone.
+			SendPingTimeout: ping, PingTimeout: time.Minute, WriteByteTimeout: time.Minute,
+		},
 		DisableGeneralOptionsHandler: true,
 		// Anyone can cause these, by a port scan for one.
 		ErrorLog: slog.NewLogLogger(i.log.Handler(), slog.LevelDebug),

@@ -1,0 +1,51 @@
+package authn
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/gatehouse/gatehouse/authn/internal/verdicts"
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+// Cluster is one cluster's own identities. They may be system: ones, and count on
+// that cluster alone.
+type Cluster struct {
+	cas    func() *x509.CertPool
+	tokens *foreign
+}
+
+// NewCluster accepts the certificates of a cluster's client CAs and, unless review
+// is nil, the tokens that its TokenReview accepts.
+func NewCluster(name string, cas func() *x509.CertPool, review func(context.Context, string) (authenticationv1.TokenReviewStatus, error)) *Cluster {
+	c := &Cluster{cas: cas}
+	if review == nil {
+		return c
+	}
+	c.tokens = &foreign{verdicts: verdicts.New(), ask: func(ctx context.Context, token string, credential identity.Credential) (*identity.Caller, error) {
+		status, err := review(ctx, token)
+		if err != nil {
+			return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("the token could not be checked with cluster %q; the gateway's log says why", name))
+		}
+		// The review's own error is left out, since it may quote the token.
+		if !status.Authenticated || status.Error != "" || status.User.Username == user.Anonymous {
+			return nil, refuse("the token is not the gateway's, nor a configured issuer's, and cluster %q does not accept it", name)
+		}
+		u := user.DefaultInfo{Name: status.User.Username, UID: status.User.UID, Groups: status.User.Groups, Extra: map[string][]string{}}
+		if err := identity.Check(&u, identity.CheckSystemName); err != nil {
+			return nil, refuse("the identity that cluster %q gives this token is refused: %v", name, err)
+		}
+		// After the check: they are only logged, since the token itself is forwarded.
+		for key, values := range status.User.Extra {
+			u.Extra[key] = values
+		}
+		credential.Kind, credential.Secret = identity.ClusterToken, func() string { return token }
+		return authenticated(u, credential), nil
+	}}
+	return c
+}

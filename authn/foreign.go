@@ -1,0 +1,93 @@
+package authn
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"net/netip"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/gatehouse/gatehouse/authn/internal/budget"
+	"github.com/gatehouse/gatehouse/authn/internal/verdicts"
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+// foreign is a source of tokens that the gateway did not issue: an OIDC issuer or a
+// cluster. Each has its own cache and budget, so none's trouble is another's.
+type foreign struct {
+	verdicts *verdicts.Cache
+	budget   budget.Budget
+	// ask returns the caller, with the credential completed, or a refusal.
+	ask func(ctx context.Context, token string, credential identity.Credential) (*identity.Caller, error)
+}
+
+func (f *foreign) check(ctx context.Context, token string, expires time.Time, client netip.Addr) (*identity.Caller, error) {
+	key := sha256.Sum256([]byte(token))
+	caller, known := f.verdicts.Get(key)
+	if caller != nil {
+		return caller, nil
+	}
+	// A token that was good before is not made to wait for others' failures.
+	caller, err := budgeted(&f.budget, known, client, func() (*identity.Caller, error) {
+		return f.verdicts.Check(ctx, key, func(ctx context.Context) (*identity.Caller, error) {
+			return f.ask(ctx, token, identity.Credential{Name: hex.EncodeToString(key[:]), Expires: expires})
+		})
+	})
+	if apierrors.IsUnauthorized(err) {
+		f.verdicts.Forget(key)
+	}
+	return caller, err
+}
+
+// budgeted runs a look-up at the client's expense if it finds a bad credential.
+func budgeted(b *budget.Budget, free bool, client netip.Addr, look func() (*identity.Caller, error)) (*identity.Caller, error) {
+	if free {
+		return look()
+	}
+	refund, ok := b.Spend(client)
+	if !ok {
+		return nil, apierrors.NewTooManyRequests("the token was not checked, because too many unknown tokens have been tried; wait a second", 1)
+	}
+	caller, err := look()
+	// Leaving early earns no refund: the look-up goes on without its caller.
+	if err == nil {
+		refund()
+	}
+	return caller, err
+}
+
+// claims is what a JWT says of itself, unverified. It only picks the authenticator
+// and shortens how long a verdict is kept.
+type claims struct {
+	issuer  string
+	expires time.Time
+}
+
+func peek(token string) claims {
+	parts := strings.SplitN(token, ".", 4)
+	if len(parts) != 3 {
+		return claims{}
+	}
+	var issuer struct {
+		URL string `json:"iss"`
+	}
+	var expiry struct {
+		Seconds json.Number `json:"exp"`
+	}
+	if data, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "=")); err == nil {
+		// Apart, so that a bad exp cannot hide the issuer and send its token to a cluster.
+		_ = json.Unmarshal(data, &issuer)
+		_ = json.Unmarshal(data, &expiry)
+	}
+	c := claims{issuer: issuer.URL}
+	const year9999 = 253402300799
+	if seconds, err := expiry.Seconds.Float64(); err == nil && seconds > 0 && seconds < year9999 {
+		c.expires = time.Unix(int64(seconds), 0)
+	}
+	return c
+}

@@ -1,0 +1,158 @@
+package authn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/apis/apiserver"
+	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	"k8s.io/apiserver/pkg/apis/apiserver/validation"
+	authenticationcel "k8s.io/apiserver/pkg/authentication/cel"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/plugin/pkg/authenticator/token/oidc"
+
+	"github.com/gatehouse/gatehouse/authn/internal/verdicts"
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+// The library keeps an issuer's keys until it meets a token that none verifies, so a
+// withdrawn key could count for ever. Its authenticator is therefore replaced.
+const (
+	keysRefresh = 10 * time.Minute
+	keysMaxAge  = time.Hour
+)
+
+// Issuers is the OIDC issuers whose ID tokens count on every route.
+type Issuers struct {
+	byURL map[string]*issuer
+	log   *slog.Logger
+}
+
+type issuer struct {
+	foreign
+	options oidc.Options
+	log     *slog.Logger
+	current atomic.Pointer[verifier]
+	tried   chan struct{}
+}
+
+type verifier struct {
+	oidc.AuthenticatorTokenWithHealthCheck
+	made time.Time
+}
+
+// NewIssuers checks the entries of an AuthenticationConfiguration. It connects to
+// nothing; Run does.
+func NewIssuers(entries []apiserverv1.JWTAuthenticator, log *slog.Logger) (*Issuers, error) {
+	issuers := &Issuers{byURL: map[string]*issuer{}, log: log}
+	if len(entries) == 0 {
+		return issuers, nil // Spares building the CEL compiler.
+	}
+	config := apiserver.AuthenticationConfiguration{JWT: make([]apiserver.JWTAuthenticator, len(entries))}
+	var faults []error
+	for i := range entries {
+		faults = append(faults, apiserverv1.Convert_v1_JWTAuthenticator_To_apiserver_JWTAuthenticator(&entries[i], &config.JWT[i], nil))
+		if entries[i].Issuer.EgressSelectorType != "" {
+			faults = append(faults, fmt.Errorf("authentication.jwt[%d].issuer.egressSelectorType: the gateway has no egress selector; leave it out", i))
+		}
+	}
+	compiler := authenticationcel.NewDefaultCompiler()
+	for _, fault := range validation.ValidateAuthenticationConfiguration(compiler, &config, nil) {
+		faults = append(faults, fmt.Errorf("authentication.%w", fault))
+	}
+	if err := errors.Join(faults...); err != nil {
+		return nil, err
+	}
+	for _, entry := range config.JWT {
+		i := &issuer{log: log.With("issuer", entry.Issuer.URL), tried: make(chan struct{}), options: oidc.Options{
+			JWTAuthenticator: entry, Compiler: compiler, SupportedSigningAlgs: oidc.AllValidSigningAlgorithms(),
+			Client: issuerClient(entry.Issuer.CertificateAuthority),
+		}}
+		i.verdicts, i.ask = verdicts.New(), i.verify
+		issuers.byURL[entry.Issuer.URL] = i
+	}
+	return issuers, nil
+}
+
+// Run keeps each issuer's keys current until the context ends.
+func (s *Issuers) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	for _, i := range s.byURL {
+		running.Go(func() { i.run(ctx) })
+	}
+	running.Wait()
+}
+
+// WaitForFirstTry returns once each issuer has answered or had a few seconds to.
+func (s *Issuers) WaitForFirstTry(ctx context.Context) {
+	for _, i := range s.byURL {
+		select {
+		case <-ctx.Done():
+		case <-i.tried:
+		}
+	}
+}
+
+func (i *issuer) run(ctx context.Context) {
+	const firstTryLimit = 3 * time.Second
+	tried := sync.OnceFunc(func() { close(i.tried) })
+	defer tried()
+	for ctx.Err() == nil {
+		// Each authenticator lives until the end of the run; a healthy one does nothing by itself.
+		next, err := oidc.New(ctx, i.options)
+		if err != nil {
+			i.log.Error("cannot use the issuer", "error", err)
+			return
+		}
+		healthy := func(context.Context) (bool, error) { return next.HealthCheck() == nil, nil }
+		if wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, firstTryLimit, true, healthy) != nil && ctx.Err() == nil {
+			i.log.Warn("waiting for the issuer", "error", next.HealthCheck())
+			tried()
+		}
+		if wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, healthy) != nil {
+			return
+		}
+		i.current.Store(&verifier{next, time.Now()})
+		tried()
+		select {
+		case <-ctx.Done():
+		case <-time.After(keysRefresh):
+		}
+	}
+}
+
+func (i *issuer) verify(ctx context.Context, token string, credential identity.Credential) (*identity.Caller, error) {
+	url := i.options.JWTAuthenticator.Issuer.URL
+	unavailable := apierrors.NewServiceUnavailable(fmt.Sprintf("the ID token could not be checked, because its issuer %s is out of reach", url))
+	current := i.current.Load()
+	if current == nil || time.Since(current.made) > keysMaxAge {
+		return nil, unavailable
+	}
+	response, ok, err := current.AuthenticateToken(ctx, token)
+	switch {
+	// The library flattens its errors, so only their words tell an outage from a refusal.
+	case err != nil && (strings.Contains(err.Error(), "signature: fetching keys") || strings.Contains(err.Error(), "could not expand distributed claims")):
+		i.log.Debug("cannot reach the issuer", "error", err)
+		return nil, unavailable
+	case err != nil:
+		return nil, refuse("the ID token of %s is refused: %v", url, err)
+	case !ok:
+		return nil, refuse("the ID token of %s is malformed", url)
+	}
+	u := user.DefaultInfo{Name: response.User.GetName(), UID: response.User.GetUID(), Groups: response.User.GetGroups(), Extra: response.User.GetExtra()}
+	// The library's own extra, made from jti, would need a grant in every cluster.
+	delete(u.Extra, user.CredentialIDKey)
+	if err := identity.Check(&u, identity.CheckName); err != nil {
+		return nil, refuse("the ID token of %s is refused: %v", url, err)
+	}
+	credential.Kind = identity.IDToken
+	return authenticated(u, credential), nil
+}

@@ -1,0 +1,148 @@
+// Package audit records requests as audit.k8s.io/v1 events, refusals included.
+//
+// It trusts nothing that a client sent: such text is cut to size and escaped, so an
+// event is always one line of JSON. No credential enters an event, and a body that may
+// hold one is never recorded. An event is either delivered or counted as dropped; in
+// the strict mode a request goes on only once its first event has been delivered.
+package audit
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	auditinternal "k8s.io/apiserver/pkg/apis/audit"
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+	k8saudit "k8s.io/apiserver/pkg/audit"
+
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/config"
+)
+
+// strictWait is how long a request waits for its event in the strict mode.
+const strictWait = 10 * time.Second
+
+// Log is the audit log. With no destination it records nothing.
+type Log struct {
+	policy k8saudit.PolicyRuleEvaluator
+	strict bool
+	queues []*queue
+}
+
+// New reads the policy and the webhook's kubeconfig. It writes nothing.
+func New(settings config.Audit, log *slog.Logger) (*Log, error) {
+	l := &Log{strict: settings.Strict}
+	var policyErr, webhookErr error
+	l.policy, policyErr = readPolicy(settings.PolicyFile)
+	if settings.Path != "" {
+		l.queues = append(l.queues, newQueue("file", &file{settings: settings}, settings.Strict, log))
+	}
+	if settings.Webhook.Kubeconfig != "" {
+		var hook *webhook
+		hook, webhookErr = newWebhook(settings.Webhook.Kubeconfig, log)
+		l.queues = append(l.queues, newQueue("webhook", hook, settings.Strict, log))
+	}
+	return l, errors.Join(policyErr, webhookErr)
+}
+
+// Open makes sure that the file can be written.
+func (l *Log) Open() error {
+	for _, q := range l.queues {
+		if err := q.sink.open(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Run delivers events until the context ends, and then what is still waiting.
+func (l *Log) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	for _, q := range l.queues {
+		running.Go(func() { q.run(ctx) })
+		running.Go(func() { q.sink.maintain(ctx) })
+	}
+	running.Wait()
+}
+
+// Dropped returns, for each destination, a count of the events that it never got.
+func (l *Log) Dropped() map[string]func() uint64 {
+	counts := map[string]func() uint64{}
+	for _, q := range l.queues {
+		counts[q.name] = q.dropped.Load
+	}
+	return counts
+}
+
+// Record is the audit trail of one call. A nil Record records nothing.
+type Record struct {
+	log      *Log
+	call     *call.Call
+	received time.Time
+
+	rule              *k8saudit.RequestAuditConfig
+	request, response *body
+}
+
+// Begin gives a call the ID that it shares with the cluster's log.
+func (l *Log) Begin(c *call.Call) *Record {
+	if len(l.queues) == 0 {
+		return nil
+	}
+	c.AuditID = uuid.NewString()
+	c.SetHeader(auditinternal.HeaderAuditID, c.AuditID)
+	return &Record{log: l, call: c, received: time.Now()}
+}
+
+// Admit records that an authorized call is about to be handed off.
+func (r *Record) Admit() error {
+	if r == nil || !r.wanted() {
+		return nil
+	}
+	if r.log.strict {
+		// Whatever the policy omits: later events come too late to refuse.
+		ctx, cancel := context.WithTimeout(r.call.Context(), strictWait)
+		defer cancel()
+		line := r.event(auditv1.StageRequestReceived, nil)
+		for _, q := range r.log.queues {
+			if q.deliver(ctx, line) != nil {
+				return call.Unavailable("the request was not carried out, because the gateway cannot write its audit log and audit.strict is set")
+			}
+		}
+	} else {
+		r.emit(auditv1.StageRequestReceived, nil)
+	}
+	if r.call.LongRunning() {
+		r.call.OnResponse = func() { r.emit(auditv1.StageResponseStarted, nil) }
+	} else {
+		r.captureBodies()
+	}
+	return nil
+}
+
+// End records how a call ended; refusal is the gateway's own, if there was one.
+func (r *Record) End(refusal *metav1.Status, panicked bool) {
+	switch {
+	case r == nil || !r.wanted():
+	case panicked:
+		r.emit(auditv1.StagePanic, refusal)
+	default:
+		r.emit(auditv1.StageResponseComplete, refusal)
+	}
+}
+
+func (r *Record) emit(stage auditv1.Stage, refusal *metav1.Status) {
+	for _, omitted := range r.rule.OmitStages {
+		if string(omitted) == string(stage) {
+			return
+		}
+	}
+	line := r.event(stage, refusal)
+	for _, q := range r.log.queues {
+		q.add(entry{line: line})
+	}
+}

@@ -1,0 +1,48 @@
+package audit
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+// Whatever a client sends, its event is one line of plain text that reads back as
+// what was sent, without any token.
+func FuzzEvent(f *testing.F) {
+	token := identity.TokenPrefix + strings.Repeat("A", 43)
+	f.Add("a\n\u009b\u202e\U000e0001\x7f\xff", `{"a": "\u009b"}`+"\n", "application/json")
+	f.Add(token, `"\u0067`+token[1:]+`"`, "application/merge-patch+json")
+	f.Add("", "a: &a [x]\nb: *a", "application/apply-patch+yaml")
+	f.Add("", "k8s\x00\x0a\x0f\x0a\x02v1\x12\x09ConfigMap", runtime.ContentTypeProtobuf)
+	f.Fuzz(func(t *testing.T, text, body, contentType string) {
+		e := &auditv1.Event{UserAgent: text}
+		if data, err := toJSON([]byte(body), http.Header{"Content-Type": {contentType}}, true); err == nil {
+			e.RequestObject = &runtime.Unknown{Raw: data, ContentType: runtime.ContentTypeJSON}
+		}
+		line, whole := bytes.CutSuffix(encode(e), []byte("\n"))
+		if !whole || bytes.ContainsFunc(line, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+			t.Fatalf("not one line of plain text: %q", line)
+		}
+		var read map[string]any
+		decoder := json.NewDecoder(bytes.NewReader(line))
+		decoder.UseNumber()
+		if err := decoder.Decode(&read); err != nil {
+			t.Fatalf("%v: %s", err, line)
+		}
+		if agent, _ := read["userAgent"].(string); agent != identity.Redact(string([]rune(text))) {
+			t.Errorf("%q reads back as %q", text, agent)
+		}
+		if all := fmt.Sprint(read); identity.Redact(all) != all {
+			t.Errorf("a token is left in %s", line)
+		}
+	})
+}

@@ -1,0 +1,78 @@
+package audit
+
+import (
+	"fmt"
+
+	auditinternal "k8s.io/apiserver/pkg/apis/audit"
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+	k8saudit "k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/audit/policy"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"sigs.k8s.io/yaml"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/server/internal/config"
+)
+
+// defaultPolicy records every request, and with each change of users or of RBAC what
+// was asked for and what came of it.
+const defaultPolicy = `
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+omitManagedFields: true
+rules:
+- level: RequestResponse
+  verbs: [create, update, patch, delete, deletecollection]
+  resources: [{group: gatehouse.auth}, {group: rbac.authorization.k8s.io}]
+- level: Metadata
+`
+
+func readPolicy(path string) (k8saudit.PolicyRuleEvaluator, error) {
+	data, err := yaml.YAMLToJSON([]byte(defaultPolicy))
+	if path != "" {
+		// Kubernetes' loader only warns of an unknown key, and a rule without its
+		// misspelt condition matches everything.
+		data, err = config.ReadStrict(path, &auditv1.Policy{})
+	}
+	var loaded *auditinternal.Policy
+	if err == nil {
+		loaded, err = policy.LoadPolicyFromBytes(data)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("audit.policyFile: %s: %w", path, err)
+	}
+	return policy.NewPolicyRuleEvaluator(loaded), nil
+}
+
+// wanted asks the policy, once, about the real caller: --as is no way out of the log.
+func (r *Record) wanted() bool {
+	c := r.call
+	if r.rule == nil {
+		request := authorizer.AttributesRecord{Verb: r.verb(), Path: c.Request.URL.Path}
+		if c.Info != nil {
+			request = c.Question(nil)
+		}
+		if c.Caller != nil {
+			request.User = c.Caller.Real()
+		}
+		r.rule = new(r.log.policy.EvaluatePolicyRule(request))
+		if r.rule.Level.GreaterOrEqual(auditinternal.LevelRequest) && mayHoldCredential(request) {
+			r.rule.Level = auditinternal.LevelMetadata
+		}
+	}
+	// Probes would drown the log.
+	return r.rule.Level != auditinternal.LevelNone && !c.Public
+}
+
+func mayHoldCredential(request authorizer.AttributesRecord) bool {
+	switch request.APIGroup {
+	case "":
+		return request.Resource == "secrets" || request.Subresource == "token"
+	case "authentication.k8s.io":
+		return request.Resource == "tokenreviews"
+	case v1.GroupName:
+		return request.Resource == "accesstokens" || request.Subresource == "certificate"
+	}
+	return false
+}

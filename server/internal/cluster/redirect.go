@@ -1,0 +1,50 @@
+package cluster
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/sanitize"
+)
+
+// confineRedirect leaves only redirects within the cluster, as paths. Clients repeat
+// their request, with their credential, wherever they are led.
+func (c *Cluster) confineRedirect(in *call.Call, res *http.Response) error {
+	location := res.Header.Get("Location")
+	if res.Header.Del("Location"); location == "" {
+		return nil
+	}
+	path, ok := confine(location, res.Request.URL, c.upstream.Get().server, in.Prefix)
+	if !ok {
+		return c.badGateway("it redirected to somewhere outside itself")
+	}
+	res.Header.Set("Location", path)
+	return nil
+}
+
+// confine returns a Location as a path below the server's, for a route with a prefix.
+func confine(location string, asked, server *url.URL, prefix string) (string, bool) {
+	target, err := asked.Parse(location)
+	if err != nil || target.Scheme != server.Scheme || target.Host != server.Host || target.Opaque != "" {
+		return "", false
+	}
+	// Browsers read a backslash as a slash, and resolve encoded dots.
+	decoded := strings.TrimPrefix(strings.ReplaceAll(target.Path, `\`, "/"), server.Path)
+	path := strings.TrimPrefix(target.RequestURI(), server.EscapedPath())
+	if !strings.HasPrefix(path, "/") || strings.HasPrefix(decoded, "//") || sanitize.HasDotSegment(decoded) {
+		return "", false
+	}
+	// Without a prefix the cluster shares its paths with the gateway's other routes.
+	for _, route := range [...]string{kubeconfig.OwnPath, kubeconfig.ClustersPath, kubeconfig.ServicesPath} {
+		if prefix == "" && strings.HasPrefix(decoded+"/", route+"/") {
+			return "", false
+		}
+	}
+	if target.Fragment != "" {
+		path += "#" + target.EscapedFragment()
+	}
+	return path, true
+}

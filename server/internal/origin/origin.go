@@ -1,0 +1,68 @@
+// Package origin decides which web pages may use the gateway.
+//
+// It trusts the Origin header, which a browser sets and a page cannot. Browsers send
+// client certificates unasked and apply no same-origin rule to websockets, so an
+// upgrade from a page that is neither the gateway's own nor listed is refused.
+package origin
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// Stage checks a call's origin, and serves CORS.
+type Stage struct {
+	own     string
+	allowed []string
+}
+
+// New returns the stage for a gateway's external URL and the allowed origins.
+func New(own string, allowed []string) *Stage {
+	s := &Stage{own: canonical(own)}
+	for _, origin := range allowed {
+		s.allowed = append(s.allowed, canonical(origin))
+	}
+	return s
+}
+
+func canonical(origin string) string {
+	if origin = strings.ToLower(origin); strings.HasPrefix(origin, "https:") {
+		return strings.TrimSuffix(origin, ":443")
+	}
+	return strings.TrimSuffix(origin, ":80")
+}
+
+// Run answers an allowed page's preflight itself, since that carries no credential.
+func (s *Stage) Run(c *call.Call) error {
+	r := c.Request
+	origins := r.Header["Origin"]
+	if len(origins) == 0 {
+		return nil
+	}
+	origin := canonical(strings.Join(origins, " "))
+	if !slices.Contains(s.allowed, origin) {
+		if c.Upgrade != "" && origin != s.own && origin != canonical("https://"+r.Host) {
+			return call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden,
+				"a page of the origin %q may not open a stream to %s; it is not in the gateway's allowedOrigins", origins[0], c.Where)
+		}
+		return nil
+	}
+	c.SetHeader("Access-Control-Allow-Origin", origins[0])
+	c.SetHeader("Access-Control-Allow-Credentials", "true")
+	c.SetHeader("Access-Control-Expose-Headers", "Audit-Id, Date, Etag, Location, Retry-After, Warning")
+	header := c.Writer().Header()
+	header.Add("Vary", "Origin")
+	if r.Method != http.MethodOptions || r.Header.Get("Access-Control-Request-Method") == "" {
+		return nil
+	}
+	header.Set("Access-Control-Allow-Methods", "GET, HEAD, POST, PUT, PATCH, DELETE")
+	header["Access-Control-Allow-Headers"] = r.Header["Access-Control-Request-Headers"]
+	header.Set("Access-Control-Max-Age", "600")
+	c.Writer().WriteHeader(http.StatusNoContent)
+	return call.ErrAnswered
+}
