@@ -142,7 +142,7 @@ func TestBrowsersCanWatchWithATokenInTheSubprotocolOrTheURL(t *testing.T) {
 		stream := browser.open(path + "?access_token=" + token + "&watch=1")
 		contains(t, must(bufio.NewReader(stream.Body).ReadString('\n'))(t), `"ADDED"`, want)
 	}
-	lacks(t, g.Log()+readFile(t, theCluster.AuditLog), token[10:], subprotocol(token)[38:])
+	lacks(t, g.Log()+g.auditLog(t)+readFile(t, theCluster.AuditLog), token[10:], subprotocol(token)[38:])
 }
 
 func TestACredentialThatFailsIsNeverAnonymous(t *testing.T) {
@@ -193,7 +193,7 @@ func TestACredentialThatFailsIsNeverAnonymous(t *testing.T) {
 		why  string
 	}{
 		"another CA":            {must(stranger.Client("system:admin", "system:masters"))(t), "not from a CA"},
-		"the cluster's CA":      {must(theCluster.CA.Client("someone"))(t), "not from a CA"},
+		"the front proxy's CA":  {must(theCluster.FrontProxyCA.Client("front-proxy"))(t), "not from a CA"},
 		"expired":               {lab.Pair{Cert: expiredCert, Key: expiredKey}, "expired"},
 		"a serving certificate": {lab.Pair{Cert: []byte(readFile(t, g.Data("pki/serving.crt"))), Key: []byte(readFile(t, g.Data("pki/serving.key")))}, "key usage"},
 		"no name":               {must(partnerCA.Client(""))(t), "must not be empty"},

@@ -176,18 +176,7 @@ func (g *gateway) accountWith(t testing.TB, name string, credential *clientcmdap
 func (g *gateway) allowOwn(t testing.TB, a account, rules string) {
 	t.Helper()
 	name := unique("grant")
-	ok(t, g.admin().ownFile(t, fmt.Sprintf(`
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: %[1]s}
-rules: [%[2]s, {nonResourceURLs: [/%[1]s], verbs: [get]}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: %[1]s}
-roleRef: {kind: ClusterRole, name: %[1]s}
-subjects: [{kind: User, name: %[3]q}]
-`, name, rules, a.name), "create"))
+	ok(t, g.admin().ownFile(t, grant(name, rules, user(a.name)), "create"))
 	eventually(t, func() error { return g.as(t, a).get("/gatehouse/" + name).expect(404) })
 }
 
@@ -213,3 +202,46 @@ func bind(t testing.TB, namespace, role string, subjects ...rbacv1.Subject) stri
 }
 
 func configMaps(namespace string) string { return "/api/v1/namespaces/" + namespace + "/configmaps" }
+
+// in returns the account with another context current.
+func (a account) in(t testing.TB, context string) account {
+	t.Helper()
+	config := must(clientcmd.LoadFromFile(a.kubeconfig))(t)
+	config.CurrentContext = context
+	a.kubeconfig = writeFile(t, "kubeconfig", must(clientcmd.Write(*config))(t))
+	return a
+}
+
+// allow gives a subject rules, in YAML, throughout the shared cluster. It returns once
+// the API server and each of the shared gateway's mirrors have seen them.
+func allow(t testing.TB, subject rbacv1.Subject, rules string) {
+	t.Helper()
+	name := unique("grant")
+	ok(t, clusterAdmin().kubectl(t, "create", "-f", writeFile(t, "grant.yaml", []byte(grant(name, rules, subject)))))
+	witness := theGateway.withCert(t, must(partnerCA.Client(name))(t))
+	for _, cluster := range []string{"default", "front", "open"} {
+		eventually(t, func() error {
+			if got := witness.get("/clusters/" + cluster + "/" + name); got.code != 404 {
+				return fmt.Errorf("%s: %v", cluster, got)
+			}
+			return nil
+		})
+	}
+}
+
+// grant is a role and its binding. Both also let the user of their own name, and the
+// subject, get the path of that name, which shows when they are in force.
+func grant(name, rules string, subject rbacv1.Subject) string {
+	return fmt.Sprintf(`
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: %[1]s}
+rules: [%[2]s, {nonResourceURLs: [/%[1]s], verbs: [get]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: %[1]s}
+roleRef: {kind: ClusterRole, name: %[1]s}
+subjects: [{kind: %[3]s, name: %[4]q}, {kind: User, name: %[1]s}]
+`, name, rules, subject.Kind, subject.Name)
+}

@@ -135,6 +135,14 @@ func TestRedirectsAreNeitherFollowedNorRelayedElsewhere(t *testing.T) {
 	}
 	other.none(t)
 
+	// Nor to another of the gateway's routes.
+	for _, location := range []string{usersPath + "/alice", "/clusters/b/api", "/%63lusters", "/services/x", "/x/%2e%2e/gatehouse", `/x\..\gatehouse`} {
+		redirect(307, location)
+		c.send("DELETE", "/api/v1/namespaces/a", "").is(t, 502, "redirected")
+	}
+	redirect(307, "/%2e%2e/b/api")
+	c.get("/clusters/default/api").is(t, 502, "redirected")
+
 	m.take()
 	for location, want := range map[string]string{"/a/?b=c": "/a/?b=c", m.URL + "/a": "/a", "b/": "/x/b/"} {
 		redirect(302, location)
@@ -165,6 +173,7 @@ clusters: [{name: one, kubeconfig: %s}, {name: wrong-ca, kubeconfig: %s}]
 	c.raw("CONNECT "+host).is(t, 405)
 	c.raw("CONNECT /api").is(t, 405)
 	c.get("/clusters/"+host+"/api").is(t, 404)
+	g.withToken(t, "bad").get("/clusters/none/api").is(t, 401)
 	c.get("/clusters/wrong-ca/api").is(t, 503, "waiting for cluster")
 	m.none(t)
 	other.none(t)
@@ -233,7 +242,15 @@ func TestWhatWasAuthorizedIsWhatIsForwarded(t *testing.T) {
 
 func TestNoTokenIsLoggedStoredOrForwarded(t *testing.T) {
 	t.Parallel()
-	g, m, alice := mocked(t, "")
+	ops := must(theLab.FreeAddr())(t)
+	// TokenReview is off, since a cluster's own token is rightly sent to it.
+	m := startMock(t)
+	g := startGateway(t, fmt.Sprintf(`
+opsListen: %s
+audit: {path: data/audit.log, policyFile: %s}
+clusters: [{kubeconfig: %s, tokenReview: {enabled: false}}]
+`, ops, writeFile(t, "policy.yaml", []byte(auditEverything)), m.kubeconfig))
+	alice := g.tokenFor(t, g.addUser(t, "alice", "all"))
 	unknown, _ := identity.NewToken()
 	markers := []string{alice.token, unknown, "marker-of-no-known-form-7731"}
 	var replies strings.Builder
@@ -261,7 +278,9 @@ func TestNoTokenIsLoggedStoredOrForwarded(t *testing.T) {
 	forwarded := m.take()
 	equal(t, len(forwarded), 3)
 	equal(t, forwarded[1].Header["Sec-Websocket-Protocol"], []string{"v5.channel.k8s.io"})
+	replies.WriteString(scrape(t, ops))
 	check(t, g.Stop())
+	contains(t, readFile(t, g.Data("audit.log")), "gatehouse_[redacted]", `"code":401`)
 	contains(t, g.Log(), "level=DEBUG", "credential=token:"+nameOf(alice.token))
 	var stored strings.Builder
 	check(t, filepath.WalkDir(g.Data(""), func(path string, entry fs.DirEntry, err error) error {

@@ -11,6 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
 	"github.com/gatehouse/gatehouse/integration/internal/programs"
 )
@@ -20,9 +23,12 @@ var (
 	theLab     *lab.Lab
 	theEtcd    *lab.Etcd
 	theCluster *lab.Cluster
-	// theGateway stands in front of theCluster, and accepts certificates of partnerCA.
+	// theGateway has theCluster three times: as "default" by impersonation, as "front"
+	// by front-proxy headers, and as "open" in the Upstream mode with none of its own
+	// identities. It accepts certificates of partnerCA.
 	theGateway *gateway
 	partnerCA  *lab.Authority
+	theNode    *node
 	serial     atomic.Int64
 )
 
@@ -35,6 +41,7 @@ func TestMain(m *testing.M) {
 
 func run(m *testing.M) (err error) {
 	ctx := context.Background()
+	klog.SetLogger(logr.Discard()) // The test kubelet's libraries complain of every stream that is cut.
 	if theLab, err = lab.New(ctx, programs.ForTests()...); err != nil {
 		return err
 	}
@@ -45,6 +52,10 @@ func run(m *testing.M) (err error) {
 	if theCluster, err = theLab.StartCluster(ctx, theEtcd); err != nil {
 		return err
 	}
+	if theNode, err = startNode(ctx); err != nil {
+		return err
+	}
+	defer theNode.stop()
 	if partnerCA, err = lab.NewAuthority(); err != nil {
 		return err
 	}
@@ -54,8 +65,14 @@ func run(m *testing.M) (err error) {
 	}
 	theGateway, err = launch(ctx, fmt.Sprintf(`
 authentication: {clientCAFiles: [%s]}
-clusters: [{name: default, kubeconfig: %s, clientCAFiles: []}]
-`, partnerFile, theCluster.GatewayKubeconfig))
+audit: {path: audit.log}
+allowedOrigins: [https://console.example.com]
+defaultCluster: default
+clusters:
+- {name: default, kubeconfig: %[2]s, clientCAFiles: [%[3]s]}
+- {name: front, kubeconfig: %[2]s, clientCAFiles: [%[3]s], handoff: requestHeader, frontProxy: {certFile: %[4]s, keyFile: %[5]s}}
+- {name: open, kubeconfig: %[2]s, tokenReview: {enabled: false}, authorization: {modes: [RBAC, Upstream]}}
+`, partnerFile, theCluster.GatewayKubeconfig, theCluster.CAFile, theCluster.FrontProxyCert, theCluster.FrontProxyKey))
 	if err != nil {
 		return err
 	}

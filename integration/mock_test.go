@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"bytes"
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
@@ -118,6 +119,7 @@ func (m *mock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var body []byte
 	if r.Header.Get("Mock-Leave-Body") == "" {
 		body, _ = io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
 	}
 	m.mu.Lock()
 	m.seen = append(m.seen, seenRequest{r.Clone(r.Context()), string(body)})

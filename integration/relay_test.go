@@ -1,7 +1,10 @@
 package integration
 
 import (
+	"errors"
 	"net"
+	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -12,6 +15,10 @@ import (
 type relay struct {
 	t        testing.TB
 	addr, to string
+	// idleLimit, if set, resets a connection that has been silent for so long.
+	idleLimit time.Duration
+	// preamble goes to the server before the client's bytes.
+	preamble []byte
 
 	mu       sync.Mutex
 	listener net.Listener
@@ -22,6 +29,7 @@ type relay struct {
 type link struct {
 	client, server *net.TCPConn
 	lastByte       atomic.Int64
+	frozen         atomic.Bool
 }
 
 // newRelay returns a relay that is not yet open.
@@ -66,6 +74,7 @@ func (r *relay) join(listener net.Listener, client net.Conn) {
 		return
 	}
 	r.links = append(r.links, l)
+	l.server.Write(r.preamble)
 	go r.pump(l, l.client, l.server)
 	go r.pump(l, l.server, l.client)
 }
@@ -73,7 +82,19 @@ func (r *relay) join(listener net.Listener, client net.Conn) {
 func (r *relay) pump(l *link, from, to *net.TCPConn) {
 	buffer := make([]byte, 32<<10)
 	for {
+		if r.idleLimit > 0 {
+			from.SetReadDeadline(time.Now().Add(r.idleLimit))
+		}
 		n, err := from.Read(buffer)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			if time.Since(time.Unix(0, l.lastByte.Load())) < r.idleLimit {
+				continue
+			}
+			l.reset()
+		}
+		if l.frozen.Load() {
+			return
+		}
 		l.lastByte.Store(time.Now().UnixNano())
 		if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
 			to.CloseWrite()
@@ -100,4 +121,19 @@ func (r *relay) cut() {
 		l.reset()
 	}
 	r.links = nil
+}
+
+// freeze makes the open connections swallow everything, and lets new ones through.
+func (r *relay) freeze() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, l := range r.links {
+		l.frozen.Store(true)
+	}
+}
+
+// inFrontOf returns a copy of a kubeconfig that goes through the relay.
+func (r *relay) inFrontOf(kubeconfig string) string {
+	r.t.Helper()
+	return writeFile(r.t, "kubeconfig", []byte(strings.ReplaceAll(readFile(r.t, kubeconfig), r.to, r.addr)))
 }

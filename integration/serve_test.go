@@ -84,6 +84,14 @@ func TestARestartKeepsEverything(t *testing.T) {
 	ok(t, g.admin().own(t, "patch", "clusterrolebinding", "gatehouse:self-service", "--type=merge", "-p",
 		`{"subjects":[],"metadata":{"annotations":{"rbac.authorization.kubernetes.io/autoupdate":"false"}}}`))
 	ok(t, g.admin().own(t, "delete", "clusterrole", "gatehouse:discovery"))
+	// A third cannot be put right, which must not keep the gateway from starting.
+	ok(t, g.admin().own(t, "delete", "clusterrolebinding", "gatehouse:admin"))
+	ok(t, g.admin().ownFile(t, `
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "gatehouse:admin", finalizers: [example.com/stuck]}
+roleRef: {kind: ClusterRole, name: other}
+`, "create"))
 	files := func() []string {
 		return []string{readFile(t, g.AdminKubeconfig()), readFile(t, g.Data("pki/ca.crt")), readFile(t, g.Data("pki/serving.crt"))}
 	}
@@ -92,6 +100,7 @@ func TestARestartKeepsEverything(t *testing.T) {
 	check(t, g.Stop())
 	g.startAgain(t)
 	equal(t, files(), before)
+	contains(t, g.Log(), "cannot restore a default role")
 	contains(t, ok(t, token.own(t, "get", "users")), token.name, "dev")
 	ok(t, cert.cli(t, "user", "list"))
 	g.as(t, revoked).get(usersPath).is(t, 401)
@@ -169,18 +178,21 @@ func TestAStartThatCannotWorkSaysWhyAndWritesNothing(t *testing.T) {
 		config string
 		why    []string
 	}{
-		"unknown key":           {"storage: {prefx: /a}", []string{"gatehouse.yaml", "storage.prefx", "prefix"}},
-		"several faults":        {"externalURL: http://a\ndefaultCluster: b", []string{"externalURL: must have the form", "defaultCluster:"}},
-		"missing kubeconfig":    {"clusters: [{kubeconfig: absent.yaml}]", []string{"clusters[0].kubeconfig", "absent.yaml", "no such file"}},
-		"not a kubeconfig":      {"clusters: [{kubeconfig: " + cert + "}]", []string{"tls.crt is not a kubeconfig"}},
-		"no current context":    {cluster(server, token, "current-context: lab", ""), []string{"bad.kubeconfig", "use-context"}},
-		"plain HTTP":            {cluster("http://"+server[8:], token), []string{"https://"}},
-		"unverified TLS":        {cluster(server, token, "    server:", "    insecure-skip-tls-verify: true\n    server:"), []string{"insecure-skip-tls-verify", "certificate-authority"}},
-		"no credential":         {cluster(server, clientcmdapi.AuthInfo{}), []string{"no credential"}},
-		"impersonating user":    {cluster(server, clientcmdapi.AuthInfo{Token: "t", Impersonate: "x"}), []string{"impersonates"}},
-		"key of another pair":   {fmt.Sprintf("tls: {certFile: %s, keyFile: %s}", cert, otherKey), []string{"tls.certFile", "other.key", "does not match"}},
-		"certificate elsewhere": {fmt.Sprintf("tls: {certFile: %s, keyFile: %s}", cert, key), []string{"set externalURL"}},
-		"a key as a CA":         {"authentication: {clientCAFiles: [" + key + "]}", []string{"authentication.clientCAFiles", "tls.key", "PEM"}},
+		"unknown key":                       {"storage: {prefx: /a}", []string{"gatehouse.yaml", "storage.prefx", "prefix"}},
+		"several faults":                    {"externalURL: http://a\ndefaultCluster: b", []string{"externalURL: must have the form", "defaultCluster:"}},
+		"missing kubeconfig":                {"clusters: [{kubeconfig: absent.yaml}]", []string{"clusters[0].kubeconfig", "absent.yaml", "no such file"}},
+		"not a kubeconfig":                  {"clusters: [{kubeconfig: " + cert + "}]", []string{"tls.crt is not a kubeconfig"}},
+		"no current context":                {cluster(server, token, "current-context: lab", ""), []string{"bad.kubeconfig", "use-context"}},
+		"plain HTTP":                        {cluster("http://"+server[8:], token), []string{"https://"}},
+		"unverified TLS":                    {cluster(server, token, "    server:", "    insecure-skip-tls-verify: true\n    server:"), []string{"insecure-skip-tls-verify", "certificate-authority"}},
+		"no credential":                     {cluster(server, clientcmdapi.AuthInfo{}), []string{"no credential"}},
+		"impersonating user":                {cluster(server, clientcmdapi.AuthInfo{Token: "t", Impersonate: "x"}), []string{"impersonates"}},
+		"key of another pair":               {fmt.Sprintf("tls: {certFile: %s, keyFile: %s}", cert, otherKey), []string{"tls.certFile", "other.key", "does not match"}},
+		"certificate elsewhere":             {fmt.Sprintf("tls: {certFile: %s, keyFile: %s}", cert, key), []string{"set externalURL"}},
+		"front proxy without a certificate": {strings.Replace(cluster(server, token), "}]", ", handoff: requestHeader}]", 1), []string{"frontProxy.certFile"}},
+		"issuer over HTTP":                  {"authentication: {jwt: [{issuer: {url: 'http://localhost', audiences: [a]}}]}", []string{"authentication.jwt[0].issuer.url", "authentication.jwt[0].claimMappings.username"}},
+		"misspelt audit policy":             {"audit: {path: a.log, policyFile: " + writeFile(t, "p.yaml", []byte(auditEverything+"- {level: None, user: [a]}")) + "}", []string{"audit.policyFile", "rules[1].user", "users"}},
+		"a key as a CA":                     {"authentication: {clientCAFiles: [" + key + "]}", []string{"authentication.clientCAFiles", "tls.key", "PEM"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			file := writeFile(t, "gatehouse.yaml", []byte(c.config))
@@ -213,8 +225,7 @@ func TestAStartThatCannotWorkSaysWhyAndWritesNothing(t *testing.T) {
 func TestAClusterThatIsDownIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	link, ops := newRelay(t, theCluster.Addr), must(theLab.FreeAddr())(t)
-	through := strings.Replace(readFile(t, theCluster.GatewayKubeconfig), theCluster.Addr, link.addr, 1)
-	g := startGateway(t, "storage: {maxStaleness: 3s}\nopsListen: "+ops, "--upstream-kubeconfig", writeFile(t, "kubeconfig", []byte(through)))
+	g := startGateway(t, "storage: {maxStaleness: 3s}\nopsListen: "+ops, "--upstream-kubeconfig", link.inFrontOf(theCluster.GatewayKubeconfig))
 	contains(t, g.Log(), "its routes answer 503")
 	a, ns := g.newAccount(t, "early"), newNamespace(t)
 	binding := bind(t, ns, "view", user(a.name))

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -245,9 +246,15 @@ func TestSelfServiceCannotFillTheStore(t *testing.T) {
 	g := startGateway(t, "")
 	a := g.newAccount(t, "greedy")
 	c := g.as(t, a)
-	for range 499 {
-		createToken(c, a.name).is(t, 201)
+	var creators sync.WaitGroup
+	for range 20 {
+		creators.Go(func() {
+			for range 30 {
+				createToken(c, a.name)
+			}
+		})
 	}
+	creators.Wait()
 	createToken(c, a.name).is(t, 403, "already has 500 tokens")
 	g.tokenFor(t, a.name)
 	equal(t, strings.Count(ok(t, a.cli(t, "token", "list")), a.name), 501) // More than one page.

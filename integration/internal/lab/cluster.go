@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"path/filepath"
 	"strings"
@@ -28,6 +29,13 @@ type Cluster struct {
 	GatewayKubeconfig string
 	// AuditLog is the API server's, at the level Metadata.
 	AuditLog string
+	// FrontProxyCA signs what may assert identities in X-Remote- headers, and groups
+	// in X-Lab-Group too. FrontProxyCert and FrontProxyKey are such a certificate.
+	FrontProxyCA                  *Authority
+	FrontProxyCert, FrontProxyKey string
+	// EgressSocket is where the API server sends all that it has for nodes, pods and
+	// services, as HTTP CONNECT. Nothing listens there unless a test does.
+	EgressSocket string
 
 	manager    *Process
 	files      *files
@@ -58,10 +66,11 @@ rules:
 // controllers that fill the default roles and give pods their service account.
 func (l *Lab) StartCluster(ctx context.Context, etcd *Etcd) (*Cluster, error) {
 	c := &Cluster{files: &files{}}
-	var errs [3]error
+	var errs [4]error
 	c.files.dir, errs[0] = l.NewDir("cluster")
 	c.Addr, errs[1] = l.FreeAddr()
 	c.CA, errs[2] = NewAuthority()
+	c.FrontProxyCA, errs[3] = NewAuthority()
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
@@ -101,12 +110,12 @@ func (l *Lab) startAPIServer(ctx context.Context, c *Cluster, etcd *Etcd) error 
 		"--tls-cert-file=" + cert, "--tls-private-key-file=" + key, "--client-ca-file=" + c.CAFile,
 		"--etcd-servers=" + etcd.URL(), "--etcd-prefix=/" + filepath.Base(f.dir),
 		"--etcd-cafile=" + etcd.CAFile, "--etcd-certfile=" + etcd.CertFile, "--etcd-keyfile=" + etcd.KeyFile,
-		"--authorization-mode=Node,RBAC", "--service-cluster-ip-range=10.96.0.0/16",
+		"--service-cluster-ip-range=10.96.0.0/16",
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=" + c.signingKey, "--service-account-signing-key-file=" + c.signingKey,
 		"--audit-policy-file=" + f.write("audit-policy.yaml", []byte(auditPolicy)), "--audit-log-path=" + c.AuditLog,
 	}
-	if f.err != nil {
+	if args = append(args, c.accessFlags()...); f.err != nil {
 		return f.err
 	}
 	config, err := RESTConfig(c.AdminKubeconfig, "")
@@ -122,10 +131,41 @@ func (l *Lab) startAPIServer(ctx context.Context, c *Cluster, etcd *Etcd) error 
 	return c.APIServer.Await(ctx, func() error { return c.Admin.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() })
 }
 
+// A further authorizer, whose grants no RBAC object shows, as with a cloud's IAM.
+const abacPolicy = `{"apiVersion": "abac.authorization.kubernetes.io/v1beta1", "kind": "Policy",` +
+	` "spec": {"group": "lab-abac", "namespace": "*", "apiGroup": "*", "resource": "*", "nonResourcePath": "*"}}`
+
+const egressConfiguration = `
+apiVersion: apiserver.k8s.io/v1beta1
+kind: EgressSelectorConfiguration
+egressSelections:
+- name: cluster
+  connection: {proxyProtocol: HTTPConnect, transport: {uds: {udsName: %q}}}
+`
+
+// accessFlags are the ways into the API server, and its way out to nodes.
+func (c *Cluster) accessFlags() []string {
+	f := c.files
+	c.FrontProxyCert, c.FrontProxyKey = f.pair("front-proxy", func() (Pair, error) { return c.FrontProxyCA.Client("front-proxy") })
+	c.EgressSocket = filepath.Join(f.dir, "egress")
+	kubeletCert, kubeletKey := f.pair("kubelet-client", func() (Pair, error) { return c.CA.Client("kubelet-client") })
+	return []string{
+		"--authorization-mode=Node,RBAC,ABAC", "--authorization-policy-file=" + f.write("abac.jsonl", []byte(abacPolicy)),
+		"--enable-bootstrap-token-auth",
+		"--requestheader-client-ca-file=" + f.write("front-proxy-ca.crt", c.FrontProxyCA.Pair.Cert), "--requestheader-allowed-names=front-proxy",
+		"--requestheader-username-headers=X-Remote-User", "--requestheader-uid-headers=X-Remote-Uid",
+		"--requestheader-group-headers=X-Remote-Group,X-Lab-Group", "--requestheader-extra-headers-prefix=X-Remote-Extra-",
+		"--proxy-client-cert-file=" + c.FrontProxyCert, "--proxy-client-key-file=" + c.FrontProxyKey,
+		"--kubelet-client-certificate=" + kubeletCert, "--kubelet-client-key=" + kubeletKey,
+		"--egress-selector-config-file=" + f.write("egress.yaml", fmt.Appendf(nil, egressConfiguration, c.EgressSocket)),
+	}
+}
+
 // StartControllers starts a kube-controller-manager that listens on no port.
 func (l *Lab) StartControllers(c *Cluster, kubeconfig string, args ...string) (*Process, error) {
 	return l.Start(c.files.dir, "kube-controller-manager",
-		append([]string{"--kubeconfig=" + kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200"}, args...)...)
+		append([]string{"--kubeconfig=" + kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200",
+			"--service-account-private-key-file=" + c.signingKey}, args...)...)
 }
 
 // admitGateway follows the steps that the manual gives.

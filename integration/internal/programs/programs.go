@@ -22,6 +22,7 @@ import (
 
 const (
 	kubernetesVersion = "1.34.3"
+	helmVersion       = "4.2.0"
 	lintVersion       = "2.12.2"
 )
 
@@ -42,6 +43,10 @@ func lookUp(name string) (program, bool) {
 		"kube-apiserver":          server,
 		"kube-controller-manager": server,
 		"kubectl":                 {versionArgs: []string{"version", "--client"}, least: "1.34.0", conda: "kubernetes-client=" + kubernetesVersion},
+		"helm": {
+			versionArgs: []string{"version", "--short"}, least: "3.14.0", conda: "kubernetes-helm=" + helmVersion,
+			module: "helm.sh/helm/v4/cmd/helm@v" + helmVersion,
+		},
 		"golangci-lint": {
 			versionArgs: []string{"version"}, least: lintVersion, conda: "golangci-lint=" + lintVersion,
 			module: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v" + lintVersion,
@@ -52,7 +57,7 @@ func lookUp(name string) (program, bool) {
 
 // ForTests names the programs that the tests run.
 func ForTests() []string {
-	return []string{"etcd", "kube-apiserver", "kube-controller-manager", "kubectl"}
+	return []string{"etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm"}
 }
 
 // Finder gets programs.
@@ -112,7 +117,7 @@ func (p program) willDo(ctx context.Context, path string) bool {
 		return false
 	}
 	output, err := exec.CommandContext(ctx, path, p.versionArgs...).Output()
-	found, parseErr := version.ParseGeneric(regexp.MustCompile(`\d+\.\d+\.\d+`).FindString(string(output)))
+	found, parseErr := version.ParseGeneric(regexp.MustCompile(`\d+\.\d+(\.\d+)?`).FindString(string(output)))
 	return err == nil && parseErr == nil && found.AtLeast(version.MustParseGeneric(p.least))
 }
 

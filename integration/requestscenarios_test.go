@@ -1,0 +1,169 @@
+package integration
+
+import (
+	"compress/gzip"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+// digest describes a response by its code, its headers and the hash of its body.
+func (r reply) digest() string {
+	r.header.Del("Date")
+	r.header.Del("Audit-Id")
+	// Which queue of the API server's served it, which depends on the credential.
+	r.header.Del("X-Kubernetes-Pf-Flowschema-Uid")
+	r.header.Del("X-Kubernetes-Pf-Prioritylevel-Uid")
+	return fmt.Sprintf("%d %v %x %v\n", r.code, r.header, sha256.Sum256([]byte(r.body)), r.err)
+}
+
+func requestScenarios() []scenario {
+	const protobuf = "application/vnd.kubernetes.protobuf"
+	return []scenario{
+		{"kubectl writes and reads", func(r trial) string {
+			file := writeFile(r, "map.yaml", []byte("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {k: één}}"))
+			return r.script("create -f "+file+" --dry-run=server", "apply --server-side -f "+file, "create -f "+file, "diff --server-side -f "+file,
+				"label configmap a x=y", `patch configmap a --type=json -p [{"op":"add","path":"/data/n","value":"2"}]`,
+				"create configmap b", "get configmaps --chunk-size=1 --show-labels", "get configmap a -o jsonpath={.data}",
+				"wait --for=jsonpath={.data.n}=2 configmap/a", "delete configmaps --all", "get configmap a")
+		}, []string{"serverside-applied", "AlreadyExists", `{"k":"één","n":"2"}`, "condition met", "NotFound"}},
+
+		{"kubectl discovers", func(r trial) string {
+			cache := " --cache-dir " + r.TempDir()
+			return r.script("version", "api-resources"+cache, "explain deployment.spec.replicas"+cache, "auth can-i delete nodes")
+		}, []string{"Server Version", "echo.example.com/v1", "FIELD: replicas", "yes"}},
+
+		{"JSON, YAML, protobuf and Table pass untouched", func(r trial) (seen string) {
+			for _, accept := range []string{"application/json", "application/yaml", protobuf, "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1", "text/unknown"} {
+				seen += r.http("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/cluster-admin", "", "Accept: "+accept).digest()
+			}
+			return seen + r.http("HEAD", "/version", "").digest() +
+				r.http("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/cluster-admin", "", "Accept: application/json;as=Table;g=meta.k8s.io;v=v1").digest()
+		}, []string{"Content-Type:[" + protobuf + "]", "Content-Type:[application/yaml]", "406"}},
+
+		{"gzip passes untouched", func(r trial) string {
+			big := strings.Repeat("compressible ", 70_000)
+			r.http("POST", configMaps("NS"), fmt.Sprintf(`{"metadata":{"name":"big"},"data":{"k":%q}}`, big)).is(r, 201)
+			zipped, plain := r.http("GET", configMaps("NS")+"/big", "", "Accept-Encoding: gzip"), r.http("GET", configMaps("NS")+"/big", "")
+			r.http("DELETE", configMaps("NS")+"/big", "").is(r, 200)
+			unzipped := must(io.ReadAll(must(gzip.NewReader(strings.NewReader(zipped.body)))(r)))(r)
+			return fmt.Sprint(zipped.header["Content-Encoding"], plain.header["Content-Encoding"], string(unzipped) == plain.body, len(zipped.body) < len(big)/10)
+		}, []string{"[gzip] [] true true"}},
+
+		{"conditional requests and redirects", func(r trial) string {
+			first := r.http("GET", "/openapi/v3/apis/batch/v1", "")
+			return first.digest() + r.http("GET", "/openapi/v3/apis/batch/v1", "", "If-None-Match: "+first.header.Get("Etag")).digest() +
+				r.http("GET", "/openapi/v3/apis/batch/v1", "", "Range: bytes=5-9").digest() + r.http("GET", "/openapi/v3/apis/batch/v1?hash=stale", "").digest()
+		}, []string{"200 ", "304 ", "206 "}},
+
+		{"warnings and errors", func(r trial) string {
+			return r.script("get endpoints -o name", "create -f "+writeFile(r, "bad.yaml", []byte("{apiVersion: v1, kind: ConfigMap, metadata: {name: w}, odd: 1}"))+" --validate=warn --dry-run=server") +
+				r.http("POST", configMaps("NS"), strings.Repeat(" ", 3<<20+1)).body + r.http("GET", configMaps("NS")+"?limit=x", "").body
+		}, []string{"Warning: v1 Endpoints is deprecated", `Warning: unknown field "odd"`, "RequestEntityTooLarge", "BadRequest"}},
+
+		{"an aggregated API", func(r trial) string {
+			return r.script("get echoes one -o yaml --cache-dir "+r.TempDir()) + r.http("GET", "/apis/echo.example.com/v1/echoes/one", "", "X-Custom: kept").body
+		}, []string{"Warning: from the aggregated server", "- parity-", `"custom":["kept"]`}},
+
+		{"kubectl --as", func(r trial) string {
+			const show = "auth whoami -o jsonpath={.status.userInfo['username','uid','groups']}{.status.userInfo.extra.example\\.com/team} "
+			return r.script(show+"--as bob", show+"--as bob --as-group a --as-group system:masters --as-uid 7",
+				show+"--as system:serviceaccount:n:robot", show+"--as system:serviceaccount:n:robot --as-group system:authenticated",
+				"get secrets --as bob", "get secrets --as system:anonymous") +
+				fmt.Sprint(decode[authenticationv1.SelfSubjectReview](r, r.http("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}",
+					"Impersonate-User: bob", "Impersonate-Extra-Example.com%2F%54eam_1: x y").body).Status.UserInfo.Extra["example.com/Team_1"])
+		}, []string{`bob 7 ["a","system:masters","system:authenticated"]`, `"system:serviceaccounts:n"`, `robot ["system:authenticated"]`, `User "bob" cannot list`, "[x y]"}},
+
+		{"a service account's token", func(r trial) string {
+			token := strings.TrimSpace(ok(r, clusterAdmin().kubectl(r, "-n", r.namespace, "create", "token", "default", "--bound-object-kind=Pod", "--bound-object-name=p")))
+			me := whoami(r, r.with(r, &clientcmdapi.AuthInfo{Token: token}))
+			return fmt.Sprint(me.Username, me.Groups, me.Extra["authentication.kubernetes.io/pod-name"])
+		}, []string{"system:serviceaccount:NS:default", "[p]"}},
+
+		{"a client-go informer", informerScenario, []string{"[add before add during update during delete during]"}},
+		{"helm", helmScenario, []string{"STATUS: deployed", "second", "Rollback was a success", "uninstalled"}},
+		{"kube-controller-manager", controllerScenario, []string{"2 pods", "system:serviceaccount:kube-system:replicaset-controller", "0 pods"}},
+	}
+}
+
+// client-go's informers begin with a streaming list.
+func informerScenario(r trial) string {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	client := r.clientset(r)
+	secrets, seen, events := client.CoreV1().Secrets(r.namespace), []string{}, make(chan string, 10)
+	note := func(verb string) func(any) {
+		return func(object any) {
+			named, _ := object.(metav1.Object)
+			events <- verb + " " + named.GetName()
+		}
+	}
+	step := func(_ *corev1.Secret, err error) {
+		check(r, err)
+		seen = append(seen, receive(r, "the informer's event", events))
+	}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "before"}}
+	must(secrets.Create(ctx, secret, metav1.CreateOptions{}))(r)
+	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(r.namespace))
+	must(factory.Core().V1().Secrets().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: note("add"), DeleteFunc: note("delete"), UpdateFunc: func(_, object any) { note("update")(object) },
+	}))(r)
+	factory.Start(ctx.Done())
+	step(nil, nil)
+	secret.Name = "during"
+	step(secrets.Create(ctx, secret, metav1.CreateOptions{}))
+	secret.StringData = map[string]string{"k": "v"}
+	step(secrets.Update(ctx, secret, metav1.UpdateOptions{}))
+	step(nil, secrets.Delete(ctx, secret.Name, metav1.DeleteOptions{}))
+	return fmt.Sprint(seen)
+}
+
+func helmScenario(r trial) (seen string) {
+	chart := filepath.Dir(writeFile(r, "Chart.yaml", []byte("{apiVersion: v2, name: chart, version: 1.0.0}")))
+	check(r, os.Mkdir(filepath.Join(chart, "templates"), 0o700))
+	check(r, os.WriteFile(filepath.Join(chart, "templates", "map.yaml"),
+		[]byte("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: released}\ndata: {k: {{ .Values.k }} }\n"), 0o600))
+	for _, line := range []string{"install r CHART --set k=first --wait", "upgrade r CHART --set k=second --wait", "rollback r 1", "uninstall r --wait"} {
+		lines := strings.Split(r.run("helm", nil, nil, strings.Fields(strings.Replace(line, "CHART", chart, 1))...), "\n")
+		seen += strings.Join(slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "LAST DEPLOYED") }), "\n")
+		seen += r.script("get configmap released -o jsonpath={.data.k}")
+	}
+	return seen
+}
+
+// The manager comes with its certificate, and each controller with its own token.
+func controllerScenario(r trial) string {
+	credential := r.with(r, must(theCluster.CA.Client("system:kube-controller-manager"))(r).User())
+	manager := must(theLab.StartControllers(theCluster, credential.kubeconfig,
+		"--use-service-account-credentials", "--controllers=deployment,replicaset,garbagecollector"))(r)
+	defer manager.Kill()
+	pods := func(want int) string {
+		check(r, manager.Await(r.Context(), func() error {
+			list := must(theCluster.Admin.CoreV1().Pods(r.namespace).List(r.Context(), metav1.ListOptions{LabelSelector: "app=web"}))(r)
+			if len(list.Items) != want {
+				return fmt.Errorf("%d pods, want %d", len(list.Items), want)
+			}
+			return nil
+		}))
+		return fmt.Sprintln(want, "pods")
+	}
+	seen := r.script("create deployment web --image=none --replicas=2") + pods(2)
+	log := func() string { return readFile(r, theCluster.AuditLog) }
+	if r.context != "" {
+		log = func() string { return theGateway.auditLog(r) }
+	}
+	creator := findEvent(r, log, "/namespaces/"+r.namespace+`/pods"`, `"verb":"create"`, "replicaset-controller")
+	return seen + creator.User.Username + r.script("delete deployment web") + pods(0)
+}
