@@ -7,6 +7,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/authn/internal/verdicts"
@@ -30,7 +31,9 @@ func NewCluster(name string, cas func() *x509.CertPool, review func(context.Cont
 	c.tokens = &foreign{verdicts: verdicts.New(), ask: func(ctx context.Context, token string, credential identity.Credential) (*identity.Caller, error) {
 		status, err := review(ctx, token)
 		if err != nil {
-			return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("the token could not be checked with cluster %q; the gateway's log says why", name))
+			refusal := apierrors.NewServiceUnavailable(fmt.Sprintf("the token could not be checked with cluster %q; the gateway's log says why", name))
+			refusal.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
+			return nil, refusal
 		}
 		// The review's own error is left out, since it may quote the token.
 		if !status.Authenticated || status.Error != "" || status.User.Username == user.Anonymous {

@@ -32,9 +32,10 @@ func (f *foreign) check(ctx context.Context, token string, expires time.Time, cl
 	if caller != nil {
 		return caller, nil
 	}
-	// A token that was good before is not made to wait for others' failures.
-	caller, err := budgeted(&f.budget, known, client, func() (*identity.Caller, error) {
-		return f.verdicts.Check(ctx, key, func(ctx context.Context) (*identity.Caller, error) {
+	// Inside the shared look-up, so that its waiters pay once. A token that was good
+	// before is not made to wait for others' failures.
+	caller, err := f.verdicts.Check(ctx, key, func(ctx context.Context) (*identity.Caller, error) {
+		return budgeted(ctx, &f.budget, known, client, func() (*identity.Caller, error) {
 			return f.ask(ctx, token, identity.Credential{Name: hex.EncodeToString(key[:]), Expires: expires})
 		})
 	})
@@ -45,7 +46,7 @@ func (f *foreign) check(ctx context.Context, token string, expires time.Time, cl
 }
 
 // budgeted runs a look-up at the client's expense if it finds a bad credential.
-func budgeted(b *budget.Budget, free bool, client netip.Addr, look func() (*identity.Caller, error)) (*identity.Caller, error) {
+func budgeted(ctx context.Context, b *budget.Budget, free bool, client netip.Addr, look func() (*identity.Caller, error)) (*identity.Caller, error) {
 	if free {
 		return look()
 	}
@@ -55,7 +56,7 @@ func budgeted(b *budget.Budget, free bool, client netip.Addr, look func() (*iden
 	}
 	caller, err := look()
 	// Leaving early earns no refund: the look-up goes on without its caller.
-	if err == nil {
+	if !apierrors.IsUnauthorized(err) && ctx.Err() == nil {
 		refund()
 	}
 	return caller, err

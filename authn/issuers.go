@@ -41,7 +41,9 @@ type issuer struct {
 	options oidc.Options
 	log     *slog.Logger
 	current atomic.Pointer[verifier]
-	tried   chan struct{}
+	// proven is the last verifier that had keys. A new one fetches them at its first token.
+	proven atomic.Pointer[verifier]
+	tried  chan struct{}
 }
 
 type verifier struct {
@@ -137,9 +139,13 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 		return nil, unavailable
 	}
 	response, ok, err := current.AuthenticateToken(ctx, token)
+	if proven := i.proven.Load(); ok {
+		i.proven.Store(current)
+	} else if unreachable(err) && proven != nil && proven != current && time.Since(proven.made) <= keysMaxAge {
+		response, ok, err = proven.AuthenticateToken(ctx, token)
+	}
 	switch {
-	// The library flattens its errors, so only their words tell an outage from a refusal.
-	case err != nil && (strings.Contains(err.Error(), "signature: fetching keys") || strings.Contains(err.Error(), "could not expand distributed claims")):
+	case unreachable(err):
 		i.log.Debug("cannot reach the issuer", "error", err)
 		return nil, unavailable
 	case err != nil:
@@ -155,4 +161,9 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 	}
 	credential.Kind = identity.IDToken
 	return authenticated(u, credential), nil
+}
+
+// unreachable tells an outage from a refusal by its words, since the library flattens errors.
+func unreachable(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), "signature: fetching keys") || strings.Contains(err.Error(), "could not expand distributed claims"))
 }

@@ -13,7 +13,7 @@ import (
 // token picks the one authenticator for a token. None falls through to another.
 func (a *Authenticator) token(ctx context.Context, token string, request Request) (*identity.Caller, error) {
 	if name, ok := identity.TokenName(token); ok {
-		return budgeted(&a.lookups, a.Directory.TokenCached(name), request.Client, func() (*identity.Caller, error) {
+		return budgeted(ctx, &a.lookups, a.Directory.TokenCached(name), request.Client, func() (*identity.Caller, error) {
 			return a.gatewayToken(ctx, name)
 		})
 	}

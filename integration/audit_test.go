@@ -121,6 +121,13 @@ func TestCredentialsAndPolicyChangesAreAudited(t *testing.T) {
 	e = findEvent(t, log, `"resource":"clusterrolebindings"`, name)
 	contains(t, string(e.RequestObject.Raw), `"name":"gatehouse:auditor"`)
 	lacks(t, string(e.ResponseObject.Raw), "managedFields")
+	// No header of a client's keeps a change out of the log.
+	body := fmt.Sprintf(`{"metadata":{"name":"%s-b"}}`, name)
+	hidden := g.as(t, g.admin()).dial().askWithBody("POST "+usersPath, body,
+		upgrade("Content-Encoding: identity", "Content-Type: application/json", fmt.Sprint("Content-Length: ", len(body)))...).is(t, 201)
+	contains(t, string(g.eventOf(t, hidden).RequestObject.Raw), name+"-b")
+	bomb := g.as(t, g.admin()).send("POST", usersPath, "a: &a "+strings.Repeat("x", 20<<10)+"\nb: ["+strings.Repeat("*a,", 4000)+"]", "Content-Type: application/yaml")
+	equal(t, g.eventOf(t, bomb.is(t, 413, "aliases")).Annotations["gatehouse.auth/request-omitted"], "it is too large")
 	lacks(t, log(), token.token[10:], other.token[10:])
 }
 

@@ -80,6 +80,10 @@ func TestAWriteIsNeverSentTwiceAndAReadIsRepeated(t *testing.T) {
 				equal(t, got.is(t, 502, "may or may not").header.Get("Retry-After"), "")
 				equal(t, m.one(t).Header.Get("Idempotency-Key"), "k")
 			}
+			dropped(func() reply { return c.send("POST", "/api/v1/namespaces/a/pods/b/proxy/charge", "") }).is(t, 502)
+			if seen := m.one(t); seen.ProtoMajor != 1 || seen.ContentLength != 0 {
+				t.Fatalf("an empty write to an application came as %s with the length %d", seen.Proto, seen.ContentLength)
+			}
 			dropped(func() reply { return c.raw("GET "+execPath, upgrade()...) }).is(t, 502)
 			m.one(t)
 			dropped(func() reply { return c.get("/api/v1/pods") }).is(t, 200)
@@ -98,7 +102,7 @@ func TestOnlyARefusedStreamIsSentAgain(t *testing.T) {
 		server.EnableHTTP2 = false
 		server.Config.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){"h2": func(_ *http.Server, conn *tls.Conn, handler http.Handler) {
 			if !bare.Load() {
-				(&http2.Server{}).ServeConn(conn, &http2.ServeConnOpts{Handler: handler})
+				(&http2.Server{}).ServeConn(conn, &http2.ServeConnOpts{Handler: handler}) //nolint:staticcheck // Nothing else serves one connection.
 				return
 			}
 			io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
@@ -231,6 +235,58 @@ func TestLargeAndProxiedBodiesStream(t *testing.T) {
 			writer.Close()
 		}()
 		read(c.client.Do(c.request("POST", path, reader, "Mock-Leave-Body: 1"))).is(t, 200, fmt.Sprint(head+1000))
+	}
+}
+
+func TestAnEarlyAnswerDoesNotWaitForTheRestOfAnUpload(t *testing.T) {
+	t.Parallel()
+	g, m, alice := mocked(t, "")
+	m.answer(func(w http.ResponseWriter, r *http.Request) {
+		io.CopyN(io.Discard, r.Body, 1)
+		w.WriteHeader(http.StatusTeapot)
+	})
+	for _, http2 := range []bool{false, true} {
+		// Nor is a stranger's body, or a read's, waited for and held.
+		for line, c := range map[string]*caller{
+			"POST /api/v1/namespaces/a/pods/b/proxy/": g.caller(t, alice.token, nil, http2),
+			"GET /api": g.caller(t, alice.token, nil, http2), "GET /public": g.caller(t, "", nil, http2),
+		} {
+			reader, writer := io.Pipe()
+			go writer.Write(make([]byte, 64<<10))
+			method, path, _ := strings.Cut(line, " ")
+			equal(t, must(c.client.Do(c.request(method, path, reader, "Mock-Leave-Body: 1")))(t).StatusCode, http.StatusTeapot)
+			writer.Close()
+		}
+	}
+}
+
+func TestATokenReviewSurvivesADroppedConnectionAndIsShared(t *testing.T) {
+	t.Parallel()
+	g, m, _ := mocked(t, "")
+	var reviews atomic.Int32
+	m.answer(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasSuffix(r.URL.Path, "/tokenreviews") {
+			return
+		}
+		if time.Sleep(500 * time.Millisecond); reviews.Add(1) == 1 {
+			m.CloseClientConnections()
+		}
+		w.Header().Set("Content-Type", "application/json")
+		io.WriteString(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"TokenReview","status":{"authenticated":true,"user":{"username":"a","groups":["all"]}}}`)
+	})
+	c := g.withToken(t, "new")
+	g.as(t, g.admin()).get("/api").is(t, 200)
+	var callers sync.WaitGroup
+	for range 240 { // More than one address may have unknown tokens looked up.
+		callers.Go(func() {
+			if err := c.get("/api").expect(200); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	callers.Wait()
+	if got := reviews.Load(); got > 10 {
+		t.Errorf("there were %d reviews", got)
 	}
 }
 

@@ -129,11 +129,12 @@ func (n *node) routes() http.Handler {
 			return
 		}
 		options, err := remotecommand.NewOptions(r)
-		if err != nil {
+		switch {
+		case err != nil:
 			http.Error(w, err.Error(), http.StatusBadRequest)
-		} else if r.PathValue("verb") == "exec" {
+		case r.PathValue("verb") == "exec":
 			remotecommand.ServeExec(w, r, n, "", "", "", r.URL.Query()["command"], options, idle, setUp, protocols)
-		} else {
+		default:
 			remotecommand.ServeAttach(w, r, n, "", "", "", options, idle, setUp, protocols)
 		}
 	})

@@ -22,6 +22,7 @@ import (
 // digest describes a response by its code, its headers and the hash of its body.
 func (r reply) digest() string {
 	r.header.Del("Date")
+	r.header.Del("Expires")
 	r.header.Del("Audit-Id")
 	// Which queue of the API server's served it, which depends on the credential.
 	r.header.Del("X-Kubernetes-Pf-Flowschema-Uid")

@@ -118,7 +118,8 @@ func (r *Record) Admit() error {
 	}
 	if r.call.LongRunning() {
 		r.call.OnResponse = func() { r.emit(auditv1.StageResponseStarted, nil) }
-	} else {
+	}
+	if !r.call.IsStream() {
 		r.captureBodies()
 	}
 	return nil

@@ -15,6 +15,8 @@ import (
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
+
+	"github.com/gatehouse/gatehouse/server/internal/yamlsize"
 )
 
 // maxBody is the largest body that is recorded. A larger one still passes, as a stream.
@@ -87,14 +89,14 @@ func toJSON(data []byte, header http.Header, omitManagedFields bool) ([]byte, er
 	if len(data) > maxBody {
 		return nil, errTooLarge
 	}
-	if header.Get("Content-Encoding") != "" {
-		return nil, errors.New("it is compressed")
-	}
 	var err error
 	switch mediaType, _, _ := mime.ParseMediaType(header.Get("Content-Type")); {
 	case mediaType == runtime.ContentTypeProtobuf:
 		data, err = protobufToJSON(data)
 	case strings.HasSuffix(mediaType, "yaml"):
+		if !yamlsize.Within(data, maxBody) {
+			return nil, errTooLarge
+		}
 		data, err = yaml.YAMLToJSON(data)
 	}
 	if len(data) > 2*maxBody {
@@ -105,7 +107,7 @@ func toJSON(data []byte, header http.Header, omitManagedFields bool) ([]byte, er
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	if err != nil || !json.Valid(data) || decoder.Decode(&value) != nil {
-		return nil, errors.New("it cannot be read")
+		return nil, errors.New("it is compressed, or cannot be read")
 	}
 	if omitManagedFields {
 		dropManagedFields(value)

@@ -9,12 +9,15 @@ import (
 func (c *Call) Proxied() bool { return c.Info.Subresource == "proxy" }
 
 // LongRunning reports whether the call may last for as long as its client likes.
-func (c *Call) LongRunning() bool {
+func (c *Call) LongRunning() bool { return c.Upgrade != "" || c.IsStream() }
+
+// IsStream is LongRunning by the path alone, which no header of a client's changes.
+func (c *Call) IsStream() bool {
 	switch c.Info.Subresource {
 	case "attach", "exec", "log", "portforward", "proxy":
 		return true
 	}
-	return c.Upgrade != "" || c.Info.IsResourceRequest && (c.Info.Verb == "watch" || c.Info.Verb == "proxy")
+	return c.Info.IsResourceRequest && (c.Info.Verb == "watch" || c.Info.Verb == "proxy")
 }
 
 // Attributes is the call as a question to an authorizer.

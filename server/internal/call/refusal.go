@@ -51,16 +51,18 @@ func (c *Call) Forbid(request *authorizer.AttributesRecord, decision authz.Decis
 func (c *Call) Refuse(err error) *metav1.Status {
 	w := c.Writer()
 	var refusal *apierrors.StatusError
-	if errors.As(context.Cause(c.Context()), &refusal) {
+	switch {
+	case errors.As(context.Cause(c.Context()), &refusal):
 		// Whatever failed did so because the call was ended. Its deadlines make an
 		// HTTP/1 connection useless.
 		if c.Request.ProtoMajor == 1 {
 			w.Header().Set("Connection", "close")
 		}
-	} else if c.Context().Err() != nil && !errors.As(err, &refusal) {
+	case errors.As(err, &refusal):
+	case c.Context().Err() != nil:
 		// Nobody reads this; it is for the audit log, in nginx's code.
 		refusal = Refusal(499, metav1.StatusReasonUnknown, "the client left before the answer")
-	} else if !errors.As(err, &refusal) {
+	default:
 		refusal = Refusal(http.StatusInternalServerError, metav1.StatusReasonInternalError, "the gateway failed; its log has the cause")
 	}
 	status := refusal.ErrStatus
@@ -68,10 +70,6 @@ func (c *Call) Refuse(err error) *metav1.Status {
 	status.Message = identity.Redact(status.Message)
 	if c.Status() != 0 {
 		return &status
-	}
-	if c.body.unread() {
-		// Or net/http would wait for the body before it sent the refusal.
-		w.Header().Set("Connection", "close")
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")

@@ -57,6 +57,10 @@ func (w *writer) begin(status int) {
 		// net/http sends GOAWAY, so opening and resetting streams costs a handshake each time.
 		header.Set("Connection", "close")
 	}
+	if c.body.unread() && status != http.StatusSwitchingProtocols {
+		// Or net/http would wait for the rest of the request before it sent the answer.
+		header.Set("Connection", "close")
+	}
 	if c.OnResponse != nil {
 		c.OnResponse()
 	}

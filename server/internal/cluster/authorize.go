@@ -56,7 +56,7 @@ func (c *Cluster) AuthorizeAlone(in *call.Call, request *authorizer.AttributesRe
 	if decision.Allowed || !slices.Contains(c.Config.Authorization.Modes, authz.Upstream) {
 		return decision, nil
 	}
-	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+	asked := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: request.User.GetName(), UID: request.User.GetUID(), Groups: request.User.GetGroups(),
 		Extra: map[string]authorizationv1.ExtraValue{},
 		ResourceAttributes: &authorizationv1.ResourceAttributes{
@@ -65,15 +65,16 @@ func (c *Cluster) AuthorizeAlone(in *call.Call, request *authorizer.AttributesRe
 		},
 	}}
 	for key, values := range request.User.GetExtra() {
-		review.Spec.Extra[key] = values
+		asked.Spec.Extra[key] = values
 	}
-	ctx, cancel := context.WithTimeout(in.Context(), reviewTimeout)
-	defer cancel()
-	if review, err = c.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{}); err != nil {
+	answer, err := review(in.Context(), func(ctx context.Context) (*authorizationv1.SubjectAccessReview, error) {
+		return c.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, asked, metav1.CreateOptions{})
+	})
+	if err != nil {
 		c.failures.Do(func() { c.log.Warn("a SubjectAccessReview failed", "error", err) })
 		return decision, call.Unavailable("the gateway could not ask cluster %q whether this is allowed; its log says why", c.Config.Name)
 	}
-	return authz.Reviewed(review.Status.Allowed && !review.Status.Denied), nil
+	return authz.Reviewed(answer.Status.Allowed && !answer.Status.Denied), nil
 }
 
 func (c *Cluster) undecided(err error) error {
@@ -84,13 +85,15 @@ func (c *Cluster) undecided(err error) error {
 }
 
 func (c *Cluster) reviewToken(ctx context.Context, token string) (authenticationv1.TokenReviewStatus, error) {
-	review, err := c.client.AuthenticationV1().TokenReviews().
-		Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+	answer, err := review(ctx, func(ctx context.Context) (*authenticationv1.TokenReview, error) {
+		return c.client.AuthenticationV1().TokenReviews().
+			Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+	})
 	if err != nil {
 		c.failures.Do(func() {
 			c.log.Warn("a TokenReview failed", "error", strings.ReplaceAll(err.Error(), token, "[redacted]"))
 		})
 		return authenticationv1.TokenReviewStatus{}, err
 	}
-	return review.Status, nil
+	return answer.Status, nil
 }

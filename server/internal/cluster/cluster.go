@@ -16,6 +16,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -51,6 +52,8 @@ type Cluster struct {
 	policy     *policycache.Cache
 	authorizer *authz.Authorizer
 	proxy      *httputil.ReverseProxy
+	// held counts the bytes of bodies that are kept for a retry.
+	held atomic.Int64
 
 	log *slog.Logger
 	// failures keeps an outage from filling the log, one line for each request.

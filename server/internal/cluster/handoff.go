@@ -31,8 +31,9 @@ func (c *Cluster) handOff(out *http.Request) (*http.Response, error) {
 	via := upstream.vouched
 	switch {
 	case !vouchedFor(in.Caller):
-		via = upstream.bare
+		via = upstream.anonymous
 		if token := in.Caller.Credential.Secret; token != nil {
+			via = upstream.bare
 			out.Header["Authorization"] = []string{"Bearer " + token()}
 		}
 	case upstream.frontProxy != nil:
@@ -46,12 +47,12 @@ func (c *Cluster) handOff(out *http.Request) (*http.Response, error) {
 		impersonationHeaders().write(out.Header, u, groupsToImpersonate(u), in.Caller.Impersonator)
 	}
 	switch {
-	case in.Upgrade != "":
-		return send(via.upgrades, out, in)
+	case needsOwnConnection(out, in):
+		return c.send(via.upgrades, out, in)
 	case in.LongRunning():
-		return send(via.streams, out, in)
+		return c.send(via.streams, out, in)
 	}
-	return send(via.short, out, in)
+	return c.send(via.short, out, in)
 }
 
 // vouchedFor reports whether a caller's requests carry the gateway's credential. A

@@ -1,12 +1,12 @@
 package cluster
 
 import (
-	"bytes"
+	"context"
 	"crypto/tls"
 	"errors"
-	"io"
 	"net/http"
 	"net/http/httptrace"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	// maxReplay is an API server's own limit on a body. Larger ones stream.
-	maxReplay = 3 << 20
 	// The pauses between these attempts add up to 3 s, enough for a load balancer to
 	// notice that a server has gone.
 	maxAttempts = 8
@@ -31,10 +29,10 @@ func (e notSentError) Unwrap() error { return e.error }
 
 // send hides what servers and load balancers ordinarily do to connections. It repeats
 // a read after any failure, and a write only if the cluster cannot have acted on it.
-func send(via http.RoundTripper, out *http.Request, in *call.Call) (*http.Response, error) {
+func (c *Cluster) send(via http.RoundTripper, out *http.Request, in *call.Call) (*http.Response, error) {
 	// A websocket's GET starts a command.
 	read := (out.Method == http.MethodGet || out.Method == http.MethodHead) && in.Upgrade == ""
-	body, err := newReplay(out, in, read)
+	body, err := c.newReplay(out, in, read)
 	if err != nil {
 		return nil, err
 	}
@@ -70,8 +68,12 @@ func send(via http.RoundTripper, out *http.Request, in *call.Call) (*http.Respon
 // exports neither error. Its own retry, through GetBody, is not used because that also
 // repeats a request after PROTOCOL_ERROR, which promises nothing.
 func turnedAway(err error) bool {
-	text := err.Error()
-	return strings.Contains(text, "graceful shutdown GOAWAY") || strings.Contains(text, "REFUSED_STREAM")
+	// From the start of the text, since other errors quote what the peer sent.
+	cause, ok := strings.CutPrefix(err.Error(), "http2: Transport: cannot retry err [")
+	if stream, isReset := strings.CutPrefix(cause, "stream error: stream ID "); isReset {
+		return ok && strings.HasPrefix(strings.TrimLeft(stream, "0123456789"), "; REFUSED_STREAM")
+	}
+	return ok && strings.HasPrefix(cause, "http2: Transport received Server's graceful shutdown GOAWAY]")
 }
 
 // hideIdempotencyKeys respells two headers, at whose canonical names net/http repeats
@@ -85,47 +87,15 @@ func hideIdempotencyKeys(header http.Header) {
 	}
 }
 
-// replay is a request's body: a bounded head that can be sent again, and a rest that
-// can be sent once.
-type replay struct {
-	none    bool
-	head    []byte
-	rest    io.Reader
-	touched atomic.Bool
+// review asks the cluster a question, which is safe to repeat, over a broken connection too.
+func review[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
+	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
+		answer, err := ask(ctx)
+		if !errors.As(err, new(*url.Error)) || attempt == maxAttempts || ctx.Err() != nil {
+			return answer, err
+		}
+		time.Sleep(pause)
+	}
 }
-
-func newReplay(out *http.Request, in *call.Call, read bool) (*replay, error) {
-	switch {
-	case out.Body == nil:
-		// net/http's HTTP/2 repeats any request without a body, so a write gets an empty one.
-		return &replay{none: read || in.LongRunning()}, nil
-	case out.ContentLength > maxReplay, out.ContentLength < 0 && in.LongRunning():
-		return &replay{rest: out.Body}, nil
-	}
-	head, err := io.ReadAll(io.LimitReader(out.Body, maxReplay+1))
-	if err != nil {
-		return nil, call.BadRequest("the request's body could not be read to its end")
-	}
-	r := &replay{head: head}
-	if len(head) > maxReplay {
-		r.rest = out.Body
-	}
-	return r, nil
-}
-
-func (r *replay) open() io.ReadCloser {
-	if r.none {
-		return nil
-	}
-	return io.NopCloser(io.MultiReader(bytes.NewReader(r.head), r))
-}
-
-func (r *replay) Read(p []byte) (int, error) {
-	if r.rest == nil {
-		return 0, io.EOF
-	}
-	r.touched.Store(true)
-	return r.rest.Read(p)
-}
-
-func (r *replay) repeatable() bool { return !r.touched.Load() }

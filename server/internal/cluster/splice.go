@@ -60,7 +60,7 @@ func (t *tunnel) run(toClient io.Writer, fromClient io.Reader) {
 	go func() {
 		defer close(sent)
 		// The cluster may have stopped reading and still have bytes on their way.
-		if _, err := io.Copy(&untilBroken{to: t.cluster}, fromClient); err != nil {
+		if _, err := io.Copy(&untilBroken{to: t.cluster, wrote: func() { t.lingerOn(false) }}, fromClient); err != nil {
 			t.abort()
 			return
 		}
@@ -122,13 +122,16 @@ func closeWrite(w io.Writer) {
 // untilBroken discards what it is given once a write has failed.
 type untilBroken struct {
 	to     io.Writer
+	wrote  func()
 	broken bool
 }
 
 func (w *untilBroken) Write(data []byte) (int, error) {
 	if !w.broken {
 		_, err := w.to.Write(data)
-		w.broken = err != nil
+		if w.broken = err != nil; !w.broken {
+			w.wrote()
+		}
 	}
 	return len(data), nil
 }

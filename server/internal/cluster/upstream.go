@@ -24,8 +24,9 @@ type upstream struct {
 	server *url.URL
 	// own carries the gateway's own requests, and no caller's.
 	own http.RoundTripper
-	// vouched presents the gateway's credential, and bare presents none.
-	vouched, bare pools
+	// vouched presents the gateway's credential, and the others none. An API server
+	// closes a connection after an anonymous request, so those have their own.
+	vouched, bare, anonymous pools
 	// frontProxy is nil where the hand-off is impersonation.
 	frontProxy *frontProxy
 
@@ -64,6 +65,9 @@ func (u *upstream) connect(settings config.Cluster, client *rest.Config) (err er
 		return err
 	}
 	if u.bare, err = u.newPools(rest.AnonymousClientConfig(client)); err != nil {
+		return err
+	}
+	if u.anonymous, err = u.newPools(rest.AnonymousClientConfig(client)); err != nil {
 		return err
 	}
 	if settings.Handoff == config.RequestHeader {

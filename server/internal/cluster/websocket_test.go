@@ -3,6 +3,7 @@ package cluster
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -30,7 +31,7 @@ func FuzzFrameTracker(f *testing.F) {
 	f.Add(uint32(65536), uint32(1), uint16(4096), false)
 	f.Fuzz(func(t *testing.T, first, second uint32, step uint16, mask bool) {
 		one := frame(2, int(first%70000), mask)
-		stream := append(one, frame(1, int(second%70000), !mask)...)
+		stream := slices.Concat(one, frame(1, int(second%70000), !mask))
 		var tracker frameTracker
 		for at := 0; at < len(stream); {
 			end := min(at+int(step)+1, len(stream))

@@ -7,13 +7,17 @@
 package ownapi
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -24,6 +28,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/yamlsize"
 	"github.com/gatehouse/gatehouse/storage"
 )
 
@@ -118,8 +123,28 @@ func (a *API) Serve(c *call.Call) error {
 	case !isLibraryPath(path):
 		return notFound(c)
 	}
+	if err := checkYAML(c.Request); err != nil {
+		return err
+	}
 	ctx := request.WithRequestInfo(identity.NewContext(auditnote.NewContext(c.Context(), &c.Notes), c.Caller), c.Info)
 	a.handler.ServeHTTP(c.Writer(), c.Request.WithContext(ctx))
+	return nil
+}
+
+// checkYAML keeps the library's decoder from expanding aliases without a bound.
+func checkYAML(r *http.Request) error {
+	const limit = 1 << 20
+	if !strings.Contains(strings.ToLower(r.Header.Get("Content-Type")), "yaml") {
+		return nil
+	}
+	text, err := io.ReadAll(io.LimitReader(r.Body, limit+1))
+	if err != nil {
+		return call.BadRequest("the request's body could not be read to its end")
+	}
+	if !yamlsize.Within(text, limit) {
+		return apierrors.NewRequestEntityTooLargeError("YAML must be well-formed, and at most 1 MiB with its aliases expanded")
+	}
+	r.Body = io.NopCloser(bytes.NewReader(text))
 	return nil
 }
 

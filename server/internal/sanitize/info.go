@@ -64,7 +64,11 @@ func (p *Parser) Run(c *call.Call) error {
 	if hasEncodedSlash(u, info) {
 		return call.BadRequest(`the path has an encoded "/" outside the subpath of a proxy`)
 	}
-	c.Info = info
+	if c.Info = info; r.Method != http.MethodGet && !c.IsStream() && (r.Method != http.MethodPost || info.Subresource == "") {
+		// An API server would carry out the write and ignore the upgrade.
+		c.Upgrade = ""
+		r.Header.Del("Upgrade")
+	}
 	return nil
 }
 

@@ -65,11 +65,11 @@ func (c *Cache[T]) Get(ctx context.Context, name string) (*T, error) {
 	}
 }
 
-// Has reports whether Get would answer from memory.
+// Has reports whether Get would start no fetch.
 func (c *Cache[T]) Has(name string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.entries.Contains(name)
+	return c.entries.Contains(name) || c.flights[name] != nil
 }
 
 func (c *Cache[T]) fly(ctx context.Context, name string, f *flight[T]) {
