@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -29,6 +30,10 @@ type Directory interface {
 	Token(ctx context.Context, name string) (*v1.AccessToken, error)
 	// TokenCached reports whether Token would answer without a look-up.
 	TokenCached(name string) bool
+	NoteUse(token *v1.AccessToken)
+	LastUse(token *v1.AccessToken) time.Time
+	// Revoked reports whether a certificate is revoked.
+	Revoked(fingerprint string) bool
 }
 
 // Authenticator is the union of the ways to authenticate.
@@ -78,12 +83,32 @@ func (a *Authenticator) Authenticate(ctx context.Context, request Request) (*ide
 	return nil, apierrors.NewUnauthorized("the request carries no credential, and this gateway has anonymous access turned off")
 }
 
+// Recheck authenticates the credential of an open stream again, and returns its holder
+// as they are now. The request's tokens are not read.
+func (a *Authenticator) Recheck(ctx context.Context, was *identity.Caller, request Request) (*identity.Caller, error) {
+	credential := was.Credential
+	switch credential.Kind {
+	case identity.Token:
+		return a.gatewayToken(ctx, credential.Name)
+	case identity.Certificate:
+		return a.certificate(ctx, request.Certificates, request.Cluster)
+	case identity.ClusterToken:
+		return a.token(ctx, credential.Secret(), request)
+	case identity.IDToken, identity.Anonymous, identity.Loopback:
+	}
+	if !credential.Expires.IsZero() && !time.Now().Before(credential.Expires) {
+		return nil, refuse("the ID token of user %q has expired", was.Real().Name)
+	}
+	return a.unlessDisabled(ctx, &identity.Caller{User: was.Real(), Credential: credential})
+}
+
 // authenticated adds system:authenticated as Kubernetes does.
 func authenticated(u user.DefaultInfo, credential identity.Credential) *identity.Caller {
 	if u.Name != user.Anonymous && !slices.Contains(u.Groups, user.AllAuthenticated) && !slices.Contains(u.Groups, user.AllUnauthenticated) {
 		// Clipped, because the groups may be a cached object's.
 		u.Groups = append(slices.Clip(u.Groups), user.AllAuthenticated)
 	}
+	credential.RecheckBy(credential.Expires)
 	return &identity.Caller{User: &u, Credential: credential}
 }
 

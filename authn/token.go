@@ -7,7 +7,9 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/scope"
 )
 
 // token picks the one authenticator for a token. None falls through to another.
@@ -48,10 +50,47 @@ func (a *Authenticator) gatewayToken(ctx context.Context, name string) (*identit
 	case !time.Now().Before(record.Status.ExpiresAt.Time):
 		return nil, refuse("the token of user %q expired at %s", record.Spec.User, record.Status.ExpiresAt.UTC().Format(time.RFC3339))
 	}
-	return a.bound(ctx, record.Spec.User, identity.Credential{
+	if lapse := a.lapse(record); !lapse.IsZero() && time.Now().After(lapse) {
+		return nil, refuse("the token of user %q was not used for %s, its inactivity timeout", record.Spec.User, record.Spec.InactivityTimeout.Duration)
+	}
+	caller, err := a.bound(ctx, record.Spec.User, identity.Credential{
 		Kind: identity.Token, Name: name,
 		UserUID: record.Status.UserUID, DerivedFrom: record.Status.DerivedFrom, Expires: record.Status.ExpiresAt.Time,
+		Scopes: scope.ParseAll(record.Spec.Scopes), Clusters: record.Spec.Clusters,
 	})
+	if err == nil {
+		a.Directory.NoteUse(record)
+	}
+	return caller, err
+}
+
+// lapse is when a token ends unless it is used, or zero if it has no inactivity timeout.
+func (a *Authenticator) lapse(token *v1.AccessToken) time.Time {
+	if token.Spec.InactivityTimeout == nil {
+		return time.Time{}
+	}
+	return a.Directory.LastUse(token).Add(token.Spec.InactivityTimeout.Duration)
+}
+
+// checkParent fails if a credential that another was made with has ended.
+func (a *Authenticator) checkParent(ctx context.Context, id string, child *identity.Credential) error {
+	kind, name := identity.SplitID(id)
+	ended := kind == identity.Certificate && a.Directory.Revoked(name)
+	if kind == identity.Token {
+		parent, err := a.Directory.Token(ctx, name)
+		if err != nil {
+			return unchecked()
+		}
+		if ended = parent == nil; !ended {
+			lapse := a.lapse(parent)
+			ended = !lapse.IsZero() && time.Now().After(lapse)
+			child.RecheckBy(lapse)
+		}
+	}
+	if ended {
+		return refuse("the %s that this %s was made with has been revoked, or has lapsed", kind, child.Kind)
+	}
+	return nil
 }
 
 // bound completes a credential that was issued for a User.
@@ -71,14 +110,8 @@ func (a *Authenticator) bound(ctx context.Context, name string, credential ident
 		return nil, refuse("the stored user is refused: %v", err)
 	}
 	for _, id := range credential.DerivedFrom {
-		parentName, ok := identity.TokenInID(id)
-		if !ok {
-			continue
-		}
-		if parent, err := a.Directory.Token(ctx, parentName); err != nil {
-			return nil, unchecked()
-		} else if parent == nil {
-			return nil, refuse("the token that this %s of user %q was made with has been revoked", credential.Kind, name)
+		if err := a.checkParent(ctx, id, &credential); err != nil {
+			return nil, err
 		}
 	}
 	return authenticated(u, credential), nil

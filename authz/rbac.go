@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/gatehouse/gatehouse/policycache"
@@ -13,20 +14,27 @@ import (
 
 // rbac applies Kubernetes' RBAC to a policy. Rules only add, so the first that
 // matches decides.
-func rbac(policy *policycache.Cache, request *authorizer.AttributesRecord) Decision {
+func rbac(policy *policycache.Cache, u *user.DefaultInfo, request *authorizer.AttributesRecord) Decision {
 	var refusal Decision
-	for binding := range policy.Bindings(request.User.GetName(), request.User.GetGroups(), request.Namespace) {
+	for binding := range policy.Bindings(u.Name, u.Groups, request.Namespace) {
 		rules, exists := binding.Rules()
 		if !exists {
 			refusal.binding = binding
 		}
-		for i := range rules {
-			if ruleAllows(&rules[i], request) {
-				return Decision{Allowed: true, by: RBAC, binding: binding, rule: &rules[i]}
-			}
+		if rule := firstAllowing(rules, request); rule != nil {
+			return Decision{Allowed: true, cause: byRule, binding: binding, rule: rule}
 		}
 	}
 	return refusal
+}
+
+func firstAllowing(rules []rbacv1.PolicyRule, request *authorizer.AttributesRecord) *rbacv1.PolicyRule {
+	for i := range rules {
+		if ruleAllows(&rules[i], request) {
+			return &rules[i]
+		}
+	}
+	return nil
 }
 
 func ruleAllows(rule *rbacv1.PolicyRule, request *authorizer.AttributesRecord) bool {

@@ -24,11 +24,15 @@ rules:
 - apiGroups: [authentication.k8s.io]
   resources: ["*"]
   verbs: [impersonate]
+# For the project list.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
 # For the cluster's own tokens.
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]
   verbs: [create]
-# For the authorization mode Upstream.
+# For the authorization modes Node and Upstream.
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]
   verbs: [create]

@@ -28,6 +28,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/policycache"
 )
 
@@ -50,7 +51,7 @@ func TestThePolicyCacheAgreesWithTheAPIServer(t *testing.T) {
 	cache := policycache.New(time.Hour)
 	go cache.Run(t.Context(), cluster.Admin.RbacV1().RESTClient())
 	c := &comparison{
-		client: cluster.Admin, authorizer: authz.New(cache, authz.RBAC),
+		client: cluster.Admin, authorizer: &authz.Authorizer{Policy: cache, Modes: []authz.Mode{authz.RBAC}},
 		objects: must(dynamic.NewForConfig(account{kubeconfig: cluster.AdminKubeconfig}.config(t, "")))(t),
 	}
 
@@ -92,7 +93,7 @@ func (c *comparison) both(ctx context.Context, q *authorizer.AttributesRecord) (
 		review.Spec.NonResourceAttributes = &authorizationv1.NonResourceAttributes{Verb: q.Verb, Path: q.Path}
 	}
 	review, err = c.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
-	decision, mirrorErr := c.authorizer.Authorize(q)
+	decision, mirrorErr := c.authorizer.Authorize(&identity.Caller{User: &k8suser.DefaultInfo{Name: q.User.GetName(), Groups: q.User.GetGroups()}}, q)
 	return decision.Allowed, review.Status.Allowed, errors.Join(err, mirrorErr)
 }
 

@@ -116,6 +116,10 @@ func (m *mock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		serveMockPolicy(w, r)
 		return
 	}
+	if r.UserAgent() == "gatehouse" && r.Method == http.MethodGet {
+		http.NotFound(w, r) // Discovery and namespaces.
+		return
+	}
 	var body []byte
 	if r.Header.Get("Mock-Leave-Body") == "" {
 		body, _ = io.ReadAll(r.Body)

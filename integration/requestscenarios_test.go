@@ -131,13 +131,15 @@ func informerScenario(r trial) string {
 	return fmt.Sprint(seen)
 }
 
-func helmScenario(r trial) (seen string) {
+func helmScenario(r trial) string { return helmScenarioWith(r) }
+
+func helmScenarioWith(r trial, env ...string) (seen string) {
 	chart := filepath.Dir(writeFile(r, "Chart.yaml", []byte("{apiVersion: v2, name: chart, version: 1.0.0}")))
 	check(r, os.Mkdir(filepath.Join(chart, "templates"), 0o700))
 	check(r, os.WriteFile(filepath.Join(chart, "templates", "map.yaml"),
 		[]byte("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: released}\ndata: {k: {{ .Values.k }} }\n"), 0o600))
 	for _, line := range []string{"install r CHART --set k=first --wait", "upgrade r CHART --set k=second --wait", "rollback r 1", "uninstall r --wait"} {
-		lines := strings.Split(r.run("helm", nil, nil, strings.Fields(strings.Replace(line, "CHART", chart, 1))...), "\n")
+		lines := strings.Split(r.run("helm", nil, env, strings.Fields(strings.Replace(line, "CHART", chart, 1))...), "\n")
 		seen += strings.Join(slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "LAST DEPLOYED") }), "\n")
 		seen += r.script("get configmap released -o jsonpath={.data.k}")
 	}

@@ -1,4 +1,5 @@
-// Package policycache keeps one RBAC policy in memory, indexed by subject.
+// Package policycache keeps one RBAC policy in memory, indexed by subject, and the
+// namespaces from which the project list is served.
 //
 // It trusts the API that it mirrors. Readers take no lock and see each role and
 // each binding whole; a change costs in proportion to the object that changed.
@@ -18,9 +19,14 @@ import (
 
 // Cache is the index of one policy.
 type Cache struct {
+	// OnChange, if set before Run, is called after each change. It must not block, nor
+	// call AllBindings.
+	OnChange func(Change)
+
 	// Users and groups are apart so that equal names share nothing. A service
 	// account is the user that Kubernetes makes of its namespace and name.
 	users, groups syncMap[string, *subject]
+	clusterRoles  syncMap[string, *[]rbacv1.PolicyRule]
 
 	maxStaleness time.Duration
 	feeds        [4]feed
@@ -37,8 +43,8 @@ type objectKey struct{ namespace, name string }
 // role is shared by the bindings that refer to it, whether it exists or not, so
 // that a change of rules touches no binding.
 type role struct {
-	rules      atomic.Pointer[[]rbacv1.PolicyRule] // nil while the role is absent
-	references int
+	rules    atomic.Pointer[[]rbacv1.PolicyRule] // nil while the role is absent
+	bindings map[*Binding]struct{}
 }
 
 // subject holds the bindings of one user or group. The slices are never changed
@@ -57,7 +63,7 @@ type Binding struct {
 	RoleRef   rbacv1.RoleRef
 
 	role     *role
-	subjects []subjectKey
+	subjects []Subject
 }
 
 // Rules returns the current rules of the binding's role, or false if there is no
@@ -142,4 +148,12 @@ func (m *syncMap[K, V]) store(key K, value V) {
 		return
 	}
 	m.m.Store(key, value)
+}
+
+func (m *syncMap[K, V]) each(visit func(K, V) bool) {
+	m.m.Range(func(key, value any) bool {
+		typedKey, _ := key.(K)
+		typedValue, _ := value.(V)
+		return visit(typedKey, typedValue)
+	})
 }

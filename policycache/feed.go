@@ -61,18 +61,26 @@ func (f *feed) confirm() { f.confirmed.Store(new(time.Now())) }
 func (c *Cache) Err() error {
 	var stale error
 	for i := range c.feeds {
-		f := &c.feeds[i]
-		if f.watching.Load() {
-			continue
-		}
-		switch confirmed := f.confirmed.Load(); {
-		case confirmed == nil:
-			return ErrNotSynced
-		case time.Since(*confirmed) > c.maxStaleness+settleTime:
-			stale = ErrStale
+		if err := c.feeds[i].err(c.maxStaleness); errors.Is(err, ErrNotSynced) {
+			return err
+		} else if err != nil {
+			stale = err
 		}
 	}
 	return stale
+}
+
+func (f *feed) err(maxStaleness time.Duration) error {
+	if f.watching.Load() {
+		return nil
+	}
+	switch confirmed := f.confirmed.Load(); {
+	case confirmed == nil:
+		return ErrNotSynced
+	case time.Since(*confirmed) > maxStaleness+settleTime:
+		return ErrStale
+	}
+	return nil
 }
 
 // LastFailure returns why a list or watch is failing, or nil. It may name
@@ -92,17 +100,19 @@ func (c *Cache) Run(ctx context.Context, client rest.Interface) {
 	var running sync.WaitGroup
 	for i := range c.feeds {
 		f := &c.feeds[i]
-		source := &source{feed: f, api: cache.NewListWatchFromClient(client, f.resource, metav1.NamespaceAll, fields.Everything())}
-		reflector := cache.NewReflectorWithOptions(source, f.example, feedStore{c, f}, cache.ReflectorOptions{Name: f.resource})
-		running.Go(func() {
-			// The reflector's own loop backs off to a minute, during which every
-			// request to a cluster that is back would still be refused.
-			wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
-				_ = reflector.ListAndWatchWithContext(ctx) // The source has recorded it.
-			}, 500*time.Millisecond, 1, true)
-		})
+		running.Go(func() { f.run(ctx, client, feedStore{c, f}) })
 	}
 	running.Wait()
+}
+
+func (f *feed) run(ctx context.Context, client rest.Interface, store cache.ReflectorStore) {
+	source := &source{feed: f, api: cache.NewListWatchFromClient(client, f.resource, metav1.NamespaceAll, fields.Everything())}
+	reflector := cache.NewReflectorWithOptions(source, f.example, store, cache.ReflectorOptions{Name: f.resource})
+	// The reflector's own loop backs off to a minute, during which every request to a
+	// cluster that is back would still be refused.
+	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
+		_ = reflector.ListAndWatchWithContext(ctx) // The source has recorded it.
+	}, 500*time.Millisecond, 1, true)
 }
 
 // source lists and watches one kind, and records on the feed how that goes.

@@ -1,6 +1,7 @@
 package policycache
 
 import (
+	"reflect"
 	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -9,31 +10,45 @@ import (
 
 // The functions of this file need Cache.writing.
 
-type subjectKey struct {
-	group bool
-	name  string
-}
-
 func (c *Cache) roleFor(key objectKey) *role {
 	r := c.roles[key]
 	if r == nil {
-		r = &role{}
+		r = &role{bindings: map[*Binding]struct{}{}}
 		c.roles[key] = r
 	}
 	return r
 }
 
-func (c *Cache) setRole(key objectKey, rules []rbacv1.PolicyRule) {
-	c.roleFor(key).rules.Store(&rules)
+func (c *Cache) notify(change Change) {
+	if c.OnChange != nil {
+		c.OnChange(change)
+	}
 }
 
+func (c *Cache) setRole(key objectKey, rules []rbacv1.PolicyRule) { c.replaceRules(key, &rules) }
+
 func (c *Cache) deleteRole(key objectKey) {
-	c.roleFor(key).rules.Store(nil)
+	c.replaceRules(key, nil)
 	c.forgetRoleIfUnused(key)
 }
 
+func (c *Cache) replaceRules(key objectKey, rules *[]rbacv1.PolicyRule) {
+	r := c.roleFor(key)
+	old := r.rules.Load()
+	if reflect.DeepEqual(old, rules) {
+		return
+	}
+	if r.rules.Store(rules); key.namespace == "" {
+		c.clusterRoles.store(key.name, rules)
+		c.notify(Change{ClusterRole: key.name, OnlyAdds: old == nil})
+	}
+	for binding := range r.bindings {
+		c.notify(Change{Subjects: binding.subjects, Namespace: binding.Namespace, OnlyAdds: old == nil})
+	}
+}
+
 func (c *Cache) forgetRoleIfUnused(key objectKey) {
-	if r := c.roles[key]; r.references == 0 && r.rules.Load() == nil {
+	if r := c.roles[key]; len(r.bindings) == 0 && r.rules.Load() == nil {
 		delete(c.roles, key)
 	}
 }
@@ -55,14 +70,14 @@ func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, subjects []rbacv1.
 		Namespace: key.namespace,
 		Name:      key.name,
 		RoleRef:   ref,
-		subjects:  subjectKeys(key.namespace, subjects),
+		subjects:  SubjectsOf(key.namespace, subjects),
 	}
 	old := c.bindings[key]
 	if old != nil && old.RoleRef == ref && slices.Equal(old.subjects, binding.subjects) {
 		return
 	}
 	binding.role = c.roleFor(roleKey(key.namespace, ref))
-	binding.role.references++
+	binding.role.bindings[binding] = struct{}{}
 	// The new entries go in before the old ones come out, so that a subject of
 	// both is not refused in between.
 	for _, name := range binding.subjects {
@@ -70,6 +85,7 @@ func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, subjects []rbacv1.
 	}
 	c.deleteBinding(key)
 	c.bindings[key] = binding
+	c.notify(Change{Subjects: binding.subjects, Namespace: key.namespace, OnlyAdds: true})
 }
 
 func (c *Cache) deleteBinding(key objectKey) {
@@ -81,22 +97,23 @@ func (c *Cache) deleteBinding(key objectKey) {
 	for _, name := range binding.subjects {
 		c.unlink(name, binding)
 	}
-	binding.role.references--
+	delete(binding.role.bindings, binding)
 	c.forgetRoleIfUnused(roleKey(key.namespace, binding.RoleRef))
+	c.notify(Change{Subjects: binding.subjects, Namespace: key.namespace})
 }
 
-// subjectKeys returns the distinct subjects that can match anyone.
-func subjectKeys(namespace string, subjects []rbacv1.Subject) []subjectKey {
-	keys := make([]subjectKey, 0, len(subjects))
-	seen := make(map[subjectKey]bool, len(subjects))
+// SubjectsOf returns the distinct subjects of a binding that can match anyone. It needs no lock.
+func SubjectsOf(namespace string, subjects []rbacv1.Subject) []Subject {
+	keys := make([]Subject, 0, len(subjects))
+	seen := make(map[Subject]bool, len(subjects))
 	for _, s := range subjects {
-		key := subjectKey{group: s.Kind == rbacv1.GroupKind, name: s.Name}
+		key := Subject{Group: s.Kind == rbacv1.GroupKind, Name: s.Name}
 		switch {
 		case s.Kind == rbacv1.UserKind, s.Kind == rbacv1.GroupKind:
 		case s.Kind == rbacv1.ServiceAccountKind && s.Namespace != "":
-			key.name = serviceaccount.MakeUsername(s.Namespace, s.Name)
+			key.Name = serviceaccount.MakeUsername(s.Namespace, s.Name)
 		case s.Kind == rbacv1.ServiceAccountKind && namespace != "":
-			key.name = serviceaccount.MakeUsername(namespace, s.Name)
+			key.Name = serviceaccount.MakeUsername(namespace, s.Name)
 		default:
 			continue
 		}
@@ -108,30 +125,30 @@ func subjectKeys(namespace string, subjects []rbacv1.Subject) []subjectKey {
 	return keys
 }
 
-func (c *Cache) index(key subjectKey) *syncMap[string, *subject] {
-	if key.group {
+func (c *Cache) index(key Subject) *syncMap[string, *subject] {
+	if key.Group {
 		return &c.groups
 	}
 	return &c.users
 }
 
-func (c *Cache) link(key subjectKey, binding *Binding) {
-	s := c.index(key).load(key.name)
+func (c *Cache) link(key Subject, binding *Binding) {
+	s := c.index(key).load(key.Name)
 	if s == nil {
 		s = &subject{}
-		c.index(key).store(key.name, s)
+		c.index(key).store(key.Name, s)
 	}
 	s.count++
 	// Appending in place is safe: readers stay within the length they loaded.
 	s.set(binding.Namespace, append(s.in(binding.Namespace), binding))
 }
 
-func (c *Cache) unlink(key subjectKey, binding *Binding) {
-	s := c.index(key).load(key.name)
+func (c *Cache) unlink(key Subject, binding *Binding) {
+	s := c.index(key).load(key.Name)
 	rest := slices.DeleteFunc(slices.Clone(s.in(binding.Namespace)), func(b *Binding) bool { return b == binding })
 	s.set(binding.Namespace, rest)
 	if s.count--; s.count == 0 {
-		c.index(key).store(key.name, nil)
+		c.index(key).store(key.Name, nil)
 	}
 }
 

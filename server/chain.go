@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,11 +12,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/audit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/cani"
 	"github.com/gatehouse/gatehouse/server/internal/impersonate"
 	"github.com/gatehouse/gatehouse/server/internal/origin"
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
@@ -28,13 +26,6 @@ type stage func(*call.Call) error
 
 // handler builds the chain. Every request goes through it, whatever its route.
 func (g *gateway) handler() http.Handler {
-	authenticator := &authn.Authenticator{
-		Directory: g.store,
-		OwnCA:     pki.Pool(g.ca.Cert),
-		OtherCAs:  func() *x509.CertPool { return g.clientCAs.Get().Pool },
-		Issuers:   g.issuers,
-		Anonymous: g.config.Authentication.Anonymous.Enabled,
-	}
 	sanitizer := sanitize.Stage{TokenParam: g.config.Authentication.TokenParam}
 	// Behind PROXY headers TLS is passed through, so X-Forwarded-For is the client's own.
 	if proxies := g.config.TrustedProxies; !proxies.ProxyProtocol {
@@ -50,7 +41,7 @@ func (g *gateway) handler() http.Handler {
 		sanitize.NewParser().Run,
 		// Before anything that can wait.
 		g.bound,
-		unlessPublic(authenticate(authenticator)),
+		unlessPublic(g.authenticate),
 		unlessPublic(impersonate.Run),
 		unlessPublic(authorize),
 	}
@@ -61,13 +52,17 @@ func (g *gateway) handler() http.Handler {
 		record := g.audit.Begin(c)
 		var err error
 		defer func() { g.conclude(c, record, err, recover()) }()
+		mark := g.streams.Mark()
 		for _, run := range stages {
 			if err = run(c); err != nil {
 				return
 			}
 		}
+		if err = g.register(c, mark); err != nil {
+			return
+		}
 		if err = record.Admit(); err == nil {
-			err = c.Destination.Serve(c)
+			err = handOff(c)
 		}
 	})
 }
@@ -81,11 +76,10 @@ func unlessPublic(run stage) stage {
 	}
 }
 
-// bound gives an ordinary call its deadline. A stream has none, and is registered
-// instead.
+// bound gives an ordinary call its deadline. A stream has none.
 func (g *gateway) bound(c *call.Call) error {
 	if c.LongRunning() {
-		return g.streams.Add(c)
+		return nil
 	}
 	limit := g.config.RequestTimeout
 	timer := time.AfterFunc(limit.Duration(), func() {
@@ -96,25 +90,12 @@ func (g *gateway) bound(c *call.Call) error {
 	return nil
 }
 
-func authenticate(authenticator *authn.Authenticator) stage {
-	return func(c *call.Call) (err error) {
-		request := authn.Request{
-			Tokens: c.Tokens, WebSocket: c.Upgrade == call.WebSocket, Watch: c.Info.Verb == "watch", Client: c.Client, Cluster: c.Identities,
-		}
-		if state := c.Request.TLS; state != nil {
-			request.Certificates = state.PeerCertificates
-		}
-		c.Caller, err = authenticator.Authenticate(c.Context(), request)
-		c.Tokens = authn.Presented{}
+// handOff answers a call that has passed every stage.
+func handOff(c *call.Call) error {
+	if answered, err := cani.Serve(c); answered {
 		return err
 	}
-}
-
-func authorize(c *call.Call) (err error) {
-	if c.Decision, err = c.Destination.Authorize(c); err == nil && !c.Decision.Allowed {
-		return errors.New("a destination neither allowed nor refused a call")
-	}
-	return err
+	return c.Destination.Serve(c)
 }
 
 // conclude answers a call that a stage refused, audits it and logs it.

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/datadir"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
@@ -30,6 +31,7 @@ type gateway struct {
 	ca                    *pki.CA
 	store                 *storage.Store
 	own                   *ownapi.API
+	authenticator         *authn.Authenticator
 	streams               streams.Registry
 
 	started, stopping atomic.Bool
@@ -60,11 +62,12 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		return err
 	}
 
-	policy := ownapi.NewPolicy(g.config.Storage.MaxStaleness.Duration())
+	policy := ownapi.NewPolicy(g.config.Storage.MaxStaleness.Duration(), &g.denyRules)
 	g.store, err = storage.Open(ctx, storage.Options{
 		Endpoints: g.config.Storage.Etcd.Endpoints, TLS: g.etcdTLS.config, Dir: dir.Etcd(),
 		Prefix: g.config.Storage.Prefix, MaxStaleness: g.config.Storage.MaxStaleness.Duration(),
-		Policy: policy, CA: func() *pki.CA { return g.ca }, MaxTTL: g.config.Authentication.MaxTTL.Duration(), Log: g.log,
+		Policy: policy, CA: func() *pki.CA { return g.ca }, MaxTTL: g.config.Authentication.MaxTTL.Duration(),
+		Clusters: g.clusterNames, MayServe: g.mayServe, Observer: g.observe(policy), Log: g.log,
 	})
 	if err != nil {
 		return fmt.Errorf("storage: %w", err)
@@ -76,7 +79,13 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	if err := g.identity.Establish(g.ca, g.listener.Addr()); err != nil {
 		return err
 	}
-	g.own, err = ownapi.New(ownapi.Options{Store: g.store, Policy: policy, Template: g.identity.Template, Ready: g.ready, Log: g.log})
+	g.authenticator = &authn.Authenticator{
+		Directory: g.store, OwnCA: pki.Pool(g.ca.Cert), OtherCAs: func() *x509.CertPool { return g.clientCAs.Get().Pool },
+		Issuers: g.issuers, Anonymous: g.config.Authentication.Anonymous.Enabled,
+	}
+	g.own, err = ownapi.New(ownapi.Options{
+		Store: g.store, Policy: policy, Streams: &g.streams, Destination: g.destination, Template: g.identity.Template, Ready: g.ready, Log: g.log,
+	})
 	return err
 }
 
@@ -116,6 +125,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	tasks.Go(func() error { return g.store.Run(background) })
 	keep(g.own.Run)
 	keep(g.audit.Run)
+	keep(g.watchStaleness)
 	keep(g.issuers.Run)
 	keep(g.identity.Run)
 	keep(func(ctx context.Context) { g.clientCAs.Run(ctx, g.log) })

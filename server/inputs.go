@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/audit"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
@@ -23,6 +24,7 @@ type inputs struct {
 	etcdTLS   *etcdTLS
 	audit     *audit.Log
 	clusters  []*cluster.Cluster
+	denyRules authz.DenyRules
 }
 
 func readInputs(options Options) (*inputs, error) {
@@ -39,7 +41,8 @@ func readInputs(options Options) (*inputs, error) {
 	in.audit, faults[4] = audit.New(settings.Audit, log)
 	for _, entry := range settings.Clusters {
 		c, err := cluster.New(entry, cluster.Options{
-			MaxStaleness: settings.Storage.MaxStaleness.Duration(), PingInterval: settings.PingInterval.Duration(), Log: log,
+			MaxStaleness: settings.Storage.MaxStaleness.Duration(), PingInterval: settings.PingInterval.Duration(),
+			DenyRules: &in.denyRules, Log: log,
 		})
 		in.clusters, faults = append(in.clusters, c), append(faults, err)
 	}

@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/go-chi/chi/v5"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
@@ -75,6 +75,7 @@ func (r *router) route(c *call.Call) error {
 
 func (r *router) toOwnAPI(c *call.Call, _ *chi.Context) {
 	c.Destination, c.Where, c.Route, c.Prefix = r.own, "its own API", kubeconfig.OwnPath, kubeconfig.OwnPath
+	c.Cluster = kubeconfig.OwnContext
 	c.Public = c.Request.URL.Path == kubeconfig.OwnPath+ownapi.ReadyPath
 	c.SetHeader(kubeconfig.OwnHeader, "v1")
 }
@@ -108,17 +109,22 @@ func (r *router) toClusterOfHost(c *call.Call, _ *chi.Context) {
 
 func (t *target) receive(c *call.Call) {
 	c.Destination, c.Identities, c.Where, c.Route = t.cluster, t.cluster.Identities, t.where, t.prefix
+	c.Cluster = t.cluster.Config.Name
 }
 
 // nowhere holds a 404 back until the caller is authenticated, so that strangers cannot
 // try out names and a bad credential still gets 401.
-type nowhere struct{ refusal error }
+type nowhere struct {
+	call.Decider // Nil: no call gets past Decide.
+	refusal      error
+}
 
-func toNowhere(c *call.Call, refusal error) { c.Destination, c.Where = nowhere{refusal}, "the gateway" }
+func toNowhere(c *call.Call, refusal error) {
+	c.Destination, c.Where = nowhere{refusal: refusal}, "the gateway"
+}
 
-func (n nowhere) Authorize(*call.Call) (authz.Decision, error) { return authz.Decision{}, n.refusal }
-func (n nowhere) Serve(*call.Call) error                       { return n.refusal }
-
-func (n nowhere) AuthorizeAlone(*call.Call, *authorizer.AttributesRecord) (authz.Decision, error) {
+func (n nowhere) Decide(context.Context, *identity.Caller, *call.Question) (authz.Decision, error) {
 	return authz.Decision{}, n.refusal
 }
+
+func (n nowhere) Serve(*call.Call) error { return n.refusal }

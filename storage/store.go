@@ -2,7 +2,8 @@
 // resources kept in it, and the caches in front of it.
 //
 // It trusts whoever can write to etcd. A write is acknowledged only once etcd has
-// made it durable. Look-ups come from LRUs of 100,000 tokens and 50,000 users. A
+// made it durable. Look-ups come from LRUs of 100,000 tokens and 50,000 users;
+// revocations and deny rules are held whole. A
 // write here is in force before it returns, one from elsewhere as soon as its
 // watch event arrives, and look-ups fail once the watch has not been proved
 // current for MaxStaleness.
@@ -13,11 +14,11 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -57,17 +58,24 @@ type Options struct {
 	CA func() *pki.CA
 	// MaxTTL is the longest life of a credential.
 	MaxTTL time.Duration
-	Log    *slog.Logger
+	// Clusters names the configured clusters.
+	Clusters func() []string
+	// MayServe is false only if every destination is known to lack a resource.
+	MayServe func(group, resource string) bool
+	Observer Observer
+	Log      *slog.Logger
 }
 
 // Store is an open store.
 type Store struct {
-	options  Options
-	client   *etcd.Client
-	registry *registry.Registry
-	follower *lookup.Follower
-	users    *lookup.Cache[v1.User]
-	tokens   *lookup.Cache[v1.AccessToken]
+	options     Options
+	client      *etcd.Client
+	registry    *registry.Registry
+	follower    *lookup.Follower
+	users       *lookup.Cache[v1.User]
+	tokens      *lookup.Cache[v1.AccessToken]
+	usage       lookup.Usage
+	revocations revocations
 }
 
 // Open connects to the store. Run must follow, or it goes stale.
@@ -89,11 +97,13 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 func (s *Store) start(ctx context.Context) error {
 	var err error
 	s.registry, err = registry.New(registry.Options{
-		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL, Written: s.changed,
+		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL,
+		Clusters: s.options.Clusters, MayServe: s.options.MayServe, Written: s.written, Revoked: s.Revoked, LastUse: s.usage.Last,
 	})
 	if err != nil {
 		return err
 	}
+	s.usage.Write = s.registry.RecordUse
 	if s.users, err = lookup.NewCache(cachedUsers, true, s.registry.User); err != nil {
 		return err
 	}
@@ -102,23 +112,9 @@ func (s *Store) start(ctx context.Context) error {
 	}
 	s.follower = &lookup.Follower{
 		Client: s.client, Interval: min(time.Second, s.options.MaxStaleness/4),
-		Changed: s.changed, Lost: s.lost, Log: s.options.Log,
+		Changed: s.changed, Tables: s.tables(), Lost: s.lost, Log: s.options.Log,
 	}
 	return s.follower.Start(ctx)
-}
-
-func (s *Store) changed(key string) {
-	switch resource, name, _ := strings.Cut(strings.TrimPrefix(key, s.client.Prefix), "/"); resource {
-	case registry.UsersResource:
-		s.users.Forget(name)
-	case registry.TokensResource:
-		s.tokens.Forget(name)
-	}
-}
-
-func (s *Store) lost() {
-	s.users.ForgetAll()
-	s.tokens.ForgetAll()
 }
 
 // Run keeps the caches current and reaps dead tokens until the context ends. It
@@ -130,6 +126,7 @@ func (s *Store) Run(ctx context.Context) error {
 	defer cancel()
 	running.Go(func() { s.follower.Run(ctx) })
 	running.Go(func() { s.keepReaping(ctx) })
+	running.Go(func() { s.keepRecordingUse(ctx) })
 	running.Go(func() { s.client.Maintain(ctx) })
 	select {
 	case <-ctx.Done():
@@ -154,6 +151,23 @@ func (s *Store) keepReaping(ctx context.Context) {
 		pause = min(max(minReapInterval, 100*time.Since(began)), maxReapInterval)
 	}
 }
+
+func (s *Store) keepRecordingUse(ctx context.Context) {
+	// A failure leaves the uses in memory for the next time, and the follower reports outages.
+	wait.UntilWithContext(ctx, func(ctx context.Context) { _ = s.usage.Flush(ctx, false) }, 500*time.Millisecond)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	_ = s.usage.Flush(ctx, true)
+}
+
+// NoteUse records that a token has just been used.
+func (s *Store) NoteUse(token *v1.AccessToken) { s.usage.Note(token) }
+
+// HoldToken counts a token as in use until release is called.
+func (s *Store) HoldToken(name string) (release func()) { return s.usage.Hold(name) }
+
+// LastUse returns when a token was last used, or else created.
+func (s *Store) LastUse(token *v1.AccessToken) time.Time { return s.usage.Last(token) }
 
 // Close disconnects, after Run has returned.
 func (s *Store) Close() { s.client.Close() }

@@ -36,6 +36,26 @@ type AccessTokenSpec struct {
 	// +optional
 	TTL *metav1.Duration `json:"ttl,omitempty"`
 
+	// InactivityTimeout ends the token once it has not been used for so long. An open
+	// stream counts as use.
+	// +optional
+	InactivityTimeout *metav1.Duration `json:"inactivityTimeout,omitempty"`
+
+	// Scopes limit the token to a part of its user's rights: user:full, user:info,
+	// user:check-access, user:list-projects, or role:ROLE:NAMESPACE for the rules of a
+	// ClusterRole, with * for all namespaces. A role scope leaves out whatever yields
+	// another credential unless it ends in ":!". By default they are those of the
+	// token that asks.
+	// +optional
+	// +listType=atomic
+	Scopes []string `json:"scopes,omitempty"`
+
+	// Clusters limits the token to these. On the gateway's own API it can then only
+	// identify and revoke itself.
+	// +optional
+	// +listType=atomic
+	Clusters []string `json:"clusters,omitempty"`
+
 	// Description says what the token is for.
 	// +optional
 	Description string `json:"description,omitempty"`
@@ -55,6 +75,10 @@ type AccessTokenStatus struct {
 	// ExpiresAt is when the token stops working.
 	// +optional
 	ExpiresAt metav1.Time `json:"expiresAt,omitzero"`
+
+	// LastUsedAt is when the token was last used, and may be a minute behind.
+	// +optional
+	LastUsedAt metav1.Time `json:"lastUsedAt,omitzero"`
 
 	// IssuedBy is the user who asked for the token.
 	// +optional

@@ -20,6 +20,11 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&User{}, &UserList{},
 		&AccessToken{}, &AccessTokenList{},
 		&CertificateRequest{},
+		&Certificate{}, &CertificateList{},
+		&CertificateRevocation{}, &CertificateRevocationList{},
+		&DenyRule{}, &DenyRuleList{},
+		&Session{}, &SessionList{},
+		&AccessReview{}, &ResourceAccessReview{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion())
 	return nil

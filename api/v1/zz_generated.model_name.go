@@ -6,6 +6,21 @@
 package v1
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in AccessReview) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.AccessReview"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in AccessReviewSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.AccessReviewSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in AccessReviewStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.AccessReviewStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in AccessToken) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.AccessToken"
 }
@@ -26,6 +41,26 @@ func (in AccessTokenStatus) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Action) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Action"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Allowance) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Allowance"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Certificate) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Certificate"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in CertificateList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.CertificateList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in CertificateRequest) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.CertificateRequest"
 }
@@ -38,6 +73,71 @@ func (in CertificateRequestSpec) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in CertificateRequestStatus) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.CertificateRequestStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in CertificateRevocation) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.CertificateRevocation"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in CertificateRevocationList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.CertificateRevocationList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in CertificateRevocationSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.CertificateRevocationSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in CertificateStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.CertificateStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in DenyRule) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.DenyRule"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in DenyRuleList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.DenyRuleList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in DenyRuleSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.DenyRuleSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ResourceAccessReview) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ResourceAccessReview"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ResourceAccessReviewSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ResourceAccessReviewSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ResourceAccessReviewStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ResourceAccessReviewStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Session) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Session"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in SessionList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.SessionList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in SessionStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.SessionStatus"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.

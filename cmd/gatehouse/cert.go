@@ -10,7 +10,7 @@ import (
 )
 
 func certCommand() *cobra.Command {
-	return group("cert", "Manage client certificates", certIssueCommand())
+	return group("cert", "Manage client certificates", certIssueCommand(), userListCommand("certificates", client.Certificates), certRevokeCommand())
 }
 
 func certIssueCommand() *cobra.Command {
@@ -29,5 +29,24 @@ func certIssueCommand() *cobra.Command {
 		}
 		remark(cmd, "The certificate of user %q lasts until %s.", user, moment(expires))
 		return emit(cmd, kubeconfig)
+	})
+}
+
+func certRevokeCommand() *cobra.Command {
+	var reason string
+	cmd := &cobra.Command{
+		Use:   "revoke FILE|FINGERPRINT",
+		Short: "Revoke a client certificate of any CA, and the credentials made with it",
+		Long:  "Revoke a client certificate of any CA, and the credentials made with it.\nFILE is PEM, or a kubeconfig whose current context has the certificate.",
+		Args:  arguments(1),
+	}
+	cmd.Flags().StringVar(&reason, "reason", "", "why")
+	return withClient(cmd, func(gateway *client.Client, args []string) error {
+		fingerprint, already, err := gateway.RevokeCertificate(cmd.Context(), args[0], reason)
+		if err != nil {
+			return err
+		}
+		remark(cmd, "Certificate %s %s.", fingerprint, revoked(already))
+		return nil
 	})
 }

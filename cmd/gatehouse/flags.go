@@ -62,13 +62,18 @@ func (c *choice) Set(text string) error {
 	return nil
 }
 
-// withClient makes a command one that talks to a gateway.
-func withClient(cmd *cobra.Command, run func(gateway *client.Client, args []string) error) *cobra.Command {
+func targetFlags(cmd *cobra.Command) *client.Target {
 	var target client.Target
 	cmd.Flags().StringVar(&target.Kubeconfig, "kubeconfig", "", "the kubeconfig `FILE` (default $KUBECONFIG, else ~/.kube/config)")
 	cmd.Flags().StringVar(&target.Context, "context", "", "any of the gateway's contexts (default the current one)")
+	return &target
+}
+
+// withClient makes a command one that talks to a gateway.
+func withClient(cmd *cobra.Command, run func(gateway *client.Client, args []string) error) *cobra.Command {
+	target := targetFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		gateway, err := client.New(target, cmd.ErrOrStderr())
+		gateway, err := client.New(*target, cmd.ErrOrStderr())
 		if err != nil {
 			return err
 		}
@@ -99,6 +104,14 @@ func listCommand(what string, collection func() client.Collection) *cobra.Comman
 		}
 		return output.Table(cmd.OutOrStdout(), table, format.value == "wide")
 	})
+}
+
+// userListCommand is listCommand for what belongs to users.
+func userListCommand(what string, collection func(user string) client.Collection) *cobra.Command {
+	var user string
+	cmd := listCommand(what, func() client.Collection { return collection(user) })
+	cmd.Flags().Var(nameFlag{&user}, "user", "only this user's (default all that you may see)")
+	return cmd
 }
 
 func moment(t time.Time) string { return t.UTC().Format(time.RFC3339) }

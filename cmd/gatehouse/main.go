@@ -40,7 +40,8 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(serveCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand())
+	root.AddCommand(serveCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand(),
+		sessionCommand(), whyCommand(), whoCanCommand(), policyCommand())
 	return root
 }
 

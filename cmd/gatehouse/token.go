@@ -9,10 +9,7 @@ import (
 )
 
 func tokenCommand() *cobra.Command {
-	var user string
-	list := listCommand("tokens", func() client.Collection { return client.Tokens(user) })
-	list.Flags().Var(nameFlag{&user}, "user", "only the tokens of this user (default all that you may see)")
-	return group("token", "Manage bearer tokens", tokenCreateCommand(), list, tokenRevokeCommand())
+	return group("token", "Manage bearer tokens", tokenCreateCommand(), userListCommand("tokens", client.Tokens), tokenRevokeCommand())
 }
 
 func tokenCreateCommand() *cobra.Command {
@@ -21,6 +18,10 @@ func tokenCreateCommand() *cobra.Command {
 	cmd.Flags().Var(nameFlag{&request.User}, "user", "whom the token authenticates (default you)")
 	cmd.Flags().Var(spanFlag{&request.TTL}, "ttl", "how long it lasts, such as 90m or 30d (default 24h)")
 	cmd.Flags().StringVar(&request.Description, "description", "", "what it is for")
+	cmd.Flags().Var(spanFlag{&request.InactivityTimeout}, "inactivity-timeout", "end it once it has not been used for so long")
+	cmd.Flags().StringArrayVar(&request.Scopes, "scope", nil,
+		"limit it to a `SCOPE`: user:full, user:info, user:check-access, user:list-projects or role:ROLE:NAMESPACE|*[:!]; repeat it for more")
+	cmd.Flags().StringArrayVar(&request.Clusters, "cluster", nil, "limit it to a `CLUSTER`; repeat it for more")
 	format := addChoice(cmd, "output", "o", "what to print", "token", "kubeconfig")
 	return withClient(cmd, func(gateway *client.Client, _ []string) (err error) {
 		var template client.Template
@@ -61,11 +62,18 @@ func tokenRevokeCommand() *cobra.Command {
 			}
 			which = string(text)
 		}
-		name, err := gateway.RevokeToken(cmd.Context(), which)
+		name, already, err := gateway.RevokeToken(cmd.Context(), which)
 		if err != nil {
 			return err
 		}
-		remark(cmd, "Token %s revoked.", name)
+		remark(cmd, "Token %s %s.", name, revoked(already))
 		return nil
 	})
+}
+
+func revoked(already bool) string {
+	if already {
+		return "had already been revoked"
+	}
+	return "revoked"
 }

@@ -8,12 +8,15 @@ package identity
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/gatehouse/gatehouse/internal/scope"
 )
 
 // Admin is the administrator that the data folder can always produce.
@@ -44,6 +47,13 @@ type Credential struct {
 	DerivedFrom []string
 	// Expires is zero where the end is unknown.
 	Expires time.Time
+	// Aliases are further IDs under which the credential can be revoked.
+	Aliases []string
+	// RecheckAt, if set, is when the credential may fail without any event to say so.
+	RecheckAt time.Time
+	// Scopes and Clusters limit a token; empty ones do not.
+	Scopes   scope.Set
+	Clusters []string
 	// BreakGlass marks the administrator's certificate of the gateway's own CA.
 	BreakGlass bool
 	// Secret returns a ClusterToken, which goes back to its cluster. It is a function
@@ -57,6 +67,22 @@ func (c Credential) ID() string {
 		return string(c.Kind)
 	}
 	return string(c.Kind) + ":" + c.Name
+}
+
+// SplitID is the reverse of ID.
+func SplitID(id string) (Kind, string) {
+	kind, name, _ := strings.Cut(id, ":")
+	return Kind(kind), name
+}
+
+// Limited reports whether the credential gives less than its user's rights.
+func (c *Credential) Limited() bool { return len(c.Scopes) > 0 || len(c.Clusters) > 0 }
+
+// RecheckBy moves RecheckAt forward to a moment, unless it is earlier already.
+func (c *Credential) RecheckBy(moment time.Time) {
+	if !moment.IsZero() && (c.RecheckAt.IsZero() || moment.Before(c.RecheckAt)) {
+		c.RecheckAt = moment
+	}
 }
 
 // Caller is a checked identity. It may be shared, so it is never changed.

@@ -13,7 +13,7 @@ import (
 func TestTokenNameIsTheSHA256OfTheWholeToken(t *testing.T) {
 	// From: printf gatehouse_AAA…A | sha256sum
 	const want = "3d9e73d6109cde70d1be911ea2af9b21c71e5209fec9ec1e760bb6b3655cf3c7"
-	if name, ok := TokenName(TokenPrefix + strings.Repeat("A", 43)); !ok || name != want || !IsTokenName(name) {
+	if name, ok := TokenName(TokenPrefix + strings.Repeat("A", 43)); !ok || name != want || !IsHash(name) {
 		t.Errorf("got %q, want %q", name, want)
 	}
 }

@@ -36,14 +36,9 @@ func TokenName(token string) (string, bool) {
 	return hex.EncodeToString(sum[:]), true
 }
 
-// IsTokenName reports whether name is of the form that TokenName returns.
-func IsTokenName(name string) bool {
+// IsHash reports whether name is of the form of a token's name or a fingerprint.
+func IsHash(name string) bool {
 	return len(name) == 2*sha256.Size && strings.Trim(name, "0123456789abcdef") == ""
-}
-
-// TokenInID returns the token that a credential ID refers to, if it is a token's.
-func TokenInID(id string) (name string, ok bool) {
-	return strings.CutPrefix(id, string(Token)+":")
 }
 
 // Redact replaces every gateway token in text, for places where one may turn up

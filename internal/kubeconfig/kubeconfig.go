@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
@@ -50,8 +51,8 @@ func Template(externalURL string, caPEM []byte, clusters []string) ([]byte, erro
 	return clientcmd.Write(*config)
 }
 
-// WithCredential completes a template with one user.
-func WithCredential(template []byte, name string, credential *clientcmdapi.AuthInfo) ([]byte, error) {
+// WithCredential completes a template with one user, for some clusters or by default all.
+func WithCredential(template []byte, name string, credential *clientcmdapi.AuthInfo, clusters ...string) ([]byte, error) {
 	config, err := clientcmd.Load(template)
 	if err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig template: %w", err)
@@ -60,8 +61,14 @@ func WithCredential(template []byte, name string, credential *clientcmdapi.AuthI
 		return nil, errors.New("the kubeconfig template has no context for the gateway")
 	}
 	config.AuthInfos = map[string]*clientcmdapi.AuthInfo{name: credential}
-	for _, context := range config.Contexts {
-		context.AuthInfo = name
+	for cluster, context := range config.Contexts {
+		if context.AuthInfo = name; len(clusters) > 0 && cluster != OwnContext && !slices.Contains(clusters, cluster) {
+			delete(config.Contexts, cluster)
+			delete(config.Clusters, cluster)
+		}
+	}
+	if len(clusters) > 0 {
+		config.CurrentContext = clusters[0]
 	}
 	return clientcmd.Write(*config)
 }
@@ -77,4 +84,19 @@ func OwnAPI(server string) (string, error) {
 		return "", err
 	}
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: OwnPath}).String(), nil
+}
+
+// ClusterOf returns the context's name that a server's path stands for, or "".
+func ClusterOf(server string) string {
+	u, err := url.Parse(strings.TrimSuffix(server, "/"))
+	if err != nil {
+		return ""
+	}
+	if name, ok := strings.CutPrefix(u.Path, ClustersPath+"/"); ok {
+		return name
+	}
+	if u.Path == OwnPath {
+		return OwnContext
+	}
+	return ""
 }

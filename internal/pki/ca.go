@@ -95,7 +95,16 @@ func (ca *CA) issue(template *x509.Certificate, key crypto.PublicKey, notAfter t
 	template.NotBefore, template.NotAfter = now.Add(-backdate), notAfter
 	template.KeyUsage = x509.KeyUsageDigitalSignature
 	template.BasicConstraintsValid = true
-	return sign(template, ca.Cert, key, ca.key)
+	// Of a signature's two forms always the same, so that each certificate has one name.
+	for {
+		cert, err := sign(template, ca.Cert, key, ca.key)
+		if err != nil {
+			return nil, err
+		}
+		if _, low := twinSignature(cert, ca.Cert); low {
+			return cert, nil
+		}
+	}
 }
 
 func sign(template, parent *x509.Certificate, public crypto.PublicKey, signer crypto.Signer) (*x509.Certificate, error) {

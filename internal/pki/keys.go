@@ -12,10 +12,8 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/rsa"
-	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/hex"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -81,12 +79,6 @@ func checkStrength(key crypto.PublicKey) error {
 		return nil
 	}
 	return fmt.Errorf("the key is too weak: use RSA of %d bits or more, ECDSA on P-256 or larger, or Ed25519", minRSABits)
-}
-
-// Fingerprint is a certificate's SHA-256 in lower-case hex.
-func Fingerprint(cert *x509.Certificate) string {
-	sum := sha256.Sum256(cert.Raw)
-	return hex.EncodeToString(sum[:])
 }
 
 // Encode returns certificates in PEM form.

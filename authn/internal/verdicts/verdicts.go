@@ -67,6 +67,10 @@ func (c *Cache) Check(ctx context.Context, key Key, ask func(context.Context) (*
 		if end := caller.Credential.Expires; !end.IsZero() && end.Before(until) {
 			until = end
 		}
+		if caller.Credential.Kind == identity.ClusterToken {
+			// A cluster tells nobody when it revokes one.
+			caller.Credential.RecheckBy(until)
+		}
 		c.entries.Add(key, entry{caller, until})
 		return caller, nil
 	})

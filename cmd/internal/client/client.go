@@ -30,7 +30,11 @@ import (
 type Target struct{ Kubeconfig, Context string }
 
 // Client talks to one gateway.
-type Client struct{ rest *rest.RESTClient }
+type Client struct {
+	rest *rest.RESTClient
+	// cluster is the one that the context's path names, if any.
+	cluster string
+}
 
 // New finds the gateway from any of its contexts. The gateway's warnings go to remarks.
 func New(target Target, remarks io.Writer) (*Client, error) {
@@ -49,6 +53,7 @@ func New(target Target, remarks io.Writer) (*Client, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	cluster := kubeconfig.ClusterOf(config.Host)
 	if config.Host, err = kubeconfig.OwnAPI(config.Host); err != nil {
 		return nil, err
 	}
@@ -63,7 +68,7 @@ func New(target Target, remarks io.Writer) (*Client, error) {
 	config.WarningHandler = rest.NewWarningWriter(remarks, rest.WarningWriterOptions{Deduplicate: true})
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return onlyGateway{next} })
 	client, err := rest.RESTClientFor(config)
-	return &Client{client}, err
+	return &Client{client, cluster}, err
 }
 
 // onlyGateway turns another server's answer into an error, since its 404 would read
@@ -115,7 +120,7 @@ func (c *Client) Template(ctx context.Context) (Template, error) {
 
 // WithToken returns a kubeconfig for a token that has just been created.
 func (t Template) WithToken(token *v1.AccessToken) ([]byte, error) {
-	return kubeconfig.WithCredential(t, token.Spec.User, &clientcmdapi.AuthInfo{Token: token.Status.Token})
+	return kubeconfig.WithCredential(t, token.Spec.User, &clientcmdapi.AuthInfo{Token: token.Status.Token}, token.Spec.Clusters...)
 }
 
 func optionalTTL(ttl time.Duration) *metav1.Duration {

@@ -3,10 +3,12 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/fields"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -18,37 +20,42 @@ import (
 const tokens = "accesstokens"
 
 // Tokens is one user's tokens, or with no user all that the caller may see.
-func Tokens(user string) Collection {
-	if user == "" {
-		return Collection{resource: tokens}
-	}
-	return Collection{resource: tokens, selector: fields.OneTermEqualSelector("spec.user", user).String()}
-}
+func Tokens(user string) Collection { return selecting(tokens, "spec.user", user) }
 
 // TokenRequest asks for a token. Zero fields take the gateway's defaults.
 type TokenRequest struct {
-	User, Description string
-	TTL               time.Duration
+	User, Description      string
+	TTL, InactivityTimeout time.Duration
+	Scopes, Clusters       []string
 }
 
 // CreateToken returns a new token's record, with its secret.
 func (c *Client) CreateToken(ctx context.Context, request TokenRequest) (*v1.AccessToken, error) {
-	asked := &v1.AccessToken{Spec: v1.AccessTokenSpec{User: request.User, TTL: optionalTTL(request.TTL), Description: request.Description}}
+	asked := &v1.AccessToken{Spec: v1.AccessTokenSpec{
+		User: request.User, Description: request.Description, Scopes: request.Scopes, Clusters: request.Clusters,
+		TTL: optionalTTL(request.TTL), InactivityTimeout: optionalTTL(request.InactivityTimeout),
+	}}
 	created := &v1.AccessToken{}
 	return created, do(ctx, c.rest.Post().Resource(tokens).Body(asked), created)
 }
 
-// RevokeToken revokes a token, given as itself or by its name, and returns that name.
-func (c *Client) RevokeToken(ctx context.Context, tokenOrName string) (string, error) {
+// RevokeToken revokes a token, given as itself or by its name, and returns that name and
+// whether it had been revoked before.
+func (c *Client) RevokeToken(ctx context.Context, tokenOrName string) (string, bool, error) {
 	tokenOrName = strings.TrimSpace(tokenOrName)
 	name, ok := identity.TokenName(tokenOrName)
 	if !ok {
 		// Not repeated in the error: it may be most of a secret.
-		if name = strings.ToLower(tokenOrName); !identity.IsTokenName(name) {
-			return "", errors.New("that is neither a whole token nor the 64-digit name of one; `gatehouse token list` shows the names")
+		if name = strings.TrimPrefix(strings.ToLower(tokenOrName), string(identity.Token)+":"); !identity.IsHash(name) {
+			return "", false, errors.New("that is neither a whole token nor the 64-digit name of one; `gatehouse token list` shows the names")
 		}
 	}
-	return name, do(ctx, c.rest.Delete().Resource(tokens).Name(name), nil)
+	var status metav1.Status
+	err := do(ctx, c.rest.Delete().Resource(tokens).Name(name), &status)
+	if apierrors.IsNotFound(err) {
+		err = fmt.Errorf("there is no token %s that you may revoke: it never existed, or has expired or gone with its user", name)
+	}
+	return name, status.Message != "", err
 }
 
 // IssueCertificate returns a kubeconfig with a new key and certificate for a user.

@@ -5,10 +5,19 @@ import (
 	"encoding/json"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 )
 
 // Collection is a resource to list, perhaps narrowed by a field selector.
 type Collection struct{ resource, selector string }
+
+// selecting narrows a resource by a field, unless the value is empty.
+func selecting(resource, field, value string) Collection {
+	if value == "" {
+		return Collection{resource: resource}
+	}
+	return Collection{resource: resource, selector: fields.OneTermEqualSelector(field, value).String()}
+}
 
 // List is a whole list, with its items as the gateway sent them.
 type List struct {

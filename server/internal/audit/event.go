@@ -105,6 +105,9 @@ func (r *Record) annotations() map[string]string {
 	if c.Caller != nil {
 		annotations["gatehouse.auth/credential"] = c.Caller.Credential.ID()
 	}
+	if c.Decision.Narrowed {
+		annotations["gatehouse.auth/narrowed"] = "true"
+	}
 	if c.Decision.Allowed || c.Forbidden {
 		annotations["authorization.k8s.io/decision"] = map[bool]string{true: "allow", false: "forbid"}[c.Decision.Allowed]
 		annotations["authorization.k8s.io/reason"] = cut(c.Decision.Reason(), maxMessage)

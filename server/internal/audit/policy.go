@@ -51,7 +51,7 @@ func (r *Record) wanted() bool {
 	if r.rule == nil {
 		request := authorizer.AttributesRecord{Verb: r.verb(), Path: c.Request.URL.Path}
 		if c.Info != nil {
-			request = c.Question(nil)
+			request = c.Question().AttributesRecord
 		}
 		if c.Caller != nil {
 			request.User = c.Caller.Real()

@@ -6,6 +6,7 @@
 package call
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -24,6 +25,7 @@ import (
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/catalog"
 )
 
 // farewell is how long an ended call may still write, to say why or to close its
@@ -36,13 +38,18 @@ const strangerFlush = 10 * time.Second
 // ErrAnswered ends the chain for a call that a stage has answered in full.
 var ErrAnswered = errors.New("the call has been answered")
 
+// Decider answers questions as a destination would treat the real request.
+type Decider interface {
+	// Decide fails only if it cannot decide. It sets the question's verb to the one
+	// that decided.
+	Decide(ctx context.Context, caller *identity.Caller, question *Question) (authz.Decision, error)
+	Authorizer() *authz.Authorizer
+	Catalog() *catalog.Catalog
+}
+
 // Destination is where a route leads.
 type Destination interface {
-	// Authorize decides the call, or fails with a refusal if it cannot.
-	Authorize(c *Call) (authz.Decision, error)
-	// AuthorizeAlone decides a question that nothing behind the gateway will ask again.
-	// It fails only if it cannot decide.
-	AuthorizeAlone(c *Call, question *authorizer.AttributesRecord) (authz.Decision, error)
+	Decider
 	// Serve answers an authorized call, or returns a refusal having written nothing.
 	Serve(c *Call) error
 }
@@ -66,6 +73,8 @@ type Call struct {
 	Identities *authn.Cluster
 	// Where names the destination in messages, and Route in the audit log.
 	Where, Route string
+	// Cluster is the destination's name, as tokens and deny rules give it.
+	Cluster string
 	// Prefix is the part of the path that chose the destination.
 	Prefix string
 	// Public marks the one route that answers anyone.
@@ -75,7 +84,9 @@ type Call struct {
 	Caller *identity.Caller
 	// Requested is the target of --as, whether or not that is allowed.
 	Requested *user.DefaultInfo
-	Decision  authz.Decision
+	// Impersonation holds the questions that --as depends on.
+	Impersonation []authorizer.AttributesRecord
+	Decision      authz.Decision
 	// Forbidden is set when Decision is a refusal, and not merely unset.
 	Forbidden bool
 
@@ -93,10 +104,12 @@ type Call struct {
 
 	// mu orders End against the handler's return, after which the response must
 	// not be touched.
-	mu       sync.Mutex
-	finished bool
-	hijacked net.Conn
-	cleanups []func()
+	mu        sync.Mutex
+	finished  bool
+	hijacked  net.Conn
+	cleanups  []func()
+	current   *identity.Caller
+	onRefresh func()
 }
 
 // The protocols that a request may upgrade to.
@@ -141,6 +154,29 @@ func (c *Call) Status() int { return c.writer.status }
 
 // Defer runs cleanup when the call finishes.
 func (c *Call) Defer(cleanup func()) { c.cleanups = append(c.cleanups, cleanup) }
+
+// Refresh tells a stream that it has been checked again, and who its caller is now.
+func (c *Call) Refresh(caller *identity.Caller) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current = caller; c.onRefresh != nil {
+		c.onRefresh()
+	}
+}
+
+// OnRefresh has Refresh call a function, which must not block.
+func (c *Call) OnRefresh(notify func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.onRefresh = notify
+}
+
+// CurrentCaller is Caller as of the last Refresh.
+func (c *Call) CurrentCaller() *identity.Caller {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return cmp.Or(c.current, c.Caller)
+}
 
 // End stops the call. If the response has not begun, cause becomes its refusal.
 func (c *Call) End(cause error) {

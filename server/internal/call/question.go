@@ -1,8 +1,14 @@
 package call
 
 import (
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
 // Proxied reports whether the rest of the path belongs to a pod, service or node.
@@ -20,16 +26,62 @@ func (c *Call) IsStream() bool {
 	return c.Info.IsResourceRequest && (c.Info.Verb == "watch" || c.Info.Verb == "proxy")
 }
 
-// Attributes is the call as a question to an authorizer.
-func (c *Call) Attributes() authorizer.AttributesRecord { return c.Question(c.Caller.User) }
+// Question is a request to be decided.
+type Question struct {
+	authorizer.AttributesRecord
+	// Upgrade is set if the request would switch protocols.
+	Upgrade bool
+	// Final is set if no cluster will decide it again.
+	Final bool
+}
 
-// Question is Attributes for any user.
-func (c *Call) Question(u user.Info) authorizer.AttributesRecord {
-	return authorizer.AttributesRecord{
-		User: u, Verb: c.Info.Verb, ResourceRequest: c.Info.IsResourceRequest, Path: c.Info.Path,
-		APIGroup: c.Info.APIGroup, APIVersion: c.Info.APIVersion, Resource: c.Info.Resource, Subresource: c.Info.Subresource,
-		Namespace: c.Info.Namespace, Name: c.Info.Name,
+// Action is what the call asks for.
+func (c *Call) Action() v1.Action {
+	i := c.Info
+	if !i.IsResourceRequest {
+		return v1.Action{Verb: i.Verb, Path: i.Path}
 	}
+	return v1.Action{Verb: i.Verb, APIGroup: i.APIGroup, Resource: i.Resource, Subresource: i.Subresource, Namespace: i.Namespace, Name: i.Name}
+}
+
+// Question is the call as a question; it has no user until the call has a caller.
+func (c *Call) Question() Question {
+	q := Ask(nil, c.Action())
+	q.APIVersion, q.Upgrade, q.Final = c.Info.APIVersion, c.Upgrade != "", false
+	if q.Select(c.Info.FieldSelector); c.Caller != nil {
+		q.User = c.Caller.User
+	}
+	return q
+}
+
+// Ask returns the final question whether a user may do something.
+func Ask(u user.Info, a v1.Action) Question {
+	return Question{Final: true, AttributesRecord: authorizer.AttributesRecord{
+		User: u, Verb: a.Verb, ResourceRequest: a.Path == "", Path: a.Path,
+		APIGroup: a.APIGroup, Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace, Name: a.Name,
+	}}
+}
+
+// Select narrows a question by a field selector, unless that cannot be read.
+func (q *Question) Select(selector string) {
+	if selector == "" {
+		return
+	}
+	if parsed, err := fields.ParseSelector(selector); err == nil {
+		q.FieldSelectorRequirements = parsed.Requirements()
+	}
+}
+
+// RuleFor returns the RBAC rule that allows just an action, with some verbs.
+func RuleFor(a v1.Action, verbs ...string) rbacv1.PolicyRule {
+	if a.Path != "" {
+		return rbacv1.PolicyRule{Verbs: verbs, NonResourceURLs: []string{a.Path}}
+	}
+	rule := rbacv1.PolicyRule{Verbs: verbs, APIGroups: []string{a.APIGroup}, Resources: []string{strings.TrimSuffix(a.Resource+"/"+a.Subresource, "/")}}
+	if a.Name != "" {
+		rule.ResourceNames = []string{a.Name}
+	}
+	return rule
 }
 
 // Record returns a library's question as a plain struct.

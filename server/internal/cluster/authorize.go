@@ -9,72 +9,104 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/catalog"
 )
 
-// Authorize decides a call by the mirror.
-func (c *Cluster) Authorize(in *call.Call) (authz.Decision, error) {
-	request := in.Attributes()
-	decision, err := c.authorizer.Authorize(&request)
-	if err != nil {
-		return decision, c.undecided(err)
+// Authorizer is the cluster's.
+func (c *Cluster) Authorizer() *authz.Authorizer { return c.authorizer }
+
+// Catalog is the cluster's resources.
+func (c *Cluster) Catalog() *catalog.Catalog { return &c.catalog }
+
+// Decide answers by the mirror, the caller's limits and the deny rules.
+func (c *Cluster) Decide(ctx context.Context, caller *identity.Caller, q *call.Question) (authz.Decision, error) {
+	// Whether the cluster would refuse must be known, to serve the project list instead.
+	mayBeProjects := c.projects != nil && authz.ListsNamespaces(&q.AttributesRecord)
+	decision, err := c.settle(ctx, caller, &q.AttributesRecord, q.Final || mayBeProjects)
+	switch {
+	case err != nil:
+		return decision, err
+	case !decision.Allowed && mayBeProjects:
+		return c.authorizer.AsProjects(caller, &q.AttributesRecord, decision), nil
+	case !decision.Allowed || q.Verb == "create" || !opensStream(q):
+		return decision, nil
 	}
-	if decision.Allowed && request.Verb != "create" && opensStream(in) {
-		// Alone, because before 1.35 no cluster makes this check, and none does for proxies.
-		request.Verb = "create"
-		if decision, err = c.AuthorizeAlone(in, &request); err != nil {
-			return decision, err
+	// Finally, because before 1.35 no cluster makes this check, and none does for proxies.
+	q.Verb = "create"
+	second, err := c.settle(ctx, caller, &q.AttributesRecord, true)
+	for _, notice := range decision.Notices {
+		if !slices.Contains(second.Notices, notice) {
+			second.Notices = append(second.Notices, notice)
 		}
 	}
-	if !decision.Allowed {
-		return decision, in.Forbid(&request, decision)
-	}
-	return decision, nil
+	return second, err
 }
 
 // opensStream reports the requests that need "create" whatever their method. A
 // websocket begins with GET, so a read-only role could otherwise open a shell.
-func opensStream(in *call.Call) bool {
-	switch in.Info.Subresource {
+func opensStream(q *call.Question) bool {
+	switch q.Subresource {
 	case "exec", "attach", "portforward":
-		return in.Info.APIGroup == ""
+		return q.APIGroup == ""
 	}
-	return in.Proxied() && in.Upgrade != ""
+	return q.Subresource == "proxy" && q.Upgrade
 }
 
-// AuthorizeAlone decides what the cluster will not check again. In the Upstream mode,
-// what the mirror does not allow is put to the cluster as a question.
-func (c *Cluster) AuthorizeAlone(in *call.Call, request *authorizer.AttributesRecord) (authz.Decision, error) {
-	decision, err := c.authorizer.AuthorizeAlone(request)
+// settle decides one request. If the answer must be final, what a mode would leave to
+// the cluster is put to it as a question.
+func (c *Cluster) settle(ctx context.Context, caller *identity.Caller, request *authorizer.AttributesRecord, final bool) (authz.Decision, error) {
+	decision, err := c.authorizer.Authorize(caller, request)
 	if err != nil {
 		return decision, c.undecided(err)
 	}
-	if decision.Allowed || !slices.Contains(c.Config.Authorization.Modes, authz.Upstream) {
+	if !final || !decision.Deferred() {
 		return decision, nil
 	}
+	u := caller.User
 	asked := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-		User: request.User.GetName(), UID: request.User.GetUID(), Groups: request.User.GetGroups(),
-		Extra: map[string]authorizationv1.ExtraValue{},
-		ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Verb: request.Verb, Group: request.APIGroup, Version: request.APIVersion,
-			Resource: request.Resource, Subresource: request.Subresource, Namespace: request.Namespace, Name: request.Name,
-		},
+		User: u.Name, UID: u.UID, Groups: u.Groups, Extra: map[string]authorizationv1.ExtraValue{},
 	}}
-	for key, values := range request.User.GetExtra() {
+	for key, values := range u.Extra {
 		asked.Spec.Extra[key] = values
 	}
-	answer, err := review(in.Context(), func(ctx context.Context) (*authorizationv1.SubjectAccessReview, error) {
+	if request.ResourceRequest {
+		asked.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
+			Verb: request.Verb, Group: request.APIGroup, Version: request.APIVersion,
+			Resource: request.Resource, Subresource: request.Subresource, Namespace: request.Namespace, Name: request.Name,
+			// A node may watch only the pods that are its own.
+			FieldSelector: rawSelector(request),
+		}
+	} else {
+		asked.Spec.NonResourceAttributes = &authorizationv1.NonResourceAttributes{Verb: request.Verb, Path: request.Path}
+	}
+	answer, err := review(ctx, func(ctx context.Context) (*authorizationv1.SubjectAccessReview, error) {
 		return c.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, asked, metav1.CreateOptions{})
 	})
 	if err != nil {
-		c.failures.Do(func() { c.log.Warn("a SubjectAccessReview failed", "error", err) })
-		return decision, call.Unavailable("the gateway could not ask cluster %q whether this is allowed; its log says why", c.Config.Name)
+		if ctx.Err() == nil {
+			c.failures.Do(func() { c.log.Warn("a SubjectAccessReview failed", "error", err) })
+		}
+		return authz.Decision{}, call.Unavailable("the gateway could not ask cluster %q whether this is allowed; its log says why", c.Config.Name)
 	}
-	return authz.Reviewed(answer.Status.Allowed && !answer.Status.Denied), nil
+	return decision.Reviewed(answer.Status.Allowed && !answer.Status.Denied), nil
+}
+
+func rawSelector(request *authorizer.AttributesRecord) *authorizationv1.FieldSelectorAttributes {
+	var terms []string
+	for _, r := range request.FieldSelectorRequirements {
+		terms = append(terms, r.Field+string(r.Operator)+fields.EscapeValue(r.Value))
+	}
+	if len(terms) == 0 {
+		return nil
+	}
+	return &authorizationv1.FieldSelectorAttributes{RawSelector: strings.Join(terms, ",")}
 }
 
 func (c *Cluster) undecided(err error) error {

@@ -26,8 +26,10 @@ import (
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/peer"
+	"github.com/gatehouse/gatehouse/server/internal/projects"
 	"github.com/gatehouse/gatehouse/server/internal/reload"
 )
 
@@ -51,7 +53,10 @@ type Cluster struct {
 	client     *kubernetes.Clientset
 	policy     *policycache.Cache
 	authorizer *authz.Authorizer
-	proxy      *httputil.ReverseProxy
+	catalog    catalog.Catalog
+	// projects is nil if the project list is turned off.
+	projects *projects.Projects
+	proxy    *httputil.ReverseProxy
 	// held counts the bytes of bodies that are kept for a retry.
 	held atomic.Int64
 
@@ -64,6 +69,7 @@ type Cluster struct {
 // Options is what all clusters share.
 type Options struct {
 	MaxStaleness, PingInterval time.Duration
+	DenyRules                  *authz.DenyRules
 	Log                        *slog.Logger
 }
 
@@ -77,7 +83,9 @@ func New(settings config.Cluster, options Options) (*Cluster, error) {
 		failures:     rate.Sometimes{Interval: time.Second},
 		tried:        make(chan struct{}),
 	}
-	c.authorizer, c.proxy = authz.New(c.policy, settings.Authorization.Modes...), c.newProxy()
+	c.proxy, c.authorizer = c.newProxy(), &authz.Authorizer{
+		Cluster: settings.Name, Policy: c.policy, Modes: settings.Authorization.Modes, DenyRules: options.DenyRules, ClusterScoped: c.catalog.ClusterScoped,
+	}
 	source := &peer.Source{Path: settings.Kubeconfig}
 	files := func() []string {
 		return append(source.Files(), settings.FrontProxy.CertFile, settings.FrontProxy.KeyFile)
@@ -96,6 +104,11 @@ func New(settings config.Cluster, options Options) (*Cluster, error) {
 	}
 	c.Identities = authn.NewCluster(settings.Name, func() *x509.CertPool { return c.ClientCAs.Get().Pool }, review)
 	var err error
+	if *settings.Projects.Enabled {
+		if c.projects, err = projects.New(c.authorizer, options.MaxStaleness, c.log); err != nil {
+			return nil, err
+		}
+	}
 	c.client, err = newClient(c.upstream.Get().server, roundTripper(func(r *http.Request) (*http.Response, error) {
 		return c.upstream.Get().own.RoundTrip(r)
 	}))
@@ -109,7 +122,12 @@ func (c *Cluster) Run(ctx context.Context) {
 	running.Go(func() { c.upstream.Run(ctx, c.log) })
 	running.Go(func() { c.ClientCAs.Run(ctx, c.log) })
 	running.Go(func() { c.keepProving(ctx) })
-	c.awaitFirstTry(ctx)
+	var discovered atomic.Bool
+	running.Go(func() { c.catalog.Follow(ctx, c.client.RESTClient(), func(error) { discovered.Store(true) }) })
+	if c.projects != nil {
+		running.Go(func() { c.projects.Run(ctx, c.client.CoreV1().RESTClient()) })
+	}
+	c.awaitFirstTry(ctx, &discovered)
 	c.report(ctx)
 	running.Wait()
 	c.upstream.Get().closeIdle()
@@ -121,10 +139,11 @@ func (c *Cluster) Tried() <-chan struct{} { return c.tried }
 // Err returns nil while the cluster's routes can be served.
 func (c *Cluster) Err() error { return c.policy.Err() }
 
-func (c *Cluster) awaitFirstTry(ctx context.Context) {
+func (c *Cluster) awaitFirstTry(ctx context.Context, discovered *atomic.Bool) {
 	defer close(c.tried)
 	for began := time.Now(); ctx.Err() == nil && time.Since(began) < firstTryLimit; time.Sleep(10 * time.Millisecond) {
-		if c.policy.Err() == nil || c.policy.LastFailure() != nil {
+		projectsTried := c.projects == nil || !errors.Is(c.projects.Err(), policycache.ErrNotSynced)
+		if c.policy.Err() == nil && discovered.Load() && projectsTried || c.policy.LastFailure() != nil {
 			return
 		}
 	}

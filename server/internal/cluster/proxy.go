@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/projects"
 )
 
 // errSpliced tells the proxy that an upgraded connection has been served.
@@ -45,6 +46,17 @@ func (c *Cluster) newProxy() *httputil.ReverseProxy {
 // Serve forwards a call. A reply of unknown length, such as a watch, is flushed at
 // every write, its headers included.
 func (c *Cluster) Serve(in *call.Call) error {
+	if in.Decision.Narrowed {
+		return c.projects.Serve(in)
+	}
+	if in.Info.Resource == "namespaces" && in.Info.APIGroup == "" {
+		if err := projects.RefuseForeign(in.Request); err != nil {
+			return err
+		}
+	}
+	if err := c.guardUpsert(in); err != nil {
+		return err
+	}
 	w := &response{ResponseWriter: in.Writer()}
 	c.proxy.ServeHTTP(w, in.Request)
 	if w.err == nil || errors.Is(w.err, errSpliced) {
@@ -70,14 +82,17 @@ func (c *Cluster) badGateway(why string) error {
 	return call.Refusal(http.StatusBadGateway, metav1.StatusReasonInternalError, "the gateway got no usable answer from cluster %q: %s", c.Config.Name, why)
 }
 
-func (c *Cluster) rewrite(r *httputil.ProxyRequest) {
+// target returns where a request's URL leads on the API server.
+func (c *Cluster) target(asked *url.URL) *url.URL {
 	server := c.upstream.Get().server
-	r.Out.URL = &url.URL{
+	return &url.URL{
 		Scheme: server.Scheme, Host: server.Host,
-		Path: server.Path + r.In.URL.Path, RawPath: server.EscapedPath() + r.In.URL.EscapedPath(),
-		RawQuery: r.In.URL.RawQuery,
+		Path: server.Path + asked.Path, RawPath: server.EscapedPath() + asked.EscapedPath(), RawQuery: asked.RawQuery,
 	}
-	r.Out.Host = ""
+}
+
+func (c *Cluster) rewrite(r *httputil.ProxyRequest) {
+	r.Out.URL, r.Out.Host = c.target(r.In.URL), ""
 	// Trailers arrive after the headers have been checked.
 	r.Out.Trailer = nil
 	in := call.From(r.In.Context())

@@ -121,9 +121,8 @@ type Cluster struct {
 	Handoff       string   `json:"handoff"`
 	FrontProxy    Pair     `json:"frontProxy"`
 	ClientCAFiles []string `json:"clientCAFiles"`
-	TokenReview   struct {
-		Enabled *bool `json:"enabled"`
-	} `json:"tokenReview"`
+	TokenReview   Switch   `json:"tokenReview"`
+	Projects      Switch   `json:"projects"`
 	Authorization struct {
 		Modes []authz.Mode `json:"modes"`
 	} `json:"authorization"`
@@ -131,6 +130,11 @@ type Cluster struct {
 
 	// Key is how messages name the cluster, and KubeconfigKey its kubeconfig's key or flag.
 	Key, KubeconfigKey string `json:"-"`
+}
+
+// Switch is something that is on unless it is turned off.
+type Switch struct {
+	Enabled *bool `json:"enabled"`
 }
 
 // Audit is the audit log.
@@ -200,6 +204,7 @@ func (c *Config) applyDefaults() {
 		cluster := &c.Clusters[i]
 		orElse(&cluster.Handoff, Impersonate)
 		orElse(&cluster.TokenReview.Enabled, new(true))
+		orElse(&cluster.Projects.Enabled, new(true))
 		if cluster.Authorization.Modes == nil {
 			cluster.Authorization.Modes = []authz.Mode{authz.Node, authz.RBAC}
 		}

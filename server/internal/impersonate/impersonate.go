@@ -39,22 +39,42 @@ func Run(c *call.Call) error {
 	if err := identity.Check(target, identity.CheckSystemName); err != nil {
 		return call.BadRequest("cannot impersonate: %v", err)
 	}
-	c.Requested = target
+	c.Requested, c.Impersonation = target, questions
 	if c.Caller.Credential.Kind == identity.Anonymous {
 		// It would reach a cluster that has anonymous access turned off.
 		return call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden, "an anonymous caller cannot impersonate on %s", c.Where)
 	}
-	for i := range questions {
-		decision, err := c.Destination.AuthorizeAlone(c, &questions[i])
+	for _, record := range questions {
+		decision, err := c.Destination.Decide(c.Context(), c.Caller, &call.Question{AttributesRecord: record, Final: true})
 		if err != nil {
 			return err
 		}
-		if !decision.Allowed {
-			return c.Forbid(&questions[i], decision)
+		if c.Notice(decision); !decision.Allowed {
+			return c.Forbid(&record, decision)
 		}
 	}
-	c.Caller = &identity.Caller{User: target, Impersonator: c.Caller.User, Credential: c.Caller.Credential}
+	c.Caller = as(c.Caller, target)
 	return nil
+}
+
+func as(caller *identity.Caller, target *user.DefaultInfo) *identity.Caller {
+	return &identity.Caller{User: target, Impersonator: caller.User, Credential: caller.Credential}
+}
+
+// Recheck decides an open stream's impersonation again, for the real caller as they are
+// now, and reports whether the cluster gave an answer.
+func Recheck(c *call.Call, caller *identity.Caller) (_ *identity.Caller, byReview bool, _ error) {
+	for _, record := range c.Impersonation {
+		decision, err := c.Destination.Decide(c.Context(), caller, &call.Question{AttributesRecord: record, Final: true})
+		if err != nil {
+			return nil, false, err
+		}
+		if !decision.Allowed {
+			return nil, false, c.Forbidding(&record, decision)
+		}
+		byReview = byReview || decision.ByReview()
+	}
+	return as(caller, c.Requested), byReview, nil
 }
 
 // checkHeaders refuses what Kubernetes' filter would pass over in silence.

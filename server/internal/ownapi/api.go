@@ -13,6 +13,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -28,6 +29,8 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/catalog"
+	"github.com/gatehouse/gatehouse/server/internal/streams"
 	"github.com/gatehouse/gatehouse/server/internal/yamlsize"
 	"github.com/gatehouse/gatehouse/storage"
 )
@@ -43,8 +46,11 @@ type API struct {
 
 // Options is what the API is made of.
 type Options struct {
-	Store  *storage.Store
-	Policy *Policy
+	Store   *storage.Store
+	Policy  *Policy
+	Streams *streams.Registry
+	// Destination finds a cluster, or this API, by name; empty means the default one.
+	Destination func(name string) (string, call.Decider, error)
 	// Template returns a kubeconfig without a credential.
 	Template func() ([]byte, error)
 	// Ready returns why the gateway should get no traffic, or nil.
@@ -54,8 +60,10 @@ type Options struct {
 
 // New builds the API. Run must follow before it can decide anything.
 func New(options Options) (*API, error) {
-	handler, err := newHandler(options.Store, options.Policy)
-	return &API{options: options, handler: handler}, err
+	a := &API{options: options}
+	var err error
+	a.handler, err = a.newHandler()
+	return a, err
 }
 
 // Run installs the default roles, and then keeps the policy cache and aggregated
@@ -63,7 +71,7 @@ func New(options Options) (*API, error) {
 func (a *API) Run(ctx context.Context) {
 	installDefaults(ctx, a.loopback("defaults"), a.options.Log)
 	var running sync.WaitGroup
-	running.Go(func() { a.options.Policy.cache.Run(ctx, a.loopback("policy-cache").RESTClient()) })
+	running.Go(func() { a.options.Policy.Authorizer.Policy.Run(ctx, a.loopback("policy-cache").RESTClient()) })
 	running.Go(func() { aggregate(ctx, a.loopback("role-aggregator"), a.options.Log) })
 	running.Wait()
 }
@@ -71,37 +79,41 @@ func (a *API) Run(ctx context.Context) {
 // WaitForPolicy returns once the policy has been read, or the context ends.
 func (a *API) WaitForPolicy(ctx context.Context) error {
 	return wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(context.Context) (bool, error) {
-		return a.options.Policy.cache.Err() == nil, nil
+		return a.options.Policy.Authorizer.Policy.Err() == nil, nil
 	})
 }
 
-// Authorize decides a call by the gateway's own policy.
-func (a *API) Authorize(c *call.Call) (authz.Decision, error) {
-	asked := c.Attributes()
-	decision, err := a.AuthorizeAlone(c, &asked)
-	if err == nil && !decision.Allowed && asked.APIGroup == v1.GroupName && asked.Resource == "accesstokens" && asked.Subresource == "" {
-		// The registry then shows the caller no token but their own.
-		own := asked
-		own.Subresource = "self"
-		decision, err = a.AuthorizeAlone(c, &own)
-	}
-	if err == nil && !decision.Allowed {
-		return decision, c.Forbid(&asked, decision)
-	}
-	return decision, err
-}
+// Authorizer is that of the gateway's own policy.
+func (a *API) Authorizer() *authz.Authorizer { return a.options.Policy.Authorizer }
 
-// AuthorizeAlone decides any question by the gateway's own policy.
-func (a *API) AuthorizeAlone(c *call.Call, question *authorizer.AttributesRecord) (authz.Decision, error) {
-	// The policy's watch runs in this process and stays open through an outage.
-	if err := a.options.Store.Err(); err != nil && !c.Caller.Credential.BreakGlass {
-		return authz.Decision{}, call.Unavailable("%v", err)
+// Catalog is the own API's resources.
+func (a *API) Catalog() *catalog.Catalog { return &a.options.Policy.catalog }
+
+// Decide answers by the gateway's own policy. On three resources a right on RESOURCE/self
+// lets a request in too, narrowed to what is the caller's own.
+func (a *API) Decide(_ context.Context, caller *identity.Caller, q *call.Question) (authz.Decision, error) {
+	decision, err := a.Authorizer().Authorize(caller, &q.AttributesRecord)
+	selfService := q.APIGroup == v1.GroupName && q.Subresource == "" && slices.Contains([]string{"accesstokens", "sessions", "accessreviews"}, q.Resource)
+	// A deny rule for the resource is one for the caller's own part of it too.
+	if err == nil && !decision.Allowed && selfService && !a.denied(caller, &q.AttributesRecord) {
+		own := q.AttributesRecord
+		own.Subresource = "self"
+		var narrowed authz.Decision
+		if narrowed, err = a.Authorizer().Authorize(caller, &own); narrowed.Allowed {
+			narrowed.Narrowed, narrowed.Notices = true, append(narrowed.Notices, decision.Notices...)
+			narrowed.Notices = slices.Compact(narrowed.Notices)
+			decision = narrowed
+		}
 	}
-	decision, err := a.options.Policy.authorizer.Authorize(question)
 	if err != nil {
 		return decision, call.Unavailable("the gateway's own API cannot decide: %v", err)
 	}
 	return decision, nil
+}
+
+func (a *API) denied(caller *identity.Caller, request *authorizer.AttributesRecord) bool {
+	_, refused := a.Authorizer().Limit(&identity.Caller{User: caller.User, Impersonator: caller.Impersonator}, request)
+	return refused
 }
 
 // Serve answers a call.

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -31,13 +32,17 @@ func defaultRoles() []defaultRole {
 		}},
 		{name: "gatehouse:auditor", rules: []rbacv1.PolicyRule{
 			{Verbs: list("get", "list", "watch"), APIGroups: list(v1.GroupName, rbacv1.GroupName), Resources: list("*")},
+			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews", "resourceaccessreviews")},
 		}},
 		{name: "gatehouse:self-service", group: user.AllAuthenticated, rules: []rbacv1.PolicyRule{
 			{Verbs: list("create", "get", "list", "watch", "update", "patch", "delete"), APIGroups: list(v1.GroupName), Resources: list("accesstokens/self")},
+			{Verbs: list("get", "list", "delete"), APIGroups: list(v1.GroupName), Resources: list("sessions/self")},
+			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews/self")},
 		}},
 		{name: "gatehouse:discovery", group: user.AllAuthenticated, rules: []rbacv1.PolicyRule{
 			{Verbs: list("get"), NonResourceURLs: list("/api", "/api/*", "/apis", "/apis/*", "/openapi/*", "/version", kubeconfig.TemplatePath)},
 			{Verbs: list("create"), APIGroups: list(authenticationv1.GroupName), Resources: list("selfsubjectreviews")},
+			{Verbs: list("create"), APIGroups: list(authorizationv1.GroupName), Resources: list("selfsubjectaccessreviews", "selfsubjectrulesreviews")},
 		}},
 	}
 }

@@ -26,8 +26,8 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi/openapi"
-	"github.com/gatehouse/gatehouse/storage"
 )
 
 // isLibraryPath keeps out the library's health and debugging pages, which describe
@@ -38,10 +38,20 @@ func isLibraryPath(path string) bool {
 
 // newHandler builds the generic API server and returns its handler, without the
 // library's own authentication, authorization or listener.
-func newHandler(store *storage.Store, policy *Policy) (http.Handler, error) {
-	scheme, stored := store.API()
-	resources := maps.Clone(stored)
-	resources[authenticationv1.GroupName] = map[string]rest.Storage{"selfsubjectreviews": whoami{}}
+func (a *API) newHandler() (http.Handler, error) {
+	scheme, stored := a.options.Store.API()
+	resources, policy := maps.Clone(stored), a.options.Policy
+	resources[authenticationv1.GroupName] = map[string]rest.Storage{"selfsubjectreviews": question[*authenticationv1.SelfSubjectReview]{
+		"selfsubjectreview", func() *authenticationv1.SelfSubjectReview { return &authenticationv1.SelfSubjectReview{} }, whoami,
+	}}
+	own := maps.Clone(resources[v1.GroupName])
+	own["sessions"] = sessions{a.options.Streams}
+	own["accessreviews"] = question[*v1.AccessReview]{"accessreview", func() *v1.AccessReview { return &v1.AccessReview{} }, a.why}
+	own["resourceaccessreviews"] = question[*v1.ResourceAccessReview]{
+		"resourceaccessreview", func() *v1.ResourceAccessReview { return &v1.ResourceAccessReview{} }, a.whoCan,
+	}
+	resources[v1.GroupName] = own
+	policy.catalog.Set(catalogOf(resources))
 
 	codecs := serializer.NewCodecFactory(scheme)
 	config, err := newConfig(codecs, policy)
@@ -71,6 +81,27 @@ func newHandler(store *storage.Store, policy *Policy) (http.Handler, error) {
 	}
 	server.PrepareRun() // It installs OpenAPI.
 	return server.Handler, nil
+}
+
+func catalogOf(resources map[string]map[string]rest.Storage) (all []catalog.Resource) {
+	for _, group := range slices.Sorted(maps.Keys(resources)) {
+		for _, path := range slices.Sorted(maps.Keys(resources[group])) {
+			r := catalog.Resource{Group: group}
+			r.Name, r.Subresource, _ = strings.Cut(path, "/")
+			parent := resources[group][r.Name]
+			if scoped, ok := parent.(rest.Scoper); ok {
+				r.Namespaced = scoped.NamespaceScoped()
+			}
+			if named, ok := parent.(rest.SingularNameProvider); ok {
+				r.Aliases = append(r.Aliases, named.GetSingularName())
+			}
+			if named, ok := parent.(rest.ShortNamesProvider); ok {
+				r.Aliases = append(r.Aliases, named.ShortNames()...)
+			}
+			all = append(all, r)
+		}
+	}
+	return all
 }
 
 func newConfig(codecs serializer.CodecFactory, policy *Policy) (*genericserver.Config, error) {

@@ -2,31 +2,30 @@ package ownapi
 
 import (
 	"context"
-	"errors"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apiserver/pkg/registry/rest"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
-// whoami is the resource behind `kubectl auth whoami`.
-type whoami struct{}
-
-func (whoami) New() runtime.Object     { return &authenticationv1.SelfSubjectReview{} }
-func (whoami) Destroy()                {}
-func (whoami) NamespaceScoped() bool   { return false }
-func (whoami) GetSingularName() string { return "selfsubjectreview" }
-
-func (whoami) Create(ctx context.Context, _ runtime.Object, _ rest.ValidateObjectFunc, _ *metav1.CreateOptions) (runtime.Object, error) {
-	caller, ok := identity.FromContext(ctx)
-	if !ok {
-		return nil, errors.New("the request has no caller")
+// whoami answers `kubectl auth whoami`, with the credential and its limits as extras.
+func whoami(ctx context.Context, review *authenticationv1.SelfSubjectReview) error {
+	caller := call.From(ctx).Caller
+	info := identity.UserInfo(caller.User)
+	for key, values := range map[string][]string{
+		"gatehouse.auth/credential": {caller.Credential.ID()},
+		"gatehouse.auth/scopes":     caller.Credential.Scopes.Texts(),
+		"gatehouse.auth/clusters":   caller.Credential.Clusters,
+	} {
+		if info.Extra == nil {
+			info.Extra = map[string]authenticationv1.ExtraValue{}
+		}
+		if len(values) > 0 {
+			info.Extra[key] = values
+		}
 	}
-	return &authenticationv1.SelfSubjectReview{
-		ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.Now()},
-		Status:     authenticationv1.SelfSubjectReviewStatus{UserInfo: identity.UserInfo(caller.User)},
-	}, nil
+	review.ObjectMeta, review.Status.UserInfo = metav1.ObjectMeta{CreationTimestamp: metav1.Now()}, info
+	return nil
 }

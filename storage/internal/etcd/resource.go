@@ -31,8 +31,17 @@ type Resource struct {
 	// same transaction keeps a copy of the object. It must not change while the
 	// object lives.
 	Copy func(value []byte) (string, error)
-	// Written, if set, is called with an object's key before its write returns.
-	Written func(key string)
+	// Written, if set, is called before a write returns, after a failure too: a write
+	// that timed out may have been applied.
+	Written func(Write)
+}
+
+// Write is an attempt to change a key.
+type Write struct {
+	Key     string
+	Deletes bool
+	// Revision is zero unless it is known to have succeeded.
+	Revision int64
 }
 
 // Storage returns k8s.io/apiserver's storage for a resource, with no watch cache.

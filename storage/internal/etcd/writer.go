@@ -61,9 +61,9 @@ type committed struct {
 }
 
 func (w *writer) commit(ctx context.Context, key string, revision int64, ops []clientv3.Op) (committed, error) {
+	write := Write{Key: key, Deletes: ops[0].IsDelete()}
 	if w.resource.Written != nil {
-		// After a failure too: a write that timed out may have been applied.
-		defer w.resource.Written(key)
+		defer func() { w.resource.Written(write) }()
 	}
 	reply, err := w.client.Txn(ctx).
 		If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).
@@ -74,10 +74,10 @@ func (w *writer) commit(ctx context.Context, key string, revision int64, ops []c
 		return committed{}, err
 	}
 	result := committed{succeeded: reply.Succeeded, revision: reply.Header.GetRevision()}
-	if !reply.Succeeded {
-		if found := reply.Responses[0].GetResponseRange().GetKvs(); len(found) > 0 {
-			result.current = found[0]
-		}
+	if reply.Succeeded {
+		write.Revision = result.revision
+	} else if found := reply.Responses[0].GetResponseRange().GetKvs(); len(found) > 0 {
+		result.current = found[0]
 	}
 	return result, nil
 }

@@ -86,6 +86,15 @@ func (c *Cache[T]) fly(ctx context.Context, name string, f *flight[T]) {
 	}
 }
 
+// Replace updates an entry, if there is one.
+func (c *Cache[T]) Replace(name string, object *T) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if delete(c.flights, name); c.entries.Contains(name) {
+		c.entries.Add(name, object)
+	}
+}
+
 // Forget drops one name, and disowns a fetch of it that is under way.
 func (c *Cache[T]) Forget(name string) {
 	c.mu.Lock()

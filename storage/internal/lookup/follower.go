@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,8 +19,9 @@ import (
 type Follower struct {
 	Client   *etcd.Client
 	Interval time.Duration
-	// Changed is called with each key that changed, in order.
-	Changed func(key string)
+	// Changed is called with each key that changed, in order; value is nil if it is gone.
+	Changed func(key string, value []byte)
+	Tables  []*Table
 	// Lost is called when changes may have been missed.
 	Lost func()
 	Log  *slog.Logger
@@ -46,6 +48,11 @@ func (f *Follower) Start(ctx context.Context) error {
 	now, err := f.probe(ctx)
 	if err != nil {
 		return err
+	}
+	for _, table := range f.Tables {
+		if err := table.load(ctx, f.Client, now.revision); err != nil {
+			return fmt.Errorf("reading %s from etcd: %w", table.Prefix, err)
+		}
 	}
 	// After the read, so that whatever is fetched from now on is at least as new.
 	f.Lost()
@@ -119,7 +126,16 @@ func (f *Follower) apply(reply clientv3.WatchResponse) error {
 		return err
 	}
 	for _, event := range reply.Events {
-		f.Changed(string(event.Kv.Key))
+		key, value := string(event.Kv.Key), append([]byte{}, event.Kv.Value...)
+		if event.Type == clientv3.EventTypeDelete {
+			value = nil
+		}
+		f.Changed(key, value)
+		for _, table := range f.Tables {
+			if name, ok := strings.CutPrefix(key, table.Prefix); ok {
+				table.set(name, value)
+			}
+		}
 	}
 	if n := len(reply.Events); n > 0 {
 		f.seen.Store(reply.Events[n-1].Kv.ModRevision)

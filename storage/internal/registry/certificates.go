@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"errors"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,9 @@ func (c certificates) Create(ctx context.Context, name string, obj runtime.Objec
 ) (runtime.Object, error) {
 	request := as[*v1.CertificateRequest](obj)
 	kind := v1.GroupVersion().WithKind("CertificateRequest").GroupKind()
+	if caller, ok := identity.FromContext(ctx); ok && caller.Credential.Limited() {
+		return nil, apierrors.NewForbidden(ownResource(UsersResource), name, errors.New("a certificate has no scopes, so it would be wider than the token that asks"))
+	}
 	terms, err := c.registry.termsFor(ctx, kind, name, request.Spec.TTL)
 	if err != nil {
 		return nil, err
@@ -51,7 +55,14 @@ func (c certificates) Create(ctx context.Context, name string, obj runtime.Objec
 	if err != nil {
 		return nil, apierrors.NewInternalError(err)
 	}
-	terms.noteIssued(ctx, identity.Credential{Kind: identity.Certificate, Name: pki.Fingerprint(cert)})
+	record := &v1.Certificate{ObjectMeta: metav1.ObjectMeta{Name: pki.Fingerprint(cert)}, Status: v1.CertificateStatus{
+		User: name, UserUID: terms.user.UID, ExpiresAt: metav1.NewTime(cert.NotAfter), IssuedBy: terms.issuedBy, DerivedFrom: terms.derivedFrom,
+	}}
+	// None is handed out that is not on record.
+	if _, err := c.registry.certificates.Create(ctx, record, rest.ValidateAllObjectFunc, &metav1.CreateOptions{}); err != nil {
+		return nil, err
+	}
+	terms.noteIssued(ctx, identity.Credential{Kind: identity.Certificate, Name: record.Name})
 	issued.Status = v1.CertificateRequestStatus{Certificate: string(pki.Encode(cert)), ExpiresAt: metav1.NewTime(cert.NotAfter)}
 	return issued, nil
 }

@@ -64,6 +64,9 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	if caller.Credential.UserUID == t.user.UID {
 		return t, t.deriveFrom(ctx, caller.Credential)
 	}
+	if caller.Credential.Limited() {
+		t.endWith(ctx, caller.Credential)
+	}
 	return t, nil
 }
 
@@ -97,11 +100,15 @@ func (t *terms) deriveFrom(ctx context.Context, parent identity.Credential) erro
 			fmt.Errorf("this credential is already %d derivations from the one first issued; use an earlier one", maxDerivations))
 	}
 	t.derivedFrom = append(slices.Clone(parent.DerivedFrom), parent.ID())
+	t.endWith(ctx, parent)
+	return nil
+}
+
+func (t *terms) endWith(ctx context.Context, parent identity.Credential) {
 	if t.expires.After(parent.Expires) {
 		t.expires = parent.Expires
 		warning.AddWarning(ctx, "", "the new credential ends at "+t.expires.UTC().Format(time.RFC3339)+", with the one that asked for it")
 	}
-	return nil
 }
 
 // noteIssued tells the audit log of a credential, whose request and reply it never sees.

@@ -50,7 +50,7 @@ func (s *rbacStores) roleKind() kind[*rbacv1.Role] {
 		newObject: func() *rbacv1.Role { return &rbacv1.Role{} },
 		newList:   func() runtime.Object { return &rbacv1.RoleList{} },
 		validate: func(role, _ *rbacv1.Role) field.ErrorList {
-			return append(validateRBACName(role.Name), validateRules(role.Rules, true)...)
+			return append(validateRBACName(role.Name), validateRules(field.NewPath("rules"), role.Rules, true)...)
 		},
 		authorize: func(ctx context.Context, role, old *rbacv1.Role) error {
 			if old != nil && onlyOwnershipChanged(role, old) {
@@ -70,7 +70,7 @@ func (s *rbacStores) clusterRoleKind() kind[*rbacv1.ClusterRole] {
 		newObject: func() *rbacv1.ClusterRole { return &rbacv1.ClusterRole{} },
 		newList:   func() runtime.Object { return &rbacv1.ClusterRoleList{} },
 		validate: func(role, _ *rbacv1.ClusterRole) field.ErrorList {
-			errs := append(validateRBACName(role.Name), validateRules(role.Rules, false)...)
+			errs := append(validateRBACName(role.Name), validateRules(field.NewPath("rules"), role.Rules, false)...)
 			return append(errs, validateAggregation(role.AggregationRule)...)
 		},
 		authorize: func(ctx context.Context, role, old *rbacv1.ClusterRole) error {

@@ -37,6 +37,18 @@ func validateText(path *field.Path, value string) field.ErrorList {
 	return nil
 }
 
+// validateRemark checks optional text that is shown to people.
+func validateRemark(path *field.Path, text string) field.ErrorList {
+	const most = 256
+	if len(text) > most {
+		return field.ErrorList{field.TooLong(path, "", most)}
+	}
+	if text == "" {
+		return nil
+	}
+	return validateText(path, text)
+}
+
 func invalid(path *field.Path, value string, messages []string) field.ErrorList {
 	var errs field.ErrorList
 	for _, message := range messages {
@@ -52,10 +64,10 @@ func oneOf(path *field.Path, value string, supported ...string) field.ErrorList 
 	return field.ErrorList{field.NotSupported(path, value, supported)}
 }
 
-func validateRules(rules []rbacv1.PolicyRule, namespaced bool) field.ErrorList {
+func validateRules(at *field.Path, rules []rbacv1.PolicyRule, namespaced bool) field.ErrorList {
 	var errs field.ErrorList
 	for i, rule := range rules {
-		path := field.NewPath("rules").Index(i)
+		path := at.Index(i)
 		if len(rule.Verbs) == 0 {
 			errs = append(errs, field.Required(path.Child("verbs"), "a rule needs at least one verb"))
 		}
@@ -121,7 +133,7 @@ func validateSubject(path *field.Path, s rbacv1.Subject, namespaced bool) field.
 		if s.Namespace != "" {
 			errs = append(errs, validateText(path.Child("namespace"), s.Namespace)...)
 		} else if !namespaced {
-			errs = append(errs, field.Required(path.Child("namespace"), "a ClusterRoleBinding must give the account's namespace"))
+			errs = append(errs, field.Required(path.Child("namespace"), "the account's namespace must be given here"))
 		}
 		return errs
 	}

@@ -29,13 +29,15 @@ import (
 
 // The names of the resources, which are their folders in etcd too.
 const (
-	UsersResource  = "users"
-	TokensResource = "accesstokens"
+	UsersResource       = "users"
+	TokensResource      = "accesstokens"
+	RevocationsResource = "certificaterevocations"
+	DenyRulesResource   = "denyrules"
 )
 
 // Policy is the gateway's own RBAC policy.
 type Policy interface {
-	Allows(request *authorizer.AttributesRecord) (bool, error)
+	Allows(caller *identity.Caller, request *authorizer.AttributesRecord) (bool, error)
 	Rules(u user.Info, namespace string) ([]rbacv1.PolicyRule, error)
 }
 
@@ -46,8 +48,12 @@ type Options struct {
 	CA     func() *pki.CA
 	// MaxTTL is the longest life of a credential.
 	MaxTTL time.Duration
-	// Written is called with an object's key before its write returns.
-	Written func(key string)
+	// The rest are as in package storage.
+	Clusters func() []string
+	MayServe func(group, resource string) bool
+	Written  func(etcd.Write)
+	Revoked  func(fingerprint string) bool
+	LastUse  func(*v1.AccessToken) time.Time
 }
 
 // Registry holds the resources.
@@ -56,9 +62,11 @@ type Registry struct {
 	// Resources is keyed by API group, then by resource.
 	Resources map[string]map[string]rest.Storage
 
-	options Options
-	users   *store[*v1.User]
-	tokens  *tokens
+	options      Options
+	users        *store[*v1.User]
+	tokens       *tokens
+	certificates *store[*v1.Certificate]
+	revocations  *store[*v1.CertificateRevocation]
 }
 
 // New builds every resource.
@@ -68,21 +76,26 @@ func New(options Options) (*Registry, error) {
 		return nil, err
 	}
 	r := &Registry{Scheme: scheme, options: options}
-	if r.users, err = newStore(r, r.userKind()); err != nil {
+	var errs [6]error
+	var denyRules *store[*v1.DenyRule]
+	var rbac map[string]rest.Storage
+	r.users, errs[0] = newStore(r, r.userKind())
+	r.tokens, errs[1] = newTokens(r)
+	r.certificates, errs[2] = newStore(r, certificateKind())
+	r.revocations, errs[3] = newStore(r, r.revocationKind())
+	denyRules, errs[4] = newStore(r, r.denyRuleKind())
+	rbac, errs[5] = newRBAC(r)
+	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
-	r.users.AfterDelete = r.afterUserDeleted
-	if r.tokens, err = newTokens(r); err != nil {
-		return nil, err
-	}
-	rbac, err := newRBAC(r)
-	if err != nil {
-		return nil, err
-	}
+	r.users.AfterDelete, r.certificates.Decorator = r.afterUserDeleted, r.markRevoked
 	r.Resources = map[string]map[string]rest.Storage{
 		v1.GroupName: {
 			UsersResource:                  r.users,
 			UsersResource + "/certificate": certificates{r},
+			"certificates":                 certificateRecords{r.certificates, r.certificates},
+			RevocationsResource:            r.revocations,
+			DenyRulesResource:              denyRules,
 			TokensResource:                 r.tokens,
 		},
 		rbacv1.GroupName: rbac,
@@ -125,7 +138,7 @@ func (r *Registry) holds(ctx context.Context, right right) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	allowed, err := r.options.Policy.Allows(&authorizer.AttributesRecord{
+	allowed, err := r.options.Policy.Allows(caller, &authorizer.AttributesRecord{
 		User: caller.User, ResourceRequest: true, Verb: right.verb,
 		APIGroup: right.resource.Group, Resource: right.resource.Resource, Namespace: right.namespace, Name: right.name,
 	})
@@ -143,6 +156,6 @@ func (r *Registry) require(ctx context.Context, right right, action string) erro
 	}
 	caller, _ := identity.FromContext(ctx)
 	return apierrors.NewForbidden(right.resource, right.name, fmt.Errorf(
-		"%s needs the verb %q on resource %q in API group %q at the gateway, which user %q lacks",
+		"%s needs the verb %q on resource %q in API group %q at the gateway, which user %q lacks or is limited from",
 		action, right.verb, right.resource.Resource, right.resource.Group, caller.User.Name))
 }

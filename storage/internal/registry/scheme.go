@@ -41,13 +41,18 @@ func newScheme() (*runtime.Scheme, error) {
 
 	addDefaults(scheme, &rbacv1.RoleBinding{}, func(b *rbacv1.RoleBinding) { defaultBinding(&b.RoleRef, b.Subjects) })
 	addDefaults(scheme, &rbacv1.ClusterRoleBinding{}, func(b *rbacv1.ClusterRoleBinding) { defaultBinding(&b.RoleRef, b.Subjects) })
-	return scheme, scheme.AddFieldLabelConversionFunc(v1.GroupVersion().WithKind("AccessToken"),
-		func(label, value string) (string, string, error) {
-			if label != "metadata.name" && label != userField {
-				return "", "", fmt.Errorf("tokens can be selected by metadata.name and %s, not by %q", userField, label)
-			}
-			return label, value, nil
-		})
+	addDefaults(scheme, &v1.DenyRule{}, defaultDenyRule)
+	return scheme, errors.Join(
+		selectableBy(scheme, "AccessToken", userField), selectableBy(scheme, "Certificate", certificateUserField), selectableBy(scheme, "Session", "status.user"))
+}
+
+func selectableBy(scheme *runtime.Scheme, kind, field string) error {
+	return scheme.AddFieldLabelConversionFunc(v1.GroupVersion().WithKind(kind), func(label, value string) (string, string, error) {
+		if label != "metadata.name" && label != field {
+			return "", "", fmt.Errorf("the kind %s can be selected by metadata.name and %s, not by %q", kind, field, label)
+		}
+		return label, value, nil
+	})
 }
 
 func addDefaults[T runtime.Object](scheme *runtime.Scheme, example T, apply func(T)) {

@@ -1,18 +1,24 @@
 package registry
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/storage"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/scope"
 )
 
 const (
@@ -23,7 +29,8 @@ const (
 	// watching one user's tokens costs nothing for the others.
 	tokensByUser = "accesstokens-by-user"
 
-	maxDescription = 256
+	// minInactivity allows for times that are stored in whole seconds.
+	minInactivity = 3 * time.Second
 	// maxTokenBytes bounds what any user can put into etcd and into the cache.
 	maxTokenBytes = 8 << 10
 )
@@ -40,15 +47,25 @@ func tokenKind() kind[*v1.AccessToken] {
 		copyKey:    tokenCopyKey,
 		table: table[*v1.AccessToken]{
 			{name: "User", description: "Whom it authenticates.", cell: func(t *v1.AccessToken) string { return t.Spec.User }},
-			{name: "Expires", description: "When it stops working.", cell: tokenExpiry},
+			{name: "Expires", description: "When it stops working.", cell: func(t *v1.AccessToken) string { return expiry(t.Status.ExpiresAt) }},
+			{name: "Last Used", description: "How long ago it was used.", cell: lastUsed},
+			{name: "Scopes", description: "What it is limited to.", cell: func(t *v1.AccessToken) string { return orAll(t.Spec.Scopes) }},
+			{name: "Clusters", description: "Where it works.", wide: true, cell: func(t *v1.AccessToken) string { return orAll(t.Spec.Clusters) }},
 			{name: "Description", description: "What it is for.", cell: func(t *v1.AccessToken) string { return listCell(t.Spec.Description) }},
 			{name: "Issued By", description: "Who asked for it.", wide: true, cell: func(t *v1.AccessToken) string { return t.Status.IssuedBy }},
 		},
 	}
 }
 
-func tokenExpiry(t *v1.AccessToken) string {
-	if left := time.Until(t.Status.ExpiresAt.Time); left > 0 {
+func lastUsed(t *v1.AccessToken) string {
+	if t.Status.LastUsedAt.IsZero() {
+		return "never"
+	}
+	return duration.HumanDuration(time.Since(t.Status.LastUsedAt.Time)) + " ago"
+}
+
+func expiry(at metav1.Time) string {
+	if left := time.Until(at.Time); left > 0 {
 		return "in " + duration.HumanDuration(left)
 	}
 	return "expired"
@@ -79,12 +96,14 @@ func validateToken(t, old *v1.AccessToken) field.ErrorList {
 	if old != nil {
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.User, old.Spec.User, spec.Child("user"))...)
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.TTL, old.Spec.TTL, spec.Child("ttl"))...)
+		errs = append(errs, validation.ValidateImmutableField(t.Spec.InactivityTimeout, old.Spec.InactivityTimeout, spec.Child("inactivityTimeout"))...)
+		errs = append(errs, validation.ValidateImmutableField(t.Spec.Scopes, old.Spec.Scopes, spec.Child("scopes"))...)
+		errs = append(errs, validation.ValidateImmutableField(t.Spec.Clusters, old.Spec.Clusters, spec.Child("clusters"))...)
 	}
-	if description := t.Spec.Description; len(description) > maxDescription {
-		errs = append(errs, field.TooLong(spec.Child("description"), "", maxDescription))
-	} else if err := identity.CheckText(description); description != "" && err != nil {
-		errs = append(errs, field.Invalid(spec.Child("description"), description, err.Error()))
+	if timeout := t.Spec.InactivityTimeout; timeout != nil && timeout.Duration < minInactivity {
+		errs = append(errs, field.Invalid(spec.Child("inactivityTimeout"), timeout.Duration.String(), "must be at least "+minInactivity.String()))
 	}
+	errs = append(errs, validateRemark(spec.Child("description"), t.Spec.Description)...)
 	if len(t.Finalizers) > 0 {
 		errs = append(errs, field.Forbidden(metadata.Child("finalizers"), "nothing may delay a token's deletion"))
 	}
@@ -92,4 +111,54 @@ func validateToken(t, old *v1.AccessToken) field.ErrorList {
 		errs = append(errs, field.TooLong(metadata, "", maxTokenBytes))
 	}
 	return errs
+}
+
+// limit checks a new token's scopes and clusters. It inherits those of the credential
+// that asks for it, and is never wider.
+func (r *Registry) limit(spec *v1.AccessTokenSpec, parent identity.Credential) error {
+	if len(spec.Scopes) == 0 && len(parent.Scopes) > 0 {
+		spec.Scopes = parent.Scopes.Texts()
+	}
+	clusters := parent.Clusters
+	if len(spec.Clusters) == 0 {
+		spec.Clusters = clusters
+	} else if len(clusters) == 0 {
+		clusters = r.options.Clusters()
+	}
+	var errs field.ErrorList
+	for i, cluster := range spec.Clusters {
+		errs = append(errs, oneOf(field.NewPath("spec", "clusters").Index(i), cluster, clusters...)...)
+	}
+	for i, text := range spec.Scopes {
+		parsed, err := scope.Parse(text)
+		if err != nil {
+			errs = append(errs, field.Invalid(field.NewPath("spec", "scopes").Index(i), text, err.Error()))
+		} else if !parsed.Within(parent.Scopes) {
+			return apierrors.NewForbidden(ownResource(TokensResource), "",
+				fmt.Errorf("the scope %q is wider than those of the token that asks, %q", text, parent.Scopes.Texts()))
+		}
+	}
+	if len(errs) > 0 {
+		return apierrors.NewInvalid(tokenKind().name, "", errs)
+	}
+	return nil
+}
+
+// RecordUse moves a token's time of last use forward. A token that is gone is no error.
+func (r *Registry) RecordUse(ctx context.Context, name string, at time.Time) error {
+	key, err := r.tokens.all.KeyFunc(ctx, name)
+	if err != nil {
+		return err
+	}
+	err = r.tokens.all.Storage.Storage.GuaranteedUpdate(ctx, key, &v1.AccessToken{}, false, nil,
+		storage.SimpleUpdate(func(obj runtime.Object) (runtime.Object, error) {
+			if status := &as[*v1.AccessToken](obj).Status; at.After(status.LastUsedAt.Time) {
+				status.LastUsedAt = metav1.NewTime(at)
+			}
+			return obj, nil
+		}), nil)
+	if storage.IsNotFound(err) {
+		return nil
+	}
+	return err
 }

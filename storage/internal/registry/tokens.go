@@ -21,6 +21,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 )
 
 // maxOwnTokens is where self-service stops, so that no user can fill the store.
@@ -35,6 +36,8 @@ type tokens struct {
 	all, byUser *store[*v1.AccessToken]
 	// counting, picked by a user's hash, holds from counting their tokens to adding one.
 	counting [64]sync.Mutex
+	// revoked tells a token that was revoked from one that never existed.
+	revoked etcd.Recent
 }
 
 func newTokens(r *Registry) (*tokens, error) {
@@ -45,7 +48,7 @@ func newTokens(r *Registry) (*tokens, error) {
 	}
 	k.groupedIn = tokensByUser
 	byUser, err := newStore(r, k)
-	return &tokens{TableConvertor: k.table, registry: r, all: all, byUser: byUser}, err
+	return &tokens{TableConvertor: k.table, registry: r, all: all, byUser: byUser, revoked: etcd.Recent{Client: r.options.Client, Folder: "revoked-accesstokens"}}, err
 }
 
 func (t *tokens) New() runtime.Object     { return t.all.New() }
@@ -70,6 +73,9 @@ func (t *tokens) Create(ctx context.Context, obj runtime.Object, admit rest.Vali
 	}
 	terms, err := t.registry.termsFor(ctx, kind, record.Spec.User, record.Spec.TTL)
 	if err != nil {
+		return nil, err
+	}
+	if err := t.registry.limit(&record.Spec, caller.Credential); err != nil {
 		return nil, err
 	}
 	if terms.selfService {
@@ -162,18 +168,29 @@ func (t *tokens) Update(ctx context.Context, name string, update rest.UpdatedObj
 }
 
 func (t *tokens) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
-	if _, err := t.one(ctx, "delete", name, &metav1.GetOptions{}); err != nil {
-		return nil, false, err
+	deleted, err := t.one(ctx, "delete", name, &metav1.GetOptions{})
+	if err == nil {
+		deleted, _, err = t.all.Delete(ctx, name, t.notingRevoked(admit, options), options)
 	}
-	return t.all.Delete(ctx, name, notingRevoked(admit, options), options)
+	if apierrors.IsNotFound(err) && identity.IsHash(name) {
+		// Only if it is really gone: a deletion may have failed after it was noted.
+		if again, lookErr := t.revoked.Has(ctx, name); lookErr != nil {
+			err = lookErr
+		} else if left, lookErr := t.all.live(ctx, name); again && left == nil && lookErr == nil {
+			return &metav1.Status{Status: metav1.StatusSuccess, Message: "the token had already been revoked"}, true, nil
+		}
+	}
+	return deleted, err == nil, err
 }
 
-// notingRevoked names each token in the audit event, as it is about to be deleted.
-func notingRevoked(admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) rest.ValidateObjectFunc {
+// notingRevoked remembers each token, and names it in the audit event, as it is about to be deleted.
+func (t *tokens) notingRevoked(admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) rest.ValidateObjectFunc {
 	return func(ctx context.Context, obj runtime.Object) error {
 		err := admit(ctx, obj)
 		if err == nil && !dryrun.IsDryRun(options.DryRun) {
-			auditnote.Add(ctx, auditnote.Revoked, identity.Credential{Kind: identity.Token, Name: as[*v1.AccessToken](obj).Name}.ID())
+			name := as[*v1.AccessToken](obj).Name
+			auditnote.Add(ctx, auditnote.Revoked, identity.Credential{Kind: identity.Token, Name: name}.ID())
+			_ = t.revoked.Add(ctx, name) // A full store must not stop a revocation.
 		}
 		return err
 	}
@@ -234,5 +251,5 @@ func (t *tokens) DeleteCollection(ctx context.Context, admit rest.ValidateObject
 	if err != nil {
 		return nil, err
 	}
-	return t.all.DeleteCollection(ctx, notingRevoked(admit, options), options, listOptions)
+	return t.all.DeleteCollection(ctx, t.notingRevoked(admit, options), options, listOptions)
 }

@@ -1,0 +1,90 @@
+package v1
+
+import (
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// DenyRule refuses requests whatever RBAC allows, to all but system:masters.
+//
+// +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
+type DenyRule struct {
+	metav1.TypeMeta `json:",inline"`
+	// Standard object metadata.
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec says who is refused what, and where.
+	Spec DenyRuleSpec `json:"spec"`
+}
+
+// Mode is what a rule does to a request that it matches.
+//
+// +enum
+type Mode string
+
+const (
+	// ModeEnforce refuses the request.
+	ModeEnforce Mode = "Enforce"
+	// ModeWarn lets it through with a warning, and notes it in the audit log.
+	ModeWarn Mode = "Warn"
+	// ModeAudit only notes it in the audit log.
+	ModeAudit Mode = "Audit"
+)
+
+// DenyRuleSpec says who is refused what, and where.
+type DenyRuleSpec struct {
+	// Subjects are whom the rule binds, also while they impersonate someone else.
+	// The group system:authenticated is everyone with a credential.
+	// +listType=atomic
+	Subjects []rbacv1.Subject `json:"subjects"`
+
+	// ExceptSubjects are exempt.
+	// +optional
+	// +listType=atomic
+	ExceptSubjects []rbacv1.Subject `json:"exceptSubjects,omitempty"`
+
+	// Clusters limits the rule to these; "gatehouse" is the gateway's own API. By
+	// default it holds on all of them.
+	// +optional
+	// +listType=set
+	Clusters []string `json:"clusters,omitempty"`
+
+	// Namespaces limits the rule to requests in these, and to the requests across
+	// all namespaces that would include them.
+	// +optional
+	// +listType=set
+	Namespaces []string `json:"namespaces,omitempty"`
+
+	// Rules are what is refused, written as in RBAC. Refusing get refuses the list
+	// and the watch that would show the object, and refusing delete the
+	// deletecollection that would include it.
+	// +listType=atomic
+	Rules []rbacv1.PolicyRule `json:"rules"`
+
+	// Message is shown to whoever is refused or warned.
+	// +optional
+	Message string `json:"message,omitempty"`
+
+	// Mode is Enforce by default. Warn and Audit let a rule be tried first.
+	// +optional
+	Mode Mode `json:"mode,omitempty"`
+
+	// LiftedByGrant marks a rule that a grant of temporary access may lift. The
+	// gateway issues no grants, so the rule always holds.
+	// +optional
+	LiftedByGrant bool `json:"liftedByGrant,omitempty"`
+}
+
+// DenyRuleList is a list of deny rules.
+//
+// +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
+type DenyRuleList struct {
+	metav1.TypeMeta `json:",inline"`
+	// Standard list metadata.
+	// +optional
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	// Items are the rules.
+	Items []DenyRule `json:"items"`
+}

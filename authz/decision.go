@@ -1,0 +1,111 @@
+package authz
+
+import (
+	"fmt"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/policycache"
+)
+
+// cause is what decided. The zero value is that no RBAC rule allows the request.
+type cause int
+
+const (
+	noRule cause = iota
+	byRule
+	byPrivilege
+	leftToCluster
+	byReview
+	byScopes
+	byClusters
+	byDenyRule
+	asProjects
+)
+
+// Decision is the answer to one request.
+type Decision struct {
+	Allowed bool
+	// Narrowed is set if the caller gets only a part of what was asked for: their own
+	// objects, or their projects.
+	Narrowed bool
+	// Notices are the deny rules that match and only warn or audit.
+	Notices []*v1.DenyRule
+
+	cause cause
+	mode  Mode
+	// binding is the one that allowed, or in a refusal one whose role is absent.
+	binding    *policycache.Binding
+	rule       *rbacv1.PolicyRule
+	deny       *v1.DenyRule
+	credential *identity.Credential
+	// wider is set if a deny rule refuses only a part of the request.
+	wider bool
+}
+
+// Deferred reports whether the request was let through for the cluster to decide.
+func (d Decision) Deferred() bool { return d.cause == leftToCluster }
+
+// Reviewed settles a deferred decision by the cluster's SubjectAccessReview.
+func (d Decision) Reviewed(allowed bool) Decision {
+	d.Allowed, d.cause = allowed, byReview
+	return d
+}
+
+// ByReview reports whether the cluster gave the answer.
+func (d Decision) ByReview() bool { return d.cause == byReview }
+
+// LacksRight reports whether a refusal is for want of a right, and not by a scope or
+// a deny rule.
+func (d Decision) LacksRight() bool { return !d.Allowed && (d.cause == noRule || d.cause == byReview) }
+
+// Reason words the decision. It is apart so that deciding allocates nothing.
+func (d Decision) Reason() string {
+	switch d.cause {
+	case byPrivilege:
+		return "allowed for the group system:masters"
+	case byRule:
+		return fmt.Sprintf("RBAC: allowed by %s of %s %q, rule %s",
+			describe(d.binding), d.binding.RoleRef.Kind, d.binding.RoleRef.Name, describeRule(d.rule))
+	case leftToCluster:
+		return fmt.Sprintf("%s mode: left to the cluster", d.mode)
+	case asProjects:
+		return "the project list: only the namespaces in which the user has a right"
+	case byClusters:
+		return fmt.Sprintf("the token is limited to the clusters %q", d.credential.Clusters)
+	case byScopes:
+		return fmt.Sprintf("it is outside the token's scopes %q", d.credential.Scopes.Texts()) + d.scopeHint()
+	case byDenyRule:
+		if d.wider {
+			return fmt.Sprintf("it would include what the deny rule %q refuses", d.deny.Name) + Message(d.deny)
+		}
+		return fmt.Sprintf("the deny rule %q refuses it", d.deny.Name) + Message(d.deny)
+	case byReview:
+		if d.Allowed {
+			return "allowed by the cluster's SubjectAccessReview"
+		}
+		return "neither an RBAC rule nor the cluster's SubjectAccessReview allows it"
+	case noRule:
+	}
+	if d.binding != nil {
+		return fmt.Sprintf("no RBAC rule allows it; %s refers to the missing %s %q", describe(d.binding), d.binding.RoleRef.Kind, d.binding.RoleRef.Name)
+	}
+	return "no RBAC rule allows it"
+}
+
+func (d Decision) scopeHint() string {
+	if d.rule != nil {
+		return `; it can yield another credential, which takes ":!"`
+	}
+	return ""
+}
+
+// Message returns a deny rule's message as the end of a sentence.
+func Message(rule *v1.DenyRule) string {
+	if rule.Spec.Message == "" {
+		return ""
+	}
+	return ": " + rule.Spec.Message
+}

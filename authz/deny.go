@@ -1,0 +1,201 @@
+package authz
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/policycache"
+)
+
+// DenyRules is every deny rule, indexed by subject and read without a lock. Its zero
+// value is empty.
+type DenyRules struct {
+	writing sync.Mutex
+	byName  map[string]*denial
+	index   atomic.Pointer[map[policycache.Subject][]*denial]
+}
+
+type denial struct {
+	*v1.DenyRule
+	subjects, except []policycache.Subject
+}
+
+// Set adds or replaces a rule, or with nil removes it. It returns the subjects of the
+// old rule and of the new, who alone are affected.
+func (d *DenyRules) Set(name string, rule *v1.DenyRule) []policycache.Subject {
+	d.writing.Lock()
+	defer d.writing.Unlock()
+	if d.byName == nil {
+		d.byName = map[string]*denial{}
+	}
+	var affected []policycache.Subject
+	if old := d.byName[name]; old != nil {
+		affected = append(affected, old.subjects...)
+		delete(d.byName, name)
+	}
+	if rule != nil {
+		d.byName[name] = &denial{rule, policycache.SubjectsOf("", rule.Spec.Subjects), policycache.SubjectsOf("", rule.Spec.ExceptSubjects)}
+		affected = append(affected, d.byName[name].subjects...)
+	}
+	// People write these rules, so they are few enough to index anew.
+	index := map[policycache.Subject][]*denial{}
+	for _, name := range slices.Sorted(maps.Keys(d.byName)) {
+		for _, subject := range d.byName[name].subjects {
+			index[subject] = append(index[subject], d.byName[name])
+		}
+	}
+	d.index.Store(&index)
+	return affected
+}
+
+// binding calls visit with each rule that binds a caller on a cluster, as the real user
+// or as the one impersonated, until it returns false. A rule may come more than once.
+func (d *DenyRules) binding(caller *identity.Caller, cluster string, visit func(*v1.DenyRule) bool) {
+	if d == nil {
+		return
+	}
+	index := d.index.Load()
+	if index == nil || len(*index) == 0 {
+		return
+	}
+	for _, u := range [...]*user.DefaultInfo{caller.Impersonator, caller.User} {
+		if u == nil || identity.Privileged(u) {
+			continue
+		}
+		for i := -1; i < len(u.Groups); i++ {
+			subject := policycache.Subject{Name: u.Name}
+			if i >= 0 {
+				subject = policycache.Subject{Group: true, Name: u.Groups[i]}
+			}
+			for _, rule := range (*index)[subject] {
+				here := len(rule.Spec.Clusters) == 0 || slices.Contains(rule.Spec.Clusters, cluster)
+				if here && !slices.ContainsFunc(rule.except, func(s policycache.Subject) bool { return is(u, s) }) && !visit(rule.DenyRule) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func is(u *user.DefaultInfo, subject policycache.Subject) bool {
+	if subject.Group {
+		return slices.Contains(u.Groups, subject.Name)
+	}
+	return u.Name == subject.Name
+}
+
+// Enforced names the enforcing deny rules that bind a caller here.
+func (a *Authorizer) Enforced(caller *identity.Caller) (names []string) {
+	a.DenyRules.binding(caller, a.Cluster, func(rule *v1.DenyRule) bool {
+		if enforces(rule) && !slices.Contains(names, rule.Name) {
+			names = append(names, rule.Name)
+		}
+		return true
+	})
+	return names
+}
+
+// enforces takes any mode that it does not know as Enforce.
+func enforces(rule *v1.DenyRule) bool {
+	return rule.Spec.Mode != v1.ModeWarn && rule.Spec.Mode != v1.ModeAudit
+}
+
+func (a *Authorizer) byDenyRules(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
+	a.DenyRules.binding(caller, a.Cluster, func(rule *v1.DenyRule) bool {
+		switch overlap := a.overlap(&rule.Spec, request); {
+		case overlap == apart:
+		case !enforces(rule):
+			if !slices.Contains(decision.Notices, rule) {
+				decision.Notices = append(decision.Notices, rule)
+			}
+		case !refused || overlap == within:
+			decision.cause, decision.deny, decision.wider, refused = byDenyRule, rule, overlap == partly, true
+		}
+		return !refused || decision.wider
+	})
+	return decision, refused
+}
+
+// overlap is how much of a request a deny rule covers.
+type overlap int
+
+const (
+	apart overlap = iota
+	partly
+	within
+)
+
+func (a *Authorizer) overlap(spec *v1.DenyRuleSpec, r *authorizer.AttributesRecord) overlap {
+	where := within
+	if len(spec.Namespaces) > 0 && !slices.Contains(spec.Namespaces, r.Namespace) {
+		if where = a.reaches(spec.Namespaces, r); where == apart {
+			return apart
+		}
+	}
+	what := apart
+	for i := range spec.Rules {
+		what = max(what, ruleOverlap(&spec.Rules[i], r))
+	}
+	return min(where, what)
+}
+
+// reaches judges a request that is in none of a rule's namespaces.
+func (a *Authorizer) reaches(namespaces []string, r *authorizer.AttributesRecord) overlap {
+	switch {
+	case !r.ResourceRequest || r.Namespace != "" || !isCollection(r.Verb):
+		return apart
+	case r.APIGroup == "" && r.Resource == "namespaces":
+		if r.Name != "" && !slices.Contains(namespaces, r.Name) {
+			return apart
+		}
+	case a.ClusterScoped != nil && a.ClusterScoped(r.APIGroup, r.Resource):
+		return apart
+	}
+	return partly
+}
+
+// isCollection is true of "*" too, which in a question stands for every verb.
+func isCollection(verb string) bool {
+	return verb == "list" || verb == "watch" || verb == "deletecollection" || verb == "*"
+}
+
+func ruleOverlap(rule *rbacv1.PolicyRule, r *authorizer.AttributesRecord) overlap {
+	if !r.ResourceRequest {
+		if verbDenied(rule.Verbs, r.Verb) && (pathListed(rule.NonResourceURLs, r.Path) || r.Path == "*" && len(rule.NonResourceURLs) > 0) {
+			return within
+		}
+		return apart
+	}
+	switch {
+	case len(rule.Resources) == 0 || !verbDenied(rule.Verbs, r.Verb),
+		r.APIGroup != "*" && !listed(rule.APIGroups, r.APIGroup),
+		r.Resource != "*" && !resourceListed(rule.Resources, r.Resource, r.Subresource):
+		return apart
+	case len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, r.Name):
+		return within
+	case r.Name == "" && isCollection(r.Verb):
+		return partly
+	}
+	return apart
+}
+
+// verbDenied also catches the verb that would do the same to many objects at once.
+func verbDenied(denied []string, verb string) bool {
+	switch {
+	case listed(denied, verb), verb == "*":
+		return true
+	case verb == "watch":
+		return slices.Contains(denied, "get") || slices.Contains(denied, "list")
+	case verb == "list", verb == "head":
+		return slices.Contains(denied, "get")
+	}
+	return verb == "deletecollection" && slices.Contains(denied, "delete")
+}

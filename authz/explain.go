@@ -1,0 +1,92 @@
+package authz
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/policycache"
+)
+
+// Allowances returns each way in which RBAC allows a request: to one user, or with nil
+// to anyone.
+func (a *Authorizer) Allowances(u *user.DefaultInfo, request *authorizer.AttributesRecord) []v1.Allowance {
+	var found []v1.Allowance
+	if masters := (policycache.Subject{Group: true, Name: user.SystemPrivilegedGroup}); u == nil || is(u, masters) {
+		found = append(found, v1.Allowance{Subject: rbacSubject(masters)})
+	}
+	for _, binding := range a.bindingsOf(u, request.Namespace) {
+		rules, _ := binding.Rules()
+		rule := firstAllowing(rules, request)
+		for _, subject := range binding.Subjects() {
+			if rule != nil && (u == nil || is(u, subject)) {
+				found = append(found, v1.Allowance{
+					Subject: rbacSubject(subject), Binding: bindingName(binding), Role: binding.RoleRef.Kind + "/" + binding.RoleRef.Name, Rule: *rule,
+				})
+			}
+		}
+	}
+	slices.SortFunc(found, func(x, y v1.Allowance) int {
+		return cmp.Or(cmp.Compare(x.Subject.Kind, y.Subject.Kind), cmp.Compare(x.Subject.Namespace, y.Subject.Namespace),
+			cmp.Compare(x.Subject.Name, y.Subject.Name), cmp.Compare(x.Binding, y.Binding))
+	})
+	return slices.CompactFunc(found, func(x, y v1.Allowance) bool { return x.Subject == y.Subject && x.Binding == y.Binding })
+}
+
+func (a *Authorizer) bindingsOf(u *user.DefaultInfo, namespace string) []*policycache.Binding {
+	if u != nil {
+		return slices.Collect(a.Policy.Bindings(u.Name, u.Groups, namespace))
+	}
+	return slices.DeleteFunc(a.Policy.AllBindings(), func(b *policycache.Binding) bool { return b.Namespace != "" && b.Namespace != namespace })
+}
+
+func bindingName(b *policycache.Binding) string {
+	if b.Namespace == "" {
+		return "ClusterRoleBinding/" + b.Name
+	}
+	return path.Join("RoleBinding", b.Namespace, b.Name)
+}
+
+func rbacSubject(s policycache.Subject) rbacv1.Subject {
+	if s.Group {
+		return rbacv1.Subject{Kind: rbacv1.GroupKind, APIGroup: rbacv1.GroupName, Name: s.Name}
+	}
+	if namespace, name, err := serviceaccount.SplitUsername(s.Name); err == nil {
+		return rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: name}
+	}
+	return rbacv1.Subject{Kind: rbacv1.UserKind, APIGroup: rbacv1.GroupName, Name: s.Name}
+}
+
+// NearMisses says which of a user's bindings would allow a request but for one thing.
+func (a *Authorizer) NearMisses(u *user.DefaultInfo, request authorizer.AttributesRecord) []string {
+	const most = 10
+	var notes []string
+	for binding := range a.Policy.Bindings(u.Name, u.Groups, request.Namespace) {
+		rules, exists := binding.Rules()
+		if !exists {
+			notes = append(notes, fmt.Sprintf("%s refers to the missing %s %q", describe(binding), binding.RoleRef.Kind, binding.RoleRef.Name))
+		}
+		for _, rule := range rules {
+			loose := rule
+			loose.Verbs, loose.ResourceNames = []string{"*"}, nil
+			if ruleAllows(&loose, &request) {
+				notes = append(notes, fmt.Sprintf("%s allows only %s", describe(binding), describeRule(&rule)))
+			}
+		}
+	}
+	for binding := range a.Policy.RoleBindings(u.Name, u.Groups) {
+		if rules, _ := binding.Rules(); binding.Namespace != request.Namespace && firstAllowing(rules, &request) != nil {
+			notes = append(notes, describe(binding)+" allows it only in its own namespace")
+		}
+	}
+	slices.Sort(notes)
+	notes = slices.Compact(notes)
+	return notes[:min(len(notes), most)]
+}

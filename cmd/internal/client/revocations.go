@@ -1,0 +1,89 @@
+package client
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	certutil "k8s.io/client-go/util/cert"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/textfile"
+)
+
+// Certificates is the certificates that the gateway issued, to one user or to all.
+func Certificates(user string) Collection { return selecting("certificates", "status.user", user) }
+
+// RevokeCertificate revokes a certificate, given as a file or a fingerprint. It returns
+// the fingerprint, and whether it had been revoked before.
+func (c *Client) RevokeCertificate(ctx context.Context, which, reason string) (fingerprint string, already bool, err error) {
+	revocation, err := revocationOf(which)
+	if err != nil {
+		return "", false, err
+	}
+	revocation.Spec.Reason = reason
+	err = do(ctx, c.rest.Post().Resource("certificaterevocations").Body(revocation), nil)
+	if apierrors.IsAlreadyExists(err) {
+		return revocation.Name, true, nil
+	}
+	return revocation.Name, false, err
+}
+
+func revocationOf(which string) (*v1.CertificateRevocation, error) {
+	// As the audit log and openssl print it.
+	bare := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(which)), string(identity.Certificate)+":")
+	if bare = strings.ReplaceAll(strings.TrimPrefix(bare, "sha256 fingerprint="), ":", ""); identity.IsHash(bare) {
+		return &v1.CertificateRevocation{ObjectMeta: metav1.ObjectMeta{Name: bare}}, nil
+	}
+	text, err := textfile.Read(which)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%q is neither a file nor a SHA-256 fingerprint; `gatehouse cert list` shows those", which)
+	} else if err != nil {
+		return nil, err
+	}
+	cert, err := clientCertificate(text, filepath.Dir(which))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", which, err)
+	}
+	revocation := &v1.CertificateRevocation{ObjectMeta: metav1.ObjectMeta{Name: pki.Fingerprint(cert)}}
+	revocation.Spec.ExpiresAt = new(metav1.NewTime(cert.NotAfter))
+	if name := cert.Subject.CommonName; identity.CheckText(name) == nil && len(name) <= 253 {
+		revocation.Spec.User = name
+	}
+	return revocation, nil
+}
+
+// clientCertificate finds the one client certificate of a PEM file or a kubeconfig.
+func clientCertificate(text []byte, dir string) (*x509.Certificate, error) {
+	certs, err := certutil.ParseCertsPEM(text)
+	if err != nil {
+		config, err := clientcmd.Load(text)
+		if err != nil || config.Contexts[config.CurrentContext] == nil || clientcmd.ResolveConfigPaths(config, dir) != nil {
+			return nil, errors.New("it is neither a PEM certificate nor a kubeconfig with a current context")
+		}
+		switch user := config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo]; {
+		case user != nil && user.ClientCertificate != "":
+			certs, err = pki.ReadCertificates(user.ClientCertificate)
+		case user != nil && len(user.ClientCertificateData) > 0:
+			certs, err = certutil.ParseCertsPEM(user.ClientCertificateData)
+		default:
+			err = errors.New("its current context has no client certificate; for a token, use `gatehouse token revoke`")
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if certs[0].IsCA {
+		return nil, errors.New("it begins with a CA's certificate; to distrust a CA, take it out of the gateway's configuration")
+	}
+	return certs[0], nil
+}

@@ -1,0 +1,65 @@
+package policycache
+
+import (
+	"iter"
+	"maps"
+	"slices"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+)
+
+// Subject is a user or a group. A service account is the user of its long name.
+type Subject struct {
+	Group bool
+	Name  string
+}
+
+// Change says whose rights may have changed.
+type Change struct {
+	Subjects []Subject
+	// Namespace is where, or empty for everywhere.
+	Namespace string
+	// ClusterRole is set when the rules of that role have changed, bound or not.
+	ClusterRole string
+	// OnlyAdds is set if nobody can have lost a right.
+	OnlyAdds bool
+}
+
+// Subjects returns whom a binding names. The slice must not be changed.
+func (b *Binding) Subjects() []Subject { return b.subjects }
+
+// ClusterRole returns a ClusterRole's rules, which must not be changed, or false if
+// there is no such role.
+func (c *Cache) ClusterRole(name string) ([]rbacv1.PolicyRule, bool) {
+	if rules := c.clusterRoles.load(name); rules != nil {
+		return *rules, true
+	}
+	return nil, false
+}
+
+// AllBindings returns every binding. Unlike the other reads, it takes the writers' lock.
+func (c *Cache) AllBindings() []*Binding {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	return slices.Collect(maps.Values(c.bindings))
+}
+
+// RoleBindings yields a user's RoleBindings in every namespace, at a cost that follows
+// their number.
+func (c *Cache) RoleBindings(user string, groups []string) iter.Seq[*Binding] {
+	return func(yield func(*Binding) bool) {
+		more := true
+		visit := func(s *subject) {
+			if s != nil && more {
+				s.byNamespace.each(func(_ string, bindings *[]*Binding) bool {
+					more = each(*bindings, yield)
+					return more
+				})
+			}
+		}
+		visit(c.users.load(user))
+		for _, group := range groups {
+			visit(c.groups.load(group))
+		}
+	}
+}

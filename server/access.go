@@ -1,0 +1,161 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/cluster"
+	"github.com/gatehouse/gatehouse/server/internal/impersonate"
+	"github.com/gatehouse/gatehouse/server/internal/ownapi"
+	"github.com/gatehouse/gatehouse/storage"
+)
+
+// This file decides a call, once in the chain and again whenever something that an
+// open stream depends on has changed.
+
+func credentialsOf(c *call.Call) authn.Request {
+	request := authn.Request{WebSocket: c.Upgrade == call.WebSocket, Watch: c.Info.Verb == "watch", Client: c.Client, Cluster: c.Identities}
+	if state := c.Request.TLS; state != nil {
+		request.Certificates = state.PeerCertificates
+	}
+	return request
+}
+
+func (g *gateway) authenticate(c *call.Call) (err error) {
+	request := credentialsOf(c)
+	request.Tokens, c.Tokens = c.Tokens, authn.Presented{}
+	if c.Caller, err = g.authenticator.Authenticate(c.Context(), request); err != nil {
+		return err
+	}
+	return g.requireStore(c.Caller)
+}
+
+// requireStore holds every route to the store, where revocations and deny rules are.
+func (g *gateway) requireStore(caller *identity.Caller) error {
+	if err := g.store.Err(); err != nil && !caller.Credential.BreakGlass {
+		return call.Unavailable("%v", err)
+	}
+	return nil
+}
+
+func authorize(c *call.Call) (err error) {
+	question := c.Question()
+	if c.Decision, err = c.Destination.Decide(c.Context(), c.Caller, &question); err != nil {
+		return err
+	}
+	if c.Notice(c.Decision); !c.Decision.Allowed {
+		return c.Forbid(&question.AttributesRecord, c.Decision)
+	}
+	return nil
+}
+
+// register follows a stream from now on; mark is from before it was authenticated.
+func (g *gateway) register(c *call.Call, mark uint64) error {
+	if c.Public || !c.LongRunning() {
+		return nil
+	}
+	if c.Caller.Credential.Kind == identity.Token {
+		c.Defer(g.store.HoldToken(c.Caller.Credential.Name))
+	}
+	return g.streams.Add(c, mark)
+}
+
+// recheck runs the chain's decisions again for an open stream. It changes nothing in the call.
+func (g *gateway) recheck(c *call.Call) (caller *identity.Caller, provisional bool, err error) {
+	ctx := c.Context()
+	if caller, err = g.authenticator.Recheck(ctx, c.Caller, credentialsOf(c)); err == nil {
+		err = g.requireStore(caller)
+	}
+	if err == nil && c.Requested != nil {
+		caller, provisional, err = impersonate.Recheck(c, caller)
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	question := c.Question()
+	// The cluster decided once, when the stream began.
+	question.User, question.Final = caller.User, true
+	decision, err := c.Destination.Decide(ctx, caller, &question)
+	if err != nil {
+		return nil, false, err
+	}
+	if !decision.Allowed || decision.Narrowed && !c.Decision.Narrowed {
+		return nil, false, c.Forbidding(&question.AttributesRecord, decision)
+	}
+	return caller, provisional || decision.ByReview(), nil
+}
+
+// observe connects every source of change to the open streams.
+func (g *gateway) observe(policy *ownapi.Policy) storage.Observer {
+	g.streams.Check = g.recheck
+	policy.Authorizer.Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(kubeconfig.OwnContext, change) }
+	caChanged := func(*pki.Bundle) {
+		g.streams.CheckAll(func(c *call.Call) bool { return c.Caller.Credential.Kind == identity.Certificate })
+	}
+	g.clientCAs.Replaced = caChanged
+	for _, c := range g.clusters {
+		c.ClientCAs.Replaced = caChanged
+		c.Authorizer().Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(c.Config.Name, change) }
+	}
+	return storage.Observer{
+		Revoked:     g.streams.CredentialChanged,
+		UserChanged: func(name string) { g.streams.SubjectsChanged(policycache.Subject{Name: name}) },
+		DenyRule:    func(name string, rule *v1.DenyRule) { g.streams.SubjectsChanged(g.denyRules.Set(name, rule)...) },
+		Lost:        func() { g.streams.CheckAll(nil) },
+	}
+}
+
+// watchStaleness ends the streams whose source has gone stale, of which no event tells.
+func (g *gateway) watchStaleness(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(context.Context) {
+		if g.store.Err() != nil {
+			g.streams.CheckAll(nil)
+		}
+		for _, stale := range g.clusters {
+			if errors.Is(stale.Err(), policycache.ErrStale) {
+				g.streams.CheckAll(func(c *call.Call) bool { return c.Cluster == stale.Config.Name })
+			}
+		}
+	}, 500*time.Millisecond)
+}
+
+func (g *gateway) clusterNames() []string {
+	names := make([]string, len(g.clusters))
+	for i, c := range g.clusters {
+		names[i] = c.Config.Name
+	}
+	return names
+}
+
+func (g *gateway) mayServe(group, resource string) bool {
+	return g.own.Catalog().MayServe(group, resource) ||
+		slices.ContainsFunc(g.clusters, func(c *cluster.Cluster) bool { return c.Catalog().MayServe(group, resource) })
+}
+
+// destination finds a cluster, or the own API, by name; empty means the default.
+func (g *gateway) destination(name string) (string, call.Decider, error) {
+	if name == "" {
+		name = g.config.DefaultCluster
+	}
+	for _, c := range g.clusters {
+		if c.Config.Name == name {
+			return name, c, nil
+		}
+	}
+	if name == kubeconfig.OwnContext || name == "" && len(g.clusters) == 0 {
+		return kubeconfig.OwnContext, g.own, nil
+	}
+	return "", nil, fmt.Errorf("must be one of %q", append(g.clusterNames(), kubeconfig.OwnContext))
+}

@@ -1,0 +1,91 @@
+// Package cani answers `kubectl auth can-i`, which a cluster would answer without
+// knowing of scopes, deny rules or the project list.
+//
+// It trusts the destination, and asks it exactly as the chain would for the real
+// request, so the two cannot disagree.
+package cani
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"net/http"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/yamlsize"
+)
+
+const maxBody = 64 << 10
+
+// Serve answers an authorized call if it is a self-review, and reports whether it was.
+func Serve(c *call.Call) (bool, error) {
+	if info := c.Info; info.Verb != "create" || info.APIGroup != authorizationv1.GroupName || info.APIVersion != "v1" || len(info.Parts) != 1 || info.Namespace != "" {
+		return false, nil
+	}
+	switch c.Info.Resource {
+	case "selfsubjectaccessreviews":
+		return true, exchange(c, &authorizationv1.SelfSubjectAccessReview{}, answerAccess)
+	case "selfsubjectrulesreviews":
+		return true, exchange(c, &authorizationv1.SelfSubjectRulesReview{}, answerRules)
+	}
+	return false, nil
+}
+
+// exchange speaks JSON, YAML and protobuf, as the client chooses.
+func exchange[T runtime.Object](c *call.Call, review T, answer func(*call.Call, T) error) error {
+	format, err := negotiation.NegotiateInputSerializer(c.Request, false, scheme.Codecs)
+	if err != nil {
+		return call.Refusal(http.StatusUnsupportedMediaType, "UnsupportedMediaType", "%v", err)
+	}
+	body, err := io.ReadAll(io.LimitReader(c.Request.Body, maxBody+1))
+	if len(body) > maxBody || format.MediaType == runtime.ContentTypeYAML && !yamlsize.Within(body, maxBody) {
+		return apierrors.NewRequestEntityTooLargeError("a self-review may have 64 KiB")
+	}
+	decoded, _, decodeErr := format.Serializer.Decode(body, nil, review)
+	if _, isReview := decoded.(T); errors.Join(err, decodeErr) != nil || !isReview {
+		return call.BadRequest("the body is not a well-formed review of this kind")
+	}
+	if err := answer(c, review); err != nil {
+		return err
+	}
+	responsewriters.WriteObjectNegotiated(scheme.Codecs.WithoutConversion(), negotiation.DefaultEndpointRestrictions,
+		authorizationv1.SchemeGroupVersion, c.Writer(), c.Request, http.StatusCreated, review, false)
+	return nil
+}
+
+func answerAccess(c *call.Call, review *authorizationv1.SelfSubjectAccessReview) error {
+	var action v1.Action
+	var selector string
+	switch resource, other := review.Spec.ResourceAttributes, review.Spec.NonResourceAttributes; {
+	case (resource == nil) == (other == nil):
+		return call.Refusal(http.StatusUnprocessableEntity, "Invalid", "spec: exactly one of resourceAttributes and nonResourceAttributes must be given")
+	case resource != nil:
+		action = v1.Action{
+			Verb: resource.Verb, APIGroup: resource.Group, Resource: resource.Resource, Subresource: resource.Subresource,
+			Namespace: resource.Namespace, Name: resource.Name,
+		}
+		if resource.FieldSelector != nil {
+			selector = resource.FieldSelector.RawSelector
+		}
+	default:
+		action = v1.Action{Verb: other.Verb, Path: cmp.Or(other.Path, "/")}
+	}
+	c.Destination.Catalog().Locate(&action)
+	question := call.Ask(c.Caller.User, action)
+	question.Select(selector)
+	decision, err := c.Destination.Decide(c.Context(), c.Caller, &question)
+	review.Status = authorizationv1.SubjectAccessReviewStatus{Allowed: decision.Allowed, Denied: !decision.Allowed && !decision.LacksRight()}
+	// A plain no has no reason in Kubernetes, and kubectl would print one.
+	if !decision.LacksRight() {
+		review.Status.Reason = decision.Reason()
+	}
+	return err
+}

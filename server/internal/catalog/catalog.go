@@ -1,0 +1,166 @@
+// Package catalog knows which resources a destination has, and which of them lie in
+// namespaces.
+//
+// It trusts the destination's discovery. What it does not know it says so of, and its
+// users then take the cautious reading. A cluster's is at most a minute old while the
+// cluster answers.
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	discoveryv2 "k8s.io/api/apidiscovery/v2"
+	"k8s.io/client-go/rest"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+)
+
+// Resource is a resource, or with a Subresource one of its parts.
+type Resource struct {
+	Group, Name, Subresource string
+	Namespaced               bool
+	// Aliases are the other names that kubectl takes for it.
+	Aliases []string
+}
+
+// Catalog is one destination's resources. Its zero value knows nothing.
+type Catalog struct{ known atomic.Pointer[contents] }
+
+type contents struct {
+	list  []Resource
+	byKey map[[3]string]*Resource
+}
+
+// Set replaces the contents. Where names collide, the earlier resource wins.
+func (c *Catalog) Set(resources []Resource) {
+	next := &contents{byKey: map[[3]string]*Resource{}}
+	for _, r := range resources {
+		if key := [3]string{r.Group, r.Name, r.Subresource}; next.byKey[key] == nil {
+			next.list, next.byKey[key] = append(next.list, r), &r
+		}
+	}
+	c.known.Store(next)
+}
+
+// All returns the resources, which must not be changed.
+func (c *Catalog) All() []Resource {
+	if known := c.known.Load(); known != nil {
+		return known.list
+	}
+	return nil
+}
+
+func (c *Catalog) find(group, name, subresource string) *Resource {
+	if known := c.known.Load(); known != nil {
+		return known.byKey[[3]string{group, name, subresource}]
+	}
+	return nil
+}
+
+// ClusterScoped is true only of a resource that is known to lie outside namespaces.
+func (c *Catalog) ClusterScoped(group, name string) bool {
+	r := c.find(group, name, "")
+	return r != nil && !r.Namespaced
+}
+
+// MayServe is false only if a resource, written as in RBAC, is known to be absent.
+func (c *Catalog) MayServe(group, resource string) bool {
+	return c.known.Load() == nil || slices.ContainsFunc(c.All(), func(r Resource) bool {
+		return (group == "*" || group == r.Group) && resource == strings.TrimSuffix(r.Name+"/"+r.Subresource, "/")
+	})
+}
+
+// Locate gives an action the namespace that the real request would have. Clients ask
+// with their current one whatever the resource.
+func (c *Catalog) Locate(action *v1.Action) {
+	switch {
+	case action.APIGroup == "" && action.Resource == "namespaces":
+		if action.Namespace = action.Name; action.Verb == "list" || action.Verb == "watch" || action.Verb == "create" {
+			action.Namespace = ""
+		}
+	case action.Path != "", c.ClusterScoped(action.APIGroup, action.Resource):
+		action.Namespace = ""
+	}
+}
+
+// Resolve reads an action's resource as kubectl would, such as "deploy", "pods/log" or
+// "deployments.apps/NAME", and reports whether the destination has it.
+func (c *Catalog) Resolve(action *v1.Action) bool {
+	defer c.Locate(action)
+	if action.Path != "" || action.Resource == "*" {
+		return true
+	}
+	written, after, _ := strings.Cut(action.Resource, "/")
+	name, group, _ := strings.Cut(strings.ToLower(written), ".")
+	if action.APIGroup != "" {
+		group = action.APIGroup
+	}
+	at := slices.IndexFunc(c.All(), func(r Resource) bool {
+		return (group == "" || group == r.Group) && (r.Name == name || slices.Contains(r.Aliases, name))
+	})
+	if at >= 0 {
+		group, name = c.All()[at].Group, c.All()[at].Name
+	}
+	action.APIGroup, action.Resource = group, name
+	switch {
+	case after == "":
+	case at < 0 || after == "self" || action.Name != "" || c.find(group, name, after) != nil:
+		action.Subresource = after
+	default:
+		action.Name = after
+	}
+	return at >= 0
+}
+
+// Follow reads a cluster's discovery until the context ends. tried is called after
+// each attempt.
+func (c *Catalog) Follow(ctx context.Context, client rest.Interface, tried func(error)) {
+	for ctx.Err() == nil {
+		pause := time.Minute
+		resources, err := discover(ctx, client)
+		if err == nil {
+			c.Set(resources)
+		} else {
+			pause = 2 * time.Second
+		}
+		tried(err)
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+}
+
+func discover(ctx context.Context, client rest.Interface) (resources []Resource, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	const aggregated = "application/json;g=apidiscovery.k8s.io;as=APIGroupDiscoveryList;v="
+	for _, path := range []string{"/api", "/apis"} {
+		data, err := client.Get().AbsPath(path).SetHeader("Accept", aggregated+"v2,"+aggregated+"v2beta1").DoRaw(ctx)
+		var groups discoveryv2.APIGroupDiscoveryList
+		if err == nil {
+			err = json.Unmarshal(data, &groups)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, group := range groups.Items {
+			for _, version := range group.Versions {
+				for _, r := range version.Resources {
+					resource := Resource{Group: group.Name, Name: r.Resource, Namespaced: r.Scope != discoveryv2.ScopeCluster, Aliases: append(r.ShortNames, r.SingularResource)}
+					resources = append(resources, resource)
+					for _, sub := range r.Subresources {
+						resource.Subresource = sub.Subresource
+						resources = append(resources, resource)
+					}
+				}
+			}
+		}
+	}
+	return resources, nil
+}

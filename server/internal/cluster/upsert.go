@@ -1,0 +1,42 @@
+package cluster
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// guardUpsert keeps a PUT or an apply from creating what a scope or a deny rule lets the
+// caller only change. The cluster asks for "create" then, but knows of neither.
+func (c *Cluster) guardUpsert(in *call.Call) error {
+	applies := in.Info.Verb == "patch" && strings.Contains(strings.ToLower(strings.Join(in.Request.Header["Content-Type"], ",")), "apply-patch")
+	if in.Info.Verb != "update" && !applies || in.Info.Subresource != "" || in.Info.Name == "" {
+		return nil
+	}
+	create := in.Question().AttributesRecord
+	create.Verb = "create"
+	decision, refused := c.authorizer.Limit(in.Caller, &create)
+	if !refused && len(decision.Notices) == 0 {
+		return nil
+	}
+	// As the caller, through the one hand-off.
+	probe, err := http.NewRequestWithContext(in.Context(), http.MethodGet, "", nil)
+	if err != nil {
+		return err
+	}
+	probe.URL = c.target(in.Request.URL)
+	probe.URL.RawQuery = ""
+	res, err := c.handOff(probe)
+	if err != nil {
+		return call.Unavailable("the gateway could not ask cluster %q whether this write would create the object", c.Config.Name)
+	}
+	_ = res.Body.Close()
+	if res.StatusCode == http.StatusOK {
+		return nil
+	}
+	if in.Notice(decision); refused {
+		return in.Forbid(&create, decision)
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package projects
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metatable "k8s.io/apimachinery/pkg/api/meta/table"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+const (
+	phaseField = "status.phase"
+	// leastVersion is beyond any revision that etcd will reach.
+	leastVersion   = 1 << 62
+	continuePrefix = "projects."
+)
+
+// view is the namespaces as one call sees them.
+type view struct {
+	table
+	projects *Projects
+	call     *call.Call
+}
+
+// visible returns the selected namespaces by name, and their version.
+func (v *view) visible(options *internalversion.ListOptions) ([]*corev1.Namespace, string) {
+	names := slices.Sorted(v.projects.authorizer.Projects(v.call.CurrentCaller(), v.call.Info.Verb, v.projects.namespaces.Names()))
+	var seen []*corev1.Namespace
+	digest := sha256.New()
+	for _, name := range slices.Compact(names) {
+		n := v.projects.namespaces.Get(name)
+		if n == nil || options.LabelSelector != nil && !options.LabelSelector.Matches(labels.Set(n.Labels)) ||
+			options.FieldSelector != nil && !options.FieldSelector.Matches(fields.Set{"metadata.name": n.Name, phaseField: string(n.Status.Phase)}) {
+			continue
+		}
+		seen = append(seen, n)
+		_, _ = fmt.Fprintln(digest, n.Name, n.ResourceVersion)
+	}
+	return seen, strconv.FormatUint(leastVersion|binary.BigEndian.Uint64(digest.Sum(nil))>>2, 10)
+}
+
+func (*view) NewList() runtime.Object { return &corev1.NamespaceList{} }
+
+// List gives every page the first one's version. If the namespaces change in between,
+// the watch that follows gets 410.
+func (v *view) List(_ context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
+	seen, version := v.visible(options)
+	if options.ResourceVersionMatch == metav1.ResourceVersionMatchExact && options.ResourceVersion != version {
+		return nil, expired()
+	}
+	if options.Continue != "" {
+		rest, ours := strings.CutPrefix(options.Continue, continuePrefix)
+		first, after, whole := strings.Cut(rest, ".")
+		if !ours || !whole {
+			return nil, expired()
+		}
+		version, seen = first, slices.DeleteFunc(seen, func(n *corev1.Namespace) bool { return n.Name <= after })
+	}
+	list := &corev1.NamespaceList{ListMeta: metav1.ListMeta{ResourceVersion: version}, Items: []corev1.Namespace{}}
+	if options.Limit > 0 && int64(len(seen)) > options.Limit {
+		seen = seen[:options.Limit]
+		list.Continue = continuePrefix + version + "." + seen[len(seen)-1].Name
+	}
+	for _, n := range seen {
+		list.Items = append(list.Items, *n.DeepCopy())
+	}
+	return list, nil
+}
+
+// table has an API server's columns.
+type table struct{}
+
+func (table) ConvertToTable(_ context.Context, obj, options runtime.Object) (*metav1.Table, error) {
+	rows, err := metatable.MetaToTableRow(obj, func(item runtime.Object, _ metav1.Object, name, age string) ([]any, error) {
+		n, _ := item.(*corev1.Namespace)
+		return []any{name, string(n.Status.Phase), age}, nil
+	})
+	result := &metav1.Table{Rows: rows}
+	if common, err := meta.CommonAccessor(obj); err == nil {
+		result.ResourceVersion = common.GetResourceVersion()
+	}
+	if list, ok := obj.(*corev1.NamespaceList); ok {
+		result.Continue = list.Continue
+	}
+	if o, ok := options.(*metav1.TableOptions); !ok || o == nil || !o.NoHeaders {
+		result.ColumnDefinitions = []metav1.TableColumnDefinition{
+			{Name: "Name", Type: "string", Format: "name"}, {Name: "Status", Type: "string"}, {Name: "Age", Type: "string"},
+		}
+	}
+	return result, err
+}

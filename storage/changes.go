@@ -1,0 +1,113 @@
+package storage
+
+import (
+	"encoding/json"
+	"strings"
+	"sync"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/storage/internal/etcd"
+	"github.com/gatehouse/gatehouse/storage/internal/lookup"
+	"github.com/gatehouse/gatehouse/storage/internal/registry"
+)
+
+// Observer hears of what can take access away, after the store's own answers have
+// changed. Its functions must not block.
+type Observer struct {
+	// Revoked gets a credential's ID.
+	Revoked func(id string)
+	// UserChanged gets a user's name.
+	UserChanged func(name string)
+	// DenyRule gets each rule, from the start on, and nil for one that is gone.
+	DenyRule func(name string, rule *v1.DenyRule)
+	// Lost says that any token or user may have changed.
+	Lost func()
+}
+
+// revocations is the fingerprints of all revoked certificates.
+type revocations struct {
+	mu  sync.RWMutex
+	set map[string]bool
+}
+
+// Revoked reports whether a certificate is revoked, however stale the store is.
+func (s *Store) Revoked(fingerprint string) bool {
+	s.revocations.mu.RLock()
+	defer s.revocations.mu.RUnlock()
+	return s.revocations.set[fingerprint]
+}
+
+func (s *Store) tables() []*lookup.Table {
+	s.revocations.set = map[string]bool{}
+	return []*lookup.Table{
+		{Prefix: s.client.Prefix + registry.RevocationsResource + "/", Set: s.setRevocation},
+		{Prefix: s.client.Prefix + registry.DenyRulesResource + "/", Set: s.setDenyRule},
+	}
+}
+
+func (s *Store) setRevocation(fingerprint string, value []byte) {
+	s.revocations.mu.Lock()
+	if s.revocations.set[fingerprint] = true; value == nil {
+		delete(s.revocations.set, fingerprint)
+	}
+	s.revocations.mu.Unlock()
+	s.options.Observer.Revoked(identity.Credential{Kind: identity.Certificate, Name: fingerprint}.ID())
+}
+
+func (s *Store) setDenyRule(name string, value []byte) {
+	var rule *v1.DenyRule
+	if err := json.Unmarshal(value, &rule); value != nil && (err != nil || rule == nil) {
+		s.options.Log.Error("a stored deny rule cannot be read, so it refuses everything; replace it in etcd", "name", name, "error", err)
+		all := []string{"*"}
+		rule = &v1.DenyRule{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.DenyRuleSpec{
+			Subjects: []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: user.AllAuthenticated}, {Kind: rbacv1.GroupKind, Name: user.AllUnauthenticated}},
+			Rules:    []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}},
+			Message:  "it is stored in a form that cannot be read",
+		}}
+	}
+	s.options.Observer.DenyRule(name, rule)
+}
+
+func (s *Store) split(key string) (resource, name string) {
+	resource, name, _ = strings.Cut(strings.TrimPrefix(key, s.client.Prefix), "/")
+	return resource, name
+}
+
+// changed follows the watch; value is nil for a deletion.
+func (s *Store) changed(key string, value []byte) {
+	switch resource, name := s.split(key); resource {
+	case registry.UsersResource:
+		s.users.Forget(name)
+		s.options.Observer.UserChanged(name)
+	case registry.TokensResource:
+		// An active token is rewritten every minute, and must stay known through that.
+		var token *v1.AccessToken
+		if value != nil && s.tokens.Has(name) && json.Unmarshal(value, &token) == nil && token != nil && token.DeletionTimestamp == nil {
+			s.tokens.Replace(name, token)
+			return
+		}
+		s.tokens.Forget(name)
+		s.options.Observer.Revoked(identity.Credential{Kind: identity.Token, Name: name}.ID())
+	}
+}
+
+// written puts a write of this gateway's in force before it is acknowledged.
+func (s *Store) written(write etcd.Write) {
+	switch resource, _ := s.split(write.Key); {
+	case resource == registry.UsersResource, resource == registry.TokensResource && write.Deletes:
+		s.changed(write.Key, nil)
+	case resource == registry.RevocationsResource, resource == registry.DenyRulesResource:
+		s.follower.WaitFor(write.Revision)
+	}
+}
+
+func (s *Store) lost() {
+	s.users.ForgetAll()
+	s.tokens.ForgetAll()
+	s.options.Observer.Lost()
+}

@@ -1,0 +1,43 @@
+package etcd
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+)
+
+// Recent remembers hashes in a fixed space, so that nobody can fill the store with
+// them: 4,096 keys of the latest 32 each, about the last 130,000 in all.
+type Recent struct {
+	Client *Client
+	Folder string
+}
+
+const perKey = 32
+
+func (r Recent) key(hash string) string { return r.Client.Prefix + r.Folder + "/" + hash[:3] }
+
+// Add remembers a hash in hex.
+func (r Recent) Add(ctx context.Context, hash string) error {
+	return within(ctx, CallTimeout, func(ctx context.Context) error {
+		_, err := concurrency.NewSTM(r.Client.Client, func(stm concurrency.STM) error {
+			hashes := append(strings.Fields(stm.Get(r.key(hash))), hash)
+			stm.Put(r.key(hash), strings.Join(hashes[max(0, len(hashes)-perKey):], " "))
+			return nil
+		}, concurrency.WithAbortContext(ctx))
+		return err
+	})
+}
+
+// Has reports whether a hash in hex is remembered.
+func (r Recent) Has(ctx context.Context, hash string) (bool, error) {
+	var reply *clientv3.GetResponse
+	err := within(ctx, CallTimeout, func(ctx context.Context) (err error) {
+		reply, err = r.Client.Get(ctx, r.key(hash))
+		return err
+	})
+	return err == nil && len(reply.Kvs) > 0 && slices.Contains(strings.Fields(string(reply.Kvs[0].Value)), hash), err
+}
