@@ -41,8 +41,8 @@ type Authorizer struct {
 	// Modes are tried in order.
 	Modes     []Mode
 	DenyRules *DenyRules
-	// ClusterScoped reports whether a resource is known to lie outside namespaces.
-	ClusterScoped func(group, resource string) bool
+	// ClusterScoped and Namespaced are both false of a resource that is not known.
+	ClusterScoped, Namespaced func(group, resource string) bool
 }
 
 // Authorize decides a request of the caller's; the request's own User is not read.

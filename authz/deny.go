@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
@@ -150,8 +151,13 @@ func (a *Authorizer) overlap(spec *v1.DenyRuleSpec, r *authorizer.AttributesReco
 // reaches judges a request that is in none of a rule's namespaces.
 func (a *Authorizer) reaches(namespaces []string, r *authorizer.AttributesRecord) overlap {
 	switch {
-	case !r.ResourceRequest || r.Namespace != "" || !isCollection(r.Verb):
+	case !r.ResourceRequest || r.Namespace != "":
 		return apart
+	case !isCollection(r.Verb):
+		// Only a question has this shape, and it is about every namespace.
+		if a.Namespaced == nil || !a.Namespaced(r.APIGroup, r.Resource) {
+			return apart
+		}
 	case r.APIGroup == "" && r.Resource == "namespaces":
 		if r.Name != "" && !slices.Contains(namespaces, r.Name) {
 			return apart
@@ -174,17 +180,34 @@ func ruleOverlap(rule *rbacv1.PolicyRule, r *authorizer.AttributesRecord) overla
 		}
 		return apart
 	}
+	denied := verbDenied(rule.Verbs, r.Verb) || isStream(r) && verbDenied(rule.Verbs, "get")
 	switch {
-	case len(rule.Resources) == 0 || !verbDenied(rule.Verbs, r.Verb),
+	case len(rule.Resources) == 0 || !denied,
 		r.APIGroup != "*" && !listed(rule.APIGroups, r.APIGroup),
 		r.Resource != "*" && !resourceListed(rule.Resources, r.Resource, r.Subresource):
 		return apart
-	case len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, r.Name):
+	case len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, r.Name) || slices.Contains(rule.ResourceNames, objectName(r)):
 		return within
-	case r.Name == "" && isCollection(r.Verb):
+	// A POST's name is in its body, so a rule that spells out "create" must refuse them all.
+	case r.Name == "" && (isCollection(r.Verb) || r.Verb == "create" && slices.Contains(rule.Verbs, "create")):
 		return partly
 	}
 	return apart
+}
+
+// isStream is true of what a GET and a POST open alike.
+func isStream(r *authorizer.AttributesRecord) bool {
+	return r.APIGroup == "" && (r.Subresource == "exec" || r.Subresource == "attach" || r.Subresource == "portforward")
+}
+
+// objectName leaves out the scheme and the port that a proxy's path may add to a name.
+func objectName(r *authorizer.AttributesRecord) string {
+	if r.Subresource == "proxy" {
+		if _, name, _, valid := utilnet.SplitSchemeNamePort(r.Name); valid {
+			return name
+		}
+	}
+	return r.Name
 }
 
 // verbDenied also catches the verb that would do the same to many objects at once.

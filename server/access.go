@@ -97,9 +97,25 @@ func (g *gateway) recheck(c *call.Call) (caller *identity.Caller, provisional bo
 	return caller, provisional || decision.ByReview(), nil
 }
 
+// glance is the part of recheck that needs no SubjectAccessReview.
+func (g *gateway) glance(c *call.Call) error {
+	caller, err := g.authenticator.Recheck(c.Context(), c.Caller, credentialsOf(c))
+	if err != nil || c.Decision.Narrowed {
+		return err
+	}
+	if c.Requested != nil {
+		caller = c.CurrentCaller()
+	}
+	question := c.Question()
+	if decision, refused := c.Destination.Authorizer().Limit(caller, &question.AttributesRecord); refused {
+		return c.Forbidding(&question.AttributesRecord, decision)
+	}
+	return nil
+}
+
 // observe connects every source of change to the open streams.
 func (g *gateway) observe(policy *ownapi.Policy) storage.Observer {
-	g.streams.Check = g.recheck
+	g.streams.Check, g.streams.Glance = g.recheck, g.glance
 	policy.Authorizer.Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(kubeconfig.OwnContext, change) }
 	caChanged := func(*pki.Bundle) {
 		g.streams.CheckAll(func(c *call.Call) bool { return c.Caller.Credential.Kind == identity.Certificate })
@@ -127,8 +143,19 @@ func (g *gateway) watchStaleness(ctx context.Context) {
 			if errors.Is(stale.Err(), policycache.ErrStale) {
 				g.streams.CheckAll(func(c *call.Call) bool { return c.Cluster == stale.Config.Name })
 			}
+			if stale.ProjectsStale() {
+				g.endProjectWatches(stale.Config.Name)
+			}
 		}
 	}, 500*time.Millisecond)
+}
+
+func (g *gateway) endProjectWatches(cluster string) {
+	for _, s := range g.streams.List() {
+		if s.Call.Cluster == cluster && s.Call.Decision.Narrowed {
+			s.End(call.Unavailable("the gateway cannot read the namespaces of cluster %q", cluster))
+		}
+	}
 }
 
 func (g *gateway) clusterNames() []string {
@@ -142,6 +169,17 @@ func (g *gateway) clusterNames() []string {
 func (g *gateway) mayServe(group, resource string) bool {
 	return g.own.Catalog().MayServe(group, resource) ||
 		slices.ContainsFunc(g.clusters, func(c *cluster.Cluster) bool { return c.Catalog().MayServe(group, resource) })
+}
+
+func (g *gateway) clusterScoped(group, resource string) (known bool) {
+	known = g.own.Catalog().ClusterScoped(group, resource)
+	for _, c := range g.clusters {
+		if c.Catalog().Namespaced(group, resource) {
+			return false
+		}
+		known = known || c.Catalog().ClusterScoped(group, resource)
+	}
+	return known
 }
 
 // destination finds a cluster, or the own API, by name; empty means the default.

@@ -67,7 +67,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		Endpoints: g.config.Storage.Etcd.Endpoints, TLS: g.etcdTLS.config, Dir: dir.Etcd(),
 		Prefix: g.config.Storage.Prefix, MaxStaleness: g.config.Storage.MaxStaleness.Duration(),
 		Policy: policy, CA: func() *pki.CA { return g.ca }, MaxTTL: g.config.Authentication.MaxTTL.Duration(),
-		Clusters: g.clusterNames, MayServe: g.mayServe, Observer: g.observe(policy), Log: g.log,
+		Clusters: g.clusterNames, MayServe: g.mayServe, ClusterScoped: g.clusterScoped, Observer: g.observe(policy), Log: g.log,
 	})
 	if err != nil {
 		return fmt.Errorf("storage: %w", err)

@@ -66,7 +66,7 @@ func (s *Store) setDenyRule(name string, value []byte) {
 		all := []string{"*"}
 		rule = &v1.DenyRule{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.DenyRuleSpec{
 			Subjects: []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: user.AllAuthenticated}, {Kind: rbacv1.GroupKind, Name: user.AllUnauthenticated}},
-			Rules:    []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}},
+			Rules:    []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}, {Verbs: all, NonResourceURLs: all}},
 			Message:  "it is stored in a form that cannot be read",
 		}}
 	}
@@ -98,11 +98,17 @@ func (s *Store) changed(key string, value []byte) {
 
 // written puts a write of this gateway's in force before it is acknowledged.
 func (s *Store) written(write etcd.Write) {
-	switch resource, _ := s.split(write.Key); {
+	switch resource, name := s.split(write.Key); {
 	case resource == registry.UsersResource, resource == registry.TokensResource && write.Deletes:
 		s.changed(write.Key, nil)
 	case resource == registry.RevocationsResource, resource == registry.DenyRulesResource:
-		s.follower.WaitFor(write.Revision)
+		switch {
+		case s.follower.WaitFor(write.Revision):
+		case resource == registry.RevocationsResource && !write.Deletes:
+			s.setRevocation(name, []byte{})
+		default:
+			s.options.Log.Warn("a change is stored but not yet in force, since the watch of etcd lags", "resource", resource, "name", name)
+		}
 	}
 }
 

@@ -62,8 +62,10 @@ type Options struct {
 	Clusters func() []string
 	// MayServe is false only if every destination is known to lack a resource.
 	MayServe func(group, resource string) bool
-	Observer Observer
-	Log      *slog.Logger
+	// ClusterScoped is true only if a resource is known to lie outside namespaces.
+	ClusterScoped func(group, resource string) bool
+	Observer      Observer
+	Log           *slog.Logger
 }
 
 // Store is an open store.
@@ -98,7 +100,8 @@ func (s *Store) start(ctx context.Context) error {
 	var err error
 	s.registry, err = registry.New(registry.Options{
 		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL,
-		Clusters: s.options.Clusters, MayServe: s.options.MayServe, Written: s.written, Revoked: s.Revoked, LastUse: s.usage.Last,
+		Clusters: s.options.Clusters, MayServe: s.options.MayServe, ClusterScoped: s.options.ClusterScoped,
+		Written: s.written, Revoked: s.Revoked, LastUse: s.usage.Last,
 	})
 	if err != nil {
 		return err

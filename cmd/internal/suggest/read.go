@@ -148,7 +148,8 @@ func needs(e *auditv1.Event, prefix string) []v1.Action {
 		}
 	}
 	// A stream, and a PUT or an apply that made the object, took "create" too.
-	if code := e.ResponseStatus.Code; code == http.StatusCreated && action.Subresource == "" || code == http.StatusSwitchingProtocols && action.Verb != "watch" {
+	if code := e.ResponseStatus.Code; code == http.StatusCreated && action.Subresource == "" ||
+		code == http.StatusSwitchingProtocols && slices.Contains([]string{"exec", "attach", "portforward", "proxy"}, action.Subresource) {
 		create := action
 		create.Verb = "create"
 		return []v1.Action{action, create}

@@ -68,6 +68,12 @@ func (c *Catalog) ClusterScoped(group, name string) bool {
 	return r != nil && !r.Namespaced
 }
 
+// Namespaced is true only of a resource that is known to lie in namespaces.
+func (c *Catalog) Namespaced(group, name string) bool {
+	r := c.find(group, name, "")
+	return r != nil && r.Namespaced
+}
+
 // MayServe is false only if a resource, written as in RBAC, is known to be absent.
 func (c *Catalog) MayServe(group, resource string) bool {
 	return c.known.Load() == nil || slices.ContainsFunc(c.All(), func(r Resource) bool {

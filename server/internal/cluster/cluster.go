@@ -84,7 +84,8 @@ func New(settings config.Cluster, options Options) (*Cluster, error) {
 		tried:        make(chan struct{}),
 	}
 	c.proxy, c.authorizer = c.newProxy(), &authz.Authorizer{
-		Cluster: settings.Name, Policy: c.policy, Modes: settings.Authorization.Modes, DenyRules: options.DenyRules, ClusterScoped: c.catalog.ClusterScoped,
+		Cluster: settings.Name, Policy: c.policy, Modes: settings.Authorization.Modes, DenyRules: options.DenyRules,
+		ClusterScoped: c.catalog.ClusterScoped, Namespaced: c.catalog.Namespaced,
 	}
 	source := &peer.Source{Path: settings.Kubeconfig}
 	files := func() []string {
@@ -138,6 +139,11 @@ func (c *Cluster) Tried() <-chan struct{} { return c.tried }
 
 // Err returns nil while the cluster's routes can be served.
 func (c *Cluster) Err() error { return c.policy.Err() }
+
+// ProjectsStale reports whether the project list has fallen too far behind to be served.
+func (c *Cluster) ProjectsStale() bool {
+	return c.projects != nil && errors.Is(c.projects.Err(), policycache.ErrStale)
+}
 
 func (c *Cluster) awaitFirstTry(ctx context.Context, discovered *atomic.Bool) {
 	defer close(c.tried)

@@ -1,8 +1,13 @@
 package cluster
 
 import (
+	"bytes"
+	"fmt"
+	"io"
 	"net/http"
 	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
@@ -20,6 +25,9 @@ func (c *Cluster) guardUpsert(in *call.Call) error {
 	if !refused && len(decision.Notices) == 0 {
 		return nil
 	}
+	if err := awaitBody(in.Request); err != nil {
+		return err
+	}
 	// As the caller, through the one hand-off.
 	probe, err := http.NewRequestWithContext(in.Context(), http.MethodGet, "", nil)
 	if err != nil {
@@ -28,15 +36,31 @@ func (c *Cluster) guardUpsert(in *call.Call) error {
 	probe.URL = c.target(in.Request.URL)
 	probe.URL.RawQuery = ""
 	res, err := c.handOff(probe)
-	if err != nil {
+	if err == nil {
+		_ = res.Body.Close()
+	}
+	if err != nil || res.StatusCode == http.StatusTooManyRequests || res.StatusCode >= http.StatusInternalServerError {
 		return call.Unavailable("the gateway could not ask cluster %q whether this write would create the object", c.Config.Name)
 	}
-	_ = res.Body.Close()
 	if res.StatusCode == http.StatusOK {
 		return nil
 	}
 	if in.Notice(decision); refused {
 		return in.Forbid(&create, decision)
 	}
+	return nil
+}
+
+// awaitBody keeps a client from holding its write back until the object is gone.
+func awaitBody(r *http.Request) error {
+	const limit = 3 << 20 // An API server's.
+	body, err := io.ReadAll(io.LimitReader(r.Body, limit+1))
+	if err != nil {
+		return call.BadRequest("the request's body could not be read: %v", err)
+	}
+	if len(body) > limit {
+		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", limit))
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
 	return nil
 }

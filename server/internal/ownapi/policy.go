@@ -28,7 +28,7 @@ func NewPolicy(maxStaleness time.Duration, denyRules *authz.DenyRules) *Policy {
 	p := &Policy{}
 	p.Authorizer = &authz.Authorizer{
 		Cluster: kubeconfig.OwnContext, Policy: policycache.New(maxStaleness), Modes: []authz.Mode{authz.RBAC},
-		DenyRules: denyRules, ClusterScoped: p.catalog.ClusterScoped,
+		DenyRules: denyRules, ClusterScoped: p.catalog.ClusterScoped, Namespaced: p.catalog.Namespaced,
 	}
 	return p
 }

@@ -28,6 +28,8 @@ type Registry struct {
 	// Check decides a call again. It returns the caller as they are now, and whether the
 	// answer came from a cluster that may not have caught up.
 	Check func(c *call.Call) (caller *identity.Caller, provisional bool, err error)
+	// Glance is the quick part of Check, for a change that comes while Check waits on a cluster.
+	Glance func(c *call.Call) error
 
 	// changes counts what might concern a stream that is not registered yet.
 	changes atomic.Uint64
@@ -151,7 +153,15 @@ func (r *Registry) forget(s *Stream) {
 
 // recheck gives each stream a goroutine, so that one that waits on a cluster holds up no other.
 func (r *Registry) recheck(s *Stream) {
-	if s.again = s.checking; !s.checking && !s.closed {
+	switch s.again = s.checking; {
+	case s.closed:
+	case s.checking:
+		go func() {
+			if err := r.Glance(s.Call); err != nil {
+				s.End(err)
+			}
+		}()
+	default:
 		s.checking = true
 		go r.check(s)
 	}

@@ -52,9 +52,10 @@ func (t *Table) load(ctx context.Context, client *etcd.Client, revision int64) e
 	return nil
 }
 
-// WaitFor returns once a revision has been followed, or after a second.
-func (f *Follower) WaitFor(revision int64) {
+// WaitFor reports whether a revision is followed within a second.
+func (f *Follower) WaitFor(revision int64) bool {
 	for began := time.Now(); f.seen.Load() < revision && time.Since(began) < time.Second; {
 		time.Sleep(200 * time.Microsecond)
 	}
+	return f.seen.Load() >= revision
 }

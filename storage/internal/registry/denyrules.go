@@ -81,7 +81,7 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 	}
 	errs = append(errs, validateRules(path.Child("rules"), spec.Rules, false)...)
 	for i := range spec.Rules {
-		errs = append(errs, r.validateDenied(path.Child("rules").Index(i), &spec.Rules[i], len(spec.Namespaces) > 0)...)
+		errs = append(errs, r.validateDenied(path.Child("rules").Index(i), &spec.Rules[i], spec)...)
 	}
 	return errs
 }
@@ -110,8 +110,9 @@ func validateDenySubjects(spec *v1.DenyRuleSpec, path *field.Path) field.ErrorLi
 	return errs
 }
 
-func (r *Registry) validateDenied(path *field.Path, rule *rbacv1.PolicyRule, namespaced bool) field.ErrorList {
+func (r *Registry) validateDenied(path *field.Path, rule *rbacv1.PolicyRule, spec *v1.DenyRuleSpec) field.ErrorList {
 	var errs field.ErrorList
+	namespaced := len(spec.Namespaces) > 0
 	each := func(child string, values []string, pattern, want string) {
 		for i, value := range values {
 			if !regexp.MustCompile(`^(` + pattern + `)$`).MatchString(value) {
@@ -119,7 +120,11 @@ func (r *Registry) validateDenied(path *field.Path, rule *rbacv1.PolicyRule, nam
 			}
 		}
 	}
-	verbs := "get|list|watch|create|update|patch|delete|deletecollection|impersonate|bind|escalate|issue|assign"
+	verbs := "get|list|watch|create|update|patch|delete|deletecollection|impersonate"
+	// A cluster checks bind and escalate by itself, out of the gateway's sight.
+	if slices.Equal(spec.Clusters, []string{kubeconfig.OwnContext}) {
+		verbs += "|bind|escalate|issue|assign"
+	}
 	if len(rule.NonResourceURLs) > 0 {
 		verbs = "get|head|post|put|patch|delete|options"
 		if namespaced {
@@ -134,6 +139,9 @@ func (r *Registry) validateDenied(path *field.Path, rule *rbacv1.PolicyRule, nam
 	if len(errs) > 0 {
 		return errs
 	}
+	if namespaced && !r.mayBeInNamespace(rule) {
+		return field.ErrorList{field.Invalid(path.Child("resources"), rule.Resources, "can match nothing: they lie outside spec.namespaces, and any other")}
+	}
 	// A group without a dot cannot be a custom resource's, so what it lacks will not come.
 	for _, resource := range r.unserved(rule) {
 		if !slices.ContainsFunc(rule.APIGroups, func(group string) bool { return group == "*" || strings.Contains(group, ".") }) {
@@ -142,6 +150,16 @@ func (r *Registry) validateDenied(path *field.Path, rule *rbacv1.PolicyRule, nam
 		}
 	}
 	return errs
+}
+
+func (r *Registry) mayBeInNamespace(rule *rbacv1.PolicyRule) bool {
+	return slices.ContainsFunc(rule.Resources, func(written string) bool {
+		resource, _, _ := strings.Cut(written, "/")
+		return slices.ContainsFunc(rule.APIGroups, func(group string) bool {
+			// A namespace counts as lying in itself.
+			return resource == "namespaces" || !r.options.ClusterScoped(group, resource)
+		})
+	})
 }
 
 // unserved returns a rule's resources that no destination has in any of its groups.

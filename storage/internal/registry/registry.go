@@ -51,9 +51,11 @@ type Options struct {
 	// The rest are as in package storage.
 	Clusters func() []string
 	MayServe func(group, resource string) bool
-	Written  func(etcd.Write)
-	Revoked  func(fingerprint string) bool
-	LastUse  func(*v1.AccessToken) time.Time
+	// ClusterScoped is true only if a resource is known to lie outside namespaces.
+	ClusterScoped func(group, resource string) bool
+	Written       func(etcd.Write)
+	Revoked       func(fingerprint string) bool
+	LastUse       func(*v1.AccessToken) time.Time
 }
 
 // Registry holds the resources.
