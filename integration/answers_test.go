@@ -58,7 +58,6 @@ func randomQuestion(random *rand.Rand, namespaces []string) authorizationv1.Reso
 	return q
 }
 
-// Field case 16.
 func TestCanIEqualsTheOutcomeAndNoLimitWidensAccess(t *testing.T) {
 	t.Parallel()
 	g, random := theGateway, rand.New(rand.NewPCG(16, 4))

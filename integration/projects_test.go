@@ -42,7 +42,6 @@ func unbind(t testing.TB, namespace, binding string) {
 	check(t, theCluster.Admin.RbacV1().RoleBindings(namespace).Delete(t.Context(), binding, metav1.DeleteOptions{}))
 }
 
-// Field case 18.
 func TestATenantListsExactlyTheirNamespaces(t *testing.T) {
 	t.Parallel()
 	g, team := theGateway, unique("team")
@@ -81,7 +80,7 @@ func TestATenantListsExactlyTheirNamespaces(t *testing.T) {
 	c.seesProjects("", five[1])
 }
 
-// Field cases 4 and 18.
+// A streaming list that never says where its initial events end hangs its client.
 func TestAProjectWatchFollowsAccess(t *testing.T) {
 	t.Parallel()
 	a, namespace := theGateway.newAccount(t, "tenant"), newNamespace(t)

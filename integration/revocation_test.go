@@ -195,7 +195,7 @@ func TestEachWayToLoseAccessEndsEachKindOfStreamAndNoOther(t *testing.T) {
 	}
 }
 
-func TestARevocationDoesNotWaitForASlowCluster(t *testing.T) {
+func TestAChangeChecksOnlyItsOwnStreamsAndARevocationWaitsForNoCheck(t *testing.T) {
 	t.Parallel()
 	m := startMock(t)
 	g := startGateway(t, fmt.Sprintf("audit: {path: audit.log}\nclusters: [{name: c, kubeconfig: %s, authorization: {modes: [RBAC, Upstream]}}]", m.kubeconfig))
@@ -208,15 +208,19 @@ func TestARevocationDoesNotWaitForASlowCluster(t *testing.T) {
 		}
 		<-r.Context().Done()
 	})
+	bystander := g.newAccount(t, "bystander")
+	g.as(t, bystander).stream(configMaps("n") + "?watch=1")
 	watch := g.as(t, a).stream(configMaps("n") + "?watch=1")
+	m.take()
 	ok(t, g.admin().own(t, "patch", "user", a.name, "--type=merge", "-p", `{"spec":{"groups":["other"]}}`))
 	receive(t, "the review", asked)
 	ok(t, g.admin().cli(t, "token", "revoke", a.token))
 	// Had it waited, the review's timeout would be the reason.
 	contains(t, g.eventOf(t, read(watch, nil)).Annotations["gatehouse.auth/closed"], "revoked")
+	contains(t, m.one(t).body, a.name)
+	equal(t, len(g.sessions(t, bystander.name)), 1)
 }
 
-// Field case 19.
 func TestOneOfTwoCertificatesIsRevokedOnEveryReplica(t *testing.T) {
 	t.Parallel()
 	config := onEtcd(theEtcd.Addr, "/"+unique("replicas"), "")

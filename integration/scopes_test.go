@@ -149,7 +149,7 @@ func TestTheDocumentedScopesServeCommonTools(t *testing.T) {
 	works(view.script("get pods", "logs p", "auth whoami", "auth can-i get pods"), "Running", "logged", a.name, "yes")
 	works(under("role:view:NS", "user:list-projects").script("get namespaces"), r.namespace)
 
-	// Field case 4: both wait on watches.
+	// A rollout's status waits on a streaming list.
 	works(edit.script("apply -f " + writeFile(t, "d.yaml", []byte(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: d}, spec: {replicas: 0,
 selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: none}]}}}}`))))
 	ok(t, clusterAdmin().kubectl(t, "-n", r.namespace, "patch", "deployment", "d", "--subresource=status", "--type=merge", "-p", `{"status":{"observedGeneration":1}}`))

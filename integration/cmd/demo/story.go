@@ -33,10 +33,14 @@ func steps() []step {
 		{title: "Refused at the gateway:", command: bob + "-n shop delete configmap prices", refusal: "refused by Gatehouse"},
 		{command: alice + "-n kube-system get secrets", refusal: "refused by Gatehouse"},
 
-		{title: "Unlike Kubernetes, the gateway can take a certificate back.", command: "gatehouse user disable bob"},
-		{command: bob + "-n shop get configmaps", refusal: "is disabled"},
-		{command: "gatehouse user enable bob"},
-		{command: bob + "-n shop get configmaps"},
+		{title: "A tenant sees her own namespaces, and can ask why.", command: alice + "get namespaces"},
+		{command: "gatehouse why delete configmaps -n shop --user bob"},
+
+		{title: "A token can be narrower than its user.", command: "gatehouse token create --user alice --scope role:view:shop -o kubeconfig > ci.kubeconfig"},
+		{command: "kubectl --kubeconfig ci.kubeconfig -n shop delete configmap prices", refusal: "scopes"},
+
+		{title: "Unlike Kubernetes, the gateway can take a certificate back.", command: "gatehouse cert revoke bob.kubeconfig"},
+		{command: bob + "-n shop get configmaps", refusal: "revoked"},
 	}
 }
 

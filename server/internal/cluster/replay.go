@@ -42,7 +42,7 @@ func (c *Cluster) newReplay(out *http.Request, in *call.Call, read bool) (*repla
 		if held += holdStep; c.held.Add(holdStep) > maxHeld {
 			break
 		}
-		if _, err := io.CopyN(&r.head, out.Body, holdStep); err == io.EOF {
+		if _, err := io.CopyN(&r.head, out.Body, holdStep); err == io.EOF { //nolint:errorlint // A wrapped one is a broken body, not a whole one.
 			r.rest = nil
 			break
 		} else if err != nil {
