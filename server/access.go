@@ -104,7 +104,7 @@ func (g *gateway) glance(c *call.Call) error {
 		return err
 	}
 	if c.Requested != nil {
-		caller = c.CurrentCaller()
+		caller = &identity.Caller{User: c.CurrentCaller().User, Impersonator: caller.User, Credential: caller.Credential}
 	}
 	question := c.Question()
 	if decision, refused := c.Destination.Authorizer().Limit(caller, &question.AttributesRecord); refused {

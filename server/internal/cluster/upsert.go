@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"net/http"
@@ -25,8 +24,10 @@ func (c *Cluster) guardUpsert(in *call.Call) error {
 	if !refused && len(decision.Notices) == 0 {
 		return nil
 	}
-	if err := awaitBody(in.Request); err != nil {
-		return err
+	if refused {
+		if err := c.awaitBody(in); err != nil {
+			return err
+		}
 	}
 	// As the caller, through the one hand-off.
 	probe, err := http.NewRequestWithContext(in.Context(), http.MethodGet, "", nil)
@@ -40,6 +41,9 @@ func (c *Cluster) guardUpsert(in *call.Call) error {
 		_ = res.Body.Close()
 	}
 	if err != nil || res.StatusCode == http.StatusTooManyRequests || res.StatusCode >= http.StatusInternalServerError {
+		if !refused {
+			return nil // A rule on trial must fail nothing.
+		}
 		return call.Unavailable("the gateway could not ask cluster %q whether this write would create the object", c.Config.Name)
 	}
 	if res.StatusCode == http.StatusOK {
@@ -52,15 +56,16 @@ func (c *Cluster) guardUpsert(in *call.Call) error {
 }
 
 // awaitBody keeps a client from holding its write back until the object is gone.
-func awaitBody(r *http.Request) error {
-	const limit = 3 << 20 // An API server's.
-	body, err := io.ReadAll(io.LimitReader(r.Body, limit+1))
-	if err != nil {
-		return call.BadRequest("the request's body could not be read: %v", err)
+func (c *Cluster) awaitBody(in *call.Call) error {
+	body, err := c.newReplay(in.Request, in, false)
+	switch {
+	case err != nil:
+		return err
+	case body.rest == nil:
+		in.Request.Body = io.NopCloser(&body.head)
+		return nil
+	case in.Request.ContentLength > maxReplay || body.head.Len() > maxReplay:
+		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", maxReplay))
 	}
-	if len(body) > limit {
-		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", limit))
-	}
-	r.Body = io.NopCloser(bytes.NewReader(body))
-	return nil
+	return call.Unavailable("the gateway has no room to hold this write while it asks whether it would create the object")
 }

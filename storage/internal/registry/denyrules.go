@@ -131,7 +131,8 @@ func (r *Registry) validateDenied(path *field.Path, rule *rbacv1.PolicyRule, spe
 			errs = append(errs, field.Forbidden(path.Child("nonResourceURLs"), "can match nothing: a URL is in no namespace"))
 		}
 	}
-	each("verbs", rule.Verbs, `\*|`+verbs, "the verbs that the gateway sees here are *, "+strings.ReplaceAll(verbs, "|", ", "))
+	each("verbs", rule.Verbs, `\*|`+verbs, "the verbs that the gateway sees here are *, "+strings.ReplaceAll(verbs, "|", ", ")+
+		"; bind, escalate, issue and assign take clusters: [gatehouse]")
 	each("apiGroups", rule.APIGroups, `\*|[a-z0-9.-]*`, `it must be *, or a group without a version; "" is the core group`)
 	each("resources", rule.Resources, `\*|[a-z0-9.-]+|(\*|[a-z0-9.-]+)/[^*\s]+`, "it must be like *, pods, pods/log or */log; pods/* is no wildcard")
 	each("resourceNames", rule.ResourceNames, `[^*/\s]([^*/]*[^*/\s])?`, "names are exact, with no wildcard; leave the list out for all")

@@ -53,7 +53,10 @@ func (r *Registry) completeRevocation(ctx context.Context, c, old *v1.Certificat
 	case record != nil:
 		c.Spec.User, c.Spec.ExpiresAt = record.Status.User, &record.Status.ExpiresAt
 	case old != nil:
-		c.Spec.ExpiresAt = old.Spec.ExpiresAt // An earlier one would have the revocation reaped.
+		// An earlier time would have the revocation reaped; none means never.
+		if c.Spec.ExpiresAt != nil && (old.Spec.ExpiresAt == nil || c.Spec.ExpiresAt.Before(old.Spec.ExpiresAt)) {
+			c.Spec.ExpiresAt = old.Spec.ExpiresAt
+		}
 	case c.Spec.ExpiresAt == nil:
 		warning.AddWarning(ctx, "", "this gateway never issued a certificate with this fingerprint, or it has expired; "+
 			"the revocation holds if it is another CA's or an administrator's")
