@@ -3,10 +3,12 @@ package integration
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 )
@@ -84,6 +86,15 @@ func TestCanIEqualsTheOutcomeAndNoLimitWidensAccess(t *testing.T) {
 		config.QPS, config.ContentType = -1, []string{"application/json", "application/vnd.kubernetes.protobuf"}[round%2]
 		reviews := must(kubernetes.NewForConfig(config))(t).AuthorizationV1().SelfSubjectAccessReviews()
 		asLimited, asFree := g.as(t, a), g.as(t, free).awaitRight(namespaces[0]).awaitRight(namespaces[1])
+		all := namespaceNames(new(decode[corev1.NamespaceList](t, asFree.get(namespacesPath).is(t, 200).body)))
+		if seen := asLimited.get(namespacesPath); seen.code == 200 {
+			// The cluster does not decide this list again. Other tests' namespaces come and go.
+			for _, name := range namespaceNames(new(decode[corev1.NamespaceList](t, seen.body))) {
+				if slices.Contains(namespaces, name) && !slices.Contains(all, name) {
+					t.Errorf("round %d: only with limits is the namespace %s listed", round, name)
+				}
+			}
+		}
 		for range 80 {
 			q := randomQuestion(random, namespaces)
 			answer := must(reviews.Create(t.Context(), &authorizationv1.SelfSubjectAccessReview{
@@ -110,7 +121,12 @@ func TestCanIListAndWhoamiShowTheLimits(t *testing.T) {
 	scoped := g.scoped(t, a.name, "role:view:"+namespace)
 	listed := columns(ok(t, scoped.kubectl(t, "auth", "can-i", "--list", "-n", namespace)))
 	contains(t, listed, "\npods [] [] [get list watch]")
-	lacks(t, listed, "\nconfigmaps ", "\nsecrets ", "*.*")
+	lacks(t, listed, "\nconfigmaps ", "*.*")
+	for suffix, want := range map[string]bool{"": false, ":!": true} {
+		listed := ok(t, g.scoped(t, a.name, "role:edit:"+namespace+suffix).kubectl(t, "auth", "can-i", "--list", "-n", namespace))
+		equal(t, strings.Contains(listed, "\nsecrets "), want)
+	}
+	contains(t, columns(ok(t, g.newAccount(t, "tenant").kubectl(t, "auth", "can-i", "--list"))), "\nnamespaces [] [] [list watch]")
 	lacks(t, ok(t, scoped.kubectl(t, "auth", "can-i", "--list", "-n", "default")), "\npods ")
 	contains(t, scoped.kubectl(t, "auth", "can-i", "get", "configmaps", "-n", namespace).Stdout, "no - ", rule)
 	contains(t, ok(t, scoped.own(t, "auth", "whoami")), a.name, "role:view:"+namespace)

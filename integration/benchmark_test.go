@@ -27,9 +27,11 @@ func BenchmarkRevocation(b *testing.B) {
 			c := g.withToken(b, token)
 			watch := c.stream(configMaps("n") + "?watch=1")
 			began := time.Now()
-			go admin.send("DELETE", tokensPath+"/"+nameOf(token), "")
+			revoked := make(chan reply, 1)
+			go func() { revoked <- admin.send("DELETE", tokensPath+"/"+nameOf(token), "") }()
 			io.Copy(io.Discard, watch.Body)
 			took[i] = time.Since(began)
+			(<-revoked).is(b, 200)
 			c.client.CloseIdleConnections()
 		}
 		slices.Sort(took)
@@ -46,7 +48,7 @@ func BenchmarkRevocation(b *testing.B) {
 	for b.Loop() {
 		crowded = p99()
 	}
-	b.ReportMetric(float64(len(decode[v1.SessionList](b, admin.get(sessionsPath).body).Items)), "open-streams")
+	equal(b, len(decode[v1.SessionList](b, admin.get(sessionsPath).body).Items), 10000)
 	b.ReportMetric(crowded.Seconds()*1000, "p99-ms")
 	b.ReportMetric(alone.Seconds()*1000, "p99-alone-ms")
 	b.ReportMetric(float64(crowded)/float64(alone), "crowded/alone")

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 )
@@ -121,5 +122,31 @@ func TestADenyRuleThatCanMatchNothingIsRefusedWithItsField(t *testing.T) {
 	} {
 		theGateway.as(t, theGateway.admin()).send("POST", "/gatehouse/apis/gatehouse.auth/v1/denyrules",
 			denyManifest(unique("bad"), spec), "Content-Type: application/yaml").is(t, 422, field)
+	}
+}
+
+func TestADenyRuleBindsWhereAPutWouldCreate(t *testing.T) {
+	t.Parallel()
+	g, a, namespace := theGateway, almighty(t), newNamespace(t)
+	put := func(name string) reply {
+		return g.as(t, a).send("PUT", "/api/v1/namespaces/"+namespace+"/endpoints/"+name, `{"metadata":{"name":"`+name+`","labels":{"k":"`+unique("v")+`"}}}`)
+	}
+	put("old").is(t, 201)
+	rule := g.deny(t, a.name, `rules: [{apiGroups: [""], resources: [endpoints], verbs: [create]}]`)
+	put("old").is(t, 200)
+	put("new").is(t, 403, rule)
+}
+
+func TestAWriteThatMightCreateFailsWithItsProbeOnlyIfTheRuleEnforces(t *testing.T) {
+	t.Parallel()
+	g, m, alice := mocked(t, "")
+	m.answer(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	})
+	for _, mode := range []string{"Warn", "Enforce"} {
+		g.deny(t, alice.name, "mode: "+mode+`, rules: [{apiGroups: [""], resources: [configmaps], verbs: [create]}]`)
+		g.as(t, alice).send("PUT", configMaps("n")+"/m", "{}").is(t, map[string]int{"Warn": 200, "Enforce": 503}[mode])
 	}
 }

@@ -72,6 +72,12 @@ func TestATenantListsExactlyTheirNamespaces(t *testing.T) {
 	second := must(client.List(t.Context(), metav1.ListOptions{Limit: 1, Continue: first.Continue}))(t)
 	equal(t, [][]string{namespaceNames(first), namespaceNames(second), {second.Continue}}, [][]string{two[:1], two[1:], {""}})
 
+	watch := must(client.Watch(t.Context(), metav1.ListOptions{}))(t)
+	defer watch.Stop()
+	added, _ := receive(t, "an event in protobuf", watch.ResultChan()).Object.(*corev1.Namespace)
+	equal(t, added.GetName(), two[0])
+	contains(t, c.get(namespacesPath+"?watch=1&timeoutSeconds=1", "Accept: application/json;as=Table;v=v1;g=meta.k8s.io").body, `"cells":["`+two[1]+`","Active"`)
+
 	g.as(t, g.scoped(t, a.name, "role:view:"+five[0])).seesProjects("", five[0])
 	g.as(t, g.scoped(t, a.name, "user:list-projects")).seesProjects("", two...)
 	g.as(t, g.scoped(t, a.name, "user:info")).get(namespacesPath).is(t, 403, "scopes")
@@ -105,8 +111,15 @@ func TestAProjectWatchFollowsAccess(t *testing.T) {
 	newNamespace(t)
 	ok(t, clusterAdmin().kubectl(t, "label", "namespace", namespace, "k=v"))
 	equal(t, next("MODIFIED").Labels["k"], "v")
+	rule := theGateway.deny(t, a.name, `namespaces: [`+namespace+`], rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}]`)
+	equal(t, next("DELETED").Name, namespace)
+	ok(t, theGateway.admin().own(t, "delete", "denyrule", rule))
+	equal(t, next("ADDED").Name, namespace)
 	unbind(t, namespace, binding)
 	equal(t, next("DELETED").Name, namespace)
+	bind(t, namespace, "view", group(a.name))
+	ok(t, theGateway.admin().own(t, "patch", "user", a.name, "--type=merge", "-p", `{"spec":{"groups":["`+a.name+`"]}}`))
+	equal(t, next("ADDED").Name, namespace)
 }
 
 func TestAProjectInformerConvergesAcrossARestart(t *testing.T) {
@@ -141,4 +154,14 @@ func TestTheProjectListCanBeTurnedOff(t *testing.T) {
 	bind(t, namespace, "view", user(a.name))
 	g.as(t, a).awaitRight(namespace).get(namespacesPath).is(t, 403)
 	equal(t, strings.HasPrefix(a.kubectl(t, "auth", "can-i", "list", "namespaces").Stdout, "no"), true)
+}
+
+func TestADeniedNamespaceIsHiddenEvenFromWhoMayListThemAll(t *testing.T) {
+	t.Parallel()
+	a, hidden, shown := almighty(t), newNamespace(t), newNamespace(t)
+	theGateway.deny(t, a.name, `namespaces: [`+hidden+`], rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}]`)
+	c := theGateway.as(t, a)
+	eventually(t, func() error { return c.get(namespacesPath).expect(200, `"`+shown+`"`) })
+	lacks(t, c.get(namespacesPath).body, `"`+hidden+`"`)
+	c.get(namespacesPath+"/"+hidden).is(t, 403)
 }

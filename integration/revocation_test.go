@@ -195,6 +195,46 @@ func TestEachWayToLoseAccessEndsEachKindOfStreamAndNoOther(t *testing.T) {
 	}
 }
 
+func TestAStreamEndsWithItsIDToken(t *testing.T) {
+	t.Parallel()
+	p := startProvider(t)
+	g := startGateway(t, "authentication:\n  jwt:"+p.entry(`claimMappings: {username: {claim: sub, prefix: "oidc:"}}`))
+	lasting := account{name: "oidc:a", token: p.idToken(t, login{subject: "a"})}
+	eventually(t, func() error { return g.as(t, lasting).get("/gatehouse/apis").expect(200) })
+	g.allowOwn(t, lasting, `{apiGroups: [gatehouse.auth], resources: [users], verbs: [watch]}`)
+	lost, kept := liveStreams{}, liveStreams{}
+	kept.follow("watch", g.as(t, lasting).stream(usersPath+"?watch=1").Body)
+	lost.follow("watch", g.withToken(t, p.idToken(t, login{subject: "a", life: 6 * time.Second})).stream(usersPath+"?watch=1").Body)
+	lost.allEnd(t)
+	kept.allOpen(t)
+}
+
+func TestAStreamEndsWithTheRightToImpersonate(t *testing.T) {
+	t.Parallel()
+	g, team, target := theGateway, unique("team"), almighty(t)
+	allow(t, group(team), `{apiGroups: [""], resources: [users], verbs: [impersonate]}`)
+	a, as := g.newAccount(t, "actor", team), "Impersonate-User: "+target.name
+	contains(t, ok(t, a.kubectl(t, "auth", "can-i", "list", "secrets", "--as", target.name)), "yes")
+	rule := g.deny(t, a.name, `rules: [{apiGroups: [""], resources: [secrets], verbs: [get]}]`)
+	contains(t, a.kubectl(t, "auth", "can-i", "list", "secrets", "--as", target.name).Stdout, "no - ", rule)
+	open := liveStreams{}
+	open.follow("watch", g.as(t, a).stream(configMaps("default")+"?watch=1", as).Body)
+	equal(t, g.sessions(t, a.name)[0].Status.ImpersonatedUser, target.name)
+	ok(t, g.admin().own(t, "patch", "user", a.name, "--type=merge", "-p", `{"spec":{"groups":[]}}`))
+	open.allEnd(t)
+}
+
+func TestARevocationsExpiryCannotBeBroughtForward(t *testing.T) {
+	t.Parallel()
+	admin, path := theGateway.as(t, theGateway.admin()), "/gatehouse/apis/gatehouse.auth/v1/certificaterevocations"
+	name := nameOf(unique("foreign"))
+	admin.send("POST", path, `{"metadata":{"name":"`+name+`"},"spec":{"expiresAt":"2100-01-01T00:00:00Z"}}`).is(t, 201)
+	for _, years := range [][2]string{{"2000", "2100"}, {"2200", "2200"}} {
+		admin.send("PATCH", path+"/"+name, `{"spec":{"expiresAt":"`+years[0]+`-01-01T00:00:00Z"}}`,
+			"Content-Type: application/merge-patch+json").is(t, 200, `"expiresAt":"`+years[1])
+	}
+}
+
 func TestAChangeChecksOnlyItsOwnStreamsAndARevocationWaitsForNoCheck(t *testing.T) {
 	t.Parallel()
 	m := startMock(t)
@@ -249,6 +289,7 @@ func TestOneOfTwoCertificatesIsRevokedOnEveryReplica(t *testing.T) {
 	}
 	listed := decode[v1.CertificateList](t, ok(t, second.admin().cli(t, "cert", "list", "--user", name, "-o", "json"))).Items
 	equal(t, len(listed), 2)
+	equal(t, listed[0].Status.Revoked, !listed[1].Status.Revoked)
 	for _, cert := range listed {
 		equal(t, cert.Status.Revoked, strings.Contains(revoked.Stderr, cert.Name))
 	}

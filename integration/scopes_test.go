@@ -75,6 +75,7 @@ func TestAScopeBindsAfterImpersonationAndWhereAnApplyWouldCreate(t *testing.T) {
 	}
 	apply("old").is(t, 200)
 	apply("new").is(t, 403, "scopes")
+	c.send("PUT", configMaps(namespace)+"/old", strings.Repeat(" ", 3<<20+1)).is(t, 413)
 	endpoints := "/api/v1/namespaces/" + namespace + "/endpoints/new"
 	c.send("PUT", endpoints, `{"metadata":{"name":"new"}}`).is(t, 403, "scopes")
 	g.as(t, a).get(configMaps(namespace)+"/new").is(t, 404)
@@ -94,7 +95,7 @@ func TestATokenMintsNothingWiderOrLongerLived(t *testing.T) {
 		fails(t, parent.cli(t, "token", "create", "--scope", wider), wider, "is wider")
 	}
 	fails(t, parent.cli(t, "cert", "issue", "--user", name), "forbidden")
-	child := strings.TrimSpace(ok(t, parent.cli(t, "token", "create")))
+	child := strings.TrimSpace(ok(t, parent.cli(t, "token", "create", "--ttl", "48h")))
 	equal(t, g.record(t, child).Spec.Scopes, g.record(t, parent.token).Spec.Scopes)
 	if expires := g.record(t, child).Status.ExpiresAt; time.Until(expires.Time) > time.Hour {
 		t.Fatalf("the child lasts until %v", expires)

@@ -151,8 +151,15 @@ func TestUsersManageTheirOwnTokensAndNobodyElses(t *testing.T) {
 	mine := []string{nameOf(alice.token), nameOf(second)}
 	events := json.NewDecoder(watch.Body)
 	for _, want := range mine {
-		var event struct{ Object v1.AccessToken }
-		check(t, events.Decode(&event))
+		var event struct {
+			Type   string
+			Object v1.AccessToken
+		}
+		// A token's first use modifies it.
+		for event.Type != "ADDED" {
+			check(t, events.Decode(&event))
+			equal(t, event.Object.Spec.User, alice.name)
+		}
 		equal(t, event.Object.Name, want)
 	}
 	slices.Sort(mine)
