@@ -239,8 +239,13 @@ func TestATokensRecordCannotBeForgedOrStretched(t *testing.T) {
 	patch(`{"spec":{"description":"a\u001b[2Jb"}}`).is(t, 422, "control")
 	patch(fmt.Sprintf(`{"metadata":{"annotations":{"a":%q}}}`, a.token)).is(t, 422, "holds a gateway token")
 	patch(fmt.Sprintf(`{"metadata":{"annotations":{"a":%q}}}`, strings.Repeat("x", 9000))).is(t, 422, "Too long")
-	patch(`{"spec":{"description":"mine"},"status":{"expiresAt":"2100-01-01T00:00:00Z","userUID":"x"}}`).is(t, 200)
-	equal(t, g.record(t, a.token).Status, before.Status)
+	patch(`{"spec":{"description":"mine"},"status":{"expiresAt":"2100-01-01T00:00:00Z","lastUsedAt":"2100-01-01T00:00:00Z","userUID":"x"}}`).is(t, 200)
+	after := g.record(t, a.token).Status
+	if after.LastUsedAt.After(time.Now()) {
+		t.Fatalf("the last use was forged: %v", after.LastUsedAt)
+	}
+	before.Status.LastUsedAt = after.LastUsedAt // The gateway notes these very requests.
+	equal(t, after, before.Status)
 	contains(t, ok(t, a.cli(t, "token", "list")), "mine")
 
 	dry := admin.send("POST", tokensPath+"?dryRun=All", fmt.Sprintf(`{"spec":{"user":%q}}`, a.name))
