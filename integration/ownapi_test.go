@@ -60,11 +60,12 @@ func TestKubectlWorksOnTheOwnAPI(t *testing.T) {
 
 	created := admin.ownFile(t, "apiVersion: gatehouse.auth/v1\nkind: AccessToken\nspec: {ttl: 90m, user: "+name+"}", "create", "-o", "jsonpath={.status.token}")
 	token := ok(t, created)
-	theGateway.withToken(t, token).get("/version").is(t, 200)
 	contains(t, columns(ok(t, admin.own(t, "get", "token", nameOf(token)))), "NAME USER EXPIRES LAST USED SCOPES DESCRIPTION AGE", name+" in 89m")
 	exported := ok(t, admin.own(t, "get", "token", nameOf(token), "-o", "yaml"))
 	ok(t, admin.ownFile(t, strings.Replace(exported, "spec:\n", "spec:\n  description: applied\n", 1), "apply"))
 	equal(t, theGateway.record(t, token).Spec.Description, "applied")
+	// Last, since a use gives the record a new resourceVersion.
+	theGateway.withToken(t, token).get("/version").is(t, 200)
 
 	for field, text := range map[string]string{
 		"users.spec.groups": "read at every request", "accesstoken.spec.ttl": "24 hours", "clusterrole.rules.verbs": "a list of Verbs",
