@@ -81,9 +81,15 @@ func TestATokenIsShownOnceAndLastsADay(t *testing.T) {
 	equal(t, tokenNames(t, ok(t, admin.cli(t, "token", "list", "--user", name, "-o", "json"))), []string{})
 }
 
+// quietGateway is for tests that wait for the reaper, whose pause grows with the time
+// that a pass takes.
+func quietGateway(t *testing.T) *gateway {
+	return startGateway(t, "", "--upstream-kubeconfig", theCluster.GatewayKubeconfig)
+}
+
 func TestExpiryIsCheckedOnUseAndExpiredTokensAreReaped(t *testing.T) {
 	t.Parallel()
-	g := theGateway
+	g := quietGateway(t)
 	lasting := g.newAccount(t, "brief")
 	for _, a := range []account{g.tokenFor(t, lasting.name, "--ttl", "2s"), g.certFor(t, lasting.name, "--ttl", "2s")} {
 		c := g.as(t, a)
@@ -190,7 +196,7 @@ func TestUsersManageTheirOwnTokensAndNobodyElses(t *testing.T) {
 
 func TestACredentialMadeWithAnotherNeverOutlastsIt(t *testing.T) {
 	t.Parallel()
-	g := theGateway
+	g := quietGateway(t)
 	parent := g.tokenFor(t, g.addUser(t, unique("parent")), "--ttl", "1h")
 	g.allowOwn(t, parent, `{apiGroups: [gatehouse.auth], resources: [users/certificate], verbs: [create]},
 		{apiGroups: [gatehouse.auth], resources: [users], verbs: [issue]}`)
