@@ -62,9 +62,8 @@ func (v *view) List(_ context.Context, options *internalversion.ListOptions) (ru
 		return nil, expired()
 	}
 	if options.Continue != "" {
-		rest, ours := strings.CutPrefix(options.Continue, continuePrefix)
-		first, after, whole := strings.Cut(rest, ".")
-		if !ours || !whole {
+		first, after, ok := parseContinue(options.Continue)
+		if !ok {
 			return nil, expired()
 		}
 		version, seen = first, slices.DeleteFunc(seen, func(n *corev1.Namespace) bool { return n.Name <= after })
@@ -72,12 +71,20 @@ func (v *view) List(_ context.Context, options *internalversion.ListOptions) (ru
 	list := &corev1.NamespaceList{ListMeta: metav1.ListMeta{ResourceVersion: version}, Items: []corev1.Namespace{}}
 	if options.Limit > 0 && int64(len(seen)) > options.Limit {
 		seen = seen[:options.Limit]
-		list.Continue = continuePrefix + version + "." + seen[len(seen)-1].Name
+		list.Continue = continueToken(version, seen[len(seen)-1].Name)
 	}
 	for _, n := range seen {
 		list.Items = append(list.Items, *n.DeepCopy())
 	}
 	return list, nil
+}
+
+func continueToken(version, after string) string { return continuePrefix + version + "." + after }
+
+func parseContinue(token string) (version, after string, ok bool) {
+	rest, ours := strings.CutPrefix(token, continuePrefix)
+	version, after, whole := strings.Cut(rest, ".")
+	return version, after, ours && whole
 }
 
 // table has an API server's columns.
