@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/gatehouse/gatehouse/internal/component"
 )
 
 // ErrNotSynced and ErrStale are the two reasons for which Err fails.
@@ -92,6 +94,13 @@ func (c *Cache) LastFailure() error {
 		}
 	}
 	return nil
+}
+
+// Component is what the client that is given to Run must be allowed.
+func Component() component.Component {
+	return component.Component{Name: "policy-cache", Rules: []rbacv1.PolicyRule{
+		component.Rule("list watch", rbacv1.GroupName, "roles rolebindings clusterroles clusterrolebindings"),
+	}}
 }
 
 // Run mirrors the policy behind a client for rbac.authorization.k8s.io/v1 until

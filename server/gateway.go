@@ -17,6 +17,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/datadir"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
+	"github.com/gatehouse/gatehouse/server/internal/reaper"
 	"github.com/gatehouse/gatehouse/server/internal/serving"
 	"github.com/gatehouse/gatehouse/server/internal/streams"
 	"github.com/gatehouse/gatehouse/storage"
@@ -33,6 +34,7 @@ type gateway struct {
 	own                   *ownapi.API
 	authenticator         *authn.Authenticator
 	streams               streams.Registry
+	reaper                reaper.Reaper
 
 	started, stopping atomic.Bool
 	closers           []func()
@@ -86,6 +88,11 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	g.own, err = ownapi.New(ownapi.Options{
 		Store: g.store, Policy: policy, Streams: &g.streams, Destination: g.destination, Template: g.identity.Template, Ready: g.ready, Log: g.log,
 	})
+	if err != nil {
+		return err
+	}
+	g.reaper = reaper.Reaper{LastUse: g.store.LastUse, Log: g.log}
+	g.reaper.Client, err = g.own.Client(reaper.Component())
 	return err
 }
 
@@ -124,6 +131,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	}
 	tasks.Go(func() error { return g.store.Run(background) })
 	keep(g.own.Run)
+	keep(g.reaper.Run)
 	keep(g.audit.Run)
 	keep(g.watchStaleness)
 	keep(g.issuers.Run)

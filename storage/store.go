@@ -34,9 +34,6 @@ const (
 
 	// history is how far back a paged list or a resumed watch can reach.
 	history = 10 * time.Minute
-
-	minReapInterval = 10 * time.Second
-	maxReapInterval = time.Hour
 )
 
 var errStale = errors.New("the gateway's store has been out of reach for longer than storage.maxStaleness")
@@ -101,7 +98,7 @@ func (s *Store) start(ctx context.Context) error {
 	s.registry, err = registry.New(registry.Options{
 		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL,
 		Clusters: s.options.Clusters, MayServe: s.options.MayServe, ClusterScoped: s.options.ClusterScoped,
-		Written: s.written, Revoked: s.Revoked, LastUse: s.usage.Last,
+		Written: s.written, Revoked: s.Revoked,
 	})
 	if err != nil {
 		return err
@@ -120,7 +117,7 @@ func (s *Store) start(ctx context.Context) error {
 	return s.follower.Start(ctx)
 }
 
-// Run keeps the caches current and reaps dead tokens until the context ends. It
+// Run keeps the caches current until the context ends. It
 // fails only if an embedded etcd stops.
 func (s *Store) Run(ctx context.Context) error {
 	var running sync.WaitGroup
@@ -128,7 +125,6 @@ func (s *Store) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	running.Go(func() { s.follower.Run(ctx) })
-	running.Go(func() { s.keepReaping(ctx) })
 	running.Go(func() { s.keepRecordingUse(ctx) })
 	running.Go(func() { s.client.Maintain(ctx) })
 	select {
@@ -136,22 +132,6 @@ func (s *Store) Run(ctx context.Context) error {
 		return nil
 	case <-s.client.Stopped():
 		return errors.New("the embedded etcd stopped; see its errors above")
-	}
-}
-
-func (s *Store) keepReaping(ctx context.Context) {
-	for pause := minReapInterval; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
-		began := time.Now()
-		if err := s.registry.Reap(ctx); err != nil && ctx.Err() == nil {
-			s.options.Log.Warn("could not delete dead tokens; they stay refused", "error", err)
-		}
-		// A pass reads every token, so a large store gets about 1% of the time.
-		pause = min(max(minReapInterval, 100*time.Since(began)), maxReapInterval)
 	}
 }
 

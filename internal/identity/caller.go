@@ -14,6 +14,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/gatehouse/gatehouse/internal/scope"
@@ -56,6 +57,8 @@ type Credential struct {
 	Clusters []string
 	// BreakGlass marks the administrator's certificate of the gateway's own CA.
 	BreakGlass bool
+	// Permits is all that a Loopback identity may do.
+	Permits func(*authorizer.AttributesRecord) bool
 	// Secret returns a ClusterToken, which goes back to its cluster. It is a function
 	// so that printing a Credential cannot show it.
 	Secret func() string

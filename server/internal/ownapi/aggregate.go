@@ -16,7 +16,15 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/gatehouse/gatehouse/internal/component"
 )
+
+func aggregatorComponent() component.Component {
+	return component.Component{Name: "role-aggregator", Rules: []rbacv1.PolicyRule{
+		component.Rule("list watch update escalate", rbacv1.GroupName, "clusterroles"),
+	}}
+}
 
 // aggregate keeps the rules of aggregated ClusterRoles filled until the context ends.
 func aggregate(ctx context.Context, client *rbacclient.RbacV1Client, log *slog.Logger) {

@@ -28,6 +28,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/streams"
@@ -69,10 +70,12 @@ func New(options Options) (*API, error) {
 // Run installs the default roles, and then keeps the policy cache and aggregated
 // roles current until the context ends.
 func (a *API) Run(ctx context.Context) {
-	installDefaults(ctx, a.loopback("defaults"), a.options.Log)
+	installDefaults(ctx, a.RBACClient(defaultsComponent()), a.options.Log)
 	var running sync.WaitGroup
-	running.Go(func() { a.options.Policy.Authorizer.Policy.Run(ctx, a.loopback("policy-cache").RESTClient()) })
-	running.Go(func() { aggregate(ctx, a.loopback("role-aggregator"), a.options.Log) })
+	running.Go(func() {
+		a.options.Policy.Authorizer.Policy.Run(ctx, a.RBACClient(policycache.Component()).RESTClient())
+	})
+	running.Go(func() { aggregate(ctx, a.RBACClient(aggregatorComponent()), a.options.Log) })
 	running.Wait()
 }
 

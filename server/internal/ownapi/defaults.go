@@ -13,6 +13,7 @@ import (
 	"k8s.io/component-helpers/auth/rbac/reconciliation"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/component"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 )
 
@@ -45,6 +46,20 @@ func defaultRoles() []defaultRole {
 			{Verbs: list("create"), APIGroups: list(authorizationv1.GroupName), Resources: list("selfsubjectaccessreviews", "selfsubjectrulesreviews")},
 		}},
 	}
+}
+
+func defaultsComponent() component.Component {
+	var names []string
+	for _, role := range defaultRoles() {
+		names = append(names, role.name)
+	}
+	return component.Component{Name: "default-roles", Rules: []rbacv1.PolicyRule{
+		// A POST has no name to be limited by.
+		component.Rule("create escalate", rbacv1.GroupName, "clusterroles"),
+		component.Rule("create", rbacv1.GroupName, "clusterrolebindings"),
+		component.Rule("get update bind", rbacv1.GroupName, "clusterroles", names...),
+		component.Rule("get update delete", rbacv1.GroupName, "clusterrolebindings", names...),
+	}}
 }
 
 // installDefaults adds what is missing and removes nothing, as Kubernetes does. It

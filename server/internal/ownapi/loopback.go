@@ -8,25 +8,43 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 	"k8s.io/client-go/rest"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/component"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
 )
 
-// loopback returns a client for one of the gateway's own parts.
-func (a *API) loopback(component string) *rbacclient.RbacV1Client {
-	return rbacclient.NewForConfigOrDie(&rest.Config{ // It cannot fail on these constants.
-		Host: "http://loopback", QPS: -1, UserAgent: "gatehouse-" + component,
+// loopback returns the settings of a client for one of the gateway's own parts. Its
+// identity is in no group and no binding: the component's rules are all that it has.
+func (a *API) loopback(c component.Component) *rest.Config {
+	return &rest.Config{
+		Host: "http://loopback", QPS: -1, UserAgent: c.UserAgent(), WarningHandler: rest.NoWarnings{},
 		ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON},
-		Transport: &loopback{handler: a.handler, parser: sanitize.NewParser(), caller: &identity.Caller{
-			User:       &user.DefaultInfo{Name: "system:gatehouse:" + component, Groups: []string{user.SystemPrivilegedGroup}},
-			Credential: identity.Credential{Kind: identity.Loopback},
-		}},
-	})
+		Transport: c.Bound("", &loopback{handler: a.handler, parser: sanitize.NewParser(), caller: &identity.Caller{
+			User:       &user.DefaultInfo{Name: "system:gatehouse:" + c.Name},
+			Credential: identity.Credential{Kind: identity.Loopback, Permits: c.Allows},
+		}}),
+	}
+}
+
+// RBACClient is a component's client of the gateway's own policy.
+func (a *API) RBACClient(c component.Component) *rbacclient.RbacV1Client {
+	return rbacclient.NewForConfigOrDie(a.loopback(c)) // It cannot fail on these constants.
+}
+
+// Client is a component's client of gatehouse.auth/v1.
+func (a *API) Client(c component.Component) (rest.Interface, error) {
+	scheme, _ := a.options.Store.API()
+	config := a.loopback(c)
+	config.APIPath, config.GroupVersion = "/apis", new(v1.GroupVersion())
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	return rest.RESTClientFor(config)
 }
 
 // loopback is a transport that calls the handler directly.

@@ -35,9 +35,8 @@ func NewPolicy(maxStaleness time.Duration, denyRules *authz.DenyRules) *Policy {
 
 // Allows answers the further questions of a request that the chain has let in.
 func (p *Policy) Allows(caller *identity.Caller, request *authorizer.AttributesRecord) (bool, error) {
-	// The default roles are written before there is a policy to ask.
 	if caller.Credential.Kind == identity.Loopback {
-		return true, nil
+		return caller.Credential.Permits(request), nil
 	}
 	decision, err := p.Authorizer.Authorize(caller, request)
 	return decision.Allowed, err
@@ -54,9 +53,10 @@ func (p *Policy) forLibrary(ctx context.Context, a authorizer.Attributes) (autho
 	if !ok {
 		return authorizer.DecisionDeny, "the request has no caller", nil
 	}
-	decision, err := p.Authorizer.Authorize(caller, new(call.Record(a)))
-	if decision.Allowed || caller.Credential.Kind == identity.Loopback {
+	request := new(call.Record(a))
+	if allowed, _ := p.Allows(caller, request); allowed {
 		return authorizer.DecisionAllow, "", nil
 	}
+	decision, err := p.Authorizer.Authorize(caller, request)
 	return authorizer.DecisionDeny, decision.Reason(), err
 }

@@ -55,7 +55,6 @@ type Options struct {
 	ClusterScoped func(group, resource string) bool
 	Written       func(etcd.Write)
 	Revoked       func(fingerprint string) bool
-	LastUse       func(*v1.AccessToken) time.Time
 }
 
 // Registry holds the resources.
@@ -160,4 +159,10 @@ func (r *Registry) require(ctx context.Context, right right, action string) erro
 	return apierrors.NewForbidden(right.resource, right.name, fmt.Errorf(
 		"%s needs the verb %q on resource %q in API group %q at the gateway, which user %q lacks or is limited from",
 		action, right.verb, right.resource.Resource, right.resource.Group, caller.User.Name))
+}
+
+// byComponent reports whether a request is the gateway's own.
+func byComponent(ctx context.Context) bool {
+	caller, ok := identity.FromContext(ctx)
+	return ok && caller.Credential.Kind == identity.Loopback
 }

@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -103,8 +104,8 @@ func (r *Registry) markRevoked(obj runtime.Object) {
 	}
 }
 
-// certificateRecords shows the records and lets no client write them: deleting one
-// would look like a revocation and be none.
+// certificateRecords shows the records and lets only the reaper delete them: a client's
+// deletion would look like a revocation and be none.
 type certificateRecords struct {
 	rest.TableConvertor
 	store *store[*v1.Certificate]
@@ -126,4 +127,13 @@ func (c certificateRecords) List(ctx context.Context, options *internalversion.L
 
 func (c certificateRecords) Watch(ctx context.Context, options *internalversion.ListOptions) (watch.Interface, error) {
 	return c.store.Watch(ctx, options)
+}
+
+func (c certificateRecords) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+	if !byComponent(ctx) {
+		refusal := apierrors.NewMethodNotSupported(ownResource("certificates"), "delete")
+		refusal.ErrStatus.Message = "deleting a certificate's record would not revoke it; use `gatehouse cert revoke`"
+		return nil, false, refusal
+	}
+	return c.store.Delete(ctx, name, admit, options)
 }

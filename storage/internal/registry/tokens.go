@@ -187,7 +187,7 @@ func (t *tokens) Delete(ctx context.Context, name string, admit rest.ValidateObj
 func (t *tokens) notingRevoked(admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) rest.ValidateObjectFunc {
 	return func(ctx context.Context, obj runtime.Object) error {
 		err := admit(ctx, obj)
-		if err == nil && !dryrun.IsDryRun(options.DryRun) {
+		if err == nil && !dryrun.IsDryRun(options.DryRun) && !byComponent(ctx) {
 			name := as[*v1.AccessToken](obj).Name
 			auditnote.Add(ctx, auditnote.Revoked, identity.Credential{Kind: identity.Token, Name: name}.ID())
 			_ = t.revoked.Add(ctx, name) // A full store must not stop a revocation.

@@ -3,10 +3,17 @@ package registry
 import (
 	"context"
 	"fmt"
+	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/util/dryrun"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -81,4 +88,25 @@ func (r *Registry) authorizeGroups(ctx context.Context, u, old *v1.User) error {
 		}
 	}
 	return nil
+}
+
+// afterUserDeleted spares the administrator a list that still shows the user's
+// tokens. What it does not get to, the reaper does.
+func (r *Registry) afterUserDeleted(obj runtime.Object, options *metav1.DeleteOptions) {
+	if dryrun.IsDryRun(options.DryRun) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	u := as[*v1.User](obj)
+	found, err := r.tokens.byUser.List(request.WithNamespace(ctx, u.Name),
+		&internalversion.ListOptions{FieldSelector: fields.OneTermEqualSelector(userUIDField, string(u.UID))})
+	if err != nil {
+		return
+	}
+	for _, token := range as[*v1.AccessTokenList](found).Items {
+		if _, _, _ = r.tokens.all.Delete(ctx, token.Name, rest.ValidateAllObjectFunc, &metav1.DeleteOptions{}); ctx.Err() != nil {
+			return
+		}
+	}
 }

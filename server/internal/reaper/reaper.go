@@ -1,0 +1,156 @@
+// Package reaper deletes the records of credentials that can never work again, and the
+// revocations of expired certificates.
+//
+// It trusts the own API. It only tidies: authentication refuses those credentials
+// anyway. Each record is deleted only in the version that was judged.
+package reaper
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/component"
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+const (
+	minPause, maxPause = 10 * time.Second, time.Hour
+	// revocationGrace allows for clocks that disagree about a certificate's end.
+	revocationGrace = 24 * time.Hour
+	// idleGrace allows for uses that have yet to be written down.
+	idleGrace = 2 * time.Minute
+)
+
+// Component is what the reaper may do on the own API.
+func Component() component.Component {
+	return component.Component{Name: "reaper", Rules: []rbacv1.PolicyRule{
+		component.Rule("list delete", v1.GroupName, "accesstokens certificates certificaterevocations"),
+		component.Rule("get", v1.GroupName, "accesstokens users"),
+	}}
+}
+
+// Reaper reaps through a client of gatehouse.auth/v1.
+type Reaper struct {
+	Client  rest.Interface
+	LastUse func(*v1.AccessToken) time.Time
+	Log     *slog.Logger
+}
+
+// Run reaps until the context ends.
+func (r *Reaper) Run(ctx context.Context) {
+	for pause := minPause; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		began := time.Now()
+		if err := r.reap(ctx); err != nil && ctx.Err() == nil {
+			r.Log.Warn("could not delete dead tokens; they stay refused", "error", err)
+		}
+		// A pass reads every token, so a large store gets about 1% of the time.
+		pause = min(max(minPause, 100*time.Since(began)), maxPause)
+	}
+}
+
+func (r *Reaper) reap(ctx context.Context) error {
+	// One for each list, since a user must be read after the list's revision.
+	ofTokens, ofCertificates := map[string]types.UID{}, map[string]types.UID{}
+	return errors.Join(
+		sweep(ctx, r.Client, "accesstokens", func(t *v1.AccessToken) (bool, error) {
+			if timeout := t.Spec.InactivityTimeout; timeout != nil && time.Since(r.LastUse(t)) > timeout.Duration+idleGrace {
+				return true, nil
+			}
+			return r.dead(ctx, issued{t.Spec.User, t.Status.UserUID, t.Status.ExpiresAt, t.Status.DerivedFrom}, ofTokens)
+		}),
+		sweep(ctx, r.Client, "certificates", func(c *v1.Certificate) (bool, error) {
+			return r.dead(ctx, issued{c.Status.User, c.Status.UserUID, c.Status.ExpiresAt, c.Status.DerivedFrom}, ofCertificates)
+		}),
+		sweep(ctx, r.Client, "certificaterevocations", func(c *v1.CertificateRevocation) (bool, error) {
+			return c.Spec.ExpiresAt != nil && time.Since(c.Spec.ExpiresAt.Time) > revocationGrace, nil
+		}))
+}
+
+// sweep reads a resource page by page, all of one revision, and deletes what is dead.
+func sweep[T metav1.Object](ctx context.Context, client rest.Interface, resource string, dead func(T) (bool, error)) error {
+	for next := ""; ; {
+		page, err := client.Get().Resource(resource).Param("limit", "500").Param("continue", next).Do(ctx).Get()
+		if err != nil {
+			return err
+		}
+		err = meta.EachListItem(page, func(item runtime.Object) error {
+			record, _ := item.(T)
+			isDead, err := dead(record)
+			if isDead {
+				// A revocation may have been made anew since.
+				err = client.Delete().Resource(resource).Name(record.GetName()).Body(metav1.NewRVDeletionPrecondition(record.GetResourceVersion())).Do(ctx).Error()
+			}
+			if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+				return nil
+			}
+			return err
+		})
+		list, _ := page.(metav1.ListInterface)
+		if next = list.GetContinue(); err != nil || next == "" {
+			return err
+		}
+	}
+}
+
+// issued is what tokens and certificates have in common.
+type issued struct {
+	user        string
+	userUID     types.UID
+	expires     metav1.Time
+	derivedFrom []string
+}
+
+// dead reads users after the list's revision, so one that is missing is not one that
+// has yet to be seen.
+func (r *Reaper) dead(ctx context.Context, credential issued, users map[string]types.UID) (bool, error) {
+	if !time.Now().Before(credential.expires.Time) {
+		return true, nil
+	}
+	if _, known := users[credential.user]; !known {
+		uid, err := r.liveUID(ctx, "users", credential.user)
+		if err != nil {
+			return false, err
+		}
+		users[credential.user] = uid
+	}
+	if users[credential.user] != credential.userUID {
+		return true, nil
+	}
+	// A certificate's revocation can be withdrawn, so only a token's is final.
+	for _, id := range credential.derivedFrom {
+		if kind, name := identity.SplitID(id); kind == identity.Token {
+			if parent, err := r.liveUID(ctx, "accesstokens", name); parent == "" {
+				return err == nil, err
+			}
+		}
+	}
+	return false, nil
+}
+
+// liveUID is empty for an object that is absent or being deleted.
+func (r *Reaper) liveUID(ctx context.Context, resource, name string) (types.UID, error) {
+	found, err := r.Client.Get().Resource(resource).Name(name).Do(ctx).Get()
+	if object, ok := found.(metav1.Object); ok && err == nil && object.GetDeletionTimestamp() == nil {
+		return object.GetUID(), nil
+	}
+	if apierrors.IsNotFound(err) {
+		return "", nil
+	}
+	return "", err
+}
