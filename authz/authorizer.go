@@ -69,7 +69,7 @@ func (a *Authorizer) Limit(caller *identity.Caller, request *authorizer.Attribut
 			return decision, true
 		}
 	}
-	return a.byDenyRules(caller, request)
+	return a.Denies(caller, request)
 }
 
 func (a *Authorizer) byModes(u *user.DefaultInfo, request *authorizer.AttributesRecord) (decision Decision) {

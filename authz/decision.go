@@ -2,6 +2,7 @@ package authz
 
 import (
 	"fmt"
+	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
@@ -23,6 +24,7 @@ const (
 	byClusters
 	byDenyRule
 	asProjects
+	byDestination
 )
 
 // Decision is the answer to one request.
@@ -43,6 +45,25 @@ type Decision struct {
 	credential *identity.Credential
 	// wider is set if a deny rule refuses only a part of the request.
 	wider bool
+	why   string
+}
+
+// Refused is a destination's own refusal.
+func Refused(why string) Decision { return Decision{cause: byDestination, why: why} }
+
+// LimitedToClusters refuses a token that counts only on certain clusters.
+func LimitedToClusters(credential *identity.Credential) Decision {
+	return Decision{cause: byClusters, credential: credential}
+}
+
+// WithNotices adds the notices of another decision about the same request.
+func (d Decision) WithNotices(other Decision) Decision {
+	for _, notice := range other.Notices {
+		if !slices.Contains(d.Notices, notice) {
+			d.Notices = append(slices.Clip(d.Notices), notice)
+		}
+	}
+	return d
 }
 
 // Deferred reports whether the request was let through for the cluster to decide.
@@ -73,6 +94,8 @@ func (d Decision) Reason() string {
 		return fmt.Sprintf("%s mode: left to the cluster", d.mode)
 	case asProjects:
 		return "the project list: only the namespaces in which the user has a right"
+	case byDestination:
+		return d.why
 	case byClusters:
 		return fmt.Sprintf("the token is limited to the clusters %q", d.credential.Clusters)
 	case byScopes:

@@ -78,19 +78,12 @@ func (d *DenyRules) binding(caller *identity.Caller, cluster string, visit func(
 			}
 			for _, rule := range (*index)[subject] {
 				here := len(rule.Spec.Clusters) == 0 || slices.Contains(rule.Spec.Clusters, cluster)
-				if here && !slices.ContainsFunc(rule.except, func(s policycache.Subject) bool { return is(u, s) }) && !visit(rule.DenyRule) {
+				if here && !slices.ContainsFunc(rule.except, func(s policycache.Subject) bool { return s.Is(u.Name, u.Groups) }) && !visit(rule.DenyRule) {
 					return
 				}
 			}
 		}
 	}
-}
-
-func is(u *user.DefaultInfo, subject policycache.Subject) bool {
-	if subject.Group {
-		return slices.Contains(u.Groups, subject.Name)
-	}
-	return u.Name == subject.Name
 }
 
 // Enforced names the enforcing deny rules that bind a caller here.
@@ -109,7 +102,8 @@ func enforces(rule *v1.DenyRule) bool {
 	return rule.Spec.Mode != v1.ModeWarn && rule.Spec.Mode != v1.ModeAudit
 }
 
-func (a *Authorizer) byDenyRules(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
+// Denies applies the deny rules alone.
+func (a *Authorizer) Denies(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
 	a.DenyRules.binding(caller, a.Cluster, func(rule *v1.DenyRule) bool {
 		switch overlap := a.overlap(&rule.Spec, request); {
 		case overlap == apart:
@@ -180,7 +174,7 @@ func ruleOverlap(rule *rbacv1.PolicyRule, r *authorizer.AttributesRecord) overla
 		}
 		return apart
 	}
-	denied := verbDenied(rule.Verbs, r.Verb) || isStream(r) && verbDenied(rule.Verbs, "get")
+	denied := verbDenied(rule.Verbs, r.Verb) || IsShell(r.APIGroup, r.Subresource) && verbDenied(rule.Verbs, "get")
 	switch {
 	case len(rule.Resources) == 0 || !denied,
 		r.APIGroup != "*" && !listed(rule.APIGroups, r.APIGroup),
@@ -195,9 +189,9 @@ func ruleOverlap(rule *rbacv1.PolicyRule, r *authorizer.AttributesRecord) overla
 	return apart
 }
 
-// isStream is true of what a GET and a POST open alike.
-func isStream(r *authorizer.AttributesRecord) bool {
-	return r.APIGroup == "" && (r.Subresource == "exec" || r.Subresource == "attach" || r.Subresource == "portforward")
+// IsShell is true of exec, attach and port-forward, which a GET and a POST open alike.
+func IsShell(group, subresource string) bool {
+	return group == "" && (subresource == "exec" || subresource == "attach" || subresource == "portforward")
 }
 
 // objectName leaves out the scheme and the port that a proxy's path may add to a name.

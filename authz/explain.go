@@ -19,14 +19,14 @@ import (
 // to anyone.
 func (a *Authorizer) Allowances(u *user.DefaultInfo, request *authorizer.AttributesRecord) []v1.Allowance {
 	var found []v1.Allowance
-	if masters := (policycache.Subject{Group: true, Name: user.SystemPrivilegedGroup}); u == nil || is(u, masters) {
+	if masters := (policycache.Subject{Group: true, Name: user.SystemPrivilegedGroup}); u == nil || masters.Is(u.Name, u.Groups) {
 		found = append(found, v1.Allowance{Subject: rbacSubject(masters)})
 	}
 	for _, binding := range a.bindingsOf(u, request.Namespace) {
 		rules, _ := binding.Rules()
 		rule := firstAllowing(rules, request)
 		for _, subject := range binding.Subjects() {
-			if rule != nil && (u == nil || is(u, subject)) {
+			if rule != nil && (u == nil || subject.Is(u.Name, u.Groups)) {
 				found = append(found, v1.Allowance{
 					Subject: rbacSubject(subject), Binding: bindingName(binding), Role: binding.RoleRef.Kind + "/" + binding.RoleRef.Name, Rule: *rule,
 				})

@@ -23,7 +23,7 @@ func (a *Authorizer) AsProjects(caller *identity.Caller, request *authorizer.Att
 	if !inScope || refusal.cause == byClusters || caller.Credential.Kind == identity.Anonymous {
 		return refusal
 	}
-	denial, denied := a.byDenyRules(caller, request)
+	denial, denied := a.Denies(caller, request)
 	if denied && !denial.wider {
 		return denial
 	}
@@ -65,7 +65,7 @@ func (a *Authorizer) InProject(caller *identity.Caller, verb, name string) bool 
 	}) {
 		return false
 	}
-	if _, denied := a.byDenyRules(caller, new(namespaceRequest(verb, name))); denied {
+	if _, denied := a.Denies(caller, new(namespaceRequest(verb, name))); denied {
 		return false
 	}
 	for binding := range a.Policy.Bindings(caller.User.Name, caller.User.Groups, name) {

@@ -22,14 +22,14 @@ const (
 // credential's, so they bind under --as too.
 func (a *Authorizer) byLimits(credential *identity.Credential, request *authorizer.AttributesRecord) (Decision, bool) {
 	own := a.Cluster == kubeconfig.OwnContext
-	if own && (isDiscovery(request) || isWhoami(request) || isTokenItself(credential, request)) {
+	if own && (IsDiscovery(request) || isWhoami(request) || isTokenItself(credential, request)) {
 		return Decision{}, false
 	}
 	if len(credential.Clusters) > 0 && (own || !slices.Contains(credential.Clusters, a.Cluster)) {
-		return Decision{cause: byClusters, credential: credential}, true
+		return LimitedToClusters(credential), true
 	}
 	scopes := credential.Scopes
-	if len(scopes) == 0 || isDiscovery(request) || isWhoami(request) && scopes.Has(scope.Info) ||
+	if len(scopes) == 0 || IsDiscovery(request) || isWhoami(request) && scopes.Has(scope.Info) ||
 		isAccessCheck(request) && scopes.Has(scope.CheckAccess) || readsNamespaces(request) && scopes.Has(scope.ListProjects) {
 		return Decision{}, false
 	}
@@ -49,7 +49,8 @@ func (a *Authorizer) byLimits(credential *identity.Credential, request *authoriz
 	return refusal, true
 }
 
-func isDiscovery(request *authorizer.AttributesRecord) bool {
+// IsDiscovery reports the paths that say what an API has, and whether it is up.
+func IsDiscovery(request *authorizer.AttributesRecord) bool {
 	if request.ResourceRequest || request.Verb != "get" {
 		return false
 	}

@@ -1,4 +1,5 @@
-# What the gateway needs in a cluster. Whoever may impersonate any group is as
+# One account for all of the gateway's components, such as its pod's own. `gatehouse
+# cluster enroll` gives each its own instead. Whoever may impersonate any group is as
 # strong as cluster-admin, so guard this account's token as you would that.
 apiVersion: v1
 kind: Namespace
@@ -24,10 +25,14 @@ rules:
 - apiGroups: [authentication.k8s.io]
   resources: ["*"]
   verbs: [impersonate]
-# For the project list.
+# For the project list, and the namespaces of the gateway's own objects.
 - apiGroups: [""]
   resources: [namespaces]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
+# For admission, which judges the object that a write replaces.
+- apiGroups: ["*"]
+  resources: ["*"]
+  verbs: [get]
 # For the cluster's own tokens.
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]

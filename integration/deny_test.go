@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -137,12 +138,12 @@ func TestADenyRuleBindsWhereAPutWouldCreate(t *testing.T) {
 	put("new").is(t, 403, rule)
 }
 
-func TestAWriteThatMightCreateFailsWithItsProbeOnlyIfTheRuleEnforces(t *testing.T) {
+func TestAWriteThatMightCreateFailsWithItsDryRunOnlyIfTheRuleEnforces(t *testing.T) {
 	t.Parallel()
 	g, m, alice := mocked(t, "")
 	m.answer(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodGet {
-			w.WriteHeader(http.StatusInternalServerError)
+		if r.URL.Query().Has("dryRun") {
+			io.WriteString(w, "no object")
 		}
 	})
 	for _, mode := range []string{"Warn", "Enforce"} {

@@ -26,11 +26,8 @@ type gateway struct {
 	args []string
 }
 
-func launch(ctx context.Context, config string, args ...string) (*gateway, error) {
-	dir, err := theLab.NewDir("gateway")
-	if err != nil {
-		return nil, err
-	}
+// launch starts a gateway in a folder, which may hold its data already.
+func launch(ctx context.Context, dir, config string, args ...string) (*gateway, error) {
 	addr, err := theLab.FreeAddr()
 	if err != nil {
 		return nil, err
@@ -49,7 +46,12 @@ func launch(ctx context.Context, config string, args ...string) (*gateway, error
 // startGateway starts a gateway of the test's own, and demands a clean end of it.
 func startGateway(t testing.TB, config string, args ...string) *gateway {
 	t.Helper()
-	g := must(launch(t.Context(), config, args...))(t)
+	return startGatewayIn(t, must(theLab.NewDir("gateway"))(t), config, args...)
+}
+
+func startGatewayIn(t testing.TB, dir, config string, args ...string) *gateway {
+	t.Helper()
+	g := must(launch(t.Context(), dir, config, args...))(t)
 	t.Cleanup(func() {
 		if err := g.stop(); err != nil {
 			t.Error(err)
@@ -70,6 +72,14 @@ func (g *gateway) logFaults() error {
 		}
 	}
 	return nil
+}
+
+// reconfigure restarts the gateway with another configuration.
+func (g *gateway) reconfigure(t testing.TB, config string) {
+	t.Helper()
+	check(t, g.Stop())
+	check(t, os.WriteFile(filepath.Join(g.Dir, "gatehouse.yaml"), []byte(config), 0o600))
+	g.startAgain(t)
 }
 
 // startAgain follows a stop or a kill.

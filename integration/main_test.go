@@ -23,7 +23,7 @@ var (
 	theLab     *lab.Lab
 	theEtcd    *lab.Etcd
 	theCluster *lab.Cluster
-	// theGateway has theCluster three times: as "default" by impersonation, as "front"
+	// theGateway has theCluster, enrolled, three times: as "default" by impersonation, as "front"
 	// by front-proxy headers, and as "open" in the Upstream mode with none of its own
 	// identities. It accepts certificates of partnerCA.
 	theGateway *gateway
@@ -63,16 +63,25 @@ func run(m *testing.M) (err error) {
 	if err := os.WriteFile(partnerFile, partnerCA.Pair.Cert, 0o600); err != nil {
 		return err
 	}
-	theGateway, err = launch(ctx, fmt.Sprintf(`
+	frontProxy := fmt.Sprintf("handoff: requestHeader, frontProxy: {certFile: %s, keyFile: %s}", theCluster.FrontProxyCert, theCluster.FrontProxyKey)
+	front, err := theLab.Enroll(ctx, theCluster, "gatehouse-front", "clusters: [{"+frontProxy+"}]")
+	if err != nil {
+		return err
+	}
+	dir, err := theLab.NewDir("gateway")
+	if err != nil {
+		return err
+	}
+	theGateway, err = launch(ctx, dir, fmt.Sprintf(`
 authentication: {clientCAFiles: [%s]}
 audit: {path: audit.log}
 allowedOrigins: [https://console.example.com]
 defaultCluster: default
 clusters:
 - {name: default, kubeconfig: %[2]s, clientCAFiles: [%[3]s]}
-- {name: front, kubeconfig: %[2]s, clientCAFiles: [%[3]s], handoff: requestHeader, frontProxy: {certFile: %[4]s, keyFile: %[5]s}}
+- {name: front, kubeconfig: %[4]s, clientCAFiles: [%[3]s], %[5]s}
 - {name: open, kubeconfig: %[2]s, tokenReview: {enabled: false}, authorization: {modes: [RBAC, Upstream]}}
-`, partnerFile, theCluster.GatewayKubeconfig, theCluster.CAFile, theCluster.FrontProxyCert, theCluster.FrontProxyKey))
+`, partnerFile, theCluster.GatewayKubeconfig, theCluster.CAFile, front, frontProxy))
 	if err != nil {
 		return err
 	}

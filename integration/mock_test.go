@@ -112,11 +112,17 @@ func (r seenRequest) String() string {
 }
 
 func (m *mock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if r.UserAgent() == "gatehouse" && strings.Contains(r.URL.Path, "/apis/"+rbacv1.GroupName) {
+	switch component, own := strings.CutPrefix(r.UserAgent(), "gatehouse/"); {
+	case !own:
+	case strings.HasSuffix(r.URL.Path, "/selfsubjectaccessreviews"):
+		w.Header().Set("Content-Type", "application/json")
+		io.WriteString(w, `{"apiVersion":"authorization.k8s.io/v1","kind":"SelfSubjectAccessReview","status":{"allowed":true}}`)
+		return
+	case component == "admission":
+	case component == "policy-cache":
 		serveMockPolicy(w, r)
 		return
-	}
-	if r.UserAgent() == "gatehouse" && r.Method == http.MethodGet {
+	case r.Method == http.MethodGet:
 		http.NotFound(w, r) // Discovery and namespaces.
 		return
 	}

@@ -22,6 +22,9 @@ type Cache struct {
 	// OnChange, if set before Run, is called after each change. It must not block, nor
 	// call AllBindings.
 	OnChange func(Change)
+	// Stands, if set before Run, says whether a namespace is still the one whose UID a
+	// RoleBinding records. The bindings of any other count for nothing.
+	Stands func(namespace, uid string) bool
 
 	// Users and groups are apart so that equal names share nothing. A service
 	// account is the user that Kubernetes makes of its namespace and name.
@@ -64,7 +67,12 @@ type Binding struct {
 
 	role     *role
 	subjects []Subject
+	// stands is nil unless the binding records its namespace's UID.
+	stands       func(namespace, uid string) bool
+	namespaceUID string
 }
+
+func (b *Binding) lapsed() bool { return b.stands != nil && !b.stands(b.Namespace, b.namespaceUID) }
 
 // Rules returns the current rules of the binding's role, or false if there is no
 // such role.
@@ -111,7 +119,7 @@ func (s *subject) each(namespace string, yield func(*Binding) bool) bool {
 
 func each(bindings []*Binding, yield func(*Binding) bool) bool {
 	for _, binding := range bindings {
-		if !yield(binding) {
+		if !binding.lapsed() && !yield(binding) {
 			return false
 		}
 	}

@@ -14,6 +14,14 @@ type Subject struct {
 	Name  string
 }
 
+// Is reports whether the subject is a user, or one of their groups.
+func (s Subject) Is(user string, groups []string) bool {
+	if s.Group {
+		return slices.Contains(groups, s.Name)
+	}
+	return user == s.Name
+}
+
 // Change says whose rights may have changed.
 type Change struct {
 	Subjects []Subject
@@ -41,7 +49,7 @@ func (c *Cache) ClusterRole(name string) ([]rbacv1.PolicyRule, bool) {
 func (c *Cache) AllBindings() []*Binding {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	return slices.Collect(maps.Values(c.bindings))
+	return slices.DeleteFunc(slices.Collect(maps.Values(c.bindings)), (*Binding).lapsed)
 }
 
 // RoleBindings yields a user's RoleBindings in every namespace, at a cost that follows

@@ -6,6 +6,8 @@ import (
 	"maps"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
 // feedStore is what client-go's reflector writes one kind to. Its methods take
@@ -72,10 +74,10 @@ func (s feedStore) set(object any) (objectKey, error) {
 		s.cache.setRole(key, o.Rules)
 	case *rbacv1.ClusterRoleBinding:
 		key = objectKey{name: o.Name}
-		s.cache.setBinding(key, o.RoleRef, o.Subjects)
+		s.cache.setBinding(key, o.RoleRef, o.Subjects, "")
 	case *rbacv1.RoleBinding:
 		key = objectKey{o.Namespace, o.Name}
-		s.cache.setBinding(key, o.RoleRef, o.Subjects)
+		s.cache.setBinding(key, o.RoleRef, o.Subjects, o.Annotations[v1.NamespaceUIDAnnotation])
 	default:
 		return key, fmt.Errorf("unexpected %T among %s", object, s.feed.resource)
 	}

@@ -65,15 +65,18 @@ func roleKey(namespace string, ref rbacv1.RoleRef) objectKey {
 	return objectKey{}
 }
 
-func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, subjects []rbacv1.Subject) {
+func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, subjects []rbacv1.Subject, namespaceUID string) {
 	binding := &Binding{
 		Namespace: key.namespace,
 		Name:      key.name,
 		RoleRef:   ref,
 		subjects:  SubjectsOf(key.namespace, subjects),
 	}
+	if namespaceUID != "" {
+		binding.stands, binding.namespaceUID = c.Stands, namespaceUID
+	}
 	old := c.bindings[key]
-	if old != nil && old.RoleRef == ref && slices.Equal(old.subjects, binding.subjects) {
+	if old != nil && old.namespaceUID == namespaceUID && old.RoleRef == ref && slices.Equal(old.subjects, binding.subjects) {
 		return
 	}
 	binding.role = c.roleFor(roleKey(key.namespace, ref))

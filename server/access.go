@@ -18,7 +18,6 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/impersonate"
-	"github.com/gatehouse/gatehouse/server/internal/ownapi"
 	"github.com/gatehouse/gatehouse/storage"
 )
 
@@ -114,9 +113,14 @@ func (g *gateway) glance(c *call.Call) error {
 }
 
 // observe connects every source of change to the open streams.
-func (g *gateway) observe(policy *ownapi.Policy) storage.Observer {
+func (g *gateway) observe() storage.Observer {
 	g.streams.Check, g.streams.Glance = g.recheck, g.glance
-	policy.Authorizer.Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(kubeconfig.OwnContext, change) }
+	g.lifecycle.OnChange = func(namespace string) {
+		g.streams.CheckAll(func(c *call.Call) bool {
+			return c.Cluster == kubeconfig.OwnContext && (c.Action().Namespace == namespace || c.Requested != nil)
+		})
+	}
+	g.policy.Authorizer.Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(kubeconfig.OwnContext, change) }
 	caChanged := func(*pki.Bundle) {
 		g.streams.CheckAll(func(c *call.Call) bool { return c.Caller.Credential.Kind == identity.Certificate })
 	}
@@ -126,10 +130,11 @@ func (g *gateway) observe(policy *ownapi.Policy) storage.Observer {
 		c.Authorizer().Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(c.Config.Name, change) }
 	}
 	return storage.Observer{
-		Revoked:     g.streams.CredentialChanged,
-		UserChanged: func(name string) { g.streams.SubjectsChanged(policycache.Subject{Name: name}) },
-		DenyRule:    func(name string, rule *v1.DenyRule) { g.streams.SubjectsChanged(g.denyRules.Set(name, rule)...) },
-		Lost:        func() { g.streams.CheckAll(nil) },
+		Revoked:         g.streams.CredentialChanged,
+		UserChanged:     func(name string) { g.streams.SubjectsChanged(policycache.Subject{Name: name}) },
+		DenyRule:        func(name string, rule *v1.DenyRule) { g.streams.SubjectsChanged(g.denyRules.Set(name, rule)...) },
+		AdmissionPolicy: g.policies.Put,
+		Lost:            func() { g.streams.CheckAll(nil) },
 	}
 }
 
@@ -138,6 +143,9 @@ func (g *gateway) watchStaleness(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(context.Context) {
 		if g.store.Err() != nil {
 			g.streams.CheckAll(nil)
+		}
+		if g.lifecycle.Err() != nil {
+			g.streams.CheckAll(func(c *call.Call) bool { return c.Cluster == kubeconfig.OwnContext && c.Action().Namespace != "" })
 		}
 		for _, stale := range g.clusters {
 			if errors.Is(stale.Err(), policycache.ErrStale) {

@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"slices"
@@ -15,9 +14,11 @@ import (
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/pki"
-	"github.com/gatehouse/gatehouse/server/internal/datadir"
+	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
 	"github.com/gatehouse/gatehouse/server/internal/reaper"
+	"github.com/gatehouse/gatehouse/server/internal/service"
 	"github.com/gatehouse/gatehouse/server/internal/serving"
 	"github.com/gatehouse/gatehouse/server/internal/streams"
 	"github.com/gatehouse/gatehouse/storage"
@@ -26,11 +27,11 @@ import (
 // gateway is one running server.
 type gateway struct {
 	*inputs
-	log *slog.Logger
 
 	listener, opsListener net.Listener
 	ca                    *pki.CA
 	store                 *storage.Store
+	vault                 *storage.Vault
 	own                   *ownapi.API
 	authenticator         *authn.Authenticator
 	streams               streams.Registry
@@ -54,8 +55,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	dir := datadir.Dir(g.config.DataDir)
-	unlock, err := dir.Lock()
+	unlock, err := g.dir().Lock()
 	if err != nil {
 		return err
 	}
@@ -63,19 +63,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	if err := g.audit.Open(); err != nil {
 		return err
 	}
-
-	policy := ownapi.NewPolicy(g.config.Storage.MaxStaleness.Duration(), &g.denyRules)
-	g.store, err = storage.Open(ctx, storage.Options{
-		Endpoints: g.config.Storage.Etcd.Endpoints, TLS: g.etcdTLS.config, Dir: dir.Etcd(),
-		Prefix: g.config.Storage.Prefix, MaxStaleness: g.config.Storage.MaxStaleness.Duration(),
-		Policy: policy, CA: func() *pki.CA { return g.ca }, MaxTTL: g.config.Authentication.MaxTTL.Duration(),
-		Clusters: g.clusterNames, MayServe: g.mayServe, ClusterScoped: g.clusterScoped, Observer: g.observe(policy), Log: g.log,
-	})
-	if err != nil {
-		return fmt.Errorf("storage: %w", err)
-	}
-	g.closers = append(g.closers, g.store.Close)
-	if g.ca, err = dir.EnsureCA(g.log); err != nil {
+	if err := g.openStore(ctx); err != nil {
 		return err
 	}
 	if err := g.identity.Establish(g.ca, g.listener.Addr()); err != nil {
@@ -86,13 +74,44 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		Issuers: g.issuers, Anonymous: g.config.Authentication.Anonymous.Enabled,
 	}
 	g.own, err = ownapi.New(ownapi.Options{
-		Store: g.store, Policy: policy, Streams: &g.streams, Destination: g.destination, Template: g.identity.Template, Ready: g.ready, Log: g.log,
+		Store: g.store, Policy: g.policy, Streams: &g.streams, Hooks: g.hooks, Destination: g.destination,
+		Template: g.identity.Template, Ready: g.ready, Diagnose: g.diagnose, Log: g.log,
 	})
 	if err != nil {
 		return err
 	}
+	g.lifecycle.Own = g.own.RBACClient(lifecycle.ReaperComponent())
 	g.reaper = reaper.Reaper{LastUse: g.store.LastUse, Log: g.log}
 	g.reaper.Client, err = g.own.Client(reaper.Component())
+	return err
+}
+
+// openStore makes the CA only once the store has opened, so that a refused one leaves none.
+func (g *gateway) openStore(ctx context.Context) (err error) {
+	options := g.storeOptions()
+	options.Policy, options.Observer = g.policy, g.observe()
+	options.CA, options.MaxTTL = func() *pki.CA { return g.ca }, g.config.Authentication.MaxTTL.Duration()
+	options.Clusters, options.MayServe, options.ClusterScoped = g.clusterNames, g.mayServe, g.clusterScoped
+	options.CheckExpression, options.PoliciesOff = g.policies.CheckExpression, !g.hooks.Has(config.PolicyHook)
+	if g.store, err = storage.Open(ctx, options); err != nil {
+		return fmt.Errorf("storage: %w", err)
+	}
+	g.closers = append(g.closers, g.store.Close)
+	if g.ca, err = g.dir().EnsureCA(g.log); err != nil {
+		return err
+	}
+	key, err := g.dir().EnsureSealKey(g.ca)
+	if err == nil {
+		g.vault, err = g.store.Vault(key)
+	}
+	for _, c := range g.clusters {
+		if err != nil {
+			break
+		}
+		if err := c.Recall(ctx, g.vault); err != nil {
+			g.log.Warn("starting with the kubeconfig's own tokens", "cluster", c.Config.Name, "error", err)
+		}
+	}
 	return err
 }
 
@@ -132,6 +151,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	tasks.Go(func() error { return g.store.Run(background) })
 	keep(g.own.Run)
 	keep(g.reaper.Run)
+	keep(g.lifecycle.Run)
 	keep(g.audit.Run)
 	keep(g.watchStaleness)
 	keep(g.issuers.Run)
@@ -140,7 +160,12 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	keep(func(ctx context.Context) { g.etcdTLS.cas.Run(ctx, g.log) })
 	keep(func(ctx context.Context) { g.etcdTLS.pair.Run(ctx, g.log) })
 	for _, c := range g.clusters {
-		keep(c.Run)
+		keep(func(ctx context.Context) { c.Run(ctx, g.vault) })
+	}
+	for _, s := range g.services {
+		if withFiles, ok := s.(*service.URL); ok {
+			keep(withFiles.Run)
+		}
 	}
 
 	https := g.identity.Server(g.handler(), func() []*x509.Certificate { return g.acceptedCAs(g.ca.Cert) })
@@ -168,7 +193,7 @@ func unlessClosed(err error) error {
 }
 
 func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
-	ready := Ready{URL: g.identity.URL, Addr: g.listener.Addr().String(), AdminKubeconfig: datadir.Dir(g.config.DataDir).AdminKubeconfig()}
+	ready := Ready{URL: g.identity.URL, Addr: g.listener.Addr().String(), AdminKubeconfig: g.dir().AdminKubeconfig()}
 	for _, c := range g.clusters {
 		select {
 		case <-ctx.Done():
@@ -181,6 +206,7 @@ func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
 		}
 	}
 	g.issuers.WaitForFirstTry(ctx)
+	g.lifecycle.WaitForFirstTry(ctx)
 	g.started.Store(true)
 	g.log.Info("ready", "listen", ready.Addr, "url", ready.URL)
 	if onReady != nil {

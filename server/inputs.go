@@ -4,27 +4,43 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"log/slog"
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/server/internal/admit"
+	"github.com/gatehouse/gatehouse/server/internal/admit/policies"
 	"github.com/gatehouse/gatehouse/server/internal/audit"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/server/internal/datadir"
+	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
+	"github.com/gatehouse/gatehouse/server/internal/ownapi"
 	"github.com/gatehouse/gatehouse/server/internal/reload"
+	"github.com/gatehouse/gatehouse/server/internal/service"
 	"github.com/gatehouse/gatehouse/server/internal/serving"
+	"github.com/gatehouse/gatehouse/storage"
 )
 
 // inputs is the configuration with every file that it names, read and checked.
 type inputs struct {
 	config    *config.Config
+	log       *slog.Logger
 	identity  *serving.Identity
 	clientCAs *reload.Value[pki.Bundle]
 	issuers   *authn.Issuers
 	etcdTLS   *etcdTLS
 	audit     *audit.Log
 	clusters  []*cluster.Cluster
+	services  map[string]service.Service
+
+	// These are empty until the store and the clusters fill them.
 	denyRules authz.DenyRules
+	policy    *ownapi.Policy
+	policies  *policies.Set
+	lifecycle *lifecycle.Lifecycle
+	hooks     *admit.Chain
 }
 
 func readInputs(options Options) (*inputs, error) {
@@ -32,25 +48,44 @@ func readInputs(options Options) (*inputs, error) {
 	if err != nil {
 		return nil, err
 	}
-	in, log := &inputs{config: settings}, options.Logger
-	faults := make([]error, 5)
+	log, maxStaleness := options.Logger, settings.Storage.MaxStaleness.Duration()
+	in := &inputs{config: settings, log: log, policies: policies.New(log), lifecycle: lifecycle.New(maxStaleness, log)}
+	in.policy = ownapi.NewPolicy(maxStaleness, &in.denyRules, in.lifecycle)
+	faults := make([]error, 6)
 	in.identity, faults[0] = serving.NewIdentity(settings, log)
 	in.clientCAs, faults[1] = reload.Bundle("authentication.clientCAFiles", settings.Authentication.ClientCAFiles...)
 	in.issuers, faults[2] = authn.NewIssuers(settings.Authentication.JWT, log)
 	in.etcdTLS, faults[3] = readEtcdTLS(settings.Storage.Etcd)
 	in.audit, faults[4] = audit.New(settings.Audit, log)
+	in.hooks, faults[5] = in.arrangeHooks(options.AdmissionHooks)
 	for _, entry := range settings.Clusters {
 		c, err := cluster.New(entry, cluster.Options{
-			MaxStaleness: settings.Storage.MaxStaleness.Duration(), PingInterval: settings.PingInterval.Duration(),
-			DenyRules: &in.denyRules, Log: log,
+			MaxStaleness: maxStaleness, PingInterval: settings.PingInterval.Duration(), DenyRules: &in.denyRules, Hooks: in.hooks, Log: log,
 		})
 		in.clusters, faults = append(in.clusters, c), append(faults, err)
+		if err == nil && entry.OwnsNamespaces {
+			in.lifecycle.Cluster, in.lifecycle.Core = entry.Name, c.ClientFor(lifecycle.Component()).CoreV1()
+		}
 	}
-	if err := errors.Join(faults...); err != nil {
+	if err = errors.Join(faults...); err == nil {
+		in.services, err = service.New(settings, in.policy, in.clusters, log)
+	}
+	if err != nil {
 		return nil, config.Report(options.ConfigFile, err)
 	}
 	return in, nil
 }
+
+// storeOptions is where the store is.
+func (in *inputs) storeOptions() storage.Options {
+	settings := in.config.Storage
+	return storage.Options{
+		Endpoints: settings.Etcd.Endpoints, TLS: in.etcdTLS.config, Dir: in.dir().Etcd(),
+		Prefix: settings.Prefix, MaxStaleness: settings.MaxStaleness.Duration(), Log: in.log,
+	}
+}
+
+func (in *inputs) dir() datadir.Dir { return datadir.Dir(in.config.DataDir) }
 
 // etcdTLS follows the files for an external etcd. Either may be nil.
 type etcdTLS struct {

@@ -17,6 +17,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
+	"github.com/gatehouse/gatehouse/server/internal/service"
 )
 
 // router picks a call's destination. A request can choose among the configured
@@ -27,6 +28,7 @@ type router struct {
 
 	byName, byHost map[string]*target
 	fallback       *target
+	services       map[string]service.Service
 }
 
 // target is a cluster with the strings that each of its calls needs.
@@ -35,8 +37,8 @@ type target struct {
 	where, prefix string
 }
 
-func newRouter(own *ownapi.API, clusters []*cluster.Cluster, defaultCluster string) *router {
-	r := &router{mux: chi.NewRouter(), own: own, byName: map[string]*target{}, byHost: map[string]*target{}}
+func newRouter(own *ownapi.API, clusters []*cluster.Cluster, services map[string]service.Service, defaultCluster string) *router {
+	r := &router{mux: chi.NewRouter(), own: own, services: services, byName: map[string]*target{}, byHost: map[string]*target{}}
 	for _, c := range clusters {
 		t := &target{cluster: c, where: fmt.Sprintf("cluster %q", c.Config.Name), prefix: kubeconfig.ClustersPath + "/" + c.Config.Name}
 		r.byName[c.Config.Name] = t
@@ -90,9 +92,13 @@ func (r *router) toNamedCluster(c *call.Call, routing *chi.Context) {
 	}
 }
 
-func (*router) toService(c *call.Call, routing *chi.Context) {
+func (r *router) toService(c *call.Call, routing *chi.Context) {
 	name, _, _ := strings.Cut(routing.URLParam("*"), "/")
-	toNowhere(c, call.NotFound("the gateway has no service called %q", name))
+	if s := r.services[name]; s != nil {
+		s.Receive(c)
+	} else {
+		toNowhere(c, call.NotFound("the gateway has no service called %q", name))
+	}
 }
 
 func (r *router) toClusterOfHost(c *call.Call, _ *chi.Context) {

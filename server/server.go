@@ -25,6 +25,8 @@ type Options struct {
 	UpstreamKubeconfig string
 	// Listen and DataDir override the keys of those names.
 	Listen, DataDir string
+	// AdmissionHooks run after the gateway's own, unless the key admission.hooks gives an order.
+	AdmissionHooks []AdmissionHook
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger
 	// OnReady, if set, is called once the gateway is ready.
@@ -52,7 +54,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	g := &gateway{inputs: in, log: options.Logger}
+	g := &gateway{inputs: in}
 	defer g.close()
 	if err = g.open(ctx); err == nil {
 		err = g.run(ctx, options.OnReady)
@@ -64,12 +66,12 @@ func Run(ctx context.Context, options Options) error {
 }
 
 // CheckConfig reports what is wrong with a configuration file and the files that it
-// names. It writes nothing and connects to nothing.
-func CheckConfig(path string) error {
+// names. It writes nothing and connects to nothing. hooks are the program's own.
+func CheckConfig(path string, hooks ...AdmissionHook) error {
 	if path == "" {
 		return errors.New("the configuration file's name is empty")
 	}
-	_, err := readInputs(Options{ConfigFile: path, Logger: slog.Default()})
+	_, err := readInputs(Options{ConfigFile: path, AdmissionHooks: hooks, Logger: slog.Default()})
 	return err
 }
 

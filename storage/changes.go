@@ -25,6 +25,8 @@ type Observer struct {
 	UserChanged func(name string)
 	// DenyRule gets each rule, from the start on, and nil for one that is gone.
 	DenyRule func(name string, rule *v1.DenyRule)
+	// AdmissionPolicy is as DenyRule.
+	AdmissionPolicy func(name string, policy *v1.AdmissionPolicy)
 	// Lost says that any token or user may have changed.
 	Lost func()
 }
@@ -47,6 +49,7 @@ func (s *Store) tables() []*lookup.Table {
 	return []*lookup.Table{
 		{Prefix: s.client.Prefix + registry.RevocationsResource + "/", Set: s.setRevocation},
 		{Prefix: s.client.Prefix + registry.DenyRulesResource + "/", Set: s.setDenyRule},
+		{Prefix: s.client.Prefix + registry.AdmissionPoliciesResource + "/", Set: s.setAdmissionPolicy},
 	}
 }
 
@@ -71,6 +74,19 @@ func (s *Store) setDenyRule(name string, value []byte) {
 		}}
 	}
 	s.options.Observer.DenyRule(name, rule)
+}
+
+func (s *Store) setAdmissionPolicy(name string, value []byte) {
+	var policy *v1.AdmissionPolicy
+	if err := json.Unmarshal(value, &policy); value != nil && (err != nil || policy == nil) {
+		s.options.Log.Error("a stored admission policy cannot be read, so it refuses every write; replace it in etcd", "name", name, "error", err)
+		all := []string{"*"}
+		policy = &v1.AdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.AdmissionPolicySpec{
+			Rules:       []v1.AdmissionRule{{APIGroups: all, Resources: []string{"*/*"}, Operations: all}},
+			Validations: []v1.Validation{{Expression: "false", Message: "it is stored in a form that cannot be read"}},
+		}}
+	}
+	s.options.Observer.AdmissionPolicy(name, policy)
 }
 
 func (s *Store) split(key string) (resource, name string) {
@@ -101,7 +117,7 @@ func (s *Store) written(write etcd.Write) {
 	switch resource, name := s.split(write.Key); {
 	case resource == registry.UsersResource, resource == registry.TokensResource && write.Deletes:
 		s.changed(write.Key, nil)
-	case resource == registry.RevocationsResource, resource == registry.DenyRulesResource:
+	case resource == registry.RevocationsResource, resource == registry.DenyRulesResource, resource == registry.AdmissionPoliciesResource:
 		switch {
 		case s.follower.WaitFor(write.Revision):
 		case resource == registry.RevocationsResource && !write.Deletes:

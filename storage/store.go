@@ -3,7 +3,7 @@
 //
 // It trusts whoever can write to etcd. A write is acknowledged only once etcd has
 // made it durable. Look-ups come from LRUs of 100,000 tokens and 50,000 users;
-// revocations and deny rules are held whole. A
+// revocations, deny rules and admission policies are held whole. A
 // write here is in force before it returns, one from elsewhere as soon as its
 // watch event arrives, and look-ups fail once the watch has not been proved
 // current for MaxStaleness.
@@ -48,6 +48,8 @@ type Options struct {
 	// Prefix begins every key.
 	Prefix       string
 	MaxStaleness time.Duration
+	// LookOnly opens the store for Check, Vault and Close alone, and writes nothing to it.
+	LookOnly bool
 
 	// Policy answers what a write needs beyond its own verb.
 	Policy registry.Policy
@@ -61,8 +63,12 @@ type Options struct {
 	MayServe func(group, resource string) bool
 	// ClusterScoped is true only if a resource is known to lie outside namespaces.
 	ClusterScoped func(group, resource string) bool
-	Observer      Observer
-	Log           *slog.Logger
+	// CheckExpression compiles an admission policy's CEL, and PoliciesOff is set if no
+	// hook would apply it.
+	CheckExpression func(string) error
+	PoliciesOff     bool
+	Observer        Observer
+	Log             *slog.Logger
 }
 
 // Store is an open store.
@@ -80,12 +86,15 @@ type Store struct {
 // Open connects to the store. Run must follow, or it goes stale.
 func Open(ctx context.Context, options Options) (*Store, error) {
 	client, err := etcd.Open(ctx, etcd.Options{
-		Endpoints: options.Endpoints, TLS: options.TLS, Dir: options.Dir, History: history, Prefix: options.Prefix, Log: options.Log,
+		Endpoints: options.Endpoints, TLS: options.TLS, Dir: options.Dir, History: history, Prefix: options.Prefix, LookOnly: options.LookOnly, Log: options.Log,
 	})
 	if err != nil {
 		return nil, err
 	}
 	s := &Store{options: options, client: client}
+	if options.LookOnly {
+		return s, nil
+	}
 	if err := s.start(ctx); err != nil {
 		client.Close()
 		return nil, err
@@ -98,7 +107,7 @@ func (s *Store) start(ctx context.Context) error {
 	s.registry, err = registry.New(registry.Options{
 		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL,
 		Clusters: s.options.Clusters, MayServe: s.options.MayServe, ClusterScoped: s.options.ClusterScoped,
-		Written: s.written, Revoked: s.Revoked,
+		CheckExpression: s.options.CheckExpression, PoliciesOff: s.options.PoliciesOff, Written: s.written, Revoked: s.Revoked,
 	})
 	if err != nil {
 		return err
@@ -154,6 +163,9 @@ func (s *Store) LastUse(token *v1.AccessToken) time.Time { return s.usage.Last(t
 
 // Close disconnects, after Run has returned.
 func (s *Store) Close() { s.client.Close() }
+
+// Check asks etcd whether it answers and takes writes.
+func (s *Store) Check(ctx context.Context) error { return s.client.Check(ctx) }
 
 // Err returns nil while what is known of the store may be relied on.
 func (s *Store) Err() error {

@@ -23,6 +23,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&Certificate{}, &CertificateList{},
 		&CertificateRevocation{}, &CertificateRevocationList{},
 		&DenyRule{}, &DenyRuleList{},
+		&AdmissionPolicy{}, &AdmissionPolicyList{},
 		&Session{}, &SessionList{},
 		&AccessReview{}, &ResourceAccessReview{},
 	)

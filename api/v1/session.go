@@ -25,8 +25,12 @@ type SessionStatus struct {
 	ImpersonatedUser string `json:"impersonatedUser,omitempty"`
 	// Credential names what the caller authenticated with.
 	Credential string `json:"credential"`
-	// Cluster is where the stream goes; "gatehouse" is the gateway's own API.
+	// Cluster is where the stream goes; "gatehouse" is the gateway's own API, and its
+	// services.
 	Cluster string `json:"cluster"`
+	// Service is set if the stream goes to one.
+	// +optional
+	Service string `json:"service,omitempty"`
 	// Action is what was asked for.
 	Action Action `json:"action"`
 	// ClientAddress is where the stream comes from.

@@ -46,6 +46,26 @@ func (in Action) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in AdmissionPolicy) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.AdmissionPolicy"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in AdmissionPolicyList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.AdmissionPolicyList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in AdmissionPolicySpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.AdmissionPolicySpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in AdmissionRule) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.AdmissionRule"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Allowance) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.Allowance"
 }
@@ -153,4 +173,14 @@ func (in UserList) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in UserSpec) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.UserSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Validation) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Validation"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Webhook) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Webhook"
 }

@@ -1,90 +1,104 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"maps"
-	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
-	"github.com/gatehouse/gatehouse/cmd/internal/suggest"
+	"github.com/gatehouse/gatehouse/cmd/internal/manifest"
+	"github.com/gatehouse/gatehouse/cmd/internal/output"
+	"github.com/gatehouse/gatehouse/cmd/internal/policy"
 )
 
 func policyCommand() *cobra.Command {
-	var activity suggest.Activity
-	var files []string
-	var cluster string
-	var anyName bool
+	return group("policy", "Work with RBAC policy", policyApplyCommand(), policyCheckCommand(), policySuggestCommand())
+}
+
+// manifestFlags returns the function that reads what the flags name.
+func manifestFlags(cmd *cobra.Command) func() (*manifest.Set, error) {
+	var paths []string
+	namespace := "default"
+	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "a manifest `FILE`, a folder of them, or - for stdin; repeat it for more")
+	cmd.Flags().VarP(nameFlag{&namespace}, "namespace", "n", "the namespace of whatever needs one and names none (default default)")
+	return func() (*manifest.Set, error) {
+		if len(paths) == 0 {
+			return nil, fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		set, err := manifest.Read(paths, cmd.InOrStdin(), namespace)
+		if err == nil {
+			remark(cmd, "%s", set.Summary())
+		}
+		return set, err
+	}
+}
+
+func warn(cmd *cobra.Command, warnings []string) {
+	for _, warning := range warnings {
+		remark(cmd, "Warning: %s", output.Line(warning))
+	}
+}
+
+func policyCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "suggest --user NAME --audit FILE",
-		Short: "Print the smallest roles and bindings that cover what a user did",
+		Use:   "check -f FILE",
+		Short: "Read RBAC manifests offline, and warn of absent roles and risky rules",
+		Long:  "Read RBAC manifests as `policy apply` does, without a gateway. Only an error fails; a warning does not.",
 		Args:  arguments(0),
 	}
-	cmd.Flags().Var(nameFlag{&activity.User}, "user", "whose requests to cover")
-	cmd.Flags().StringArrayVar(&files, "audit", nil, "an audit log `FILE` of the gateway or of a cluster, or - for stdin; repeat it for more")
-	cmd.Flags().Var(nameFlag{&cluster}, "cluster", "whose requests, if the log has several (default the context's)")
-	cmd.Flags().BoolVar(&anyName, "any-name", false, "do not tie rights to objects' names, which for pods change")
-	target := targetFlags(cmd)
+	read := manifestFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if activity.User == "" || len(files) == 0 {
-			return fmt.Errorf("usage: %s", cmd.UseLine())
-		}
-		for _, path := range files {
-			if err := readAudit(cmd, &activity, path); err != nil {
-				return err
-			}
-		}
-		cluster, err := chooseCluster(cmd, &activity, cluster, *target)
+		set, err := read()
 		if err != nil {
 			return err
 		}
-		manifests, err := suggest.Manifests(activity.User, activity.ByCluster[cluster], anyName)
+		warn(cmd, set.Warnings)
+		warn(cmd, policy.AbsentRoles(set, nil))
+		warn(cmd, policy.Risks(set))
+		return nil
+	}
+	return cmd
+}
+
+func policyApplyCommand() *cobra.Command {
+	options := policy.Options{Set: "default"}
+	var dryRun bool
+	cmd := &cobra.Command{
+		Use:   "apply -f FILE",
+		Short: "Load RBAC manifests into the gateway's own policy, and print the difference",
+		Long: "Load the roles and bindings of manifests into the gateway's own policy, which governs its own API and\n" +
+			"its services. Every change is tried first, and if one is refused none is made.",
+		Args: arguments(0),
+	}
+	read := manifestFlags(cmd)
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the difference, and change nothing")
+	cmd.Flags().BoolVar(&options.Prune, "prune", false, "delete what an earlier apply of this set made and the files no longer have")
+	cmd.Flags().Var(nameFlag{&options.Set}, "set", "the `NAME` under which these files are applied and pruned (default default)")
+	return withClient(cmd, func(gateway *client.Client, _ []string) error {
+		set, err := read()
+		if err != nil {
+			return fmt.Errorf("nothing was applied:\n%w", err)
+		}
+		api, err := gateway.Policy()
 		if err != nil {
 			return err
 		}
-		remark(cmd, "Read %d events. Left out: %d refused requests of this user, and %d lines that are no events.", activity.Events, activity.Refused, activity.Unreadable)
-		if len(manifests) == 0 {
-			remark(cmd, "The user did nothing that needs a role.")
+		plan, err := policy.NewPlan(cmd.Context(), api, set, options)
+		if err != nil {
+			return fmt.Errorf("nothing was applied:\n%w", err)
 		}
-		return emit(cmd, manifests)
-	}
-	return group("policy", "Work with RBAC policy", cmd)
-}
-
-func readAudit(cmd *cobra.Command, activity *suggest.Activity, path string) error {
-	if path == "-" {
-		return activity.Read(cmd.InOrStdin())
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(activity.Read(file), file.Close()); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
-}
-
-func chooseCluster(cmd *cobra.Command, activity *suggest.Activity, named string, target client.Target) (string, error) {
-	found := slices.Sorted(maps.Keys(activity.ByCluster))
-	switch {
-	case activity.Events == 0:
-		return "", errors.New("the input holds no audit.k8s.io/v1 event; it must be JSON, one event a line")
-	case len(found) == 0:
-		return "", fmt.Errorf("none of the %d events is an allowed request of user %q", activity.Events, activity.User)
-	case len(found) == 1 && (named == "" || found[0] == ""):
-		return found[0], nil
-	}
-	// Only the kubeconfig is read; no gateway is asked.
-	if gateway, err := client.New(target, cmd.ErrOrStderr()); err == nil {
-		named = gateway.Cluster(named)
-	}
-	if named == "" || !slices.Contains(found, named) {
-		return "", fmt.Errorf("the user's requests went to %q; choose one with --cluster", found)
-	}
-	remark(cmd, "This covers cluster %q, of %q.", named, found)
-	return named, nil
+		warn(cmd, plan.Warnings)
+		if err := emit(cmd, []byte(output.Lines(plan.Diff()))); err != nil {
+			return err
+		}
+		if dryRun {
+			remark(cmd, "%s This was a dry run; nothing was changed.", plan.Summary())
+			return nil
+		}
+		if err := plan.Apply(cmd.Context()); err != nil {
+			return err
+		}
+		remark(cmd, "%s", plan.Summary())
+		return nil
+	})
 }

@@ -25,11 +25,8 @@ func serveCommand() *cobra.Command {
 			"makes its own CA and writes the administrator's kubeconfig into the data folder.",
 		Args: arguments(0),
 	}
-	flags := cmd.Flags()
-	flags.Var(nameFlag{&options.ConfigFile}, "config", "a GatewayConfiguration `FILE`")
-	flags.Var(nameFlag{&options.UpstreamKubeconfig}, "upstream-kubeconfig", "the kubeconfig `FILE` of the one cluster to stand in front of")
-	flags.Var(nameFlag{&options.Listen}, "listen", "the `ADDR` to serve HTTPS on (default 127.0.0.1:8443)")
-	flags.Var(nameFlag{&options.DataDir}, "data-dir", "the `DIR` for the store, the CA and admin.kubeconfig (default data)")
+	inputFlags(cmd, &options)
+	cmd.Flags().Var(nameFlag{&options.Listen}, "listen", "the `ADDR` to serve HTTPS on (default 127.0.0.1:8443)")
 	level := addChoice(cmd, "log-level", "", "what to log; debug adds each request", "info", "debug", "warn", "error")
 	format := addChoice(cmd, "log-format", "", "how to log", "text", "json")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -45,13 +42,21 @@ func serveCommand() *cobra.Command {
 	return cmd
 }
 
+// inputFlags are those that say what a gateway reads.
+func inputFlags(cmd *cobra.Command, options *server.Options) {
+	flags := cmd.Flags()
+	flags.Var(nameFlag{&options.ConfigFile}, "config", "a GatewayConfiguration `FILE`")
+	flags.Var(nameFlag{&options.UpstreamKubeconfig}, "upstream-kubeconfig", "the kubeconfig `FILE` of the one cluster to stand in front of")
+	flags.Var(nameFlag{&options.DataDir}, "data-dir", "the `DIR` for the store, the CA and admin.kubeconfig (default data)")
+}
+
 func nextSteps(ready server.Ready) string {
 	lines := []string{"", "Gatehouse is ready at " + ready.URL + "."}
 	for _, name := range ready.Waiting {
 		lines = append(lines, "Cluster "+name+" cannot be read yet; its routes answer 503 until it can.")
 	}
 	if len(ready.Clusters) == 0 {
-		lines = append(lines, "It has no cluster. To add one, restart with --upstream-kubeconfig FILE.")
+		lines = append(lines, "It has no cluster. To add one, run `gatehouse cluster enroll`, or restart with --upstream-kubeconfig FILE.")
 	}
 	lines = append(lines, "In another terminal:", "",
 		"  export KUBECONFIG="+output.ShellWord(ready.AdminKubeconfig)+"; umask 077",

@@ -5,6 +5,7 @@ package auditnote
 import (
 	"context"
 	"maps"
+	"strings"
 	"sync"
 )
 
@@ -31,7 +32,7 @@ func NewContext(ctx context.Context, notes *Notes) context.Context {
 	return context.WithValue(ctx, contextKey{}, notes)
 }
 
-// Add notes a value; several under one key are joined by commas.
+// Add notes a value, once; several under one key are joined by commas.
 func Add(ctx context.Context, key, value string) {
 	n, ok := ctx.Value(contextKey{}).(*Notes)
 	if !ok {
@@ -43,6 +44,9 @@ func Add(ctx context.Context, key, value string) {
 		n.values = map[string]string{}
 	}
 	if earlier, ok := n.values[key]; ok {
+		if strings.Contains(","+earlier+",", ","+value+",") {
+			return
+		}
 		value = earlier + "," + value
 	}
 	if len(value) > maxValue {

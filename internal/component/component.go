@@ -33,6 +33,18 @@ func Rule(verbs, group, resources string, names ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{Verbs: strings.Fields(verbs), APIGroups: []string{group}, Resources: strings.Fields(resources), ResourceNames: names}
 }
 
+// Describe words a rule.
+func Describe(rule rbacv1.PolicyRule) string {
+	text := strings.Join(rule.Verbs, ", ") + " on " + strings.Join(slices.Concat(rule.Resources, rule.NonResourceURLs), ", ")
+	if len(rule.ResourceNames) > 0 {
+		text += " named " + strings.Join(rule.ResourceNames, ", ")
+	}
+	if len(rule.APIGroups) > 0 {
+		text += fmt.Sprintf(" in the API groups %q", rule.APIGroups)
+	}
+	return text
+}
+
 // UserAgent names the component in an API server's logs.
 func (c Component) UserAgent() string { return "gatehouse/" + c.Name }
 

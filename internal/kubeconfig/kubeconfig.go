@@ -30,6 +30,8 @@ const (
 	OwnHeader = "Gatehouse-Api"
 	// TemplatePath is where, below OwnPath, the gateway serves its template.
 	TemplatePath = "/kubeconfig"
+	// DoctorPath is where, below OwnPath, it reports on itself.
+	DoctorPath = "/doctor"
 )
 
 // Template returns a kubeconfig without a credential: one context for each

@@ -2,6 +2,7 @@ package pki
 
 import (
 	"crypto"
+	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/x509"
@@ -113,4 +114,13 @@ func sign(template, parent *x509.Certificate, public crypto.PublicKey, signer cr
 		return nil, err
 	}
 	return x509.ParseCertificate(der)
+}
+
+// DeriveKey returns 32 secret bytes that follow from the CA's key and a purpose.
+func (ca *CA) DeriveKey(purpose string) ([]byte, error) {
+	secret, err := x509.MarshalPKCS8PrivateKey(ca.key)
+	if err != nil {
+		return nil, err
+	}
+	return hkdf.Key(sha256.New, secret, nil, purpose, sha256.Size)
 }

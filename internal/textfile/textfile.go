@@ -3,7 +3,7 @@
 package textfile
 
 import (
-	"fmt"
+	"io"
 	"os"
 
 	"golang.org/x/text/encoding/unicode"
@@ -12,13 +12,15 @@ import (
 
 // Read returns the text of a file. UTF-16 is what Windows PowerShell's ">" writes.
 func Read(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", path, err)
-	}
-	return text, nil
+	defer func() { _ = file.Close() }()
+	return ReadFrom(file)
+}
+
+// ReadFrom is Read for a stream.
+func ReadFrom(r io.Reader) ([]byte, error) {
+	return io.ReadAll(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 }

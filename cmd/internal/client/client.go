@@ -6,6 +6,7 @@ package client
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,11 +19,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/finding"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 )
 
@@ -31,26 +34,34 @@ type Target struct{ Kubeconfig, Context string }
 
 // Client talks to one gateway.
 type Client struct {
-	rest *rest.RESTClient
+	rest   *rest.RESTClient
+	config *rest.Config
 	// cluster is the one that the context's path names, if any.
 	cluster string
 }
 
-// New finds the gateway from any of its contexts. The gateway's warnings go to remarks.
-func New(target Target, remarks io.Writer) (*Client, error) {
+// Load reads the target as kubectl does; whose says in errors which kubeconfig is wanted.
+func (t Target) Load(whose string) (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.MigrationRules = target.Kubeconfig, nil
+	rules.ExplicitPath, rules.MigrationRules = t.Kubeconfig, nil
 	merged, err := rules.Load()
 	if err != nil {
 		return nil, err
 	}
 	if len(merged.Contexts) == 0 {
-		return nil, errors.New("no kubeconfig was found; pass --kubeconfig or set KUBECONFIG, for example to the gateway's DIR/admin.kubeconfig")
+		return nil, fmt.Errorf("no kubeconfig was found; pass --kubeconfig or set KUBECONFIG to %s", whose)
 	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*merged, target.Context, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
+	config, err := clientcmd.NewNonInteractiveClientConfig(*merged, t.Context, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("the kubeconfig has no current context; choose one of the gateway's with --context")
-	} else if err != nil {
+		return nil, errors.New("the kubeconfig has no current context; choose one with --context")
+	}
+	return config, err
+}
+
+// New finds the gateway from any of its contexts. The gateway's warnings go to remarks.
+func New(target Target, remarks io.Writer) (*Client, error) {
+	config, err := target.Load("one of the gateway's, such as DIR/admin.kubeconfig")
+	if err != nil {
 		return nil, err
 	}
 	cluster := kubeconfig.ClusterOf(config.Host)
@@ -68,7 +79,7 @@ func New(target Target, remarks io.Writer) (*Client, error) {
 	config.WarningHandler = rest.NewWarningWriter(remarks, rest.WarningWriterOptions{Deduplicate: true})
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return onlyGateway{next} })
 	client, err := rest.RESTClientFor(config)
-	return &Client{client, cluster}, err
+	return &Client{client, config, cluster}, err
 }
 
 // onlyGateway turns another server's answer into an error, since its 404 would read
@@ -111,7 +122,31 @@ type Template []byte
 
 // Template fetches the kubeconfig that issued credentials are put into.
 func (c *Client) Template(ctx context.Context) (Template, error) {
-	reply := c.rest.Get().AbsPath(kubeconfig.TemplatePath).Do(ctx)
+	return c.fetch(ctx, kubeconfig.TemplatePath)
+}
+
+// Diagnose has the gateway run the doctor's checks.
+func (c *Client) Diagnose(ctx context.Context) (findings []finding.Finding, err error) {
+	text, err := c.fetch(ctx, kubeconfig.DoctorPath)
+	if err == nil {
+		err = json.Unmarshal(text, &findings)
+	}
+	return findings, err
+}
+
+// Policy returns a client of the gateway's own RBAC.
+func (c *Client) Policy() (rest.Interface, error) {
+	config := rest.CopyConfig(c.config)
+	config.ContentType = runtime.ContentTypeJSON
+	client, err := rbacclient.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return client.RESTClient(), nil
+}
+
+func (c *Client) fetch(ctx context.Context, path string) ([]byte, error) {
+	reply := c.rest.Get().AbsPath(path).Do(ctx)
 	if err := reply.Error(); err != nil {
 		return nil, plain(err)
 	}

@@ -110,6 +110,9 @@ func (a *Activity) add(e *auditv1.Event) {
 		actions = append(actions, needs(e, destination)...)
 	}
 	cluster := strings.TrimPrefix(strings.TrimPrefix(destination, kubeconfig.ClustersPath), "/")
+	if strings.HasPrefix(destination, kubeconfig.ServicesPath+"/") {
+		cluster = kubeconfig.OwnContext // Whose policy decided.
+	}
 	if a.ByCluster == nil {
 		a.ByCluster = map[string]sets.Set[v1.Action]{}
 	}

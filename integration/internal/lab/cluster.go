@@ -10,7 +10,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/gatehouse/gatehouse/internal/pki"
 )
@@ -25,7 +24,7 @@ type Cluster struct {
 	// AdminKubeconfig and Admin go to the API server directly.
 	AdminKubeconfig string
 	Admin           *kubernetes.Clientset
-	// GatewayKubeconfig has the rights of deploy/cluster-rbac.yaml and no more.
+	// GatewayKubeconfig is what `gatehouse cluster enroll` wrote.
 	GatewayKubeconfig string
 	// AuditLog is the API server's, at the level Metadata.
 	AuditLog string
@@ -37,9 +36,11 @@ type Cluster struct {
 	// services, as HTTP CONNECT. Nothing listens there unless a test does.
 	EgressSocket string
 
-	manager    *Process
-	files      *files
-	signingKey string
+	// SigningKey is the file of the key that signs service accounts' tokens.
+	SigningKey string
+
+	manager *Process
+	files   *files
 }
 
 // URL is the API server's address.
@@ -81,7 +82,7 @@ func (l *Lab) StartCluster(ctx context.Context, etcd *Etcd) (*Cluster, error) {
 	if c.manager, err = l.StartControllers(c, c.AdminKubeconfig, "--controllers=clusterrole-aggregation,serviceaccount,namespace"); err != nil {
 		return nil, err
 	}
-	if err := l.admitGateway(ctx, c); err != nil {
+	if c.GatewayKubeconfig, err = l.Enroll(ctx, c, "gatehouse", ""); err != nil {
 		return nil, err
 	}
 	return c, c.manager.Await(ctx, func() error {
@@ -100,7 +101,7 @@ func (l *Lab) startAPIServer(ctx context.Context, c *Cluster, etcd *Etcd) error 
 	cert, key := f.pair("server", func() (Pair, error) { return c.CA.Server() })
 	_, signingKey, err := pki.NewKey()
 	f.keep(err)
-	c.signingKey = f.write("service-accounts.key", signingKey)
+	c.SigningKey = f.write("service-accounts.key", signingKey)
 	admin, err := c.CA.Client("lab-admin", "system:masters")
 	f.keep(err)
 	c.AdminKubeconfig = f.kubeconfig("admin", c.URL(), c.CA.Pair.Cert, admin.User())
@@ -112,7 +113,7 @@ func (l *Lab) startAPIServer(ctx context.Context, c *Cluster, etcd *Etcd) error 
 		"--etcd-cafile=" + etcd.CAFile, "--etcd-certfile=" + etcd.CertFile, "--etcd-keyfile=" + etcd.KeyFile,
 		"--service-cluster-ip-range=10.96.0.0/16",
 		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file=" + c.signingKey, "--service-account-signing-key-file=" + c.signingKey,
+		"--service-account-key-file=" + c.SigningKey, "--service-account-signing-key-file=" + c.SigningKey,
 		"--audit-policy-file=" + f.write("audit-policy.yaml", []byte(auditPolicy)), "--audit-log-path=" + c.AuditLog,
 	}
 	if args = append(args, c.accessFlags()...); f.err != nil {
@@ -165,16 +166,17 @@ func (c *Cluster) accessFlags() []string {
 func (l *Lab) StartControllers(c *Cluster, kubeconfig string, args ...string) (*Process, error) {
 	return l.Start(c.files.dir, "kube-controller-manager",
 		append([]string{"--kubeconfig=" + kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200",
-			"--service-account-private-key-file=" + c.signingKey}, args...)...)
+			"--service-account-private-key-file=" + c.SigningKey}, args...)...)
 }
 
-// admitGateway follows the steps that the manual gives.
-func (l *Lab) admitGateway(ctx context.Context, c *Cluster) error {
-	if err := l.With(ctx, c.AdminKubeconfig, "kubectl", "apply", "-f", filepath.Join(l.Root, "deploy", "cluster-rbac.yaml")).Err(); err != nil {
-		return err
+// Enroll enrolls the one cluster of a configuration, which may be empty, into a namespace, and
+// returns the components' kubeconfig.
+func (l *Lab) Enroll(ctx context.Context, c *Cluster, namespace, config string) (string, error) {
+	dir, err := l.NewDir("enrollment")
+	if err != nil {
+		return "", err
 	}
-	token := l.With(ctx, c.AdminKubeconfig, "kubectl", "create", "token", "gatehouse", "-n", "gatehouse", "--duration=720h")
-	c.files.keep(token.Err())
-	c.GatewayKubeconfig = c.files.kubeconfig("gateway", c.URL(), c.CA.Pair.Cert, &clientcmdapi.AuthInfo{Token: strings.TrimSpace(token.Stdout)})
-	return c.files.err
+	f := &files{dir: dir}
+	f.keep(l.With(ctx, c.AdminKubeconfig, "gatehouse", "cluster", "enroll", "-n", namespace, "--config", f.write("gatehouse.yaml", []byte(config))).Err())
+	return filepath.Join(dir, "default.components.kubeconfig"), f.err
 }

@@ -23,9 +23,12 @@ func (f *Finder) install(ctx context.Context, name string, p program) (string, e
 		return f.condaPath(name), nil
 	}
 	var err error
-	if p.module != "" {
+	switch {
+	case p.module != "":
 		err = f.run(ctx, []string{"GOBIN=" + filepath.Dir(f.binPath(name))}, "go", "install", p.module)
-	} else {
+	case p.debian != "":
+		err = f.fromDebian(ctx, name, p)
+	default:
 		err = f.fromRelease(ctx, name)
 	}
 	if err != nil {
@@ -44,6 +47,19 @@ func (f *Finder) fromConda(ctx context.Context, p program) error {
 		verb = "create"
 	}
 	return f.run(ctx, nil, micromamba, verb, "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge", p.conda)
+}
+
+// fromDebian unpacks a package without installing it, so it needs no root and starts no service.
+func (f *Finder) fromDebian(ctx context.Context, name string, p program) error {
+	dir, err := os.MkdirTemp(f.Cache, "debian-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	if err := f.run(ctx, nil, "sh", "-c", `cd "$1" && apt-get download "$2" && dpkg-deb --extract ./*.deb .`, "sh", dir, p.debian); err != nil {
+		return err
+	}
+	return os.Rename(filepath.Join(dir, "usr", "bin", name), f.binPath(name))
 }
 
 func (f *Finder) fromRelease(ctx context.Context, name string) error {

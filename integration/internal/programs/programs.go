@@ -1,7 +1,7 @@
 // Package programs gets the real programs that the tests and the demo run.
 //
-// It trusts PATH, conda-forge, the Go module system and Kubernetes' release site,
-// whose downloads must match their published checksums. It writes only below the
+// It trusts PATH, conda-forge, apt's sources, the Go module system and Kubernetes' release
+// site, whose downloads must match their published checksums. It writes only below the
 // checkout's .lab folder. A program that cannot be had is an error.
 package programs
 
@@ -23,6 +23,7 @@ import (
 const (
 	kubernetesVersion = "1.34.3"
 	helmVersion       = "4.2.0"
+	prometheusVersion = "2.34.0"
 	lintVersion       = "2.12.2"
 )
 
@@ -32,9 +33,9 @@ type program struct {
 	// least is the oldest version on PATH that will do.
 	least string
 	conda string
-	// module is a Go package to install where there is no micromamba. Without
-	// one, the program comes from Kubernetes' release.
-	module string
+	// module is a Go package to install where there is no micromamba. debian is a
+	// package to unpack instead. With neither, the program comes from Kubernetes' release.
+	module, debian string
 }
 
 func lookUp(name string) (program, bool) {
@@ -47,6 +48,7 @@ func lookUp(name string) (program, bool) {
 			versionArgs: []string{"version", "--short"}, least: "3.14.0", conda: "kubernetes-helm=" + helmVersion,
 			module: "helm.sh/helm/v4/cmd/helm@v" + helmVersion,
 		},
+		"prometheus": {versionArgs: []string{"--version"}, least: prometheusVersion, conda: "prometheus=" + prometheusVersion, debian: "prometheus"},
 		"golangci-lint": {
 			versionArgs: []string{"version"}, least: lintVersion, conda: "golangci-lint=" + lintVersion,
 			module: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v" + lintVersion,
@@ -57,7 +59,7 @@ func lookUp(name string) (program, bool) {
 
 // ForTests names the programs that the tests run.
 func ForTests() []string {
-	return []string{"etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm"}
+	return []string{"etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "prometheus"}
 }
 
 // Finder gets programs.

@@ -105,6 +105,9 @@ func (r *Record) annotations() map[string]string {
 	if c.Caller != nil {
 		annotations["gatehouse.auth/credential"] = c.Caller.Credential.ID()
 	}
+	if c.Component != "" {
+		annotations["gatehouse.auth/component"] = c.ComponentCluster + "/" + c.Component
+	}
 	if c.Decision.Narrowed {
 		annotations["gatehouse.auth/narrowed"] = "true"
 	}

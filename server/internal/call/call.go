@@ -21,6 +21,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/auditnote"
@@ -73,8 +74,15 @@ type Call struct {
 	Identities *authn.Cluster
 	// Where names the destination in messages, and Route in the audit log.
 	Where, Route string
-	// Cluster is the destination's name, as tokens and deny rules give it.
+	// Cluster names the destination whose policy decides, as tokens and deny rules do.
 	Cluster string
+	// Service is set on a service's route. Component, of the cluster ComponentCluster, is set
+	// if the request goes on under that one's credential.
+	Service, Component, ComponentCluster string
+	// Describe, if set, fills in Info for a destination that is no Kubernetes API, and
+	// perhaps AuthorizedAs, which then stands in for it.
+	Describe     func(*Call) error
+	AuthorizedAs *v1.Action
 	// Prefix is the part of the path that chose the destination.
 	Prefix string
 	// Public marks the one route that answers anyone.

@@ -9,10 +9,12 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/authz"
 )
 
-// Proxied reports whether the rest of the path belongs to a pod, service or node.
-func (c *Call) Proxied() bool { return c.Info.Subresource == "proxy" }
+// Proxied reports whether the rest of the path belongs to a pod, service or node,
+// or to an API that is not Kubernetes'. Any such request may be a stream.
+func (c *Call) Proxied() bool { return c.Info.Subresource == "proxy" || c.Describe != nil }
 
 // LongRunning reports whether the call may last for as long as its client likes.
 func (c *Call) LongRunning() bool { return c.Upgrade != "" || c.IsStream() }
@@ -20,10 +22,10 @@ func (c *Call) LongRunning() bool { return c.Upgrade != "" || c.IsStream() }
 // IsStream is LongRunning by the path alone, which no header of a client's changes.
 func (c *Call) IsStream() bool {
 	switch c.Info.Subresource {
-	case "attach", "exec", "log", "portforward", "proxy":
+	case "attach", "exec", "log", "portforward":
 		return true
 	}
-	return c.Info.IsResourceRequest && (c.Info.Verb == "watch" || c.Info.Verb == "proxy")
+	return c.Proxied() || c.Info.IsResourceRequest && (c.Info.Verb == "watch" || c.Info.Verb == "proxy")
 }
 
 // Question is a request to be decided.
@@ -33,10 +35,21 @@ type Question struct {
 	Upgrade bool
 	// Final is set if no cluster will decide it again.
 	Final bool
+	// Method and FullPath, which has the route's prefix, are set only of a real request to a service.
+	Method, FullPath string
+}
+
+// OpensStream reports the requests that need "create" whatever their method. A
+// websocket begins with GET, so a read-only role could otherwise open a shell.
+func (q *Question) OpensStream() bool {
+	return authz.IsShell(q.APIGroup, q.Subresource) || q.Subresource == "proxy" && q.Upgrade
 }
 
 // Action is what the call asks for.
 func (c *Call) Action() v1.Action {
+	if c.AuthorizedAs != nil {
+		return *c.AuthorizedAs
+	}
 	i := c.Info
 	if !i.IsResourceRequest {
 		return v1.Action{Verb: i.Verb, Path: i.Path}
@@ -48,6 +61,9 @@ func (c *Call) Action() v1.Action {
 func (c *Call) Question() Question {
 	q := Ask(nil, c.Action())
 	q.APIVersion, q.Upgrade, q.Final = c.Info.APIVersion, c.Upgrade != "", false
+	if c.Service != "" {
+		q.Method, q.FullPath = c.Request.Method, c.Prefix+c.Request.URL.Path
+	}
 	if q.Select(c.Info.FieldSelector); c.Caller != nil {
 		q.User = c.Caller.User
 	}

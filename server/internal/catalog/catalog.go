@@ -15,9 +15,11 @@ import (
 	"time"
 
 	discoveryv2 "k8s.io/api/apidiscovery/v2"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/component"
 )
 
 // Resource is a resource, or with a Subresource one of its parts.
@@ -121,6 +123,11 @@ func (c *Catalog) Resolve(action *v1.Action) bool {
 		action.Name = after
 	}
 	return at >= 0
+}
+
+// Component is what the client that is given to Follow must be allowed.
+func Component() component.Component {
+	return component.Component{Name: "catalog", Rules: []rbacv1.PolicyRule{{Verbs: []string{"get"}, NonResourceURLs: []string{"/api", "/apis"}}}}
 }
 
 // Follow reads a cluster's discovery until the context ends. tried is called after

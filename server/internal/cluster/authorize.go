@@ -3,16 +3,17 @@ package cluster
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/component"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -35,28 +36,17 @@ func (c *Cluster) Decide(ctx context.Context, caller *identity.Caller, q *call.Q
 		return decision, err
 	case !decision.Allowed && mayBeProjects:
 		return c.authorizer.AsProjects(caller, &q.AttributesRecord, decision), nil
-	case !decision.Allowed || q.Verb == "create" || !opensStream(q):
+	case !decision.Allowed || q.Verb == "create" || !q.OpensStream():
 		return decision, nil
 	}
 	// Finally, because before 1.35 no cluster makes this check, and none does for proxies.
 	q.Verb = "create"
 	second, err := c.settle(ctx, caller, &q.AttributesRecord, true)
-	for _, notice := range decision.Notices {
-		if !slices.Contains(second.Notices, notice) {
-			second.Notices = append(second.Notices, notice)
-		}
-	}
-	return second, err
+	return second.WithNotices(decision), err
 }
 
-// opensStream reports the requests that need "create" whatever their method. A
-// websocket begins with GET, so a read-only role could otherwise open a shell.
-func opensStream(q *call.Question) bool {
-	switch q.Subresource {
-	case "exec", "attach", "portforward":
-		return q.APIGroup == ""
-	}
-	return q.Subresource == "proxy" && q.Upgrade
+func accessReviewer() component.Component {
+	return component.Component{Name: "access-reviewer", Rules: []rbacv1.PolicyRule{component.Rule("create", authorizationv1.GroupName, "subjectaccessreviews")}}
 }
 
 // settle decides one request. If the answer must be final, what a mode would leave to
@@ -87,7 +77,7 @@ func (c *Cluster) settle(ctx context.Context, caller *identity.Caller, request *
 		asked.Spec.NonResourceAttributes = &authorizationv1.NonResourceAttributes{Verb: request.Verb, Path: request.Path}
 	}
 	answer, err := review(ctx, func(ctx context.Context) (*authorizationv1.SubjectAccessReview, error) {
-		return c.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, asked, metav1.CreateOptions{})
+		return c.accessReviewer.AuthorizationV1().SubjectAccessReviews().Create(ctx, asked, metav1.CreateOptions{})
 	})
 	if err != nil {
 		if ctx.Err() == nil {
@@ -116,9 +106,13 @@ func (c *Cluster) undecided(err error) error {
 	return call.Unavailable("the gateway is waiting for cluster %q: %v; its log says why", c.Config.Name, err)
 }
 
+func tokenReviewer() component.Component {
+	return component.Component{Name: "token-reviewer", Rules: []rbacv1.PolicyRule{component.Rule("create", authenticationv1.GroupName, "tokenreviews")}}
+}
+
 func (c *Cluster) reviewToken(ctx context.Context, token string) (authenticationv1.TokenReviewStatus, error) {
 	answer, err := review(ctx, func(ctx context.Context) (*authenticationv1.TokenReview, error) {
-		return c.client.AuthenticationV1().TokenReviews().
+		return c.tokenReviewer.AuthenticationV1().TokenReviews().
 			Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
 	})
 	if err != nil {

@@ -5,16 +5,17 @@
 // authenticated. The API server's address comes from that file alone, and its
 // certificate is always verified. One function, last before the wire, writes the
 // caller's identity, and sends nothing if it cannot: a request never runs as the
-// gateway.
+// gateway, save through a service. Each of the gateway's own parts has a client of its
+// own, which sends only what that part declares.
 package cluster
 
 import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"log/slog"
-	"net/http"
-	"net/http/httputil"
+	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,11 +27,14 @@ import (
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/admit"
+	"github.com/gatehouse/gatehouse/server/internal/admit/writes"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/peer"
 	"github.com/gatehouse/gatehouse/server/internal/projects"
+	"github.com/gatehouse/gatehouse/server/internal/relay"
 	"github.com/gatehouse/gatehouse/server/internal/reload"
+	"github.com/gatehouse/gatehouse/server/internal/renewal"
 )
 
 const (
@@ -49,14 +53,17 @@ type Cluster struct {
 
 	upstream     *reload.Value[upstream]
 	pingInterval time.Duration
-	// client acts as the gateway, and never for a caller.
-	client     *kubernetes.Clientset
+	server       *url.URL
+	members      []Member
+	// These act as the gateway, and never for a caller.
+	tokenReviewer, accessReviewer *kubernetes.Clientset
+
 	policy     *policycache.Cache
 	authorizer *authz.Authorizer
 	catalog    catalog.Catalog
 	// projects is nil if the project list is turned off.
 	projects *projects.Projects
-	proxy    *httputil.ReverseProxy
+	relay    *relay.Relay
 	// held counts the bytes of bodies that are kept for a retry.
 	held atomic.Int64
 
@@ -70,6 +77,7 @@ type Cluster struct {
 type Options struct {
 	MaxStaleness, PingInterval time.Duration
 	DenyRules                  *authz.DenyRules
+	Hooks                      *admit.Chain
 	Log                        *slog.Logger
 }
 
@@ -77,27 +85,31 @@ type Options struct {
 func New(settings config.Cluster, options Options) (*Cluster, error) {
 	c := &Cluster{
 		Config:       settings,
+		members:      Members(settings),
 		pingInterval: options.PingInterval,
 		policy:       policycache.New(options.MaxStaleness),
 		log:          options.Log.With("cluster", settings.Name),
 		failures:     rate.Sometimes{Interval: time.Second},
 		tried:        make(chan struct{}),
 	}
-	c.proxy, c.authorizer = c.newProxy(), &authz.Authorizer{
+	c.authorizer = &authz.Authorizer{
 		Cluster: settings.Name, Policy: c.policy, Modes: settings.Authorization.Modes, DenyRules: options.DenyRules,
 		ClusterScoped: c.catalog.ClusterScoped, Namespaced: c.catalog.Namespaced,
 	}
-	source := &peer.Source{Path: settings.Kubeconfig}
-	files := func() []string {
-		return append(source.Files(), settings.FrontProxy.CertFile, settings.FrontProxy.KeyFile)
-	}
+	sources := newSources(c)
 	var upstreamErr, caErr error
-	c.upstream, upstreamErr = reload.New(settings.KubeconfigKey, files, func() (*upstream, error) { return c.loadUpstream(source) })
+	c.upstream, upstreamErr = reload.New(settings.KubeconfigKey,
+		func() []string { return c.files(sources) }, func() (*upstream, error) { return c.loadUpstream(sources) })
 	c.ClientCAs, caErr = reload.Bundle(settings.Key+".clientCAFiles", settings.ClientCAFiles...)
 	if err := errors.Join(upstreamErr, caErr); err != nil {
 		return nil, err
 	}
-	c.upstream.Replaced = (*upstream).closeIdle
+	c.upstream.Replaced, c.server = (*upstream).closeIdle, c.upstream.Get().server
+	c.tokenReviewer, c.accessReviewer = c.ClientFor(tokenReviewer()), c.ClientFor(accessReviewer())
+	c.relay = relay.New(relay.Options{
+		Where: fmt.Sprintf("cluster %q", settings.Name), Server: c.server, Inspect: c.inspect, PingInterval: c.pingInterval, Log: c.log,
+		Transport: writes.NewGate(settings.Name, options.Hooks, c.ClientFor(writes.Component()).RESTClient(), c.handOff, c.log),
+	})
 
 	review := c.reviewToken
 	if !*settings.TokenReview.Enabled {
@@ -106,29 +118,29 @@ func New(settings config.Cluster, options Options) (*Cluster, error) {
 	c.Identities = authn.NewCluster(settings.Name, func() *x509.CertPool { return c.ClientCAs.Get().Pool }, review)
 	var err error
 	if *settings.Projects.Enabled {
-		if c.projects, err = projects.New(c.authorizer, options.MaxStaleness, c.log); err != nil {
-			return nil, err
-		}
+		c.projects, err = projects.New(c.authorizer, options.MaxStaleness, c.log)
 	}
-	c.client, err = newClient(c.upstream.Get().server, roundTripper(func(r *http.Request) (*http.Response, error) {
-		return c.upstream.Get().own.RoundTrip(r)
-	}))
 	return c, err
 }
 
-// Run keeps the mirror and the credentials current until the context ends.
-func (c *Cluster) Run(ctx context.Context) {
+// Run keeps the mirror and the credentials current until the context ends. Recall must
+// have come first.
+func (c *Cluster) Run(ctx context.Context, vault renewal.Vault) {
 	var running sync.WaitGroup
-	running.Go(func() { c.policy.Run(ctx, c.client.RbacV1().RESTClient()) })
+	running.Go(func() { c.policy.Run(ctx, c.ClientFor(policycache.Component()).RbacV1().RESTClient()) })
+	running.Go(func() { c.keepRenewing(ctx, vault) })
 	running.Go(func() { c.upstream.Run(ctx, c.log) })
 	running.Go(func() { c.ClientCAs.Run(ctx, c.log) })
 	running.Go(func() { c.keepProving(ctx) })
-	var discovered atomic.Bool
-	running.Go(func() { c.catalog.Follow(ctx, c.client.RESTClient(), func(error) { discovered.Store(true) }) })
+	var discovered, examined atomic.Bool
+	running.Go(func() { c.keepExamining(ctx, func() { examined.Store(true) }) })
+	running.Go(func() {
+		c.catalog.Follow(ctx, c.ClientFor(catalog.Component()).RESTClient(), func(error) { discovered.Store(true) })
+	})
 	if c.projects != nil {
-		running.Go(func() { c.projects.Run(ctx, c.client.CoreV1().RESTClient()) })
+		running.Go(func() { c.projects.Run(ctx, c.ClientFor(projects.Component()).CoreV1().RESTClient()) })
 	}
-	c.awaitFirstTry(ctx, &discovered)
+	c.awaitFirstTry(ctx, func() bool { return discovered.Load() && examined.Load() })
 	c.report(ctx)
 	running.Wait()
 	c.upstream.Get().closeIdle()
@@ -145,11 +157,11 @@ func (c *Cluster) ProjectsStale() bool {
 	return c.projects != nil && errors.Is(c.projects.Err(), policycache.ErrStale)
 }
 
-func (c *Cluster) awaitFirstTry(ctx context.Context, discovered *atomic.Bool) {
+func (c *Cluster) awaitFirstTry(ctx context.Context, restTried func() bool) {
 	defer close(c.tried)
 	for began := time.Now(); ctx.Err() == nil && time.Since(began) < firstTryLimit; time.Sleep(10 * time.Millisecond) {
 		projectsTried := c.projects == nil || !errors.Is(c.projects.Err(), policycache.ErrNotSynced)
-		if c.policy.Err() == nil && discovered.Load() && projectsTried || c.policy.LastFailure() != nil {
+		if c.policy.Err() == nil && restTried() && projectsTried || c.policy.LastFailure() != nil {
 			return
 		}
 	}
@@ -168,7 +180,7 @@ func (c *Cluster) report(ctx context.Context) {
 		}
 		switch {
 		case err == nil && !announced:
-			c.log.Info("mirroring the cluster's RBAC", "server", c.upstream.Get().server.String())
+			c.log.Info("mirroring the cluster's RBAC", "server", c.server.String())
 			announced, warned = true, time.Time{}
 		case err != nil && time.Since(warned) > reminder:
 			c.log.Warn("waiting for the cluster; check that it runs and that its kubeconfig may list and watch RBAC",

@@ -13,11 +13,14 @@ import (
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/gatehouse/gatehouse/internal/component"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/relay"
 )
 
 const (
@@ -26,7 +29,16 @@ const (
 	proofRenewal = 20 * time.Second
 	proofTimeout = 10 * time.Second
 	probeName    = "gatehouse:probe"
+	// publishedFlags is the config map in which API servers publish their header flags.
+	publishedFlags = "extension-apiserver-authentication"
 )
+
+func frontProxyChecker() component.Component {
+	return component.Component{
+		Name: "front-proxy-checker", Namespaces: []string{metav1.NamespaceSystem},
+		Rules: []rbacv1.PolicyRule{component.Rule("get", "", "configmaps", publishedFlags)},
+	}
+}
 
 // frontProxy is what is known of how a cluster treats the front-proxy certificate.
 // An API server that does not take it as one would run each request as the
@@ -120,10 +132,7 @@ func (e misconfiguredError) Error() string { return string(e) }
 func probe(ctx context.Context, u *upstream) error {
 	ask := func(asserted *user.DefaultInfo) (authenticationv1.UserInfo, error) {
 		// On connections of their own, since an API server closes one after a 401.
-		client, err := newClient(u.server, asserting(asserted, u.vouched.upgrades))
-		if err != nil {
-			return authenticationv1.UserInfo{}, err
-		}
+		client := newClient(u.server, frontProxyChecker().UserAgent(), asserting(asserted, u.vouched.upgrades))
 		review, err := client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 		if apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) && strings.Contains(err.Error(), `"`+user.Anonymous+`"`) {
 			return authenticationv1.UserInfo{Username: user.Anonymous}, nil
@@ -149,7 +158,7 @@ func probe(ctx context.Context, u *upstream) error {
 
 // asserting is for the gateway's own requests over the front-proxy certificate.
 func asserting(u *user.DefaultInfo, next http.RoundTripper) http.RoundTripper {
-	return roundTripper(func(r *http.Request) (*http.Response, error) {
+	return relay.Transport(func(r *http.Request) (*http.Response, error) {
 		if u != nil {
 			r = r.Clone(r.Context())
 			remoteHeaders().write(r.Header, u, u.Groups, nil)
@@ -160,8 +169,8 @@ func asserting(u *user.DefaultInfo, next http.RoundTripper) http.RoundTripper {
 
 // readAliases reads the header flags that API servers publish.
 func (c *Cluster) readAliases(ctx context.Context) (aliases, error) {
-	const name = "extension-apiserver-authentication"
-	published, err := c.client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
+	const name = publishedFlags
+	published, err := c.ClientFor(frontProxyChecker()).CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return aliases{}, fmt.Errorf("reading the config map kube-system/%s: %w", name, err)
 	}

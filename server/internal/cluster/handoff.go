@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -9,27 +8,42 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/component"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
-	"github.com/gatehouse/gatehouse/server/internal/sanitize"
+	"github.com/gatehouse/gatehouse/server/internal/relay"
 )
 
-var errUnchecked = errors.New("a request reached the hand-off without a checked identity")
+// forwarder is the account that callers' requests go under. Only handOff uses it.
+func forwarder() component.Component {
+	return component.Component{Name: "forwarder", Rules: []rbacv1.PolicyRule{
+		component.Rule("impersonate", "", "users groups serviceaccounts"),
+		// UIDs and extras. RBAC has no wildcard for the keys of userextras alone.
+		component.Rule("impersonate", authenticationv1.GroupName, "*"),
+	}}
+}
 
 // handOff is the one way from a caller to the cluster. It is the proxy's transport,
 // so it runs after hop-by-hop headers have been dropped, for upgrades too.
 func (c *Cluster) handOff(out *http.Request) (*http.Response, error) {
 	in := call.From(out.Context())
-	if in == nil || in.Caller == nil || !in.Decision.Allowed || in.Caller.User.Name == "" ||
-		sanitize.AsksToImpersonate(out.Header) || len(out.Header["Authorization"]) > 0 {
-		return nil, errUnchecked
+	if !relay.Checked(in, out) {
+		return nil, relay.ErrUnchecked
 	}
 	upstream, u := c.upstream.Get(), in.Caller.User
 	via := upstream.vouched
 	switch {
+	case in.Component != "":
+		// Decide has asked already; this is the last hop's check.
+		if asked := in.Question().AttributesRecord; !authz.IsDiscovery(&asked) && !c.Member(in.Component).Allows(&asked) {
+			return nil, in.Forbid(&asked, authz.Refused("it is outside the component's rules"))
+		}
+		via = upstream.accounts[in.Component].pools
 	case !vouchedFor(in.Caller):
 		via = upstream.anonymous
 		if token := in.Caller.Credential.Secret; token != nil {

@@ -11,7 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/relay"
 )
 
 const (
@@ -21,11 +24,6 @@ const (
 	firstPause  = 25 * time.Millisecond
 	retryWindow = time.Minute
 )
-
-// notSentError is a failure after which the cluster is known not to have acted.
-type notSentError struct{ error }
-
-func (e notSentError) Unwrap() error { return e.error }
 
 // send hides what servers and load balancers ordinarily do to connections. It repeats
 // a read after any failure, and a write only if the cluster cannot have acted on it.
@@ -48,8 +46,11 @@ func (c *Cluster) send(via http.RoundTripper, out *http.Request, in *call.Call) 
 		if err == nil {
 			return res, nil
 		}
+		if errors.As(err, new(*apierrors.StatusError)) {
+			return nil, err // The gateway's own refusal.
+		}
 		if !written.Load() || turnedAway(err) {
-			err = notSentError{err}
+			err = relay.NotSentError{Cause: err}
 		} else if !read {
 			return nil, err
 		}

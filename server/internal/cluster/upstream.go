@@ -4,27 +4,25 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/peer"
+	"github.com/gatehouse/gatehouse/server/internal/relay"
 )
 
 // upstream is the connections to an API server under one version of its credentials.
 type upstream struct {
 	server *url.URL
-	// own carries the gateway's own requests, and no caller's.
-	own http.RoundTripper
-	// vouched presents the gateway's credential, and the others none. An API server
+	// accounts has an entry for each component.
+	accounts map[string]*account
+	// vouched presents the forwarder's credential, and the others none. An API server
 	// closes a connection after an anonymous request, so those have their own.
 	vouched, bare, anonymous pools
 	// frontProxy is nil where the hand-off is impersonation.
@@ -43,44 +41,48 @@ type pools struct {
 	upgrades http.RoundTripper
 }
 
-func (c *Cluster) loadUpstream(source *peer.Source) (*upstream, error) {
-	server, client, err := source.Load()
+func (p pools) wrapped(wrap func(http.RoundTripper) http.RoundTripper) pools {
+	return pools{wrap(p.short), wrap(p.streams), wrap(p.upgrades)}
+}
+
+func (c *Cluster) loadUpstream(s *sources) (*upstream, error) {
+	server, client, err := s.cluster.Load()
 	if err != nil {
 		return nil, err
 	}
-	u := &upstream{server: server, pingInterval: c.pingInterval}
-	if err := u.connect(c.Config, client); err != nil {
-		return nil, fmt.Errorf("%s: %w", source.Path, err)
+	u := &upstream{server: server, pingInterval: c.pingInterval, accounts: map[string]*account{}}
+	if err = c.openAccounts(u, s, client); err == nil {
+		err = u.connect(c.Config, client)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", s.cluster.Path, err)
 	}
 	return u, nil
 }
 
 func (u *upstream) connect(settings config.Cluster, client *rest.Config) (err error) {
-	hasCert := len(client.CertData) > 0
-	hasOther := client.BearerToken != "" || client.BearerTokenFile != "" || client.Username != "" || client.ExecProvider != nil || client.AuthProvider != nil
-	if !hasCert && !hasOther {
-		return errors.New("its current context has no credential; give it a user with the rights of deploy/cluster-rbac.yaml")
-	}
-	if u.own, err = u.newPool(client, false); err != nil {
-		return err
-	}
 	if u.bare, err = u.newPools(rest.AnonymousClientConfig(client)); err != nil {
 		return err
 	}
 	if u.anonymous, err = u.newPools(rest.AnonymousClientConfig(client)); err != nil {
 		return err
 	}
-	if settings.Handoff == config.RequestHeader {
-		u.frontProxy = &frontProxy{}
-		if client, err = withFrontProxyCertificate(client, settings.FrontProxy); err != nil {
-			return err
-		}
-		if settings.FrontProxy.CertFile == "" && !hasOther {
+	if settings.Handoff == config.Impersonate {
+		u.vouched = u.accounts[forwarder().Name].pools
+		return nil
+	}
+	for _, a := range u.accounts {
+		if a.origin == shared && settings.FrontProxy.CertFile == "" && !hasOtherCredential(client) {
 			// The certificate is all there is, and it can name anyone.
-			u.own = asserting(&user.DefaultInfo{Name: "system:gatehouse", Groups: []string{user.SystemPrivilegedGroup}}, u.own)
+			a.pools = a.wrapped(func(next http.RoundTripper) http.RoundTripper {
+				return asserting(&user.DefaultInfo{Name: "system:gatehouse", Groups: []string{user.SystemPrivilegedGroup}}, next)
+			})
 		}
 	}
-	u.vouched, err = u.newPools(client)
+	u.frontProxy = &frontProxy{}
+	if client, err = withFrontProxyCertificate(client, settings.FrontProxy); err == nil {
+		u.vouched, err = u.newPools(client)
+	}
 	return err
 }
 
@@ -128,27 +130,7 @@ func (u *upstream) newPool(client *rest.Config, upgrades bool) (http.RoundTrippe
 	if tlsConfig == nil {
 		tlsConfig = &tls.Config{MinVersion: tls.VersionTLS12}
 	}
-	t := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: u.pingInterval}).DialContext,
-		TLSClientConfig:     tlsConfig,
-		TLSHandshakeTimeout: 10 * time.Second,
-		// Encodings are between the client and the cluster.
-		DisableCompression:  true,
-		DisableKeepAlives:   upgrades,
-		MaxIdleConnsPerHost: 256,
-		// Under the minute after which many load balancers close a connection.
-		IdleConnTimeout: 50 * time.Second,
-		Protocols:       &http.Protocols{},
-		HTTP2: &http.HTTP2Config{
-			SendPingTimeout: u.pingInterval, PingTimeout: max(u.pingInterval, 5*time.Second),
-			// What a client that stops reading can hold. A thousand of them fit in a
-			// connection's window of 1 GiB.
-			MaxReceiveBufferPerStream: 1 << 20,
-		},
-	}
-	t.Protocols.SetHTTP1(true)
-	t.Protocols.SetHTTP2(!upgrades)
+	t := relay.NewPool(tlsConfig, u.pingInterval, upgrades)
 	if config.Proxy != nil {
 		t.Proxy = config.Proxy
 	}
@@ -166,16 +148,3 @@ func (u *upstream) closeIdle() {
 		t.CloseIdleConnections()
 	}
 }
-
-// newClient returns a client for the gateway's own requests.
-func newClient(server *url.URL, via http.RoundTripper) (*kubernetes.Clientset, error) {
-	return kubernetes.NewForConfigAndClient(
-		&rest.Config{Host: server.String(), QPS: -1, WarningHandler: rest.NoWarnings{}, ContentConfig: rest.ContentConfig{
-			AcceptContentTypes: "application/vnd.kubernetes.protobuf,application/json",
-		}},
-		peer.Client(transport.NewUserAgentRoundTripper("gatehouse", via)))
-}
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }

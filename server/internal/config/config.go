@@ -6,8 +6,8 @@
 package config
 
 import (
-	"encoding/json"
 	"net/netip"
+	"slices"
 	"time"
 
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
@@ -38,9 +38,21 @@ type Config struct {
 	DefaultCluster  string         `json:"defaultCluster"`
 	Clusters        []Cluster      `json:"clusters"`
 	Audit           Audit          `json:"audit"`
-
-	Services []json.RawMessage `json:"services"`
+	Admission       Admission      `json:"admission"`
+	Services        []Service      `json:"services"`
 }
+
+// Admission is the stage after authorization.
+type Admission struct {
+	// Hooks is nil for all that the program has.
+	Hooks []string `json:"hooks"`
+}
+
+// The gateway's own admission hooks.
+const (
+	LifecycleHook = "NamespaceLifecycle"
+	PolicyHook    = "AdmissionPolicy"
+)
 
 // Limits bound what one connection may ask for.
 type Limits struct {
@@ -126,8 +138,13 @@ type Cluster struct {
 	Authorization struct {
 		Modes []authz.Mode `json:"modes"`
 	} `json:"authorization"`
-	Components []json.RawMessage `json:"components"`
+	Components []Component `json:"components"`
+	// InCluster takes the pod's own service account, from ServiceAccountDir, for a kubeconfig.
+	InCluster         bool   `json:"inCluster"`
+	ServiceAccountDir string `json:"serviceAccountDir"`
 
+	// OwnsNamespaces is set if the store's namespaced objects belong to this cluster's namespaces.
+	OwnsNamespaces bool `json:"-"`
 	// Key is how messages name the cluster, and KubeconfigKey its kubeconfig's key or flag.
 	Key, KubeconfigKey string `json:"-"`
 }
@@ -208,6 +225,16 @@ func (c *Config) applyDefaults() {
 		if cluster.Authorization.Modes == nil {
 			cluster.Authorization.Modes = []authz.Mode{authz.Node, authz.RBAC}
 		}
+		if cluster.InCluster {
+			orElse(&cluster.ServiceAccountDir, "/var/run/secrets/kubernetes.io/serviceaccount")
+			cluster.KubeconfigKey = cluster.Key + ".inCluster"
+		}
+		cluster.OwnsNamespaces = cluster.Name == c.DefaultCluster && (c.Admission.Hooks == nil || slices.Contains(c.Admission.Hooks, LifecycleHook))
+	}
+	for i := range c.Services {
+		if service := &c.Services[i]; service.Component != "" {
+			orElse(&service.Cluster, c.DefaultCluster)
+		}
 	}
 }
 
@@ -234,6 +261,13 @@ func (c *Config) paths() []*string {
 	for i := range c.Clusters {
 		paths = append(paths, &c.Clusters[i].Kubeconfig, &c.Clusters[i].FrontProxy.CertFile, &c.Clusters[i].FrontProxy.KeyFile)
 		addAll(c.Clusters[i].ClientCAFiles)
+		paths = append(paths, &c.Clusters[i].ServiceAccountDir)
+		for n := range c.Clusters[i].Components {
+			paths = append(paths, &c.Clusters[i].Components[n].Kubeconfig)
+		}
+	}
+	for i := range c.Services {
+		paths = append(paths, &c.Services[i].CAFile)
 	}
 	return paths
 }

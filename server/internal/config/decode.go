@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -65,7 +64,7 @@ func toJSON(text []byte) ([]byte, error) {
 			}
 			return yaml.YAMLToJSON(text)
 		case err != nil:
-			return nil, syntaxError(text, err)
+			return nil, textfile.ExplainYAML(text, err)
 		case document != nil && only != nil:
 			return nil, errors.New(`it holds more than one document; take out the "---" between them`)
 		case document != nil:
@@ -74,30 +73,10 @@ func toJSON(text []byte) ([]byte, error) {
 	}
 }
 
-func syntaxError(text []byte, err error) error {
-	message := strings.NewReplacer("yaml: ", "", "unmarshal errors:\n  ", "").Replace(err.Error())
-	switch {
-	case regexp.MustCompile(`(?m)^ *\t`).Match(text):
-		message += "; indent with spaces, not tabs"
-	case bytes.ContainsRune(text, '\u00a0'):
-		message += "; the file holds non-breaking spaces, replace them with plain ones"
-	}
-	return errors.New(message)
-}
-
 func wrongType(err *json.UnmarshalTypeError) error {
-	want := "text; put it in quotes"
-	switch k := err.Type.Kind(); {
-	case err.Type == reflect.TypeFor[Span]():
+	want := textfile.Shape(err.Type)
+	if err.Type == reflect.TypeFor[Span]() {
 		want = "a length of time with a unit, such as 60s"
-	case k == reflect.Bool:
-		want = "true or false, without quotes"
-	case k == reflect.Slice:
-		want = "a list, such as [a, b]"
-	case k == reflect.Struct, k == reflect.Map:
-		want = "a set of keys and values"
-	case k != reflect.String:
-		want = "a whole number"
 	}
 	if err.Field == "" {
 		return errors.New("it must be " + want)

@@ -3,9 +3,10 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"strings"
+
+	"github.com/gatehouse/gatehouse/internal/textfile"
 )
 
 // Flags override the file. Their paths are relative to the working folder.
@@ -15,13 +16,30 @@ type Flags struct {
 
 // Load reads a file, or with an empty path only the flags.
 func Load(path string, flags Flags) (*Config, error) {
-	c := beforeDecoding()
+	var text []byte
 	if path != "" {
-		if _, err := ReadStrict(path, c); errors.As(err, new(*fs.PathError)) {
+		var err error
+		if text, err = textfile.Read(path); err != nil {
 			return nil, fmt.Errorf("cannot read the configuration: %w", err)
-		} else if err != nil {
-			return nil, Report(path, err)
 		}
+	}
+	return Parse(path, text, flags)
+}
+
+// AsWritten decodes a file's text, and neither completes nor validates it.
+func AsWritten(path string, text []byte) (*Config, error) {
+	c := beforeDecoding()
+	if _, err := decode(text, c); err != nil {
+		return nil, Report(path, err)
+	}
+	return c, nil
+}
+
+// Parse is Load for a file's text.
+func Parse(path string, text []byte, flags Flags) (*Config, error) {
+	c, err := AsWritten(path, text)
+	if err != nil {
+		return nil, err
 	}
 	for i := range c.Clusters {
 		c.Clusters[i].Key = fmt.Sprintf("clusters[%d]", i)

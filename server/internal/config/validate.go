@@ -48,7 +48,7 @@ func (c *Config) validate() error {
 	f.storage(c.Storage)
 	f.authentication(c.Authentication)
 	f.clusters(c)
-	f.unsupported("services", len(c.Services) > 0)
+	f.services(c)
 	return errors.Join(*f...)
 }
 
@@ -208,8 +208,13 @@ func (f *faults) clusters(c *Config) {
 }
 
 func (f *faults) cluster(key string, c Cluster) {
-	if c.Kubeconfig == "" {
-		f.add(key+".kubeconfig", "is missing; name the file with the gateway's credential for this cluster")
+	switch {
+	case c.Kubeconfig == "" && !c.InCluster:
+		f.add(key+".kubeconfig", "is missing; `gatehouse cluster enroll` writes one, or name a file with the gateway's credential for this cluster")
+	case c.Kubeconfig != "" && c.InCluster:
+		f.add(key+".inCluster", "takes the place of kubeconfig; set one of them")
+	case c.ServiceAccountDir != "" && !c.InCluster:
+		f.add(key+".serviceAccountDir", "has no effect without inCluster: true")
 	}
 	if c.Handoff != Impersonate && c.Handoff != RequestHeader {
 		f.add(key+".handoff", "is %q; it must be %s or %s", c.Handoff, Impersonate, RequestHeader)
@@ -229,5 +234,5 @@ func (f *faults) cluster(key string, c Cluster) {
 	}
 	f.unsupported(key+".endpoints", len(c.Endpoints) > 0)
 	f.files(key+".clientCAFiles", c.ClientCAFiles)
-	f.unsupported(key+".components", len(c.Components) > 0)
+	f.components(key, c.Components)
 }

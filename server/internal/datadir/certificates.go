@@ -20,7 +20,8 @@ const (
 	renewBefore     = servingLifetime / 3
 )
 
-func (d Dir) caFiles() (cert, key string) { return d.path("pki", "ca.crt"), d.path("pki", "ca.key") }
+// CAFiles is where the CA is kept.
+func (d Dir) CAFiles() (cert, key string) { return d.path("pki", "ca.crt"), d.path("pki", "ca.key") }
 
 // ServingFiles is where EnsureServing keeps the serving certificate.
 func (d Dir) ServingFiles() (cert, key string) {
@@ -29,7 +30,7 @@ func (d Dir) ServingFiles() (cert, key string) {
 
 // ReadCA loads the gateway's CA.
 func (d Dir) ReadCA() (*pki.CA, error) {
-	certFile, keyFile := d.caFiles()
+	certFile, keyFile := d.CAFiles()
 	if absent(certFile) {
 		return nil, fmt.Errorf("%s is not a gateway's data folder: it has no pki/ca.crt; name the folder that `gatehouse serve` uses", d)
 	}
@@ -43,7 +44,7 @@ func (d Dir) ReadCA() (*pki.CA, error) {
 
 // EnsureCA loads the gateway's CA, or makes it. The folder must be locked.
 func (d Dir) EnsureCA(log *slog.Logger) (*pki.CA, error) {
-	certFile, keyFile := d.caFiles()
+	certFile, keyFile := d.CAFiles()
 	if !absent(certFile) {
 		return d.ReadCA()
 	}

@@ -32,6 +32,9 @@ func (d Dir) path(elements ...string) string {
 // Etcd is where the embedded etcd keeps its data.
 func (d Dir) Etcd() string { return d.path("etcd") }
 
+// ErrInUse is why Lock fails while a gateway runs.
+var ErrInUse = errors.New("is in use by another gateway")
+
 // Lock creates the folder if need be, and claims it until unlock is called or the
 // process ends.
 func (d Dir) Lock() (unlock func(), err error) {
@@ -43,7 +46,7 @@ func (d Dir) Lock() (unlock func(), err error) {
 	case err != nil:
 		return nil, fmt.Errorf("dataDir: cannot lock %s: %w; choose a folder that this user can write to with --data-dir", d, err)
 	case !locked:
-		return nil, fmt.Errorf("dataDir: %s is in use by another gateway; stop that one, or choose another folder with --data-dir", d)
+		return nil, fmt.Errorf("dataDir: %s %w; stop that one, or choose another folder with --data-dir", d, ErrInUse)
 	}
 	return func() { _ = lock.Unlock() }, nil
 }

@@ -16,7 +16,7 @@ func TestTheCAsKeyIsNeverReplaced(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	certFile, keyFile := dir.caFiles()
+	certFile, keyFile := dir.CAFiles()
 
 	os.Remove(certFile) // As after a crash between the two writes.
 	second, err := dir.EnsureCA(slog.Default())

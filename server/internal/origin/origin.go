@@ -46,9 +46,11 @@ func (s *Stage) Run(c *call.Call) error {
 	}
 	origin := canonical(strings.Join(origins, " "))
 	if !slices.Contains(s.allowed, origin) {
-		if c.Upgrade != "" && origin != s.own && origin != canonical("https://"+r.Host) {
+		// An API server takes no body that a page can send without a preflight. A service may.
+		posts := c.Service != "" && r.Method == http.MethodPost
+		if (c.Upgrade != "" || posts) && origin != s.own && origin != canonical("https://"+r.Host) {
 			return call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden,
-				"a page of the origin %q may not open a stream to %s; it is not in the gateway's allowedOrigins", origins[0], c.Where)
+				"a page of the origin %q may not open a stream or post to %s; it is not in the gateway's allowedOrigins", origins[0], c.Where)
 		}
 		return nil
 	}

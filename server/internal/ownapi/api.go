@@ -9,6 +9,7 @@ package ownapi
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
@@ -20,15 +21,18 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/auditnote"
+	"github.com/gatehouse/gatehouse/internal/finding"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/admit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/streams"
@@ -50,6 +54,9 @@ type Options struct {
 	Store   *storage.Store
 	Policy  *Policy
 	Streams *streams.Registry
+	Hooks   *admit.Chain
+	// Diagnose runs the doctor's checks.
+	Diagnose func(context.Context) []finding.Finding
 	// Destination finds a cluster, or this API, by name; empty means the default one.
 	Destination func(name string) (string, call.Decider, error)
 	// Template returns a kubeconfig without a credential.
@@ -90,32 +97,28 @@ func (a *API) WaitForPolicy(ctx context.Context) error {
 func (a *API) Authorizer() *authz.Authorizer { return a.options.Policy.Authorizer }
 
 // Catalog is the own API's resources.
-func (a *API) Catalog() *catalog.Catalog { return &a.options.Policy.catalog }
+func (a *API) Catalog() *catalog.Catalog { return a.options.Policy.Catalog() }
 
 // Decide answers by the gateway's own policy. On three resources a right on RESOURCE/self
 // lets a request in too, narrowed to what is the caller's own.
 func (a *API) Decide(_ context.Context, caller *identity.Caller, q *call.Question) (authz.Decision, error) {
-	decision, err := a.Authorizer().Authorize(caller, &q.AttributesRecord)
+	decision, err := a.options.Policy.Decide(caller, &q.AttributesRecord)
 	selfService := q.APIGroup == v1.GroupName && q.Subresource == "" && slices.Contains([]string{"accesstokens", "sessions", "accessreviews"}, q.Resource)
 	// A deny rule for the resource is one for the caller's own part of it too.
 	if err == nil && !decision.Allowed && selfService && !a.denied(caller, &q.AttributesRecord) {
 		own := q.AttributesRecord
 		own.Subresource = "self"
 		var narrowed authz.Decision
-		if narrowed, err = a.Authorizer().Authorize(caller, &own); narrowed.Allowed {
-			narrowed.Narrowed, narrowed.Notices = true, append(narrowed.Notices, decision.Notices...)
-			narrowed.Notices = slices.Compact(narrowed.Notices)
-			decision = narrowed
+		if narrowed, err = a.options.Policy.Decide(caller, &own); narrowed.Allowed {
+			narrowed.Narrowed = true
+			decision = narrowed.WithNotices(decision)
 		}
 	}
-	if err != nil {
-		return decision, call.Unavailable("the gateway's own API cannot decide: %v", err)
-	}
-	return decision, nil
+	return decision, err
 }
 
 func (a *API) denied(caller *identity.Caller, request *authorizer.AttributesRecord) bool {
-	_, refused := a.Authorizer().Limit(&identity.Caller{User: caller.User, Impersonator: caller.Impersonator}, request)
+	_, refused := a.Authorizer().Denies(caller, request)
 	return refused
 }
 
@@ -135,6 +138,12 @@ func (a *API) Serve(c *call.Call) error {
 			return err
 		}
 		return serveText(c, "application/yaml", template)
+	case path == kubeconfig.DoctorPath:
+		report, err := json.Marshal(a.options.Diagnose(c.Context()))
+		if err != nil {
+			return err
+		}
+		return serveText(c, "application/json", report)
 	case !isLibraryPath(path):
 		return notFound(c)
 	}
@@ -142,6 +151,11 @@ func (a *API) Serve(c *call.Call) error {
 		return err
 	}
 	ctx := request.WithRequestInfo(identity.NewContext(auditnote.NewContext(c.Context(), &c.Notes), c.Caller), c.Info)
+	if c.Info.Verb == "deletecollection" {
+		if err := a.options.Hooks.CheckCollection(ctx, admit.RequestFor(c, kubeconfig.OwnContext, admission.Delete)); err != nil {
+			return err
+		}
+	}
 	a.handler.ServeHTTP(c.Writer(), c.Request.WithContext(ctx))
 	return nil
 }

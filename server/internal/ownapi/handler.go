@@ -58,6 +58,7 @@ func (a *API) newHandler() (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
+	config.AdmissionControl = a.options.Hooks
 	missing := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if c := call.From(r.Context()); c != nil {
 			c.Refuse(notFound(c))

@@ -21,16 +21,41 @@ import (
 type Policy struct {
 	Authorizer *authz.Authorizer
 	catalog    catalog.Catalog
+	namespaces Namespaces
+}
+
+// Namespaces knows which of the default cluster's namespaces stand.
+type Namespaces interface {
+	Stands(namespace, uid string) bool
+	// Err is nil while that is known.
+	Err() error
 }
 
 // NewPolicy returns a policy that API.Run fills.
-func NewPolicy(maxStaleness time.Duration, denyRules *authz.DenyRules) *Policy {
-	p := &Policy{}
+func NewPolicy(maxStaleness time.Duration, denyRules *authz.DenyRules, namespaces Namespaces) *Policy {
+	p := &Policy{namespaces: namespaces}
 	p.Authorizer = &authz.Authorizer{
 		Cluster: kubeconfig.OwnContext, Policy: policycache.New(maxStaleness), Modes: []authz.Mode{authz.RBAC},
 		DenyRules: denyRules, ClusterScoped: p.catalog.ClusterScoped, Namespaced: p.catalog.Namespaced,
 	}
+	p.Authorizer.Policy.Stands = namespaces.Stands
 	return p
+}
+
+// Catalog is the own API's resources.
+func (p *Policy) Catalog() *catalog.Catalog { return &p.catalog }
+
+// Decide is the Authorizer's answer, or a refusal that says why there is none.
+func (p *Policy) Decide(caller *identity.Caller, request *authorizer.AttributesRecord) (authz.Decision, error) {
+	decision, err := p.Authorizer.Authorize(caller, request)
+	switch {
+	case err != nil:
+		return decision, call.Unavailable("the gateway's own policy cannot decide: %v", err)
+	case decision.LacksRight() && request.Namespace != "" && p.namespaces.Err() != nil:
+		return decision, call.Unavailable("the gateway's own policy cannot decide: its bindings in the namespace %q count only while "+
+			"it can read the default cluster's namespaces; `gatehouse doctor` says why it cannot", request.Namespace)
+	}
+	return decision, nil
 }
 
 // Allows answers the further questions of a request that the chain has let in.

@@ -48,7 +48,8 @@ func describe(s *streams.Stream) *v1.Session {
 	session := &v1.Session{
 		ObjectMeta: metav1.ObjectMeta{Name: s.Name, CreationTimestamp: metav1.NewTime(s.Began)},
 		Status: v1.SessionStatus{
-			User: c.Caller.Real().Name, Credential: c.Caller.Credential.ID(), Cluster: c.Cluster, Action: c.Action(), ClientAddress: c.Client.String(),
+			User: c.Caller.Real().Name, Credential: c.Caller.Credential.ID(), Cluster: c.Cluster, Service: c.Service,
+			Action: c.Action(), ClientAddress: c.Client.String(),
 		},
 	}
 	if c.Caller.Impersonator != nil {
@@ -111,6 +112,9 @@ func (sessions) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav
 		s, a := session.Status, session.Status.Action
 		if s.ImpersonatedUser != "" {
 			s.User += " as " + s.ImpersonatedUser
+		}
+		if s.Service != "" {
+			s.Cluster = "services/" + s.Service
 		}
 		kind := a.Subresource
 		if kind == "" {

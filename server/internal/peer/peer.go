@@ -7,9 +7,13 @@ package peer
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"k8s.io/client-go/rest"
@@ -24,12 +28,21 @@ import (
 // to another.
 type Source struct {
 	Path string
+	// InCluster makes Path the folder of a pod's service account instead.
+	InCluster bool
 
 	context string
 	server  string
 }
 
+// ComponentPrefix begins the name of a component's context.
+const ComponentPrefix = "gatehouse:"
+
+// read returns the whole file, with the context to use as its current one.
 func (s *Source) read() (*clientcmdapi.Config, error) {
+	if s.InCluster {
+		return s.ofPod()
+	}
 	text, err := textfile.Read(s.Path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; name a kubeconfig that the gateway's user can read", err)
@@ -41,24 +54,63 @@ func (s *Source) read() (*clientcmdapi.Config, error) {
 	if config.Contexts[s.context] != nil {
 		config.CurrentContext = s.context
 	}
-	if err := clientcmdapi.MinifyConfig(config); err != nil {
+	if err := clientcmdapi.MinifyConfig(config.DeepCopy()); err != nil {
 		return nil, fmt.Errorf("%s: %w; choose a context with `kubectl config use-context`", s.Path, err)
 	}
 	return config, clientcmd.ResolveConfigPaths(config, filepath.Dir(s.Path))
 }
 
-// Files returns the kubeconfig and the files that it refers to.
+func (s *Source) ofPod() (*clientcmdapi.Config, error) {
+	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
+	if host == "" || port == "" {
+		return nil, errors.New("this is no pod: KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are not set; name a kubeconfig instead")
+	}
+	const name = "pod"
+	config := clientcmdapi.NewConfig()
+	config.Clusters[name] = &clientcmdapi.Cluster{Server: "https://" + net.JoinHostPort(host, port), CertificateAuthority: filepath.Join(s.Path, "ca.crt")}
+	config.AuthInfos[name] = &clientcmdapi.AuthInfo{TokenFile: filepath.Join(s.Path, "token")}
+	config.Contexts[name], config.CurrentContext = &clientcmdapi.Context{Cluster: name, AuthInfo: name}, name
+	return config, nil
+}
+
+// Files returns the kubeconfig and the files that the contexts in use refer to.
 func (s *Source) Files() []string {
 	files := []string{s.Path}
-	if config, err := s.read(); err == nil {
-		for _, cluster := range config.Clusters {
+	config, err := s.read()
+	if err != nil {
+		return files
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.Contexts)) {
+		cluster, user := config.Clusters[config.Contexts[name].Cluster], config.AuthInfos[config.Contexts[name].AuthInfo]
+		if name != config.CurrentContext && !strings.HasPrefix(name, ComponentPrefix) {
+			continue
+		}
+		if cluster != nil {
 			files = append(files, cluster.CertificateAuthority)
 		}
-		for _, user := range config.AuthInfos {
+		if user != nil {
 			files = append(files, user.ClientCertificate, user.ClientKey, user.TokenFile)
 		}
 	}
 	return files
+}
+
+// Components returns the components' contexts, by component. Load must have come first.
+func (s *Source) Components() (map[string]*rest.Config, error) {
+	config, err := s.read()
+	if err != nil {
+		return nil, err
+	}
+	found := map[string]*rest.Config{}
+	for context := range config.Contexts {
+		if name, ok := strings.CutPrefix(context, ComponentPrefix); ok {
+			config.CurrentContext = context
+			if _, found[name], err = s.resolve(config); err != nil {
+				return nil, fmt.Errorf("the context %q: %w", context, err)
+			}
+		}
+	}
+	return found, nil
 }
 
 // Load returns the server's address, without a final slash, and how to reach it.
@@ -85,7 +137,7 @@ func (s *Source) resolve(config *clientcmdapi.Config) (*url.URL, *rest.Config, e
 	case err != nil || server.Scheme != "https" || server.Host == "" || server.User != nil || server.RawQuery != "":
 		return nil, nil, errors.New("its server must have the form https://HOST[:PORT][/PATH]")
 	case s.server != "" && server.String() != s.server:
-		return nil, nil, errors.New("its server has changed, which takes a restart")
+		return nil, nil, errors.New("its server is not the one that was read first; a change takes a restart")
 	case client.Insecure:
 		return nil, nil, errors.New("it sets insecure-skip-tls-verify, and the gateway sends only to a verified server; " +
 			"set certificate-authority instead")

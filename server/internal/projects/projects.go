@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,6 +30,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/component"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -68,6 +70,11 @@ func New(authorizer *authz.Authorizer, maxStaleness time.Duration, log *slog.Log
 		}
 		return runtime.DefaultMetaV1FieldSelectorConversion(label, value)
 	})
+}
+
+// Component is what the client that is given to Run must be allowed.
+func Component() component.Component {
+	return component.Component{Name: "project-cache", Rules: []rbacv1.PolicyRule{component.Rule("list watch", "", "namespaces")}}
 }
 
 // Run mirrors the namespaces until the context ends.

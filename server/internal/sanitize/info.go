@@ -52,7 +52,9 @@ func (p *Parser) Run(c *call.Call) error {
 	if err != nil {
 		return err
 	}
-	r.URL = u
+	if r.URL = u; c.Describe != nil {
+		return c.Describe(c)
+	}
 	info, err := p.Parse(r)
 	if err != nil {
 		return err

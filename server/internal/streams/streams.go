@@ -235,7 +235,7 @@ func (r *Registry) PolicyChanged(cluster string, change policycache.Change) {
 	r.changed(func(c *call.Call) bool {
 		// A project list gains from any namespace, and --as may rest on another namespace's binding.
 		return c.Cluster == cluster && (c.Decision.Narrowed ||
-			!change.OnlyAdds && (change.Namespace == "" || change.Namespace == c.Info.Namespace || c.Requested != nil))
+			!change.OnlyAdds && (change.Namespace == "" || change.Namespace == c.Action().Namespace || c.Requested != nil))
 	}, keys...)
 }
 

@@ -44,7 +44,9 @@ type Options struct {
 	Quota int64
 	// Prefix begins every key; it has a leading slash and no trailing one.
 	Prefix string
-	Log    *slog.Logger
+	// LookOnly leaves an empty store empty.
+	LookOnly bool
+	Log      *slog.Logger
 }
 
 // Client is an open store.
@@ -83,7 +85,7 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 		config.DialOptions = append(config.DialOptions, grpc.WithTransportCredentials(freshTLS{credentials.NewTLS(options.TLS()), options.TLS}))
 	}
 	if c.Client, err = clientv3.New(config); err == nil {
-		err = c.claimFormat(ctx)
+		err = c.claimFormat(ctx, options.LookOnly)
 	}
 	if err != nil {
 		c.Close()
@@ -113,13 +115,17 @@ func (c *Client) Stopped() <-chan struct{} {
 // FormatKey holds the store's format version.
 func (c *Client) FormatKey() string { return c.Prefix + "format" }
 
-func (c *Client) claimFormat(ctx context.Context) error {
+func (c *Client) claimFormat(ctx context.Context, lookOnly bool) error {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	// A read comes first, because etcd with a full quota refuses any transaction
 	// that might write.
 	found, err := c.Get(ctx, c.FormatKey())
-	if err == nil && len(found.Kvs) == 0 {
+	if err == nil && len(found.Kvs) == 0 && lookOnly {
+		if found, err = c.Get(ctx, c.Prefix, clientv3.WithPrefix(), clientv3.WithCountOnly()); err == nil && found.Count == 0 {
+			return nil
+		}
+	} else if err == nil && len(found.Kvs) == 0 {
 		empty := clientv3.Compare(clientv3.CreateRevision(c.Prefix), "=", 0).WithPrefix()
 		if _, err = c.Txn(ctx).If(empty).Then(clientv3.OpPut(c.FormatKey(), strconv.Itoa(Format))).Commit(); err == nil {
 			found, err = c.Get(ctx, c.FormatKey())
@@ -136,6 +142,20 @@ func (c *Client) claimFormat(ctx context.Context) error {
 	case string(found.Kvs[0].Value) != strconv.Itoa(Format):
 		return fmt.Errorf("the store under %s has format %q and this version reads format %d; run the newer version that wrote it",
 			c.Prefix, found.Kvs[0].Value, Format)
+	}
+	return nil
+}
+
+// Check makes a read that needs a quorum, and asks for alarms.
+func (c *Client) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	if _, err := c.Get(ctx, c.FormatKey()); err != nil {
+		return fmt.Errorf("etcd at %v does not answer: %w", c.Endpoints(), err)
+	}
+	// An account without etcd's root role may not ask, and is none the worse for it.
+	if raised, err := c.AlarmList(ctx); err == nil && len(raised.Alarms) > 0 {
+		return fmt.Errorf("etcd has raised the alarm %s, and takes no writes", raised.Alarms[0].GetAlarm())
 	}
 	return nil
 }

@@ -63,9 +63,22 @@ func (c *Client) Storage(resource Resource) (storage.Interface, error) {
 type bounded struct{ storage.Interface }
 
 func within(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	return withinPausing(ctx, timeout, func(ctx context.Context, _ pause) error { return call(ctx) })
+}
+
+// pause stops a call's clock until resume. Admission runs inside updates and deletions,
+// and a webhook's time is not etcd's.
+type pause func() (resume func())
+
+func withinPausing(ctx context.Context, timeout time.Duration, call func(context.Context, pause) error) error {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	err := call(ctx)
+	clock := time.AfterFunc(timeout, cancel)
+	defer clock.Stop()
+	err := call(ctx, func() func() {
+		clock.Stop()
+		return func() { clock.Reset(timeout) }
+	})
 	var etcdErr rpctypes.EtcdError
 	switch code := status.Code(err); {
 	case errors.Is(err, rpctypes.ErrRequestTooLarge), code == codes.ResourceExhausted:
@@ -74,7 +87,7 @@ func within(ctx context.Context, timeout time.Duration, call func(context.Contex
 		return apierrors.NewServiceUnavailable("the gateway's store has reached its etcd quota and takes only deletions. " +
 			"An embedded one recovers by itself once its objects fit; on an external one, compact, defragment and disarm the alarm")
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled),
-		code == codes.Unavailable, code == codes.DeadlineExceeded,
+		code == codes.Unavailable, code == codes.DeadlineExceeded, code == codes.Canceled,
 		errors.As(err, &etcdErr) && etcdErr.Code() == codes.Unavailable:
 		return apierrors.NewServiceUnavailable("the gateway's store did not answer; a write may or may not have been applied")
 	}
@@ -98,15 +111,22 @@ func (b bounded) GetList(ctx context.Context, key string, opts storage.ListOptio
 func (b bounded) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
 	validate storage.ValidateObjectFunc, cached runtime.Object, opts storage.DeleteOptions,
 ) error {
-	return within(ctx, CallTimeout, func(ctx context.Context) error {
-		return b.Interface.Delete(ctx, key, out, preconditions, validate, cached, opts)
+	return withinPausing(ctx, CallTimeout, func(ctx context.Context, pause pause) error {
+		return b.Interface.Delete(ctx, key, out, preconditions, func(ctx context.Context, obj runtime.Object) error {
+			defer pause()()
+			return validate(ctx, obj)
+		}, cached, opts)
 	})
 }
 
 func (b bounded) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *storage.Preconditions, update storage.UpdateFunc, cached runtime.Object,
 ) error {
-	return within(ctx, CallTimeout, func(ctx context.Context) error {
-		return b.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, update, cached)
+	return withinPausing(ctx, CallTimeout, func(ctx context.Context, pause pause) error {
+		return b.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions,
+			func(old runtime.Object, meta storage.ResponseMeta) (runtime.Object, *uint64, error) {
+				defer pause()()
+				return update(old, meta)
+			}, cached)
 	})
 }

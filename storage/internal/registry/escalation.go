@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/component-helpers/auth/rbac/validation"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
 const (
@@ -132,6 +134,13 @@ func onlyOwnershipChanged[T object](obj, old T) bool {
 	rest.SetOwnerReferences(old.GetOwnerReferences())
 	rest.SetFinalizers(old.GetFinalizers())
 	rest.SetManagedFields(old.GetManagedFields())
+	if old.GetAnnotations()[v1.NamespaceUIDAnnotation] == "" {
+		// Tying an object to its namespace for the first time only narrows it.
+		annotations := rest.GetAnnotations()
+		for _, key := range []string{v1.ClusterAnnotation, v1.ClusterUIDAnnotation, v1.NamespaceUIDAnnotation} {
+			delete(annotations, key)
+		}
+	}
 	rest.GetObjectKind().SetGroupVersionKind(old.GetObjectKind().GroupVersionKind())
 	return equality.Semantic.DeepEqual(rest, old)
 }

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/rest"
+
+	"github.com/gatehouse/gatehouse/internal/rbaccheck"
 )
 
 // rbacStores are the roles of the gateway's own policy, which bindings are
@@ -50,7 +52,7 @@ func (s *rbacStores) roleKind() kind[*rbacv1.Role] {
 		newObject: func() *rbacv1.Role { return &rbacv1.Role{} },
 		newList:   func() runtime.Object { return &rbacv1.RoleList{} },
 		validate: func(role, _ *rbacv1.Role) field.ErrorList {
-			return append(validateRBACName(role.Name), validateRules(field.NewPath("rules"), role.Rules, true)...)
+			return append(rbaccheck.Name(role.Name), rbaccheck.Rules(field.NewPath("rules"), role.Rules, true)...)
 		},
 		authorize: func(ctx context.Context, role, old *rbacv1.Role) error {
 			if old != nil && onlyOwnershipChanged(role, old) {
@@ -70,8 +72,8 @@ func (s *rbacStores) clusterRoleKind() kind[*rbacv1.ClusterRole] {
 		newObject: func() *rbacv1.ClusterRole { return &rbacv1.ClusterRole{} },
 		newList:   func() runtime.Object { return &rbacv1.ClusterRoleList{} },
 		validate: func(role, _ *rbacv1.ClusterRole) field.ErrorList {
-			errs := append(validateRBACName(role.Name), validateRules(field.NewPath("rules"), role.Rules, false)...)
-			return append(errs, validateAggregation(role.AggregationRule)...)
+			errs := append(rbaccheck.Name(role.Name), rbaccheck.Rules(field.NewPath("rules"), role.Rules, false)...)
+			return append(errs, rbaccheck.Aggregation(role.AggregationRule)...)
 		},
 		authorize: func(ctx context.Context, role, old *rbacv1.ClusterRole) error {
 			if old != nil && onlyOwnershipChanged(role, old) {
@@ -101,7 +103,7 @@ type binding struct {
 func bindingKind[T object](s *rbacStores, k kind[T], of func(T) binding) kind[T] {
 	var none T
 	k.validate = func(obj, old T) field.ErrorList {
-		errs := append(validateRBACName(obj.GetName()), validateBinding(of(obj), k.namespaced)...)
+		errs := append(rbaccheck.Name(obj.GetName()), rbaccheck.Binding(of(obj).role, of(obj).subjects, k.namespaced)...)
 		if old != none && of(old).role != of(obj).role {
 			errs = append(errs, field.Invalid(field.NewPath("roleRef"), of(obj).role, "cannot change roleRef"))
 		}

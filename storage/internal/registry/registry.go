@@ -33,6 +33,8 @@ const (
 	TokensResource      = "accesstokens"
 	RevocationsResource = "certificaterevocations"
 	DenyRulesResource   = "denyrules"
+
+	AdmissionPoliciesResource = "admissionpolicies"
 )
 
 // Policy is the gateway's own RBAC policy.
@@ -52,9 +54,11 @@ type Options struct {
 	Clusters func() []string
 	MayServe func(group, resource string) bool
 	// ClusterScoped is true only if a resource is known to lie outside namespaces.
-	ClusterScoped func(group, resource string) bool
-	Written       func(etcd.Write)
-	Revoked       func(fingerprint string) bool
+	ClusterScoped   func(group, resource string) bool
+	CheckExpression func(string) error
+	PoliciesOff     bool
+	Written         func(etcd.Write)
+	Revoked         func(fingerprint string) bool
 }
 
 // Registry holds the resources.
@@ -77,8 +81,9 @@ func New(options Options) (*Registry, error) {
 		return nil, err
 	}
 	r := &Registry{Scheme: scheme, options: options}
-	var errs [6]error
+	var errs [7]error
 	var denyRules *store[*v1.DenyRule]
+	var policies *store[*v1.AdmissionPolicy]
 	var rbac map[string]rest.Storage
 	r.users, errs[0] = newStore(r, r.userKind())
 	r.tokens, errs[1] = newTokens(r)
@@ -86,6 +91,7 @@ func New(options Options) (*Registry, error) {
 	r.revocations, errs[3] = newStore(r, r.revocationKind())
 	denyRules, errs[4] = newStore(r, r.denyRuleKind())
 	rbac, errs[5] = newRBAC(r)
+	policies, errs[6] = newStore(r, r.admissionPolicyKind())
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
@@ -97,6 +103,7 @@ func New(options Options) (*Registry, error) {
 			"certificates":                 certificateRecords{r.certificates, r.certificates},
 			RevocationsResource:            r.revocations,
 			DenyRulesResource:              denyRules,
+			AdmissionPoliciesResource:      policies,
 			TokensResource:                 r.tokens,
 		},
 		rbacv1.GroupName: rbac,

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/rbaccheck"
 )
 
 func newScheme() (*runtime.Scheme, error) {
@@ -39,9 +40,10 @@ func newScheme() (*runtime.Scheme, error) {
 	scheme.AddUnversionedTypes(unversioned,
 		&metav1.Status{}, &metav1.APIVersions{}, &metav1.APIGroupList{}, &metav1.APIGroup{}, &metav1.APIResourceList{})
 
-	addDefaults(scheme, &rbacv1.RoleBinding{}, func(b *rbacv1.RoleBinding) { defaultBinding(&b.RoleRef, b.Subjects) })
-	addDefaults(scheme, &rbacv1.ClusterRoleBinding{}, func(b *rbacv1.ClusterRoleBinding) { defaultBinding(&b.RoleRef, b.Subjects) })
+	addDefaults(scheme, &rbacv1.RoleBinding{}, func(b *rbacv1.RoleBinding) { rbaccheck.DefaultBinding(&b.RoleRef, b.Subjects) })
+	addDefaults(scheme, &rbacv1.ClusterRoleBinding{}, func(b *rbacv1.ClusterRoleBinding) { rbaccheck.DefaultBinding(&b.RoleRef, b.Subjects) })
 	addDefaults(scheme, &v1.DenyRule{}, defaultDenyRule)
+	addDefaults(scheme, &v1.AdmissionPolicy{}, defaultAdmissionPolicy)
 	return scheme, errors.Join(
 		selectableBy(scheme, "AccessToken", userField), selectableBy(scheme, "Certificate", certificateUserField), selectableBy(scheme, "Session", "status.user"))
 }

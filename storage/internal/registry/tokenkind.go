@@ -18,6 +18,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/rbaccheck"
 	"github.com/gatehouse/gatehouse/internal/scope"
 )
 
@@ -127,7 +128,7 @@ func (r *Registry) limit(spec *v1.AccessTokenSpec, parent identity.Credential) e
 	}
 	var errs field.ErrorList
 	for i, cluster := range spec.Clusters {
-		errs = append(errs, oneOf(field.NewPath("spec", "clusters").Index(i), cluster, clusters...)...)
+		errs = append(errs, rbaccheck.OneOf(field.NewPath("spec", "clusters").Index(i), cluster, clusters...)...)
 	}
 	for i, text := range spec.Scopes {
 		parsed, err := scope.Parse(text)

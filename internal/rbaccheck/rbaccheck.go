@@ -1,4 +1,9 @@
-package registry
+// Package rbaccheck says what is wrong with an RBAC object, for the store and for
+// manifests that are read offline alike.
+//
+// It trusts nothing. Its rules are Kubernetes', and one more: a name may not be padded
+// or hold control characters, since no caller's name does.
+package rbaccheck
 
 import (
 	"slices"
@@ -12,10 +17,8 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
-// These are Kubernetes' rules for RBAC objects, and one more: a name may not be
-// padded or hold control characters, since no caller's name does.
-
-func defaultBinding(role *rbacv1.RoleRef, subjects []rbacv1.Subject) {
+// DefaultBinding fills in the API groups that may be left out.
+func DefaultBinding(role *rbacv1.RoleRef, subjects []rbacv1.Subject) {
 	if role.APIGroup == "" {
 		role.APIGroup = rbacv1.GroupName
 	}
@@ -26,30 +29,21 @@ func defaultBinding(role *rbacv1.RoleRef, subjects []rbacv1.Subject) {
 	}
 }
 
-func validateRBACName(name string) field.ErrorList {
-	return validateText(field.NewPath("metadata", "name"), name)
+// Name checks a role's or a binding's name.
+func Name(name string) field.ErrorList {
+	return Text(field.NewPath("metadata", "name"), name)
 }
 
-func validateText(path *field.Path, value string) field.ErrorList {
+// Text checks a value that is compared with names.
+func Text(path *field.Path, value string) field.ErrorList {
 	if err := identity.CheckText(value); err != nil {
 		return field.ErrorList{field.Invalid(path, value, err.Error())}
 	}
 	return nil
 }
 
-// validateRemark checks optional text that is shown to people.
-func validateRemark(path *field.Path, text string) field.ErrorList {
-	const most = 256
-	if len(text) > most {
-		return field.ErrorList{field.TooLong(path, "", most)}
-	}
-	if text == "" {
-		return nil
-	}
-	return validateText(path, text)
-}
-
-func invalid(path *field.Path, value string, messages []string) field.ErrorList {
+// Invalid turns a library's messages into a field's errors.
+func Invalid(path *field.Path, value string, messages []string) field.ErrorList {
 	var errs field.ErrorList
 	for _, message := range messages {
 		errs = append(errs, field.Invalid(path, value, message))
@@ -57,14 +51,16 @@ func invalid(path *field.Path, value string, messages []string) field.ErrorList 
 	return errs
 }
 
-func oneOf(path *field.Path, value string, supported ...string) field.ErrorList {
+// OneOf checks a choice.
+func OneOf(path *field.Path, value string, supported ...string) field.ErrorList {
 	if slices.Contains(supported, value) {
 		return nil
 	}
 	return field.ErrorList{field.NotSupported(path, value, supported)}
 }
 
-func validateRules(at *field.Path, rules []rbacv1.PolicyRule, namespaced bool) field.ErrorList {
+// Rules checks a Role's rules, or a ClusterRole's.
+func Rules(at *field.Path, rules []rbacv1.PolicyRule, namespaced bool) field.ErrorList {
 	var errs field.ErrorList
 	for i, rule := range rules {
 		path := at.Index(i)
@@ -90,7 +86,8 @@ func validateRules(at *field.Path, rules []rbacv1.PolicyRule, namespaced bool) f
 	return errs
 }
 
-func validateAggregation(rule *rbacv1.AggregationRule) field.ErrorList {
+// Aggregation checks an aggregation rule, which may be nil.
+func Aggregation(rule *rbacv1.AggregationRule) field.ErrorList {
 	if rule == nil {
 		return nil
 	}
@@ -106,36 +103,38 @@ func validateAggregation(rule *rbacv1.AggregationRule) field.ErrorList {
 	return errs
 }
 
-func validateBinding(b binding, namespaced bool) field.ErrorList {
+// Binding checks a RoleBinding, or a ClusterRoleBinding.
+func Binding(role rbacv1.RoleRef, subjects []rbacv1.Subject, namespaced bool) field.ErrorList {
 	path, kinds := field.NewPath("roleRef"), []string{"ClusterRole"}
 	if namespaced {
 		kinds = append(kinds, "Role")
 	}
 	errs := slices.Concat(
-		oneOf(path.Child("apiGroup"), b.role.APIGroup, rbacv1.GroupName),
-		oneOf(path.Child("kind"), b.role.Kind, kinds...),
-		validateText(path.Child("name"), b.role.Name),
-		invalid(path.Child("name"), b.role.Name, content.IsPathSegmentName(b.role.Name)),
+		OneOf(path.Child("apiGroup"), role.APIGroup, rbacv1.GroupName),
+		OneOf(path.Child("kind"), role.Kind, kinds...),
+		Text(path.Child("name"), role.Name),
+		Invalid(path.Child("name"), role.Name, content.IsPathSegmentName(role.Name)),
 	)
-	for i, s := range b.subjects {
-		errs = append(errs, validateSubject(field.NewPath("subjects").Index(i), s, namespaced)...)
+	for i, s := range subjects {
+		errs = append(errs, Subject(field.NewPath("subjects").Index(i), s, namespaced)...)
 	}
 	return errs
 }
 
-func validateSubject(path *field.Path, s rbacv1.Subject, namespaced bool) field.ErrorList {
+// Subject checks one subject; a namespaced binding may leave out an account's namespace.
+func Subject(path *field.Path, s rbacv1.Subject, namespaced bool) field.ErrorList {
 	switch s.Kind {
 	case rbacv1.UserKind, rbacv1.GroupKind:
-		return append(validateText(path.Child("name"), s.Name), oneOf(path.Child("apiGroup"), s.APIGroup, rbacv1.GroupName)...)
+		return append(Text(path.Child("name"), s.Name), OneOf(path.Child("apiGroup"), s.APIGroup, rbacv1.GroupName)...)
 	case rbacv1.ServiceAccountKind:
-		errs := append(invalid(path.Child("name"), s.Name, validation.ValidateServiceAccountName(s.Name, false)),
-			oneOf(path.Child("apiGroup"), s.APIGroup, "")...)
+		errs := append(Invalid(path.Child("name"), s.Name, validation.ValidateServiceAccountName(s.Name, false)),
+			OneOf(path.Child("apiGroup"), s.APIGroup, "")...)
 		if s.Namespace != "" {
-			errs = append(errs, validateText(path.Child("namespace"), s.Namespace)...)
+			errs = append(errs, Text(path.Child("namespace"), s.Namespace)...)
 		} else if !namespaced {
 			errs = append(errs, field.Required(path.Child("namespace"), "the account's namespace must be given here"))
 		}
 		return errs
 	}
-	return oneOf(path.Child("kind"), s.Kind, rbacv1.ServiceAccountKind, rbacv1.UserKind, rbacv1.GroupKind)
+	return OneOf(path.Child("kind"), s.Kind, rbacv1.ServiceAccountKind, rbacv1.UserKind, rbacv1.GroupKind)
 }

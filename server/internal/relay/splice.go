@@ -1,4 +1,4 @@
-package cluster
+package relay
 
 import (
 	"bufio"
@@ -19,12 +19,12 @@ import (
 // what a slow client has yet to read.
 const linger = 30 * time.Second
 
-// splice joins the client to the cluster after a 101. ReverseProxy's own splice
-// drops the reply's tail when a write to the cluster fails, and outlives its context.
-func (c *Cluster) splice(in *call.Call, res *http.Response) error {
-	cluster, ok := res.Body.(io.ReadWriteCloser)
+// splice joins the client to the server after a 101. ReverseProxy's own splice
+// drops the reply's tail when a write to the server fails, and outlives its context.
+func (r *Relay) splice(in *call.Call, res *http.Response) error {
+	server, ok := res.Body.(io.ReadWriteCloser)
 	if !ok || in.Upgrade == "" || !strings.EqualFold(res.Header.Get("Upgrade"), in.Upgrade) {
-		return c.badGateway("it switched to a protocol that was not asked for")
+		return r.BadGateway("it switched to a protocol that was not asked for")
 	}
 	client, buffered, err := http.NewResponseController(in.Writer()).Hijack()
 	if err != nil {
@@ -32,11 +32,11 @@ func (c *Cluster) splice(in *call.Call, res *http.Response) error {
 	}
 	defer func() { _ = client.Close() }()
 	if in.AddOwnHeaders(res.Header); writeSwitch(buffered.Writer, res.Header) == nil {
-		t := &tunnel{client: client, cluster: cluster}
+		t := &tunnel{client: client, server: server}
 		defer context.AfterFunc(in.Context(), t.abort)()
 		var toClient io.Writer = writerFunc(t.writeToClient)
 		if in.Upgrade == call.WebSocket {
-			toClient = newPinger(toClient, c.pingInterval) // SPDY's clients ping by themselves.
+			toClient = newPinger(toClient, r.options.PingInterval) // SPDY's clients ping by themselves.
 		}
 		// Read through net/http's buffer, the client's half-close would cancel the call.
 		early, _ := buffered.Peek(buffered.Reader.Buffered())
@@ -48,8 +48,8 @@ func (c *Cluster) splice(in *call.Call, res *http.Response) error {
 // tunnel is an upgraded connection. When one direction ends, that is passed on as a
 // half-close, and the other has linger to end too.
 type tunnel struct {
-	client  net.Conn
-	cluster io.ReadWriteCloser
+	client net.Conn
+	server io.ReadWriteCloser
 
 	mu       sync.Mutex
 	lastWord *time.Timer
@@ -59,18 +59,18 @@ func (t *tunnel) run(toClient io.Writer, fromClient io.Reader) {
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		// The cluster may have stopped reading and still have bytes on their way.
-		if _, err := io.Copy(&untilBroken{to: t.cluster, wrote: func() { t.lingerOn(false) }}, fromClient); err != nil {
+		// The server may have stopped reading and still have bytes on their way.
+		if _, err := io.Copy(&untilBroken{to: t.server, wrote: func() { t.lingerOn(false) }}, fromClient); err != nil {
 			t.abort()
 			return
 		}
-		closeWrite(t.cluster)
+		closeWrite(t.server)
 		t.lingerOn(true)
 	}()
 	_, _ = io.Copy(writerFunc(func(data []byte) (int, error) {
 		defer t.lingerOn(false)
 		return toClient.Write(data)
-	}), t.cluster)
+	}), t.server)
 	if p, ok := toClient.(*pinger); ok {
 		p.stop()
 	}
@@ -102,7 +102,7 @@ func (t *tunnel) writeToClient(data []byte) (int, error) {
 // abort wakes whatever is blocked on either side.
 func (t *tunnel) abort() {
 	_ = t.client.SetDeadline(time.Now())
-	_ = t.cluster.Close()
+	_ = t.server.Close()
 }
 
 func writeSwitch(w *bufio.Writer, header http.Header) error {

@@ -1,4 +1,4 @@
-package cluster
+package relay
 
 import (
 	"net/http"
@@ -10,16 +10,16 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
 )
 
-// confineRedirect leaves only redirects within the cluster, as paths. Clients repeat
+// confineRedirect leaves only redirects within the server, as paths. Clients repeat
 // their request, with their credential, wherever they are led.
-func (c *Cluster) confineRedirect(in *call.Call, res *http.Response) error {
+func (r *Relay) confineRedirect(in *call.Call, res *http.Response) error {
 	location := res.Header.Get("Location")
 	if res.Header.Del("Location"); location == "" {
 		return nil
 	}
-	path, ok := confine(location, res.Request.URL, c.upstream.Get().server, in.Prefix)
+	path, ok := confine(location, res.Request.URL, r.options.Server, in.Prefix)
 	if !ok {
-		return c.badGateway("it redirected to somewhere outside itself")
+		return r.BadGateway("it redirected to somewhere outside itself")
 	}
 	res.Header.Set("Location", path)
 	return nil

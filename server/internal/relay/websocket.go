@@ -1,4 +1,4 @@
-package cluster
+package relay
 
 import (
 	"encoding/binary"
@@ -8,7 +8,7 @@ import (
 )
 
 // pinger passes a websocket's frames on to the client, and puts a ping between two of
-// them when it has been quiet. The client's pong goes on to the cluster, so load
+// them when it has been quiet. The client's pong goes on to the server, so load
 // balancers on both sides see traffic. Browsers send no pings of their own.
 type pinger struct {
 	mu       sync.Mutex

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gatehouse/gatehouse/cmd/internal/client"
+	"github.com/gatehouse/gatehouse/cmd/internal/output"
+	"github.com/gatehouse/gatehouse/server"
+)
+
+func clusterCommand() *cobra.Command {
+	enrollment := server.Enrollment{ConfigFile: "gatehouse.yaml"}
+	var admin client.Target
+	cmd := &cobra.Command{
+		Use:   "enroll",
+		Short: "Give each of the gateway's components its own account in a cluster",
+		Long: "Create a service account and a role for each of the gateway's components in a cluster, write their\n" +
+			"tokens into NAME.components.kubeconfig, and point the configuration at that. The administrator's\n" +
+			"kubeconfig is used this once. Repeating the command mends what differs.",
+		Args: arguments(0),
+	}
+	flags := cmd.Flags()
+	flags.Var(nameFlag{&admin.Kubeconfig}, "kubeconfig", "the kubeconfig `FILE` of a cluster's administrator (default $KUBECONFIG, else ~/.kube/config)")
+	flags.Var(nameFlag{&admin.Context}, "context", "its context (default the current one)")
+	flags.Var(nameFlag{&enrollment.ConfigFile}, "config", "the gateway's configuration `FILE`, made if it is absent (default gatehouse.yaml)")
+	flags.Var(nameFlag{&enrollment.Cluster}, "cluster", `the cluster's name there (default the only one, else "default")`)
+	flags.VarP(nameFlag{&enrollment.Namespace}, "namespace", "n", "where the accounts go; each gateway needs its own (default gatehouse)")
+	flags.Var(nameFlag{&enrollment.Server}, "server", "the `URL` at which the gateway reaches the API server (default the kubeconfig's)")
+	flags.Var(spanFlag{&enrollment.TokenTTL}, "ttl", "how long each token lasts (default 30d)")
+	flags.BoolVar(&enrollment.DryRun, "dry-run", false, "print the changes, and make none")
+	flags.BoolVar(&enrollment.Undo, "undo", false, "delete the accounts, their roles and their kubeconfig")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if enrollment.Admin, err = admin.Load("a cluster administrator's"); err != nil {
+			return err
+		}
+		var changes int
+		var printErr error
+		enrollment.Report = func(change string) {
+			changes++
+			printErr = errors.Join(printErr, emit(cmd, []byte(output.Lines(change)+"\n")))
+		}
+		if err := server.Enroll(cmd.Context(), enrollment); err != nil {
+			return err
+		}
+		concludeEnrollment(cmd, enrollment, changes)
+		return printErr
+	}
+	return group("cluster", "Connect the gateway to clusters", cmd)
+}
+
+func concludeEnrollment(cmd *cobra.Command, e server.Enrollment, changes int) {
+	switch file := output.ShellWord(e.ConfigFile); {
+	case changes == 0:
+		remark(cmd, "Nothing to change.")
+	case e.DryRun:
+		remark(cmd, "This was a dry run: none of these %d changes was made.", changes)
+	case e.Undo:
+		remark(cmd, "The enrollment is undone; its namespace is left.")
+		if server.CheckConfig(e.ConfigFile) != nil {
+			remark(cmd, "%s still has the cluster, for the sake of your settings. Take it out, or give it a kubeconfig.", file)
+		}
+	default:
+		remark(cmd, "The cluster is enrolled. A running gateway takes up new tokens by itself, and a changed configuration at a restart:\n\n"+
+			"  gatehouse serve --config %s\n", file)
+	}
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/gatehouse/gatehouse/cmd/internal/client"
+	"github.com/gatehouse/gatehouse/cmd/internal/output"
+	"github.com/gatehouse/gatehouse/internal/finding"
+	"github.com/gatehouse/gatehouse/server"
+)
+
+func doctorCommand() *cobra.Command {
+	var options server.Options
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the configuration, certificates, etcd, clusters and rights, and name each cure",
+		Long: "Check the configuration, the certificates, etcd, each cluster, each component's rights and each service.\n" +
+			"With the flags that `serve` gets, it checks from this host, whether or not the gateway runs. Without them\n" +
+			"it asks the gateway of the current context. It changes nothing, and fails if a check does.",
+		Args: arguments(0),
+	}
+	inputFlags(cmd, &options)
+	target := targetFlags(cmd)
+	format := addChoice(cmd, "output", "o", "the format", "text", "json", "yaml")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var findings []finding.Finding
+		if options.ConfigFile+options.UpstreamKubeconfig+options.DataDir != "" {
+			klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // The findings say it better.
+			findings = server.Diagnose(cmd.Context(), options)
+		} else {
+			gateway, err := client.New(*target, cmd.ErrOrStderr())
+			if err == nil {
+				findings, err = gateway.Diagnose(cmd.Context())
+			}
+			if err != nil {
+				return fmt.Errorf("%w\nTo check without a running gateway, give the doctor --config FILE or --data-dir DIR", err)
+			}
+		}
+		return report(cmd, findings, format.value)
+	}
+	return cmd
+}
+
+func report(cmd *cobra.Command, findings []finding.Finding, format string) (err error) {
+	var text strings.Builder
+	count := map[finding.Result]int{}
+	for _, f := range findings {
+		count[f.Result]++
+		fmt.Fprintf(&text, "%-8s %s\n", output.Line(string(f.Result)), strings.ReplaceAll(output.Lines(f.Check+": "+f.Detail), "\n", "\n         "))
+		if f.Cure != "" {
+			fmt.Fprintf(&text, "         cure: %s\n", output.Line(f.Cure))
+		}
+	}
+	if format == "text" {
+		err = emit(cmd, []byte(text.String()))
+	} else {
+		err = output.Data(cmd.OutOrStdout(), format, findings)
+	}
+	if err == nil && count[finding.Failed] > 0 {
+		return fmt.Errorf("%d of %d checks failed", count[finding.Failed], len(findings))
+	}
+	remark(cmd, "No check failed, and %d warned.", count[finding.Warning])
+	return err
+}

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gatehouse/gatehouse/cmd/internal/client"
+	"github.com/gatehouse/gatehouse/cmd/internal/suggest"
+)
+
+func policySuggestCommand() *cobra.Command {
+	var activity suggest.Activity
+	var files []string
+	var cluster string
+	var anyName bool
+	cmd := &cobra.Command{
+		Use:   "suggest --user NAME --audit FILE",
+		Short: "Print the smallest roles and bindings that cover what a user did",
+		Args:  arguments(0),
+	}
+	cmd.Flags().Var(nameFlag{&activity.User}, "user", "whose requests to cover")
+	cmd.Flags().StringArrayVar(&files, "audit", nil, "an audit log `FILE` of the gateway or of a cluster, or - for stdin; repeat it for more")
+	cmd.Flags().Var(nameFlag{&cluster}, "cluster", "whose requests, if the log has several (default the context's)")
+	cmd.Flags().BoolVar(&anyName, "any-name", false, "do not tie rights to objects' names, which for pods change")
+	target := targetFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if activity.User == "" || len(files) == 0 {
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		for _, path := range files {
+			if err := readAudit(cmd, &activity, path); err != nil {
+				return err
+			}
+		}
+		cluster, err := chooseCluster(cmd, &activity, cluster, *target)
+		if err != nil {
+			return err
+		}
+		manifests, err := suggest.Manifests(activity.User, activity.ByCluster[cluster], anyName)
+		if err != nil {
+			return err
+		}
+		remark(cmd, "Read %d events. Left out: %d refused requests of this user, and %d lines that are no events.", activity.Events, activity.Refused, activity.Unreadable)
+		if len(manifests) == 0 {
+			remark(cmd, "The user did nothing that needs a role.")
+		}
+		return emit(cmd, manifests)
+	}
+	return cmd
+}
+
+func readAudit(cmd *cobra.Command, activity *suggest.Activity, path string) error {
+	if path == "-" {
+		return activity.Read(cmd.InOrStdin())
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(activity.Read(file), file.Close()); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func chooseCluster(cmd *cobra.Command, activity *suggest.Activity, named string, target client.Target) (string, error) {
+	found := slices.Sorted(maps.Keys(activity.ByCluster))
+	switch {
+	case activity.Events == 0:
+		return "", errors.New("the input holds no audit.k8s.io/v1 event; it must be JSON, one event a line")
+	case len(found) == 0:
+		return "", fmt.Errorf("none of the %d events is an allowed request of user %q", activity.Events, activity.User)
+	case len(found) == 1 && (named == "" || found[0] == ""):
+		return found[0], nil
+	}
+	// Only the kubeconfig is read; no gateway is asked.
+	if gateway, err := client.New(target, cmd.ErrOrStderr()); err == nil {
+		named = gateway.Cluster(named)
+	}
+	if named == "" || !slices.Contains(found, named) {
+		return "", fmt.Errorf("the user's requests went to %q; choose one with --cluster", found)
+	}
+	remark(cmd, "This covers cluster %q, of %q.", named, found)
+	return named, nil
+}

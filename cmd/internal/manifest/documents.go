@@ -1,0 +1,103 @@
+package manifest
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/gatehouse/gatehouse/internal/textfile"
+)
+
+// document is one of a file's, as it is written.
+type document struct {
+	text []byte
+	// line is the file's line on which it begins.
+	line int
+}
+
+// readFile counts only the documents that hold something, as a person does.
+func (s *Set) readFile(file string, text []byte) {
+	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+		s.fault(file, "it is no text in UTF-8, nor in UTF-16 with a byte order mark")
+		return
+	}
+	// Files that were joined bring their byte order marks along.
+	text = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\n\ufeff", "\n").Replace(string(text)))
+	number := 0
+	for _, d := range split(text) {
+		values, err := d.values()
+		for _, value := range values {
+			if string(value.text) != "null" {
+				number++
+				s.readValue(fmt.Sprintf("%s, document %d (line %d)", file, number, value.line), value.text, "", "")
+			}
+		}
+		if err != nil {
+			number++
+			s.fault(fmt.Sprintf("%s, document %d", file, number), "%v", err)
+		}
+	}
+}
+
+// split cuts at YAML's markers, which nothing can quote, so that one broken document hides
+// no other's faults.
+func split(text []byte) (documents []document) {
+	line, from := 1, 0
+	for _, marker := range append(regexp.MustCompile(`(?m)^(---|\.\.\.)([ \t]|$)|^%(YAML|TAG) .*`).FindAllIndex(text, -1), []int{len(text), len(text)}) {
+		part := text[from:marker[0]]
+		documents = append(documents, document{part, line})
+		line, from = line+bytes.Count(part, []byte("\n")), marker[1]
+	}
+	return documents
+}
+
+// values returns a document as JSON. One of JSON may be several, one after another.
+func (d document) values() (values []document, _ error) {
+	lineAt := func(offset int) int { return d.line + bytes.Count(d.text[:offset], []byte("\n")) }
+	if trimmed := bytes.TrimSpace(d.text); regexp.MustCompile(`^(\[\s*)?\{\s*"`).Match(trimmed) {
+		for decoder := json.NewDecoder(bytes.NewReader(d.text)); ; {
+			var value json.RawMessage
+			err := decoder.Decode(&value)
+			if errors.Is(err, io.EOF) {
+				return values, nil
+			}
+			if err != nil && len(values) == 0 {
+				break // It may be YAML in flow style.
+			} else if err != nil {
+				return values, fmt.Errorf("what follows line %d is no JSON: %w", lineAt(int(decoder.InputOffset())), err)
+			}
+			values = append(values, document{value, lineAt(int(decoder.InputOffset()) - len(value))})
+		}
+	}
+	value, err := d.fromYAML()
+	if err != nil {
+		return nil, err
+	}
+	preamble := regexp.MustCompile(`^(\s*(#.*)?\n)*`).Find(d.text)
+	return []document{{value, lineAt(len(preamble))}}, nil
+}
+
+func (d document) fromYAML() ([]byte, error) {
+	value, err := yaml.YAMLToJSONStrict(d.text)
+	if err == nil {
+		return value, nil
+	}
+	// Published files repeat keys here and there. That matters only in what is loaded, and
+	// a repeated kind is two documents that lack their "---".
+	if loose, looseErr := yaml.YAMLToJSON(d.text); looseErr == nil && !strings.Contains(err.Error(), `key "kind"`) && !mayHoldRBAC(loose) {
+		return loose, nil
+	}
+	// Again at its place in the file, so that the message has the file's line numbers.
+	_, err = yaml.YAMLToJSONStrict(append(bytes.Repeat([]byte("\n"), d.line-1), d.text...))
+	if bytes.Contains(d.text, []byte("{{")) {
+		return nil, fmt.Errorf("%w; if this is a template, render it first", textfile.ExplainYAML(d.text, err))
+	}
+	return nil, textfile.ExplainYAML(d.text, err)
+}

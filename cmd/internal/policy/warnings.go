@@ -1,0 +1,106 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/cmd/internal/manifest"
+	"github.com/gatehouse/gatehouse/internal/component"
+	"github.com/gatehouse/gatehouse/internal/defaultroles"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+)
+
+// AbsentRoles warns of the bindings whose role is not in the files. exists, if not nil, says
+// whether the gateway has it.
+func AbsentRoles(set *manifest.Set, exists func(manifest.Key) bool) (warnings []string) {
+	for _, e := range set.Entries {
+		switch {
+		case !e.IsBinding() || set.Has(e.Role()):
+		case exists == nil && e.RoleRef.Kind == "ClusterRole" && slices.Contains(defaultroles.Names(), e.RoleRef.Name):
+		case exists == nil:
+			warnings = append(warnings, fmt.Sprintf("%s: its %s is not in these files; it grants nothing unless the gateway has that", e.Place, e.Role()))
+		case !exists(e.Role()):
+			warnings = append(warnings, fmt.Sprintf("%s: its %s is absent, so it grants nothing", e.Place, e.Role()))
+		}
+	}
+	return warnings
+}
+
+// risk is a right that leads to more than it seems to.
+type risk struct {
+	rbacv1.PolicyRule
+	what string
+}
+
+func risks() []risk {
+	const writes = "create update patch"
+	return []risk{
+		{component.Rule("get list watch", "", "secrets"), "read secrets"},
+		{component.Rule("create", "", "serviceaccounts/token"), "mint service accounts' tokens"},
+		{component.Rule("create get", "", "pods/exec pods/attach nodes/proxy"), "run commands in containers"},
+		{component.Rule("create", "", "pods"), "create pods, which can mount any secret of their namespace"},
+		{component.Rule("impersonate", "", "users groups serviceaccounts"), "act as others"},
+		{component.Rule("bind escalate", rbacv1.GroupName, "roles clusterroles"), "grant rights that it does not hold"},
+		{component.Rule("update patch", "certificates.k8s.io", "certificatesigningrequests/approval"), "approve certificates"},
+		{component.Rule(writes, "admissionregistration.k8s.io", "mutatingwebhookconfigurations validatingwebhookconfigurations"), "have every write sent to a webhook"},
+		{component.Rule("issue", v1.GroupName, "users"), "issue credentials for others"},
+		{component.Rule("assign", v1.GroupName, "groups"), "put users into groups"},
+		{component.Rule(writes, v1.GroupName, "admissionpolicies"), "have every write on every cluster sent to a webhook"},
+		{component.Rule("update patch delete deletecollection", v1.GroupName, "denyrules admissionpolicies certificaterevocations"), "lift the gateway's restrictions"},
+	}
+}
+
+func overlap(granted, risky []string) bool {
+	return slices.ContainsFunc(granted, func(entry string) bool {
+		return entry == "*" || slices.ContainsFunc(risky, func(r string) bool {
+			return r == entry || strings.HasPrefix(entry, "*/") && strings.HasSuffix(r, entry[1:])
+		})
+	})
+}
+
+func risksOf(rule rbacv1.PolicyRule) (found []string) {
+	if slices.Contains(rule.Verbs, "*") && slices.Contains(rule.APIGroups, "*") && slices.Contains(rule.Resources, "*") {
+		return []string{"do anything"}
+	}
+	for _, r := range risks() {
+		if overlap(rule.Verbs, r.Verbs) && overlap(rule.APIGroups, r.APIGroups) && overlap(rule.Resources, r.Resources) {
+			found = append(found, r.what)
+		}
+	}
+	if slices.ContainsFunc(rule.NonResourceURLs, func(url string) bool {
+		return strings.HasSuffix(url, "*") && strings.HasPrefix(kubeconfig.ServicesPath+"/", strings.TrimRight(url, "*"))
+	}) {
+		found = append(found, "reach every service, later ones too")
+	}
+	if len(found) == 0 && (slices.Contains(rule.Verbs, "*") || slices.Contains(rule.Resources, "*") || slices.Contains(rule.APIGroups, "*")) {
+		found = append(found, "use whatever its wildcard comes to cover")
+	}
+	return found
+}
+
+// Risks warns of rules that lead to further rights, and of bindings to everyone.
+func Risks(set *manifest.Set) (warnings []string) {
+	for _, e := range set.Entries {
+		for i, rule := range e.Rules {
+			if found := risksOf(rule); len(found) > 0 {
+				limit := map[bool]string{true: " (by name only)"}[len(rule.ResourceNames) > 0]
+				warnings = append(warnings, fmt.Sprintf("%s: rules[%d] lets its holder %s%s", e.Place, i, strings.Join(found, "; "), limit))
+			}
+		}
+		for i, s := range e.Subjects {
+			switch {
+			case s.Name == user.Anonymous && s.Kind == rbacv1.UserKind, s.Name == user.AllUnauthenticated && s.Kind == rbacv1.GroupKind:
+				warnings = append(warnings, fmt.Sprintf("%s: subjects[%d] is anyone without a credential", e.Place, i))
+			case s.Kind == rbacv1.GroupKind && (s.Name == user.AllAuthenticated || s.Name == serviceaccount.AllServiceAccountsGroup):
+				warnings = append(warnings, fmt.Sprintf("%s: subjects[%d] is everyone in %s", e.Place, i, s.Name))
+			}
+		}
+	}
+	return warnings
+}

@@ -1,0 +1,53 @@
+// Package defaultroles is the roles that every gateway has in its own policy. It trusts
+// nothing, being constants; the gateway restores them at each start.
+package defaultroles
+
+import (
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+)
+
+// Role is a ClusterRole, and a binding of the same name if it has a group.
+type Role struct {
+	Name  string
+	Group string
+	Rules []rbacv1.PolicyRule
+}
+
+// All returns the roles.
+func All() []Role {
+	list := func(values ...string) []string { return values }
+	return []Role{
+		{Name: "gatehouse:admin", Group: user.SystemPrivilegedGroup, Rules: []rbacv1.PolicyRule{
+			{Verbs: list("*"), APIGroups: list("*"), Resources: list("*")},
+			{Verbs: list("*"), NonResourceURLs: list("*")},
+		}},
+		{Name: "gatehouse:auditor", Rules: []rbacv1.PolicyRule{
+			{Verbs: list("get", "list", "watch"), APIGroups: list(v1.GroupName, rbacv1.GroupName), Resources: list("*")},
+			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews", "resourceaccessreviews")},
+		}},
+		{Name: "gatehouse:self-service", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{
+			{Verbs: list("create", "get", "list", "watch", "update", "patch", "delete"), APIGroups: list(v1.GroupName), Resources: list("accesstokens/self")},
+			{Verbs: list("get", "list", "delete"), APIGroups: list(v1.GroupName), Resources: list("sessions/self")},
+			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews/self")},
+		}},
+		{Name: "gatehouse:discovery", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{
+			{Verbs: list("get"), NonResourceURLs: list("/api", "/api/*", "/apis", "/apis/*", "/openapi/*", "/version", kubeconfig.TemplatePath)},
+			{Verbs: list("create"), APIGroups: list(authenticationv1.GroupName), Resources: list("selfsubjectreviews")},
+			{Verbs: list("create"), APIGroups: list(authorizationv1.GroupName), Resources: list("selfsubjectaccessreviews", "selfsubjectrulesreviews")},
+		}},
+	}
+}
+
+// Names returns the roles' names.
+func Names() (names []string) {
+	for _, role := range All() {
+		names = append(names, role.Name)
+	}
+	return names
+}

@@ -1,0 +1,139 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gatehouse/gatehouse/internal/finding"
+	"github.com/gatehouse/gatehouse/server/internal/datadir"
+	"github.com/gatehouse/gatehouse/server/internal/doctor"
+	"github.com/gatehouse/gatehouse/server/internal/service"
+	"github.com/gatehouse/gatehouse/storage"
+)
+
+// Finding is one check of Diagnose: its Check, Result ("ok", "warning" or "failed"), Detail
+// and Cure.
+type Finding = finding.Finding
+
+// Diagnose checks what a gateway with these options needs, whether or not it runs: its
+// configuration, certificates and store, each cluster with each component's rights, and each
+// service. It changes nothing.
+func Diagnose(ctx context.Context, options Options) []Finding {
+	options.Logger = slog.New(slog.DiscardHandler)
+	in, err := readInputs(options)
+	if err != nil {
+		return []Finding{finding.Fail("configuration", err.Error(), "mend that, and run the doctor again")}
+	}
+	findings := append([]Finding{finding.Pass("configuration", "it is valid")}, doctor.Files(in.config)...)
+	ofStore, live := in.examineStore(ctx)
+	findings = append(findings, ofStore...)
+	return append(findings, in.examineDestinations(ctx, live)...)
+}
+
+// diagnose is Diagnose from within.
+func (g *gateway) diagnose(ctx context.Context) []Finding {
+	return slices.Concat(doctor.Files(g.config), []Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))}, g.examineDestinations(ctx, nil))
+}
+
+const storeCheck = "etcd"
+
+func (in *inputs) storeFinding(err error) Finding {
+	endpoints := in.config.Storage.Etcd.Endpoints
+	switch {
+	case err == nil:
+		return finding.Pass(storeCheck, "it answers, and has this version's format")
+	case len(endpoints) == 0:
+		return finding.Fail(storeCheck, err.Error(), "check the disk and the owner of "+in.dir().Etcd()+"; if it is damaged, restore the data folder")
+	}
+	return finding.Fail(storeCheck, err.Error(), "check the keys under storage.etcd, and `etcdctl endpoint health` and `etcdctl alarm list` from this host")
+}
+
+// examineStore also gives the clusters their renewed tokens. An embedded store is open only to
+// the gateway that runs on it, so that one is then asked, and live is its findings.
+func (in *inputs) examineStore(ctx context.Context) (findings, live []Finding) {
+	options := in.storeOptions()
+	if options.LookOnly = true; len(options.Endpoints) == 0 {
+		if _, err := os.Stat(options.Dir); errors.Is(err, os.ErrNotExist) {
+			return []Finding{finding.Pass(storeCheck, "the embedded store will be made at the first start")}, nil
+		}
+		unlock, err := in.dir().Lock()
+		if errors.Is(err, datadir.ErrInUse) {
+			if live, err = doctor.Ask(ctx, in.dir()); err != nil {
+				return []Finding{finding.Fail("gateway", fmt.Sprintf("one runs on %s, and cannot be asked about its store: %v", in.dir(), err),
+					"check that its externalURL leads to it from this host")}, nil
+			}
+			return slices.DeleteFunc(slices.Clone(live), func(f Finding) bool { return f.Check != storeCheck }), live
+		} else if err != nil {
+			return []Finding{in.storeFinding(err)}, nil
+		}
+		defer unlock()
+	}
+	store, err := storage.Open(ctx, options)
+	if err != nil {
+		return []Finding{in.storeFinding(err)}, nil
+	}
+	defer store.Close()
+	findings = []Finding{in.storeFinding(store.Check(ctx))}
+	if err := in.recall(ctx, store); err != nil {
+		findings = append(findings, finding.Warn("renewed tokens", err.Error(), "give this host the pki folder of the gateway that renewed them"))
+	}
+	return findings, nil
+}
+
+func (in *inputs) recall(ctx context.Context, store *storage.Store) error {
+	ca, err := in.dir().ReadCA()
+	if err != nil {
+		return nil //nolint:nilerr // Without a CA nothing can be unsealed, and its own check says so.
+	}
+	key, err := in.dir().SealKey(ca)
+	if err != nil {
+		return err
+	}
+	vault, err := store.Vault(key)
+	for _, c := range in.clusters {
+		if err == nil {
+			err = c.Recall(ctx, vault)
+		}
+	}
+	return err
+}
+
+// examineDestinations asks all at once, since each may take its whole time.
+func (in *inputs) examineDestinations(ctx context.Context, live []Finding) []Finding {
+	names := slices.Sorted(maps.Keys(in.services))
+	results := make([][]Finding, len(in.clusters)+len(names))
+	var running sync.WaitGroup
+	for i, c := range in.clusters {
+		running.Go(func() {
+			if c.NeedsStore() {
+				results[i] = slices.DeleteFunc(slices.Clone(live), func(f Finding) bool { return !strings.HasPrefix(f.Check+",", "cluster "+c.Config.Name+",") })
+			}
+			if len(results[i]) == 0 {
+				results[i], _ = c.Examine(ctx)
+			}
+		})
+	}
+	for i, name := range names {
+		if s, ok := in.services[name].(*service.URL); ok {
+			running.Go(func() {
+				ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+				defer cancel()
+				result := finding.Pass("service "+name, "it takes connections")
+				if err := s.Knock(ctx); err != nil {
+					result = finding.Fail(result.Check, err.Error(), "check that it runs, and its url and caFile")
+				}
+				results[len(in.clusters)+i] = []Finding{result}
+			})
+		}
+	}
+	running.Wait()
+	return slices.Concat(results...)
+}

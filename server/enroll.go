@@ -1,0 +1,44 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/gatehouse/gatehouse/server/internal/enroll"
+)
+
+// Enrollment says which cluster to enroll, and how.
+type Enrollment struct {
+	// Admin is an administrator of the cluster. It is used once, and not stored.
+	Admin *rest.Config
+	// ConfigFile is the gateway's configuration, which is made if it is absent. The
+	// components' kubeconfig is written beside it.
+	ConfigFile string
+	// Cluster is its name there: by default the only one, or "default".
+	Cluster string
+	// Namespace holds the service accounts: by default that of an earlier run, or "gatehouse".
+	Namespace string
+	// Server is the API server's address for the gateway, if that is not Admin's.
+	Server string
+	// TokenTTL is how long each token lasts: by default as in an earlier run, or 30 days.
+	TokenTTL time.Duration
+	// DryRun only reports the changes. Undo deletes what enrolling made, save the namespace.
+	DryRun, Undo bool
+	// Report, if set, gets each change, such as "create ServiceAccount NAMESPACE/NAME".
+	Report func(change string)
+}
+
+// Enroll gives each of a cluster's components a service account with the rights that it
+// declares, and points the configuration at their tokens. Repeating it mends what differs.
+func Enroll(ctx context.Context, e Enrollment) error {
+	if e.Admin == nil || e.ConfigFile == "" {
+		return errors.New("enrolling takes an administrator's credential and a configuration file's name")
+	}
+	if e.Report == nil {
+		e.Report = func(string) {}
+	}
+	return enroll.Run(ctx, enroll.Options(e))
+}

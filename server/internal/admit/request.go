@@ -1,0 +1,170 @@
+package admit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apiserver/pkg/admission"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/auditnote"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// Interest is what a hook makes of a request.
+type Interest int
+
+// The interests, in ascending order.
+const (
+	None Interest = iota
+	// Trial only warns or audits, so nothing may fail for its sake.
+	Trial
+	Enforce
+)
+
+// Request is what is known of a write before its body is read.
+type Request struct {
+	// Cluster is a cluster's name, or that of the own API.
+	Cluster   string
+	Caller    *identity.Caller
+	Operation admission.Operation
+
+	Group, Resource, Subresource string
+	// Namespace is, for a namespace, its own name; and empty while that is in the body.
+	Namespace string
+}
+
+// RequestFor describes a call as one operation.
+func RequestFor(c *call.Call, cluster string, operation admission.Operation) Request {
+	i := c.Info
+	return Request{cluster, c.Caller, operation, i.APIGroup, i.Resource, i.Subresource, i.Namespace}
+}
+
+// RequestOf describes what a hook has been given.
+func RequestOf(ctx context.Context, a admission.Attributes) (Request, error) {
+	caller, ok := identity.FromContext(ctx)
+	if !ok {
+		return Request{}, errors.New("a write reached admission without a caller")
+	}
+	r := Request{ClusterFrom(ctx), caller, a.GetOperation(), a.GetResource().Group, a.GetResource().Resource, a.GetSubresource(), a.GetNamespace()}
+	if r.IsNamespace() {
+		r.Namespace = NameOf(a)
+	}
+	return r, nil
+}
+
+// IsNamespace reports whether the object is itself a namespace.
+func (r Request) IsNamespace() bool { return r.Group == "" && r.Resource == "namespaces" }
+
+// isReview is true of the questions that are POSTed and never stored. Some hold a token.
+func (r Request) isReview() bool {
+	return strings.HasSuffix(r.Resource, "reviews") && (r.Group == "authentication.k8s.io" || r.Group == "authorization.k8s.io" || r.Group == v1.GroupName)
+}
+
+// CoveredBy reports whether any rule selects the request.
+func (r Request) CoveredBy(rules []v1.AdmissionRule) bool {
+	for i := range rules {
+		if rule := &rules[i]; listed(rule.Operations, string(r.Operation)) && listed(rule.APIGroups, r.Group) && slices.ContainsFunc(rule.Resources, r.isOf) {
+			return true
+		}
+	}
+	return false
+}
+
+func listed(entries []string, value string) bool {
+	return slices.Contains(entries, value) || slices.Contains(entries, "*")
+}
+
+func (r Request) isOf(entry string) bool {
+	resource, subresource, named := strings.Cut(entry, "/")
+	switch {
+	case resource != "*" && resource != r.Resource:
+		return false
+	case named:
+		return subresource == "*" || subresource == r.Subresource
+	}
+	// Status and its like update the object itself. A scale is another kind, and is judged
+	// a second time as the update of its parent.
+	return r.Subresource == "" || r.Operation == admission.Update && r.Subresource != "scale"
+}
+
+type clusterKey struct{}
+
+// WithCluster says which cluster a write goes to.
+func WithCluster(ctx context.Context, name string) context.Context {
+	return context.WithValue(ctx, clusterKey{}, name)
+}
+
+// ClusterFrom returns the name that WithCluster gave, and otherwise that of the own API.
+func ClusterFrom(ctx context.Context) string {
+	if name, ok := ctx.Value(clusterKey{}).(string); ok {
+		return name
+	}
+	return kubeconfig.OwnContext
+}
+
+// Where words a request's destination.
+func (r Request) Where() string {
+	if r.Cluster == kubeconfig.OwnContext {
+		return "its own API"
+	}
+	return fmt.Sprintf("cluster %q", r.Cluster)
+}
+
+// Refuse words a refusal with who, what, where and why.
+func Refuse(r Request, a admission.Attributes, why string) error {
+	what := strings.ToLower(string(r.Operation)) + " it"
+	if r.Operation == admission.Connect {
+		what = "connect to its " + r.Subresource
+	} else if r.Subresource != "" {
+		what = strings.ToLower(string(r.Operation)) + " its " + r.Subresource
+	}
+	if r.Namespace != "" && !r.IsNamespace() {
+		what += fmt.Sprintf(" in the namespace %q", r.Namespace)
+	}
+	return admission.NewForbidden(a, fmt.Errorf("User %q cannot %s: refused by Gatehouse for %s: %s", r.Caller.User.Name, what, r.Where(), why)) //nolint:staticcheck // As Kubernetes words it.
+}
+
+// Unjudged is for a selected write that cannot be judged. It returns the refusal, unless
+// all that selects it is on trial.
+func Unjudged(ctx context.Context, r Request, interest Interest, why string) error {
+	if interest == Enforce {
+		return call.Refusal(403, "Forbidden", "%s is forbidden: User %q cannot %s it: refused by Gatehouse for %s: %s",
+			r.Resource, r.Caller.User.Name, strings.ToLower(string(r.Operation)), r.Where(), why)
+	}
+	auditnote.Add(ctx, UnjudgedNote, why)
+	return nil
+}
+
+// CheckCollection refuses a deletecollection that a hook selects: its objects could only be
+// judged, and would be deleted, one by one, so a refusal would come with half of them gone.
+func (c *Chain) CheckCollection(ctx context.Context, r Request) error {
+	if interest := c.Selects(r); interest != None {
+		return Unjudged(ctx, r, interest, "admission judges each deletion here, so a collection cannot be deleted at once; delete the objects by name")
+	}
+	return nil
+}
+
+// The annotations of audit events.
+const (
+	// RefusedNote names the policy that refused, and WouldRefuseNote those on trial that would.
+	RefusedNote     = "gatehouse.auth/admission-refused"
+	WouldRefuseNote = "gatehouse.auth/admission-would-refuse"
+	MutatedNote     = "gatehouse.auth/admission-mutated"
+	// UnjudgedNote says why a selected write went through without a verdict.
+	UnjudgedNote = "gatehouse.auth/admission-unjudged"
+)
+
+// NameOf returns a write's name, which in a create may be only in the object.
+func NameOf(a admission.Attributes) string {
+	if object, err := meta.Accessor(a.GetObject()); a.GetName() == "" && err == nil {
+		return object.GetName()
+	}
+	return a.GetName()
+}

@@ -1,0 +1,61 @@
+package writes
+
+import (
+	"context"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// connects reports the subresources whose operation is CONNECT, whatever the method.
+func connects(info *request.RequestInfo) bool {
+	return authz.IsShell(info.APIGroup, info.Subresource) || info.APIGroup == "" && info.Subresource == "proxy"
+}
+
+// judgeConnect reads the query with an API server's own conversions. Every field is
+// present, so that an expression needs no has() for one that is false or empty.
+func (w *write) judgeConnect(ctx context.Context) error {
+	info, query := w.in.Info, w.out.URL.Query()
+	options := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1"}}
+	switch info.Subresource {
+	case "proxy":
+		options.SetKind(map[string]string{"pods": "Pod", "nodes": "Node", "services": "Service"}[info.Resource] + "ProxyOptions")
+		options.Object["path"] = "/" + strings.Join(info.Parts[3:], "/")
+	case "portforward":
+		options.SetKind("PodPortForwardOptions")
+		var ports []int32
+		if given := query["ports"]; metav1.Convert_Slice_string_To_Slice_int32(&given, &ports, nil) != nil {
+			return call.BadRequest("the ports cannot be read")
+		}
+		options.Object["ports"] = each(ports, func(port int32) any { return int64(port) })
+	default:
+		if options.SetKind("PodAttachOptions"); info.Subresource == "exec" {
+			options.SetKind("PodExecOptions")
+			options.Object["command"] = each(query["command"], func(word string) any { return word })
+		}
+		options.Object["container"] = query.Get("container")
+		for _, name := range []string{"stdin", "stdout", "stderr", "tty"} {
+			var set bool
+			given := query[name]
+			_ = runtime.Convert_Slice_string_To_bool(&given, &set, nil) // It cannot fail.
+			options.Object[name] = set
+		}
+	}
+	return w.validate(ctx, view{Request: w.request(admission.Connect), object: options})
+}
+
+// each makes a list in the form of decoded JSON.
+func each[T any](values []T, convert func(T) any) []any {
+	list := make([]any, len(values))
+	for i, value := range values {
+		list[i] = convert(value)
+	}
+	return list
+}

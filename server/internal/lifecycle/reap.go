@@ -1,0 +1,127 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/gatehouse/gatehouse/internal/component"
+)
+
+// ReaperComponent is what the reaper may do on the own API. It updates only to tie an
+// object, or to take off its finalizers.
+func ReaperComponent() component.Component {
+	return component.Component{Name: "namespace-reaper", Rules: []rbacv1.PolicyRule{component.Rule("list update delete", rbacv1.GroupName, "roles rolebindings")}}
+}
+
+// Run follows the namespaces, and reaps after each change, until the context ends.
+func (l *Lifecycle) Run(ctx context.Context) {
+	if l.Core == nil {
+		return
+	}
+	l.mirror.OnChange = func(namespace string) {
+		l.OnChange(namespace)
+		select {
+		case l.changed <- struct{}{}:
+		default:
+		}
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { l.mirror.Run(ctx, l.Core.RESTClient()) })
+	for pause := time.Minute; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.changed:
+		case <-time.After(pause):
+		}
+		began := time.Now()
+		if pause = 2 * time.Second; l.mirror.Err() != nil {
+			continue
+		}
+		if err := l.reap(ctx, metav1.NamespaceAll); err == nil {
+			pause = time.Minute
+		} else if ctx.Err() == nil {
+			l.failures.Do(func() {
+				l.log.Warn("could not delete the objects of namespaces that are gone; they count for nothing", "error", err)
+			})
+		}
+		// What is left over counts for nothing, so there is no hurry.
+		select {
+		case <-ctx.Done():
+		case <-time.After(min(10*time.Since(began), 10*time.Second)):
+		}
+	}
+}
+
+// reap deletes what is left from namespaces that are gone, and ties what has no tie yet.
+// The cluster is asked after the objects have been read, so its word is the later one.
+func (l *Lifecycle) reap(ctx context.Context, namespace string) error {
+	var errs []error
+	for _, resource := range []string{"rolebindings", "roles"} {
+		list, err := l.Own.RESTClient().Get().Namespace(namespace).Resource(resource).Do(ctx).Get()
+		if err != nil {
+			return err
+		}
+		states := map[string]state{}
+		err = meta.EachListItem(list, func(item runtime.Object) error {
+			object, err := meta.Accessor(item)
+			if err != nil || !l.inDoubt(object, namespace != metav1.NamespaceAll) {
+				return err
+			}
+			now, known := states[object.GetNamespace()]
+			if !known {
+				if now, err = l.lookUp(ctx, object.GetNamespace()); err != nil {
+					return err
+				}
+				states[object.GetNamespace()] = now
+			}
+			// Whoever changed it has had it judged by the hook, or it comes up again.
+			if err := l.settle(ctx, resource, item, object, now); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+				errs = append(errs, err)
+			}
+			return nil
+		})
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// inDoubt spares the cluster a question about every object in every pass.
+func (l *Lifecycle) inDoubt(object metav1.Object, distrustMirror bool) bool {
+	t := tieOf(object)
+	if t.namespaceUID == "" {
+		return l.mirror.Get(object.GetNamespace()) != nil
+	}
+	return t.cluster == l.Cluster && (distrustMirror || !l.Stands(object.GetNamespace(), t.namespaceUID))
+}
+
+func (l *Lifecycle) settle(ctx context.Context, resource string, item runtime.Object, object metav1.Object, now state) error {
+	client, namespace, name := l.Own.RESTClient(), object.GetNamespace(), object.GetName()
+	update := func() error {
+		return client.Put().Namespace(namespace).Resource(resource).Name(name).Body(item).Do(ctx).Into(item)
+	}
+	if tieOf(object).namespaceUID == "" && now.namespaceUID != "" {
+		now.writeTo(object)
+		return update()
+	}
+	if !now.ends(tieOf(object)) {
+		return nil
+	}
+	if len(object.GetFinalizers()) > 0 {
+		object.SetFinalizers(nil)
+		if err := update(); err != nil {
+			return err
+		}
+	}
+	l.log.Info("deleting an object of a namespace that is gone", "resource", resource, "namespace", namespace, "name", name)
+	return client.Delete().Namespace(namespace).Resource(resource).Name(name).Body(metav1.NewRVDeletionPrecondition(object.GetResourceVersion())).Do(ctx).Error()
+}

@@ -1,0 +1,198 @@
+// Package relay passes a call to a server and its answer back, streams and upgrades
+// included.
+//
+// It trusts its transport to write the caller's identity. The server's address never comes
+// from a request, a connection is joined only after a 101, and no redirect leads outside
+// the server.
+package relay
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/sanitize"
+)
+
+// ErrUnchecked is a transport's refusal of a request that has no checked identity.
+var ErrUnchecked = errors.New("a request reached the hand-off without a checked identity")
+
+// Checked reports whether a request has an authorized caller, and no header that could
+// stand in for them.
+func Checked(in *call.Call, out *http.Request) bool {
+	return in != nil && in.Caller != nil && in.Decision.Allowed && in.Caller.User.Name != "" &&
+		!sanitize.AsksToImpersonate(out.Header) && len(out.Header["Authorization"]) == 0
+}
+
+// errSpliced tells the proxy that an upgraded connection has been served.
+var errSpliced = errors.New("the connection was upgraded")
+
+// NotSentError is a failure after which the server is known not to have acted.
+type NotSentError struct{ Cause error }
+
+func (e NotSentError) Error() string { return e.Cause.Error() }
+func (e NotSentError) Unwrap() error { return e.Cause }
+
+// Transport is a function as an http.RoundTripper.
+type Transport func(*http.Request) (*http.Response, error)
+
+// RoundTrip calls it.
+func (f Transport) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// Options describes one server.
+type Options struct {
+	// Where names it in messages.
+	Where string
+	// Server has no final slash.
+	Server *url.URL
+	// Transport runs after hop-by-hop headers have been dropped, for upgrades too.
+	Transport http.RoundTripper
+	// Inspect sees each response first.
+	Inspect      func(*call.Call, *http.Response) error
+	PingInterval time.Duration
+	Log          *slog.Logger
+}
+
+// Relay is a reverse proxy to one server.
+type Relay struct {
+	options Options
+	proxy   *httputil.ReverseProxy
+	// failures keeps an outage from filling the log, one line for each request.
+	failures rate.Sometimes
+}
+
+// response is where the proxy's error handler leaves its error for Serve.
+type response struct {
+	http.ResponseWriter
+	err error
+}
+
+func (r *response) Unwrap() http.ResponseWriter { return r.ResponseWriter }
+
+// New connects to nothing.
+func New(options Options) *Relay {
+	r := &Relay{options: options, failures: rate.Sometimes{Interval: time.Second}}
+	r.proxy = &httputil.ReverseProxy{
+		Rewrite:        r.rewrite,
+		Transport:      options.Transport,
+		ModifyResponse: r.inspect,
+		BufferPool:     &buffers{},
+		ErrorLog:       slog.NewLogLogger(options.Log.Handler(), slog.LevelDebug),
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if r, ok := w.(*response); ok {
+				r.err = err
+			}
+		},
+	}
+	return r
+}
+
+// Serve forwards a call. A reply of unknown length, such as a watch, is flushed at
+// every write, its headers included.
+func (r *Relay) Serve(in *call.Call) error {
+	w := &response{ResponseWriter: in.Writer()}
+	r.proxy.ServeHTTP(w, in.Request)
+	if w.err == nil || errors.Is(w.err, errSpliced) {
+		return nil
+	}
+	if in.Context().Err() != nil || errors.Is(w.err, ErrUnchecked) || errors.As(w.err, new(*apierrors.StatusError)) {
+		return w.err
+	}
+	r.failures.Do(func() { r.options.Log.Warn("a forwarded request failed", "error", w.err) })
+	if errors.As(w.err, new(NotSentError)) {
+		refusal := apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway cannot reach %s; the request was not carried out", r.options.Where))
+		refusal.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
+		return refusal
+	}
+	// No Retry-After: client-go would send a write again that may have been applied.
+	return r.BadGateway("the connection failed, and the request may or may not have been carried out")
+}
+
+// BadGateway is a refusal with code 502.
+func (r *Relay) BadGateway(why string) error {
+	return call.Refusal(http.StatusBadGateway, metav1.StatusReasonInternalError, "the gateway got no usable answer from %s: %s", r.options.Where, why)
+}
+
+func (r *Relay) rewrite(p *httputil.ProxyRequest) {
+	server, asked := r.options.Server, p.In.URL
+	p.Out.Host, p.Out.URL = "", &url.URL{
+		Scheme: server.Scheme, Host: server.Host,
+		Path: server.Path + asked.Path, RawPath: server.EscapedPath() + asked.EscapedPath(), RawQuery: asked.RawQuery,
+	}
+	// Trailers arrive after the headers have been checked.
+	p.Out.Trailer = nil
+	in := call.From(p.In.Context())
+	if in.Client.IsValid() {
+		p.Out.Header["X-Forwarded-For"] = []string{in.Client.String()}
+	}
+	if in.AuditID != "" {
+		p.Out.Header["Audit-Id"] = []string{in.AuditID}
+	}
+}
+
+// inspect sees each response before the client does.
+func (r *Relay) inspect(res *http.Response) error {
+	in := call.From(res.Request.Context())
+	switch err := r.options.Inspect(in, res); {
+	case err != nil:
+		return err
+	case res.StatusCode == http.StatusSwitchingProtocols:
+		return r.splice(in, res)
+	case call.IsRedirect(res.StatusCode):
+		return r.confineRedirect(in, res)
+	}
+	return nil
+}
+
+// NewPool returns connections to one server. Those for upgrades speak only HTTP/1.1 and
+// are never reused.
+func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
+	t := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: pingInterval}).DialContext,
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: 10 * time.Second,
+		// Encodings are between the client and the server.
+		DisableCompression:  true,
+		DisableKeepAlives:   upgrades,
+		MaxIdleConnsPerHost: 256,
+		// Under the minute after which many load balancers close a connection.
+		IdleConnTimeout: 50 * time.Second,
+		Protocols:       &http.Protocols{},
+		HTTP2: &http.HTTP2Config{
+			SendPingTimeout: pingInterval, PingTimeout: max(pingInterval, 5*time.Second),
+			// What a client that stops reading can hold. A thousand of them fit in a
+			// connection's window of 1 GiB.
+			MaxReceiveBufferPerStream: 1 << 20,
+		},
+	}
+	t.Protocols.SetHTTP1(true)
+	t.Protocols.SetHTTP2(!upgrades)
+	return t
+}
+
+const bufferSize = 32 << 10
+
+// buffers is the proxy's BufferPool.
+type buffers struct{ pool sync.Pool }
+
+func (b *buffers) Get() []byte {
+	if buffer, ok := b.pool.Get().(*[bufferSize]byte); ok {
+		return buffer[:]
+	}
+	return make([]byte, bufferSize)
+}
+
+func (b *buffers) Put(buffer []byte) { b.pool.Put((*[bufferSize]byte)(buffer)) }

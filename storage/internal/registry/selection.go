@@ -1,0 +1,130 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/warning"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/rbaccheck"
+)
+
+// A mistake in an RBAC rule grants nothing and is soon noticed. One in a deny rule or an
+// admission policy refuses nothing and is not, so whatever can match nothing is an error.
+
+// selection is whom and where such a rule binds, and how strictly.
+type selection struct {
+	subjects, except     []rbacv1.Subject
+	clusters, namespaces []string
+	mode                 v1.Mode
+}
+
+func defaultSelection(subjects, except []rbacv1.Subject, mode *v1.Mode) {
+	rbaccheck.DefaultBinding(&rbacv1.RoleRef{}, subjects)
+	rbaccheck.DefaultBinding(&rbacv1.RoleRef{}, except)
+	if *mode == "" {
+		*mode = v1.ModeEnforce
+	}
+}
+
+// validateSelection takes the clusters that the object named before, since one that has
+// been taken away must not make it impossible to edit.
+func (r *Registry) validateSelection(path *field.Path, s selection, before []string) field.ErrorList {
+	errs := rbaccheck.OneOf(path.Child("mode"), string(s.mode), string(v1.ModeEnforce), string(v1.ModeWarn), string(v1.ModeAudit))
+	clusters := slices.Concat(r.options.Clusters(), []string{kubeconfig.OwnContext}, before)
+	for i, cluster := range s.clusters {
+		errs = append(errs, rbaccheck.OneOf(path.Child("clusters").Index(i), cluster, clusters...)...)
+	}
+	for i, namespace := range s.namespaces {
+		if len(validation.IsDNS1123Label(namespace)) > 0 {
+			errs = append(errs, field.Invalid(path.Child("namespaces").Index(i), namespace, "must be the exact name of a namespace; leave the list out for all"))
+		}
+	}
+	for i, subject := range s.except {
+		errs = append(errs, rbaccheck.Subject(path.Child("exceptSubjects").Index(i), subject, false)...)
+	}
+	everyone := rbacv1.Subject{Kind: rbacv1.GroupKind, APIGroup: rbacv1.GroupName, Name: user.AllAuthenticated}
+	for i, subject := range s.subjects {
+		at := path.Child("subjects").Index(i)
+		switch errs = append(errs, rbaccheck.Subject(at, subject, false)...); {
+		case subject.Name == "*":
+			errs = append(errs, field.Invalid(at.Child("name"), subject.Name, "is no wildcard; for everyone, name the group system:authenticated"))
+		case slices.Contains(s.except, subject),
+			slices.Contains(s.except, everyone) && subject.Name != user.Anonymous && subject.Name != user.AllUnauthenticated:
+			errs = append(errs, field.Invalid(at.Child("name"), subject.Name, "is exempt through exceptSubjects"))
+		}
+	}
+	return errs
+}
+
+func matching(path *field.Path, values []string, pattern, want string) (errs field.ErrorList) {
+	for i, value := range values {
+		if !regexp.MustCompile(`^(` + pattern + `)$`).MatchString(value) {
+			errs = append(errs, field.Invalid(path.Index(i), value, "can match nothing: "+want))
+		}
+	}
+	return errs
+}
+
+func validateGroups(rule *field.Path, groups []string) field.ErrorList {
+	return matching(rule.Child("apiGroups"), groups, `\*|[a-z0-9.-]*`, `it must be *, or a group without a version; "" is the core group`)
+}
+
+// validateServed holds a well-formed rule's resources against those that exist.
+func (r *Registry) validateServed(path *field.Path, groups, resources []string, namespaced bool) (errs field.ErrorList) {
+	if namespaced && !r.mayBeInNamespace(groups, resources) {
+		return field.ErrorList{field.Invalid(path.Child("resources"), resources, "can match nothing: they lie outside spec.namespaces, and any other")}
+	}
+	// A group without a dot cannot be a custom resource's, so what it lacks will not come.
+	for _, resource := range r.unserved(groups, resources) {
+		if !slices.ContainsFunc(groups, func(group string) bool { return group == "*" || strings.Contains(group, ".") }) {
+			errs = append(errs, field.Invalid(path.Child("resources"), resource,
+				fmt.Sprintf("can match nothing: no cluster has it in the API groups %q; resources are plural, as `kubectl api-resources` lists them", groups)))
+		}
+	}
+	return errs
+}
+
+func (r *Registry) mayBeInNamespace(groups, resources []string) bool {
+	return slices.ContainsFunc(resources, func(written string) bool {
+		resource, _, _ := strings.Cut(written, "/")
+		return slices.ContainsFunc(groups, func(group string) bool {
+			// A namespace counts as lying in itself.
+			return resource == "namespaces" || !r.options.ClusterScoped(group, resource)
+		})
+	})
+}
+
+// unserved returns the resources that no destination has in any of the groups.
+func (r *Registry) unserved(groups, resources []string) []string {
+	return slices.DeleteFunc(slices.Clone(resources), func(resource string) bool {
+		// The last three exist only for RBAC.
+		if strings.HasPrefix(resource, "*") || slices.Contains([]string{"users", "groups", "uids"}, resource) || strings.HasPrefix(resource, "userextras/") {
+			return true
+		}
+		resource = strings.TrimSuffix(strings.TrimSuffix(resource, "/self"), "/*")
+		return slices.ContainsFunc(groups, func(group string) bool { return r.options.MayServe(group, resource) })
+	})
+}
+
+func (r *Registry) warnOfUnserved(ctx context.Context, rule int, groups, resources []string) {
+	for _, resource := range r.unserved(groups, resources) {
+		warning.AddWarning(ctx, "", fmt.Sprintf("spec.rules[%d]: no cluster has the resource %q in those API groups so far", rule, resource))
+	}
+}
+
+func orAll(values []string) string {
+	if len(values) == 0 {
+		return "<all>"
+	}
+	return listCell(values...)
+}
