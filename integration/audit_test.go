@@ -140,7 +140,7 @@ rules:
 - {level: Request, verbs: [patch], omitStages: [RequestReceived]}
 - {level: RequestResponse}
 `, "\n", "\r\n")
-	g := startGateway(t, "audit: {path: audit.log, policyFile: "+writeFile(t, "policy.yaml", []byte(policy))+"}", "--upstream-kubeconfig", theCluster.GatewayKubeconfig)
+	g := startGateway(t, "audit: {path: audit.log, policyFile: "+writeFile(t, "policy.yaml", []byte(policy))+"}", "--upstream-kubeconfig", enrolled)
 	ns, admin := newNamespace(t), g.as(t, g.admin())
 	quiet := g.as(t, g.tokenFor(t, g.addUser(t, "quiet"))).get("/api")
 	equal(t, g.eventOf(t, admin.get("/api", "Impersonate-User: quiet")).User.Username, "system:admin")
@@ -199,7 +199,7 @@ func TestBothLogsShareTheIDAndTheClientsAddress(t *testing.T) {
 		"a pass-through proxy": {"{addresses: [127.0.0.0/8, 198.51.100.8], proxyProtocol: true}", [][]byte{from(1), from(2)}, nil, "198.51.100.8"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g := startGateway(t, "audit: {path: audit.log}\ntrustedProxies: "+c.proxies, "--upstream-kubeconfig", theCluster.GatewayKubeconfig)
+			g := startGateway(t, "audit: {path: audit.log}\ntrustedProxies: "+c.proxies, "--upstream-kubeconfig", enrolled)
 			through := func(preamble []byte) *caller {
 				link, admin := newRelay(t, g.Addr), g.as(t, g.admin())
 				link.preamble = preamble

@@ -78,7 +78,7 @@ func TestEachClusterIsDecidedByItsOwnPolicy(t *testing.T) {
 clusters:
 - {name: real, kubeconfig: %s}
 - {name: mock, kubeconfig: %s, hosts: [Mock.Example.com]}
-`, theCluster.GatewayKubeconfig, m.kubeconfig))
+`, enrolled, m.kubeconfig))
 	a := g.newAccount(t, "traveller", "all")
 	c := g.caller(t, a.token, nil, false)
 	c.get("/clusters/mock/api/v1/secrets").is(t, 200)

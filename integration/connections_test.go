@@ -93,7 +93,7 @@ func TestAWriteIsNeverSentTwiceAndAReadIsRepeated(t *testing.T) {
 }
 
 // The mock speaks bare HTTP/2 to writes: it resets the first with a code, and accepts
-// the rest. The gateway's own requests are on an earlier connection.
+// the rest. The gateway's own requests are on earlier connections, and the forwarder's is closed.
 func TestOnlyARefusedStreamIsSentAgain(t *testing.T) {
 	t.Parallel()
 	var code, writes atomic.Uint32
@@ -102,7 +102,13 @@ func TestOnlyARefusedStreamIsSentAgain(t *testing.T) {
 		server.EnableHTTP2 = false
 		server.Config.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){"h2": func(_ *http.Server, conn *tls.Conn, handler http.Handler) {
 			if !bare.Load() {
-				(&http2.Server{}).ServeConn(conn, &http2.ServeConnOpts{Handler: handler}) //nolint:staticcheck // Nothing else serves one connection.
+				closing := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					if r.UserAgent() == "gatehouse/forwarder" {
+						w.Header().Set("Connection", "close")
+					}
+					handler.ServeHTTP(w, r)
+				})
+				(&http2.Server{}).ServeConn(conn, &http2.ServeConnOpts{Handler: closing}) //nolint:staticcheck // Nothing else serves one connection.
 				return
 			}
 			io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))

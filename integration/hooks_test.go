@@ -72,7 +72,7 @@ func TestAProgramsHooksRunInTheConfiguredOrder(t *testing.T) {
 		hook("a"), hook("off"), hook("b", v1.AdmissionRule{APIGroups: []string{"*"}, Resources: []string{"configmaps", "users"}, Operations: []string{"*"}}),
 	}
 	config := writeFile(t, "gatehouse.yaml", fmt.Appendf(nil,
-		"admission: {hooks: [b, AdmissionPolicy, a]}\naudit: {path: audit.log}\nclusters: [{name: lab, kubeconfig: %s}]", theCluster.GatewayKubeconfig))
+		"admission: {hooks: [b, AdmissionPolicy, a]}\naudit: {path: audit.log}\nclusters: [{name: lab, kubeconfig: %s}]", enrolled))
 	check(t, server.CheckConfig(config, hooks...))
 	fails(t, account{}.cli(t, "config", "check", config), "admission.hooks", `"b" is unknown`, "NamespaceLifecycle")
 	contains(t, fmt.Sprint(server.CheckConfig(config, append(hooks, hook("a"))...)), `"a"`, "taken")

@@ -23,6 +23,8 @@ var (
 	theLab     *lab.Lab
 	theEtcd    *lab.Etcd
 	theCluster *lab.Cluster
+	// enrolled is the kubeconfig that `gatehouse cluster enroll` wrote for theCluster.
+	enrolled string
 	// theGateway has theCluster, enrolled, three times: as "default" by impersonation, as "front"
 	// by front-proxy headers, and as "open" in the Upstream mode with none of its own
 	// identities. It accepts certificates of partnerCA.
@@ -50,6 +52,9 @@ func run(m *testing.M) (err error) {
 		return err
 	}
 	if theCluster, err = theLab.StartCluster(ctx, theEtcd); err != nil {
+		return err
+	}
+	if enrolled, err = theLab.Enroll(ctx, theCluster, "gatehouse", ""); err != nil {
 		return err
 	}
 	if theNode, err = startNode(ctx); err != nil {
@@ -81,7 +86,7 @@ clusters:
 - {name: default, kubeconfig: %[2]s, clientCAFiles: [%[3]s]}
 - {name: front, kubeconfig: %[4]s, clientCAFiles: [%[3]s], %[5]s}
 - {name: open, kubeconfig: %[2]s, tokenReview: {enabled: false}, authorization: {modes: [RBAC, Upstream]}}
-`, partnerFile, theCluster.GatewayKubeconfig, theCluster.CAFile, front, frontProxy))
+`, partnerFile, enrolled, theCluster.CAFile, front, frontProxy))
 	if err != nil {
 		return err
 	}

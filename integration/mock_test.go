@@ -34,6 +34,8 @@ type mock struct {
 	mu      sync.Mutex
 	seen    []seenRequest
 	handler http.HandlerFunc
+	// components holds handlers by the user agent of one of the gateway's parts.
+	components sync.Map
 }
 
 type seenRequest struct {
@@ -82,6 +84,10 @@ func (m *mock) answer(handler http.HandlerFunc) {
 	m.handler = handler
 }
 
+func (m *mock) answerComponent(name string, handler http.HandlerFunc) {
+	m.components.Store(name, handler)
+}
+
 // take returns the requests since it was last called.
 func (m *mock) take() []seenRequest {
 	m.mu.Lock()
@@ -112,11 +118,15 @@ func (r seenRequest) String() string {
 }
 
 func (m *mock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch component, own := strings.CutPrefix(r.UserAgent(), "gatehouse/"); {
+	component, own := strings.CutPrefix(r.UserAgent(), "gatehouse/")
+	switch special, _ := m.components.Load(component); {
 	case !own:
 	case strings.HasSuffix(r.URL.Path, "/selfsubjectaccessreviews"):
 		w.Header().Set("Content-Type", "application/json")
 		io.WriteString(w, `{"apiVersion":"authorization.k8s.io/v1","kind":"SelfSubjectAccessReview","status":{"allowed":true}}`)
+		return
+	case special != nil:
+		special.(http.HandlerFunc)(w, r)
 		return
 	case component == "admission":
 	case component == "policy-cache":

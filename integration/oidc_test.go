@@ -141,7 +141,7 @@ func TestIDTokensOfSeveralIssuers(t *testing.T) {
       uid: {claim: sub}
       extra: [{key: example.com/tenant, valueExpression: claims.tenant}]
     claimValidationRules: [{expression: 'claims.tenant != "closed"', message: the tenant is closed}]`),
-		"--upstream-kubeconfig", theCluster.GatewayKubeconfig)
+		"--upstream-kubeconfig", enrolled)
 	name, team, ns := unique("oidc"), unique("team"), newNamespace(t)
 	bind(t, ns, "view", group(team))
 

@@ -124,7 +124,7 @@ func TestAProjectWatchFollowsAccess(t *testing.T) {
 
 func TestAProjectInformerConvergesAcrossARestart(t *testing.T) {
 	t.Parallel()
-	g := startGateway(t, "", "--upstream-kubeconfig", theCluster.GatewayKubeconfig)
+	g := startGateway(t, "", "--upstream-kubeconfig", enrolled)
 	a, before, after := g.newAccount(t, "tenant"), newNamespace(t), newNamespace(t)
 	binding := bind(t, before, "view", user(a.name))
 	factory := informers.NewSharedInformerFactory(a.clientset(t), 0)
@@ -149,7 +149,7 @@ func TestAProjectInformerConvergesAcrossARestart(t *testing.T) {
 
 func TestTheProjectListCanBeTurnedOff(t *testing.T) {
 	t.Parallel()
-	g := startGateway(t, fmt.Sprintf("clusters: [{name: c, kubeconfig: %s, projects: {enabled: false}}]", theCluster.GatewayKubeconfig))
+	g := startGateway(t, fmt.Sprintf("clusters: [{name: c, kubeconfig: %s, projects: {enabled: false}}]", enrolled))
 	a, namespace := g.newAccount(t, "tenant"), newNamespace(t)
 	bind(t, namespace, "view", user(a.name))
 	g.as(t, a).awaitRight(namespace).get(namespacesPath).is(t, 403)

@@ -264,9 +264,9 @@ func TestAChangeChecksOnlyItsOwnStreamsAndARevocationWaitsForNoCheck(t *testing.
 func TestOneOfTwoCertificatesIsRevokedOnEveryReplica(t *testing.T) {
 	t.Parallel()
 	config := onEtcd(theEtcd.Addr, "/"+unique("replicas"), "")
-	first := startGateway(t, config, "--upstream-kubeconfig", theCluster.GatewayKubeconfig)
+	first := startGateway(t, config, "--upstream-kubeconfig", enrolled)
 	second := startGateway(t, config+fmt.Sprintf("\nauthentication: {clientCAFiles: [%s]}\n", first.Data("pki/ca.crt")),
-		"--upstream-kubeconfig", theCluster.GatewayKubeconfig)
+		"--upstream-kubeconfig", enrolled)
 	name, namespace := first.addUser(t, unique("twice")), newNamespace(t)
 	addPod(t, namespace, "echo first; exec sleep 100")
 	bind(t, namespace, "edit", user(name))

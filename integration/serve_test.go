@@ -24,7 +24,7 @@ import (
 
 func TestTheFirstStartSaysWhatToTypeAndThatWorks(t *testing.T) {
 	t.Parallel()
-	g := startGateway(t, "", "--upstream-kubeconfig", theCluster.GatewayKubeconfig)
+	g := startGateway(t, "", "--upstream-kubeconfig", enrolled)
 	_, advice, _ := strings.Cut(g.Log(), "In another terminal:\n\n")
 	advice, _, _ = strings.Cut(advice, "\n\n")
 	bin := t.TempDir()
@@ -217,7 +217,7 @@ func TestAStartThatCannotWorkSaysWhyAndWritesNothing(t *testing.T) {
 	equal(t, readFile(t, theGateway.AdminKubeconfig()), before)
 	fails(t, serve("--data-dir", cert), "dataDir", "--data-dir")
 
-	good := writeFile(t, "gatehouse.yaml", []byte("clusters: [{kubeconfig: "+theCluster.GatewayKubeconfig+"}]"))
+	good := writeFile(t, "gatehouse.yaml", []byte("clusters: [{kubeconfig: "+enrolled+"}]"))
 	ok(t, account{}.cli(t, "config", "check", good))
 	equal(t, len(must(os.ReadDir(filepath.Dir(good)))(t)), 1)
 }
@@ -225,7 +225,7 @@ func TestAStartThatCannotWorkSaysWhyAndWritesNothing(t *testing.T) {
 func TestAClusterThatIsDownIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	link, ops := newRelay(t, theCluster.Addr), must(theLab.FreeAddr())(t)
-	g := startGateway(t, "storage: {maxStaleness: 3s}\nopsListen: "+ops, "--upstream-kubeconfig", link.inFrontOf(theCluster.GatewayKubeconfig))
+	g := startGateway(t, "storage: {maxStaleness: 3s}\nopsListen: "+ops, "--upstream-kubeconfig", link.inFrontOf(enrolled))
 	contains(t, g.Log(), "its routes answer 503")
 	a, ns := g.newAccount(t, "early"), newNamespace(t)
 	binding := bind(t, ns, "view", user(a.name))

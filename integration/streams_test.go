@@ -31,7 +31,7 @@ func adminTrial(t *testing.T, a account, logCommand string) trial {
 
 func TestStreamsOutlastTheRequestTimeoutIdleAndBusy(t *testing.T) {
 	t.Parallel()
-	g := startGateway(t, "requestTimeout: 1s", "--upstream-kubeconfig", theCluster.GatewayKubeconfig)
+	g := startGateway(t, "requestTimeout: 1s", "--upstream-kubeconfig", enrolled)
 	feed := writeFile(t, "feed", []byte("ready\n"))
 	r := adminTrial(t, g.admin(), "exec tail -f "+feed)
 	log := must(os.OpenFile(feed, os.O_WRONLY|os.O_APPEND, 0))(t)
@@ -79,7 +79,7 @@ func TestSilentStreamsSurviveLoadBalancersThatDropIdleConnections(t *testing.T) 
 	t.Parallel()
 	behind := newRelay(t, theCluster.Addr)
 	behind.idleLimit = 3 * time.Second
-	g := startGateway(t, "pingInterval: 500ms", "--upstream-kubeconfig", behind.open().inFrontOf(theCluster.GatewayKubeconfig))
+	g := startGateway(t, "pingInterval: 500ms", "--upstream-kubeconfig", behind.open().inFrontOf(enrolled))
 	before := newRelay(t, g.Addr)
 	before.idleLimit = 3 * time.Second
 	r := adminTrial(t, account{kubeconfig: before.open().inFrontOf(g.AdminKubeconfig())}, "")

@@ -84,7 +84,7 @@ func TestATokenIsShownOnceAndLastsADay(t *testing.T) {
 // quietGateway is for tests that wait for the reaper, whose pause grows with the time
 // that a pass takes.
 func quietGateway(t *testing.T) *gateway {
-	return startGateway(t, "", "--upstream-kubeconfig", theCluster.GatewayKubeconfig)
+	return startGateway(t, "", "--upstream-kubeconfig", enrolled)
 }
 
 func TestExpiryIsCheckedOnUseAndExpiredTokensAreReaped(t *testing.T) {

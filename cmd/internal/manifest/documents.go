@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	goyaml "go.yaml.in/yaml/v3"
 	"sigs.k8s.io/yaml"
 
 	"github.com/gatehouse/gatehouse/internal/textfile"
@@ -85,6 +86,11 @@ func (d document) values() (values []document, _ error) {
 }
 
 func (d document) fromYAML() ([]byte, error) {
+	// The converter stops at the end of the first value, and would drop what follows in silence.
+	var first, second goyaml.Node
+	if decoder := goyaml.NewDecoder(bytes.NewReader(d.text)); decoder.Decode(&first) == nil && !errors.Is(decoder.Decode(&second), io.EOF) {
+		return nil, fmt.Errorf(`more follows the object that begins on line %d; check the indentation, and put a line "---" between two documents`, d.line+first.Line-1)
+	}
 	value, err := yaml.YAMLToJSONStrict(d.text)
 	if err == nil {
 		return value, nil

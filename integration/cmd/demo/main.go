@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
@@ -85,6 +86,16 @@ func start(ctx context.Context, l *lab.Lab) (*lab.Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	fmt.Println("\n$ gatehouse serve --listen", addr, "--upstream-kubeconfig", cluster.GatewayKubeconfig)
-	return l.StartGateway(ctx, dir, addr, "--upstream-kubeconfig", cluster.GatewayKubeconfig)
+	fmt.Println("\n# Each of the gateway's components gets an account of its own in the cluster.\n$ gatehouse cluster enroll | grep ServiceAccount")
+	enrolled := l.Run(ctx, lab.Command{Name: "gatehouse", Args: []string{"cluster", "enroll"}, Dir: dir, Env: []string{"KUBECONFIG=" + cluster.AdminKubeconfig}})
+	if err := enrolled.Err(); err != nil {
+		return nil, err
+	}
+	for line := range strings.Lines(enrolled.Stdout) {
+		if strings.Contains(line, "ServiceAccount") {
+			fmt.Print(line)
+		}
+	}
+	fmt.Println("$ gatehouse serve --config gatehouse.yaml --listen", addr)
+	return l.StartGateway(ctx, dir, addr, "--config", "gatehouse.yaml")
 }

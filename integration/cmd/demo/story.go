@@ -39,10 +39,24 @@ func steps() []step {
 		{title: "A token can be narrower than its user.", command: "gatehouse token create --user alice --scope role:view:shop -o kubeconfig > ci.kubeconfig"},
 		{command: "kubectl --kubeconfig ci.kubeconfig -n shop delete configmap prices", refusal: "scopes"},
 
+		{title: "An admission policy judges what a write would store, however it is sent.", command: "cat owned.yaml"},
+		{command: "kubectl --context gatehouse apply -f owned.yaml"},
+		{command: alice + "-n shop annotate configmap prices note=new", refusal: "Needs an owner label"},
+		{command: alice + "-n shop label configmap prices owner=alice"},
+
 		{title: "Unlike Kubernetes, the gateway can take a certificate back.", command: "gatehouse cert revoke bob.kubeconfig"},
 		{command: bob + "-n shop get configmaps", refusal: "revoked"},
 	}
 }
+
+const ownedPolicy = `apiVersion: gatehouse.auth/v1
+kind: AdmissionPolicy
+metadata: {name: owned}
+spec:
+  rules: [{apiGroups: [""], resources: [configmaps], operations: [CREATE, UPDATE]}]
+  validations:
+  - {expression: "has(object.metadata.labels) && 'owner' in object.metadata.labels", message: Needs an owner label.}
+`
 
 type story struct {
 	lab     *lab.Lab
@@ -50,6 +64,9 @@ type story struct {
 }
 
 func (s *story) tell(ctx context.Context) error {
+	if err := os.WriteFile(filepath.Join(s.gateway.Dir, "owned.yaml"), []byte(ownedPolicy), 0o600); err != nil {
+		return err
+	}
 	for _, step := range steps() {
 		if step.title != "" {
 			fmt.Println("\n#", step.title)

@@ -24,8 +24,6 @@ type Cluster struct {
 	// AdminKubeconfig and Admin go to the API server directly.
 	AdminKubeconfig string
 	Admin           *kubernetes.Clientset
-	// GatewayKubeconfig is what `gatehouse cluster enroll` wrote.
-	GatewayKubeconfig string
 	// AuditLog is the API server's, at the level Metadata.
 	AuditLog string
 	// FrontProxyCA signs what may assert identities in X-Remote- headers, and groups
@@ -80,9 +78,6 @@ func (l *Lab) StartCluster(ctx context.Context, etcd *Etcd) (*Cluster, error) {
 	}
 	var err error
 	if c.manager, err = l.StartControllers(c, c.AdminKubeconfig, "--controllers=clusterrole-aggregation,serviceaccount,namespace"); err != nil {
-		return nil, err
-	}
-	if c.GatewayKubeconfig, err = l.Enroll(ctx, c, "gatehouse", ""); err != nil {
 		return nil, err
 	}
 	return c, c.manager.Await(ctx, func() error {

@@ -41,7 +41,7 @@ func New(ctx context.Context, needed ...string) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Lab{Root: finder.Root, Programs: map[string]string{"sh": "/bin/sh"}, nextPort: firstPort + rand.IntN(ports)} //nolint:gosec // Not a secret.
+	l := &Lab{Root: finder.Root, Programs: map[string]string{"sh": "/bin/sh", "cat": "/bin/cat"}, nextPort: firstPort + rand.IntN(ports)} //nolint:gosec // Not a secret.
 	for _, name := range needed {
 		if l.Programs[name], err = finder.Find(ctx, name); err != nil {
 			return nil, err

@@ -112,7 +112,7 @@ func TestAFileMeansTheSameHoweverItIsSaved(t *testing.T) {
 
 func TestEachFaultNamesItsKey(t *testing.T) {
 	for text, want := range map[string]string{
-		"Listen: :1":                                      `"Listen": unknown key; the keys here are allowedOrigins, apiVersion,`,
+		"Listen: :1":                                      `"Listen": unknown key; the keys here are admission, allowedOrigins, apiVersion,`,
 		"clusters: [{kubeconfig: k, host: [a]}]":          `"clusters[0].host": unknown key; the keys here are authorization,`,
 		"listen: :1\nlisten: :2":                          `line 2: key "listen" already set`,
 		`{"listen": ":1", "listen": ":2"}`:                `duplicate field "listen"`,
@@ -162,7 +162,7 @@ func TestEachFaultNamesItsKey(t *testing.T) {
 		"limits: {http2Streams: 0}":                                          "limits.http2Streams: must be between",
 		"audit: {strict: true}":                                              "audit: has no destination",
 		"authentication: {jwt: [{issuer: {URL: a}}]}":                        `"authentication.jwt[0].issuer.URL": unknown key`,
-		"services: [{name: a}]":                                              "services: is not supported",
+		"services: [{name: a}]":                                              "services[0]: needs a url",
 	} {
 		if _, err := load(t, t.TempDir(), text, Flags{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave: %v\nwant: %s", text, err, want)

@@ -36,7 +36,7 @@ func (l *Lifecycle) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { l.mirror.Run(ctx, l.Core.RESTClient()) })
-	for pause := time.Minute; ; {
+	for pause := time.Second; ; {
 		select {
 		case <-ctx.Done():
 			return

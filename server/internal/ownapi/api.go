@@ -28,6 +28,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/auditnote"
+	"github.com/gatehouse/gatehouse/internal/component"
 	"github.com/gatehouse/gatehouse/internal/finding"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
@@ -72,6 +73,11 @@ func New(options Options) (*API, error) {
 	var err error
 	a.handler, err = a.newHandler()
 	return a, err
+}
+
+// Components returns the parts that Run runs.
+func Components() []component.Component {
+	return []component.Component{defaultsComponent(), policycache.Component(), aggregatorComponent()}
 }
 
 // Run installs the default roles, and then keeps the policy cache and aggregated
