@@ -40,7 +40,7 @@ linters:
         leaves:
           files: ["${base-path}/internal/**"]
           list-mode: lax
-          allow: [github.com/gatehouse/gatehouse/internal]
+          allow: [github.com/gatehouse/gatehouse/api, github.com/gatehouse/gatehouse/internal]
           deny: [{pkg: github.com/gatehouse/gatehouse}]
         storage:
           files: ["${base-path}/storage/**"]

@@ -96,10 +96,11 @@ func updates(t testing.TB) map[string]write {
 		"PUT in protobuf": {"PUT", "/m", asProtobuf, func(value string) string {
 			return protobuf(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m"}, Data: map[string]string{"k": value}})
 		}, 200},
-		"PUT for a table":               {"PUT", "/m", "Accept: application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1", text(`{"metadata":{"name":"m"},"data":{"k":"VALUE"}}`), 200},
-		"merge patch":                   {"PATCH", "/m", asMerge, text(`{"data":{"k":"VALUE"}}`), 200},
-		"merge patch without a version": {"PATCH", "/m", asMerge, text(`{"metadata":{"resourceVersion":null},"data":{"k":"VALUE"}}`), 200},
-		"strategic patch":               {"PATCH", "/m", asStrategic, text(`{"data":{"$patch":"replace","k":"VALUE"}}`), 200},
+		"PUT for a table":                     {"PUT", "/m", "Accept: application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1", text(`{"metadata":{"name":"m"},"data":{"k":"VALUE"}}`), 200},
+		"merge patch":                         {"PATCH", "/m", asMerge, text(`{"data":{"k":"VALUE"}}`), 200},
+		"merge patch without a version":       {"PATCH", "/m", asMerge, text(`{"metadata":{"resourceVersion":null},"data":{"k":"VALUE"}}`), 200},
+		"strategic patch":                     {"PATCH", "/m", asStrategic, text(`{"data":{"$patch":"replace","k":"VALUE"}}`), 200},
+		"strategic patch that keeps few keys": {"PATCH", "/m", asStrategic, text(`{"metadata":{"$retainKeys":["name","namespace"]},"data":{"k":"VALUE"}}`), 200},
 		"JSON patch": {"PATCH", "/m", asJSONPatch, text(
 			`[{"op":"add","path":"/data/j","value":"VALUE"},{"op":"move","from":"/data/j","path":"/data/k"},{"op":"remove","path":"/metadata/resourceVersion"}]`), 200},
 		"apply": {"PATCH", "/m?fieldManager=t&force=true", asApply, text("{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {k: VALUE}}"), 200},
@@ -131,6 +132,41 @@ func TestEveryKindOfWriteIsJudgedByWhatItWouldStore(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestNoSpellingIsReadOneWayForTheJudgeAndAnotherForTheStore(t *testing.T) {
+	t.Parallel()
+	c, namespace := theGateway.as(t, almighty(t)), newNamespace(t)
+	path, deployments := configMaps(namespace), "/apis/apps/v1/namespaces/"+namespace+"/deployments"
+	seed(t, deployments, deployment)
+	theGateway.admissionPolicy(t, "namespaces: [%s], %s, %s", namespace, rulesFor("apps", "deployments", "UPDATE"), validating("!has(object.spec.template.spec.hostNetwork)"))
+	theGateway.admissionPolicy(t, "namespaces: [%s], %s, %s", namespace, rulesFor("", "configmaps", `"*"`), validating("object.data.k != 'very bad'"))
+
+	// Of a repeated key YAML keeps the last, and JSON merges both.
+	twice := `{"apiVersion":"apps/v1","kind":"Deployment","metadata":{"name":"d"},"spec":{"selector":{"matchLabels":{"a":"b"}},"template":{"spec":{"hostNetwork":true}},` +
+		`"template":{"metadata":{"labels":{"a":"b"}},"spec":{"containers":[{"name":"c","image":"none"}]}}}}`
+	c.send("PUT", deployments+"/d", twice).is(t, 403)
+	c.send("PUT", deployments+"/d", twice, asYAML).is(t, 400, "twice")
+	c.send("PATCH", deployments+"/d?fieldManager=t", twice, asApply).is(t, 200)
+	lacks(t, stored(t, deployments), "hostNetwork")
+
+	for written, want := range map[string]string{`very\Nbad`: "very\u0085bad", `very\Lbad`: "very\u2028bad", `a\x7fb\uFFFE`: "a\x7fb\ufffe", `\U0001F600/`: "\U0001F600/"} {
+		r := c.send("PATCH", path+"/m?fieldManager=t", `{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {k: "`+written+`"}}`, asApply)
+		equal(t, decode[corev1.ConfigMap](t, r.body).Data["k"], want)
+	}
+}
+
+func TestNothingIsJudgedForACallerWhomTheClusterWouldRefuse(t *testing.T) {
+	t.Parallel()
+	namespace := newNamespace(t)
+	path := "/clusters/open" + configMaps(namespace)
+	seed(t, configMaps(namespace), "{metadata: {name: m}}")
+	policy := theGateway.admissionPolicy(t, "namespaces: [%s], %s, %s", namespace, rulesFor("", "configmaps", "DELETE"), validating("false"))
+	for _, c := range []*caller{theGateway.anonymous(t), theGateway.as(t, theGateway.newAccount(t, "nobody"))} {
+		c.send("DELETE", path+"/m", "").is(t, 403, "SubjectAccessReview")
+		c.send("DELETE", path+"/absent", "").is(t, 403, "SubjectAccessReview")
+	}
+	theGateway.as(t, theGateway.newAccount(t, "elsewhere", "lab-abac")).send("DELETE", path+"/m", "").is(t, 403, policy)
 }
 
 func TestAJudgedWriteKeepsItsOwnMeaning(t *testing.T) {
@@ -232,6 +268,7 @@ func TestASubresourceIsNoWayRoundAPolicyForItsObject(t *testing.T) {
 	small := policy("apps", "deployments", "UPDATE", "object.metadata.labels.tier != 'small' || object.spec.replicas <= 3 && object.status.?replicas.orValue(0) <= 3")
 	odd := policy("apps", "deployments/scale", "UPDATE", "object.kind == 'Scale' && oldObject.spec.replicas == 1 && object.spec.replicas != 2")
 	images := policy("", "pods", "UPDATE", "object.spec.?ephemeralContainers.orValue([]).all(c, c.image == 'debug')")
+	plain := policy("", "pods", "UPDATE", "!has(object.metadata.annotations) && object.spec.?nodeName.orValue('good') == 'good'")
 	kept := policy("", "pods", "DELETE", "oldObject.metadata.labels.keep == 'no'")
 	nodes := policy("", "pods/binding", "CREATE", "object.target.name == 'good'")
 	short := policy("", "serviceaccounts/token", "CREATE", "object.spec.expirationSeconds <= 600 && object.?status.token.orValue('') == ''")
@@ -254,6 +291,10 @@ func TestASubresourceIsNoWayRoundAPolicyForItsObject(t *testing.T) {
 	c.send("POST", pods+"/p/eviction", evict("p"), asProtobuf).is(t, 403, kept)
 	c.send("POST", pods+"/p/binding", `{"metadata":{"name":"p"},"target":{"name":"bad"}}`).is(t, 403, nodes)
 	c.send("POST", pods+"/p/binding", `{"metadata":{"name":"p"},"target":{"name":"bad","name":"good"}}`).is(t, 400, "twice")
+	bindings := "/api/v1/namespaces/" + namespace + "/bindings"
+	c.send("POST", bindings, `{"metadata":{"name":"p"},"target":{"name":"bad"}}`).is(t, 403, nodes)
+	c.send("POST", bindings, `{"metadata":{"name":"p","annotations":{"a":"b"}},"target":{"name":"good"}}`).is(t, 403, plain)
+	c.send("POST", pods+"/p/binding", `{"metadata":{"name":"p","annotations":{"a":"b"}},"target":{"name":"good"}}`).is(t, 403, plain)
 	tokens := "/api/v1/namespaces/" + namespace + "/serviceaccounts/s/token"
 	c.send("POST", tokens, `{"spec":{"expirationSeconds":601}}`).is(t, 403, short)
 	equal(t, stored(t, deployments)+stored(t, pods), before)
@@ -287,7 +328,7 @@ func TestCustomResourcesAreJudgedAndAggregatedOnesAreNeverDryRun(t *testing.T) {
 
 	// On a mock, since a real one that is down would hold up every test's discovery.
 	mg, m, alice := mocked(t, "")
-	m.answer(func(w http.ResponseWriter, r *http.Request) {
+	m.answer(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		io.WriteString(w, `{"apiVersion":"apiregistration.k8s.io/v1","kind":"APIService","spec":{"service":{"name":"other"}}}`)
 	})
@@ -314,8 +355,8 @@ func TestTheOptionsOfStreamsAreJudged(t *testing.T) {
 	}
 	echo := policy("pods/exec", "object.command[0] == 'echo' && !object.tty && object.container == 'c' && request.name == 'p'")
 	quiet := policy("pods/attach", "!object.stdin")
-	ports := policy("pods/portforward", "size(object.ports) > 0 && object.ports.all(p, p != 22)")
-	paths := policy("pods/proxy", "!object.path.startsWith('/admin')")
+	ports := policy("pods/portforward", "object.ports.all(p, p != 22)")
+	paths := policy("pods/proxy", "object.path != '/admin/'")
 
 	equal(t, ok(t, a.kubectl(t, "-n", namespace, "exec", "p", "--", "echo", "hello")), "hello\n")
 	fails(t, a.kubectl(t, "-n", namespace, "exec", "p", "--", "cat"), echo, "not so")
@@ -327,14 +368,16 @@ func TestTheOptionsOfStreamsAreJudged(t *testing.T) {
 		"exec?container=other&container=c&stdout=true&command=echo": echo,
 		"attach?stdin=no&stdout=true":                               quiet,
 		"portforward?ports=80,22":                                   ports,
-		"portforward":                                               ports,
-		"proxy/admin/x":                                             paths,
+		"proxy/admin/":                                              paths,
 	} {
 		c.raw("GET "+pod+line, upgrade()...).is(t, 403, refuser)
 		c.raw("POST "+pod+line, spdy()...).is(t, 403, refuser)
 	}
 	c.raw("GET "+pod+"attach?stdin=FALSE&stdout=true", upgrade("Sec-WebSocket-Protocol: v5.channel.k8s.io")...).is(t, 101)
 	c.raw("GET "+pod+"portforward?ports=80", upgrade()...).is(t, 101)
+	// There the query binds nothing.
+	c.raw("POST "+pod+"portforward?ports=80", spdy()...).is(t, 403, ports, `no "ports"`)
+	c.raw("GET "+pod+"portforward?ports=80", upgrade("Sec-WebSocket-Protocol: SPDY/3.1+portforward.k8s.io")...).is(t, 403, ports)
 	c.get(pod+"log").is(t, 200)
 }
 
@@ -401,7 +444,7 @@ func TestAPolicyIsCheckedWhenWrittenAndItsCostIsBounded(t *testing.T) {
 	hook := func(settings string) string { return maps + ", webhook: {" + settings + "}" }
 	for spec, want := range map[string][]string{
 		maps + ", " + validating("object.metadata.name ==="):                     {"spec.validations[0].expression", "line 1, column"},
-		maps + ", " + validating("user.nmae == 'x'"):                             {"spec.validations[0].expression", "nmae"},
+		maps + ", " + validating("user.login == 'x'"):                            {"spec.validations[0].expression", "login"},
 		maps + ", " + validating("request.name"):                                 {"true or false"},
 		maps:                                                                     {"either validations or a webhook"},
 		hook("url: https://x") + ", " + validating("true"):                       {"either validations or a webhook"},

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -84,6 +85,7 @@ func TestEachComponentIsRefusedOutsideItsRules(t *testing.T) {
 		{"POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", `{"spec":{"user":"u","nonResourceAttributes":{"path":"/"}}}`, "", []string{"access-reviewer"}},
 		{"GET", "/apis/apps/v1/namespaces/" + apps + "/deployments", "", "", []string{"deployer"}},
 		{"GET", "/apis/apps/v1/namespaces/default/deployments", "", "", nil},
+		{"GET", "/api/v1/nodes/absent/proxy/", "", "", []string{"admission"}}, // RBAC cannot keep subresources out of "*".
 		{"GET", "/api/v1/secrets", "", "", nil},
 		{"POST", configMaps("default") + "?dryRun=All", `{"metadata":{"name":"m"}}`, "", nil},
 		{"POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles?dryRun=All", `{"metadata":{"name":"r"}}`, "", nil},
@@ -212,9 +214,57 @@ func TestEnrollingHarmsNothingThatItDidNotMake(t *testing.T) {
 	lacks(t, readFile(t, e.config()), `"no"`)
 	equal(t, readFile(t, theCluster.AdminKubeconfig), admins)
 
+	// Undoing puts back the credential that was there.
+	ok(t, e.run())
+	lacks(t, readFile(t, e.config()), theCluster.AdminKubeconfig)
+	ok(t, e.run("--undo"))
+	contains(t, readFile(t, e.config()), theCluster.AdminKubeconfig)
+	pod := newEnrollment(t, "clusters:\n- name: default\n  inCluster: true\n")
+	ok(t, pod.run())
+	ok(t, pod.run("--undo"))
+	equal(t, readFile(t, pod.config()), "clusters:\n- name: default\n  inCluster: true\n")
+	fails(t, newEnrollment(t, "clusters: [{components: [{name: catalog, rules: [{nonResourceURLs: [/x], verbs: [get]}]}]}]").run(), "needs exactly its rules")
+
 	fresh := newEnrollment(t, "")
 	ok(t, fresh.run())
 	equal(t, readFile(t, fresh.config()), "apiVersion: gatehouse.auth/v1\nkind: GatewayConfiguration\nclusters:\n- name: default\n  kubeconfig: default.components.kubeconfig\n")
+}
+
+func TestAnEnrollmentIsChangedOnlyFromWhereItWasMade(t *testing.T) {
+	t.Parallel()
+	declared := "clusters: [{kubeconfig: default.components.kubeconfig, components: [" + fmt.Sprintf(deployer, "default") + "]}]"
+	e := newEnrollment(t, declared)
+	link := newRelay(t, theCluster.Addr).open()
+	ok(t, e.run("--server", "https://"+link.addr))
+	before, g := e.objects(), e.start()
+	stranger := newEnrollment(t, "")
+	stranger.namespace = e.namespace
+	fails(t, stranger.run(), "would delete", "--adopt")
+	fails(t, stranger.run("--undo"), "--adopt")
+	fails(t, e.run("--undo", "--cluster", "misspelt"), "--adopt")
+	fails(t, e.run("--cluster", "second"), "--adopt")
+	equal(t, e.objects(), before)
+
+	written := readFile(t, e.kubeconfig())
+	uid := string(decode[metav1.PartialObjectMetadata](t, stored(t, namespacesPath+"/kube-system")).UID)
+	check(t, atomicfile.Write(e.kubeconfig(), []byte(strings.Replace(written, uid, "another", 1)), 0o600))
+	fails(t, e.run(), "is for another cluster")
+
+	// A link stays one, the address is remembered, and the gateway does without what was taken out.
+	target := writeFile(t, "target", []byte(written))
+	check(t, errors.Join(os.Remove(e.kubeconfig()), os.Symlink(target, e.kubeconfig())))
+	check(t, os.WriteFile(e.config(), []byte("clusters: [{kubeconfig: default.components.kubeconfig}]"), 0o600))
+	ok(t, clusterAdmin().kubectl(t, "-n", e.namespace, "delete", "sa", "gatehouse-forwarder"))
+	contains(t, ok(t, e.run()), "issue a token for "+e.namespace+"/gatehouse-forwarder")
+	contains(t, readFile(t, target), link.addr)
+	lacks(t, readFile(t, target), "deployer")
+	eventually(t, func() error {
+		return containing(diagnosis(t, account{}, "--config", e.config()), "failed the running gateway, cluster default, component deployer", "restart")
+	})
+	g.as(t, g.admin()).get(configMaps("default")).is(t, 200)
+
+	ok(t, stranger.run("--undo", "--adopt"))
+	equal(t, e.objects(), "")
 }
 
 // age signs the enrolled tokens again so that they end soon, as an API server would not.

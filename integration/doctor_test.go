@@ -55,8 +55,14 @@ func TestTheDoctorFindsAHealthyGatewayHealthyWhetherOrNotItRuns(t *testing.T) {
 	eventually(t, func() error { return containing(g.Log(), "msg=reloaded") })
 	eventually(t, func() error { return healthy(local()) })
 	check(t, g.Stop())
+	database := g.Data("etcd/member/snap/db")
+	before := readFile(t, database)
 	check(t, healthy(local()))
+	equal(t, readFile(t, database) == before, true)
 	fails(t, g.admin().cli(t, "doctor"), "cannot reach the gateway", "--config")
+
+	check(t, os.WriteFile(database, []byte(strings.Repeat("x", 8192)+before[8192:]), 0o600))
+	contains(t, local(), "failed etcd", "cannot be opened", "restore")
 }
 
 func certificateUntil(t testing.TB, end time.Time) string {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	admissionv1 "k8s.io/api/admission/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -70,6 +71,11 @@ func TestOwnObjectsAreMadeOnlyInALivingNamespaceAndGoWithIt(t *testing.T) {
 	equal(t, decode[rbacv1.Role](t, admin.send("POST", ownRBAC(namespace, "roles"), forged).is(t, 201).body).Annotations, want)
 	equal(t, decode[rbacv1.Role](t, admin.send("PATCH", ownRBAC(namespace, "roles/r"), forged, asMerge).is(t, 200).body).Annotations, want)
 	g.allowIn(t, tenant, namespace, createRoles)
+	_, webhook := startWebhook(t, func(*admissionv1.AdmissionRequest) admissionv1.AdmissionResponse {
+		return admissionv1.AdmissionResponse{Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch), Patch: []byte(`[{"op":"add","path":"/metadata/annotations","value":{}}]`)}
+	})
+	g.admissionPolicy(t, "clusters: [gatehouse], namespaces: [%s], %s, %s, mutating: true}", namespace, rulesFor(rbacv1.GroupName, "roles", "CREATE"), webhook)
+	equal(t, decode[rbacv1.Role](t, g.as(t, tenant).send("POST", ownRBAC(namespace, "roles"), `{"metadata":{"name":"mutated"}}`).is(t, 201).body).Annotations, want)
 	open := liveStreams{}
 	open.follow("watch", g.as(t, tenant).stream(ownRBAC(namespace, "roles")+"?watch=1").Body)
 
@@ -102,7 +108,7 @@ func TestANamespaceOfTheSameNameInheritsNothing(t *testing.T) {
 func TestAnOutageOrAChangedClusterDeletesNothing(t *testing.T) {
 	t.Parallel()
 	link, namespace := newRelay(t, theCluster.Addr).open(), newNamespace(t)
-	real := "storage: {maxStaleness: 2s}\nclusters: [{name: one, kubeconfig: " + link.inFrontOf(enrolled) + "}]"
+	reachable := "storage: {maxStaleness: 2s}\nclusters: [{name: one, kubeconfig: " + link.inFrontOf(enrolled) + "}]"
 	g := startGateway(t, "{}")
 	tenant := g.newAccount(t, "tenant")
 	counts := func(code int) {
@@ -113,7 +119,7 @@ func TestAnOutageOrAChangedClusterDeletesNothing(t *testing.T) {
 	// Without a cluster any namespace will do, and once there is one the objects become its.
 	g.allowIn(t, tenant, namespace, createRoles)
 	g.allowIn(t, tenant, "never-there", createRoles)
-	g.reconfigure(t, real)
+	g.reconfigure(t, reachable)
 	eventually(t, func() error {
 		return g.as(t, g.admin()).get(ownRBAC(namespace, "rolebindings")).expect(200, v1.NamespaceUIDAnnotation)
 	})
@@ -159,13 +165,13 @@ func TestAnOutageOrAChangedClusterDeletesNothing(t *testing.T) {
 				seen++
 			}
 		}
+		// Nor does a write move it.
+		g.as(t, g.admin()).send("PATCH", ownRBAC(namespace, "rolebindings/"+tenant.name), `{"metadata":{"labels":{"a":"`+unique("v")+`"}}}`, asMerge).is(t, 200)
 		counts(403)
 	}
-	g.reconfigure(t, strings.Replace(real, "name: one", "name: renamed", 1))
+	g.reconfigure(t, strings.Replace(reachable, "name: one", "name: renamed", 1))
 	counts(200)
 	g.as(t, g.admin()).get(ownRBAC("never-there", "rolebindings/"+tenant.name)).is(t, 200)
-
-	g.reconfigure(t, real)
 	removeNamespace(t, namespace)
 	g.awaitEmpty(t, namespace)
 }

@@ -78,6 +78,9 @@ func TestPolicyApplyShowsItsDiffAndCanTryAndPrune(t *testing.T) {
 	lacks(t, g.ownPolicy(t), "/local")
 	contains(t, g.ownPolicy(t), "/by-hand", "/theirs", "/gatehouse:admin")
 	fails(t, admin.applyPolicy(t, "# Nothing.", "--prune"), "whole set")
+	fails(t, admin.applyPolicy(t, next, "-f", writeFile(t, "empty.yaml", nil), "--prune"), "empty.yaml: it holds no document", "--prune would delete")
+	fails(t, admin.applyPolicy(t, strings.Replace(next, "rbac.authorization.k8s.io/v1beta1", "rbac.k8s.io/v1", 1), "--prune"), "--prune would delete")
+	contains(t, admin.applyPolicy(t, "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: by-hand}}", "--dry-run").Stderr, "no apply made it")
 }
 
 func TestPolicyApplyAppliesAllOrNothing(t *testing.T) {
@@ -115,6 +118,15 @@ func TestPolicyCheckWarnsOfflineAndFailsOnlyOnErrors(t *testing.T) {
 	risky := run(strings.NewReplacer("ClusterRole, name: team", "ClusterRole, name: absent", "Group, name: team", "User, name: system:anonymous", "[list]", "[issue]").Replace(teamPolicy))
 	ok(t, risky)
 	contains(t, risky.Stderr, "ClusterRole absent is not in these files", "issue credentials for others", "anyone without a credential")
+	for change, want := range map[[2]string]string{
+		{"ClusterRole, name: team", "ClusterRole, name: gatehouse:admin"}:                      "do anything",
+		{"  rules:", "  aggregationRule: {clusterRoleSelectors: [{matchLabels: }]}\n  rules:"}: "gathers every role",
+		{"[list]", "[get list]"}:                `no request has the verb "get list"`,
+		{"verbs:", "resourceNames: [], verbs:"}: "means every name",
+	} {
+		contains(t, run(strings.Replace(teamPolicy, change[0], change[1], 1)).Stderr, want)
+	}
+	lacks(t, run("apiVersion: v1\nkind: Secret\nstringData: {a: {{hunter2}}}\n---\nb: *hunter2").Stderr, "hunter2")
 	fails(t, run(strings.Replace(teamPolicy, "kind: Group", `kind: "\e[2J"`, 1)), "stdin, document 1 (line 2)", `subjects[0].kind`, `\x1b`)
 }
 

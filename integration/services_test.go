@@ -130,8 +130,10 @@ func TestAServicesUpgradeNeedsAWriteVerbAndItsStreamsEndWithTheirRight(t *testin
 		} else {
 			g.allowIn(t, writer, namespace, rules)
 			ok(t, g.admin().own(t, "patch", "rolebinding", "-n", namespace, writer.name, "--type", "merge", "-p", `{"metadata":{"finalizers":null}}`))
-			denied := g.deny(t, reader.name, `rules: [{nonResourceURLs: [/services/s/*], verbs: ["*"]}]`)
+			denied := g.deny(t, reader.name, `rules: [{nonResourceURLs: [/services/s/events], verbs: [get]}]`)
 			g.as(t, reader).get("/services/s/events").is(t, 403, denied)
+			g.as(t, reader).send("OPTIONS", "/services/s/events", "").is(t, 403, denied)
+			g.as(t, reader).raw("GET /services/s/%2Fevents").is(t, 400)
 		}
 		spare := g.tokenFor(t, writer.name)
 		revoked, unbound := open(spare), open(writer)
@@ -165,11 +167,12 @@ func TestAServiceCanBeReachedOverAComponentsCertificate(t *testing.T) {
 	m.none(t)
 
 	for services, want := range map[string]string{
-		"{name: s, url: URL, component: forwarder}":          "one of the gateway's own",
-		"{name: s, url: URL, component: tokens}":             "needs a client certificate",
-		"{name: s, component: kubelet-client}":               "has no rules",
-		"{name: s, component: absent}":                       "declares no component",
-		"{name: s}":                                          "needs a url",
+		"{name: s, url: URL, component: forwarder}":    "one of the gateway's own",
+		"{name: s, url: URL, component: tokens}":       "needs a client certificate",
+		"{name: s, component: kubelet-client}":         "has no rules",
+		"{name: s, component: absent}":                 "declares no component",
+		"{name: s, cluster: other, component: tokens}": "not among the clusters",
+		"{name: s}": "needs a url",
 		"{name: s, url: URL}, {name: s, url: URL}":           "used twice",
 		"{name: s/x, url: URL}":                              "services[0].name",
 		"{name: s, url: 'https://me:hunter2@x'}":             "services[0].url",

@@ -79,10 +79,12 @@ func TestAWriteIsPinnedToTheVersionThatWasJudged(t *testing.T) {
 	g, namespace := theGateway, newNamespace(t)
 	c, path, direct := g.as(t, almighty(t)), configMaps(namespace), theCluster.Admin.RESTClient()
 	var meanwhile atomic.Pointer[func()]
+	var asked atomic.Value
 	_, webhook := startWebhook(t, func(r *admissionv1.AdmissionRequest) admissionv1.AdmissionResponse {
 		if strings.Contains(string(r.OldObject.Raw), `"locked"`) {
 			return refusing("it is locked")
 		}
+		asked.Store(r.Kind.Kind)
 		if do := meanwhile.Swap(nil); do != nil {
 			(*do)()
 		}
@@ -143,6 +145,23 @@ func TestAWriteIsPinnedToTheVersionThatWasJudged(t *testing.T) {
 	c.send("POST", pods+"/p/eviction", `{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":"p"}}`).is(t, 403, "it is locked")
 	lacks(t, stored(t, pods+"/p"), "deletionTimestamp", "could not find")
 
+	seed(t, pods, "{metadata: {name: q}, spec: {containers: [{name: c, image: none}]}}")
+	for _, line := range []string{pods + "/q/binding", "/api/v1/namespaces/" + namespace + "/bindings"} {
+		direct.Patch("application/merge-patch+json").AbsPath(pods, "q").Body([]byte(`{"metadata":{"labels":null}}`)).Do(t.Context())
+		// Not yet while it is judged as a binding: only its pod's update is pinned.
+		var later func()
+		later = func() {
+			if asked.Load() != "Pod" {
+				meanwhile.Store(&later)
+				return
+			}
+			label(pods+"/q", "locked")
+		}
+		meanwhile.Store(&later)
+		c.send("POST", line, `{"metadata":{"name":"q"},"target":{"name":"n"}}`).is(t, 403, "it is locked")
+		lacks(t, stored(t, pods+"/q"), "nodeName")
+	}
+
 	var always func()
 	always = func() { label(path+"/busy", "harmless"); meanwhile.Store(&always) }
 	seed(t, path, "{metadata: {name: busy}}")
@@ -162,11 +181,13 @@ func TestAWebhookWithoutAUsableAnswerFailsClosedUnlessToldOtherwise(t *testing.T
 		}
 	}
 	for name, fault := range map[string]http.HandlerFunc{
-		"down":        nil,
-		"untrusted":   answering(`,"response":{"uid":"UID","allowed":true}`),
-		"silent":      func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
-		"failing":     func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) },
-		"redirecting": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, elsewhere.URL, 307) },
+		"down":      nil,
+		"untrusted": answering(`,"response":{"uid":"UID","allowed":true}`),
+		"silent":    func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+		"failing":   func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) },
+		"redirecting": func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, elsewhere.URL, http.StatusTemporaryRedirect)
+		},
 		"no JSON":     func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "allowed") },
 		"no response": answering(""),
 		"another UID": answering(`,"response":{"uid":"other","allowed":true}`),

@@ -35,7 +35,14 @@ func Diagnose(ctx context.Context, options Options) []Finding {
 	findings := append([]Finding{finding.Pass("configuration", "it is valid")}, doctor.Files(in.config)...)
 	ofStore, live := in.examineStore(ctx)
 	findings = append(findings, ofStore...)
-	return append(findings, in.examineDestinations(ctx, live)...)
+	findings = append(findings, in.examineDestinations(ctx, live)...)
+	// The gateway that runs may have read other files than those that are there now.
+	for _, f := range live {
+		if f.Result == finding.Failed && !slices.Contains(findings, f) {
+			findings = append(findings, finding.Fail("the running gateway, "+f.Check, f.Detail, "restart it if its files have changed; else "+f.Cure))
+		}
+	}
+	return findings
 }
 
 // diagnose is Diagnose from within.

@@ -21,12 +21,13 @@ type Enrollment struct {
 	Cluster string
 	// Namespace holds the service accounts: by default that of an earlier run, or "gatehouse".
 	Namespace string
-	// Server is the API server's address for the gateway, if that is not Admin's.
+	// Server is the API server's address for the gateway: by default that of an earlier run, or Admin's.
 	Server string
 	// TokenTTL is how long each token lasts: by default as in an earlier run, or 30 days.
 	TokenTTL time.Duration
 	// DryRun only reports the changes. Undo deletes what enrolling made, save the namespace.
-	DryRun, Undo bool
+	// Adopt lets a run change or delete accounts whose kubeconfig it does not have.
+	DryRun, Undo, Adopt bool
 	// Report, if set, gets each change, such as "create ServiceAccount NAMESPACE/NAME".
 	Report func(change string)
 }

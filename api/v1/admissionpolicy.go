@@ -69,8 +69,8 @@ type AdmissionRule struct {
 	APIGroups []string `json:"apiGroups"`
 
 	// Resources are like "pods", "pods/exec", "pods/*", "*" and "*/*". A resource
-	// includes the subresources that change or delete its objects, such as status, scale
-	// and eviction.
+	// includes the subresources that change or delete its objects, such as status, scale,
+	// binding and eviction.
 	// +listType=atomic
 	Resources []string `json:"resources"`
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -31,6 +32,7 @@ func clusterCommand() *cobra.Command {
 	flags.Var(spanFlag{&enrollment.TokenTTL}, "ttl", "how long each token lasts (default 30d)")
 	flags.BoolVar(&enrollment.DryRun, "dry-run", false, "print the changes, and make none")
 	flags.BoolVar(&enrollment.Undo, "undo", false, "delete the accounts, their roles and their kubeconfig")
+	flags.BoolVar(&enrollment.Adopt, "adopt", false, "change or delete the namespace's accounts although their kubeconfig is lost")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if enrollment.Admin, err = admin.Load("a cluster administrator's"); err != nil {
 			return err
@@ -58,7 +60,7 @@ func concludeEnrollment(cmd *cobra.Command, e server.Enrollment, changes int) {
 		remark(cmd, "This was a dry run: none of these %d changes was made.", changes)
 	case e.Undo:
 		remark(cmd, "The enrollment is undone; its namespace is left.")
-		if server.CheckConfig(e.ConfigFile) != nil {
+		if _, err := os.Stat(e.ConfigFile); err == nil && server.CheckConfig(e.ConfigFile) != nil {
 			remark(cmd, "%s still has the cluster, for the sake of your settings. Take it out, or give it a kubeconfig.", file)
 		}
 	default:

@@ -20,8 +20,9 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check the configuration, certificates, etcd, clusters and rights, and name each cure",
 		Long: "Check the configuration, the certificates, etcd, each cluster, each component's rights and each service.\n" +
-			"With the flags that `serve` gets, it checks from this host, whether or not the gateway runs. Without them\n" +
-			"it asks the gateway of the current context. It changes nothing, and fails if a check does.",
+			"With --config, --upstream-kubeconfig or --data-dir, as `serve` gets them, it checks from this host, whether\n" +
+			"or not the gateway runs. Without them it asks the gateway of the current context.\n" +
+			"It changes nothing, and fails if a check does.",
 		Args: arguments(0),
 	}
 	inputFlags(cmd, &options)

@@ -88,6 +88,7 @@ func policyApplyCommand() *cobra.Command {
 			return fmt.Errorf("nothing was applied:\n%w", err)
 		}
 		warn(cmd, plan.Warnings)
+		warn(cmd, policy.Risks(set))
 		if err := emit(cmd, []byte(output.Lines(plan.Diff()))); err != nil {
 			return err
 		}

@@ -11,18 +11,42 @@ import (
 	"path/filepath"
 )
 
-// Write replaces path with data. It leaves a file that is already right alone.
+// Owner is a user and a group.
+type Owner struct{ UID, GID int }
+
+// Write replaces path with data, and keeps its owner. It leaves a file that is already right alone.
 func Write(path string, data []byte, mode fs.FileMode) error {
 	if unchanged(path, data, mode) {
 		return nil
 	}
+	var owner *Owner
+	// Only root can give a file away, and only root's would lock the owner out.
+	if info, err := os.Lstat(path); err == nil && os.Geteuid() == 0 {
+		owner = OwnerOf(info)
+	}
+	return WriteFor(owner, path, data, mode)
+}
+
+// Target returns the file that a symbolic link leads to, and any other path as it is.
+func Target(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	return path
+}
+
+// WriteFor replaces path with a file of an owner, or with nil of this process. The file has
+// its owner and its mode before it has its name.
+func WriteFor(owner *Owner, path string, data []byte, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
 	tmp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = os.Remove(tmp.Name()) }()
-	_, err = tmp.Write(data)
+	if _, err = tmp.Write(data); err == nil && owner != nil {
+		err = tmp.Chown(owner.UID, owner.GID)
+	}
 	if err = errors.Join(err, tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err != nil {
 		return err
 	}

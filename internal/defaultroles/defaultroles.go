@@ -12,6 +12,9 @@ import (
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 )
 
+// Admin is the role that allows everything.
+const Admin = "gatehouse:admin"
+
 // Role is a ClusterRole, and a binding of the same name if it has a group.
 type Role struct {
 	Name  string
@@ -23,7 +26,7 @@ type Role struct {
 func All() []Role {
 	list := func(values ...string) []string { return values }
 	return []Role{
-		{Name: "gatehouse:admin", Group: user.SystemPrivilegedGroup, Rules: []rbacv1.PolicyRule{
+		{Name: Admin, Group: user.SystemPrivilegedGroup, Rules: []rbacv1.PolicyRule{
 			{Verbs: list("*"), APIGroups: list("*"), Resources: list("*")},
 			{Verbs: list("*"), NonResourceURLs: list("*")},
 		}},

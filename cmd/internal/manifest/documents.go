@@ -45,6 +45,9 @@ func (s *Set) readFile(file string, text []byte) {
 			s.fault(fmt.Sprintf("%s, document %d", file, number), "%v", err)
 		}
 	}
+	if number == 0 {
+		s.doubt(file, "it holds no document")
+	}
 }
 
 // split cuts at YAML's markers, which nothing can quote, so that one broken document hides
@@ -69,10 +72,15 @@ func (d document) values() (values []document, _ error) {
 			if errors.Is(err, io.EOF) {
 				return values, nil
 			}
-			if err != nil && len(values) == 0 {
-				break // It may be YAML in flow style.
-			} else if err != nil {
-				return values, fmt.Errorf("what follows line %d is no JSON: %w", lineAt(int(decoder.InputOffset())), err)
+			if err != nil {
+				if _, notYAML := d.fromYAML(); len(values) == 0 && notYAML == nil {
+					break // It is YAML in flow style.
+				}
+				at := int(decoder.InputOffset())
+				if syntax := (*json.SyntaxError)(nil); errors.As(err, &syntax) {
+					at = min(int(syntax.Offset), len(d.text))
+				}
+				return values, fmt.Errorf("line %d: it is no JSON: %w", lineAt(at), err)
 			}
 			values = append(values, document{value, lineAt(int(decoder.InputOffset()) - len(value))})
 		}
@@ -91,19 +99,39 @@ func (d document) fromYAML() ([]byte, error) {
 	if decoder := goyaml.NewDecoder(bytes.NewReader(d.text)); decoder.Decode(&first) == nil && !errors.Is(decoder.Decode(&second), io.EOF) {
 		return nil, fmt.Errorf(`more follows the object that begins on line %d; check the indentation, and put a line "---" between two documents`, d.line+first.Line-1)
 	}
-	value, err := yaml.YAMLToJSONStrict(d.text)
+	value, err := yaml.YAMLToJSON(d.text)
 	if err == nil {
-		return value, nil
+		// Published files repeat keys here and there. That matters only in what is loaded, and
+		// a repeated kind is two documents that lack their "---".
+		if err = repeatedKey(&first, d.line-1); err == nil || !strings.Contains(err.Error(), `key "kind"`) && !mayHoldRBAC(value) {
+			return value, nil
+		}
+	} else {
+		// Again at its place in the file, so that the message has the file's line numbers.
+		_, err = yaml.YAMLToJSON(append(bytes.Repeat([]byte("\n"), d.line-1), d.text...))
+		// These go on to quote a value, which in a Secret is one.
+		if cause := regexp.MustCompile(`invalid map key|unknown anchor|unsupported map key|cannot decode`).FindString(fmt.Sprint(err)); cause != "" {
+			err = fmt.Errorf("after line %d: %s; put values with special characters in quotes", d.line-1, cause)
+		}
 	}
-	// Published files repeat keys here and there. That matters only in what is loaded, and
-	// a repeated kind is two documents that lack their "---".
-	if loose, looseErr := yaml.YAMLToJSON(d.text); looseErr == nil && !strings.Contains(err.Error(), `key "kind"`) && !mayHoldRBAC(loose) {
-		return loose, nil
-	}
-	// Again at its place in the file, so that the message has the file's line numbers.
-	_, err = yaml.YAMLToJSONStrict(append(bytes.Repeat([]byte("\n"), d.line-1), d.text...))
 	if bytes.Contains(d.text, []byte("{{")) {
 		return nil, fmt.Errorf("%w; if this is a template, render it first", textfile.ExplainYAML(d.text, err))
 	}
 	return nil, textfile.ExplainYAML(d.text, err)
+}
+
+// repeatedKey does not count a key that overrides a merged one, as the converter's strict mode would.
+func repeatedKey(node *goyaml.Node, linesBefore int) error {
+	var errs []error
+	seen := map[string]bool{}
+	for i, child := range node.Content {
+		if node.Kind == goyaml.MappingNode && i%2 == 0 {
+			if seen[child.Value] {
+				errs = append(errs, fmt.Errorf("line %d: key %q already set", linesBefore+child.Line, child.Value))
+			}
+			seen[child.Value] = true
+		}
+		errs = append(errs, repeatedKey(child, linesBefore))
+	}
+	return errors.Join(errs...)
 }

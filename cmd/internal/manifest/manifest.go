@@ -70,6 +70,8 @@ type Set struct {
 	// Skipped counts the objects of other kinds, by kind.
 	Skipped  map[string]int
 	Warnings []string
+	// Doubts are the warnings that may mean that a role or a binding has been missed.
+	Doubts []string
 
 	byKey     map[Key]*Entry
 	namespace string
@@ -128,6 +130,11 @@ func (s *Set) fault(place, format string, args ...any) {
 
 func (s *Set) warn(place, format string, args ...any) {
 	s.Warnings = append(s.Warnings, place+": "+fmt.Sprintf(format, args...))
+}
+
+func (s *Set) doubt(place, format string, args ...any) {
+	s.warn(place, format, args...)
+	s.Doubts = append(s.Doubts, s.Warnings[len(s.Warnings)-1])
 }
 
 // add takes the last of two that differ, as kubectl does.

@@ -52,6 +52,7 @@ func TestFilesAsPeopleSaveThemReadAsCleanOnes(t *testing.T) {
 		"empty documents":  "%YAML 1.1\n---\n# Nothing.\n--- # One.\n" + role + "...\n---  \n---\n" + binding + "---",
 		"v1beta1":          strings.ReplaceAll(strings.ReplaceAll(clean, "/v1", "/v1beta1"), "apiGroup: rbac.authorization.k8s.io, ", ""),
 		"exported":         strings.ReplaceAll(clean, "metadata: {", "metadata: {uid: u, resourceVersion: '1', creationTimestamp: null, namespace: 'n', "),
+		"a merge":          strings.Replace(clean, `{apiGroups: [""],`, `{<<: {verbs: [list]}, apiGroups: [""],`, 1),
 		"twice":            clean + "---\n" + clean,
 		"JSON values":      roleJSON + "\n" + bindingJSON,
 		"JSON documents":   "--- " + roleJSON + "\n---\n" + bindingJSON,

@@ -65,8 +65,8 @@ func (s *Set) readValue(place string, value []byte, apiVersion, kind string) {
 	case isRBAC && (strings.HasPrefix(strings.ToLower(group), "rbac.auth") || group == "v1"):
 		s.fault(place, "apiVersion: is %q; it must be %s, or v1beta1 of that", h.APIVersion, rbacv1.SchemeGroupVersion)
 	default:
-		if s.Skipped[h.Kind]++; isRBAC {
-			s.warn(place, "this %s is skipped, since it is of %s", h.Kind, h.APIVersion)
+		if s.Skipped[h.Kind]++; isRBAC || strings.HasPrefix(h.Kind, "ClusterRole") || strings.HasPrefix(h.Kind, "RoleBind") {
+			s.doubt(place, "this %s is skipped, since it is of %s", h.Kind, h.APIVersion)
 		} else if group == v1.GroupName {
 			s.warn(place, "this %s is skipped; apply it with `kubectl --context gatehouse apply`", h.Kind)
 		}
@@ -106,11 +106,25 @@ func (s *Set) readObject(place string, value []byte, kind string) {
 	for _, fault := range faults {
 		s.fault(place, "%v", fault)
 	}
+	s.warnOfEmptyNames(place, value)
 	s.normalize(entry, kind)
 	for _, fault := range entry.validate() {
 		s.fault(place, "%v", fault)
 	}
 	s.add(entry)
+}
+
+// warnOfEmptyNames looks at the text, since decoding makes an empty list of names an absent one.
+func (s *Set) warnOfEmptyNames(place string, value []byte) {
+	var role struct {
+		Rules []struct{ ResourceNames json.RawMessage }
+	}
+	_ = json.Unmarshal(value, &role) // It has been decoded before.
+	for i, rule := range role.Rules {
+		if names := string(bytes.Join(bytes.Fields(rule.ResourceNames), nil)); names == "null" || names == "[]" {
+			s.warn(place, "rules[%d].resourceNames is empty, which means every name", i)
+		}
+	}
 }
 
 // normalize keeps only what a writer chooses, and fills in what may be left out.
@@ -121,7 +135,10 @@ func (s *Set) normalize(e *Entry, kind string) {
 		e.Namespace = ""
 	}
 	if e.AggregationRule != nil {
-		e.Rules = nil // The gateway fills them.
+		if len(e.Rules) > 0 {
+			s.warn(e.Place, "its rules are left out: those of an aggregated role are gathered")
+		}
+		e.Rules = nil
 	}
 	if !e.IsBinding() {
 		return

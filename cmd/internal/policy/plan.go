@@ -62,6 +62,9 @@ func NewPlan(ctx context.Context, api rest.Interface, set *manifest.Set, options
 	if options.Prune && len(set.Entries) == 0 {
 		return nil, errors.New("the files hold no role or binding, so --prune would delete the whole set; if that is meant, use kubectl delete -l " + setLabel + "=" + options.Set)
 	}
+	if options.Prune && len(set.Doubts) > 0 {
+		return nil, fmt.Errorf("%s\n--prune would delete what these were meant to hold; mend them, or take them out", strings.Join(set.Doubts, "\n"))
+	}
 	p := &Plan{api: api, Warnings: slices.Clone(set.Warnings)}
 	entries := slices.Clone(set.Entries)
 	slices.SortStableFunc(entries, func(a, b *manifest.Entry) int {
@@ -120,7 +123,9 @@ func (p *Plan) compare(ctx context.Context, e *manifest.Entry, set string) error
 	maps.Copy(want.Labels, e.Labels)
 	want.Labels[setLabel], want.Annotations = set, chosen(e.Annotations)
 	if old != nil {
-		if owner := old.Labels[setLabel]; owner != "" && owner != set {
+		if owner := old.Labels[setLabel]; owner == "" {
+			p.Warnings = append(p.Warnings, fmt.Sprintf("%s: no apply made it; it joins the set %q, and can then be pruned", e.Place, set))
+		} else if owner != set {
 			p.Warnings = append(p.Warnings, fmt.Sprintf("%s: it moves here from the set %q", e.Place, owner))
 		}
 		if text(old) == text(&want) {

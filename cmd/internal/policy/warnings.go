@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
@@ -74,7 +75,8 @@ func risksOf(rule rbacv1.PolicyRule) (found []string) {
 		}
 	}
 	if slices.ContainsFunc(rule.NonResourceURLs, func(url string) bool {
-		return strings.HasSuffix(url, "*") && strings.HasPrefix(kubeconfig.ServicesPath+"/", strings.TrimRight(url, "*"))
+		services, prefix := kubeconfig.ServicesPath+"/", strings.TrimRight(url, "*")
+		return prefix != url && strings.HasPrefix(services, prefix)
 	}) {
 		found = append(found, "reach every service, later ones too")
 	}
@@ -87,7 +89,19 @@ func risksOf(rule rbacv1.PolicyRule) (found []string) {
 // Risks warns of rules that lead to further rights, and of bindings to everyone.
 func Risks(set *manifest.Set) (warnings []string) {
 	for _, e := range set.Entries {
+		if e.RoleRef.Kind == "ClusterRole" && e.RoleRef.Name == defaultroles.Admin {
+			warnings = append(warnings, fmt.Sprintf("%s: %s lets its subjects do anything", e.Place, defaultroles.Admin))
+		}
+		if e.AggregationRule != nil && slices.ContainsFunc(e.AggregationRule.ClusterRoleSelectors, func(s metav1.LabelSelector) bool {
+			return len(s.MatchLabels)+len(s.MatchExpressions) == 0
+		}) {
+			warnings = append(warnings, fmt.Sprintf("%s: an empty selector gathers every role, so it lets its holder do anything", e.Place))
+		}
 		for i, rule := range e.Rules {
+			// A custom verb may have any spelling, so this is no error.
+			if at := slices.IndexFunc(rule.Verbs, func(verb string) bool { return strings.ContainsAny(verb, ", ") || verb != strings.ToLower(verb) }); at >= 0 {
+				warnings = append(warnings, fmt.Sprintf("%s: rules[%d]: no request has the verb %q; verbs are in lower case, one to an entry", e.Place, i, rule.Verbs[at]))
+			}
 			if found := risksOf(rule); len(found) > 0 {
 				limit := map[bool]string{true: " (by name only)"}[len(rule.ResourceNames) > 0]
 				warnings = append(warnings, fmt.Sprintf("%s: rules[%d] lets its holder %s%s", e.Place, i, strings.Join(found, "; "), limit))

@@ -31,6 +31,8 @@ type Hook struct {
 	Selects func(Request) Interest
 	// BindsAdmin is for a hook that itself sees to it that the administrator gets back in.
 	BindsAdmin bool
+	// MutatesLast is for a hook whose changes no other may undo.
+	MutatesLast bool
 }
 
 // Chain is the hooks in their order. All that mutate run before any that validates.
@@ -88,25 +90,31 @@ func (*Chain) Handles(admission.Operation) bool { return true }
 
 // Admit runs the hooks that mutate.
 func (c *Chain) Admit(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
-	return c.each(ctx, a, func(plugin admission.Interface, a admission.Attributes) error {
-		if mutating, ok := plugin.(admission.MutationInterface); ok {
-			return mutating.Admit(ctx, a, o)
+	for _, last := range []bool{false, true} {
+		err := c.each(ctx, a, func(hook *Hook, a admission.Attributes) error {
+			if mutating, ok := hook.Plugin.(admission.MutationInterface); ok && hook.MutatesLast == last {
+				return mutating.Admit(ctx, a, o)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // Validate runs the hooks that validate.
 func (c *Chain) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
-	return c.each(ctx, a, func(plugin admission.Interface, a admission.Attributes) error {
-		if validating, ok := plugin.(admission.ValidationInterface); ok {
+	return c.each(ctx, a, func(hook *Hook, a admission.Attributes) error {
+		if validating, ok := hook.Plugin.(admission.ValidationInterface); ok {
 			return validating.Validate(ctx, a, o)
 		}
 		return nil
 	})
 }
 
-func (c *Chain) each(ctx context.Context, a admission.Attributes, run func(admission.Interface, admission.Attributes) error) error {
+func (c *Chain) each(ctx context.Context, a admission.Attributes, run func(*Hook, admission.Attributes) error) error {
 	r, err := RequestOf(ctx, a)
 	if err != nil || r.isReview() {
 		return err
@@ -117,7 +125,7 @@ func (c *Chain) each(ctx context.Context, a admission.Attributes, run func(admis
 		case hook.exempts(r):
 			warning.AddWarning(ctx, "", fmt.Sprintf("the admission hook %s was skipped: on the gateway's own API none holds up %s", hook.Name, identity.Admin))
 		default:
-			if err := run(hook.Plugin, noting{a, ctx}); err != nil {
+			if err := run(hook, noting{a, ctx}); err != nil {
 				return asStatus(r, a, hook.Name, err)
 			}
 		}

@@ -1,6 +1,7 @@
 package call
 
 import (
+	"net/http"
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -63,6 +64,9 @@ func (c *Call) Question() Question {
 	q.APIVersion, q.Upgrade, q.Final = c.Info.APIVersion, c.Upgrade != "", false
 	if c.Service != "" {
 		q.Method, q.FullPath = c.Request.Method, c.Prefix+c.Request.URL.Path
+		if c.AuthorizedAs != nil && c.AuthorizedAs.Verb == "get" {
+			q.Method = http.MethodGet // What passes as a read is denied as one.
+		}
 	}
 	if q.Select(c.Info.FieldSelector); c.Caller != nil {
 		q.User = c.Caller.User

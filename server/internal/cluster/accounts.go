@@ -90,10 +90,11 @@ func (c *Cluster) openAccounts(u *upstream, s *sources, current *rest.Config) er
 		case contexts[m.Name] != nil:
 			client, a.origin = contexts[m.Name], enrolled
 			a.token = c.carryOver(m.Name, renewal.New(client.BearerToken))
-		case len(contexts) > 0 && !m.BuiltIn:
+		case len(contexts) > 0 && !m.BuiltIn && c.upstream == nil:
 			err = errors.New("it has no context in this enrolled kubeconfig; run `gatehouse cluster enroll` again")
 		case len(contexts) > 0:
-			// A new version's further component must not stop the others.
+			// Neither a new version's further component, nor one that has been taken out while the
+			// gateway runs, may stop the others.
 			a.origin = absent
 		}
 		if err == nil {

@@ -101,7 +101,7 @@ func New(settings config.Cluster, options Options) (*Cluster, error) {
 	c.upstream, upstreamErr = reload.New(settings.KubeconfigKey,
 		func() []string { return c.files(sources) }, func() (*upstream, error) { return c.loadUpstream(sources) })
 	c.ClientCAs, caErr = reload.Bundle(settings.Key+".clientCAFiles", settings.ClientCAFiles...)
-	if err := errors.Join(upstreamErr, caErr); err != nil {
+	if err := errors.Join(CheckMembers(settings), upstreamErr, caErr); err != nil {
 		return nil, err
 	}
 	c.upstream.Replaced, c.server = (*upstream).closeIdle, c.upstream.Get().server

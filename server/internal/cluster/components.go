@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/gatehouse/gatehouse/authz"
@@ -70,4 +71,16 @@ func Members(settings config.Cluster) []Member {
 // IsBuiltIn reports whether a name is that of one of the gateway's own components, in use or not.
 func IsBuiltIn(settings config.Cluster, name string) bool {
 	return slices.ContainsFunc(parts(settings), func(p part) bool { return p.Name == name })
+}
+
+// CheckMembers refuses other rules for the gateway's own components, save for the two that do
+// their job with fewer.
+func CheckMembers(settings config.Cluster) error {
+	for i, declared := range settings.Components {
+		if len(declared.Rules) > 0 && IsBuiltIn(settings, declared.Name) && declared.Name != forwarder().Name && declared.Name != writes.Component().Name {
+			return fmt.Errorf("%s.components[%d]: %q is one of the gateway's own, which needs exactly its rules; give it only a kubeconfig, or choose another name",
+				settings.Key, i, declared.Name)
+		}
+	}
+	return nil
 }

@@ -29,6 +29,9 @@ func (c *Cluster) Examine(ctx context.Context) (findings []finding.Finding, reac
 	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
 	defer cancel()
 	u, check := c.upstream.Get(), "cluster "+c.Config.Name
+	if err := c.upstream.Err(); err != nil {
+		findings = append(findings, finding.Fail(check, "its changed credentials are not in use: "+err.Error(), "mend that file, or restart the gateway"))
+	}
 	var sharing []string
 	for _, m := range c.members {
 		if u.accounts[m.Name].origin == shared {

@@ -126,11 +126,41 @@ func (f *configFile) with(cluster, kubeconfig string) ([]byte, error) {
 	return f.encode()
 }
 
-// without returns the text without a cluster, if enrolling could make that entry again and
-// nothing refers to it. An entry with the operator's own settings stays.
-func (f *configFile) without(cluster, kubeconfig string) ([]byte, error) {
+// entry is what a cluster had in the file before it was enrolled.
+type entry struct {
+	Absent            bool   `json:"absent,omitempty"`
+	Kubeconfig        string `json:"kubeconfig,omitempty"`
+	InCluster         bool   `json:"inCluster,omitempty"`
+	ServiceAccountDir string `json:"serviceAccountDir,omitempty"`
+}
+
+func (f *configFile) entryOf(cluster string) entry {
+	at := slices.Index(f.names(), cluster)
+	if at < 0 {
+		return entry{Absent: true}
+	}
+	c := f.written.Clusters[at]
+	return entry{false, c.Kubeconfig, c.InCluster, c.ServiceAccountDir}
+}
+
+// without returns the text with a cluster's credential as it was before. An entry that enrolling
+// added goes, unless it has gained settings or something refers to it.
+func (f *configFile) without(cluster, kubeconfig string, before entry) ([]byte, error) {
 	at, list := slices.Index(f.names(), cluster), get(f.root, "clusters")
-	if f.kubeconfigOf(cluster) != kubeconfig || list == nil || len(list.Content) <= at || len(list.Content[at].Content) > 4 || get(list.Content[at], "name") == nil {
+	if f.kubeconfigOf(cluster) != kubeconfig || list == nil || len(list.Content) <= at {
+		return f.text, nil
+	}
+	switch node := list.Content[at]; {
+	case before.Kubeconfig != "":
+		set(node, "kubeconfig", scalar(before.Kubeconfig))
+		return f.encode()
+	case before.InCluster:
+		remove(node, "kubeconfig")
+		if set(node, "inCluster", &yaml.Node{Kind: yaml.ScalarNode, Value: "true"}); before.ServiceAccountDir != "" {
+			set(node, "serviceAccountDir", scalar(before.ServiceAccountDir))
+		}
+		return f.encode()
+	case !before.Absent || len(node.Content) > 4:
 		return f.text, nil
 	}
 	list.Content = slices.Delete(list.Content, at, at+1)
@@ -166,10 +196,7 @@ func (f *configFile) differs(text []byte) bool { return !bytes.Equal(f.text, tex
 
 // write keeps the file's mode, and a symbolic link to it.
 func (f *configFile) write(text []byte) error {
-	path, mode := f.path, fs.FileMode(0o644)
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
+	path, mode := atomicfile.Target(f.path), fs.FileMode(0o644)
 	if info, err := os.Stat(path); err == nil {
 		mode = info.Mode().Perm()
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +16,8 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -26,59 +29,90 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/renewal"
 )
 
+// recordKey names the extension that marks a kubeconfig as an enrollment's.
+const recordKey = ownerLabel
+
+// record is what a later run needs to know of the first.
+type record struct {
+	// ClusterUID is that of the namespace kube-system.
+	ClusterUID types.UID `json:"clusterUID"`
+	Namespace  string    `json:"namespace"`
+	Server     string    `json:"server"`
+	Replaced   entry     `json:"replaced"`
+}
+
 // credentials is the kubeconfig with a context for each component.
 type credentials struct {
 	path string
-	// earlier is nil if there is none yet.
+	// earlier is nil, and its record zero, if there is none yet.
 	earlier *clientcmdapi.Config
+	record
 }
 
-func (c *credentials) namespace() string {
-	if c.earlier == nil {
-		return ""
-	}
-	return c.earlier.Contexts[c.earlier.CurrentContext].Namespace
-}
-
-// readEnrolled returns nil for a file that enrolling did not write.
-func readEnrolled(path string) *clientcmdapi.Config {
+// readEnrolled finds nothing in a file that enrolling did not write.
+func readEnrolled(path string) *credentials {
+	c := &credentials{path: path}
 	text, _ := textfile.Read(path)
-	config, err := clientcmd.Load(text)
-	if err != nil || config.Contexts[config.CurrentContext] == nil {
-		return nil
-	}
-	for name := range config.Contexts {
-		if !strings.HasPrefix(name, peer.ComponentPrefix) {
-			return nil
+	if config, err := clientcmd.Load(text); err == nil {
+		if marker, ok := config.Extensions[recordKey].(*runtime.Unknown); ok && json.Unmarshal(marker.Raw, &c.record) == nil {
+			c.earlier = config
 		}
 	}
-	return config
+	return c
 }
 
 // findCredentials never takes the file that the cluster has now, unless it is an enrolled one:
 // that may be the administrator's own.
 func (e *enrollment) findCredentials() (*credentials, error) {
-	current := e.file.kubeconfigOf(e.Cluster)
-	c := &credentials{path: current, earlier: readEnrolled(current)}
-	if c.earlier == nil {
-		c.path = filepath.Join(e.file.folder, e.Cluster+".components.kubeconfig")
-		c.earlier = readEnrolled(c.path)
-		if _, err := os.Lstat(c.path); c.earlier == nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("%s is there already, and is no enrolled kubeconfig that can be read; move it away", c.path)
-		}
+	c := readEnrolled(e.file.kubeconfigOf(e.Cluster))
+	if c.earlier != nil {
+		return c, nil
 	}
-	for _, path := range []string{current, c.path} {
-		if server, _, err := (&peer.Source{Path: path}).Load(); err == nil && server.String() != e.Server {
-			return nil, fmt.Errorf("cluster %q is at %s, says %s, and this run is for %s; choose the right context with --context, "+
-				"name another cluster with --cluster, or give the gateway's address for it with --server", e.Cluster, server, path, e.Server)
-		}
+	c = readEnrolled(filepath.Join(e.file.folder, e.Cluster+".components.kubeconfig"))
+	if _, err := os.Lstat(c.path); c.earlier == nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s is there already, and is no enrolled kubeconfig that can be read; move it away", c.path)
+	}
+	if e.file.kubeconfigOf(e.Cluster) != c.path {
+		c.Replaced = e.file.entryOf(e.Cluster)
 	}
 	return c, nil
 }
 
+// checkCluster keeps a wrong context from putting another cluster under this one's name.
+func (e *enrollment) checkCluster(ctx context.Context) error {
+	system, err := e.typed.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	if err != nil {
+		return unreadable(err)
+	}
+	const cure = "choose the right context with --context, or name another cluster with --cluster"
+	c, current := e.credentials, e.file.kubeconfigOf(e.Cluster)
+	if c.earlier != nil && c.ClusterUID != system.UID {
+		return fmt.Errorf("%s is for another cluster than the one at %s; %s. If the cluster has been made anew, delete that file", c.path, e.Admin.Host, cure)
+	}
+	if server, _, err := (&peer.Source{Path: current}).Load(); current != c.path && err == nil && server.String() != e.Server {
+		return fmt.Errorf("cluster %q is at %s, says %s, and this run is for %s; %s, or give the gateway's address for it with --server", e.Cluster, server, current, e.Server, cure)
+	}
+	c.ClusterUID, c.Namespace, c.Server = system.UID, e.Namespace, e.Server
+	return nil
+}
+
+// remove deletes the tokens too, if the path is only a link to them.
+func (c *credentials) remove() error {
+	if target := atomicfile.Target(c.path); os.Remove(target) == nil {
+		if _, err := os.Lstat(c.path); err != nil {
+			return nil //nolint:nilerr // It was no link.
+		}
+	}
+	return os.Remove(c.path)
+}
+
 func (e *enrollment) writeCredentials(ctx context.Context, members []cluster.Member) error {
 	config := clientcmdapi.NewConfig()
-	var err error
+	marker, err := json.Marshal(e.credentials.record)
+	if err != nil {
+		return err
+	}
+	config.Extensions[recordKey] = &runtime.Unknown{Raw: marker, ContentType: runtime.ContentTypeJSON}
 	if config.Clusters[e.Cluster], err = e.address(); err != nil {
 		return err
 	}
@@ -98,7 +132,7 @@ func (e *enrollment) writeCredentials(ctx context.Context, members []cluster.Mem
 	if old, _ := os.ReadFile(e.credentials.path); err != nil || bytes.Equal(old, text) {
 		return err
 	}
-	return e.step("write "+e.credentials.path, func() error { return atomicfile.Write(e.credentials.path, text, 0o600) })
+	return e.step("write "+e.credentials.path, func() error { return atomicfile.Write(atomicfile.Target(e.credentials.path), text, 0o600) })
 }
 
 // address is how the administrator reaches and verifies the server, without who they are.

@@ -10,7 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,7 +35,7 @@ type Options struct {
 	Admin                                  *rest.Config
 	ConfigFile, Cluster, Namespace, Server string
 	TokenTTL                               time.Duration
-	DryRun, Undo                           bool
+	DryRun, Undo, Adopt                    bool
 	Report                                 func(change string)
 }
 
@@ -58,11 +58,14 @@ func Run(ctx context.Context, options Options) error {
 	if err := e.prepare(); err != nil {
 		return err
 	}
+	if err := e.checkCluster(ctx); err != nil {
+		return err
+	}
 	var members []cluster.Member
 	var text []byte
 	var err error
 	if e.Undo {
-		text, err = e.file.without(e.Cluster, e.credentials.path)
+		text, err = e.file.without(e.Cluster, e.credentials.path, e.credentials.Replaced)
 	} else if text, err = e.file.with(e.Cluster, e.credentials.path); err == nil {
 		members, err = e.members(text)
 	}
@@ -71,6 +74,9 @@ func Run(ctx context.Context, options Options) error {
 	}
 	changes, leftovers, err := e.plan(ctx, members)
 	if err != nil {
+		return err
+	}
+	if err := e.checkOwnership(slices.Concat(changes, leftovers)); err != nil {
 		return err
 	}
 	if err := e.carryOut(ctx, changes); err != nil {
@@ -91,9 +97,21 @@ func Run(ctx context.Context, options Options) error {
 		}
 	}
 	if e.Undo && e.credentials.earlier != nil {
-		return e.step("delete "+e.credentials.path, func() error { return os.Remove(e.credentials.path) })
+		return e.step("delete "+e.credentials.path, e.credentials.remove)
 	}
 	return nil
+}
+
+// checkOwnership lets a run without the earlier one's kubeconfig only add: the accounts that it
+// finds may be another gateway's.
+func (e *enrollment) checkOwnership(changes []change) error {
+	at := slices.IndexFunc(changes, func(c change) bool { return !strings.HasPrefix(c.text, "create ") })
+	if at < 0 || e.credentials.earlier != nil || e.Adopt {
+		return nil
+	}
+	what, _, _ := strings.Cut(changes[at].text, "\n")
+	return fmt.Errorf("the namespace %q holds an enrollment that %s does not have as its cluster %q, and this run would %s; "+
+		"check --config and --cluster, choose another --namespace, or say with --adopt that it is this gateway's", e.Namespace, e.ConfigFile, e.Cluster, what)
 }
 
 // step makes a change, unless this is a dry run, and reports it.
@@ -117,9 +135,6 @@ func (e *enrollment) prepare() (err error) {
 	case e.TokenTTL != 0 && e.TokenTTL < renewal.MinLife:
 		return fmt.Errorf("the tokens must last at least %s, the least that Kubernetes issues", renewal.MinLife)
 	}
-	if e.Server = strings.TrimSuffix(cmp.Or(e.Server, e.Admin.Host), "/"); !strings.HasPrefix(e.Server, "https://") {
-		return errors.New("the API server's address must begin with https://")
-	}
 	if e.file, err = readConfigFile(e.ConfigFile); err != nil {
 		return err
 	}
@@ -129,7 +144,10 @@ func (e *enrollment) prepare() (err error) {
 	if e.credentials, err = e.findCredentials(); err != nil {
 		return err
 	}
-	earlier := e.credentials.namespace()
+	if e.Server = strings.TrimSuffix(cmp.Or(e.Server, e.credentials.Server, e.Admin.Host), "/"); !strings.HasPrefix(e.Server, "https://") {
+		return errors.New("the API server's address must begin with https://")
+	}
+	earlier := e.credentials.Namespace
 	if e.Namespace = cmp.Or(e.Namespace, earlier, defaultNamespace); len(validation.IsDNS1123Label(e.Namespace)) > 0 {
 		return fmt.Errorf("%q is not a namespace's name", e.Namespace)
 	} else if earlier != "" && earlier != e.Namespace {
@@ -157,6 +175,9 @@ func (e *enrollment) members(text []byte) (members []cluster.Member, _ error) {
 			return nil, fmt.Errorf("%s uses YAML aliases where the cluster's kubeconfig would go; write that cluster out", e.ConfigFile)
 		case c.Handoff == config.RequestHeader && c.FrontProxy.CertFile == "":
 			return nil, fmt.Errorf("%s.frontProxy is missing: with handoff: requestHeader, an enrolled kubeconfig holds no certificate", c.Key)
+		}
+		if err := cluster.CheckMembers(c); err != nil {
+			return nil, err
 		}
 		for _, m := range cluster.Members(c) {
 			if m.Kubeconfig == "" {

@@ -67,7 +67,7 @@ func New(maxStaleness time.Duration, log *slog.Logger) *Lifecycle {
 // Hook is its entry in the chain. It binds the administrator too, who needs no namespaced
 // object to get back in, and whom an outage does not hold up.
 func (l *Lifecycle) Hook() admit.Hook {
-	return admit.Hook{Name: config.LifecycleHook, Plugin: l, BindsAdmin: true, Selects: func(r admit.Request) admit.Interest {
+	return admit.Hook{Name: config.LifecycleHook, Plugin: l, BindsAdmin: true, MutatesLast: true, Selects: func(r admit.Request) admit.Interest {
 		if r.Cluster == kubeconfig.OwnContext && r.Namespace != "" {
 			return admit.Enforce
 		}
@@ -128,8 +128,9 @@ type state struct {
 }
 
 // ends reports whether this is the word of an object's own cluster that its namespace is gone.
+// A cluster is known by its UID, whatever the configuration calls it.
 func (s state) ends(t tie) bool {
-	return t.namespaceUID != "" && t.cluster == s.cluster && t.clusterUID == s.clusterUID && t.namespaceUID != s.namespaceUID
+	return t.namespaceUID != "" && t.clusterUID == s.clusterUID && t.namespaceUID != s.namespaceUID
 }
 
 // lookUp asks the cluster, since the mirror may be behind.
@@ -190,7 +191,9 @@ func (l *Lifecycle) Admit(ctx context.Context, a admission.Attributes, _ admissi
 			return l.unreachable(ctx, r, err)
 		}
 	}
-	if now.namespaceUID != "" {
+	if before.namespaceUID != "" && before.namespaceUID != now.namespaceUID {
+		warning.AddWarning(ctx, "", fmt.Sprintf("this object belongs to a namespace of another cluster than the present %q; to move it, delete it and create it again", l.Cluster))
+	} else if now.namespaceUID != "" {
 		now.writeTo(object)
 	}
 	return nil

@@ -101,7 +101,7 @@ func (l *Lifecycle) inDoubt(object metav1.Object, distrustMirror bool) bool {
 	if t.namespaceUID == "" {
 		return l.mirror.Get(object.GetNamespace()) != nil
 	}
-	return t.cluster == l.Cluster && (distrustMirror || !l.Stands(object.GetNamespace(), t.namespaceUID))
+	return distrustMirror || !l.Stands(object.GetNamespace(), t.namespaceUID)
 }
 
 func (l *Lifecycle) settle(ctx context.Context, resource string, item runtime.Object, object metav1.Object, now state) error {

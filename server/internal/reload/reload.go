@@ -27,6 +27,7 @@ type Value[T any] struct {
 	load    func() (*T, error)
 	current atomic.Pointer[T]
 	digest  [sha256.Size]byte
+	broken  atomic.Pointer[error]
 }
 
 // Files is for a value whose files are always the same.
@@ -47,6 +48,14 @@ func New[T any](key string, files func() []string, load func() (*T, error)) (*Va
 
 // Get returns the last good value.
 func (v *Value[T]) Get() *T { return v.current.Load() }
+
+// Err says why the files' present content is not in use, or is nil.
+func (v *Value[T]) Err() error {
+	if err := v.broken.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
 
 // Run follows the files until the context ends. On a nil Value it does nothing.
 func (v *Value[T]) Run(ctx context.Context, log *slog.Logger) {
@@ -72,7 +81,7 @@ func (v *Value[T]) refresh(log *slog.Logger) {
 	}
 	v.digest = digest
 	next, err := v.load()
-	if err != nil {
+	if v.broken.Store(&err); err != nil {
 		log.Error("a changed file is broken; the last good one stays in use", "key", v.key, "error", err)
 		return
 	}

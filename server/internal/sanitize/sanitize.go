@@ -98,15 +98,15 @@ func readUpgrade(c *call.Call) error {
 	return call.BadRequest("the gateway upgrades only to %s and %s", call.WebSocket, call.SPDY)
 }
 
-// CheckApplicationPath refuses what some web servers resolve as a dot segment or a slash. If
-// the path itself is authorized, an encoded slash would have two readings too.
-func CheckApplicationPath(u *url.URL, authorized bool) error {
+// CheckApplicationPath refuses what some web servers resolve as a dot segment or a slash, and
+// others do not.
+func CheckApplicationPath(u *url.URL) error {
 	for segment := range strings.SplitSeq(u.Path, "/") {
 		if name, _, _ := strings.Cut(segment, ";"); name == "." || name == ".." || strings.Contains(segment, `\`) {
 			return call.BadRequest("the path has a dot segment or a backslash")
 		}
 	}
-	if authorized && strings.Contains(strings.ToLower(u.RawPath), "%2f") {
+	if strings.Contains(strings.ToLower(u.RawPath), "%2f") {
 		return call.BadRequest(`the path has an encoded "/"`)
 	}
 	return nil

@@ -113,7 +113,7 @@ func (s *URL) Receive(c *call.Call) {
 // describe says what a request, whose path has lost its prefix, is authorized as.
 func (s *URL) describe(c *call.Call) error {
 	r := c.Request
-	if err := sanitize.CheckApplicationPath(r.URL, s.attributes == nil); err != nil {
+	if err := sanitize.CheckApplicationPath(r.URL); err != nil {
 		return err
 	}
 	c.Info = &request.RequestInfo{Path: s.prefix + r.URL.Path, Verb: strings.ToLower(r.Method)}

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"strings"
 	"time"
 
+	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
+	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"google.golang.org/grpc"
@@ -24,6 +27,8 @@ type embedded struct {
 	etcd     *embed.Etcd
 	server   *grpc.Server
 	listener *bufconn.Listener
+	// scratch is a folder to remove at the end, if the store was only looked at.
+	scratch string
 }
 
 func embeddedConfig(options Options) *embed.Config {
@@ -44,7 +49,43 @@ func embeddedConfig(options Options) *embed.Config {
 
 // startEmbedded needs the folder to be locked: a second etcd on it would block,
 // and can damage the first.
-func startEmbedded(ctx context.Context, options Options) (*embedded, error) {
+func startEmbedded(ctx context.Context, options Options) (e *embedded, err error) {
+	if err := checkDatabase(options.Dir); err != nil {
+		return nil, err
+	}
+	if !options.LookOnly {
+		return start(ctx, options)
+	}
+	// Even a start writes to the log and the database.
+	scratch, err := os.MkdirTemp("", "gatehouse-store-")
+	if err != nil {
+		return nil, err
+	}
+	if err = os.CopyFS(scratch, os.DirFS(options.Dir)); err == nil {
+		options.Dir = scratch
+		e, err = start(ctx, options)
+	}
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(scratch))
+	}
+	e.scratch = scratch
+	return e, nil
+}
+
+// checkDatabase finds the damage at which etcd would panic.
+func checkDatabase(dir string) error {
+	path := datadir.ToBackendFileName(dir)
+	if info, err := os.Stat(path); err != nil || info.Size() == 0 {
+		return nil //nolint:nilerr // etcd makes it, or says why it cannot.
+	}
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
+	if err != nil {
+		return fmt.Errorf("%s cannot be opened: %w; if it is damaged, restore the data folder from a backup", path, err)
+	}
+	return db.Close()
+}
+
+func start(ctx context.Context, options Options) (*embedded, error) {
 	etcd, err := embed.StartEtcd(embeddedConfig(options))
 	if err != nil {
 		return nil, fmt.Errorf("starting etcd in %s: %w", options.Dir, err)
@@ -73,7 +114,9 @@ func (e *embedded) dial(ctx context.Context, _ string) (net.Conn, error) {
 
 func (e *embedded) stop() {
 	e.server.Stop()
-	e.etcd.Close()
+	if e.etcd.Close(); e.scratch != "" {
+		_ = os.RemoveAll(e.scratch) // It holds no secret in clear text.
+	}
 }
 
 // logWriter passes etcd's errors to the gateway's log.

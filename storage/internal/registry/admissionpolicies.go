@@ -125,14 +125,15 @@ func validateAdmissionRule(path *field.Path, rule v1.AdmissionRule) field.ErrorL
 	if len(errs) > 0 || slices.Contains(rule.Operations, "*") {
 		return errs
 	}
+	inCore := slices.Contains(rule.APIGroups, "") || slices.Contains(rule.APIGroups, "*")
 	connects := slices.Contains(rule.Operations, "CONNECT")
 	writes := slices.ContainsFunc(rule.Operations, func(operation string) bool { return operation != "CONNECT" })
 	for i, resource := range rule.Resources {
 		_, subresource, _ := strings.Cut(resource, "/")
-		isStream := slices.Contains([]string{"exec", "attach", "portforward", "proxy"}, subresource)
+		isStream := inCore && slices.Contains([]string{"exec", "attach", "portforward", "proxy"}, subresource)
 		if subresource != "*" && (isStream && !connects || !isStream && !writes) {
 			errs = append(errs, field.Invalid(path.Child("resources").Index(i), resource,
-				"can match nothing: CONNECT is the operation of the subresources exec, attach, portforward and proxy, and of nothing else"))
+				"can match nothing: CONNECT is the operation of the core group's subresources exec, attach, portforward and proxy, and of nothing else"))
 		}
 	}
 	return errs

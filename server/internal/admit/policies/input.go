@@ -30,8 +30,8 @@ func newInput(r admit.Request, a admission.Attributes) (*input, error) {
 		Name: admit.NameOf(a), Namespace: a.GetNamespace(), Operation: admissionv1.Operation(r.Operation),
 		UserInfo: identity.UserInfo(r.Caller.User), DryRun: new(a.IsDryRun()),
 	}}
-	if real := r.Caller.Impersonator; real != nil {
-		in.request.UserInfo.Extra = withExtra(in.request.UserInfo.Extra, identity.OriginalUserExtra, real.Name)
+	if original := r.Caller.Impersonator; original != nil {
+		in.request.UserInfo.Extra = withExtra(in.request.UserInfo.Extra, identity.OriginalUserExtra, original.Name)
 	}
 	var err error
 	if in.object, err = toTree(a.GetObject(), a.GetKind()); err != nil {

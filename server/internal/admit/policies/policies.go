@@ -2,8 +2,9 @@
 //
 // It trusts whoever wrote them, who can have every object sent to a server of their
 // choice. An expression that fails or costs too much refuses, and so does a webhook
-// without a usable answer unless its policy says otherwise. A refusal never quotes the
-// stored object, which the caller may have no right to read.
+// without a usable answer unless its policy says otherwise. An expression's refusal never
+// quotes the stored object, which the caller may have no right to read; a webhook's words are
+// its own.
 package policies
 
 import (

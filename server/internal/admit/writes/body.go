@@ -29,7 +29,7 @@ const maxBody = 3 << 20
 const protobufMagic = "k8s\x00"
 
 func tooLarge() error {
-	return apierrors.NewRequestEntityTooLargeError("a write that the gateway's admission judges may have 3 MiB, with any YAML aliases expanded")
+	return apierrors.NewRequestEntityTooLargeError("a write that the gateway judges may have 3 MiB, with any YAML aliases expanded")
 }
 
 func readBody(out *http.Request) ([]byte, error) {
@@ -66,14 +66,15 @@ func checkFormat(r *http.Request) error {
 	encoded := slices.ContainsFunc(r.Header["Content-Encoding"], func(encoding string) bool { return encoding != "identity" })
 	if encoded || len(r.Header["Content-Type"]) > 1 || !slices.Contains(known, mediaTypeOf(r)) {
 		return call.Refusal(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
-			"the gateway's admission judges this write, and reads only bodies of the types %s, without a Content-Encoding", strings.Join(known, ", "))
+			"the gateway judges this write, for admission or for whether it creates, and reads only bodies of the types %s, without a Content-Encoding", strings.Join(known, ", "))
 	}
 	return nil
 }
 
 // json converts YAML as an API server does.
 func (p payload) json() ([]byte, error) {
-	if !strings.HasSuffix(p.mediaType, "yaml") || json.Valid(p.body) {
+	// An apply goes on as YAML, so one in JSON's spelling can stay as it is.
+	if !strings.HasSuffix(p.mediaType, "yaml") || p.mediaType == string(types.ApplyYAMLPatchType) && json.Valid(p.body) {
 		return p.body, nil
 	}
 	if !yamlsize.Within(p.body, maxBody) {

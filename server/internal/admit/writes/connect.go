@@ -19,22 +19,31 @@ func connects(info *request.RequestInfo) bool {
 	return authz.IsShell(info.APIGroup, info.Subresource) || info.APIGroup == "" && info.Subresource == "proxy"
 }
 
-// judgeConnect reads the query with an API server's own conversions. Every field is
-// present, so that an expression needs no has() for one that is false or empty.
+// judgeConnect reads the query with an API server's own conversions. Every field that is
+// known is present, so that an expression needs no has() for one that is false or empty.
 func (w *write) judgeConnect(ctx context.Context) error {
 	info, query := w.in.Info, w.out.URL.Query()
 	options := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1"}}
 	switch info.Subresource {
 	case "proxy":
 		options.SetKind(map[string]string{"pods": "Pod", "nodes": "Node", "services": "Service"}[info.Resource] + "ProxyOptions")
-		options.Object["path"] = "/" + strings.Join(info.Parts[3:], "/")
+		subpath := "/" + strings.Join(info.Parts[3:], "/")
+		if subpath != "/" && strings.HasSuffix(info.Path, "/") {
+			subpath += "/"
+		}
+		options.Object["path"] = subpath
 	case "portforward":
 		options.SetKind("PodPortForwardOptions")
 		var ports []int32
 		if given := query["ports"]; metav1.Convert_Slice_string_To_Slice_int32(&given, &ports, nil) != nil {
 			return call.BadRequest("the ports cannot be read")
 		}
-		options.Object["ports"] = each(ports, func(port int32) any { return int64(port) })
+		// Over SPDY, also inside a websocket, each stream names its port and the query binds
+		// nothing. Without the field, an expression about it fails and so refuses.
+		offered := strings.ToLower(strings.Join(w.out.Header["Sec-Websocket-Protocol"], ","))
+		if w.in.Upgrade == call.WebSocket && !strings.Contains(offered, "spdy") {
+			options.Object["ports"] = each(ports, func(port int32) any { return int64(port) })
+		}
 	default:
 		if options.SetKind("PodAttachOptions"); info.Subresource == "exec" {
 			options.SetKind("PodExecOptions")

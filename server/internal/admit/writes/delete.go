@@ -6,7 +6,6 @@ import (
 
 	metascheme "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
 	strictjson "sigs.k8s.io/json"
@@ -70,18 +69,5 @@ func (w *write) judgeDeletion(ctx context.Context, r admit.Request, options *met
 	}
 	err = w.validate(ctx, view{Request: r, old: old, options: options.DeepCopy(), dryRun: dryRun || len(options.DryRun) > 0})
 	options.Preconditions = &metav1.Preconditions{UID: &uid, ResourceVersion: &resourceVersion}
-	return err
-}
-
-// judgeEviction judges an eviction as its pod's deletion, and pins it.
-func (w *write) judgeEviction(ctx context.Context, r admit.Request, eviction *unstructured.Unstructured) error {
-	options := &metav1.DeleteOptions{}
-	if given, ok := eviction.Object["deleteOptions"].(map[string]any); ok && runtime.DefaultUnstructuredConverter.FromUnstructured(given, options) != nil {
-		return call.BadRequest("the eviction's deleteOptions cannot be read")
-	}
-	err := w.judgeDeletion(ctx, r, options, len(w.out.URL.Query()["dryRun"]) > 0)
-	if err == nil {
-		eviction.Object["deleteOptions"] = options
-	}
 	return err
 }

@@ -63,13 +63,14 @@ func (w *write) validate(ctx context.Context, v view) error {
 
 // judgeByDryRun is for a POST, a PUT and every patch.
 func (w *write) judgeByDryRun(ctx context.Context) (payload, error) {
-	// First, so that a body that cannot be pinned is refused before anything is sent.
+	rehearsed := w.original()
 	if w.in.Info.Verb != "create" {
-		if _, err := w.original().pin(version{}); err != nil {
+		var err error
+		if rehearsed, err = rehearsed.pin(version{}); err != nil {
 			return payload{}, err
 		}
 	}
-	result, created, err := w.dryRun()
+	result, created, err := w.dryRun(rehearsed)
 	switch {
 	case err != nil:
 		return payload{}, err
@@ -94,8 +95,8 @@ func (w *write) judgeByDryRun(ctx context.Context) (payload, error) {
 	return w.original().pin(versionOf(result))
 }
 
-func (w *write) dryRun() (result *unstructured.Unstructured, created bool, err error) {
-	res, err := w.send(w.original(), func(r *http.Request) {
+func (w *write) dryRun(p payload) (result *unstructured.Unstructured, created bool, err error) {
+	res, err := w.send(p, func(r *http.Request) {
 		query := r.URL.Query()
 		query["dryRun"] = []string{metav1.DryRunAll}
 		query.Del("pretty")
@@ -122,7 +123,8 @@ func (w *write) dryRun() (result *unstructured.Unstructured, created bool, err e
 
 func (w *write) judgeUpdate(ctx context.Context, result *unstructured.Unstructured) error {
 	r := w.request(admission.Update)
-	parent, scales := onParent(r)
+	parent, scales := r, r.Subresource == "scale"
+	parent.Subresource = ""
 	if w.gate.hooks.Selects(r) != admit.None {
 		path := w.objectPath()
 		if scales {
@@ -154,27 +156,6 @@ func (w *write) judgeUpdate(ctx context.Context, result *unstructured.Unstructur
 		return admit.Unjudged(ctx, r, w.interest, "the object has no place for its replicas")
 	}
 	return w.validate(ctx, w.view(parent, scaled, old))
-}
-
-// judgeAsSent is for a POST whose dry run would not show the object, or would mint a
-// token. What is sent on is the object that was judged, so no parser can read it otherwise.
-func (w *write) judgeAsSent(ctx context.Context) (payload, error) {
-	object, err := w.original().decode()
-	if err != nil {
-		return payload{}, err
-	}
-	r := w.request(admission.Create)
-	if err := w.validate(ctx, w.view(r, object.DeepCopy(), nil)); err != nil {
-		return payload{}, err
-	}
-	parent, evicts := onParent(r)
-	if evicts = evicts && w.gate.hooks.Selects(parent) != admit.None; evicts {
-		if err := w.judgeEviction(ctx, parent, object); err != nil {
-			return payload{}, err
-		}
-	}
-	body, err := encode(object.Object)
-	return payload{body: body, mediaType: runtime.ContentTypeJSON, pinned: evicts}, err
 }
 
 // payload is a request's body.

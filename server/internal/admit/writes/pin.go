@@ -2,6 +2,9 @@ package writes
 
 import (
 	"encoding/json"
+	"fmt"
+	"slices"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +22,9 @@ func versionOf(object metav1.Object) version {
 
 // pin makes a PUT or a patch fail with a conflict on any other version. It may replace the
 // caller's own precondition, since the dry run has shown that this version meets it.
+//
+// The zero version pins nothing, and is what the dry run gets: the server must read the same
+// spelling both times, or what it stores could differ from what it showed.
 func (p payload) pin(v version) (pinned payload, err error) {
 	pinned = payload{mediaType: p.mediaType, pinned: true}
 	switch p.mediaType {
@@ -35,7 +41,26 @@ func (p payload) pin(v version) (pinned payload, err error) {
 	if err == nil {
 		pinned.body, err = pinDocument(text, v)
 	}
+	if p.mediaType == string(types.ApplyYAMLPatchType) {
+		pinned.body = escapeForYAML(pinned.body)
+	}
 	return pinned, err
+}
+
+// escapeForYAML escapes what JSON takes as it is, and YAML folds or refuses. All of it can
+// stand only inside strings.
+func escapeForYAML(text []byte) []byte {
+	out := make([]byte, 0, len(text))
+	for len(text) > 0 {
+		r, size := utf8.DecodeRune(text)
+		if 0x7f <= r && r <= 0x9f || r == 0x2028 || r == 0x2029 || r == 0xfeff || r == 0xfffe || r == 0xffff {
+			out = fmt.Appendf(out, `\u%04x`, r)
+		} else {
+			out = append(out, text[:size]...)
+		}
+		text = text[size:]
+	}
+	return out
 }
 
 // pinDocument opens only the two levels that it changes, so all else keeps its spelling.
@@ -55,8 +80,14 @@ func pinDocument(text []byte, v version) (_ []byte, err error) {
 	if metadata == nil {
 		metadata = map[string]json.RawMessage{}
 	}
+	// A strategic patch may list the keys to keep, and must then list all that it has.
+	var retained []string
+	retains := json.Unmarshal(metadata["$retainKeys"], &retained) == nil && retained != nil
 	for _, field := range v.fields() {
-		metadata[field.name], _ = json.Marshal(field.value) // A string cannot fail.
+		metadata[field.name], _ = json.Marshal(field.value) // Strings cannot fail.
+		if retained = append(retained, field.name); retains {
+			metadata["$retainKeys"], _ = json.Marshal(retained)
+		}
 	}
 	if document["metadata"], err = encode(metadata); err != nil {
 		return nil, err
@@ -102,9 +133,5 @@ type metadataField struct {
 }
 
 func (v version) fields() []metadataField {
-	fields := []metadataField{{"resourceVersion", 6, v.resourceVersion}}
-	if v.uid != "" {
-		fields = append(fields, metadataField{"uid", 5, v.uid})
-	}
-	return fields
+	return slices.DeleteFunc([]metadataField{{"resourceVersion", 6, v.resourceVersion}, {"uid", 5, v.uid}}, func(f metadataField) bool { return f.value == "" })
 }

@@ -4,13 +4,14 @@
 // cluster is asked by a dry run, as the caller; the hooks judge its answer; and the request
 // is then sent pinned to the version that they saw. A deletion is never dry-run, since
 // an API server ignores that wish whenever there is a body. What no hook selects passes
-// untouched, and nothing fails for the sake of a hook that is only on trial.
+// untouched, and nothing that an API server would take fails for the sake of a hook on trial.
 package writes
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
@@ -91,6 +92,11 @@ func (g *Gate) RoundTrip(out *http.Request) (*http.Response, error) {
 	if interest == admit.None {
 		return g.handOff(out)
 	}
+	if err := settle(in); err != nil && interest == admit.Trial {
+		return g.handOff(out)
+	} else if err != nil {
+		return nil, err
+	}
 	w := &write{gate: g, in: in, out: out, interest: interest, creation: creation, creationAsked: question}
 	ctx := admit.WithCluster(identity.NewContext(auditnote.NewContext(out.Context(), &in.Notes), in.Caller), g.cluster)
 	res, err := w.run(warning.WithWarningRecorder(ctx, &w.warnings))
@@ -103,6 +109,21 @@ func (g *Gate) RoundTrip(out *http.Request) (*http.Response, error) {
 	}
 	header["Warning"] = append(header["Warning"], w.warnings...)
 	return res, err
+}
+
+// settle asks the cluster about what a mode has left to it. Or the gateway's reader, and the
+// hooks, would tell a caller without any right about an object.
+func settle(in *call.Call) error {
+	if !in.Decision.Deferred() {
+		return nil
+	}
+	q := in.Question()
+	q.Final = true
+	decision, err := in.Destination.Decide(in.Context(), in.Caller, &q)
+	if err == nil && !decision.Allowed {
+		return in.Forbidding(&q.AttributesRecord, decision)
+	}
+	return err
 }
 
 // operationOf is empty for a read. A PUT or an apply may turn out to create.
@@ -136,23 +157,32 @@ func (g *Gate) interestIn(in *call.Call) admit.Interest {
 		r.Operation = admission.Create
 		return max(interest, g.hooks.Selects(r))
 	}
-	if parent, ok := onParent(r); ok {
-		return max(interest, g.hooks.Selects(parent))
+	for also := range sideEffects(r) {
+		interest = max(interest, g.hooks.Selects(also))
 	}
 	return interest
 }
 
-// onParent returns what a subresource of another kind does to its object.
-func onParent(r admit.Request) (admit.Request, bool) {
-	switch {
-	case r.Subresource == "scale" && r.Operation == admission.Update:
-	case r.Subresource == "eviction" && r.Operation == admission.Create && r.Group == "" && r.Resource == "pods":
-		r.Operation = admission.Delete
-	default:
-		return r, false
+// sideEffects yields what else a write of another kind is: a scale updates its parent, an
+// eviction deletes its pod, and a binding, under either of its paths, updates it.
+func sideEffects(r admit.Request) iter.Seq[admit.Request] {
+	return func(yield func(admit.Request) bool) {
+		as := func(operation admission.Operation, resource, subresource string) bool {
+			also := r
+			also.Operation, also.Resource, also.Subresource = operation, resource, subresource
+			return yield(also)
+		}
+		switch creates := r.Operation == admission.Create && r.Group == ""; {
+		case r.Subresource == "scale" && r.Operation == admission.Update:
+			as(admission.Update, r.Resource, "")
+		case creates && r.Resource == "pods" && r.Subresource == "eviction":
+			as(admission.Delete, "pods", "")
+		case creates && r.Resource == "pods" && r.Subresource == "binding":
+			_ = as(admission.Create, "bindings", "") && as(admission.Update, "pods", "")
+		case creates && r.Resource == "bindings":
+			_ = as(admission.Create, "pods", "binding") && as(admission.Update, "pods", "")
+		}
 	}
-	r.Subresource = ""
-	return r, true
 }
 
 // askCreation keeps a PUT or an apply from creating what the caller may only change. The
@@ -267,7 +297,7 @@ func (w *write) judge(ctx context.Context) (payload, error) {
 		return w.judgeAsSent(ctx)
 	case aggregated:
 		return payload{}, admit.Unjudged(ctx, w.request(admission.Update), w.interest,
-			"what it would store must be judged, and an aggregated API server cannot be relied on to show that without storing it")
+			"the gateway must see what it would store, for admission or for whether it creates, and an aggregated API server cannot be relied on to show that without storing it")
 	}
 	return w.judgeByDryRun(ctx)
 }

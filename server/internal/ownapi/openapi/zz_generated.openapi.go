@@ -892,7 +892,7 @@ func schema_gatehouse_gatehouse_api_v1_AdmissionRule(ref common.ReferenceCal
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "Resources are like \"pods\", \"pods/exec\", \"pods/*\", \"*\" and \"*/*\". A resource includes the subresources that change or delete its objects, such as status, scale and eviction.",
+							Description: "Resources are like \"pods\", \"pods/exec\", \"pods/*\", \"*\" and \"*/*\". A resource includes the subresources that change or delete its objects, such as status, scale, binding and eviction.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
