@@ -70,7 +70,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		return err
 	}
 	g.authenticator = &authn.Authenticator{
-		Directory: g.store, OwnCA: pki.Pool(g.ca.Cert), OtherCAs: func() *x509.CertPool { return g.clientCAs.Get().Pool },
+		Directory: g.store, OwnCA: pki.Pool(g.ca.Trusted...), OtherCAs: func() *x509.CertPool { return g.clientCAs.Get().Pool },
 		Issuers: g.issuers, Anonymous: g.config.Authentication.Anonymous.Enabled,
 	}
 	g.own, err = ownapi.New(ownapi.Options{
@@ -168,7 +168,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 		}
 	}
 
-	https := g.identity.Server(g.handler(), func() []*x509.Certificate { return g.acceptedCAs(g.ca.Cert) })
+	https := g.identity.Server(g.handler(), func() []*x509.Certificate { return g.acceptedCAs(g.ca.Trusted) })
 	ops := g.opsServer()
 	if g.opsListener != nil {
 		tasks.Go(func() error { return unlessClosed(ops.Serve(g.opsListener)) })

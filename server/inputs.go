@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"log/slog"
+	"slices"
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/authz"
@@ -117,8 +118,8 @@ func (e *etcdTLS) config() *tls.Config {
 }
 
 // acceptedCAs is every CA that some route takes client certificates from.
-func (in *inputs) acceptedCAs(own *x509.Certificate) []*x509.Certificate {
-	all := append([]*x509.Certificate{own}, in.clientCAs.Get().Certs...)
+func (in *inputs) acceptedCAs(own []*x509.Certificate) []*x509.Certificate {
+	all := slices.Concat(own, in.clientCAs.Get().Certs)
 	for _, c := range in.clusters {
 		all = append(all, c.ClientCAs.Get().Certs...)
 	}

@@ -1,6 +1,8 @@
 package pki
 
 import (
+	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/hkdf"
 	"crypto/rand"
@@ -10,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 )
 
@@ -22,12 +25,23 @@ const (
 // CA signs certificates.
 type CA struct {
 	Cert *x509.Certificate
-	key  crypto.Signer
+	// Trusted is Cert and the others of its file: its issuers, or in a rotation its twin.
+	Trusted []*x509.Certificate
+	key     crypto.Signer
 }
 
-// NewCA makes a root certificate for key. Its subject follows from the key, so
-// a root that is made again still verifies what the first one signed.
+// NewCA makes a root for key, for ten years.
 func NewCA(key crypto.Signer) (*CA, error) {
+	cert, err := SelfSign(key, "", caLifetime)
+	if err != nil {
+		return nil, err
+	}
+	return OpenCA([]*x509.Certificate{cert}, key)
+}
+
+// SelfSign makes a root certificate. Without a name, its subject follows from the key, so a
+// root that is made again still verifies what the first one signed.
+func SelfSign(key crypto.Signer, name string, life time.Duration) (*x509.Certificate, error) {
 	public, err := x509.MarshalPKIXPublicKey(key.Public())
 	if err != nil {
 		return nil, err
@@ -35,35 +49,61 @@ func NewCA(key crypto.Signer) (*CA, error) {
 	sum := sha256.Sum256(public)
 	now := time.Now()
 	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: fmt.Sprintf("Gatehouse CA %x", sum[:6])},
+		Subject:               pkix.Name{CommonName: cmp.Or(name, fmt.Sprintf("Gatehouse CA %x", sum[:6]))},
 		NotBefore:             now.Add(-backdate),
-		NotAfter:              now.Add(caLifetime),
+		NotAfter:              now.Add(life),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		BasicConstraintsValid: true,
 		IsCA:                  true,
 		MaxPathLenZero:        true,
 	}
-	cert, err := sign(template, template, key.Public(), key)
-	if err != nil {
-		return nil, err
-	}
-	return &CA{Cert: cert, key: key}, nil
+	return sign(template, template, key.Public(), key)
 }
 
-// ReadCA loads a CA that can still sign.
+// OpenCA returns the CA of a bundle that has a key, if it can still sign.
+func OpenCA(bundle []*x509.Certificate, key crypto.Signer) (*CA, error) {
+	switch cert := CertificateOf(bundle, key); {
+	case cert == nil:
+		return nil, errors.New("the key does not match the certificate")
+	case !cert.IsCA || cert.KeyUsage != 0 && cert.KeyUsage&x509.KeyUsageCertSign == 0:
+		return nil, errors.New("it is not a CA certificate")
+	case time.Now().After(cert.NotAfter):
+		return nil, fmt.Errorf("it expired on %s", cert.NotAfter.Format(time.DateOnly))
+	default:
+		return &CA{Cert: cert, Trusted: bundle, key: key}, nil
+	}
+}
+
+// ReadCA is OpenCA for files.
 func ReadCA(certFile, keyFile string) (*CA, error) {
-	pair, err := ReadPair(certFile, keyFile)
-	if err != nil {
+	bundle, certErr := ReadCertificates(certFile)
+	key, keyErr := ReadKey(keyFile)
+	if err := cmp.Or(certErr, keyErr); err != nil {
 		return nil, err
 	}
-	key, ok := pair.PrivateKey.(crypto.Signer)
-	if !ok || !pair.Leaf.IsCA {
-		return nil, fmt.Errorf("%s is not a CA certificate", certFile)
+	ca, err := OpenCA(bundle, key)
+	if err != nil {
+		return nil, fmt.Errorf("%s and %s: %w", certFile, keyFile, err)
 	}
-	if time.Now().After(pair.Leaf.NotAfter) {
-		return nil, fmt.Errorf("%s expired on %s", certFile, pair.Leaf.NotAfter.Format(time.DateOnly))
+	return ca, nil
+}
+
+// Intermediates returns what must follow a certificate of this CA for its root to verify it.
+func (ca *CA) Intermediates() (chain []*x509.Certificate) {
+	for link := ca.Cert; !bytes.Equal(link.RawIssuer, link.RawSubject) && !slices.Contains(chain, link); {
+		chain = append(chain, link)
+		at := slices.IndexFunc(ca.Trusted, func(issuer *x509.Certificate) bool { return link.CheckSignatureFrom(issuer) == nil })
+		if at < 0 {
+			break
+		}
+		link = ca.Trusted[at]
 	}
-	return &CA{Cert: pair.Leaf, key: key}, nil
+	return chain
+}
+
+// NearItsEnd reports whether a certificate has less than a third of a lifetime left.
+func NearItsEnd(cert *x509.Certificate, lifetime time.Duration) bool {
+	return time.Until(cert.NotAfter) < lifetime/3
 }
 
 // SignServer issues a serving certificate for host names and IP addresses.
@@ -83,7 +123,7 @@ func (ca *CA) SignServer(key crypto.PublicKey, hosts []string, notAfter time.Tim
 }
 
 func (ca *CA) issue(template *x509.Certificate, key crypto.PublicKey, notAfter time.Time) (*x509.Certificate, error) {
-	if err := checkStrength(key); err != nil {
+	if err := CheckStrength(key); err != nil {
 		return nil, err
 	}
 	now := time.Now()

@@ -28,7 +28,7 @@ const minRSABits = 2048
 
 // NewKey makes a private key and returns it in PEM form too.
 func NewKey() (crypto.Signer, []byte, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	key, err := GenerateKey("")
 	if err != nil {
 		return nil, nil, err
 	}
@@ -56,7 +56,7 @@ func RequestedKey(request []byte) (crypto.PublicKey, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkStrength(parsed.PublicKey); err != nil {
+	if err := CheckStrength(parsed.PublicKey); err != nil {
 		return nil, err
 	}
 	if err := parsed.CheckSignature(); err != nil {
@@ -65,7 +65,8 @@ func RequestedKey(request []byte) (crypto.PublicKey, error) {
 	return parsed.PublicKey, nil
 }
 
-func checkStrength(key crypto.PublicKey) error {
+// CheckStrength refuses a key that is too weak.
+func CheckStrength(key crypto.PublicKey) error {
 	switch key := key.(type) {
 	case *rsa.PublicKey:
 		if key.N.BitLen() >= minRSABits {
@@ -109,6 +110,15 @@ func EncodeKey(key crypto.PrivateKey) ([]byte, error) {
 	return pem.EncodeToMemory(&pem.Block{Type: keyutil.PrivateKeyBlockType, Bytes: der}), err
 }
 
+// ParseCertificates returns the certificates of a file's text, which must hold one.
+func ParseCertificates(path string, text []byte) ([]*x509.Certificate, error) {
+	certs, err := certutil.ParseCertsPEM(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; it must hold certificates in PEM form", path, err)
+	}
+	return certs, nil
+}
+
 // ReadCertificates returns the certificates of PEM files; each must hold one.
 func ReadCertificates(paths ...string) ([]*x509.Certificate, error) {
 	var all []*x509.Certificate
@@ -117,9 +127,9 @@ func ReadCertificates(paths ...string) ([]*x509.Certificate, error) {
 		if err != nil {
 			return nil, err
 		}
-		certs, err := certutil.ParseCertsPEM(data)
+		certs, err := ParseCertificates(path, data)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w; it must hold certificates in PEM form", path, err)
+			return nil, err
 		}
 		all = append(all, certs...)
 	}

@@ -26,3 +26,12 @@ func Parse(text string) (time.Duration, error) {
 	}
 	return span, nil
 }
+
+// Span is a length of time in a file. It stays text until validation, which can name its key.
+type Span string
+
+// Duration returns the length of a validated span.
+func (s Span) Duration() time.Duration {
+	d, _ := Parse(string(s))
+	return d
+}

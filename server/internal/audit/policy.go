@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/internal/strictfile"
 )
 
 // defaultPolicy records every request, and with each change of users or of RBAC what
@@ -33,7 +33,7 @@ func readPolicy(path string) (k8saudit.PolicyRuleEvaluator, error) {
 	if path != "" {
 		// Kubernetes' loader only warns of an unknown key, and a rule without its
 		// misspelt condition matches everything.
-		data, err = config.ReadStrict(path, &auditv1.Policy{})
+		data, err = strictfile.Read(path, &auditv1.Policy{})
 	}
 	var loaded *auditinternal.Policy
 	if err == nil {

@@ -8,7 +8,6 @@ package config
 import (
 	"net/netip"
 	"slices"
-	"time"
 
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
@@ -175,14 +174,8 @@ const (
 	RequestHeader = "requestHeader"
 )
 
-// Span is a length of time. It stays text until validation, which can name its key.
-type Span string
-
-// Duration returns the length of a validated span.
-func (s Span) Duration() time.Duration {
-	d, _ := timespan.Parse(string(s))
-	return d
-}
+// Span is a length of time.
+type Span = timespan.Span
 
 const (
 	apiVersion = "gatehouse.auth/v1"

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/strictfile"
 )
 
 const sample = `apiVersion: gatehouse.auth/v1
@@ -176,7 +177,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		c := beforeDecoding()
-		if _, err := decode(text, c); err != nil {
+		if _, err := strictfile.Decode(text, c); err != nil {
 			return
 		}
 		c.applyDefaults()

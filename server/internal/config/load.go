@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/gatehouse/gatehouse/internal/strictfile"
 	"github.com/gatehouse/gatehouse/internal/textfile"
 )
 
@@ -29,7 +30,7 @@ func Load(path string, flags Flags) (*Config, error) {
 // AsWritten decodes a file's text, and neither completes nor validates it.
 func AsWritten(path string, text []byte) (*Config, error) {
 	c := beforeDecoding()
-	if _, err := decode(text, c); err != nil {
+	if _, err := strictfile.Decode(text, c); err != nil {
 		return nil, Report(path, err)
 	}
 	return c, nil

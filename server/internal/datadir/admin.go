@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"os"
 	"time"
@@ -26,10 +27,13 @@ func (d Dir) AdminKubeconfig() string { return d.path("admin.kubeconfig") }
 func (d Dir) template() string { return d.path("template.kubeconfig") }
 
 // Publish records where the gateway is, and points the administrator's kubeconfig
-// there. It keeps that file's certificate while it works.
+// there. It keeps that file's certificate until it is near its end.
 func (d Dir) Publish(ca *pki.CA, template []byte) error {
 	previous, _ := os.ReadFile(d.template())
-	credential := d.workingAdmin(ca)
+	credential, cert := d.workingAdmin(ca)
+	if credential != nil && pki.NearItsEnd(cert, AdminLifetime) && cert.NotAfter.Before(ca.Cert.NotAfter) {
+		credential = nil
+	}
 	if credential != nil && string(previous) == string(template) {
 		// Untouched, so that a context or namespace chosen in it survives a restart.
 		return nil
@@ -72,8 +76,11 @@ func (d Dir) NewAdmin(ttl time.Duration) ([]byte, error) {
 // lost or no longer works, and reports whether it did.
 func (d Dir) RestoreAdmin(config []byte) (bool, error) {
 	ca, err := d.ReadCA()
-	if err != nil || d.workingAdmin(ca) != nil {
+	if err != nil {
 		return false, err
+	}
+	if credential, _ := d.workingAdmin(ca); credential != nil {
+		return false, nil
 	}
 	return true, atomicfile.Write(d.AdminKubeconfig(), config, secret)
 }
@@ -87,15 +94,15 @@ func newAdmin(ca *pki.CA, ttl time.Duration) (*clientcmdapi.AuthInfo, error) {
 }
 
 // workingAdmin returns the credential in the administrator's kubeconfig, or nil.
-func (d Dir) workingAdmin(ca *pki.CA) *clientcmdapi.AuthInfo {
+func (d Dir) workingAdmin(ca *pki.CA) (*clientcmdapi.AuthInfo, *x509.Certificate) {
 	config, err := clientcmd.LoadFromFile(d.AdminKubeconfig())
 	if err != nil || config.AuthInfos[identity.Admin] == nil {
-		return nil
+		return nil, nil
 	}
 	credential := config.AuthInfos[identity.Admin]
 	pair, err := tls.X509KeyPair(credential.ClientCertificateData, credential.ClientKeyData)
 	if err != nil || pair.Leaf.CheckSignatureFrom(ca.Cert) != nil || time.Now().After(pair.Leaf.NotAfter) {
-		return nil
+		return nil, nil
 	}
-	return credential
+	return credential, pair.Leaf
 }

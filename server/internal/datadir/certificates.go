@@ -1,23 +1,13 @@
 package datadir
 
 import (
-	"crypto"
-	"crypto/x509"
+	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"os"
-	"slices"
-	"time"
 
-	"k8s.io/client-go/util/keyutil"
-
-	"github.com/gatehouse/gatehouse/internal/atomicfile"
 	"github.com/gatehouse/gatehouse/internal/pki"
-)
-
-const (
-	servingLifetime = 365 * 24 * time.Hour
-	renewBefore     = servingLifetime / 3
+	"github.com/gatehouse/gatehouse/internal/pkiplan"
 )
 
 // CAFiles is where the CA is kept.
@@ -45,62 +35,41 @@ func (d Dir) ReadCA() (*pki.CA, error) {
 // EnsureCA loads the gateway's CA, or makes it. The folder must be locked.
 func (d Dir) EnsureCA(log *slog.Logger) (*pki.CA, error) {
 	certFile, keyFile := d.CAFiles()
-	if !absent(certFile) {
-		return d.ReadCA()
-	}
-	// The key is written first, and a certificate is made for whichever key is
-	// there, so neither a crash nor a lost certificate changes the CA.
-	if absent(keyFile) {
-		if !absent(d.template()) {
+	if absent(certFile) {
+		if absent(keyFile) && !absent(d.template()) {
 			log.Warn("the CA is missing; making a new one, so earlier certificates and kubeconfigs stop working", "file", keyFile)
 		}
-		_, keyPEM, err := pki.NewKey()
-		if err == nil {
-			err = os.MkdirAll(d.path("pki"), 0o755) //nolint:gosec // Certificates are public; each key has its own mode.
-		}
-		if err == nil {
-			err = atomicfile.Write(keyFile, keyPEM, secret)
-		}
-		if err != nil {
+		if err := d.apply(pkiplan.Authority{}); err != nil {
 			return nil, fmt.Errorf("making the CA: %w", err)
 		}
 	}
-	key, err := keyutil.PrivateKeyFromFile(keyFile)
-	signer, ok := key.(crypto.Signer)
-	if err != nil || !ok {
-		return nil, fmt.Errorf("%s is not a readable private key; restore it from a backup", keyFile)
-	}
-	ca, err := pki.NewCA(signer)
-	if err != nil {
-		return nil, err
-	}
-	return ca, atomicfile.Write(certFile, pki.Encode(ca.Cert), public)
+	return d.ReadCA()
 }
 
-// EnsureServing issues the serving certificate, unless the one that is there is
-// this CA's, covers the hosts and has life left.
+// EnsureServing issues the serving certificate, unless the one that is there is this CA's, has
+// the hosts and has life left. It waits for a restart while the files hold another CA than the
+// one that the gateway runs with.
 func (d Dir) EnsureServing(ca *pki.CA, hosts []string) error {
-	certFile, keyFile := d.ServingFiles()
-	if pair, err := pki.ReadPair(certFile, keyFile); err == nil && servesWell(pair.Leaf, ca, hosts) {
-		return nil
-	}
-	key, keyPEM, err := pki.NewKey()
-	if err != nil {
+	if now, err := d.ReadCA(); err != nil {
 		return err
+	} else if !now.Cert.Equal(ca.Cert) {
+		return errors.New("the gateway's CA has been rotated; restart the gateway")
 	}
-	cert, err := ca.SignServer(key.Public(), hosts, time.Now().Add(servingLifetime))
-	if err != nil {
-		return fmt.Errorf("issuing %s: %w", certFile, err)
-	}
-	if err := atomicfile.Write(keyFile, keyPEM, secret); err != nil {
-		return err
-	}
-	return atomicfile.Write(certFile, pki.Encode(cert), public)
+	var brought pkiplan.Authority
+	brought.CertFile, brought.KeyFile = d.CAFiles()
+	return d.apply(brought, pkiplan.Server{Item: pkiplan.Item{Name: "serving"}, Hosts: hosts})
 }
 
-func servesWell(cert *x509.Certificate, ca *pki.CA, hosts []string) bool {
-	renewable := time.Until(cert.NotAfter) < renewBefore && cert.NotAfter.Before(ca.Cert.NotAfter)
-	return !renewable && cert.CheckSignatureFrom(ca.Cert) == nil &&
-		len(cert.DNSNames)+len(cert.IPAddresses) == len(hosts) &&
-		!slices.ContainsFunc(hosts, func(host string) bool { return cert.VerifyHostname(host) != nil })
+// apply is `gatehouse pki apply` for the gateway's own files.
+func (d Dir) apply(ca pkiplan.Authority, servers ...pkiplan.Server) error {
+	ca.Name = "ca"
+	spec := &pkiplan.Spec{Dir: d.path("pki"), Authorities: []pkiplan.Authority{ca}, Servers: servers}
+	if err := spec.Complete("."); err != nil {
+		return err
+	}
+	plan, err := pkiplan.Plan(spec, pkiplan.Options{Unattended: true})
+	if err != nil {
+		return err
+	}
+	return plan.Apply(context.Background())
 }

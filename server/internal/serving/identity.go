@@ -143,8 +143,8 @@ func (i *Identity) anchors() []*x509.Certificate {
 			chain = append(chain, cert)
 		}
 	}
-	if chain[0].CheckSignatureFrom(i.ca.Cert) == nil {
-		return []*x509.Certificate{i.ca.Cert}
+	if slices.ContainsFunc(i.ca.Trusted, func(ca *x509.Certificate) bool { return chain[0].CheckSignatureFrom(ca) == nil }) {
+		return i.ca.Trusted
 	}
 	if _, err := chain[0].Verify(x509.VerifyOptions{Intermediates: pki.Pool(chain[1:]...)}); err == nil {
 		return nil
@@ -182,6 +182,9 @@ func (i *Identity) Run(ctx context.Context) {
 		case <-hourly.C:
 			if !i.brought() {
 				err = i.dir().EnsureServing(i.ca, i.hosts())
+			}
+			if err == nil {
+				err = i.publish()
 			}
 		}
 		if err != nil {

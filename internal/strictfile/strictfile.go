@@ -1,4 +1,6 @@
-package config
+// Package strictfile decodes the YAML and JSON files that operators write. It does not trust
+// their typing: an unknown or repeated key, and a second document, are errors.
+package strictfile
 
 import (
 	"bytes"
@@ -6,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,19 +19,21 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/gatehouse/gatehouse/internal/textfile"
+	"github.com/gatehouse/gatehouse/internal/timespan"
 )
 
-// ReadStrict reads a YAML or JSON file, however it was saved, and returns it as JSON
+// Read reads a YAML or JSON file, however it was saved, and returns it as JSON
 // too. An unknown or repeated key is an error.
-func ReadStrict[T any](path string, into *T) ([]byte, error) {
+func Read[T any](path string, into *T) ([]byte, error) {
 	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	return decode(text, into)
+	return Decode(text, into)
 }
 
-func decode[T any](text []byte, into *T) ([]byte, error) {
+// Decode is Read for a file's text.
+func Decode[T any](text []byte, into *T) ([]byte, error) {
 	data, err := toJSON(text)
 	if err != nil {
 		return nil, err
@@ -75,13 +81,14 @@ func toJSON(text []byte) ([]byte, error) {
 
 func wrongType(err *json.UnmarshalTypeError) error {
 	want := textfile.Shape(err.Type)
-	if err.Type == reflect.TypeFor[Span]() {
+	if err.Type == reflect.TypeFor[timespan.Span]() {
 		want = "a length of time with a unit, such as 60s"
 	}
 	if err.Field == "" {
 		return errors.New("it must be " + want)
 	}
-	return fmt.Errorf("%s: must be %s", err.Field, want)
+	// The path names embedded structs too, which alone begin with a capital.
+	return fmt.Errorf("%s: must be %s", regexp.MustCompile(`\b[A-Z]\w*\.`).ReplaceAllString(err.Field, ""), want)
 }
 
 // unknownKey lists the keys that could stand in an unknown one's place.
@@ -112,6 +119,8 @@ func keysOf(t reflect.Type) map[string]reflect.Type {
 		for field := range t.Fields() {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
 				keys[name] = field.Type
+			} else if field.Anonymous {
+				maps.Copy(keys, keysOf(field.Type))
 			}
 		}
 	}
