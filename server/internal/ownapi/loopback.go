@@ -1,6 +1,7 @@
 package ownapi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -56,10 +57,15 @@ type loopback struct {
 
 func (l *loopback) RoundTrip(out *http.Request) (*http.Response, error) {
 	info, err := l.parser.Parse(out)
-	if err != nil {
+	if err = cmp.Or(err, out.Context().Err()); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(request.WithRequestInfo(identity.NewContext(out.Context(), l.caller), info))
+	parent := out.Context()
+	if info.Verb != "watch" {
+		// The store bounds it. Cut short by a shutdown, it would be logged as a failure.
+		parent = context.WithoutCancel(parent)
+	}
+	ctx, cancel := context.WithCancel(request.WithRequestInfo(identity.NewContext(parent, l.caller), info))
 	in := out.Clone(ctx)
 	if in.Body == nil {
 		in.Body = http.NoBody
