@@ -34,6 +34,10 @@ type Directory interface {
 	LastUse(token *v1.AccessToken) time.Time
 	// Revoked reports whether a certificate is revoked.
 	Revoked(fingerprint string) bool
+	SSHKey(ctx context.Context, name string) (*v1.SSHKey, error)
+	SSHKeyByHash(ctx context.Context, hash string) (*v1.SSHKey, error)
+	// Spend reports whether this is the first use of a name within a time, on any replica.
+	Spend(ctx context.Context, name string, remember time.Duration) (bool, error)
 }
 
 // Authenticator is the union of the ways to authenticate.
@@ -44,10 +48,11 @@ type Authenticator struct {
 	// OtherCAs returns the further client CAs, which may not assert system: names.
 	OtherCAs func() *x509.CertPool
 	Issuers  *Issuers
+	SSH      SSHLogin
 	// Anonymous admits requests that carry no credential.
 	Anonymous bool
 
-	lookups budget.Budget
+	lookups, logins budget.Budget
 }
 
 // Request is what authentication needs to know of a request.
@@ -57,6 +62,8 @@ type Request struct {
 	Certificates []*x509.Certificate
 	// WebSocket and Watch decide which carriers of a token count.
 	WebSocket, Watch bool
+	// AsksForToken is set if the request creates an access token, without --as.
+	AsksForToken bool
 	// Client is who pays for looking up an unknown token.
 	Client netip.Addr
 	// Cluster is the request's destination, if that is a cluster.
@@ -94,7 +101,7 @@ func (a *Authenticator) Recheck(ctx context.Context, was *identity.Caller, reque
 		return a.certificate(ctx, request.Certificates, request.Cluster)
 	case identity.ClusterToken:
 		return a.token(ctx, credential.Secret(), request)
-	case identity.IDToken, identity.Anonymous, identity.Loopback:
+	case identity.IDToken, identity.Anonymous, identity.Loopback, identity.SSHKey:
 	}
 	if !credential.Expires.IsZero() && !time.Now().Before(credential.Expires) {
 		return nil, refuse("the ID token of user %q has expired", was.Real().Name)

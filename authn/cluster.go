@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/x509"
 	"fmt"
+	"sync"
+	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,6 +21,8 @@ import (
 type Cluster struct {
 	cas    func() *x509.CertPool
 	tokens *foreign
+	// shunned holds users by name.
+	shunned sync.Map
 }
 
 // NewCluster accepts the certificates of a cluster's client CAs and, unless review
@@ -51,4 +55,23 @@ func NewCluster(name string, cas func() *x509.CertPool, review func(context.Cont
 		return authenticated(u, credential), nil
 	}}
 	return c
+}
+
+// shunFor outlasts an API server's memory of a good token and the gateway's together.
+const shunFor = 30 * time.Second
+
+// Shun refuses a user's tokens until the cluster does so itself. It is for a token that the
+// gateway has seen revoked.
+func (c *Cluster) Shun(name string) {
+	mark := new(time.Now())
+	c.shunned.Store(name, mark)
+	time.AfterFunc(shunFor, func() { c.shunned.CompareAndDelete(name, mark) })
+}
+
+func (c *Cluster) shuns(caller *identity.Caller) bool {
+	if c == nil || caller.Credential.Kind != identity.ClusterToken {
+		return false
+	}
+	_, shunned := c.shunned.Load(caller.User.Name)
+	return shunned
 }

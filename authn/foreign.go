@@ -62,11 +62,12 @@ func budgeted(ctx context.Context, b *budget.Budget, free bool, client netip.Add
 	return caller, err
 }
 
-// claims is what a JWT says of itself, unverified. It only picks the authenticator
-// and shortens how long a verdict is kept.
+// claims is what a JWT says of itself, unverified. Until the token has been verified, it
+// only picks the authenticator and shortens how long a verdict is kept.
 type claims struct {
-	issuer  string
-	expires time.Time
+	issuer string
+	// signedOn is auth_time, or else iat, which is all that many issuers give.
+	expires, signedOn time.Time
 }
 
 func peek(token string) claims {
@@ -77,18 +78,24 @@ func peek(token string) claims {
 	var issuer struct {
 		URL string `json:"iss"`
 	}
-	var expiry struct {
-		Seconds json.Number `json:"exp"`
-	}
+	var times map[string]json.RawMessage
 	if data, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "=")); err == nil {
 		// Apart, so that a bad exp cannot hide the issuer and send its token to a cluster.
 		_ = json.Unmarshal(data, &issuer)
-		_ = json.Unmarshal(data, &expiry)
+		_ = json.Unmarshal(data, &times)
 	}
-	c := claims{issuer: issuer.URL}
-	const year9999 = 253402300799
-	if seconds, err := expiry.Seconds.Float64(); err == nil && seconds > 0 && seconds < year9999 {
-		c.expires = time.Unix(int64(seconds), 0)
+	moment := func(claim string) time.Time {
+		const year9999 = 253402300799
+		var number json.Number
+		_ = json.Unmarshal(times[claim], &number) // An empty number is no time either.
+		if seconds, err := number.Float64(); err == nil && seconds > 0 && seconds < year9999 {
+			return time.Unix(int64(seconds), 0)
+		}
+		return time.Time{}
+	}
+	c := claims{issuer: issuer.URL, expires: moment("exp"), signedOn: moment("auth_time")}
+	if times["auth_time"] == nil {
+		c.signedOn = moment("iat")
 	}
 	return c
 }

@@ -159,7 +159,7 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 	if err := identity.Check(&u, identity.CheckName); err != nil {
 		return nil, refuse("the ID token of %s is refused: %v", url, err)
 	}
-	credential.Kind = identity.IDToken
+	credential.Kind, credential.SignedOn = identity.IDToken, peek(token).signedOn
 	return authenticated(u, credential), nil
 }
 

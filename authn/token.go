@@ -10,6 +10,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/scope"
+	"github.com/gatehouse/gatehouse/internal/sshkey"
 )
 
 // token picks the one authenticator for a token. None falls through to another.
@@ -18,6 +19,9 @@ func (a *Authenticator) token(ctx context.Context, token string, request Request
 		return budgeted(ctx, &a.lookups, a.Directory.TokenCached(name), request.Client, func() (*identity.Caller, error) {
 			return a.gatewayToken(ctx, name)
 		})
+	}
+	if strings.HasPrefix(token, sshkey.ProofPrefix) {
+		return a.sshProof(ctx, token, request)
 	}
 	// Quoted, cut short or miscopied, it still must not be shown to a cluster.
 	if strings.Contains(strings.ToLower(token), identity.TokenPrefix) {
@@ -36,6 +40,9 @@ func (a *Authenticator) token(ctx context.Context, token string, request Request
 	caller, err := source.check(ctx, token, claims.expires, request.Client)
 	if err != nil {
 		return nil, err
+	}
+	if request.Cluster.shuns(caller) {
+		return nil, refuse("the token of %q has been revoked", caller.User.Name)
 	}
 	return a.unlessDisabled(ctx, caller)
 }
@@ -86,6 +93,13 @@ func (a *Authenticator) checkParent(ctx context.Context, id string, child *ident
 			ended = !lapse.IsZero() && time.Now().After(lapse)
 			child.RecheckBy(lapse)
 		}
+	}
+	if kind == identity.SSHKey {
+		stands, err := a.sshKeyStands(ctx, name, child)
+		if err != nil {
+			return unchecked()
+		}
+		ended = !stands
 	}
 	if ended {
 		return refuse("the %s that this %s was made with has been revoked, or has lapsed", kind, child.Kind)

@@ -95,8 +95,8 @@ func yieldsCredential(r *authorizer.AttributesRecord) bool {
 	case rbacv1.GroupName:
 		return !r.IsReadOnly()
 	case v1.GroupName:
-		// Reviews change nothing, and ending a token or a session only takes away.
-		ends := r.Verb == "delete" && (r.Resource == "accesstokens" || r.Resource == "sessions")
+		// Reviews change nothing, and ending a token, a key or a session only takes away.
+		ends := r.Verb == "delete" && (r.Resource == "accesstokens" || r.Resource == "sshkeys" || r.Resource == "sessions")
 		return !r.IsReadOnly() && !ends && !strings.HasSuffix(r.Resource, "reviews")
 	}
 	return false

@@ -103,16 +103,16 @@ func startProvider(t *testing.T) *provider {
 // login is a finished sign-in, as the provider's library takes one.
 type login struct {
 	subject, audience string
-	life              time.Duration
+	life, since       time.Duration
 	claims            map[string]any
 }
 
-func (l login) GetSubject() string    { return l.subject }
-func (l login) GetClientID() string   { return l.audience }
-func (l login) GetAudience() []string { return []string{l.audience} }
-func (login) GetAMR() []string        { return nil }
-func (login) GetScopes() []string     { return []string{oidc.ScopeOpenID} }
-func (login) GetAuthTime() time.Time  { return time.Now() }
+func (l login) GetSubject() string     { return l.subject }
+func (l login) GetClientID() string    { return l.audience }
+func (l login) GetAudience() []string  { return []string{l.audience} }
+func (login) GetAMR() []string         { return nil }
+func (login) GetScopes() []string      { return []string{oidc.ScopeOpenID} }
+func (l login) GetAuthTime() time.Time { return time.Now().Add(-l.since) }
 
 func (p *provider) idToken(t *testing.T, l login) string {
 	t.Helper()

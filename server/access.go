@@ -18,6 +18,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/impersonate"
+	"github.com/gatehouse/gatehouse/server/internal/sanitize"
 	"github.com/gatehouse/gatehouse/storage"
 )
 
@@ -35,6 +36,8 @@ func credentialsOf(c *call.Call) authn.Request {
 func (g *gateway) authenticate(c *call.Call) (err error) {
 	request := credentialsOf(c)
 	request.Tokens, c.Tokens = c.Tokens, authn.Presented{}
+	request.AsksForToken = c.Info.Verb == "create" && c.Route == kubeconfig.OwnPath && c.Info.Path == "/apis/"+v1.GroupName+"/v1/accesstokens" &&
+		!sanitize.AsksToImpersonate(c.Request.Header)
 	if c.Caller, err = g.authenticator.Authenticate(c.Context(), request); err != nil {
 		return err
 	}
@@ -127,6 +130,7 @@ func (g *gateway) observe() storage.Observer {
 	g.clientCAs.Replaced = caChanged
 	for _, c := range g.clusters {
 		c.ClientCAs.Replaced = caChanged
+		c.Shunned = func(name string) { g.streams.SubjectsChanged(policycache.Subject{Name: name}) }
 		c.Authorizer().Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(c.Config.Name, change) }
 	}
 	return storage.Observer{

@@ -2,18 +2,21 @@ package server
 
 import (
 	"context"
+	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/sshkey"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
@@ -31,6 +34,7 @@ type gateway struct {
 	listener, opsListener net.Listener
 	ca                    *pki.CA
 	store                 *storage.Store
+	sealKey               []byte
 	vault                 *storage.Vault
 	own                   *ownapi.API
 	authenticator         *authn.Authenticator
@@ -71,11 +75,11 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	}
 	g.authenticator = &authn.Authenticator{
 		Directory: g.store, OwnCA: pki.Pool(g.ca.Trusted...), OtherCAs: func() *x509.CertPool { return g.clientCAs.Get().Pool },
-		Issuers: g.issuers, Anonymous: g.config.Authentication.Anonymous.Enabled,
+		Issuers: g.issuers, Anonymous: g.config.Authentication.Anonymous.Enabled, SSH: g.sshLogin(),
 	}
 	g.own, err = ownapi.New(ownapi.Options{
 		Store: g.store, Policy: g.policy, Streams: &g.streams, Hooks: g.hooks, Destination: g.destination,
-		Template: g.identity.Template, Ready: g.ready, Diagnose: g.diagnose, Log: g.log,
+		Template: g.identity.Template, Challenge: g.authenticator.SSH.Challenge, Ready: g.ready, Diagnose: g.diagnose, Log: g.log,
 	})
 	if err != nil {
 		return err
@@ -84,6 +88,22 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	g.reaper = reaper.Reaper{LastUse: g.store.LastUse, Log: g.log}
 	g.reaper.Client, err = g.own.Client(reaper.Component())
 	return err
+}
+
+// sshLogin takes proofs for the names that are this gateway's alone, and so not for loopback's
+// unless that is its URL.
+func (g *gateway) sshLogin() authn.SSHLogin {
+	settings := g.config.Authentication
+	// The seal's own key is not used for a second purpose.
+	key := sha256.Sum256(append([]byte("ssh login "), g.sealKey...))
+	login := authn.SSHLogin{Key: key[:], Origins: []string{sshkey.Origin(g.identity.URL)}, TTL: min(settings.SSHLoginTTL.Duration(), settings.MaxTTL.Duration())}
+	_, port, _ := net.SplitHostPort(strings.TrimPrefix(login.Origins[0], "https://"))
+	for _, c := range g.config.Clusters {
+		for _, host := range c.Hosts {
+			login.Origins = append(login.Origins, "https://"+net.JoinHostPort(host, port))
+		}
+	}
+	return login
 }
 
 // openStore makes the CA only once the store has opened, so that a refused one leaves none.
@@ -100,9 +120,8 @@ func (g *gateway) openStore(ctx context.Context) (err error) {
 	if g.ca, err = g.dir().EnsureCA(g.log); err != nil {
 		return err
 	}
-	key, err := g.dir().EnsureSealKey(g.ca)
-	if err == nil {
-		g.vault, err = g.store.Vault(key)
+	if g.sealKey, err = g.dir().EnsureSealKey(g.ca); err == nil {
+		g.vault, err = g.store.Vault(g.sealKey)
 	}
 	for _, c := range g.clusters {
 		if err != nil {

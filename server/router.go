@@ -78,7 +78,7 @@ func (r *router) route(c *call.Call) error {
 func (r *router) toOwnAPI(c *call.Call, _ *chi.Context) {
 	c.Destination, c.Where, c.Route, c.Prefix = r.own, "its own API", kubeconfig.OwnPath, kubeconfig.OwnPath
 	c.Cluster = kubeconfig.OwnContext
-	c.Public = c.Request.URL.Path == kubeconfig.OwnPath+ownapi.ReadyPath
+	c.Public = c.Request.URL.Path == kubeconfig.OwnPath+ownapi.ReadyPath || c.Request.URL.Path == kubeconfig.OwnPath+kubeconfig.ChallengePath
 	c.SetHeader(kubeconfig.OwnHeader, "v1")
 }
 

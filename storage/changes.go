@@ -100,6 +100,9 @@ func (s *Store) changed(key string, value []byte) {
 	case registry.UsersResource:
 		s.users.Forget(name)
 		s.options.Observer.UserChanged(name)
+	case registry.SSHKeysResource:
+		s.sshKeys.Forget(name)
+		s.options.Observer.Revoked(identity.Credential{Kind: identity.SSHKey, Name: name}.ID())
 	case registry.TokensResource:
 		// An active token is rewritten every minute, and must stay known through that.
 		var token *v1.AccessToken
@@ -115,7 +118,7 @@ func (s *Store) changed(key string, value []byte) {
 // written puts a write of this gateway's in force before it is acknowledged.
 func (s *Store) written(write etcd.Write) {
 	switch resource, name := s.split(write.Key); {
-	case resource == registry.UsersResource, resource == registry.TokensResource && write.Deletes:
+	case resource == registry.UsersResource, resource == registry.SSHKeysResource, resource == registry.TokensResource && write.Deletes:
 		s.changed(write.Key, nil)
 	case resource == registry.RevocationsResource, resource == registry.DenyRulesResource, resource == registry.AdmissionPoliciesResource:
 		switch {
@@ -131,5 +134,6 @@ func (s *Store) written(write etcd.Write) {
 func (s *Store) lost() {
 	s.users.ForgetAll()
 	s.tokens.ForgetAll()
+	s.sshKeys.ForgetAll()
 	s.options.Observer.Lost()
 }

@@ -2,7 +2,7 @@
 // resources kept in it, and the caches in front of it.
 //
 // It trusts whoever can write to etcd. A write is acknowledged only once etcd has
-// made it durable. Look-ups come from LRUs of 100,000 tokens and 50,000 users;
+// made it durable. Look-ups come from LRUs of 100,000 tokens, 50,000 users and 50,000 SSH keys;
 // revocations, deny rules and admission policies are held whole. A
 // write here is in force before it returns, one from elsewhere as soon as its
 // watch event arrives, and look-ups fail once the watch has not been proved
@@ -29,8 +29,9 @@ import (
 )
 
 const (
-	cachedTokens = 100_000
-	cachedUsers  = 50_000
+	cachedTokens  = 100_000
+	cachedUsers   = 50_000
+	cachedSSHKeys = 50_000
 
 	// history is how far back a paged list or a resumed watch can reach.
 	history = 10 * time.Minute
@@ -79,6 +80,7 @@ type Store struct {
 	follower    *lookup.Follower
 	users       *lookup.Cache[v1.User]
 	tokens      *lookup.Cache[v1.AccessToken]
+	sshKeys     *lookup.Cache[v1.SSHKey]
 	usage       lookup.Usage
 	revocations revocations
 }
@@ -117,6 +119,9 @@ func (s *Store) start(ctx context.Context) error {
 		return err
 	}
 	if s.tokens, err = lookup.NewCache(cachedTokens, false, s.registry.Token); err != nil {
+		return err
+	}
+	if s.sshKeys, err = lookup.NewCache(cachedSSHKeys, true, s.registry.SSHKey); err != nil {
 		return err
 	}
 	s.follower = &lookup.Follower{
@@ -189,6 +194,24 @@ func (s *Store) Token(ctx context.Context, name string) (*v1.AccessToken, error)
 		return nil, err
 	}
 	return s.tokens.Get(ctx, name)
+}
+
+// SSHKey returns a key's record, or nil if there is none. It must not be changed.
+func (s *Store) SSHKey(ctx context.Context, name string) (*v1.SSHKey, error) {
+	if err := s.Err(); err != nil {
+		return nil, err
+	}
+	return s.sshKeys.Get(ctx, name)
+}
+
+// SSHKeyByHash is SSHKey by the key's SHA-256 in hex. It always asks etcd.
+func (s *Store) SSHKeyByHash(ctx context.Context, hash string) (*v1.SSHKey, error) {
+	return s.registry.SSHKeyByHash(ctx, hash)
+}
+
+// Spend reports whether this is the first use of a name within a time, on any replica.
+func (s *Store) Spend(ctx context.Context, name string, remember time.Duration) (bool, error) {
+	return s.client.Claim(ctx, "spent/"+name, remember)
 }
 
 // TokenCached reports whether Token would answer without asking etcd.

@@ -85,8 +85,8 @@ type AccessTokenStatus struct {
 	IssuedBy string `json:"issuedBy,omitempty"`
 
 	// DerivedFrom lists the user's own credentials that this token was made with,
-	// oldest first, as "token:NAME" or "certificate:FINGERPRINT". The token dies
-	// when any of them is revoked.
+	// oldest first, as "token:NAME", "certificate:FINGERPRINT" or "sshkey:NAME/UID". The
+	// token dies when any of them is revoked.
 	// +optional
 	// +listType=atomic
 	DerivedFrom []string `json:"derivedFrom,omitempty"`

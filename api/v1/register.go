@@ -22,6 +22,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&CertificateRequest{},
 		&Certificate{}, &CertificateList{},
 		&CertificateRevocation{}, &CertificateRevocationList{},
+		&SSHKey{}, &SSHKeyList{},
 		&DenyRule{}, &DenyRuleList{},
 		&AdmissionPolicy{}, &AdmissionPolicyList{},
 		&Session{}, &SessionList{},

@@ -146,6 +146,26 @@ func (in ResourceAccessReviewStatus) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in SSHKey) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.SSHKey"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in SSHKeyList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.SSHKeyList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in SSHKeySpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.SSHKeySpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in SSHKeyStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.SSHKeyStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Session) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.Session"
 }

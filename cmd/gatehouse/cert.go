@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -42,11 +43,14 @@ func certRevokeCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&reason, "reason", "", "why")
 	return withClient(cmd, func(gateway *client.Client, args []string) error {
-		fingerprint, already, err := gateway.RevokeCertificate(cmd.Context(), args[0], reason)
+		revocation, already, err := gateway.RevokeCertificate(cmd.Context(), args[0], reason)
 		if err != nil {
 			return err
 		}
-		remark(cmd, "Certificate %s %s.", fingerprint, revoked(already))
+		remark(cmd, "Certificate %s %s.", revocation.Name, revoked(already))
+		if name := revocation.Spec.User; strings.HasPrefix(name, "system:node:") {
+			remark(cmd, "A node's earlier and later certificates count until they expire. A deny rule for the user %q refuses them all.", name)
+		}
 		return nil
 	})
 }

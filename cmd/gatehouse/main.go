@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -17,6 +18,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/sshkey"
 )
 
 func main() {
@@ -25,6 +27,9 @@ func main() {
 	context.AfterFunc(ctx, stop)
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
 		message := strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  ")
+		if slices.ContainsFunc(os.Args, sshkey.LooksPrivate) {
+			message = "an argument is a private key, and is not repeated here; give the name of a file"
+		}
 		fmt.Fprintln(os.Stderr, "gatehouse:", output.Lines(identity.Redact(message)))
 		os.Exit(1)
 	}
@@ -41,7 +46,8 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(serveCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand(),
-		sessionCommand(), whyCommand(), whoCanCommand(), policyCommand(), clusterCommand(), doctorCommand(), pkiCommand())
+		sessionCommand(), whyCommand(), whoCanCommand(), policyCommand(), clusterCommand(), doctorCommand(), pkiCommand(),
+		nodeTokenCommand(), sshKeyCommand(), loginCommand())
 	return root
 }
 

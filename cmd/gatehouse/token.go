@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
 )
 
@@ -35,15 +36,20 @@ func tokenCreateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		remark(cmd, "Token %s of user %q lasts until %s.", token.Name, token.Spec.User, moment(token.Status.ExpiresAt.Time))
-		result := []byte(token.Status.Token + "\n")
-		if template != nil {
-			if result, err = template.WithToken(token); err != nil {
-				return err
-			}
-		}
-		return emit(cmd, result)
+		return emitToken(cmd, token, template)
 	})
+}
+
+// emitToken prints a new token: bare, or in a kubeconfig if there is a template.
+func emitToken(cmd *cobra.Command, token *v1.AccessToken, template client.Template) (err error) {
+	remark(cmd, "Token %s of user %q lasts until %s.", token.Name, token.Spec.User, moment(token.Status.ExpiresAt.Time))
+	result := []byte(token.Status.Token + "\n")
+	if template != nil {
+		if result, err = template.WithToken(token); err != nil {
+			return err
+		}
+	}
+	return emit(cmd, result)
 }
 
 func tokenRevokeCommand() *cobra.Command {

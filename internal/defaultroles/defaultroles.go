@@ -36,6 +36,7 @@ func All() []Role {
 		}},
 		{Name: "gatehouse:self-service", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{
 			{Verbs: list("create", "get", "list", "watch", "update", "patch", "delete"), APIGroups: list(v1.GroupName), Resources: list("accesstokens/self")},
+			{Verbs: list("create", "get", "list", "watch", "delete"), APIGroups: list(v1.GroupName), Resources: list("sshkeys/self")},
 			{Verbs: list("get", "list", "delete"), APIGroups: list(v1.GroupName), Resources: list("sessions/self")},
 			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews/self")},
 		}},

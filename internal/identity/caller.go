@@ -35,7 +35,22 @@ const (
 	// ClusterToken is one of a cluster's own, such as a service account's.
 	ClusterToken Kind = "cluster-token"
 	Loopback     Kind = "loopback"
+	// SSHKey is a signed challenge.
+	SSHKey Kind = "sshkey"
 )
+
+// UnknownSSHKey begins the refusal after which a client tries its next key.
+const UnknownSSHKey = "the gateway does not know the SSH key"
+
+// SSHKeyName is a key's Credential.Name. The UID keeps a key that is added again from reviving
+// the old one's tokens.
+func SSHKeyName(name string, uid types.UID) string { return name + "/" + string(uid) }
+
+// SplitSSHKeyName is the reverse of SSHKeyName.
+func SplitSSHKeyName(credentialName string) (string, types.UID) {
+	name, uid, _ := strings.Cut(credentialName, "/")
+	return name, types.UID(uid)
+}
 
 // Credential describes what a caller proved its identity with.
 type Credential struct {
@@ -48,6 +63,8 @@ type Credential struct {
 	DerivedFrom []string
 	// Expires is zero where the end is unknown.
 	Expires time.Time
+	// SignedOn is when an ID token's user last proved who they are, as far as it says.
+	SignedOn time.Time
 	// Aliases are further IDs under which the credential can be revoked.
 	Aliases []string
 	// RecheckAt, if set, is when the credential may fail without any event to say so.

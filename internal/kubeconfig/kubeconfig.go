@@ -30,6 +30,8 @@ const (
 	OwnHeader = "Gatehouse-Api"
 	// TemplatePath is where, below OwnPath, the gateway serves its template.
 	TemplatePath = "/kubeconfig"
+	// ChallengePath is where, below OwnPath, anyone gets a challenge for an SSH login.
+	ChallengePath = "/login/ssh"
 	// DoctorPath is where, below OwnPath, it reports on itself.
 	DoctorPath = "/doctor"
 )

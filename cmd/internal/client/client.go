@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,6 +28,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/finding"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/pki"
 )
 
 // Target says which gateway to talk to. Empty fields mean what they do to kubectl.
@@ -64,22 +66,74 @@ func New(target Target, remarks io.Writer) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	return connect(config, remarks)
+}
+
+// Anonymous finds the gateway at an address, verified by a CA's file or else the system's roots,
+// or with no address that of the target. It presents no credential.
+func Anonymous(target Target, address, caFile string, remarks io.Writer) (_ *Client, err error) {
+	config := &rest.Config{Host: address}
+	if address == "" {
+		if config, err = target.Load("one of the gateway's, or give its URL"); err != nil {
+			return nil, err
+		}
+	} else if caFile != "" {
+		trusted, err := pki.ReadCertificates(caFile)
+		if err != nil {
+			return nil, err
+		}
+		config.CAData = pki.Encode(trusted...)
+	}
+	if config.Insecure || strings.Contains(config.Host, "://") && !strings.HasPrefix(config.Host, "https://") {
+		return nil, errors.New("a login takes a gateway that is verified: https, and no insecure-skip-tls-verify")
+	}
+	return connect(rest.AnonymousClientConfig(config), remarks)
+}
+
+func connect(config *rest.Config, remarks io.Writer) (_ *Client, err error) {
 	cluster := kubeconfig.ClusterOf(config.Host)
 	if config.Host, err = kubeconfig.OwnAPI(config.Host); err != nil {
 		return nil, err
 	}
+	config.UserAgent, config.Timeout, config.QPS = "gatehouse", time.Minute, -1
+	config.WarningHandler = rest.NewWarningWriter(remarks, rest.WarningWriterOptions{Deduplicate: true})
+	return (&Client{config: config, cluster: cluster}).complete()
+}
+
+// ownConfig is config for the own API.
+func (c *Client) ownConfig() *rest.Config {
+	config := rest.CopyConfig(c.config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return onlyGateway{next} })
+	return config
+}
+
+func (c *Client) complete() (_ *Client, err error) {
 	scheme := runtime.NewScheme()
 	if err := v1.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	config := c.ownConfig()
 	config.APIPath, config.GroupVersion = "/apis", new(v1.GroupVersion())
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.UserAgent, config.Timeout, config.QPS = "gatehouse", time.Minute, -1
-	config.WarningHandler = rest.NewWarningWriter(remarks, rest.WarningWriterOptions{Deduplicate: true})
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return onlyGateway{next} })
-	client, err := rest.RESTClientFor(config)
-	return &Client{client, config, cluster}, err
+	c.rest, err = rest.RESTClientFor(config)
+	return c, err
+}
+
+// Address is that of the own API.
+func (c *Client) Address() string { return c.config.Host }
+
+// WithBearer returns an anonymous client as one that presents a token.
+func (c *Client) WithBearer(token string) (*Client, error) {
+	config := rest.CopyConfig(c.config)
+	config.BearerToken = token
+	return (&Client{config: config, cluster: c.cluster}).complete()
+}
+
+// Challenge returns one for an SSH login.
+func (c *Client) Challenge(ctx context.Context) (string, error) {
+	challenge, err := c.fetch(ctx, kubeconfig.ChallengePath)
+	return string(challenge), err
 }
 
 // onlyGateway turns another server's answer into an error, since its 404 would read
@@ -136,7 +190,7 @@ func (c *Client) Diagnose(ctx context.Context) (findings []finding.Finding, err 
 
 // Policy returns a client of the gateway's own RBAC.
 func (c *Client) Policy() (rest.Interface, error) {
-	config := rest.CopyConfig(c.config)
+	config := c.ownConfig()
 	config.ContentType = runtime.ContentTypeJSON
 	client, err := rbacclient.NewForConfig(config)
 	if err != nil {

@@ -24,18 +24,18 @@ import (
 func Certificates(user string) Collection { return selecting("certificates", "status.user", user) }
 
 // RevokeCertificate revokes a certificate, given as a file or a fingerprint. It returns
-// the fingerprint, and whether it had been revoked before.
-func (c *Client) RevokeCertificate(ctx context.Context, which, reason string) (fingerprint string, already bool, err error) {
+// the revocation, and whether it had been there before.
+func (c *Client) RevokeCertificate(ctx context.Context, which, reason string) (_ *v1.CertificateRevocation, already bool, _ error) {
 	revocation, err := revocationOf(which)
 	if err != nil {
-		return "", false, err
+		return nil, false, err
 	}
 	revocation.Spec.Reason = reason
 	err = do(ctx, c.rest.Post().Resource("certificaterevocations").Body(revocation), nil)
 	if apierrors.IsAlreadyExists(err) {
-		return revocation.Name, true, nil
+		return revocation, true, nil
 	}
-	return revocation.Name, false, err
+	return revocation, false, err
 }
 
 func revocationOf(which string) (*v1.CertificateRevocation, error) {

@@ -19,8 +19,8 @@ type Cluster struct {
 	APIServer *Process
 	Addr      string
 	// CA signs the serving certificate and client certificates.
-	CA     *Authority
-	CAFile string
+	CA                *Authority
+	CAFile, CAKeyFile string
 	// AdminKubeconfig and Admin go to the API server directly.
 	AdminKubeconfig string
 	Admin           *kubernetes.Clientset
@@ -92,6 +92,7 @@ func (l *Lab) StartCluster(ctx context.Context, etcd *Etcd) (*Cluster, error) {
 
 func (l *Lab) startAPIServer(ctx context.Context, c *Cluster, etcd *Etcd) error {
 	f := c.files
+	c.CAKeyFile = f.write("ca.key", c.CA.Pair.Key)
 	c.CAFile, c.AuditLog = f.write("ca.crt", c.CA.Pair.Cert), filepath.Join(f.dir, "audit.log")
 	cert, key := f.pair("server", func() (Pair, error) { return c.CA.Server() })
 	_, signingKey, err := pki.NewKey()
@@ -147,7 +148,7 @@ func (c *Cluster) accessFlags() []string {
 	kubeletCert, kubeletKey := f.pair("kubelet-client", func() (Pair, error) { return c.CA.Client("kubelet-client") })
 	return []string{
 		"--authorization-mode=Node,RBAC,ABAC", "--authorization-policy-file=" + f.write("abac.jsonl", []byte(abacPolicy)),
-		"--enable-bootstrap-token-auth",
+		"--enable-bootstrap-token-auth", "--enable-admission-plugins=NodeRestriction",
 		"--requestheader-client-ca-file=" + f.write("front-proxy-ca.crt", c.FrontProxyCA.Pair.Cert), "--requestheader-allowed-names=front-proxy",
 		"--requestheader-username-headers=X-Remote-User", "--requestheader-uid-headers=X-Remote-Uid",
 		"--requestheader-group-headers=X-Remote-Group,X-Lab-Group", "--requestheader-extra-headers-prefix=X-Remote-Extra-",

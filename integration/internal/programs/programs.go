@@ -29,8 +29,9 @@ const (
 
 // program says how to recognize and how to get one program.
 type program struct {
+	// versionArgs, if set, make a call that must succeed.
 	versionArgs []string
-	// least is the oldest version on PATH that will do.
+	// least, if set, is the oldest version on PATH that will do.
 	least string
 	conda string
 	// module is a Go package to install where there is no micromamba. debian is a
@@ -40,6 +41,7 @@ type program struct {
 
 func lookUp(name string) (program, bool) {
 	server := program{versionArgs: []string{"--version"}, least: "1.34.0", conda: "kubernetes-server=" + kubernetesVersion}
+	openSSH := program{conda: "openssh", debian: "openssh-client"}
 	p, ok := map[string]program{
 		"kube-apiserver":          server,
 		"kube-controller-manager": server,
@@ -48,7 +50,13 @@ func lookUp(name string) (program, bool) {
 			versionArgs: []string{"version", "--short"}, least: "3.14.0", conda: "kubernetes-helm=" + helmVersion,
 			module: "helm.sh/helm/v4/cmd/helm@v" + helmVersion,
 		},
-		"prometheus": {versionArgs: []string{"--version"}, least: prometheusVersion, conda: "prometheus=" + prometheusVersion, debian: "prometheus"},
+		// Any will do, and conda-forge's does not tell its version.
+		"prometheus":     {versionArgs: []string{"--version"}, conda: "prometheus=" + prometheusVersion, debian: "prometheus"},
+		"ssh-keygen":     openSSH,
+		"ssh-agent":      openSSH,
+		"ssh-add":        openSSH,
+		"kubelet":        server,
+		"kube-scheduler": server,
 		"golangci-lint": {
 			versionArgs: []string{"version"}, least: lintVersion, conda: "golangci-lint=" + lintVersion,
 			module: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v" + lintVersion,
@@ -59,7 +67,7 @@ func lookUp(name string) (program, bool) {
 
 // ForTests names the programs that the tests run.
 func ForTests() []string {
-	return []string{"etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "prometheus"}
+	return []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm", "prometheus", "ssh-keygen", "ssh-agent", "ssh-add"}
 }
 
 // Finder gets programs.
@@ -115,10 +123,13 @@ func (f *Finder) binPath(name string) string   { return filepath.Join(f.Cache, "
 func (f *Finder) condaPath(name string) string { return filepath.Join(f.Cache, "conda", "bin", name) }
 
 func (p program) willDo(ctx context.Context, path string) bool {
-	if path == "" {
-		return false
+	if _, err := os.Stat(path); err != nil || p.versionArgs == nil {
+		return err == nil
 	}
 	output, err := exec.CommandContext(ctx, path, p.versionArgs...).Output()
+	if p.least == "" {
+		return err == nil
+	}
 	found, parseErr := version.ParseGeneric(regexp.MustCompile(`\d+\.\d+(\.\d+)?`).FindString(string(output)))
 	return err == nil && parseErr == nil && found.AtLeast(version.MustParseGeneric(p.least))
 }

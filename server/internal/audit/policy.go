@@ -72,7 +72,8 @@ func mayHoldCredential(request authorizer.AttributesRecord) bool {
 	case "authentication.k8s.io":
 		return request.Resource == "tokenreviews"
 	case v1.GroupName:
-		return request.Resource == "accesstokens" || request.Subresource == "certificate"
+		// A private key may be sent as a public one.
+		return request.Resource == "accesstokens" || request.Resource == "sshkeys" || request.Subresource == "certificate"
 	}
 	return false
 }

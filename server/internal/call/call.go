@@ -85,7 +85,7 @@ type Call struct {
 	AuthorizedAs *v1.Action
 	// Prefix is the part of the path that chose the destination.
 	Prefix string
-	// Public marks the one route that answers anyone.
+	// Public marks the two routes that answer anyone.
 	Public bool
 	Info   *request.RequestInfo
 

@@ -50,6 +50,8 @@ type Cluster struct {
 	// Identities is the cluster's own tokens and certificates.
 	Identities *authn.Cluster
 	ClientCAs  *reload.Value[pki.Bundle]
+	// Shunned, which must be set before Run, gets each user whose token has been revoked.
+	Shunned func(user string)
 
 	upstream     *reload.Value[upstream]
 	pingInterval time.Duration

@@ -4,6 +4,11 @@ import (
 	"io"
 	"net/http"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+	"k8s.io/cluster-bootstrap/util/secrets"
+
+	"github.com/gatehouse/gatehouse/server/internal/admit/writes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/projects"
 )
@@ -34,8 +39,27 @@ func (c *Cluster) inspect(in *call.Call, res *http.Response) error {
 		return c.relay.BadGateway("it answered 401; if it does to every request, it has refused the gateway's own credential")
 	case in.Info.Verb == "watch" && res.StatusCode == http.StatusOK:
 		res.Body = watchBody{res.Body}
+	case in.Info.Verb == "delete" && res.StatusCode == http.StatusOK:
+		c.noteDeletion(in)
 	}
 	return nil
+}
+
+// noteDeletion puts a bootstrap token's revocation in force at once. An API server remembers for
+// ten seconds that a token was good.
+func (c *Cluster) noteDeletion(in *call.Call) {
+	i := in.Info
+	id, isToken := secrets.ParseName(i.Name)
+	if !isToken || i.APIGroup != "" || i.Resource != "secrets" || i.Namespace != metav1.NamespaceSystem {
+		return
+	}
+	// The answer to a dry run looks the same.
+	still, err := c.ClientFor(writes.Component()).CoreV1().Secrets(i.Namespace).Get(in.Context(), i.Name, metav1.GetOptions{})
+	if err == nil && still.DeletionTimestamp == nil {
+		return
+	}
+	c.Identities.Shun(bootstrapapi.BootstrapUserPrefix + id)
+	c.Shunned(bootstrapapi.BootstrapUserPrefix + id)
 }
 
 // watchBody ends a watch in good order however it breaks off. Clients then resume

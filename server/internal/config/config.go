@@ -120,6 +120,7 @@ type Authentication struct {
 	TokenParam    string                         `json:"tokenParam"`
 	ClientCAFiles []string                       `json:"clientCAFiles"`
 	MaxTTL        Span                           `json:"maxTTL"`
+	SSHLoginTTL   Span                           `json:"sshLoginTTL"`
 	JWT           []apiserverv1.JWTAuthenticator `json:"jwt"`
 }
 
@@ -206,6 +207,7 @@ func (c *Config) applyDefaults() {
 	orElse(&c.Storage.Prefix, "/gatehouse")
 	orElse(&c.Storage.MaxStaleness, "60s")
 	orElse(&c.Authentication.MaxTTL, "365d")
+	orElse(&c.Authentication.SSHLoginTTL, "1h")
 	if len(c.Clusters) == 1 {
 		orElse(&c.Clusters[0].Name, "default")
 		orElse(&c.DefaultCluster, c.Clusters[0].Name)

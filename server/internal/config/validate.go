@@ -177,6 +177,7 @@ func (f *faults) authentication(a Authentication) {
 	}
 	f.files("authentication.clientCAFiles", a.ClientCAFiles)
 	f.span("authentication.maxTTL", a.MaxTTL, time.Second)
+	f.span("authentication.sshLoginTTL", a.SSHLoginTTL, 2*time.Second)
 }
 
 func (f *faults) clusters(c *Config) {

@@ -62,6 +62,8 @@ type Options struct {
 	Destination func(name string) (string, call.Decider, error)
 	// Template returns a kubeconfig without a credential.
 	Template func() ([]byte, error)
+	// Challenge returns one for an SSH login.
+	Challenge func() string
 	// Ready returns why the gateway should get no traffic, or nil.
 	Ready func() error
 	Log   *slog.Logger
@@ -105,11 +107,11 @@ func (a *API) Authorizer() *authz.Authorizer { return a.options.Policy.Authorize
 // Catalog is the own API's resources.
 func (a *API) Catalog() *catalog.Catalog { return a.options.Policy.Catalog() }
 
-// Decide answers by the gateway's own policy. On three resources a right on RESOURCE/self
+// Decide answers by the gateway's own policy. On four resources a right on RESOURCE/self
 // lets a request in too, narrowed to what is the caller's own.
 func (a *API) Decide(_ context.Context, caller *identity.Caller, q *call.Question) (authz.Decision, error) {
 	decision, err := a.options.Policy.Decide(caller, &q.AttributesRecord)
-	selfService := q.APIGroup == v1.GroupName && q.Subresource == "" && slices.Contains([]string{"accesstokens", "sessions", "accessreviews"}, q.Resource)
+	selfService := q.APIGroup == v1.GroupName && q.Subresource == "" && slices.Contains([]string{"accesstokens", "sshkeys", "sessions", "accessreviews"}, q.Resource)
 	// A deny rule for the resource is one for the caller's own part of it too.
 	if err == nil && !decision.Allowed && selfService && !a.denied(caller, &q.AttributesRecord) {
 		own := q.AttributesRecord
@@ -136,6 +138,8 @@ func (a *API) Serve(c *call.Call) error {
 			return call.Unavailable("%v", err)
 		}
 		return serveText(c, "text/plain; charset=utf-8", []byte("ok\n"))
+	case path == kubeconfig.ChallengePath:
+		return serveText(c, "text/plain; charset=utf-8", []byte(a.options.Challenge()))
 	case c.Caller == nil:
 		return errors.New("a call reached the own API without a caller")
 	case path == kubeconfig.TemplatePath:

@@ -35,8 +35,8 @@ const (
 // Component is what the reaper may do on the own API.
 func Component() component.Component {
 	return component.Component{Name: "reaper", Rules: []rbacv1.PolicyRule{
-		component.Rule("list delete", v1.GroupName, "accesstokens certificates certificaterevocations"),
-		component.Rule("get", v1.GroupName, "accesstokens users"),
+		component.Rule("list delete", v1.GroupName, "accesstokens certificates certificaterevocations sshkeys"),
+		component.Rule("get", v1.GroupName, "accesstokens sshkeys users"),
 	}}
 }
 
@@ -66,7 +66,7 @@ func (r *Reaper) Run(ctx context.Context) {
 
 func (r *Reaper) reap(ctx context.Context) error {
 	// One for each list, since a user must be read after the list's revision.
-	ofTokens, ofCertificates := map[string]types.UID{}, map[string]types.UID{}
+	ofTokens, ofCertificates, ofKeys := map[string]types.UID{}, map[string]types.UID{}, map[string]types.UID{}
 	return errors.Join(
 		sweep(ctx, r.Client, "accesstokens", func(t *v1.AccessToken) (bool, error) {
 			if timeout := t.Spec.InactivityTimeout; timeout != nil && time.Since(r.LastUse(t)) > timeout.Duration+idleGrace {
@@ -77,6 +77,7 @@ func (r *Reaper) reap(ctx context.Context) error {
 		sweep(ctx, r.Client, "certificates", func(c *v1.Certificate) (bool, error) {
 			return r.dead(ctx, issued{c.Status.User, c.Status.UserUID, c.Status.ExpiresAt, c.Status.DerivedFrom}, ofCertificates)
 		}),
+		sweep(ctx, r.Client, "sshkeys", func(k *v1.SSHKey) (bool, error) { return r.userGone(ctx, k.Spec.User, k.Status.UserUID, ofKeys) }),
 		sweep(ctx, r.Client, "certificaterevocations", func(c *v1.CertificateRevocation) (bool, error) {
 			return c.Spec.ExpiresAt != nil && time.Since(c.Spec.ExpiresAt.Time) > revocationGrace, nil
 		}))
@@ -116,26 +117,36 @@ type issued struct {
 	derivedFrom []string
 }
 
-// dead reads users after the list's revision, so one that is missing is not one that
+// userGone reads users after the list's revision, so one that is missing is not one that
 // has yet to be seen.
+func (r *Reaper) userGone(ctx context.Context, name string, uid types.UID, users map[string]types.UID) (bool, error) {
+	if _, known := users[name]; !known {
+		live, err := r.liveUID(ctx, "users", name)
+		if err != nil {
+			return false, err
+		}
+		users[name] = live
+	}
+	return users[name] != uid, nil
+}
+
 func (r *Reaper) dead(ctx context.Context, credential issued, users map[string]types.UID) (bool, error) {
 	if !time.Now().Before(credential.expires.Time) {
 		return true, nil
 	}
-	if _, known := users[credential.user]; !known {
-		uid, err := r.liveUID(ctx, "users", credential.user)
-		if err != nil {
-			return false, err
-		}
-		users[credential.user] = uid
+	if gone, err := r.userGone(ctx, credential.user, credential.userUID, users); gone || err != nil {
+		return gone, err
 	}
-	if users[credential.user] != credential.userUID {
-		return true, nil
-	}
-	// A certificate's revocation can be withdrawn, so only a token's is final.
+	// A certificate's revocation can be withdrawn, so only a token's and a key's are final.
 	for _, id := range credential.derivedFrom {
-		if kind, name := identity.SplitID(id); kind == identity.Token {
+		switch kind, name := identity.SplitID(id); kind {
+		case identity.Token:
 			if parent, err := r.liveUID(ctx, "accesstokens", name); parent == "" {
+				return err == nil, err
+			}
+		case identity.SSHKey:
+			name, uid := identity.SplitSSHKeyName(name)
+			if parent, err := r.liveUID(ctx, "sshkeys", name); parent != uid {
 				return err == nil, err
 			}
 		}

@@ -31,6 +31,8 @@ type Resource struct {
 	// same transaction keeps a copy of the object. It must not change while the
 	// object lives.
 	Copy func(value []byte) (string, error)
+	// UniqueCopy refuses a new object whose second key another has.
+	UniqueCopy bool
 	// Written, if set, is called before a write returns, after a failure too: a write
 	// that timed out may have been applied.
 	Written func(Write)

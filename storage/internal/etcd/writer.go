@@ -20,14 +20,18 @@ func (w *writer) OptimisticPut(ctx context.Context, key string, value []byte, re
 	opts kubernetes.PutOptions,
 ) (kubernetes.PutResponse, error) {
 	ops := []clientv3.Op{clientv3.OpPut(key, string(value), clientv3.WithLease(opts.LeaseID))}
+	var further []clientv3.Cmp
 	if w.resource.Copy != nil {
 		copyKey, err := w.resource.Copy(value)
 		if err != nil {
 			return kubernetes.PutResponse{}, err
 		}
 		ops = append(ops, clientv3.OpPut(w.client.Prefix+copyKey, string(value), clientv3.WithLease(opts.LeaseID)))
+		if w.resource.UniqueCopy && revision == 0 {
+			further = append(further, clientv3.Compare(clientv3.CreateRevision(w.client.Prefix+copyKey), "=", 0))
+		}
 	}
-	result, err := w.commit(ctx, key, revision, ops)
+	result, err := w.commit(ctx, key, revision, ops, further...)
 	return kubernetes.PutResponse{Succeeded: result.succeeded, Revision: result.revision, KV: result.current}, err
 }
 
@@ -60,13 +64,13 @@ type committed struct {
 	current *mvccpb.KeyValue
 }
 
-func (w *writer) commit(ctx context.Context, key string, revision int64, ops []clientv3.Op) (committed, error) {
+func (w *writer) commit(ctx context.Context, key string, revision int64, ops []clientv3.Op, further ...clientv3.Cmp) (committed, error) {
 	write := Write{Key: key, Deletes: ops[0].IsDelete()}
 	if w.resource.Written != nil {
 		defer func() { w.resource.Written(write) }()
 	}
 	reply, err := w.client.Txn(ctx).
-		If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).
+		If(append(further, clientv3.Compare(clientv3.ModRevision(key), "=", revision))...).
 		Then(ops...).
 		Else(clientv3.OpGet(key)).
 		Commit()

@@ -42,6 +42,10 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	}
 	self, bound := caller.Self()
 	t := terms{issuedBy: caller.Real().Name, selfService: bound && name == caller.User.Name}
+	login := caller.Credential.Kind == identity.SSHKey
+	if login && !t.selfService {
+		return terms{}, apierrors.NewForbidden(ownResource(UsersResource), name, errors.New("an SSH login yields a token only for the key's own user"))
+	}
 	if !t.selfService {
 		// Before the look-up, so that a refusal does not tell which users exist.
 		action := "issuing a credential for anyone but the User that one's own credential is bound to"
@@ -60,6 +64,9 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	}
 	// Stored times have whole seconds; rounding down never outlasts what was asked.
 	t.expires = time.Now().Add(t.ttl).Truncate(time.Second)
+	if login && ttl == nil {
+		t.expires, t.ttl = caller.Credential.Expires, time.Until(caller.Credential.Expires).Round(time.Second)
+	}
 	// By the credential, not by selfService, so that --as is no way to outlive it.
 	if caller.Credential.UserUID == t.user.UID {
 		return t, t.deriveFrom(ctx, caller.Credential)

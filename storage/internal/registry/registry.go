@@ -33,6 +33,7 @@ const (
 	TokensResource      = "accesstokens"
 	RevocationsResource = "certificaterevocations"
 	DenyRulesResource   = "denyrules"
+	SSHKeysResource     = "sshkeys"
 
 	AdmissionPoliciesResource = "admissionpolicies"
 )
@@ -70,6 +71,7 @@ type Registry struct {
 	options      Options
 	users        *store[*v1.User]
 	tokens       *tokens
+	sshKeys      *sshKeys
 	certificates *store[*v1.Certificate]
 	revocations  *store[*v1.CertificateRevocation]
 }
@@ -81,7 +83,7 @@ func New(options Options) (*Registry, error) {
 		return nil, err
 	}
 	r := &Registry{Scheme: scheme, options: options}
-	var errs [7]error
+	var errs [8]error
 	var denyRules *store[*v1.DenyRule]
 	var policies *store[*v1.AdmissionPolicy]
 	var rbac map[string]rest.Storage
@@ -92,6 +94,7 @@ func New(options Options) (*Registry, error) {
 	denyRules, errs[4] = newStore(r, r.denyRuleKind())
 	rbac, errs[5] = newRBAC(r)
 	policies, errs[6] = newStore(r, r.admissionPolicyKind())
+	r.sshKeys, errs[7] = newSSHKeys(r)
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
@@ -104,6 +107,7 @@ func New(options Options) (*Registry, error) {
 			RevocationsResource:            r.revocations,
 			DenyRulesResource:              denyRules,
 			AdmissionPoliciesResource:      policies,
+			SSHKeysResource:                r.sshKeys,
 			TokensResource:                 r.tokens,
 		},
 		rbacv1.GroupName: rbac,

@@ -45,7 +45,8 @@ func newScheme() (*runtime.Scheme, error) {
 	addDefaults(scheme, &v1.DenyRule{}, defaultDenyRule)
 	addDefaults(scheme, &v1.AdmissionPolicy{}, defaultAdmissionPolicy)
 	return scheme, errors.Join(
-		selectableBy(scheme, "AccessToken", userField), selectableBy(scheme, "Certificate", certificateUserField), selectableBy(scheme, "Session", "status.user"))
+		selectableBy(scheme, "AccessToken", userField), selectableBy(scheme, "SSHKey", userField),
+		selectableBy(scheme, "Certificate", certificateUserField), selectableBy(scheme, "Session", "status.user"))
 }
 
 func selectableBy(scheme *runtime.Scheme, kind, field string) error {

@@ -49,8 +49,9 @@ type kind[T object] struct {
 	// groupedIn, if set, is a folder to read instead of the resource's own. Its
 	// first level is chosen by the namespace in the context.
 	groupedIn string
-	// copyKey is etcd.Resource.Copy.
-	copyKey func(value []byte) (string, error)
+	// These are etcd.Resource.Copy and UniqueCopy.
+	copyKey    func(value []byte) (string, error)
+	uniqueCopy bool
 }
 
 func (k kind[T]) groupResource() schema.GroupResource {
@@ -66,7 +67,7 @@ func newStore[T object](r *Registry, k kind[T]) (*store[T], error) {
 		Name: k.groupResource(), Folder: k.resource,
 		Codec: serializer.NewCodecFactory(r.Scheme).LegacyCodec(version),
 		New:   func() runtime.Object { return k.newObject() }, NewList: k.newList,
-		Copy: k.copyKey, Written: r.options.Written,
+		Copy: k.copyKey, UniqueCopy: k.uniqueCopy, Written: r.options.Written,
 	}
 	s := strategy[T]{ObjectTyper: r.Scheme, NameGenerator: names.SimpleNameGenerator, kind: k}
 	registry := &genericregistry.Store{

@@ -198,10 +198,6 @@ func (t *tokens) notingRevoked(admit rest.ValidateObjectFunc, options *metav1.De
 
 // narrow limits a collection request to what the caller may see.
 func (t *tokens) narrow(ctx context.Context, verb string, options *internalversion.ListOptions) (*internalversion.ListOptions, error) {
-	narrowed := internalversion.ListOptions{}
-	if options != nil {
-		narrowed = *options
-	}
 	var name string
 	if info, ok := request.RequestInfoFrom(ctx); ok {
 		name = info.Name
@@ -210,12 +206,20 @@ func (t *tokens) narrow(ctx context.Context, verb string, options *internalversi
 	if err != nil {
 		return nil, err
 	}
+	return narrowedTo(visible, options), nil
+}
+
+func narrowedTo(visible fields.Selector, options *internalversion.ListOptions) *internalversion.ListOptions {
+	narrowed := internalversion.ListOptions{}
+	if options != nil {
+		narrowed = *options
+	}
 	if narrowed.FieldSelector != nil {
-		// The caller's own name comes first, so it is the one that picks the folder.
+		// The caller's own name comes first, so it is the one that picks a folder.
 		visible = fields.AndSelectors(visible, narrowed.FieldSelector)
 	}
 	narrowed.FieldSelector = visible
-	return &narrowed, nil
+	return &narrowed
 }
 
 // source picks the index where a selector names one user.

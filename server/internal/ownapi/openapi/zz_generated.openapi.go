@@ -46,6 +46,10 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.ResourceAccessReview{}.OpenAPIModelName():                  schema_gatehouse_gatehouse_api_v1_ResourceAccessReview(ref),
 		v1.ResourceAccessReviewSpec{}.OpenAPIModelName():              schema_gatehouse_gatehouse_api_v1_ResourceAccessReviewSpec(ref),
 		v1.ResourceAccessReviewStatus{}.OpenAPIModelName():            schema_gatehouse_gatehouse_api_v1_ResourceAccessReviewStatus(ref),
+		v1.SSHKey{}.OpenAPIModelName():                                schema_gatehouse_gatehouse_api_v1_SSHKey(ref),
+		v1.SSHKeyList{}.OpenAPIModelName():                            schema_gatehouse_gatehouse_api_v1_SSHKeyList(ref),
+		v1.SSHKeySpec{}.OpenAPIModelName():                            schema_gatehouse_gatehouse_api_v1_SSHKeySpec(ref),
+		v1.SSHKeyStatus{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_SSHKeyStatus(ref),
 		v1.Session{}.OpenAPIModelName():                               schema_gatehouse_gatehouse_api_v1_Session(ref),
 		v1.SessionList{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_SessionList(ref),
 		v1.SessionStatus{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_SessionStatus(ref),
@@ -541,7 +545,7 @@ func schema_gatehouse_gatehouse_api_v1_AccessTokenStatus(ref common.Referenc
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "DerivedFrom lists the user's own credentials that this token was made with, oldest first, as \"token:NAME\" or \"certificate:FINGERPRINT\". The token dies when any of them is revoked.",
+							Description: "DerivedFrom lists the user's own credentials that this token was made with, oldest first, as \"token:NAME\", \"certificate:FINGERPRINT\" or \"sshkey:NAME/UID\". The token dies when any of them is revoked.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1720,6 +1724,177 @@ func schema_gatehouse_gatehouse_api_v1_ResourceAccessReviewStatus(ref common
 		},
 		Dependencies: []string{
 			v1.Allowance{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_SSHKey(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "SSHKey is a public key with which its user can log in. A key has one record, whatever its comment. Deleting that revokes the tokens of its logins.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard object metadata. The name is by default the user's, a colon, and the start of the key's SHA-256 in hex.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec is the key and its user. Only the key's comment can change.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.SSHKeySpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is filled by the gateway.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.SSHKeyStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1.SSHKeySpec{}.OpenAPIModelName(), v1.SSHKeyStatus{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_SSHKeyList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "SSHKeyList is a list of keys.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard list metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ListMeta{}.OpenAPIModelName()),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Items are the keys.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.SSHKey{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1.SSHKey{}.OpenAPIModelName(), metav1.ListMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_SSHKeySpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "SSHKeySpec is a key and its user.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"user": {
+						SchemaProps: spec.SchemaProps{
+							Description: "User is whom the key logs in as; by default the caller. Adding a key needs the verb \"issue\" on that user, or that user's own fresh single sign-on.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"publicKey": {
+						SchemaProps: spec.SchemaProps{
+							Description: "PublicKey is one line as in an OpenSSH .pub file.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"publicKey"},
+			},
+		},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_SSHKeyStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "SSHKeyStatus describes a key.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"fingerprint": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Fingerprint is as `ssh-keygen -l` prints it: \"SHA256:\" and base64.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"fingerprintMD5": {
+						SchemaProps: spec.SchemaProps{
+							Description: "FingerprintMD5 is as with `-E md5`. It is only shown, and identifies nothing.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"userUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "UserUID is the UID that the user had when the key was added.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"addedBy": {
+						SchemaProps: spec.SchemaProps{
+							Description: "AddedBy is the user who added the key.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
 	}
 }
 

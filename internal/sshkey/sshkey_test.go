@@ -1,0 +1,81 @@
+package sshkey
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/rsa"
+	"encoding/base64"
+	"strings"
+	"testing"
+
+	"golang.org/x/crypto/ssh"
+)
+
+func fixedSigner(t testing.TB) ssh.Signer {
+	t.Helper()
+	signer, err := ssh.NewSignerFromKey(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return signer
+}
+
+func FuzzParseAll(f *testing.F) {
+	line := Key{fixedSigner(f).PublicKey(), "a comment"}.String()
+	for _, seed := range []string{line, "# keys\r\n" + line + "\r\n\r\n" + line, "no-pty " + line, line[:40], "-----BEGIN OPENSSH PRIVATE KEY-----"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		keys, err := ParseAll(text)
+		if err != nil {
+			return
+		}
+		for _, key := range keys {
+			if again, err := Parse(key.String()); err != nil || again.Fingerprint() != key.Fingerprint() || again.Comment != key.Comment {
+				t.Fatalf("the normal form of %q reads as %v, %v", text, again, err)
+			}
+		}
+	})
+}
+
+func FuzzVerify(f *testing.F) {
+	signer := fixedSigner(f)
+	token, err := Prove(signer, "https://Gateway.example.", "challenge")
+	if err != nil {
+		f.Fatal(err)
+	}
+	if _, err := Verify(token); err != nil {
+		f.Fatal(err)
+	}
+	raw, _ := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(token, ProofPrefix))
+	for i := range raw {
+		raw[i] ^= 1
+		f.Add(base64.RawURLEncoding.EncodeToString(raw))
+		raw[i] ^= 1
+	}
+	f.Add(token)
+	f.Fuzz(func(t *testing.T, token string) {
+		proof, err := Verify(token)
+		if err == nil && proof.Key.Fingerprint() == ssh.FingerprintSHA256(signer.PublicKey()) &&
+			(proof.Gateway != "https://gateway.example:443" || proof.Challenge != "challenge") {
+			t.Fatalf("%+v was never signed", proof)
+		}
+	})
+}
+
+func TestAnRSAKeyProvesWithSHA512AndNeverWithSHA1(t *testing.T) {
+	private, err := rsa.GenerateKey(rand.Reader, 2048)
+	if err != nil {
+		t.Fatal(err)
+	}
+	signer, _ := ssh.NewSignerFromKey(private)
+	modern, _ := Prove(signer, "https://g", "c")
+	if _, err := Verify(modern); err != nil {
+		t.Fatal(err)
+	}
+	// Without its further methods, the signer has only the key's own algorithm.
+	old, _ := Prove(struct{ ssh.Signer }{signer}, "https://g", "c")
+	if _, err := Verify(old); err == nil || !strings.Contains(err.Error(), "does not verify") {
+		t.Fatalf("a SHA-1 signature: %v", err)
+	}
+}

@@ -1,0 +1,200 @@
+package registry
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/auditnote"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/sshkey"
+)
+
+const (
+	// sshKeysByHash holds a copy of each key under its hash, which makes it the only one.
+	sshKeysByHash = "sshkeys-by-hash"
+
+	// freshSignOn is how long after a sign-on it may add a key, which outlasts it.
+	freshSignOn = 5 * time.Minute
+	// These bound what any user can put into etcd.
+	maxOwnKeys, maxKeyBytes = 20, 16 << 10
+)
+
+func (r *Registry) sshKeyKind() kind[*v1.SSHKey] {
+	comment := func(k *v1.SSHKey) string {
+		key, _ := sshkey.Parse(k.Spec.PublicKey)
+		return listCell(key.Comment)
+	}
+	return kind[*v1.SSHKey]{
+		name:       v1.GroupVersion().WithKind("SSHKey").GroupKind(),
+		resource:   SSHKeysResource,
+		newObject:  func() *v1.SSHKey { return &v1.SSHKey{} },
+		newList:    func() runtime.Object { return &v1.SSHKeyList{} },
+		prepare:    describeSSHKey,
+		validate:   validateSSHKey,
+		authorize:  r.authorizeSSHKey,
+		attributes: sshKeyAttributes,
+		copyKey: func(value []byte) (string, error) {
+			var k v1.SSHKey
+			if err := json.Unmarshal(value, &k); err != nil {
+				return "", err
+			}
+			hash, err := sshkey.HashOf(k.Status.Fingerprint)
+			return sshKeysByHash + "/" + hash, err
+		},
+		uniqueCopy: true,
+		table: table[*v1.SSHKey]{
+			{name: "User", description: "Whom it logs in as.", cell: func(k *v1.SSHKey) string { return k.Spec.User }},
+			{name: "Fingerprint", description: "As ssh-keygen prints it.", cell: func(k *v1.SSHKey) string { return k.Status.Fingerprint }},
+			{name: "MD5", description: "As older programs and clouds show it.", cell: func(k *v1.SSHKey) string { return k.Status.FingerprintMD5 }},
+			{name: "Comment", description: "The key's own.", cell: comment},
+			{name: "Added By", description: "Who added it.", wide: true, cell: func(k *v1.SSHKey) string { return k.Status.AddedBy }},
+		},
+	}
+}
+
+func sshKeyAttributes(obj runtime.Object) (labels.Set, fields.Set, error) {
+	k := as[*v1.SSHKey](obj)
+	return k.Labels, fields.Set{"metadata.name": k.Name, userField: k.Spec.User, userUIDField: string(k.Status.UserUID)}, nil
+}
+
+func describeSSHKey(k, old *v1.SSHKey) {
+	if k.Status = (v1.SSHKeyStatus{}); old != nil {
+		if k.Status = old.Status; k.Spec.User == "" {
+			k.Spec.User = old.Spec.User
+		}
+	}
+	if key, err := sshkey.Parse(k.Spec.PublicKey); err == nil {
+		k.Spec.PublicKey, k.Status.Fingerprint, k.Status.FingerprintMD5 = key.String(), key.Fingerprint(), key.MD5()
+	}
+}
+
+func validateSSHKey(k, old *v1.SSHKey) (errs field.ErrorList) {
+	metadata, publicKey := field.NewPath("metadata"), field.NewPath("spec", "publicKey")
+	// The value is left out, since it may be a private key.
+	if _, err := sshkey.Parse(k.Spec.PublicKey); err != nil {
+		return field.ErrorList{field.Invalid(publicKey, field.OmitValueType{}, err.Error())}
+	}
+	if !regexp.MustCompile(`^` + sshkey.NamePattern + `$`).MatchString(k.Name) {
+		errs = append(errs, field.Invalid(metadata.Child("name"), k.Name, "must match "+sshkey.NamePattern))
+	}
+	if old != nil {
+		errs = append(errs, validation.ValidateImmutableField(k.Spec.User, old.Spec.User, field.NewPath("spec", "user"))...)
+		if k.Status.Fingerprint != old.Status.Fingerprint {
+			errs = append(errs, field.Forbidden(publicKey, "the fingerprint is immutable; delete this key, and add the other"))
+		}
+	}
+	if len(k.Finalizers) > 0 {
+		errs = append(errs, field.Forbidden(metadata.Child("finalizers"), "nothing may delay a key's deletion"))
+	}
+	if encoded, err := json.Marshal(k); err != nil || len(encoded) > maxKeyBytes {
+		errs = append(errs, field.TooLong(metadata, "", maxKeyBytes))
+	} else if sshkey.LooksPrivate(string(encoded)) {
+		errs = append(errs, field.Forbidden(metadata, "the object holds a private key, which is never stored; take it out"))
+	}
+	return errs
+}
+
+// authorizeSSHKey treats adding a key as issuing a credential, and one without an end.
+func (r *Registry) authorizeSSHKey(ctx context.Context, k, old *v1.SSHKey) error {
+	if old != nil {
+		return nil
+	}
+	caller, err := callerOf(ctx)
+	if err != nil {
+		return err
+	}
+	if k.Spec.User == "" {
+		k.Spec.User = caller.User.Name
+	}
+	issues, err := r.holds(ctx, right{verb: "issue", resource: ownResource(UsersResource), name: k.Spec.User})
+	if err != nil {
+		return err
+	}
+	forbidden := func(why error) error { return apierrors.NewForbidden(ownResource(SSHKeysResource), k.Name, why) }
+	switch {
+	case caller.Credential.Limited():
+		return forbidden(errors.New("a key has no scopes, so it would be wider than the token that asks"))
+	case !issues && (!signedOnAs(caller, k.Spec.User) || time.Since(caller.Credential.SignedOn) > freshSignOn):
+		return forbidden(fmt.Errorf(`user %q may not add a key for %q: that takes the verb "issue" on that user, as an administrator has, `+
+			"or that user's own single sign-on of the last %s", caller.User.Name, k.Spec.User, freshSignOn))
+	}
+	owner, err := r.issuableUser(ctx, k.Spec.User)
+	if err == nil {
+		err = r.checkOnlyRecord(ctx, k, owner, issues)
+	}
+	if err == nil && !issues {
+		err = r.checkOwnKey(ctx, k, owner, caller, forbidden)
+	}
+	if err != nil {
+		return err
+	}
+	k.Status.UserUID, k.Status.AddedBy = owner.UID, caller.Real().Name
+	auditnote.Add(ctx, auditnote.Issued, k.Status.Fingerprint)
+	auditnote.Add(ctx, auditnote.IssuedFor, owner.Name)
+	return nil
+}
+
+func signedOnAs(caller *identity.Caller, user string) bool {
+	return caller.Credential.Kind == identity.IDToken && caller.Impersonator == nil && caller.User.Name == user
+}
+
+// checkOnlyRecord says why the store would refuse a second record of a key. Who has it is
+// told only to whoever may issue.
+func (r *Registry) checkOnlyRecord(ctx context.Context, k *v1.SSHKey, owner *v1.User, issues bool) error {
+	hash, _ := sshkey.HashOf(k.Status.Fingerprint)
+	switch there, err := r.SSHKeyByHash(ctx, hash); {
+	case there == nil:
+		return err
+	case there.Status.UserUID == owner.UID:
+		return apierrors.NewAlreadyExists(ownResource(SSHKeysResource), there.Name)
+	case issues:
+		return apierrors.NewConflict(ownResource(SSHKeysResource), k.Name, fmt.Errorf("a key has one owner, and this one is %s of user %q", there.Name, there.Spec.User))
+	}
+	return apierrors.NewConflict(ownResource(SSHKeysResource), k.Name, errors.New("a key has one owner, and this one is another user's"))
+}
+
+// checkOwnKey keeps a sign-on from gaining by a key: an issuer's user may only share a User's name.
+func (r *Registry) checkOwnKey(ctx context.Context, k *v1.SSHKey, owner *v1.User, caller *identity.Caller, forbidden func(error) error) error {
+	for _, group := range owner.Spec.Groups {
+		if !slices.Contains(caller.User.Groups, group) {
+			return forbidden(fmt.Errorf("the key would log in with the group %q, which this sign-on lacks; ask an administrator to add it", group))
+		}
+	}
+	if prefix := sshkey.NamePrefix(owner.Name); !strings.HasPrefix(k.Name, prefix) {
+		return forbidden(fmt.Errorf("the name of one's own key must begin with %q, so that it cannot pass for another's", prefix))
+	}
+	own, err := r.sshKeys.all.List(ctx, &internalversion.ListOptions{FieldSelector: fields.OneTermEqualSelector(userUIDField, string(owner.UID))})
+	if err == nil && len(as[*v1.SSHKeyList](own).Items) >= maxOwnKeys {
+		return forbidden(fmt.Errorf("user %q already has %d keys, the most that self-service allows; delete some", owner.Name, maxOwnKeys))
+	}
+	return err
+}
+
+// SSHKey reads a key from etcd; nil means that there is none.
+func (r *Registry) SSHKey(ctx context.Context, name string) (*v1.SSHKey, error) {
+	return r.sshKeys.all.live(ctx, name)
+}
+
+// SSHKeyByHash is SSHKey by the key's SHA-256 in hex.
+func (r *Registry) SSHKeyByHash(ctx context.Context, hash string) (key *v1.SSHKey, _ error) {
+	value, err := r.options.Client.Read(ctx, sshKeysByHash+"/"+hash)
+	if err == nil && value != nil {
+		err = json.Unmarshal(value, &key)
+	}
+	return key, err
+}
