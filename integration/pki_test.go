@@ -154,6 +154,7 @@ func TestPKIRefusesByNameAndLeavesTheOldFilesWorking(t *testing.T) {
 	for change, want := range map[[2]string]string{
 		{"ed25519", "rsa-1024"}: "too weak", {"hosts:", "host:"}: `"servers[0].host": unknown key`, {"10.0.0.1", "'a:443'"}: "without a scheme or a port",
 		{"name: web", "name: ca"}: "also the file of", {"https://", "http://"}: "kubeconfig.server", {"90d", "90"}: "clients.lifetime: must be a length of time",
+		{"10.0.0.1", "10.0.0.256"}:    "no valid IP address",
 		{"name: web", "name: ../web"}: "name: must", {"kind: PKI", "kind: GatewayConfiguration"}: "must be a PKI", {"[b, a]", `[" system:masters"]`}: "white space",
 	} {
 		h.refuses(edited(change[0], change[1]), "pki.yaml is not valid", want)
@@ -176,6 +177,14 @@ func TestPKIRefusesByNameAndLeavesTheOldFilesWorking(t *testing.T) {
 	with("ca.crt", readFile(t, h.path("ca.key")), "ca.crt", "certificates in PEM form")
 	with("signer/ca.key", readFile(t, h.path("app/app.key")), "signer/ca.crt", "never replaced")
 	with("app/app.kubeconfig", readFile(t, theCluster.AdminKubeconfig), "other credentials")
+	with("app/app.kubeconfig", "users:\n\t- token: PRIVATE", "app.kubeconfig is no valid kubeconfig")
+	h.apply(declaration)
+	lacks(t, h.run("apply", edited("Ours", "Theirs")).Stderr, "web")
+	h.refuses("authorities: [{name: brought, certFile: pki/web.crt}]", "web.crt", "not a CA")
+	check(t, os.Remove(h.path("ca.crt")))
+	contains(t, h.apply(edited("Ours", "Renamed")), "the CA has another name")
+	must(h.certs("web.crt")[0].Verify(x509.VerifyOptions{Roots: pki.Pool(h.certs("ca.crt")...)}))(t)
+	check(t, os.Remove(h.path("ca.crt")))
 	h.apply(declaration)
 
 	// A CA that is lost is not made anew under the certificates that it signed.
@@ -226,12 +235,18 @@ func TestPKIGivesFilesToOwnersAndCreatesThem(t *testing.T) {
 	equal(t, readFile(t, h.path("signer/ca.key")), readFile(t, h.path("ca.key")))
 	h.apply(edited("[b, a]", "[c]"))
 	owners()
+	fails(t, h.run("apply", owned+"- {name: admin, dir: app}", "--users-root", image), "belongs to app-user")
 }
 
 func TestACAIsRotatedWithAnOverlap(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	h.apply(declaration)
+	h.refuses(edited("commonName: Ours", "rotation: switch"), "rotation: prepare first")
+	h.apply(declaration, "--host-role", "control-plane")
+	h.resign("ca.crt", -time.Hour, 3650*24*time.Hour)
+	// The copy follows a CA that is renewed with its key.
+	contains(t, h.apply(declaration), "update signer/ca.crt")
+	contains(t, h.run("plan", edited("commonName: Ours", "lifetime: 100d")).Stderr, "from its next rotation")
 	step := func(name string) string { return edited("commonName: Ours", "commonName: New, rotation: "+name) }
 	old, oldLeaf := h.certs("ca.crt")[0], h.certs("app/app.crt")[0]
 	trusts := func(leaf *x509.Certificate) bool {
@@ -246,6 +261,9 @@ func TestACAIsRotatedWithAnOverlap(t *testing.T) {
 	equal(t, trusts(oldLeaf), true)
 	h.refuses(step("finish"), "at the step prepare")
 	h.refuses(declaration, "at the step prepare")
+	check(t, os.Rename(h.path("ca.next.key"), h.path("moved")))
+	h.refuses(step("switch"), "ca.next.key is lost")
+	check(t, os.Rename(h.path("moved"), h.path("ca.next.key")))
 
 	// As if a switch had stopped after its first write.
 	h.put("ca.key", readFile(t, h.path("ca.next.key")))
@@ -253,7 +271,8 @@ func TestACAIsRotatedWithAnOverlap(t *testing.T) {
 	equal(t, trusts(oldLeaf) && trusts(h.certs("app/app.crt")[0]), true)
 	equal(t, h.certs("app/app.crt")[0].Issuer.CommonName+fmt.Sprint(len(h.certs("signer/ca.crt"))), "New1")
 	h.refuses(step("prepare"), "at the step switch")
-	lacks(t, h.apply(step("finish")), "web.crt")
+	h.refuses(step("finish"), "extra.crt is of the CA that would be dropped", "--host-role control-plane")
+	lacks(t, h.apply(step("finish"), "--host-role", "control-plane"), "web.crt")
 	equal(t, !trusts(oldLeaf) && trusts(h.certs("web.crt")[0]) && !h.certs("ca.crt")[0].Equal(old), true)
 
 	h.resign("ca.crt", -48*time.Hour, -time.Hour)
@@ -284,17 +303,32 @@ func TestABroughtCAIsLeftAsItIsAndMayBeAnIntermediate(t *testing.T) {
 	must(chain[0].Verify(x509.VerifyOptions{Roots: pki.Pool(rootCert), Intermediates: pki.Pool(chain[1:]...), DNSName: "a"}))(t)
 	equal(t, readFile(t, certFile), string(bundle))
 	equal(t, must(os.Stat(certFile))(t).Mode().Perm(), 0o600)
+	h.put("web.crt", string(pki.Encode(chain[0])))
+	contains(t, h.apply(with(keyFile, "a")), "its chain differs")
 	h.refuses(with("", "b"), "web.crt", "without a keyFile")
 	h.refuses(with(h.path("web.key"), "a"), "also the file of")
 	h.refuses(with(theCluster.CAKeyFile, "a"), "does not match", "corp.crt")
+
+	ended := authority("root")
+	ended.NotAfter = time.Now().Add(-time.Hour)
+	certFile = writeFile(t, "corp.crt", append(pki.EncodeDER(must(x509.CreateCertificate(rand.Reader, ended, ended, root.Public(), root))(t)), pki.Encode(chain[1])...))
+	h.refuses(with(keyFile, "a"), "corp.crt", `its issuer "root" expired`)
+	weak := must(rsa.GenerateKey(rand.Reader, 1024))(t)
+	certFile = writeFile(t, "corp.crt", pki.EncodeDER(must(x509.CreateCertificate(rand.Reader, authority("weak"), authority("weak"), weak.Public(), weak))(t)))
+	h.refuses(with("", "a"), "corp.crt", "too weak")
 }
 
 func TestThePresetKeepsTheFrontProxysCAApartAndServesAGateway(t *testing.T) {
 	t.Parallel()
 	const preset = "authorities: [{name: cluster}]\npresets: {kubernetes: {nodeName: n1, kubeconfig: {server: 'https://g'}}}\n"
 	worker, master := newHost(t), newHost(t)
-	lacks(t, worker.apply(preset), "scheduler", "controller-manager", "front-proxy")
+	worker.refuses(preset, "cluster.key is not there", "--host-role control-plane")
+	worker.refuses(strings.Replace(preset, "cluster}", "cluster, hostRoles: [control-plane]}", 1), "limited to other host roles", "node-token")
 	master.apply(preset+"clients: [{name: kube-proxy, lifetime: 30d, dir: proxy}]", "--host-role", "control-plane")
+	pair := fmt.Sprintf("certFile: %s, keyFile: %s}", master.path("cluster.crt"), master.path("cluster.key"))
+	lacks(t, worker.apply(strings.Replace(preset, "cluster}", "cluster, "+pair, 1)), "scheduler", "controller-manager", "front-proxy")
+	worker.refuses(strings.NewReplacer("cluster}", "cluster, "+pair+", {name: front-proxy, "+pair, "nodeName", "authority: cluster, nodeName").Replace(preset), "a CA in common")
+	worker.refuses(preset+"clients: [{name: front-proxy-client, authority: cluster}]", "must be the front proxy's")
 	for file, subject := range map[string]string{
 		"kube-controller-manager/kube-controller-manager.crt": "CN=system:kube-controller-manager", "kube-scheduler/kube-scheduler.crt": "CN=system:kube-scheduler",
 		"proxy/kube-proxy.crt": "CN=system:kube-proxy", "kubelet/kubelet.crt": "CN=system:node:n1,O=system:nodes", "front-proxy-client/front-proxy-client.crt": "CN=front-proxy-client",

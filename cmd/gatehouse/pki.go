@@ -2,8 +2,11 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"strings"
+	"time"
 
+	"github.com/gofrs/flock"
 	"github.com/spf13/cobra"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
@@ -32,6 +35,14 @@ func pkiStep(verb, short string, apply bool) *cobra.Command {
 		spec, err := pkiplan.Load(path)
 		if err != nil {
 			return err
+		}
+		if apply {
+			// Two runs at once could leave one's key with the other's certificate.
+			lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
+			if _, err := lock.TryLockContext(cmd.Context(), 50*time.Millisecond); err != nil {
+				remark(cmd, "Warning: %s cannot be locked against a second run: %v", path, err)
+			}
+			defer func() { _ = lock.Close() }()
 		}
 		plan, err := pkiplan.Plan(spec, options)
 		if err != nil {

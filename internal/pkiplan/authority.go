@@ -1,6 +1,7 @@
 package pkiplan
 
 import (
+	"bytes"
 	"cmp"
 	"crypto"
 	"crypto/x509"
@@ -10,11 +11,10 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/pki"
-	"github.com/gatehouse/gatehouse/internal/reconcile"
 )
 
 // errRefused spares each item of an authority a repetition of that one's refusal.
-var errRefused = errors.New("its authority is refused, or is limited to other host roles")
+var errRefused = errors.New("its authority is refused")
 
 // signer is an authority as it will be once the plan is applied.
 type signer struct {
@@ -25,6 +25,16 @@ type signer struct {
 	key crypto.Signer
 	// trusted is what its file will hold, and known that and what it holds now.
 	trusted, known []*x509.Certificate
+}
+
+func (p *planner) signerOf(authority string) (*signer, error) {
+	switch s := p.signers[authority]; {
+	case s != nil:
+		return s, nil
+	case p.refused[authority]:
+		return nil, errRefused
+	}
+	return nil, fmt.Errorf("its authority %q is limited to other host roles; limit this item too, or for a kubelet use `gatehouse node-token`", authority)
 }
 
 func (s *signer) mustSign() error {
@@ -49,6 +59,9 @@ func (p *planner) authority(a *Authority) (err error) {
 			return fmt.Errorf("%s: %w", s.file, err)
 		}
 	}
+	if err := s.checkChain(); err != nil {
+		return fmt.Errorf("%s: %w", s.file, err)
+	}
 	newest := slices.MaxFunc(s.trusted, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
 	if time.Now().After(newest.NotAfter) {
 		return fmt.Errorf("%s expired on %s", s.file, newest.NotAfter.Format(time.DateOnly))
@@ -56,6 +69,28 @@ func (p *planner) authority(a *Authority) (err error) {
 		p.plan.Warnings = append(p.plan.Warnings, fmt.Sprintf("%s ends on %s, and no certificate outlasts it; rotate it", s.file, newest.NotAfter.Format(time.DateOnly)))
 	}
 	p.signers[a.Name] = s
+	return nil
+}
+
+// checkChain refuses a bundle under which nothing would verify, or anything.
+func (s *signer) checkChain() error {
+	for _, cert := range s.trusted {
+		if err := pki.CheckStrength(cert.PublicKey); err != nil {
+			return fmt.Errorf("%q: %w", cert.Subject.CommonName, err)
+		}
+	}
+	if !slices.ContainsFunc(s.trusted, func(cert *x509.Certificate) bool { return cert.IsCA }) {
+		return errors.New("it is not a CA certificate")
+	}
+	if s.ca == nil {
+		return nil
+	}
+	for _, link := range s.ca.Intermediates() {
+		issuers := slices.DeleteFunc(slices.Clone(s.trusted), func(issuer *x509.Certificate) bool { return link.CheckSignatureFrom(issuer) != nil })
+		if len(issuers) > 0 && !slices.ContainsFunc(issuers, func(issuer *x509.Certificate) bool { return time.Now().Before(issuer.NotAfter) }) {
+			return fmt.Errorf("its issuer %q expired on %s", issuers[0].Subject.CommonName, issuers[0].NotAfter.Format(time.DateOnly))
+		}
+	}
 	return nil
 }
 
@@ -76,148 +111,6 @@ func mismatch(keyFile, certFile string) error {
 	return fmt.Errorf("the key %s does not match the certificate %s", keyFile, certFile)
 }
 
-// madeCA is the files of a CA that is made here. NAME.crt holds every certificate that is
-// trusted, and the one that signs is whichever has the key NAME.key. So each step of a
-// rotation takes effect with one write.
-type madeCA struct {
-	*Authority
-	certFile, keyFile, nextFile *found
-	trusted                     []*x509.Certificate
-	key, next                   crypto.Signer
-	reasons                     []string
-}
-
-func (p *planner) made(a *Authority, s *signer) error {
-	m := &madeCA{Authority: a}
-	var errs [3]error
-	m.certFile, m.trusted, errs[0] = p.findCertificates(a.file(".crt"))
-	m.keyFile, m.key, errs[1] = p.findKey(a.file(".key"))
-	m.nextFile, m.next, errs[2] = p.findKey(a.file(".next.key"))
-	if err := errors.Join(errs[:]...); err != nil {
-		return err
-	}
-	s.known = slices.Clone(m.trusted)
-	keyBefore, nextBefore := m.key, m.next
-	err := m.establish()
-	if err == nil && !p.Unattended {
-		err = m.rotate(keyBefore == nil)
-	}
-	if err != nil {
-		return err
-	}
-	s.key, s.trusted, s.known = m.key, m.trusted, append(s.known, m.trusted...)
-	// In this order a key is on the disk before its certificate, and a certificate before its key signs.
-	item := a.key()
-	if keyBefore == nil {
-		p.wantKey(item, a.Place, m.keyFile, m.key, nil)
-	}
-	if m.next != nil {
-		p.wantKey(item, a.Place, m.nextFile, m.next, nextBefore)
-	}
-	bundle := pki.Encode(m.trusted...)
-	if len(m.reasons) == 0 {
-		bundle = m.certFile.content
-	}
-	p.want(wanted{item, a.Place, m.certFile, bundle, public, m.reasons})
-	if keyBefore != nil {
-		p.wantKey(item, a.Place, m.keyFile, m.key, keyBefore)
-	}
-	if m.next == nil && nextBefore != nil {
-		p.want(wanted{item: item, place: a.Place, found: m.nextFile, reasons: []string{"it signs now"}})
-	}
-	return nil
-}
-
-// establish makes the CA, or a lost certificate for the key that is there.
-func (m *madeCA) establish() (err error) {
-	switch {
-	case m.key == nil && len(m.trusted) > 0:
-		return fmt.Errorf("%s is there, and its key %s is not; restore the key, since a CA is never replaced unasked", m.certFile.path, m.keyFile.path)
-	case len(m.trusted) > 0 && pki.CertificateOf(m.trusted, m.key) == nil:
-		return mismatch(m.keyFile.path, m.certFile.path)
-	case len(m.trusted) > 0:
-		return nil
-	case m.key == nil:
-		if m.key, err = pki.GenerateKey(m.KeyType); err != nil {
-			return err
-		}
-	}
-	return m.trust(m.key, "a new certificate")
-}
-
-func (m *madeCA) trust(key crypto.Signer, reason string) error {
-	cert, err := pki.SelfSign(key, m.CommonName, m.Lifetime.Duration())
-	m.trusted, m.reasons = append(m.trusted, cert), append(m.reasons, reason)
-	return err
-}
-
-// rotate takes the CA to the declared step: prepare has a new one trusted, switch has it sign,
-// and finish drops the old one.
-func (m *madeCA) rotate(isNew bool) error {
-	current := pki.CertificateOf(m.trusted, m.key)
-	if m.next != nil && pki.SameKey(m.next, m.key) {
-		m.next = nil // A switch that stopped before its last step.
-	}
-	prepared, overlaps, expired := m.next != nil, len(m.trusted) > 1, time.Now().After(current.NotAfter)
-	var err error
-	switch step := m.Rotation; {
-	case step == "" && (prepared || overlaps), step == finish && prepared, step == prepare && overlaps && !prepared:
-		at, then := switched, finish
-		if prepared {
-			at, then = prepare, switched
-		}
-		return fmt.Errorf("the rotation of %s is at the step %s; set rotation: %s to stay there, or %s to go on", m.certFile.path, at, at, then)
-	case step == switched && !prepared && !overlaps && !expired && !isNew:
-		return fmt.Errorf("nobody trusts a successor of %s yet; set rotation: %s first, or %s if the rotation is over", m.certFile.path, prepare, finish)
-	case expired && step != switched:
-		return fmt.Errorf("%s expired on %s; set rotation: %s to replace it at once", m.certFile.path, current.NotAfter.Format(time.DateOnly), switched)
-	case step == prepare:
-		err = m.prepareNext()
-	case step == switched && (prepared || expired):
-		if err = m.prepareNext(); err == nil {
-			m.key, m.next = m.next, nil
-		}
-	case step == finish && overlaps:
-		m.trusted, m.reasons = []*x509.Certificate{current}, append(m.reasons, "the old CA is no longer trusted")
-	}
-	if err != nil {
-		return err
-	}
-	// Programs that are given the pair sign with the first certificate.
-	if signing := pki.CertificateOf(m.trusted, m.key); signing != m.trusted[0] {
-		m.trusted = append([]*x509.Certificate{signing}, slices.DeleteFunc(m.trusted, signing.Equal)...)
-		m.reasons = append(m.reasons, "the new CA signs")
-	}
-	return m.checkImmutable()
-}
-
-func (m *madeCA) prepareNext() (err error) {
-	if m.next == nil {
-		if m.next, err = pki.GenerateKey(m.KeyType); err != nil {
-			return err
-		}
-	}
-	if pki.CertificateOf(m.trusted, m.next) != nil {
-		return nil
-	}
-	return m.trust(m.next, "a new CA is trusted beside it")
-}
-
-// checkImmutable looks at the successor, if there is one: a rotation is how these change.
-func (m *madeCA) checkImmutable() error {
-	key := m.key
-	if m.next != nil {
-		key = m.next
-	}
-	_, err := reconcile.Compare(
-		reconcile.Field{Name: "commonName", Found: quote(pki.CertificateOf(m.trusted, key).Subject.CommonName), Wanted: quote(m.CommonName), Immutable: true},
-		reconcile.Field{Name: "keyType", Found: pki.KeyType(key.Public()), Wanted: m.KeyType, Immutable: true})
-	if err != nil {
-		return fmt.Errorf("%s: %w; rotate the CA to change it", m.certFile.path, err)
-	}
-	return nil
-}
-
 func quote(text string) string {
 	if text == "" {
 		return ""
@@ -227,16 +120,17 @@ func quote(text string) string {
 
 // copy holds only the certificate that signs: kube-controller-manager takes no more.
 func (p *planner) copy(a *Authority, place Place) error {
-	s, item := p.signers[a.Name], Item{Name: a.Name, Place: place}
-	if s == nil {
-		return errRefused
+	s, err := p.signerOf(a.Name)
+	if err != nil {
+		return err
 	}
+	item := Item{Name: a.Name, Place: place}
 	certFile, certs, certErr := p.findCertificates(item.file(".crt"))
 	keyFile, key, keyErr := p.findKey(item.file(".key"))
 	if err := errors.Join(certErr, keyErr, s.mustSign()); err != nil {
 		return err
 	}
-	if key != nil && pki.CertificateOf(s.known, key) == nil || len(certs) > 0 && !slices.ContainsFunc(s.known, certs[0].Equal) {
+	if key != nil && pki.CertificateOf(s.known, key) == nil || len(certs) > 0 && !sharesAKey(s.known, certs[:1]) {
 		return fmt.Errorf("%s or its key is of another CA than %s, and a CA is never replaced unasked; restore that one, or move these away", certFile.path, s.file)
 	}
 	p.wantKey("a copy of "+a.key(), place, keyFile, s.key, key)
@@ -246,4 +140,13 @@ func (p *planner) copy(a *Authority, place Place) error {
 	}
 	p.want(wanted{"a copy of " + a.key(), place, certFile, content, public, reasons})
 	return nil
+}
+
+// sharesAKey tells CAs apart by their keys, since a certificate may be renewed.
+func sharesAKey(some, others []*x509.Certificate) bool {
+	return slices.ContainsFunc(some, func(one *x509.Certificate) bool {
+		return slices.ContainsFunc(others, func(other *x509.Certificate) bool {
+			return bytes.Equal(one.RawSubjectPublicKeyInfo, other.RawSubjectPublicKeyInfo)
+		})
+	})
 }

@@ -31,9 +31,23 @@ func (p *planner) planFolders() {
 		owner := asSet(owners[dir])[0]
 		if len(asSet(owners[dir])) > 1 || slices.ContainsFunc(dirs, func(other string) bool { return strings.HasPrefix(other, dir+string(filepath.Separator)) }) {
 			owner = ""
+			p.checkNotHeld(dir, owners[dir])
 		}
 		if err := p.planFolder(dir, owner, ours, made); err != nil {
 			p.plan.Refuse("folder", err)
+		}
+	}
+}
+
+// checkNotHeld finds a folder that went to an owner before others' files were declared into it.
+func (p *planner) checkNotHeld(dir string, names []string) {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return
+	}
+	for _, name := range asSet(names) {
+		if declared, _ := p.owners.find(name); declared != nil && atomicfile.OwnerOf(info) != nil && declared.UID == atomicfile.OwnerOf(info).UID {
+			p.plan.Refuse("folder", fmt.Errorf("%s belongs to %s, who could replace the other items in it; give those another dir, or the folder to root", dir, name))
 		}
 	}
 }

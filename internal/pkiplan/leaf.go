@@ -35,8 +35,11 @@ type pair struct {
 }
 
 func (p *planner) server(s *Server) error {
-	signer := p.signers[s.Authority]
-	_, err := p.leaf(leaf{&s.Item, s.key(), signer, x509.ExtKeyUsageServerAuth,
+	signer, err := p.signerOf(s.Authority)
+	if err != nil {
+		return err
+	}
+	_, err = p.leaf(leaf{&s.Item, s.key(), signer, x509.ExtKeyUsageServerAuth,
 		func(cert *x509.Certificate) []reconcile.Field {
 			hosts := slices.Clone(cert.DNSNames)
 			for _, ip := range cert.IPAddresses {
@@ -52,7 +55,10 @@ func (p *planner) server(s *Server) error {
 }
 
 func (p *planner) client(c *Client) error {
-	signer := p.signers[c.Authority]
+	signer, err := p.signerOf(c.Authority)
+	if err != nil {
+		return err
+	}
 	issued, err := p.leaf(leaf{&c.Item, c.key(), signer, x509.ExtKeyUsageClientAuth,
 		func(cert *x509.Certificate) []reconcile.Field {
 			return []reconcile.Field{
@@ -72,9 +78,6 @@ func (p *planner) client(c *Client) error {
 }
 
 func (p *planner) leaf(l leaf) (pair, error) {
-	if l.signer == nil {
-		return pair{}, errRefused
-	}
 	certFile, chain, certErr := p.findCertificates(l.file(".crt"))
 	keyFile, key, keyErr := p.findKey(l.file(".key"))
 	is, err := pair{chain, key}, errors.Join(certErr, keyErr)
@@ -152,6 +155,8 @@ func (l leaf) compare(is pair, certFile, keyFile string) ([]string, error) {
 		{is.key == nil, "its key is lost"},
 		{!slices.Contains(cert.ExtKeyUsage, l.usage), "it is for another use"},
 		{ca != nil && !signs(ca.Cert), "the CA has been rotated"},
+		{ca != nil && signs(ca.Cert) && !bytes.Equal(cert.RawIssuer, ca.Cert.RawSubject), "the CA has another name"},
+		{ca != nil && !slices.EqualFunc(is.chain[1:], ca.Intermediates(), (*x509.Certificate).Equal), "its chain differs"},
 		// A renewal that its CA's end would cut short gains nothing.
 		{pki.NearItsEnd(cert, life) && (ca == nil || cert.NotAfter.Before(ca.Cert.NotAfter)), "it ends on " + cert.NotAfter.UTC().Format(time.DateOnly)},
 		{time.Until(cert.NotAfter) > life+time.Hour, "it outlasts its lifetime of " + string(l.Lifetime)},
@@ -166,12 +171,13 @@ func (l leaf) compare(is pair, certFile, keyFile string) ([]string, error) {
 // kubeconfig has everything inline, so that one write changes all of it.
 func (p *planner) kubeconfig(c *Client, issued pair) (err error) {
 	var trusted []*x509.Certificate
-	if signer := p.signers[c.Kubeconfig.Trust]; c.Kubeconfig.CAFile != "" {
+	var signer *signer
+	if c.Kubeconfig.CAFile != "" {
 		trusted, err = pki.ReadCertificates(c.Kubeconfig.CAFile)
-	} else if signer != nil {
-		trusted = signer.trusted
+	} else if signer, err = p.signerOf(c.Kubeconfig.Trust); err != nil {
+		return err
 	} else {
-		err = errRefused
+		trusted = signer.trusted
 	}
 	key, keyErr := pki.EncodeKey(issued.key)
 	file, findErr := p.find(c.file(".kubeconfig"))
@@ -203,7 +209,8 @@ func compareKubeconfig(file *found, want []byte, c *Client) ([]string, error) {
 	text, _ := textfile.ReadFrom(bytes.NewReader(file.content))
 	config, err := clientcmd.Load(text)
 	if err != nil {
-		return []string{"it cannot be read"}, nil //nolint:nilerr // All that it held is in the other files.
+		// The parser's words could quote a credential.
+		return nil, fmt.Errorf("%s is no valid kubeconfig, and what it holds would be lost; move it away", file.path)
 	}
 	if len(config.AuthInfos) > 1 || len(config.AuthInfos) == 1 && config.Contexts[c.Name] == nil {
 		return nil, fmt.Errorf("%s holds other credentials, which would be lost; move it away", file.path)

@@ -1,6 +1,8 @@
 package pkiplan
 
 import (
+	"crypto/x509"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -21,7 +23,11 @@ type Options struct {
 
 type planner struct {
 	Options
-	plan    *reconcile.Plan
+	plan *reconcile.Plan
+	// preset is nil without one.
+	preset *Kubernetes
+	// refused holds the authorities whose refusal is in the plan.
+	refused map[string]bool
 	signers map[string]*signer
 	wanted  []wanted
 	owners  owners
@@ -32,34 +38,59 @@ func Plan(s *Spec, options Options) (*reconcile.Plan, error) {
 	if err := checkRoles(s, options.HostRoles); err != nil {
 		return nil, err
 	}
-	p := &planner{Options: options, plan: &reconcile.Plan{}, signers: map[string]*signer{}, owners: owners{root: options.UsersRoot}}
-	each := func(key string, place Place, plan func() error) {
-		if !p.isHere(place) {
-			p.plan.Changes = append(p.plan.Changes, reconcile.Change{
-				Action: reconcile.Skip, Item: key, Target: place.Dir, Reasons: []string{fmt.Sprintf("it is for the host roles %q", place.HostRoles)},
-			})
-		} else if err := plan(); err != nil {
-			p.plan.Refuse(key, err)
-		}
+	p := &planner{
+		Options: options, plan: &reconcile.Plan{}, preset: s.Presets.Kubernetes,
+		signers: map[string]*signer{}, refused: map[string]bool{}, owners: owners{root: options.UsersRoot},
 	}
 	// What is trusted is written before what it signs.
 	for i := range s.Authorities {
 		a := &s.Authorities[i]
-		each(a.key(), a.Place, func() error { return p.authority(a) })
+		p.refused[a.Name] = p.item(a.key(), a.Item, "", func() error { return p.authority(a) }) != nil
 		for _, place := range a.Copies {
-			each("a copy of "+a.key(), place, func() error { return p.copy(a, place) })
+			_ = p.item("a copy of "+a.key(), Item{Name: a.Name, Place: place}, a.Name, func() error { return p.copy(a, place) })
 		}
 	}
-	for i := range s.Servers {
-		each(s.Servers[i].key(), s.Servers[i].Place, func() error { return p.server(&s.Servers[i]) })
+	for _, server := range s.Servers {
+		_ = p.item(server.key(), server.Item, server.Authority, func() error { return p.server(&server) })
 	}
-	for i := range s.Clients {
-		each(s.Clients[i].key(), s.Clients[i].Place, func() error { return p.client(&s.Clients[i]) })
+	for _, client := range s.Clients {
+		_ = p.item(client.key(), client.Item, client.Authority, func() error { return p.client(&client) })
 	}
+	p.checkFrontProxy()
 	p.planOwners()
 	p.planFolders()
 	p.planFiles()
 	return p.plan, p.plan.Err()
+}
+
+// item plans one item of an authority, or skips it. The error that it returns is in the plan.
+func (p *planner) item(key string, item Item, authority string, plan func() error) (err error) {
+	if p.isHere(item.Place) {
+		err = plan()
+	} else {
+		err = p.checkLeftBehind(item, p.signers[authority])
+		p.plan.Changes = append(p.plan.Changes, reconcile.Change{
+			Action: reconcile.Skip, Item: key, Target: item.Dir, Reasons: []string{fmt.Sprintf("it is for the host roles %q", item.HostRoles)},
+		})
+	}
+	if err != nil && !errors.Is(err, errRefused) {
+		p.plan.Refuse(key, err)
+	}
+	return err
+}
+
+// checkLeftBehind keeps a rotation from ending under an item that is on this host, and is
+// skipped because --host-role was forgotten.
+func (p *planner) checkLeftBehind(item Item, s *signer) error {
+	_, chain, _ := p.findCertificates(item.file(".crt")) // What cannot be read is its own run's to refuse.
+	if s == nil || len(chain) == 0 {
+		return nil
+	}
+	signs := func(ca *x509.Certificate) bool { return chain[0].CheckSignatureFrom(ca) == nil }
+	if slices.ContainsFunc(s.known, signs) && !slices.ContainsFunc(s.trusted, signs) {
+		return fmt.Errorf("%s is of the CA that would be dropped; apply with --host-role %s, or delete it", item.file(".crt"), item.HostRoles[0])
+	}
+	return nil
 }
 
 func (p *planner) isHere(place Place) bool {

@@ -2,6 +2,8 @@ package pkiplan
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -86,10 +88,26 @@ func (c *completion) adjusted(preset Client) Client {
 	if client.User != "" && client.User != preset.User {
 		c.fault(client.key(), "user: Kubernetes' default roles expect %q", preset.User)
 	}
+	if client.Name == frontProxyClient && client.Authority != "" && client.Authority != preset.Authority {
+		c.fault(client.key(), "authority: must be the front proxy's, %q", preset.Authority)
+	}
 	client.User, client.Groups = preset.User, append(client.Groups, preset.Groups...)
 	client.Dir, client.Authority, client.Kubeconfig = cmp.Or(client.Dir, preset.Name), cmp.Or(client.Authority, preset.Authority), cmp.Or(client.Kubeconfig, preset.Kubeconfig)
 	if client.HostRoles == nil {
 		client.HostRoles = preset.HostRoles
 	}
 	return *client
+}
+
+// checkFrontProxy finds one CA that is brought under two names.
+func (p *planner) checkFrontProxy() {
+	if p.preset == nil {
+		return
+	}
+	front := p.signers[p.preset.FrontProxyAuthority]
+	for _, name := range slices.Sorted(maps.Keys(p.signers)) {
+		if other := p.signers[name]; front != nil && other != front && sharesAKey(front.trusted, other.trusted) {
+			p.plan.Refuse("presets.kubernetes", fmt.Errorf("%s and %s have a CA in common, and the front proxy's must sign nothing else", front.file, other.file))
+		}
+	}
 }
