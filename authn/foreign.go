@@ -66,7 +66,7 @@ func budgeted(ctx context.Context, b *budget.Budget, free bool, client netip.Add
 // only picks the authenticator and shortens how long a verdict is kept.
 type claims struct {
 	issuer string
-	// signedOn is auth_time, or else iat, which is all that many issuers give.
+	// signedOn is auth_time alone, since a silent refresh renews iat.
 	expires, signedOn time.Time
 }
 
@@ -93,9 +93,5 @@ func peek(token string) claims {
 		}
 		return time.Time{}
 	}
-	c := claims{issuer: issuer.URL, expires: moment("exp"), signedOn: moment("auth_time")}
-	if times["auth_time"] == nil {
-		c.signedOn = moment("iat")
-	}
-	return c
+	return claims{issuer: issuer.URL, expires: moment("exp"), signedOn: moment("auth_time")}
 }

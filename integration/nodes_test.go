@@ -116,6 +116,7 @@ func (m *machines) testProfiles(t *testing.T) {
 	}
 	fails(t, account{}.cli(t, "policy", "profile", "kube-dns", "--secret", "one"), "only in the profile node-agent")
 	fails(t, account{}.cli(t, "policy", "profile", "dns"), "kube-dns")
+	lacks(t, ok(t, account{}.cli(t, "policy", "profile", "node-agent", "--lease-namespace", "monitoring")), "kind: Namespace")
 	contains(t, account{}.cli(t, "policy", "profile", "node-agent", "--lease-namespace", "kube-system").Stderr, "Warning")
 
 	// Outside kube-system, where Kubernetes itself binds an account of this name.
@@ -209,14 +210,23 @@ func (m *machines) testKubelet(t *testing.T) {
 	open := liveStreams{}
 	open.follow("watch", renewed.stream("/api/v1/nodes?watch=1&fieldSelector=metadata.name%3Djoined").Body)
 	revoked := g.admin().cli(t, "cert", "revoke", current)
-	contains(t, ok(t, revoked)+revoked.Stderr, "deny rule", "system:node:joined")
+	contains(t, ok(t, revoked)+revoked.Stderr, "cert revoke --node joined")
 	open.allEnd(t)
 	fails(t, node.kubectl(t, "get", "node", "joined"), "revoked")
 	ok(t, m.component("kubelet").kubectl(t, "get", "node", "static"))
 	// As the remark says, its first certificate is another.
 	g.withCert(t, held).get("/api/v1/nodes/joined").is(t, 200)
-	g.deny(t, "system:node:joined", `rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}]`)
-	g.withCert(t, held).get("/api/v1/nodes/joined").is(t, 403)
+	open = liveStreams{}
+	open.follow("watch", g.withCert(t, held).stream("/api/v1/nodes?watch=1&fieldSelector=metadata.name%3Djoined").Body)
+	for range 2 {
+		ok(t, g.admin().cli(t, "cert", "revoke", "--node", "joined", "--reason", "stolen"))
+	}
+	open.allEnd(t)
+	g.withCert(t, held).get("/api/v1/nodes/joined").is(t, 403, "stolen")
+	g.withCert(t, held).send("POST", "/apis/certificates.k8s.io/v1/certificatesigningrequests", "{}").is(t, 403, "stolen")
+	ok(t, m.component("kubelet").kubectl(t, "get", "node", "static"))
+	fails(t, g.admin().cli(t, "cert", "revoke", "--node", "joined", "--cluster", "other"), "--cluster")
+	fails(t, g.admin().cli(t, "cert", "revoke", "--node", "*"), "not a node's name")
 }
 
 func TestNodeTokensAreMadeListedAndRevokedAtOnce(t *testing.T) {

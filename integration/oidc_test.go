@@ -105,14 +105,21 @@ type login struct {
 	subject, audience string
 	life, since       time.Duration
 	claims            map[string]any
+	noAuthTime        bool
 }
 
-func (l login) GetSubject() string     { return l.subject }
-func (l login) GetClientID() string    { return l.audience }
-func (l login) GetAudience() []string  { return []string{l.audience} }
-func (login) GetAMR() []string         { return nil }
-func (login) GetScopes() []string      { return []string{oidc.ScopeOpenID} }
-func (l login) GetAuthTime() time.Time { return time.Now().Add(-l.since) }
+func (l login) GetSubject() string    { return l.subject }
+func (l login) GetClientID() string   { return l.audience }
+func (l login) GetAudience() []string { return []string{l.audience} }
+func (login) GetAMR() []string        { return nil }
+func (login) GetScopes() []string     { return []string{oidc.ScopeOpenID} }
+
+func (l login) GetAuthTime() time.Time {
+	if l.noAuthTime {
+		return time.Time{}
+	}
+	return time.Now().Add(-l.since)
+}
 
 func (p *provider) idToken(t *testing.T, l login) string {
 	t.Helper()

@@ -63,7 +63,8 @@ func (c *cloud) signIn(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Subject-Token", "a-keystone-token")
 	w.WriteHeader(http.StatusCreated)
 	fmt.Fprintf(w, `{"token":{"expires_at":"2100-01-01T00:00:00.000000Z","catalog":[{"type":"compute","name":"nova",
-"endpoints":[{"interface":"public","region":"north","region_id":"north","url":"%s/compute/v2.1"}]}]}}`, c.URL)
+"endpoints":[{"interface":"public","region":"west","region_id":"west","url":"%[1]s/west/v2.1"},
+{"interface":"public","region":"north","region_id":"north","url":"%[1]s/compute/v2.1"}]}]}}`, c.URL)
 }
 
 func (c *cloud) show(w http.ResponseWriter, name string) {
@@ -156,4 +157,11 @@ func TestKeysAreReconciledIntoNovaKeyPairs(t *testing.T) {
 	fails(t, publish(file(clouds), owner+":new", "--cloud", "other"), `"other" not found`)
 	fails(t, publish(file("clouds: {lab: {region_name: north}}"), owner+":new"), "auth")
 	fails(t, publish(file("clouds: {lab: {auth: hunter2}}"), owner+":new"), "wrong type")
+	fails(t, publish(file("clouds: {lab: {auth: {password: *hunter2}}}"), owner+":new"), "clouds.yaml", "quote a value")
+	fails(t, publish(file(""), owner+":new"), "clouds.yaml", "empty")
+	fails(t, publish(file(strings.Replace(clouds, "region_name: north", "regions: [north]", 1)), owner+":new"), `["north" "west"]`, "--region")
+
+	ok(t, publish(variables, owner+":new", "--kubeconfig", g.tokenFor(t, owner).kubeconfig))
+	ok(t, g.admin().cli(t, "user", "disable", owner))
+	fails(t, publish(variables, owner+"_NEW"), "disabled")
 }

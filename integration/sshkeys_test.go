@@ -151,10 +151,12 @@ func TestAddingAKeyTakesAnAdministratorOrAFreshSignOn(t *testing.T) {
 	fails(t, add(alice), "single sign-on")
 	fails(t, add(g.certFor(t, "alice")), "single sign-on")
 	fails(t, add(signOn("alice", 6*time.Minute, "dev")), "of the last 5m")
+	silent := issuer.idToken(t, login{subject: "alice", claims: map[string]any{"groups": []string{"dev"}}, noAuthTime: true})
+	fails(t, add(g.accountWith(t, "alice", &clientcmdapi.AuthInfo{Token: silent})), "no auth_time")
 	fails(t, add(signOn("alice", 0)), `the group "dev"`)
 	fails(t, add(fresh, "--user", "bob"), `"issue"`)
 	fails(t, add(fresh, "--name", "bob:laptop"), `begin with "alice:"`)
-	fails(t, add(signOn("stranger", 0)), `"stranger" not found`)
+	fails(t, add(signOn("stranger", 0)), `"stranger" not found`, "user add")
 	g.as(t, g.admin()).send("POST", sshKeysPath, fmt.Sprintf(`{"spec":{"publicKey":%q}}`, readFile(t, key.public())), "Impersonate-User: alice").is(t, 403)
 	name := strings.TrimSpace(ok(t, add(fresh)))
 	taken := add(signOn("bob", 0))
@@ -163,7 +165,7 @@ func TestAddingAKeyTakesAnAdministratorOrAFreshSignOn(t *testing.T) {
 
 	// A login's token adds no further key, and each user sees and deletes only their own.
 	loggedIn := account{kubeconfig: writeFile(t, "kubeconfig", []byte(ok(t, g.login(t, nil, "--key", string(key), "-o", "kubeconfig"))))}
-	fails(t, loggedIn.cli(t, "sshkey", "add", newKey(t).public()), "single sign-on")
+	fails(t, loggedIn.cli(t, "sshkey", "add", newKey(t).public()), "an SSH login cannot add")
 	for _, a := range []account{alice, signOn("alice", time.Hour)} {
 		listed := ok(t, a.cli(t, "sshkey", "list"))
 		contains(t, listed, name)
@@ -213,7 +215,7 @@ func TestLoginSignsWithARealAgentOrAFileAndEndsWithTheKey(t *testing.T) {
 	equal(t, record.Spec.User, name)
 	equal(t, time.Until(record.Status.ExpiresAt.Time).Round(10*time.Minute), time.Hour)
 	contains(t, findEvent(t, func() string { return g.auditLog(t) }, nameOf(token), "gatehouse.auth/issued").Annotations["gatehouse.auth/credential"], "sshkey:"+keyName)
-	contains(t, g.login(t, env, "--ttl", "30d").Stderr, "with the one that asked for it")
+	contains(t, g.login(t, env, "--ttl", "30d").Stderr, "sshLoginTTL")
 	g.withToken(t, strings.TrimSpace(ok(t, g.login(t, env, "--scope", "user:info")))).get(configMaps(namespace)).is(t, 403, "scopes")
 
 	// A file with a passphrase, or a public one, names the agent's key.

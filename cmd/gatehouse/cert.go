@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -34,22 +35,34 @@ func certIssueCommand() *cobra.Command {
 }
 
 func certRevokeCommand() *cobra.Command {
-	var reason string
+	var reason, node, cluster string
 	cmd := &cobra.Command{
-		Use:   "revoke FILE|FINGERPRINT",
+		Use:   "revoke FILE|FINGERPRINT|--node NAME",
 		Short: "Revoke a client certificate of any CA, and the credentials made with it",
-		Long:  "Revoke a client certificate of any CA, and the credentials made with it.\nFILE is PEM, or a kubeconfig whose current context has the certificate.",
-		Args:  arguments(1),
+		Long: "Revoke a client certificate of any CA, and the credentials made with it.\nFILE is PEM, or a kubeconfig whose current context has the certificate.\n" +
+			"--node shuts out every certificate of a node, also those that it has renewed, with a deny rule.",
 	}
 	cmd.Flags().StringVar(&reason, "reason", "", "why")
+	cmd.Flags().Var(nameFlag{&node}, "node", "the `NAME` of a node to shut out")
+	cmd.Flags().Var(nameFlag{&cluster}, "cluster", "that node's cluster (default the context's, or the only one)")
 	return withClient(cmd, func(gateway *client.Client, args []string) error {
+		switch {
+		case node != "" && len(args) == 0:
+			rule, err := gateway.ShutOutNode(cmd.Context(), cluster, node, reason)
+			if err == nil {
+				remark(cmd, "Node %q of cluster %q is shut out, until the deny rule %s is deleted. Revoke any node token that it holds.", node, rule.Spec.Clusters[0], rule.Name)
+			}
+			return err
+		case node+cluster != "" || len(args) != 1:
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
 		revocation, already, err := gateway.RevokeCertificate(cmd.Context(), args[0], reason)
 		if err != nil {
 			return err
 		}
 		remark(cmd, "Certificate %s %s.", revocation.Name, revoked(already))
-		if name := revocation.Spec.User; strings.HasPrefix(name, "system:node:") {
-			remark(cmd, "A node's earlier and later certificates count until they expire. A deny rule for the user %q refuses them all.", name)
+		if name, isNode := strings.CutPrefix(revocation.Spec.User, "system:node:"); isNode {
+			remark(cmd, "If the node has ever renewed, its other certificates still count, and can be renewed. `gatehouse cert revoke --node %s` shuts out all.", name)
 		}
 		return nil
 	})

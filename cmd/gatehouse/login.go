@@ -22,7 +22,7 @@ func loginCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&withSSH, "ssh", false, "log in with an SSH key")
-	flags.VarP(nameFlag{&keyFile}, "key", "i", "a private key's `FILE`, or the public one of a key in ssh-agent (default the agent's keys, else ~/.ssh/id_*)")
+	flags.VarP(nameFlag{&keyFile}, "key", "i", "a private key's `FILE`, or the public one of a key in ssh-agent (default the agent's keys, else id_ed25519, id_ecdsa and id_rsa in ~/.ssh)")
 	flags.Var(nameFlag{&caFile}, "ca-file", "the `FILE` of the CA that verifies URL (default the system's roots)")
 	flags.Var(spanFlag{&request.TTL}, "ttl", "how long the token lasts (default and at most the gateway's authentication.sshLoginTTL)")
 	flags.StringArrayVar(&request.Scopes, "scope", nil, "limit it to a `SCOPE`, as with `token create`")

@@ -12,7 +12,7 @@ import (
 func policyProfileCommand() *cobra.Command {
 	options := profile.Options{Namespace: "kube-system", LeaseNamespace: profile.DefaultLeaseNamespace}
 	cmd := &cobra.Command{
-		Use:   "profile NAME",
+		Use:   "profile NAME [--secret NAME...]",
 		Short: "Print ready manifests for a cluster: node-agent, kube-dns or dns-autoscaler",
 		Long:  "Print ready manifests for a cluster: node-agent, kube-dns or dns-autoscaler. Apply them there with kubectl.",
 	}

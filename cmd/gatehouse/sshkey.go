@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
 	"github.com/gatehouse/gatehouse/cmd/internal/openstack"
@@ -24,8 +25,8 @@ func sshKeyAddCommand() *cobra.Command {
 	var user, name string
 	cmd := &cobra.Command{
 		Use: "add FILE", Short: "Add the public keys of a file, and print their names", Args: arguments(1),
-		Long: "Add the public keys of a file, or with \"-\" of stdin, and print their names. It takes an administrator, or the\n" +
-			"user's own fresh single sign-on. Adding a key again changes nothing.",
+		Long: "Add the public keys of a file, or with \"-\" of stdin, and print their names. It takes the verb issue on the user,\n" +
+			"as an administrator has, or the user's own fresh single sign-on. Adding a key again changes nothing.",
 	}
 	cmd.Flags().Var(nameFlag{&user}, "user", "whom the key logs in as (default you)")
 	cmd.Flags().Var(nameFlag{&name}, "name", "the key's name, such as alice:laptop (default the user's and a hash)")
@@ -39,8 +40,11 @@ func sshKeyAddCommand() *cobra.Command {
 		}
 		for _, key := range keys {
 			record, already, err := gateway.AddSSHKey(cmd.Context(), name, user, key)
+			if apierrors.IsNotFound(err) {
+				err = fmt.Errorf("%w; a key is a User's, so name one with --user, or make it with `gatehouse user add`", err)
+			}
 			if err != nil {
-				return err
+				return fmt.Errorf("%s: %w", args[0], err)
 			}
 			remark(cmd, "Key %s (%s) of user %q %s.", key.Fingerprint(), key.MD5(), record.Spec.User, map[bool]string{false: "added", true: "was there already; nothing changed"}[already])
 			if err := emit(cmd, []byte(record.Name+"\n")); err != nil {
@@ -103,6 +107,9 @@ func publishOpenStackCommand() *cobra.Command {
 			return errors.New("choose the keys by name or fingerprint, or with --user")
 		}
 		keys, err := gateway.FindSSHKeys(cmd.Context(), args, users)
+		if err == nil {
+			err = gateway.CheckOwners(cmd.Context(), keys)
+		}
 		if err != nil {
 			return err
 		}
@@ -110,6 +117,7 @@ func publishOpenStackCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		remark(cmd, "Nova is at %s.", compute.Endpoint)
 		plan, err := openstack.Plan(cmd.Context(), compute, keys)
 		if err != nil {
 			return fmt.Errorf("nothing was published:\n%w", err)

@@ -7,6 +7,7 @@ package pki
 
 import (
 	"crypto"
+	"crypto/ecdh"
 	"crypto/ecdsa"
 	"crypto/ed25519"
 	"crypto/elliptic"
@@ -17,6 +18,8 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"math/big"
+	"slices"
 
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
@@ -77,9 +80,31 @@ func CheckStrength(key crypto.PublicKey) error {
 			return nil
 		}
 	case ed25519.PublicKey:
-		return nil
+		if !hasSmallOrder(key) {
+			return nil
+		}
 	}
 	return fmt.Errorf("the key is too weak: use RSA of %d bits or more, ECDSA on P-256 or larger, or Ed25519", minRSABits)
+}
+
+// hasSmallOrder finds the few Ed25519 keys for which anyone can sign. X25519 refuses the same
+// points, which are there u = (1+y)/(1-y), in little-endian order.
+func hasSmallOrder(key ed25519.PublicKey) bool {
+	one, encoded := big.NewInt(1), slices.Clone(key)
+	prime := new(big.Int).Sub(new(big.Int).Lsh(one, 255), big.NewInt(19))
+	slices.Reverse(encoded)
+	y := new(big.Int).SetBytes(encoded)
+	y.SetBit(y, 255, 0)
+	u := new(big.Int).ModInverse(new(big.Int).Sub(one, y), prime)
+	if u == nil {
+		return true
+	}
+	encoded = u.Mod(u.Mul(u, y.Add(one, y)), prime).FillBytes(make([]byte, ed25519.PublicKeySize))
+	slices.Reverse(encoded)
+	public, _ := ecdh.X25519().NewPublicKey(encoded) // Both fail only for another length.
+	private, _ := ecdh.X25519().NewPrivateKey(make([]byte, ed25519.SeedSize))
+	_, err := private.ECDH(public)
+	return err != nil
 }
 
 // Encode returns certificates in PEM form.

@@ -81,6 +81,8 @@ func parseLine(line string) (Key, error) {
 		return Key{}, errors.New("it is no OpenSSH public key, which is one unbroken line such as: ssh-ed25519 AAAA... comment")
 	case len(options) > 0:
 		return Key{}, errors.New("it has options or other text before its type, which the gateway would not enforce; take them out")
+	case regexp.MustCompile(`(ssh|ecdsa)-\S+\s+AAAA`).MatchString(comment):
+		return Key{}, errors.New("it holds a second key; put each on a line of its own")
 	case len(comment) > maxComment || comment != "" && identity.CheckText(comment) != nil:
 		return Key{}, fmt.Errorf("its comment must be plain text of at most %d bytes", maxComment)
 	}
@@ -89,10 +91,6 @@ func parseLine(line string) (Key, error) {
 
 // Check refuses weak keys, and certificates, whose limits the gateway would not enforce.
 func Check(public ssh.PublicKey) error {
-	switch public.Type() {
-	case ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoECDSA384, ssh.KeyAlgoECDSA521, ssh.KeyAlgoSKED25519, ssh.KeyAlgoSKECDSA256:
-		return nil
-	}
 	if _, ok := public.(*ssh.Certificate); ok {
 		return errors.New("it is a certificate; give the key that it certifies")
 	}

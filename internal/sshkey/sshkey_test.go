@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"encoding/base64"
+	"encoding/hex"
 	"strings"
 	"testing"
 
@@ -77,5 +78,21 @@ func TestAnRSAKeyProvesWithSHA512AndNeverWithSHA1(t *testing.T) {
 	old, _ := Prove(struct{ ssh.Signer }{signer}, "https://g", "c")
 	if _, err := Verify(old); err == nil || !strings.Contains(err.Error(), "does not verify") {
 		t.Fatalf("a SHA-1 signature: %v", err)
+	}
+}
+
+func TestKeysThatAnyoneCanSignForAndJoinedLinesAreRefused(t *testing.T) {
+	// The points of order 1, 2, 4 and 8.
+	for _, point := range []string{"01" + strings.Repeat("00", 31), "ec" + strings.Repeat("ff", 30) + "7f", strings.Repeat("00", 32),
+		"26e8958fc2b227b045c3f489f2ef98f0d5dfac05d3c63339b13802886d53fc85"} {
+		raw, _ := hex.DecodeString(point)
+		public, _ := ssh.NewPublicKey(ed25519.PublicKey(raw))
+		if _, err := Parse(Key{PublicKey: public}.String()); err == nil || !strings.Contains(err.Error(), "too weak") {
+			t.Errorf("%s: %v", point, err)
+		}
+	}
+	line := Key{fixedSigner(t).PublicKey(), "me@laptop"}.String()
+	if _, err := ParseAll(line + line); err == nil || !strings.Contains(err.Error(), "second key") {
+		t.Errorf("two keys on one line: %v", err)
 	}
 }

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -40,6 +41,9 @@ func (c *Client) Through(ctx context.Context, name string) (*Cluster, error) {
 	}
 	if name == "" && len(names) == 1 {
 		name = names[0]
+	}
+	if len(names) == 0 {
+		return nil, errors.New("the gateway has no cluster; `gatehouse cluster enroll` adds one")
 	}
 	if !slices.Contains(names, name) {
 		return nil, fmt.Errorf("the gateway's clusters are %q; choose one with --cluster", names)

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -9,8 +10,10 @@ import (
 	"path/filepath"
 	"strings"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/clientcmd"
 	certutil "k8s.io/client-go/util/cert"
 
@@ -36,6 +39,35 @@ func (c *Client) RevokeCertificate(ctx context.Context, which, reason string) (_
 		return revocation, true, nil
 	}
 	return revocation, false, err
+}
+
+// ShutOutNode refuses a node of one cluster by its name, since nobody has a list of the
+// certificates that it has renewed.
+func (c *Client) ShutOutNode(ctx context.Context, cluster, node, reason string) (*v1.DenyRule, error) {
+	if node = strings.TrimPrefix(node, "system:node:"); len(validation.IsDNS1123Subdomain(node)) > 0 {
+		return nil, fmt.Errorf("%q is not a node's name", node)
+	}
+	through, err := c.Through(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	all := []string{rbacv1.VerbAll}
+	rule := &v1.DenyRule{ObjectMeta: metav1.ObjectMeta{Name: "node." + through.Name + "." + node}, Spec: v1.DenyRuleSpec{
+		Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "system:node:" + node}},
+		Clusters: []string{through.Name},
+		Rules:    []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}, {Verbs: all, NonResourceURLs: all}},
+		Message:  cmp.Or(reason, "this node has been shut out"),
+	}}
+	if err = do(ctx, c.rest.Post().Resource("denyrules").Body(rule), nil); !apierrors.IsAlreadyExists(err) {
+		return rule, err
+	}
+	// The one that is there may have been edited into something milder.
+	var there v1.DenyRule
+	if err := do(ctx, c.rest.Get().Resource("denyrules").Name(rule.Name), &there); err != nil {
+		return nil, err
+	}
+	there.Spec = rule.Spec
+	return rule, do(ctx, c.rest.Put().Resource("denyrules").Name(rule.Name).Body(&there), nil)
 }
 
 func revocationOf(which string) (*v1.CertificateRevocation, error) {

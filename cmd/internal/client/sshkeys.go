@@ -8,8 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/sshkey"
@@ -82,6 +85,36 @@ func (c *Client) FindSSHKeys(ctx context.Context, which, users []string) (found 
 		return nil, fmt.Errorf("%q is the name of one key and the fingerprint of another; give the other's name", which[0])
 	}
 	return found, nil
+}
+
+// CheckOwners refuses keys that no longer log in: those of disabled and of deleted users.
+func (c *Client) CheckOwners(ctx context.Context, keys []v1.SSHKey) error {
+	for _, key := range keys {
+		var owner v1.User
+		err := do(ctx, c.rest.Get().Resource(users).Name(key.Spec.User), &owner)
+		if apierrors.IsForbidden(err) && c.isUser(ctx, key.Status.UserUID) {
+			continue
+		}
+		switch {
+		case err != nil && !apierrors.IsNotFound(err):
+			return fmt.Errorf("cannot tell whether the owner of %s is still a user: %w", key.Name, err)
+		case owner.UID != key.Status.UserUID:
+			return fmt.Errorf("%s is of a user %q who has been deleted; delete the key too", key.Name, key.Spec.User)
+		case owner.Spec.Disabled:
+			return fmt.Errorf("%s is of the user %q, who is disabled", key.Name, key.Spec.User)
+		}
+	}
+	return nil
+}
+
+// isUser reports whether the caller is that User, who is then neither disabled nor deleted.
+func (c *Client) isUser(ctx context.Context, uid types.UID) bool {
+	reviews, err := authenticationclient.NewForConfig(c.ownConfig())
+	if err != nil {
+		return false
+	}
+	self, err := reviews.SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	return err == nil && self.Status.UserInfo.UID == string(uid)
 }
 
 // DeleteSSHKey deletes that very record.

@@ -10,8 +10,11 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +22,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/config"
 	"github.com/gophercloud/gophercloud/v2/openstack/config/clouds"
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
 	"sigs.k8s.io/yaml"
 )
 
@@ -36,11 +40,33 @@ func Connect(ctx context.Context, cloud, region string) (*gophercloud.ServiceCli
 	if err != nil {
 		return nil, fmt.Errorf("cannot sign in to OpenStack: %w", err)
 	}
+	if regions := computeRegions(provider); endpoint.Region == "" && len(regions) > 1 {
+		return nil, fmt.Errorf("the cloud has the regions %q; choose one with --region or region_name", regions)
+	}
 	compute, err := openstack.NewComputeV2(provider, endpoint)
 	if err != nil {
 		return nil, fmt.Errorf("the cloud has no compute service in the region %q: %w", endpoint.Region, err)
 	}
 	return compute, nil
+}
+
+// computeRegions is needed since the library takes the first of several, and ignores the key regions.
+func computeRegions(provider *gophercloud.ProviderClient) (regions []string) {
+	result, ok := provider.GetAuthResult().(interface {
+		ExtractServiceCatalog() (*tokens.ServiceCatalog, error)
+	})
+	if !ok {
+		return nil
+	}
+	catalog, _ := result.ExtractServiceCatalog() // Signing in has read it once.
+	for _, service := range catalog.Entries {
+		for _, endpoint := range service.Endpoints {
+			if service.Type == "compute" {
+				regions = append(regions, cmp.Or(endpoint.RegionID, endpoint.Region))
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(regions)))
 }
 
 func settings(cloud string) (auth gophercloud.AuthOptions, endpoint gophercloud.EndpointOpts, trust *tls.Config, err error) {
@@ -56,13 +82,29 @@ func settings(cloud string) (auth gophercloud.AuthOptions, endpoint gophercloud.
 			err = fmt.Errorf("the cloud %q in clouds.yaml has no auth section", cloud)
 		}
 	}()
-	if auth, endpoint, trust, err = clouds.Parse(options...); err != nil && strings.Contains(err.Error(), "cannot unmarshal") {
-		err = errors.New("a value has the wrong type") // The library's words would quote it, and it may be the password.
-	}
-	if err != nil {
-		err = fmt.Errorf("reading the cloud's settings from clouds.yaml or the OS_ variables: %w", err)
+	if auth, endpoint, trust, err = clouds.Parse(options...); err != nil {
+		source := cmp.Or(os.Getenv("OS_CLIENT_CONFIG_FILE"), "clouds.yaml") + " or the secure.yaml beside it"
+		if cloud == "" {
+			source = "the OS_ variables"
+		}
+		err = fmt.Errorf("reading %s: %w", source, withoutValues(err))
 	}
 	return auth, endpoint, trust, err
+}
+
+// withoutValues replaces the YAML parser's words, which may quote the password.
+func withoutValues(err error) error {
+	text := err.Error()
+	line := regexp.MustCompile(`line \d+: `).FindString(text)
+	switch {
+	case errors.Is(err, io.EOF):
+		return errors.New("it is empty")
+	case strings.Contains(text, "cannot unmarshal"):
+		return errors.New(line + "a value has the wrong type")
+	case strings.HasPrefix(text, "yaml: ") || strings.Contains(text, " yaml: "):
+		return errors.New(line + "it is not valid YAML; indent with spaces, and quote a value that begins with a sign such as * or !")
+	}
+	return err
 }
 
 // fromEnvironment spells the variables as a cloud. The library's own reader of them does not know

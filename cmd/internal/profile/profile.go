@@ -8,7 +8,6 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -93,7 +92,7 @@ func (o Options) check(profile string) error {
 	for _, secret := range o.Secrets {
 		// In RBAC the empty name is that of a list, which would show every secret.
 		if len(validation.IsDNS1123Subdomain(secret)) > 0 {
-			return fmt.Errorf("%q is not a secret's name; there are no wildcards", secret)
+			return fmt.Errorf("%q is not a secret's name; there are no wildcards, and spaces separate names", secret)
 		}
 	}
 	return nil
@@ -105,7 +104,8 @@ func (m *manifests) nodeAgent(account rbacv1.Subject, options Options) {
 	}
 	bootstrappers := group(bootstrapapi.BootstrapDefaultGroup)
 	both := []rbacv1.Subject{account, bootstrappers}
-	if !strings.HasPrefix(options.LeaseNamespace, "kube-") && options.LeaseNamespace != metav1.NamespaceDefault && options.LeaseNamespace != options.Namespace {
+	// Any other may be there already, and `kubectl delete -f` would take it along.
+	if options.LeaseNamespace == DefaultLeaseNamespace {
 		m.objects = append(m.objects, &corev1.Namespace{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"}, ObjectMeta: m.meta("", options.LeaseNamespace)})
 	}
 	m.grant("", "", []rbacv1.Subject{account},

@@ -109,6 +109,8 @@ func (k *Keys) fromFile(path string) (ssh.Signer, error) {
 			return signer, nil
 		}
 		return nil, fmt.Errorf("%s is a public key, and ssh-agent does not have its private one", path)
+	} else if !sshkey.LooksPrivate(string(text)) {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	signer, err := ssh.ParsePrivateKey(text)
 	if locked := (*ssh.PassphraseMissingError)(nil); errors.As(err, &locked) {
@@ -128,7 +130,7 @@ func (k *Keys) fromFile(path string) (ssh.Signer, error) {
 }
 
 func (k *Keys) unlock(path string, text []byte) (ssh.Signer, error) {
-	stdin := int(os.Stdin.Fd()) //nolint:gosec // A descriptor fits.
+	stdin := int(os.Stdin.Fd())
 	if !term.IsTerminal(stdin) {
 		return nil, fmt.Errorf("%s has a passphrase, and there is no terminal to ask for it; give it to ssh-agent with ssh-add", path)
 	}

@@ -53,7 +53,7 @@ func (c *Cluster) noteDeletion(in *call.Call) {
 	if !isToken || i.APIGroup != "" || i.Resource != "secrets" || i.Namespace != metav1.NamespaceSystem {
 		return
 	}
-	// The answer to a dry run looks the same.
+	// The answer to a dry run looks the same. In doubt the token is shunned, which soon passes.
 	still, err := c.ClientFor(writes.Component()).CoreV1().Secrets(i.Namespace).Get(in.Context(), i.Name, metav1.GetOptions{})
 	if err == nil && still.DeletionTimestamp == nil {
 		return

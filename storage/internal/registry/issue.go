@@ -64,8 +64,11 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	}
 	// Stored times have whole seconds; rounding down never outlasts what was asked.
 	t.expires = time.Now().Add(t.ttl).Truncate(time.Second)
-	if login && ttl == nil {
-		t.expires, t.ttl = caller.Credential.Expires, time.Until(caller.Credential.Expires).Round(time.Second)
+	if limit := caller.Credential.Expires; login && (t.expires.After(limit) || ttl == nil && time.Until(limit) <= r.options.MaxTTL) {
+		if ttl != nil && t.expires.Sub(limit) > time.Minute {
+			warning.AddWarning(ctx, "", "a login's token lasts no longer than the gateway's authentication.sshLoginTTL")
+		}
+		t.expires, t.ttl = limit, time.Until(limit).Round(time.Second)
 	}
 	// By the credential, not by selfService, so that --as is no way to outlive it.
 	if caller.Credential.UserUID == t.user.UID {

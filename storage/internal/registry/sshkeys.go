@@ -129,6 +129,10 @@ func (r *Registry) authorizeSSHKey(ctx context.Context, k, old *v1.SSHKey) error
 	switch {
 	case caller.Credential.Limited():
 		return forbidden(errors.New("a key has no scopes, so it would be wider than the token that asks"))
+	case fromSSHLogin(caller.Credential) && caller.Real().Name == k.Spec.User:
+		return forbidden(errors.New("an SSH login cannot add a key for its own user, which would outlive the deletion of the first; use another credential"))
+	case !issues && signedOnAs(caller, k.Spec.User) && caller.Credential.SignedOn.IsZero():
+		return forbidden(errors.New("the ID token has no auth_time, so it may be a silent refresh; have the client ask for max_age, or ask an administrator"))
 	case !issues && (!signedOnAs(caller, k.Spec.User) || time.Since(caller.Credential.SignedOn) > freshSignOn):
 		return forbidden(fmt.Errorf(`user %q may not add a key for %q: that takes the verb "issue" on that user, as an administrator has, `+
 			"or that user's own single sign-on of the last %s", caller.User.Name, k.Spec.User, freshSignOn))
@@ -149,6 +153,10 @@ func (r *Registry) authorizeSSHKey(ctx context.Context, k, old *v1.SSHKey) error
 	return nil
 }
 
+func fromSSHLogin(c identity.Credential) bool {
+	return slices.ContainsFunc(c.DerivedFrom, func(id string) bool { return strings.HasPrefix(id, string(identity.SSHKey)+":") })
+}
+
 func signedOnAs(caller *identity.Caller, user string) bool {
 	return caller.Credential.Kind == identity.IDToken && caller.Impersonator == nil && caller.User.Name == user
 }
@@ -162,6 +170,8 @@ func (r *Registry) checkOnlyRecord(ctx context.Context, k *v1.SSHKey, owner *v1.
 		return err
 	case there.Status.UserUID == owner.UID:
 		return apierrors.NewAlreadyExists(ownResource(SSHKeysResource), there.Name)
+	case there.Spec.User == owner.Name:
+		return apierrors.NewConflict(ownResource(SSHKeysResource), k.Name, fmt.Errorf("this key is still %s, of a deleted user of that name; an administrator can delete that", there.Name))
 	case issues:
 		return apierrors.NewConflict(ownResource(SSHKeysResource), k.Name, fmt.Errorf("a key has one owner, and this one is %s of user %q", there.Name, there.Spec.User))
 	}
