@@ -17,6 +17,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/cani"
 	"github.com/gatehouse/gatehouse/server/internal/impersonate"
+	"github.com/gatehouse/gatehouse/server/internal/limit"
 	"github.com/gatehouse/gatehouse/server/internal/origin"
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
 )
@@ -42,6 +43,8 @@ func (g *gateway) handler() http.Handler {
 		// Before anything that can wait.
 		g.bound,
 		unlessPublic(g.authenticate),
+		// Before --as, whose refusals cost work too.
+		unlessPublic(limit.New(g.config.Limits.Callers).Run),
 		unlessPublic(impersonate.Run),
 		unlessPublic(authorize),
 	}
@@ -81,10 +84,10 @@ func (g *gateway) bound(c *call.Call) error {
 	if c.LongRunning() {
 		return nil
 	}
-	limit := g.config.RequestTimeout
-	timer := time.AfterFunc(limit.Duration(), func() {
+	timeout := g.config.RequestTimeout
+	timer := time.AfterFunc(timeout.Duration(), func() {
 		c.End(call.Refusal(http.StatusGatewayTimeout, metav1.StatusReasonTimeout,
-			"the request did not finish within the gateway's requestTimeout of %s", limit))
+			"the request did not finish within the gateway's requestTimeout of %s", timeout))
 	})
 	c.Defer(func() { timer.Stop() })
 	return nil

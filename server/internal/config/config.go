@@ -53,11 +53,13 @@ const (
 	PolicyHook    = "AdmissionPolicy"
 )
 
-// Limits bound what one connection may ask for.
+// Limits bound what one connection, or one caller, may ask for.
 type Limits struct {
 	HeaderBytes   int  `json:"headerBytes"`
 	HeaderTimeout Span `json:"headerTimeout"`
 	HTTP2Streams  int  `json:"http2Streams"`
+	// Callers is tried in order, and the first that matches decides.
+	Callers []CallerLimit `json:"callers"`
 }
 
 // TrustedProxies are the load balancers whose word on a client's address counts.

@@ -117,6 +117,7 @@ func (f *faults) connections(c *Config) {
 	f.span("limits.headerTimeout", c.Limits.HeaderTimeout, 100*time.Millisecond)
 	f.between("limits.headerBytes", c.Limits.HeaderBytes, 4<<10, 16<<20)
 	f.between("limits.http2Streams", c.Limits.HTTP2Streams, 1, 4000)
+	f.callerLimits(c.Limits.Callers)
 	for i, origin := range c.AllowedOrigins {
 		f.origin(fmt.Sprintf("allowedOrigins[%d]", i), origin, "https", "http")
 	}

@@ -1,0 +1,66 @@
+package config
+
+import (
+	"fmt"
+
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+// CallerLimit is the allowance of some callers, at each destination.
+type CallerLimit struct {
+	Users  []string `json:"users"`
+	Groups []string `json:"groups"`
+	// Shared makes it one allowance for all of them, and not one each.
+	Shared bool `json:"shared"`
+
+	// These are pointers so that a 0, which could mean none or no limit, can be refused.
+	RequestsPerSecond *int `json:"requestsPerSecond"`
+	Burst             *int `json:"burst"`
+	RequestsAtOnce    *int `json:"requestsAtOnce"`
+	Streams           *int `json:"streams"`
+}
+
+// MatchesEveryone is true of a rule that names nobody.
+func (l *CallerLimit) MatchesEveryone() bool { return l.Users == nil && l.Groups == nil }
+
+// WithDefaults leaves no number unset.
+func (l *CallerLimit) WithDefaults() CallerLimit {
+	full := *l
+	orElse(&full.RequestsPerSecond, new(10_000))
+	orElse(&full.Burst, new(2**full.RequestsPerSecond))
+	// Under the 600 that an API server serves at once by default.
+	orElse(&full.RequestsAtOnce, new(500))
+	// Every node's kube-proxy is one user.
+	orElse(&full.Streams, new(50_000))
+	return full
+}
+
+func (f *faults) callerLimits(rules []CallerLimit) {
+	for i, rule := range rules {
+		key := fmt.Sprintf("limits.callers[%d]", i)
+		switch {
+		case rule.MatchesEveryone() && i < len(rules)-1:
+			f.add(key, "names no users or groups, so it matches everyone and must come last")
+		case !rule.MatchesEveryone() && len(rule.Users)+len(rule.Groups) == 0:
+			f.add(key, "its users and groups are empty; to match everyone, leave both out")
+		}
+		for _, names := range [][]string{rule.Users, rule.Groups} {
+			for _, name := range names {
+				if err := identity.CheckSystemName(name); err != nil {
+					f.add(key, "the user or group %q %v", name, err)
+				} else if name == "*" {
+					f.add(key, "there are no wildcards; to match everyone, leave users and groups out")
+				}
+			}
+		}
+		number := func(name string, value *int) {
+			if value != nil {
+				f.between(key+"."+name, *value, 1, 100_000_000)
+			}
+		}
+		number("requestsPerSecond", rule.RequestsPerSecond)
+		number("burst", rule.Burst)
+		number("requestsAtOnce", rule.RequestsAtOnce)
+		number("streams", rule.Streams)
+	}
+}

@@ -1,0 +1,134 @@
+// Package limit keeps one caller from using up what all share.
+//
+// It trusts the authenticated identity. An allowance is the real caller's, so --as and further
+// credentials gain nothing, and is counted for each destination, so requests that hang on one
+// cluster take nothing from another. A request over a limit is refused at once, and never queued.
+package limit
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/config"
+)
+
+// maxBuckets bounds the rates that are remembered. A forgotten caller starts with a full burst.
+const maxBuckets = 100_000
+
+// holder is whoever has an allowance: a user, the anonymous callers of a network, or with
+// neither all that share a rule.
+type holder struct {
+	rule    int
+	route   string
+	user    string
+	network netip.Prefix
+}
+
+// slot counts a holder's streams, or their other requests.
+type slot struct {
+	holder
+	stream bool
+}
+
+// Stage is the chain's limit stage.
+type Stage struct {
+	// rules ends with one that matches everyone.
+	rules []config.CallerLimit
+
+	mu      sync.Mutex
+	buckets *simplelru.LRU[holder, *rate.Limiter]
+	// open holds no zero, so it is no larger than the open requests are many.
+	open map[slot]int
+}
+
+// New takes the configured rules.
+func New(rules []config.CallerLimit) *Stage {
+	s := &Stage{open: map[slot]int{}}
+	for _, rule := range append(slices.Clone(rules), config.CallerLimit{}) {
+		s.rules = append(s.rules, rule.WithDefaults())
+	}
+	s.buckets, _ = simplelru.NewLRU[holder, *rate.Limiter](maxBuckets, nil) // It fails only for a size of 0.
+	return s
+}
+
+func matches(rule *config.CallerLimit, u *user.DefaultInfo) bool {
+	return rule.MatchesEveryone() || slices.Contains(rule.Users, u.Name) ||
+		slices.ContainsFunc(u.Groups, func(group string) bool { return slices.Contains(rule.Groups, group) })
+}
+
+// Run takes from the caller's allowance until the call finishes.
+func (s *Stage) Run(c *call.Call) error {
+	if c.Caller.Credential.BreakGlass {
+		return nil
+	}
+	u, at := c.Caller.Real(), 0
+	for !matches(&s.rules[at], u) {
+		at++
+	}
+	taken := slot{holder{rule: at, route: c.Route}, c.LongRunning()}
+	switch {
+	case s.rules[at].Shared:
+	case c.Caller.Credential.Kind == identity.Anonymous:
+		// An IPv6 client usually has a whole /64.
+		taken.network, _ = c.Client.Prefix(min(64, c.Client.BitLen()))
+	default:
+		taken.user = u.Name
+	}
+	if over := s.take(taken); over != "" {
+		return s.refusal(c, at, over)
+	}
+	c.Defer(func() { s.release(taken) })
+	return nil
+}
+
+// take returns the limit that is reached, if any, and then takes nothing.
+func (s *Stage) take(taken slot) string {
+	rule := &s.rules[taken.rule]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch open := s.open[taken]; {
+	case taken.stream && open >= *rule.Streams:
+		return fmt.Sprintf("%d open streams", *rule.Streams)
+	case !taken.stream && open >= *rule.RequestsAtOnce:
+		return fmt.Sprintf("%d requests at once", *rule.RequestsAtOnce)
+	}
+	bucket, known := s.buckets.Get(taken.holder)
+	if !known {
+		bucket = rate.NewLimiter(rate.Limit(*rule.RequestsPerSecond), *rule.Burst)
+		s.buckets.Add(taken.holder, bucket)
+	}
+	if !bucket.Allow() {
+		return fmt.Sprintf("%d requests a second", *rule.RequestsPerSecond)
+	}
+	s.open[taken]++
+	return ""
+}
+
+func (s *Stage) release(taken slot) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open[taken]--; s.open[taken] == 0 {
+		delete(s.open, taken)
+	}
+}
+
+func (s *Stage) refusal(c *call.Call, at int, over string) error {
+	source := "the default of limits.callers"
+	if at < len(s.rules)-1 {
+		source = fmt.Sprintf("limits.callers[%d]", at)
+	}
+	if s.rules[at].Shared {
+		source += ", which is shared with others"
+	}
+	// No rate is under one a second, so a second is always enough.
+	return apierrors.NewTooManyRequests(fmt.Sprintf("User %q has reached the limit of %s: refused by Gatehouse for %s, by %s", c.Caller.Real().Name, over, c.Where, source), 1)
+}
