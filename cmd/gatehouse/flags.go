@@ -48,6 +48,8 @@ type choice struct {
 func addChoice(cmd *cobra.Command, name, short, usage string, among ...string) *choice {
 	c := &choice{value: among[0], among: among}
 	cmd.Flags().VarP(c, name, short, usage+": "+strings.Join(among, ", "))
+	// It fails only for a flag that is not there.
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(among, cobra.ShellCompDirectiveNoFileComp))
 	return c
 }
 

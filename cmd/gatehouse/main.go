@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -25,7 +26,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// After the first signal, a second one ends the program at once.
 	context.AfterFunc(ctx, stop)
-	if err := rootCommand().ExecuteContext(ctx); err != nil {
+	if err := invokedAs(os.Args).ExecuteContext(ctx); err != nil {
 		message := strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  ")
 		if slices.ContainsFunc(os.Args, sshkey.LooksPrivate) {
 			message = "an argument is a private key, and is not repeated here; give the name of a file"
@@ -33,6 +34,18 @@ func main() {
 		fmt.Fprintln(os.Stderr, "gatehouse:", output.Lines(identity.Redact(message)))
 		os.Exit(1)
 	}
+}
+
+// invokedAs follows the names under which kubectl runs a plugin, and asks it for completions.
+func invokedAs(args []string) *cobra.Command {
+	root := rootCommand()
+	switch strings.TrimSuffix(filepath.Base(args[0]), ".exe") {
+	case "kubectl-gatehouse":
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl gatehouse"}
+	case "kubectl_complete-gatehouse":
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, args[1:]...))
+	}
+	return root
 }
 
 func rootCommand() *cobra.Command {
@@ -47,7 +60,12 @@ func rootCommand() *cobra.Command {
 	})
 	root.AddCommand(serveCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand(),
 		sessionCommand(), whyCommand(), whoCanCommand(), policyCommand(), clusterCommand(), doctorCommand(), pkiCommand(),
-		nodeTokenCommand(), sshKeyCommand(), loginCommand())
+		nodeTokenCommand(), sshKeyCommand(), loginCommand(), versionCommand())
+	// cobra's own would take an unknown shell without an error.
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.RunE = group("", "").RunE
+	}
 	return root
 }
 
