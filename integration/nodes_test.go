@@ -226,6 +226,7 @@ func (m *machines) testKubelet(t *testing.T) {
 	g.withCert(t, held).send("POST", "/apis/certificates.k8s.io/v1/certificatesigningrequests", "{}").is(t, 403, "stolen")
 	ok(t, m.component("kubelet").kubectl(t, "get", "node", "static"))
 	fails(t, g.admin().cli(t, "cert", "revoke", "--node", "joined", "--cluster", "other"), "--cluster")
+	contains(t, g.admin().cli(t, "cert", "revoke", "--node", "mistyped").Stderr, `has no node "mistyped"`)
 	fails(t, g.admin().cli(t, "cert", "revoke", "--node", "*"), "not a node's name")
 }
 

@@ -154,7 +154,7 @@ func TestPKIRefusesByNameAndLeavesTheOldFilesWorking(t *testing.T) {
 	for change, want := range map[[2]string]string{
 		{"ed25519", "rsa-1024"}: "too weak", {"hosts:", "host:"}: `"servers[0].host": unknown key`, {"10.0.0.1", "'a:443'"}: "without a scheme or a port",
 		{"name: web", "name: ca"}: "also the file of", {"https://", "http://"}: "kubeconfig.server", {"90d", "90"}: "clients.lifetime: must be a length of time",
-		{"10.0.0.1", "10.0.0.256"}:    "no valid IP address",
+		{"10.0.0.1", "10.0.0.256"}:    "not an IP address",
 		{"name: web", "name: ../web"}: "name: must", {"kind: PKI", "kind: GatewayConfiguration"}: "must be a PKI", {"[b, a]", `[" system:masters"]`}: "white space",
 	} {
 		h.refuses(edited(change[0], change[1]), "pki.yaml is not valid", want)
@@ -236,6 +236,7 @@ func TestPKIGivesFilesToOwnersAndCreatesThem(t *testing.T) {
 	h.apply(edited("[b, a]", "[c]"))
 	owners()
 	fails(t, h.run("apply", owned+"- {name: admin, dir: app}", "--users-root", image), "belongs to app-user")
+	h.apply(owned+"- {name: more, dir: app/more, owner: app-user}", "--users-root", image)
 }
 
 func TestACAIsRotatedWithAnOverlap(t *testing.T) {

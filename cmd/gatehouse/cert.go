@@ -48,7 +48,10 @@ func certRevokeCommand() *cobra.Command {
 	return withClient(cmd, func(gateway *client.Client, args []string) error {
 		switch {
 		case node != "" && len(args) == 0:
-			rule, err := gateway.ShutOutNode(cmd.Context(), cluster, node, reason)
+			rule, unknown, err := gateway.ShutOutNode(cmd.Context(), cluster, node, reason)
+			if err == nil && unknown {
+				remark(cmd, "Warning: cluster %q has no node %q now; check both names.", rule.Spec.Clusters[0], node)
+			}
 			if err == nil {
 				remark(cmd, "Node %q of cluster %q is shut out, until the deny rule %s is deleted. Revoke any node token that it holds.", node, rule.Spec.Clusters[0], rule.Name)
 			}

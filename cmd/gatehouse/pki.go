@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"time"
 
@@ -32,17 +34,20 @@ func pkiStep(verb, short string, apply bool) *cobra.Command {
 		if path == "" {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
 		}
+		// Two runs at once could leave one's key with the other's certificate. Windows' locks would
+		// keep Load from reading, a pipe must be opened once, and some file systems have no locks.
+		if info, err := os.Stat(path); apply && err == nil && info.Mode().IsRegular() && runtime.GOOS != "windows" {
+			lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
+			defer func() { _ = lock.Close() }()
+			patience, cancel := context.WithTimeout(cmd.Context(), time.Minute)
+			defer cancel()
+			if _, err := lock.TryLockContext(patience, 50*time.Millisecond); err != nil && patience.Err() != nil {
+				return fmt.Errorf("%s is locked by another process, such as another apply: %w", path, err)
+			}
+		}
 		spec, err := pkiplan.Load(path)
 		if err != nil {
 			return err
-		}
-		if apply {
-			// Two runs at once could leave one's key with the other's certificate.
-			lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
-			if _, err := lock.TryLockContext(cmd.Context(), 50*time.Millisecond); err != nil {
-				remark(cmd, "Warning: %s cannot be locked against a second run: %v", path, err)
-			}
-			defer func() { _ = lock.Close() }()
 		}
 		plan, err := pkiplan.Plan(spec, options)
 		if err != nil {

@@ -13,7 +13,10 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 const (
@@ -104,6 +107,12 @@ func (ca *CA) Intermediates() (chain []*x509.Certificate) {
 // NearItsEnd reports whether a certificate has less than a third of a lifetime left.
 func NearItsEnd(cert *x509.Certificate, lifetime time.Duration) bool {
 	return time.Until(cert.NotAfter) < lifetime/3
+}
+
+// IsHostName reports whether a name in lower case is one. If it ends in a number, it is a
+// mistyped address.
+func IsHostName(name string) bool {
+	return len(validation.IsDNS1123Subdomain(name)) == 0 && strings.Trim(name[strings.LastIndex(name, ".")+1:], "0123456789") != ""
 }
 
 // SignServer issues a serving certificate for host names and IP addresses.

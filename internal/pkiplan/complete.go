@@ -179,10 +179,8 @@ func (c *completion) server(s *Server) {
 	}
 	s.Hosts = normalHosts(s.Hosts)
 	for _, host := range s.Hosts {
-		if addr, err := netip.ParseAddr(host); (err != nil || addr.Zone() != "") && len(validation.IsDNS1123Subdomain(strings.TrimPrefix(host, "*."))) > 0 {
+		if addr, err := netip.ParseAddr(host); (err != nil || addr.Zone() != "") && !pki.IsHostName(strings.TrimPrefix(host, "*.")) {
 			c.fault(s.key(), "hosts: %q is not an IP address or a host name, without a scheme or a port", host)
-		} else if err != nil && strings.Trim(host[strings.LastIndex(host, ".")+1:], "0123456789") == "" {
-			c.fault(s.key(), "hosts: %q is no valid IP address, and a host name does not end in a number", host)
 		}
 	}
 }

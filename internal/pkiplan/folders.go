@@ -29,7 +29,13 @@ func (p *planner) planFolders() {
 	dirs := slices.Sorted(maps.Keys(owners))
 	for _, dir := range dirs {
 		owner := asSet(owners[dir])[0]
-		if len(asSet(owners[dir])) > 1 || slices.ContainsFunc(dirs, func(other string) bool { return strings.HasPrefix(other, dir+string(filepath.Separator)) }) {
+		within := slices.Clone(owners[dir])
+		for _, other := range dirs {
+			if strings.HasPrefix(other, dir+string(filepath.Separator)) {
+				within, owner = append(within, owners[other]...), ""
+			}
+		}
+		if len(asSet(within)) > 1 {
 			owner = ""
 			p.checkNotHeld(dir, owners[dir])
 		}

@@ -104,8 +104,8 @@ func (m *madeCA) rotate() error {
 	prepared, overlaps, expired := m.next != nil, len(m.trusted) > 1, time.Now().After(current.NotAfter)
 	var err error
 	switch step := m.Rotation; {
-	case !prepared && slices.ContainsFunc(m.trusted, func(other *x509.Certificate) bool { return other.NotBefore.After(current.NotBefore) }):
-		return fmt.Errorf("%s trusts a successor whose key %s is lost; restore that, or take the last certificate out and prepare again", m.certFile.path, m.nextFile.path)
+	case !prepared && !expired && slices.ContainsFunc(m.trusted, func(other *x509.Certificate) bool { return other.NotBefore.After(current.NotBefore) }):
+		return fmt.Errorf("%s trusts a successor whose key %s is lost; restore that, or take the newest certificate out and prepare again", m.certFile.path, m.nextFile.path)
 	case step == "" && (prepared || overlaps), step == finish && prepared, step == prepare && overlaps && !prepared:
 		at, then := switched, finish
 		if prepared {

@@ -107,7 +107,8 @@ func (p *planner) checkFrontProxy() {
 	front := p.signers[p.preset.FrontProxyAuthority]
 	for _, name := range slices.Sorted(maps.Keys(p.signers)) {
 		if other := p.signers[name]; front != nil && other != front && sharesAKey(front.trusted, other.trusted) {
-			p.plan.Refuse("presets.kubernetes", fmt.Errorf("%s and %s have a CA in common, and the front proxy's must sign nothing else", front.file, other.file))
+			p.plan.Refuse("presets.kubernetes", fmt.Errorf("%s and %s have a CA in common, and the front proxy's must sign nothing else; "+
+				"if that is their root, take it out of the first, since an API server would trust all below it", front.file, other.file))
 		}
 	}
 }

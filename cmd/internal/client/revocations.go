@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -42,32 +43,36 @@ func (c *Client) RevokeCertificate(ctx context.Context, which, reason string) (_
 }
 
 // ShutOutNode refuses a node of one cluster by its name, since nobody has a list of the
-// certificates that it has renewed.
-func (c *Client) ShutOutNode(ctx context.Context, cluster, node, reason string) (*v1.DenyRule, error) {
+// certificates that it has renewed. unknown is set if the cluster says that it has no such node.
+func (c *Client) ShutOutNode(ctx context.Context, cluster, node, reason string) (_ *v1.DenyRule, unknown bool, _ error) {
 	if node = strings.TrimPrefix(node, "system:node:"); len(validation.IsDNS1123Subdomain(node)) > 0 {
-		return nil, fmt.Errorf("%q is not a node's name", node)
+		return nil, false, fmt.Errorf("%q is not a node's name", node)
 	}
 	through, err := c.Through(ctx, cluster)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	all := []string{rbacv1.VerbAll}
-	rule := &v1.DenyRule{ObjectMeta: metav1.ObjectMeta{Name: "node." + through.Name + "." + node}, Spec: v1.DenyRuleSpec{
+	// Both names may hold dots.
+	sum := sha256.Sum256([]byte(through.Name + "/" + node))
+	name, all := fmt.Sprintf("node-%s-%x", strings.TrimRight(node[:min(len(node), 200)], "."), sum[:6]), []string{rbacv1.VerbAll}
+	_, lookErr := through.Core.Nodes().Get(ctx, node, metav1.GetOptions{})
+	unknown = apierrors.IsNotFound(lookErr)
+	rule := &v1.DenyRule{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.DenyRuleSpec{
 		Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "system:node:" + node}},
 		Clusters: []string{through.Name},
 		Rules:    []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}, {Verbs: all, NonResourceURLs: all}},
 		Message:  cmp.Or(reason, "this node has been shut out"),
 	}}
 	if err = do(ctx, c.rest.Post().Resource("denyrules").Body(rule), nil); !apierrors.IsAlreadyExists(err) {
-		return rule, err
+		return rule, unknown, err
 	}
 	// The one that is there may have been edited into something milder.
 	var there v1.DenyRule
 	if err := do(ctx, c.rest.Get().Resource("denyrules").Name(rule.Name), &there); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	there.Spec = rule.Spec
-	return rule, do(ctx, c.rest.Put().Resource("denyrules").Name(rule.Name).Body(&there), nil)
+	return rule, unknown, do(ctx, c.rest.Put().Resource("denyrules").Name(rule.Name).Body(&there), nil)
 }
 
 func revocationOf(which string) (*v1.CertificateRevocation, error) {

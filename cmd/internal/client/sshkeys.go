@@ -97,7 +97,7 @@ func (c *Client) CheckOwners(ctx context.Context, keys []v1.SSHKey) error {
 		}
 		switch {
 		case err != nil && !apierrors.IsNotFound(err):
-			return fmt.Errorf("cannot tell whether the owner of %s is still a user: %w", key.Name, err)
+			return fmt.Errorf("cannot tell whether the owner of %s is still a user; for your own key, use a token such as `gatehouse login --ssh` gives: %w", key.Name, err)
 		case owner.UID != key.Status.UserUID:
 			return fmt.Errorf("%s is of a user %q who has been deleted; delete the key too", key.Name, key.Spec.User)
 		case owner.Spec.Disabled:

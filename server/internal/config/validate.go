@@ -17,6 +17,7 @@ import (
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/timespan"
 )
 
@@ -67,7 +68,7 @@ func (f *faults) address(key, address string) {
 }
 
 func isHost(host string) bool {
-	return net.ParseIP(host) != nil || len(validation.IsDNS1123Subdomain(strings.ToLower(host))) == 0
+	return net.ParseIP(host) != nil || pki.IsHostName(strings.ToLower(host))
 }
 
 // origin checks a URL that is only a scheme, a host and perhaps a port. The value
