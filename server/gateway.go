@@ -244,7 +244,8 @@ func (g *gateway) drain(ctx context.Context, https *http.Server) {
 	// Once the listener is closed, so that clients reconnect elsewhere.
 	https.RegisterOnShutdown(func() {
 		defer close(ended)
-		g.streams.Close(ctx)
+		// 10 s by default, which leaves the last ones time to end in good order.
+		g.streams.Close(ctx, g.config.ShutdownTimeout.Duration()*2/5)
 	})
 	if https.Shutdown(ctx) != nil {
 		g.log.Warn("shutdownTimeout has passed; cutting off the remaining requests")

@@ -274,22 +274,3 @@ func (r *Registry) List() []*Stream {
 	defer r.mu.Unlock()
 	return slices.Collect(maps.Values(r.byName))
 }
-
-// Close ends every stream, and waits for them until the context ends.
-func (r *Registry) Close(ctx context.Context) {
-	r.mu.Lock()
-	r.closed = true
-	r.mu.Unlock()
-	for _, s := range r.List() {
-		s.End(shuttingDown())
-	}
-	done := make(chan struct{})
-	go func() {
-		r.active.Wait()
-		close(done)
-	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-}
