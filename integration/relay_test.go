@@ -19,6 +19,8 @@ type relay struct {
 	idleLimit time.Duration
 	// preamble goes to the server before the client's bytes.
 	preamble []byte
+	// deaf freezes new connections too.
+	deaf atomic.Bool
 
 	mu       sync.Mutex
 	listener net.Listener
@@ -67,6 +69,7 @@ func (r *relay) join(listener net.Listener, client net.Conn) {
 		return
 	}
 	l := &link{}
+	l.frozen.Store(r.deaf.Load())
 	l.client, _ = client.(*net.TCPConn)
 	l.server, _ = server.(*net.TCPConn)
 	if r.listener != listener {

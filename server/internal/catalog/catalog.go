@@ -125,9 +125,9 @@ func (c *Catalog) Resolve(action *v1.Action) bool {
 	return at >= 0
 }
 
-// Component is what the client that is given to Follow must be allowed.
+// Component is what the client that is given to Follow must be allowed. Health checks share it.
 func Component() component.Component {
-	return component.Component{Name: "catalog", Rules: []rbacv1.PolicyRule{{Verbs: []string{"get"}, NonResourceURLs: []string{"/api", "/apis"}}}}
+	return component.Component{Name: "catalog", Rules: []rbacv1.PolicyRule{{Verbs: []string{"get"}, NonResourceURLs: []string{"/api", "/apis", "/readyz"}}}}
 }
 
 // Follow reads a cluster's discovery until the context ends. tried is called after

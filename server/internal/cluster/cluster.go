@@ -2,7 +2,7 @@
 // and the hand-off to its API server.
 //
 // It trusts the cluster's kubeconfig, and that a call has been sanitized and
-// authenticated. The API server's address comes from that file alone, and its
+// authenticated. The API server's address comes from that file or from endpoints, and its
 // certificate is always verified. One function, last before the wire, writes the
 // caller's identity, and sends nothing if it cannot: a request never runs as the
 // gateway, save through a service. Each of the gateway's own parts has a client of its
@@ -29,6 +29,7 @@ import (
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/admit"
 	"github.com/gatehouse/gatehouse/server/internal/admit/writes"
+	"github.com/gatehouse/gatehouse/server/internal/balance"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/projects"
@@ -56,6 +57,7 @@ type Cluster struct {
 	upstream     *reload.Value[upstream]
 	pingInterval time.Duration
 	server       *url.URL
+	endpoints    *balance.Endpoints
 	members      []Member
 	// These act as the gateway, and never for a caller.
 	tokenReviewer, accessReviewer *kubernetes.Clientset
@@ -88,6 +90,7 @@ func New(settings config.Cluster, options Options) (*Cluster, error) {
 	c := &Cluster{
 		Config:       settings,
 		members:      Members(settings),
+		endpoints:    balance.New(settings.EndpointHosts()),
 		pingInterval: options.PingInterval,
 		policy:       policycache.New(options.MaxStaleness),
 		log:          options.Log.With("cluster", settings.Name),
@@ -134,6 +137,7 @@ func (c *Cluster) Run(ctx context.Context, vault renewal.Vault) {
 	running.Go(func() { c.upstream.Run(ctx, c.log) })
 	running.Go(func() { c.ClientCAs.Run(ctx, c.log) })
 	running.Go(func() { c.keepProving(ctx) })
+	running.Go(func() { c.endpoints.Run(ctx, c.checkHealth, c.log) })
 	var discovered, examined atomic.Bool
 	running.Go(func() { c.keepExamining(ctx, func() { examined.Store(true) }) })
 	running.Go(func() {

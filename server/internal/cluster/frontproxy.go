@@ -107,7 +107,7 @@ func (c *Cluster) prove(ctx context.Context, u *upstream, maxAge time.Duration) 
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), proofTimeout)
 	defer cancel()
-	p := &proof{err: probe(ctx, u)}
+	p := &proof{err: probeEach(ctx, u)}
 	if p.err == nil {
 		p.aliases, p.err = c.readAliases(ctx)
 	}
@@ -127,6 +127,21 @@ func (c *Cluster) prove(ctx context.Context, u *upstream, maxAge time.Duration) 
 type misconfiguredError string
 
 func (e misconfiguredError) Error() string { return string(e) }
+
+// probeEach needs one server's proof, and no other's disproof: each has flags of its own.
+func probeEach(ctx context.Context, u *upstream) error {
+	pinned := u.endpoints.Pinned(ctx)
+	errs := make([]error, len(pinned))
+	var running sync.WaitGroup
+	for i, ctx := range pinned {
+		running.Go(func() { errs[i] = probe(ctx, u) })
+	}
+	running.Wait()
+	if err := errors.Join(errs...); !slices.Contains(errs, nil) || errors.As(err, new(misconfiguredError)) {
+		return err
+	}
+	return nil
+}
 
 // probe asks the cluster who it takes the certificate for, with headers and without.
 func probe(ctx context.Context, u *upstream) error {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 	"k8s.io/client-go/transport"
 
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/server/internal/balance"
+	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/relay"
 )
@@ -28,6 +31,7 @@ type upstream struct {
 	// frontProxy is nil where the hand-off is impersonation.
 	frontProxy *frontProxy
 
+	endpoints    *balance.Endpoints
 	pingInterval time.Duration
 	transports   []*http.Transport
 }
@@ -50,7 +54,7 @@ func (c *Cluster) loadUpstream(s *sources) (*upstream, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &upstream{server: server, pingInterval: c.pingInterval, accounts: map[string]*account{}}
+	u := &upstream{server: server, endpoints: c.endpoints, pingInterval: c.pingInterval, accounts: map[string]*account{}}
 	if err = c.openAccounts(u, s, client); err == nil {
 		err = u.connect(c.Config, client)
 	}
@@ -130,15 +134,17 @@ func (u *upstream) newPool(client *rest.Config, upgrades bool) (http.RoundTrippe
 	if tlsConfig == nil {
 		tlsConfig = &tls.Config{MinVersion: tls.VersionTLS12}
 	}
-	t := relay.NewPool(tlsConfig, u.pingInterval, upgrades)
-	if config.Proxy != nil {
-		t.Proxy = config.Proxy
-	}
-	if config.DialHolder != nil {
-		t.DialContext = config.DialHolder.Dial // A credential plugin's, which redials when it renews.
-	}
-	u.transports = append(u.transports, t)
-	return transport.HTTPWrappersForConfig(config, t)
+	return transport.HTTPWrappersForConfig(config, u.endpoints.Pool(func() *http.Transport {
+		t := relay.NewPool(tlsConfig.Clone(), u.pingInterval, upgrades)
+		if config.Proxy != nil {
+			t.Proxy = config.Proxy
+		}
+		if config.DialHolder != nil {
+			t.DialContext = config.DialHolder.Dial // A credential plugin's, which redials when it renews.
+		}
+		u.transports = append(u.transports, t)
+		return t
+	}))
 }
 
 // closeIdle leaves requests that are under way alone; their connections close once
@@ -147,4 +153,19 @@ func (u *upstream) closeIdle() {
 	for _, t := range u.transports {
 		t.CloseIdleConnections()
 	}
+}
+
+// checkHealth goes under discovery's account. An API server closes a stranger's connection, and
+// may refuse to tell one whether it is ready.
+func (c *Cluster) checkHealth(ctx context.Context) (int, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.server.String()+"/readyz", nil)
+	if err != nil {
+		return 0, err
+	}
+	request.Header.Set("User-Agent", catalog.Component().UserAgent())
+	res, err := c.upstream.Get().accounts[catalog.Component().Name].short.RoundTrip(request)
+	if err != nil {
+		return 0, err
+	}
+	return res.StatusCode, res.Body.Close()
 }

@@ -8,6 +8,7 @@ package config
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
@@ -149,6 +150,14 @@ type Cluster struct {
 	OwnsNamespaces bool `json:"-"`
 	// Key is how messages name the cluster, and KubeconfigKey its kubeconfig's key or flag.
 	Key, KubeconfigKey string `json:"-"`
+}
+
+// EndpointHosts returns the validated endpoints, each in one spelling.
+func (c *Cluster) EndpointHosts() (hosts []string) {
+	for _, endpoint := range c.Endpoints {
+		hosts = append(hosts, strings.ToLower(strings.TrimSuffix(strings.TrimPrefix(endpoint, "https://"), ":443")))
+	}
+	return hosts
 }
 
 // Switch is something that is on unless it is turned off.

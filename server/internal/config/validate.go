@@ -53,13 +53,6 @@ func (c *Config) validate() error {
 	return errors.Join(*f...)
 }
 
-// unsupported refuses a reserved key, which must not look as if it had an effect.
-func (f *faults) unsupported(key string, set bool) {
-	if set {
-		f.add(key, "is not supported by this version; leave it empty")
-	}
-}
-
 func (f *faults) address(key, address string) {
 	host, port, err := net.SplitHostPort(address)
 	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || host != "" && !isHost(host) {
@@ -235,7 +228,12 @@ func (f *faults) cluster(key string, c Cluster) {
 	if !slices.Contains(modes, authz.RBAC) && !slices.Contains(modes, authz.Upstream) {
 		f.add(key+".authorization.modes", "needs RBAC or Upstream, or no user could be let through")
 	}
-	f.unsupported(key+".endpoints", len(c.Endpoints) > 0)
+	hosts := c.EndpointHosts()
+	for i, endpoint := range c.Endpoints {
+		if at := fmt.Sprintf("%s.endpoints[%d]", key, i); f.origin(at, endpoint, "https") != nil && slices.Contains(hosts[:i], hosts[i]) {
+			f.add(at, "is there twice")
+		}
+	}
 	f.files(key+".clientCAFiles", c.ClientCAFiles)
 	f.components(key, c.Components)
 }
