@@ -40,6 +40,7 @@ limits:
 	refused.is(t, 429, "alice", "1 requests at once", "limits.callers[2]")
 	equal(t, refused.header.Get("Retry-After"), "1")
 	second.send("GET", pods, "", "Impersonate-User: bob").is(t, 429)
+	g.caller(t, alice.token, nil, false).get(pods, "Connection: Upgrade", "Upgrade: websocket").is(t, 429)
 	m.none(t)
 	bob.get(pods).is(t, 200)
 	second.get("/gatehouse/apis").is(t, 200)

@@ -36,6 +36,7 @@ func TestRequestsFailOverAndStrandedWatchesEnd(t *testing.T) {
 		}
 	}
 	works()
+	contains(t, g.admin().cli(t, "doctor").Stdout, "the API server "+other.addr, "at least one of its endpoints answers")
 	stranded := liveStreams{}
 	stranded.follow("watch", c.stream(configMaps(namespace)+"?watch=1").Body)
 	other.open()
@@ -101,4 +102,53 @@ func TestRequestsTakeTurnsAmongTheServersThatAreReady(t *testing.T) {
 	for endpoints, want := range map[string]string{"[http://a]": "https://HOST", "[https://a/api]": "nothing after it", "[https://a, 'https://A:443']": "twice"} {
 		fails(t, account{}.cli(t, "config", "check", writeFile(t, "config.yaml", []byte("clusters: [{kubeconfig: "+m.kubeconfig+", endpoints: "+endpoints+"}]"))), want)
 	}
+}
+
+func TestEveryServerIsVerifiedAndMustTakeTheFrontProxy(t *testing.T) {
+	t.Parallel()
+	var reached atomic.Bool
+	var proving, unproved atomic.Int32
+	mute := startMock(t, func(s *httptest.Server) {
+		s.TLS.Certificates[0] = must(must(theCluster.CA.Server())(t).TLS())(t)
+		s.Config.Handler = http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			if strings.HasSuffix(r.URL.Path, "/selfsubjectreviews") {
+				proving.Add(1)
+			} else if strings.HasPrefix(r.Header.Get("X-Remote-User"), "careful") {
+				unproved.Add(1)
+			}
+			if r.URL.Path != "/readyz" {
+				panic(http.ErrAbortHandler)
+			}
+		})
+	})
+	stranger := startMock(t, func(s *httptest.Server) {
+		s.Config.Handler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) { reached.Store(true) })
+	})
+	careless := startMock(t, func(s *httptest.Server) {
+		s.TLS.Certificates[0] = must(must(theCluster.CA.Server())(t).TLS())(t)
+		s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if w.Header().Set("Content-Type", "application/json"); !strings.HasSuffix(r.URL.Path, "/selfsubjectreviews") && r.URL.Path != "/readyz" {
+				panic(http.ErrAbortHandler)
+			}
+			fmt.Fprint(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview","status":{"userInfo":{"username":"front-proxy"}}}`)
+		})
+	})
+	cluster := func(name string, other *mock) string {
+		return fmt.Sprintf("- {name: %s, kubeconfig: %s, handoff: requestHeader, frontProxy: {certFile: %s, keyFile: %s}, endpoints: [%q, %q]}\n",
+			name, theCluster.AdminKubeconfig, theCluster.FrontProxyCert, theCluster.FrontProxyKey, other.URL, theCluster.URL())
+	}
+	g := startGateway(t, "clusters:\n"+cluster("strange", stranger)+cluster("mixed", careless)+cluster("mute", mute))
+	c := g.as(t, g.newAccount(t, "careful"))
+	eventually(t, func() error { return c.get("/clusters/strange/api").expect(200) })
+	eventually(t, func() error { return c.get("/clusters/mute/api").expect(200) })
+	for range 4 {
+		c.get("/clusters/strange/api").is(t, 200)
+		c.get("/clusters/mute/api").is(t, 200)
+	}
+	equal(t, []bool{proving.Load() > 0, unproved.Load() > 0}, []bool{true, false})
+	equal(t, reached.Load(), false)
+	eventually(t, func() error {
+		return containing(g.Log(), "unknown authority", `takes the certificate as the user \"front-proxy\"`)
+	})
+	c.get("/clusters/mixed/api").is(t, 503)
 }

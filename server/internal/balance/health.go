@@ -17,8 +17,26 @@ const (
 	cutAfter = 2
 )
 
-// Check asks for /readyz, and returns the reply's code. Its context picks the endpoint.
-type Check func(context.Context) (int, error)
+// Check asks for /readyz, if fresh is set on a new connection, and returns the reply's code.
+// Its context picks the endpoint.
+type Check func(ctx context.Context, fresh bool) (int, error)
+
+// Survey checks each endpoint once, and returns what is wrong with any.
+func (e *Endpoints) Survey(ctx context.Context, check Check) []error {
+	faults := make([]error, len(e.all))
+	var running sync.WaitGroup
+	for at, one := range e.all {
+		running.Go(func() {
+			state, why := stateBy(context.WithValue(ctx, pinKey{}, at), check, true)
+			if ctx.Err() == nil && why != nil {
+				one.set(state)
+				faults[at] = fmt.Errorf("the API server %s: %w", one.host, why)
+			}
+		})
+	}
+	running.Wait()
+	return slices.DeleteFunc(faults, func(err error) bool { return err == nil })
+}
 
 // Run checks each endpoint until the context ends.
 func (e *Endpoints) Run(ctx context.Context, check Check, log *slog.Logger) {
@@ -31,22 +49,23 @@ func (e *Endpoints) Run(ctx context.Context, check Check, log *slog.Logger) {
 
 func (e *Endpoints) follow(ctx context.Context, one *endpoint, check Check, log *slog.Logger) {
 	for failures, logged := 0, ready; ; {
-		state, why := stateBy(ctx, check)
+		// An old connection shows neither that the others are lost too, nor that a new one can be made.
+		state, why := stateBy(ctx, check, one.state.Load() == unreachable)
 		if ctx.Err() != nil {
 			return
 		}
-		one.state.Store(state)
+		one.set(state)
 		switch {
 		case state != logged && state == ready:
 			log.Info("an API server is ready again")
 		case state != logged:
 			log.Warn("an API server is passed over while another is better", "error", why)
 		}
-		if logged, failures = state, failures+1; state != unreachable {
+		// If none answers, the fault may be the gateway's, and the streams have nowhere to go.
+		if logged, failures = state, failures+1; state != unreachable || !slices.ContainsFunc(e.all, func(other *endpoint) bool { return other.state.Load() != unreachable }) {
 			failures = 0
 		}
-		// If none answers, the fault may be the gateway's, and the streams have nowhere to go.
-		if failures >= cutAfter && slices.ContainsFunc(e.all, func(other *endpoint) bool { return other.state.Load() != unreachable }) {
+		if failures >= cutAfter {
 			one.conns.CloseAll()
 		}
 		select {
@@ -58,10 +77,10 @@ func (e *Endpoints) follow(ctx context.Context, one *endpoint, check Check, log 
 }
 
 // stateBy takes a refusal of the check as no sign of a fault.
-func stateBy(ctx context.Context, check Check) (int32, error) {
+func stateBy(ctx context.Context, check Check, fresh bool) (int32, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	switch code, err := check(ctx); {
+	switch code, err := check(ctx, fresh); {
 	case err != nil:
 		return unreachable, err
 	case code >= http.StatusInternalServerError:

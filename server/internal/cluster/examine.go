@@ -42,12 +42,19 @@ func (c *Cluster) Examine(ctx context.Context) (findings []finding.Finding, reac
 		findings = append(findings, finding.Warn(check,
 			fmt.Sprintf("the components %s share one credential, so the cluster cannot hold each to its own rights", strings.Join(sharing, ", ")), c.enrollAgain()))
 	}
+	for _, fault := range c.endpoints.Survey(ctx, c.checkHealth) {
+		findings = append(findings, finding.Warn(check, fault.Error(), "mend that server, or take it out of the cluster's endpoints"))
+	}
 	if err := c.knock(ctx, u); errors.As(err, new(*tls.CertificateVerificationError)) {
 		return append(findings, finding.Fail(check, err.Error(), "put the API server's CA, and a name that its certificate has, into the cluster's kubeconfig")), false
 	} else if err != nil {
 		return append(findings, finding.Fail(check, err.Error(), "check that the API server runs, and that this host can reach the server in the cluster's kubeconfig")), false
 	}
-	findings = append(findings, finding.Pass(check, "%s answers", c.server))
+	answering := c.server.String()
+	if len(c.Config.Endpoints) > 0 {
+		answering = "at least one of its endpoints"
+	}
+	findings = append(findings, finding.Pass(check, "%s answers", answering))
 	for _, m := range c.members {
 		findings = append(findings, c.examineMember(ctx, check+", component "+m.Name, m, u.accounts[m.Name]))
 	}

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/internal/component"
+	"github.com/gatehouse/gatehouse/server/internal/balance"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/relay"
 )
@@ -27,6 +28,7 @@ const (
 	// proofLife is how long a cluster's settings are taken to be as last seen.
 	proofLife    = time.Minute
 	proofRenewal = 20 * time.Second
+	proofRetry   = time.Second
 	proofTimeout = 10 * time.Second
 	probeName    = "gatehouse:probe"
 	// publishedFlags is the config map in which API servers publish their header flags.
@@ -51,12 +53,14 @@ type frontProxy struct {
 type proof struct {
 	at      time.Time
 	aliases aliases
-	err     error
+	// asked is the servers that were in use, and proved those of them that gave the proof.
+	asked, proved []balance.Stamp
+	err           error
 }
 
 func (p *proof) newerThan(age time.Duration) bool {
 	if p != nil && p.err != nil {
-		age = time.Second
+		age = proofRetry
 	}
 	return p != nil && time.Since(p.at) < age
 }
@@ -73,19 +77,24 @@ func (a aliases) drop(header http.Header) {
 	}
 }
 
-func (c *Cluster) checkFrontProxy(ctx context.Context, u *upstream) (aliases, error) {
+func (c *Cluster) checkFrontProxy(ctx context.Context, u *upstream) (*proof, error) {
 	p := c.prove(ctx, u, proofLife)
-	if p.err != nil {
-		return aliases{}, call.Unavailable("the gateway cannot confirm that cluster %q takes its front-proxy certificate; its log says why", c.Config.Name)
+	if p.err == nil && !u.endpoints.AnyHolds(p.proved) {
+		p = c.prove(ctx, u, proofRetry)
 	}
-	return p.aliases, nil
+	if p.err != nil {
+		return nil, call.Unavailable("the gateway cannot confirm that cluster %q takes its front-proxy certificate; its log says why", c.Config.Name)
+	}
+	return p, nil
 }
 
 // keepProving renews the proof before a request has to wait for it.
 func (c *Cluster) keepProving(ctx context.Context) {
 	for ctx.Err() == nil {
 		if u := c.upstream.Get(); u.frontProxy != nil {
-			c.prove(ctx, u, proofRenewal)
+			if p := c.prove(ctx, u, proofRenewal); !slices.Equal(p.asked, u.endpoints.InUse()) {
+				c.prove(ctx, u, proofRetry)
+			}
 		}
 		select {
 		case <-ctx.Done():
@@ -107,12 +116,13 @@ func (c *Cluster) prove(ctx context.Context, u *upstream, maxAge time.Duration) 
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), proofTimeout)
 	defer cancel()
-	p := &proof{err: probeEach(ctx, u)}
-	if p.err == nil {
-		p.aliases, p.err = c.readAliases(ctx)
+	p := &proof{asked: u.endpoints.InUse()}
+	if p.proved, p.err = probeEach(ctx, u, p.asked); p.err == nil {
+		p.aliases, p.err = c.readAliases(u.endpoints.Among(ctx, p.proved))
 	}
 	p.at = time.Now()
-	if p.err != nil && !errors.As(p.err, new(misconfiguredError)) && previous != nil && previous.err == nil && previous.newerThan(proofLife) {
+	if p.err != nil && !errors.As(p.err, new(misconfiguredError)) && previous != nil && previous.err == nil &&
+		previous.newerThan(proofLife) && u.endpoints.AnyHolds(previous.proved) {
 		return previous // A hiccup disproves nothing.
 	}
 	if p.err != nil && (previous == nil || previous.err == nil || previous.err.Error() != p.err.Error()) {
@@ -129,18 +139,25 @@ type misconfiguredError string
 func (e misconfiguredError) Error() string { return string(e) }
 
 // probeEach needs one server's proof, and no other's disproof: each has flags of its own.
-func probeEach(ctx context.Context, u *upstream) error {
-	pinned := u.endpoints.Pinned(ctx)
-	errs := make([]error, len(pinned))
+func probeEach(ctx context.Context, u *upstream, servers []balance.Stamp) (proved []balance.Stamp, _ error) {
+	// One that hangs must leave time for the rest of the proof.
+	ctx, cancel := context.WithTimeout(ctx, proofTimeout*3/4)
+	defer cancel()
+	errs := make([]error, len(servers))
 	var running sync.WaitGroup
-	for i, ctx := range pinned {
-		running.Go(func() { errs[i] = probe(ctx, u) })
+	for i := range servers {
+		running.Go(func() { errs[i] = probe(u.endpoints.Among(ctx, servers[i:i+1]), u) })
 	}
 	running.Wait()
-	if err := errors.Join(errs...); !slices.Contains(errs, nil) || errors.As(err, new(misconfiguredError)) {
-		return err
+	for i, err := range errs {
+		if err == nil {
+			proved = append(proved, servers[i])
+		}
 	}
-	return nil
+	if err := errors.Join(errs...); proved == nil || errors.As(err, new(misconfiguredError)) {
+		return nil, err
+	}
+	return proved, nil
 }
 
 // probe asks the cluster who it takes the certificate for, with headers and without.

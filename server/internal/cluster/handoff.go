@@ -51,11 +51,12 @@ func (c *Cluster) handOff(out *http.Request) (*http.Response, error) {
 			out.Header["Authorization"] = []string{"Bearer " + token()}
 		}
 	case upstream.frontProxy != nil:
-		aliases, err := c.checkFrontProxy(out.Context(), upstream)
+		proof, err := c.checkFrontProxy(out.Context(), upstream)
 		if err != nil {
 			return nil, err
 		}
-		aliases.drop(out.Header)
+		out = out.WithContext(c.endpoints.Among(out.Context(), proof.proved))
+		proof.aliases.drop(out.Header)
 		remoteHeaders().write(out.Header, u, u.Groups, in.Caller.Impersonator)
 	default:
 		impersonationHeaders().write(out.Header, u, groupsToImpersonate(u), in.Caller.Impersonator)

@@ -23,6 +23,9 @@ const (
 	maxAttempts = 8
 	firstPause  = 25 * time.Millisecond
 	retryWindow = time.Minute
+	// A server that sheds connections is well, and a busy client can meet that many times in a
+	// row. So this many of its refusals count as no attempt.
+	spareAttempts = 32
 )
 
 // send hides what servers and load balancers ordinarily do to connections. It repeats
@@ -36,7 +39,7 @@ func (c *Cluster) send(via http.RoundTripper, out *http.Request, in *call.Call) 
 	}
 	hideIdempotencyKeys(out.Header)
 	began := time.Now()
-	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
+	for attempt, spare, pause := 1, spareAttempts, firstPause; ; {
 		var written atomic.Bool
 		try := out.WithContext(httptrace.WithClientTrace(out.Context(), &httptrace.ClientTrace{
 			WroteHeaderField: func(string, []string) { written.Store(true) },
@@ -49,18 +52,26 @@ func (c *Cluster) send(via http.RoundTripper, out *http.Request, in *call.Call) 
 		if errors.As(err, new(*apierrors.StatusError)) {
 			return nil, err // The gateway's own refusal.
 		}
-		if !written.Load() || turnedAway(err) {
+		shed := turnedAway(err)
+		if !written.Load() || shed {
 			err = relay.NotSentError{Cause: err}
 		} else if !read {
 			return nil, err
 		}
-		if attempt == maxAttempts || time.Since(began) > retryWindow || !body.repeatable() || errors.As(err, new(*tls.CertificateVerificationError)) {
+		unverified := errors.As(err, new(*tls.CertificateVerificationError))
+		if attempt == maxAttempts || time.Since(began) > retryWindow || !body.repeatable() || unverified && !c.endpoints.Several() {
 			return nil, err
+		}
+		wait := firstPause
+		if shed && spare > 0 {
+			spare--
+		} else {
+			wait, attempt, pause = pause, attempt+1, 2*pause
 		}
 		select {
 		case <-out.Context().Done():
 			return nil, err
-		case <-time.After(pause):
+		case <-time.After(wait):
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/balance"
-	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/relay"
 )
@@ -153,19 +151,4 @@ func (u *upstream) closeIdle() {
 	for _, t := range u.transports {
 		t.CloseIdleConnections()
 	}
-}
-
-// checkHealth goes under discovery's account. An API server closes a stranger's connection, and
-// may refuse to tell one whether it is ready.
-func (c *Cluster) checkHealth(ctx context.Context) (int, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.server.String()+"/readyz", nil)
-	if err != nil {
-		return 0, err
-	}
-	request.Header.Set("User-Agent", catalog.Component().UserAgent())
-	res, err := c.upstream.Get().accounts[catalog.Component().Name].short.RoundTrip(request)
-	if err != nil {
-		return 0, err
-	}
-	return res.StatusCode, res.Body.Close()
 }

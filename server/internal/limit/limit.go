@@ -74,7 +74,8 @@ func (s *Stage) Run(c *call.Call) error {
 	for !matches(&s.rules[at], u) {
 		at++
 	}
-	taken := slot{holder{rule: at, route: c.Route}, c.LongRunning()}
+	// By the path, or an Upgrade header would move any request to the larger allowance.
+	taken := slot{holder{rule: at, route: c.Route}, c.IsStream()}
 	switch {
 	case s.rules[at].Shared:
 	case c.Caller.Credential.Kind == identity.Anonymous:
