@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
 // The sizes of the budgets; each refills in refillTime.
@@ -43,8 +45,7 @@ func (b *bucket) hasRoom(size float64, now time.Time) bool {
 
 // Spend pays for one look-up, if both the client and the total can.
 func (b *Budget) Spend(client netip.Addr) (refund func(), ok bool) {
-	// An IPv6 client usually has a whole /64.
-	network, _ := client.Prefix(min(64, client.BitLen()))
+	network := identity.NetworkOf(client)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.byAddress == nil {

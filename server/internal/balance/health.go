@@ -61,8 +61,11 @@ func (e *Endpoints) follow(ctx context.Context, one *endpoint, check Check, log 
 		case state != logged:
 			log.Warn("an API server is passed over while another is better", "error", why)
 		}
+		logged = state
 		// If none answers, the fault may be the gateway's, and the streams have nowhere to go.
-		if logged, failures = state, failures+1; state != unreachable || !slices.ContainsFunc(e.all, func(other *endpoint) bool { return other.state.Load() != unreachable }) {
+		if state == unreachable && e.anyAnswers() {
+			failures++
+		} else {
 			failures = 0
 		}
 		if failures >= cutAfter {
@@ -74,6 +77,10 @@ func (e *Endpoints) follow(ctx context.Context, one *endpoint, check Check, log 
 		case <-time.After(checkInterval):
 		}
 	}
+}
+
+func (e *Endpoints) anyAnswers() bool {
+	return slices.ContainsFunc(e.all, func(one *endpoint) bool { return one.state.Load() != unreachable })
 }
 
 // stateBy takes a refusal of the check as no sign of a fault.

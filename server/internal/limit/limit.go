@@ -79,8 +79,7 @@ func (s *Stage) Run(c *call.Call) error {
 	switch {
 	case s.rules[at].Shared:
 	case c.Caller.Credential.Kind == identity.Anonymous:
-		// An IPv6 client usually has a whole /64.
-		taken.network, _ = c.Client.Prefix(min(64, c.Client.BitLen()))
+		taken.network = identity.NetworkOf(c.Client)
 	default:
 		taken.user = u.Name
 	}
