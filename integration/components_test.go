@@ -261,7 +261,9 @@ func TestAnEnrollmentIsChangedOnlyFromWhereItWasMade(t *testing.T) {
 	eventually(t, func() error {
 		return containing(diagnosis(t, account{}, "--config", e.config()), "failed the running gateway, cluster default, component deployer", "restart")
 	})
-	g.as(t, g.admin()).get(configMaps("default")).is(t, 200)
+	// The doctor may have seen the deleted account before the gateway has read the new file.
+	admin := g.as(t, g.admin())
+	eventually(t, func() error { return admin.get(configMaps("default")).expect(200) })
 
 	ok(t, stranger.run("--undo", "--adopt"))
 	equal(t, e.objects(), "")
