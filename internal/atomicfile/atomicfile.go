@@ -38,27 +38,13 @@ func Target(path string) string {
 // WriteFor replaces path with a file of an owner, or with nil of this process. The file has
 // its owner and its mode before it has its name.
 func WriteFor(owner *Owner, path string, data []byte, mode fs.FileMode) error {
-	dir := filepath.Dir(path)
-	tmp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(tmp.Name()) }()
-	if _, err = tmp.Write(data); err == nil && owner != nil {
-		err = tmp.Chown(owner.UID, owner.GID)
-	}
-	if err = errors.Join(err, tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(tmp.Name(), path); err != nil {
-		return err
-	}
-	// The rename is durable only once the folder is.
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return publish(path, func(tmp *os.File) error {
+		_, err := tmp.Write(data)
+		if err == nil && owner != nil {
+			err = tmp.Chown(owner.UID, owner.GID)
+		}
+		return errors.Join(err, tmp.Chmod(mode))
+	}, os.Rename)
 }
 
 func unchanged(path string, data []byte, mode fs.FileMode) bool {
