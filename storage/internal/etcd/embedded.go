@@ -10,10 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
-	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"google.golang.org/grpc"
@@ -27,6 +25,7 @@ type embedded struct {
 	etcd     *embed.Etcd
 	server   *grpc.Server
 	listener *bufconn.Listener
+	disk     *disk
 	// scratch is a folder to remove at the end, if the store was only looked at.
 	scratch string
 }
@@ -40,7 +39,9 @@ func embeddedConfig(options Options) *embed.Config {
 	config.AutoCompactionMode = embed.CompactorModePeriodic
 	config.AutoCompactionRetention = options.History.String()
 	// Compaction frees pages for reuse but never shrinks the file; a start does.
-	config.BootstrapDefragThresholdMegabytes = 64
+	if roomToDefragment(options.Dir) {
+		config.BootstrapDefragThresholdMegabytes = 64
+	}
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(
 		zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}),
 		zapcore.AddSync(logWriter{options.Log}), zapcore.ErrorLevel)))
@@ -50,7 +51,7 @@ func embeddedConfig(options Options) *embed.Config {
 // startEmbedded needs the folder to be locked: a second etcd on it would block,
 // and can damage the first.
 func startEmbedded(ctx context.Context, options Options) (e *embedded, err error) {
-	if err := checkDatabase(options.Dir); err != nil {
+	if err := checkDatabase(options); err != nil {
 		return nil, err
 	}
 	if !options.LookOnly {
@@ -72,19 +73,6 @@ func startEmbedded(ctx context.Context, options Options) (e *embedded, err error
 	return e, nil
 }
 
-// checkDatabase finds the damage at which etcd would panic.
-func checkDatabase(dir string) error {
-	path := datadir.ToBackendFileName(dir)
-	if info, err := os.Stat(path); err != nil || info.Size() == 0 {
-		return nil //nolint:nilerr // etcd makes it, or says why it cannot.
-	}
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
-	if err != nil {
-		return fmt.Errorf("%s cannot be opened: %w; if it is damaged, restore the data folder from a backup", path, err)
-	}
-	return db.Close()
-}
-
 func start(ctx context.Context, options Options) (*embedded, error) {
 	etcd, err := embed.StartEtcd(embeddedConfig(options))
 	if err != nil {
@@ -103,7 +91,9 @@ func start(ctx context.Context, options Options) (*embedded, error) {
 		etcd.Close()
 		return nil, fmt.Errorf("starting etcd in %s: %w", options.Dir, err)
 	}
-	e := &embedded{etcd: etcd, server: v3rpc.Server(etcd.Server, nil, nil), listener: bufconn.Listen(256 << 10)}
+	e := &embedded{etcd: etcd, listener: bufconn.Listen(256 << 10), disk: &disk{dir: options.Dir, server: etcd.Server}}
+	e.disk.claim()
+	e.server = v3rpc.Server(etcd.Server, nil, e.disk.intercept)
 	go func() { _ = e.server.Serve(e.listener) }() // It ends only by stop.
 	return e, nil
 }
@@ -116,6 +106,8 @@ func (e *embedded) stop() {
 	e.server.Stop()
 	if e.etcd.Close(); e.scratch != "" {
 		_ = os.RemoveAll(e.scratch) // It holds no secret in clear text.
+	} else {
+		keepNextLog(e.disk.dir)
 	}
 }
 

@@ -11,19 +11,38 @@ import (
 	"go.etcd.io/etcd/server/v3/storage"
 )
 
-// Maintain brings an embedded etcd back from a full quota until the context ends.
+// checkDisk fails while an embedded etcd lacks room for ordinary writes.
+func (c *Client) checkDisk() error {
+	if c.embedded == nil || c.embedded.scratch != "" {
+		return nil
+	}
+	return c.embedded.disk.check(false)
+}
+
+// reportDisk logs a change, and returns whether the disk is full.
+func (c *Client) reportDisk(wasFull bool) bool {
+	err := c.checkDisk()
+	if err != nil && !wasFull {
+		c.log.Error("the embedded etcd refuses writes", "dir", c.embedded.disk.dir, "error", err)
+	} else if err == nil && wasFull {
+		c.log.Info("the embedded etcd's disk has room again")
+	}
+	return err != nil
+}
+
+// Maintain brings an embedded etcd back from a full quota, and reports a full disk, until the context ends.
 // etcd's alarm outlasts a restart, and with no socket no operator could clear it.
 func (c *Client) Maintain(ctx context.Context) {
 	if c.embedded == nil {
 		return
 	}
-	for pause := time.Second; ; {
+	for pause, full := time.Second, false; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
-		pause = time.Second
+		pause, full = time.Second, c.reportDisk(full)
 		for _, alarm := range c.embedded.etcd.Server.Alarms() {
 			if alarm.GetAlarm() != etcdserverpb.AlarmType_NOSPACE {
 				continue
@@ -44,6 +63,9 @@ func (c *Client) reclaim(ctx context.Context, alarm *etcdserverpb.AlarmMember) e
 	server := c.embedded.etcd.Server
 	if _, err := c.Compact(ctx, server.KV().Rev(), clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 		return err
+	}
+	if !roomToDefragment(c.embedded.disk.dir) {
+		return errors.New("its disk has no room for the second copy of the database that shrinking it needs")
 	}
 	if err := server.Defragment(); err != nil {
 		return err

@@ -20,12 +20,18 @@ const perKey = 32
 
 func (r Recent) key(hash string) string { return r.Client.Prefix + r.Folder + "/" + hash[:3] }
 
+// JoinRecent returns the value of a key that has remembered the hashes of two others in turn.
+func JoinRecent(earlier, later string) string {
+	added := strings.Fields(later)
+	hashes := append(slices.DeleteFunc(strings.Fields(earlier), func(hash string) bool { return slices.Contains(added, hash) }), added...)
+	return strings.Join(hashes[max(0, len(hashes)-perKey):], " ")
+}
+
 // Add remembers a hash in hex.
 func (r Recent) Add(ctx context.Context, hash string) error {
-	return within(ctx, CallTimeout, func(ctx context.Context) error {
+	return within(urgent(ctx), CallTimeout, func(ctx context.Context) error {
 		_, err := concurrency.NewSTM(r.Client.Client, func(stm concurrency.STM) error {
-			hashes := append(strings.Fields(stm.Get(r.key(hash))), hash)
-			stm.Put(r.key(hash), strings.Join(hashes[max(0, len(hashes)-perKey):], " "))
+			stm.Put(r.key(hash), JoinRecent(stm.Get(r.key(hash)), hash))
 			return nil
 		}, concurrency.WithAbortContext(ctx))
 		return err

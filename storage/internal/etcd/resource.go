@@ -3,6 +3,8 @@ package etcd
 import (
 	"context"
 	"errors"
+	"strconv"
+	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -12,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/etcd3"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
@@ -33,6 +36,8 @@ type Resource struct {
 	Copy func(value []byte) (string, error)
 	// UniqueCopy refuses a new object whose second key another has.
 	UniqueCopy bool
+	// Revokes, if set, reports whether storing a value takes access away, which a full disk must not stop.
+	Revokes func(value []byte) bool
 	// Written, if set, is called before a write returns, after a failure too: a write
 	// that timed out may have been applied.
 	Written func(Write)
@@ -58,11 +63,14 @@ func (c *Client) Storage(resource Resource) (storage.Interface, error) {
 	if err != nil {
 		return nil, err
 	}
-	return bounded{store}, nil
+	return bounded{store, c}, nil
 }
 
 // bounded gives each call a deadline, and turns an outage into 503.
-type bounded struct{ storage.Interface }
+type bounded struct {
+	storage.Interface
+	client *Client
+}
 
 func within(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
 	return withinPausing(ctx, timeout, func(ctx context.Context, _ pause) error { return call(ctx) })
@@ -81,13 +89,21 @@ func withinPausing(ctx context.Context, timeout time.Duration, call func(context
 		clock.Stop()
 		return func() { clock.Reset(timeout) }
 	})
+	return explain(err)
+}
+
+// explain turns etcd's refusals into the gateway's.
+func explain(err error) error {
 	var etcdErr rpctypes.EtcdError
 	switch code := status.Code(err); {
 	case errors.Is(err, rpctypes.ErrRequestTooLarge), code == codes.ResourceExhausted:
 		return apierrors.NewRequestEntityTooLargeError("the object is too large for the gateway's store")
 	case errors.Is(err, rpctypes.ErrNoSpace):
 		return apierrors.NewServiceUnavailable("the gateway's store has reached its etcd quota and takes only deletions. " +
-			"An embedded one recovers by itself once its objects fit; on an external one, compact, defragment and disarm the alarm")
+			"An embedded one recovers by itself once its objects fit; on an external one, run `etcdctl compact REVISION`, " +
+			"`etcdctl defrag --cluster` and `etcdctl alarm disarm`, and if that frees too little raise --quota-backend-bytes")
+	case code == codes.FailedPrecondition && strings.HasPrefix(status.Convert(err).Message(), diskFull):
+		return apierrors.NewServiceUnavailable(status.Convert(err).Message())
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled),
 		code == codes.Unavailable, code == codes.DeadlineExceeded, code == codes.Canceled,
 		errors.As(err, &etcdErr) && etcdErr.Code() == codes.Unavailable:
@@ -108,6 +124,24 @@ func (b bounded) Get(ctx context.Context, key string, opts storage.GetOptions, o
 
 func (b bounded) GetList(ctx context.Context, key string, opts storage.ListOptions, out runtime.Object) error {
 	return within(ctx, listTimeout, func(ctx context.Context) error { return b.Interface.GetList(ctx, key, opts, out) })
+}
+
+// Watch refuses to resume from before a restore, or from another store's revision: etcd would go
+// on from that number as if nothing had happened.
+func (b bounded) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
+	if from, err := strconv.ParseInt(opts.ResourceVersion, 10, 64); err == nil && from > 0 {
+		err := within(ctx, CallTimeout, func(ctx context.Context) error {
+			reply, err := b.client.Get(ctx, b.client.FormatKey())
+			if err == nil && (from > reply.Header.GetRevision() || len(reply.Kvs) > 0 && from < reply.Kvs[0].ModRevision) {
+				return apierrors.NewResourceExpired("the resource version is from before the gateway's store was made or restored; list again")
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return b.Interface.Watch(ctx, key, opts)
 }
 
 func (b bounded) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,

@@ -6,10 +6,11 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 // writer replaces the two calls through which k8s.io/apiserver writes, to serve
-// Resource.Copy and Resource.Written.
+// Resource.Copy, Revokes and Written, and to write to no store of another format.
 type writer struct {
 	kubernetes.Interface
 	client   *Client
@@ -30,6 +31,9 @@ func (w *writer) OptimisticPut(ctx context.Context, key string, value []byte, re
 		if w.resource.UniqueCopy && revision == 0 {
 			further = append(further, clientv3.Compare(clientv3.CreateRevision(w.client.Prefix+copyKey), "=", 0))
 		}
+	}
+	if w.resource.Revokes != nil && w.resource.Revokes(value) {
+		ctx = urgent(ctx)
 	}
 	result, err := w.commit(ctx, key, revision, ops, further...)
 	return kubernetes.PutResponse{Succeeded: result.succeeded, Revision: result.revision, KV: result.current}, err
@@ -70,9 +74,9 @@ func (w *writer) commit(ctx context.Context, key string, revision int64, ops []c
 		defer func() { w.resource.Written(write) }()
 	}
 	reply, err := w.client.Txn(ctx).
-		If(append(further, clientv3.Compare(clientv3.ModRevision(key), "=", revision))...).
+		If(append(further, w.client.usable(), clientv3.Compare(clientv3.ModRevision(key), "=", revision))...).
 		Then(ops...).
-		Else(clientv3.OpGet(key)).
+		Else(clientv3.OpGet(key), clientv3.OpGet(w.client.FormatKey())).
 		Commit()
 	if err != nil {
 		return committed{}, err
@@ -80,7 +84,16 @@ func (w *writer) commit(ctx context.Context, key string, revision int64, ops []c
 	result := committed{succeeded: reply.Succeeded, revision: reply.Header.GetRevision()}
 	if reply.Succeeded {
 		write.Revision = result.revision
-	} else if found := reply.Responses[0].GetResponseRange().GetKvs(); len(found) > 0 {
+		return result, nil
+	}
+	var format []byte
+	for _, kv := range reply.Responses[1].GetResponseRange().GetKvs() {
+		format = kv.Value
+	}
+	if err := w.client.CheckFormat(format); err != nil {
+		return committed{}, apierrors.NewServiceUnavailable(err.Error())
+	}
+	if found := reply.Responses[0].GetResponseRange().GetKvs(); len(found) > 0 {
 		result.current = found[0]
 	}
 	return result, nil

@@ -24,6 +24,7 @@ func (r *Registry) denyRuleKind() kind[*v1.DenyRule] {
 		newList:   func() runtime.Object { return &v1.DenyRuleList{} },
 		validate:  r.validateDenyRule,
 		authorize: r.warnOfUnknownResources,
+		revokes:   func(*v1.DenyRule) bool { return true },
 		table: table[*v1.DenyRule]{
 			{name: "Mode", description: "Whether it refuses, warns or only audits.", cell: func(d *v1.DenyRule) string { return string(d.Spec.Mode) }},
 			{name: "Subjects", description: "Whom it binds.", cell: func(d *v1.DenyRule) string { return subjectsCell(d.Spec.Subjects) }},

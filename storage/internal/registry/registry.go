@@ -35,6 +35,7 @@ const (
 	DenyRulesResource   = "denyrules"
 	SSHKeysResource     = "sshkeys"
 
+	CertificatesResource      = "certificates"
 	AdmissionPoliciesResource = "admissionpolicies"
 )
 
@@ -103,7 +104,7 @@ func New(options Options) (*Registry, error) {
 		v1.GroupName: {
 			UsersResource:                  r.users,
 			UsersResource + "/certificate": certificates{r},
-			"certificates":                 certificateRecords{r.certificates, r.certificates},
+			CertificatesResource:           certificateRecords{r.certificates, r.certificates},
 			RevocationsResource:            r.revocations,
 			DenyRulesResource:              denyRules,
 			AdmissionPoliciesResource:      policies,

@@ -29,6 +29,7 @@ func (r *Registry) revocationKind() kind[*v1.CertificateRevocation] {
 		newList:   func() runtime.Object { return &v1.CertificateRevocationList{} },
 		validate:  validateRevocation,
 		authorize: r.completeRevocation,
+		revokes:   func(*v1.CertificateRevocation) bool { return true },
 		table: table[*v1.CertificateRevocation]{
 			{name: "User", description: "Whom the certificate names.", cell: func(c *v1.CertificateRevocation) string { return listCell(c.Spec.User) }},
 			{name: "Reason", description: "Why it was revoked.", cell: func(c *v1.CertificateRevocation) string { return listCell(c.Spec.Reason) }},
@@ -71,7 +72,7 @@ func (r *Registry) completeRevocation(ctx context.Context, c, old *v1.Certificat
 func certificateKind() kind[*v1.Certificate] {
 	return kind[*v1.Certificate]{
 		name:      v1.GroupVersion().WithKind("Certificate").GroupKind(),
-		resource:  "certificates",
+		resource:  CertificatesResource,
 		newObject: func() *v1.Certificate { return &v1.Certificate{} },
 		newList:   func() runtime.Object { return &v1.CertificateList{} },
 		validate:  func(_, _ *v1.Certificate) field.ErrorList { return nil }, // Only the gateway writes them.
@@ -131,7 +132,7 @@ func (c certificateRecords) Watch(ctx context.Context, options *internalversion.
 
 func (c certificateRecords) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
 	if !byComponent(ctx) {
-		refusal := apierrors.NewMethodNotSupported(ownResource("certificates"), "delete")
+		refusal := apierrors.NewMethodNotSupported(ownResource(CertificatesResource), "delete")
 		refusal.ErrStatus.Message = "deleting a certificate's record would not revoke it; use `gatehouse cert revoke`"
 		return nil, false, refusal
 	}

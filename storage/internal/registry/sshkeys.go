@@ -48,14 +48,7 @@ func (r *Registry) sshKeyKind() kind[*v1.SSHKey] {
 		validate:   validateSSHKey,
 		authorize:  r.authorizeSSHKey,
 		attributes: sshKeyAttributes,
-		copyKey: func(value []byte) (string, error) {
-			var k v1.SSHKey
-			if err := json.Unmarshal(value, &k); err != nil {
-				return "", err
-			}
-			hash, err := sshkey.HashOf(k.Status.Fingerprint)
-			return sshKeysByHash + "/" + hash, err
-		},
+		copyKey:    sshKeyCopyKey,
 		uniqueCopy: true,
 		table: table[*v1.SSHKey]{
 			{name: "User", description: "Whom it logs in as.", cell: func(k *v1.SSHKey) string { return k.Spec.User }},
@@ -207,4 +200,13 @@ func (r *Registry) SSHKeyByHash(ctx context.Context, hash string) (key *v1.SSHKe
 		err = json.Unmarshal(value, &key)
 	}
 	return key, err
+}
+
+func sshKeyCopyKey(value []byte) (string, error) {
+	var k v1.SSHKey
+	if err := json.Unmarshal(value, &k); err != nil {
+		return "", err
+	}
+	hash, err := sshkey.HashOf(k.Status.Fingerprint)
+	return sshKeysByHash + "/" + hash, err
 }

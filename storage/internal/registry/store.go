@@ -43,6 +43,8 @@ type kind[T object] struct {
 	// authorize, if set, makes the checks that depend on the object. It sees only
 	// valid objects.
 	authorize func(ctx context.Context, obj, old T) error
+	// revokes, if set, reports whether storing an object takes access away.
+	revokes func(obj T) bool
 	// attributes, if set, adds fields to select by.
 	attributes storage.AttrFunc
 
@@ -58,6 +60,12 @@ func (k kind[T]) groupResource() schema.GroupResource {
 	return schema.GroupResource{Group: k.name.Group, Resource: k.resource}
 }
 
+// takesAway counts a deletion that a finalizer holds up, too.
+func (k kind[T]) takesAway(value []byte) bool {
+	obj := k.newObject()
+	return json.Unmarshal(value, obj) == nil && (obj.GetDeletionTimestamp() != nil || k.revokes != nil && k.revokes(obj))
+}
+
 // store is the generic registry for one kind.
 type store[T object] struct{ *genericregistry.Store }
 
@@ -67,7 +75,7 @@ func newStore[T object](r *Registry, k kind[T]) (*store[T], error) {
 		Name: k.groupResource(), Folder: k.resource,
 		Codec: serializer.NewCodecFactory(r.Scheme).LegacyCodec(version),
 		New:   func() runtime.Object { return k.newObject() }, NewList: k.newList,
-		Copy: k.copyKey, UniqueCopy: k.uniqueCopy, Written: r.options.Written,
+		Copy: k.copyKey, UniqueCopy: k.uniqueCopy, Revokes: k.takesAway, Written: r.options.Written,
 	}
 	s := strategy[T]{ObjectTyper: r.Scheme, NameGenerator: names.SimpleNameGenerator, kind: k}
 	registry := &genericregistry.Store{

@@ -48,7 +48,7 @@ func newTokens(r *Registry) (*tokens, error) {
 	}
 	k.groupedIn = tokensByUser
 	byUser, err := newStore(r, k)
-	return &tokens{TableConvertor: k.table, registry: r, all: all, byUser: byUser, revoked: etcd.Recent{Client: r.options.Client, Folder: "revoked-accesstokens"}}, err
+	return &tokens{TableConvertor: k.table, registry: r, all: all, byUser: byUser, revoked: etcd.Recent{Client: r.options.Client, Folder: RevokedTokensFolder}}, err
 }
 
 func (t *tokens) New() runtime.Object     { return t.all.New() }

@@ -33,6 +33,7 @@ func (r *Registry) userKind() kind[*v1.User] {
 		newList:   func() runtime.Object { return &v1.UserList{} },
 		validate:  validateUser,
 		authorize: r.authorizeGroups,
+		revokes:   func(u *v1.User) bool { return u.Spec.Disabled },
 		table: table[*v1.User]{
 			{name: "Groups", description: "The user's groups.", cell: func(u *v1.User) string { return listCell(u.Spec.Groups...) }},
 			{name: "Status", description: "Whether the user's credentials work.", cell: userStatus},

@@ -1,0 +1,180 @@
+package backup
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+
+	"github.com/gatehouse/gatehouse/internal/backupfile"
+	"github.com/gatehouse/gatehouse/storage/internal/etcd"
+	"github.com/gatehouse/gatehouse/storage/internal/registry"
+	"github.com/gatehouse/gatehouse/storage/internal/seal"
+)
+
+// spentFolder holds the challenges that have been used.
+const spentFolder = "spent"
+
+// merger decides each key from its record in the backup and the current one. Deciding a key
+// again from the result gives that result, which is what makes a restore repeatable.
+type merger struct {
+	options Options
+	sealer  seal.Sealer
+	revoked map[string]bool
+	// The store has had every key that the backup's store had made by the revision known.
+	known int64
+	// The backup comes from a successor of this store, which took over at the revision superseded.
+	superseded int64
+	tally
+}
+
+func newMerger(ctx context.Context, client *etcd.Client, state etcd.State, from backupfile.Header, options Options) (_ *merger, err error) {
+	m := &merger{options: options, revoked: map[string]bool{}, known: state.Seen()[from.Lineage.ID], superseded: from.Lineage.Ancestors[state.Lineage.ID]}
+	m.kept, m.leftOut = map[string]int{}, map[string]int{}
+	if m.sealer, err = seal.New(options.SealKey); err != nil {
+		return nil, err
+	}
+	for record, err := range client.Scan(ctx, etcd.Range{Folder: registry.RevokedTokensFolder + "/"}) {
+		if err != nil {
+			return nil, err
+		}
+		for _, hash := range strings.Fields(string(record.Value)) {
+			m.revoked[hash] = true
+		}
+	}
+	return m, nil
+}
+
+// facts is what decides the fate of a user, a token or an SSH key.
+type facts struct {
+	Metadata struct {
+		UID               string
+		DeletionTimestamp *time.Time
+	}
+	Spec   struct{ Disabled bool }
+	Status struct{ LastUsedAt time.Time }
+}
+
+// factsOf gives no UID for a record that is absent or cannot be read.
+func factsOf(record *backupfile.Record) (f facts) {
+	if record == nil || json.Unmarshal(record.Value, &f) != nil {
+		return facts{}
+	}
+	return f
+}
+
+// patched leaves the fields alone that this version does not know.
+func patched(record *backupfile.Record, patch string) (*backupfile.Record, bool) {
+	changed := *record
+	var err error
+	changed.Value, err = jsonpatch.MergePatch(record.Value, []byte(patch))
+	return &changed, err == nil
+}
+
+// merge returns what a key is to hold, or nil. Either argument may be nil.
+func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
+	either := cmp.Or(saved, current)
+	if either == nil {
+		return nil
+	}
+	wanted := saved
+	switch folder, name, _ := strings.Cut(either.Key, "/"); folder {
+	case registry.UsersResource:
+		wanted = m.user(m.unlessDeleted(folder, saved, current), current)
+	case registry.SSHKeysResource:
+		wanted = m.unlessDeleted(folder, saved, current)
+	case registry.TokensResource:
+		wanted = m.token(name, saved, current)
+	case registry.RevocationsResource, registry.DenyRulesResource:
+		// A damaged one gives way to the backup's, and without one goes on refusing.
+		if m.isNews(current) && (saved == nil || json.Valid(current.Value) && !bytes.Equal(saved.Value, current.Value)) {
+			wanted = current
+			m.kept[folder]++
+		}
+	case registry.RevokedTokensFolder:
+		if wanted = either; saved != nil && current != nil {
+			wanted = &backupfile.Record{Key: either.Key, Value: []byte(etcd.JoinRecent(string(saved.Value), string(current.Value)))}
+		}
+	case registry.CertificatesResource, spentFolder:
+		// A certificate works without its record, which is how an administrator finds it.
+		wanted = either
+	case seal.Folder:
+		wanted = m.secret(name, saved, current)
+	}
+	if wanted == nil && saved == nil {
+		m.removed++
+	}
+	return wanted
+}
+
+// isNews is false for what the backup's store took over from this one, and may have undone since.
+func (m *merger) isNews(current *backupfile.Record) bool {
+	return current != nil && current.Modified > m.superseded
+}
+
+// unlessDeleted takes an object's absence as its deletion only if the store has had it.
+func (m *merger) unlessDeleted(folder string, saved, current *backupfile.Record) *backupfile.Record {
+	if saved == nil || m.options.Undelete {
+		return saved
+	}
+	was, is := factsOf(saved).Metadata, factsOf(current).Metadata
+	gone := current == nil || is.UID != "" && is.UID != was.UID
+	if gone && m.known > 0 && saved.Created <= m.known || is.UID == was.UID && is.DeletionTimestamp != nil && was.DeletionTimestamp == nil {
+		m.leftOut[folder]++
+		return nil
+	}
+	return saved
+}
+
+// user keeps a name disabled, since that shuts out credentials of every source.
+func (m *merger) user(saved, current *backupfile.Record) *backupfile.Record {
+	if is := factsOf(current); !m.isNews(current) || !is.Spec.Disabled || is.Metadata.DeletionTimestamp != nil || factsOf(saved).Spec.Disabled {
+		return saved
+	}
+	m.kept[registry.UsersResource]++
+	if saved != nil {
+		if disabled, ok := patched(saved, `{"spec":{"disabled":true}}`); ok {
+			return disabled
+		}
+	}
+	return current
+}
+
+func (m *merger) token(name string, saved, current *backupfile.Record) *backupfile.Record {
+	// A token that is still there is in the list only if its deletion failed, or waits for a finalizer.
+	if saved != nil && (m.options.DropTokens || m.revoked[name] && (current == nil || factsOf(current).Metadata.DeletionTimestamp != nil)) {
+		m.leftOut[registry.TokensResource]++
+		return nil
+	}
+	if saved = m.unlessDeleted(registry.TokensResource, saved, current); saved == nil || current == nil {
+		return saved
+	}
+	// Or a token in daily use would lapse by its inactivity timeout.
+	if used := factsOf(current).Status.LastUsedAt; used.After(factsOf(saved).Status.LastUsedAt) {
+		if fresh, ok := patched(saved, fmt.Sprintf(`{"status":{"lastUsedAt":%q}}`, used.UTC().Format(time.RFC3339))); ok {
+			return fresh
+		}
+	}
+	return saved
+}
+
+// secret picks the one that lasts longer, of those that the gateway will be able to open.
+func (m *merger) secret(name string, saved, current *backupfile.Record) (wanted *backupfile.Record) {
+	for _, record := range []*backupfile.Record{current, saved} {
+		if record == nil {
+			continue
+		}
+		if _, err := m.sealer.Open(name, record.Value); err == nil && (wanted == nil || record.Expires.After(wanted.Expires)) {
+			wanted = record
+		}
+	}
+	if wanted == nil && saved != nil {
+		m.leftOut[seal.Folder]++
+	}
+	return wanted
+}

@@ -1,0 +1,24 @@
+package registry
+
+import "strings"
+
+// RevokedTokensFolder remembers the tokens that were revoked last.
+const RevokedTokensFolder = "revoked-accesstokens"
+
+// CopyFolders returns the folders that hold only copies of objects, each with a final slash.
+func CopyFolders() []string { return []string{tokensByUser + "/", sshKeysByHash + "/"} }
+
+// CopyKey returns the second key of a stored object, if it has one and can be read.
+func CopyKey(key string, value []byte) (string, bool) {
+	var of func([]byte) (string, error)
+	switch folder, _, _ := strings.Cut(key, "/"); folder {
+	case TokensResource:
+		of = tokenCopyKey
+	case SSHKeysResource:
+		of = sshKeyCopyKey
+	default:
+		return "", false
+	}
+	second, err := of(value)
+	return second, err == nil
+}
