@@ -41,7 +41,9 @@ type Options struct {
 	Prefix string
 	// LookOnly leaves an empty store empty.
 	LookOnly bool
-	Log      *slog.Logger
+	// Rewrite does so too, and admits a store whose restore or upgrade has not finished.
+	Rewrite bool
+	Log     *slog.Logger
 }
 
 // Client is an open store.
@@ -80,7 +82,7 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 		config.DialOptions = append(config.DialOptions, grpc.WithTransportCredentials(freshTLS{credentials.NewTLS(options.TLS()), options.TLS}))
 	}
 	if c.Client, err = clientv3.New(config); err == nil {
-		err = c.claimFormat(ctx, options.LookOnly)
+		err = c.claimFormat(ctx, options)
 	}
 	if err != nil {
 		c.Close()
@@ -118,5 +120,5 @@ func (c *Client) Check(ctx context.Context) error {
 	if raised, err := c.AlarmList(ctx); err == nil && len(raised.Alarms) > 0 {
 		return fmt.Errorf("etcd has raised the alarm %s, and takes no writes", raised.Alarms[0].GetAlarm())
 	}
-	return nil
+	return c.checkDisk()
 }
