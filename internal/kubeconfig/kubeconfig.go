@@ -34,6 +34,8 @@ const (
 	ChallengePath = "/login/ssh"
 	// DoctorPath is where, below OwnPath, it reports on itself.
 	DoctorPath = "/doctor"
+	// BackupPath is where, below OwnPath, it streams its store.
+	BackupPath = "/backup"
 )
 
 // Template returns a kubeconfig without a credential: one context for each
