@@ -11,6 +11,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 )
 
 // Proxied reports whether the rest of the path belongs to a pod, service or node,
@@ -24,6 +25,9 @@ func (c *Call) LongRunning() bool { return c.Upgrade != "" || c.IsStream() }
 func (c *Call) IsStream() bool {
 	switch c.Info.Subresource {
 	case "attach", "exec", "log", "portforward":
+		return true
+	}
+	if c.Route == kubeconfig.OwnPath && c.Info.Path == kubeconfig.BackupPath {
 		return true
 	}
 	return c.Proxied() || c.Info.IsResourceRequest && (c.Info.Verb == "watch" || c.Info.Verb == "proxy")

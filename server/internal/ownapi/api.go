@@ -154,6 +154,8 @@ func (a *API) Serve(c *call.Call) error {
 			return err
 		}
 		return serveText(c, "application/json", report)
+	case path == kubeconfig.BackupPath:
+		return a.serveBackup(c)
 	case !isLibraryPath(path):
 		return notFound(c)
 	}
