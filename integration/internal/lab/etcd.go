@@ -23,7 +23,7 @@ type Etcd struct {
 func (e *Etcd) URL() string { return "https://" + e.Addr }
 
 // StartEtcd starts an etcd and waits until it answers.
-func (l *Lab) StartEtcd(ctx context.Context) (*Etcd, error) {
+func (l *Lab) StartEtcd(ctx context.Context, flags ...string) (*Etcd, error) {
 	ca, err := NewAuthority()
 	if err != nil {
 		return nil, err
@@ -42,11 +42,11 @@ func (l *Lab) StartEtcd(ctx context.Context) (*Etcd, error) {
 	if f.err != nil {
 		return nil, f.err
 	}
-	e.Process, err = l.Start(f.dir, "etcd", "--data-dir=data", "--unsafe-no-fsync", "--log-level=warn", "--enable-grpc-gateway=false",
-		"--listen-client-urls="+e.URL(), "--advertise-client-urls="+e.URL(),
-		"--cert-file="+cert, "--key-file="+key, "--trusted-ca-file="+e.CAFile, "--client-cert-auth",
-		"--listen-peer-urls=https://"+peer, "--initial-advertise-peer-urls=https://"+peer, "--initial-cluster=default=https://"+peer,
-		"--peer-cert-file="+cert, "--peer-key-file="+key, "--peer-trusted-ca-file="+e.CAFile, "--peer-client-cert-auth")
+	e.Process, err = l.Start(f.dir, "etcd", append([]string{"--data-dir=data", "--unsafe-no-fsync", "--log-level=warn", "--enable-grpc-gateway=false",
+		"--listen-client-urls=" + e.URL(), "--advertise-client-urls=" + e.URL(),
+		"--cert-file=" + cert, "--key-file=" + key, "--trusted-ca-file=" + e.CAFile, "--client-cert-auth",
+		"--listen-peer-urls=https://" + peer, "--initial-advertise-peer-urls=https://" + peer, "--initial-cluster=default=https://" + peer,
+		"--peer-cert-file=" + cert, "--peer-key-file=" + key, "--peer-trusted-ca-file=" + e.CAFile, "--peer-client-cert-auth"}, flags...)...)
 	if err != nil {
 		return nil, err
 	}
