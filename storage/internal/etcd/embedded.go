@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"go.etcd.io/etcd/server/v3/embed"
@@ -75,8 +76,10 @@ func startEmbedded(ctx context.Context, options Options) (e *embedded, err error
 
 func start(ctx context.Context, options Options) (*embedded, error) {
 	etcd, err := embed.StartEtcd(embeddedConfig(options))
-	if err != nil {
-		return nil, fmt.Errorf("starting etcd in %s: %w", options.Dir, err)
+	if errors.Is(err, syscall.ENOSPC) {
+		return nil, fmt.Errorf("starting etcd in %s: %w; it needs 256 MiB on that disk", options.Dir, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("starting etcd in %s: %w; if the store is damaged, move it away and run `gatehouse restore`", options.Dir, err)
 	}
 	select {
 	case <-etcd.Server.ReadyNotify():

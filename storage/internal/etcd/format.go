@@ -14,7 +14,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/backupfile"
 )
 
-// Format is the version of the key layout and of the objects' encoding.
+// Format is the newest version of the key layout and of the objects' encoding, and that of a new store.
 const Format = 1
 
 // LiveFolder holds what running replicas tell each other. Its keys end with them, and are no part of the format.
@@ -37,7 +37,13 @@ func (c *Client) FormatKey() string { return c.Prefix + FormatName }
 
 // CheckFormat returns why a gateway must not rely on a store whose FormatKey has a value, or nil.
 // The value is nil if the key is gone.
-func (c *Client) CheckFormat(value []byte) error { return checkFormat(c.Prefix, value, false) }
+func (c *Client) CheckFormat(value []byte) error {
+	err := checkFormat(c.Prefix, value, false)
+	if number, _ := splitFormat(value); err == nil && number != c.format {
+		return fmt.Errorf("the store under %s has gone from format %d to %d; restart the gateway", c.Prefix, c.format, number)
+	}
+	return err
+}
 
 // splitFormat returns the number 0 for what is no format.
 func splitFormat(value []byte) (number int, work string) {
@@ -80,6 +86,7 @@ func (c *Client) claimFormat(ctx context.Context, options Options) error {
 		}
 		var reply *clientv3.TxnResponse
 		if reply, err = claim.Commit(); err == nil && reply.Succeeded {
+			c.format = Format
 			return nil
 		} else if err == nil {
 			found, err = c.Get(ctx, c.FormatKey())
@@ -94,6 +101,7 @@ func (c *Client) claimFormat(ctx context.Context, options Options) error {
 	case len(found.Kvs) == 0:
 		return fmt.Errorf("etcd holds keys under %s that are not a gateway's; choose another storage.prefix", c.Prefix)
 	}
+	c.format, _ = splitFormat(found.Kvs[0].Value)
 	if err = checkFormat(c.Prefix, append([]byte{}, found.Kvs[0].Value...), options.Rewrite); err == nil && mayWrite {
 		c.ensureLineage(ctx)
 	}
@@ -109,9 +117,9 @@ func (c *Client) empty() []clientv3.Cmp {
 	}
 }
 
-// usable holds while this version may write to the store.
+// usable holds while the store has the format that it was opened with.
 func (c *Client) usable() clientv3.Cmp {
-	return clientv3.Compare(clientv3.Value(c.FormatKey()), "=", strconv.Itoa(Format))
+	return clientv3.Compare(clientv3.Value(c.FormatKey()), "=", strconv.Itoa(c.format))
 }
 
 func (c *Client) putLineage(lineage backupfile.Lineage) clientv3.Op {

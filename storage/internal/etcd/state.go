@@ -39,7 +39,7 @@ func (c *Client) State(ctx context.Context) (state State, _ error) {
 				return err
 			}
 			state.Format, state.work = splitFormat(kv.Value)
-			state.formatRevision, state.Err = kv.ModRevision, c.CheckFormat(kv.Value)
+			state.formatRevision, state.Err = kv.ModRevision, checkFormat(c.Prefix, kv.Value, false)
 		}
 		for _, kv := range reply.Responses[1].GetResponseRange().GetKvs() {
 			if json.Unmarshal(kv.Value, &state.Lineage) != nil {
