@@ -52,6 +52,8 @@ type Client struct {
 	// Prefix begins every key and ends in a slash.
 	Prefix string
 
+	// format is the one that the store had when it was opened.
+	format   int
 	embedded *embedded
 	log      *slog.Logger
 }
