@@ -3,6 +3,7 @@ package datadir
 import (
 	"log/slog"
 	"maps"
+	"slices"
 	"testing"
 )
 
@@ -40,7 +41,7 @@ func TestABackupMendsItsOwnCAAndMatchesNoOther(t *testing.T) {
 	}
 
 	rotating := maps.Clone(saved)
-	rotating[caCert], rotating[nextCAKey] = append(saved[caCert], other[caCert]...), other[caKey]
+	rotating[caCert], rotating[nextCAKey] = slices.Concat(saved[caCert], other[caCert]), other[caKey]
 	if !saved.Mended(rotating).Equal(saved) {
 		t.Error("a CA that a rotation has dropped is trusted again")
 	}
