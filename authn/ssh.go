@@ -24,8 +24,8 @@ const challengeLife = 2 * time.Minute
 type SSHLogin struct {
 	// Key marks challenges as this gateway's, so that no stranger's request is stored.
 	Key []byte
-	// Origins are the gateway's addresses, as sshkey.Origin spells them.
-	Origins []string
+	// Origins returns the gateway's addresses, as sshkey.Origin spells them.
+	Origins func() []string
 	// TTL is how long a login's token may last.
 	TTL time.Duration
 }
@@ -65,8 +65,8 @@ func (a *Authenticator) sshProof(ctx context.Context, token string, request Requ
 		}
 		nonce := a.SSH.nonceOf(proof.Challenge)
 		switch {
-		case !slices.Contains(a.SSH.Origins, proof.Gateway):
-			return nil, refuse("the challenge was signed for %.200q, and this gateway is %s; log in there, or set its externalURL", proof.Gateway, a.SSH.Origins[0])
+		case !slices.Contains(a.SSH.Origins(), proof.Gateway):
+			return nil, refuse("the challenge was signed for %.200q, and this gateway is %s; log in there, or set its externalURL", proof.Gateway, a.SSH.Origins()[0])
 		case nonce == "":
 			return nil, refuse("the challenge is not this gateway's, or is older than %s", challengeLife)
 		}

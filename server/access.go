@@ -3,8 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -76,6 +74,9 @@ func (g *gateway) register(c *call.Call, mark uint64) error {
 
 // recheck runs the chain's decisions again for an open stream. It changes nothing in the call.
 func (g *gateway) recheck(c *call.Call) (caller *identity.Caller, provisional bool, err error) {
+	if !g.now().stillServes(c) {
+		return nil, false, call.Unavailable("%s has been removed from the gateway's configuration, or changed there", c.Where)
+	}
 	ctx := c.Context()
 	if caller, err = g.authenticator.Recheck(ctx, c.Caller, credentialsOf(c)); err == nil {
 		err = g.requireStore(caller)
@@ -124,15 +125,7 @@ func (g *gateway) observe() storage.Observer {
 		})
 	}
 	g.policy.Authorizer.Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(kubeconfig.OwnContext, change) }
-	caChanged := func(*pki.Bundle) {
-		g.streams.CheckAll(func(c *call.Call) bool { return c.Caller.Credential.Kind == identity.Certificate })
-	}
-	g.clientCAs.Replaced = caChanged
-	for _, c := range g.clusters {
-		c.ClientCAs.Replaced = caChanged
-		c.Shunned = func(name string) { g.streams.SubjectsChanged(policycache.Subject{Name: name}) }
-		c.Authorizer().Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(c.Config.Name, change) }
-	}
+	g.clientCAs.Replaced = g.caChanged
 	return storage.Observer{
 		Revoked:         g.streams.CredentialChanged,
 		UserChanged:     func(name string) { g.streams.SubjectsChanged(policycache.Subject{Name: name}) },
@@ -140,6 +133,16 @@ func (g *gateway) observe() storage.Observer {
 		AdmissionPolicy: g.policies.Put,
 		Lost:            func() { g.streams.CheckAll(nil) },
 	}
+}
+
+func (g *gateway) observeCluster(c *cluster.Cluster) {
+	c.ClientCAs.Replaced = g.caChanged
+	c.Shunned = func(name string) { g.streams.SubjectsChanged(policycache.Subject{Name: name}) }
+	c.Authorizer().Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(c.Config.Name, change) }
+}
+
+func (g *gateway) caChanged(*pki.Bundle) {
+	g.streams.CheckAll(func(c *call.Call) bool { return c.Caller.Credential.Kind == identity.Certificate })
 }
 
 // watchStaleness ends the streams whose source has gone stale, of which no event tells.
@@ -151,7 +154,7 @@ func (g *gateway) watchStaleness(ctx context.Context) {
 		if g.lifecycle.Err() != nil {
 			g.streams.CheckAll(func(c *call.Call) bool { return c.Cluster == kubeconfig.OwnContext && c.Action().Namespace != "" })
 		}
-		for _, stale := range g.clusters {
+		for _, stale := range g.now().clusters {
 			if errors.Is(stale.Err(), policycache.ErrStale) {
 				g.streams.CheckAll(func(c *call.Call) bool { return c.Cluster == stale.Config.Name })
 			}
@@ -168,44 +171,4 @@ func (g *gateway) endProjectWatches(cluster string) {
 			s.End(call.Unavailable("the gateway cannot read the namespaces of cluster %q", cluster))
 		}
 	}
-}
-
-func (g *gateway) clusterNames() []string {
-	names := make([]string, len(g.clusters))
-	for i, c := range g.clusters {
-		names[i] = c.Config.Name
-	}
-	return names
-}
-
-func (g *gateway) mayServe(group, resource string) bool {
-	return g.own.Catalog().MayServe(group, resource) ||
-		slices.ContainsFunc(g.clusters, func(c *cluster.Cluster) bool { return c.Catalog().MayServe(group, resource) })
-}
-
-func (g *gateway) clusterScoped(group, resource string) (known bool) {
-	known = g.own.Catalog().ClusterScoped(group, resource)
-	for _, c := range g.clusters {
-		if c.Catalog().Namespaced(group, resource) {
-			return false
-		}
-		known = known || c.Catalog().ClusterScoped(group, resource)
-	}
-	return known
-}
-
-// destination finds a cluster, or the own API, by name; empty means the default.
-func (g *gateway) destination(name string) (string, call.Decider, error) {
-	if name == "" {
-		name = g.config.DefaultCluster
-	}
-	for _, c := range g.clusters {
-		if c.Config.Name == name {
-			return name, c, nil
-		}
-	}
-	if name == kubeconfig.OwnContext || name == "" && len(g.clusters) == 0 {
-		return kubeconfig.OwnContext, g.own, nil
-	}
-	return "", nil, fmt.Errorf("must be one of %q", append(g.clusterNames(), kubeconfig.OwnContext))
 }

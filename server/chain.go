@@ -35,7 +35,7 @@ func (g *gateway) handler() http.Handler {
 	stages := []stage{
 		// First, so that no later stage, refusal or log line can see a token.
 		sanitizer.Run,
-		newRouter(g.own, g.clusters, g.services, g.config.DefaultCluster).route,
+		func(c *call.Call) error { return g.now().router.route(c) },
 		// Before request info, to which a preflight's OPTIONS is no verb.
 		origin.New(g.identity.URL, g.config.AllowedOrigins).Run,
 		// Before authentication, which honours a token in the URL only on streams.

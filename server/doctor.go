@@ -47,7 +47,7 @@ func Diagnose(ctx context.Context, options Options) []Finding {
 
 // diagnose is Diagnose from within.
 func (g *gateway) diagnose(ctx context.Context) []Finding {
-	return slices.Concat(doctor.Files(g.config), []Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))}, g.examineDestinations(ctx, nil))
+	return slices.Concat(g.reloaded.Load().findings(), doctor.Files(g.now().config), []Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))}, g.examineDestinations(ctx, nil))
 }
 
 const storeCheck = "etcd"
@@ -105,7 +105,7 @@ func (in *inputs) recall(ctx context.Context, store *storage.Store) error {
 		return err
 	}
 	vault, err := store.Vault(key)
-	for _, c := range in.clusters {
+	for _, c := range in.now().clusters {
 		if err == nil {
 			err = c.Recall(ctx, vault)
 		}
@@ -115,10 +115,11 @@ func (in *inputs) recall(ctx context.Context, store *storage.Store) error {
 
 // examineDestinations asks all at once, since each may take its whole time.
 func (in *inputs) examineDestinations(ctx context.Context, live []Finding) []Finding {
-	names := slices.Sorted(maps.Keys(in.services))
-	results := make([][]Finding, len(in.clusters)+len(names))
+	d := in.now()
+	names := slices.Sorted(maps.Keys(d.services))
+	results := make([][]Finding, len(d.clusters)+len(names))
 	var running sync.WaitGroup
-	for i, c := range in.clusters {
+	for i, c := range d.clusters {
 		running.Go(func() {
 			if c.NeedsStore() {
 				results[i] = slices.DeleteFunc(slices.Clone(live), func(f Finding) bool { return !strings.HasPrefix(f.Check+",", "cluster "+c.Config.Name+",") })
@@ -129,7 +130,7 @@ func (in *inputs) examineDestinations(ctx context.Context, live []Finding) []Fin
 		})
 	}
 	for i, name := range names {
-		if s, ok := in.services[name].(*service.URL); ok {
+		if s, ok := d.services[name].(*service.URL); ok {
 			running.Go(func() {
 				ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 				defer cancel()
@@ -137,7 +138,7 @@ func (in *inputs) examineDestinations(ctx context.Context, live []Finding) []Fin
 				if err := s.Knock(ctx); err != nil {
 					result = finding.Fail(result.Check, err.Error(), "check that it runs, and its url and caFile")
 				}
-				results[len(in.clusters)+i] = []Finding{result}
+				results[len(d.clusters)+i] = []Finding{result}
 			})
 		}
 	}

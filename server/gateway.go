@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,7 +22,6 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
 	"github.com/gatehouse/gatehouse/server/internal/reaper"
-	"github.com/gatehouse/gatehouse/server/internal/service"
 	"github.com/gatehouse/gatehouse/server/internal/serving"
 	"github.com/gatehouse/gatehouse/server/internal/streams"
 	"github.com/gatehouse/gatehouse/storage"
@@ -41,6 +41,7 @@ type gateway struct {
 	streams               streams.Registry
 	reaper                reaper.Reaper
 
+	reloaded          atomic.Pointer[reloadState]
 	started, stopping atomic.Bool
 	closers           []func()
 }
@@ -78,12 +79,13 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		Issuers: g.issuers, Anonymous: g.config.Authentication.Anonymous.Enabled, SSH: g.sshLogin(),
 	}
 	g.own, err = ownapi.New(ownapi.Options{
-		Store: g.store, Policy: g.policy, Streams: &g.streams, Hooks: g.hooks, Destination: g.destination,
+		Store: g.store, Policy: g.policy, Streams: &g.streams, Hooks: g.hooks, Groups: g.config.Authorization, Destination: g.destination,
 		Template: g.identity.Template, Challenge: g.authenticator.SSH.Challenge, Ready: g.ready, Diagnose: g.diagnose, Log: g.log,
 	})
 	if err != nil {
 		return err
 	}
+	g.prepare(ctx, g.now(), &destinations{})
 	g.lifecycle.Own = g.own.RBACClient(lifecycle.ReaperComponent())
 	g.reaper = reaper.Reaper{LastUse: g.store.LastUse, Log: g.log}
 	g.reaper.Client, err = g.own.Client(reaper.Component())
@@ -96,14 +98,16 @@ func (g *gateway) sshLogin() authn.SSHLogin {
 	settings := g.config.Authentication
 	// The seal's own key is not used for a second purpose.
 	key := sha256.Sum256(append([]byte("ssh login "), g.sealKey...))
-	login := authn.SSHLogin{Key: key[:], Origins: []string{sshkey.Origin(g.identity.URL)}, TTL: min(settings.SSHLoginTTL.Duration(), settings.MaxTTL.Duration())}
-	_, port, _ := net.SplitHostPort(strings.TrimPrefix(login.Origins[0], "https://"))
-	for _, c := range g.config.Clusters {
-		for _, host := range c.Hosts {
-			login.Origins = append(login.Origins, "https://"+net.JoinHostPort(host, port))
+	return authn.SSHLogin{Key: key[:], TTL: min(settings.SSHLoginTTL.Duration(), settings.MaxTTL.Duration()), Origins: func() []string {
+		origins := []string{sshkey.Origin(g.identity.URL)}
+		_, port, _ := net.SplitHostPort(strings.TrimPrefix(origins[0], "https://"))
+		for _, c := range g.now().config.Clusters {
+			for _, host := range c.Hosts {
+				origins = append(origins, "https://"+net.JoinHostPort(host, port))
+			}
 		}
-	}
-	return login
+		return origins
+	}}
 }
 
 // openStore makes the CA only once the store has opened, so that a refused one leaves none.
@@ -122,14 +126,6 @@ func (g *gateway) openStore(ctx context.Context) (err error) {
 	}
 	if g.sealKey, err = g.dir().EnsureSealKey(g.ca); err == nil {
 		g.vault, err = g.store.Vault(g.sealKey)
-	}
-	for _, c := range g.clusters {
-		if err != nil {
-			break
-		}
-		if err := c.Recall(ctx, g.vault); err != nil {
-			g.log.Warn("starting with the kubeconfig's own tokens", "cluster", c.Config.Name, "error", err)
-		}
 	}
 	return err
 }
@@ -170,7 +166,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	tasks.Go(func() error { return g.store.Run(background) })
 	keep(g.own.Run)
 	keep(g.reaper.Run)
-	keep(g.lifecycle.Run)
+	keep(g.lifecycle.Reap)
 	keep(g.audit.Run)
 	keep(g.watchStaleness)
 	keep(g.issuers.Run)
@@ -178,14 +174,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	keep(func(ctx context.Context) { g.clientCAs.Run(ctx, g.log) })
 	keep(func(ctx context.Context) { g.etcdTLS.cas.Run(ctx, g.log) })
 	keep(func(ctx context.Context) { g.etcdTLS.pair.Run(ctx, g.log) })
-	for _, c := range g.clusters {
-		keep(func(ctx context.Context) { c.Run(ctx, g.vault) })
-	}
-	for _, s := range g.services {
-		if withFiles, ok := s.(*service.URL); ok {
-			keep(withFiles.Run)
-		}
-	}
+	keep(g.followConfig)
 
 	https := g.identity.Server(g.handler(), func() []*x509.Certificate { return g.acceptedCAs(g.ca.Trusted) })
 	ops := g.opsServer()
@@ -213,7 +202,7 @@ func unlessClosed(err error) error {
 
 func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
 	ready := Ready{URL: g.identity.URL, Addr: g.listener.Addr().String(), AdminKubeconfig: g.dir().AdminKubeconfig()}
-	for _, c := range g.clusters {
+	for _, c := range g.now().clusters {
 		select {
 		case <-ctx.Done():
 			return
@@ -225,7 +214,7 @@ func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
 		}
 	}
 	g.issuers.WaitForFirstTry(ctx)
-	g.lifecycle.WaitForFirstTry(ctx)
+	g.now().home.WaitForFirstTry(ctx)
 	g.started.Store(true)
 	g.log.Info("ready", "listen", ready.Addr, "url", ready.URL)
 	if onReady != nil {
@@ -238,6 +227,10 @@ func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
 func (g *gateway) drain(ctx context.Context, https *http.Server) {
 	g.stopping.Store(true)
 	g.log.Info("shutting down")
+	if g.started.Load() {
+		// Load balancers go on sending until they have seen readiness fail.
+		time.Sleep(g.config.ShutdownDelay.Duration())
+	}
 	ctx, cancel := context.WithTimeout(ctx, g.config.ShutdownTimeout.Duration())
 	defer cancel()
 	ended := make(chan struct{})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/authz"
@@ -13,28 +14,28 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/admit"
 	"github.com/gatehouse/gatehouse/server/internal/admit/policies"
 	"github.com/gatehouse/gatehouse/server/internal/audit"
-	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/datadir"
 	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
 	"github.com/gatehouse/gatehouse/server/internal/reload"
-	"github.com/gatehouse/gatehouse/server/internal/service"
 	"github.com/gatehouse/gatehouse/server/internal/serving"
 	"github.com/gatehouse/gatehouse/storage"
 )
 
 // inputs is the configuration with every file that it names, read and checked.
 type inputs struct {
-	config    *config.Config
-	log       *slog.Logger
-	identity  *serving.Identity
-	clientCAs *reload.Value[pki.Bundle]
-	issuers   *authn.Issuers
-	etcdTLS   *etcdTLS
-	audit     *audit.Log
-	clusters  []*cluster.Cluster
-	services  map[string]service.Service
+	options Options
+	// config is as it was at the start, and configText its file then.
+	config     *config.Config
+	configText []byte
+	log        *slog.Logger
+	identity   *serving.Identity
+	clientCAs  *reload.Value[pki.Bundle]
+	issuers    *authn.Issuers
+	etcdTLS    *etcdTLS
+	audit      *audit.Log
+	current    atomic.Pointer[destinations]
 
 	// These are empty until the store and the clusters fill them.
 	denyRules authz.DenyRules
@@ -45,12 +46,16 @@ type inputs struct {
 }
 
 func readInputs(options Options) (*inputs, error) {
-	settings, err := config.Load(options.ConfigFile, options.flags())
+	text, err := config.Read(options.ConfigFile)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := config.Parse(options.ConfigFile, text, options.flags())
 	if err != nil {
 		return nil, err
 	}
 	log, maxStaleness := options.Logger, settings.Storage.MaxStaleness.Duration()
-	in := &inputs{config: settings, log: log, policies: policies.New(log), lifecycle: lifecycle.New(maxStaleness, log)}
+	in := &inputs{options: options, config: settings, configText: text, log: log, policies: policies.New(log), lifecycle: lifecycle.New(maxStaleness, log)}
 	in.policy = ownapi.NewPolicy(maxStaleness, &in.denyRules, in.lifecycle)
 	faults := make([]error, 6)
 	in.identity, faults[0] = serving.NewIdentity(settings, log)
@@ -59,22 +64,23 @@ func readInputs(options Options) (*inputs, error) {
 	in.etcdTLS, faults[3] = readEtcdTLS(settings.Storage.Etcd)
 	in.audit, faults[4] = audit.New(settings.Audit, log)
 	in.hooks, faults[5] = in.arrangeHooks(options.AdmissionHooks)
-	for _, entry := range settings.Clusters {
-		c, err := cluster.New(entry, cluster.Options{
-			MaxStaleness: maxStaleness, PingInterval: settings.PingInterval.Duration(), DenyRules: &in.denyRules, Hooks: in.hooks, Log: log,
-		})
-		in.clusters, faults = append(in.clusters, c), append(faults, err)
-		if err == nil && entry.OwnsNamespaces {
-			in.lifecycle.Cluster, in.lifecycle.Core = entry.Name, c.ClientFor(lifecycle.Component()).CoreV1()
-		}
-	}
-	if err = errors.Join(faults...); err == nil {
-		in.services, err = service.New(settings, in.policy, in.clusters, log)
-	}
-	if err != nil {
+	first, err := in.readDestinations(settings, &destinations{})
+	if err = errors.Join(append(faults, err)...); err != nil {
 		return nil, config.Report(options.ConfigFile, err)
 	}
+	in.enforce(first)
 	return in, nil
+}
+
+// now returns the destinations that are in force.
+func (in *inputs) now() *destinations { return in.current.Load() }
+
+func (in *inputs) enforce(d *destinations) {
+	for _, c := range d.clusters {
+		c.OwnsNamespaces.Store(c == d.owner)
+	}
+	in.lifecycle.MoveTo(d.home)
+	in.current.Store(d)
 }
 
 // storeOptions is where the store is.
@@ -120,7 +126,7 @@ func (e *etcdTLS) config() *tls.Config {
 // acceptedCAs is every CA that some route takes client certificates from.
 func (in *inputs) acceptedCAs(own []*x509.Certificate) []*x509.Certificate {
 	all := slices.Concat(own, in.clientCAs.Get().Certs)
-	for _, c := range in.clusters {
+	for _, c := range in.now().clusters {
 		all = append(all, c.ClientCAs.Get().Certs...)
 	}
 	return all

@@ -37,16 +37,16 @@ type target struct {
 	where, prefix string
 }
 
-func newRouter(own *ownapi.API, clusters []*cluster.Cluster, services map[string]service.Service, defaultCluster string) *router {
-	r := &router{mux: chi.NewRouter(), own: own, services: services, byName: map[string]*target{}, byHost: map[string]*target{}}
-	for _, c := range clusters {
-		t := &target{cluster: c, where: fmt.Sprintf("cluster %q", c.Config.Name), prefix: kubeconfig.ClustersPath + "/" + c.Config.Name}
-		r.byName[c.Config.Name] = t
-		for _, host := range c.Config.Hosts {
+func newRouter(own *ownapi.API, d *destinations) *router {
+	r := &router{mux: chi.NewRouter(), own: own, services: d.services, byName: map[string]*target{}, byHost: map[string]*target{}}
+	for _, entry := range d.config.Clusters {
+		t := &target{cluster: d.cluster(entry.Name), where: fmt.Sprintf("cluster %q", entry.Name), prefix: kubeconfig.ClustersPath + "/" + entry.Name}
+		r.byName[entry.Name] = t
+		for _, host := range entry.Hosts {
 			r.byHost[host] = t
 		}
 	}
-	r.fallback = r.byName[defaultCluster]
+	r.fallback = r.byName[d.config.DefaultCluster]
 
 	under := func(prefix string, pick func(*call.Call, *chi.Context)) {
 		handler := http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/gatehouse/gatehouse/server/internal/config"
@@ -27,6 +28,8 @@ type Options struct {
 	Listen, DataDir string
 	// AdmissionHooks run after the gateway's own, unless the key admission.hooks gives an order.
 	AdmissionHooks []AdmissionHook
+	// Reload, if set, has ConfigFile read again at once. Otherwise a change is seen within seconds.
+	Reload <-chan os.Signal
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger
 	// OnReady, if set, is called once the gateway is ready.
@@ -55,6 +58,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	g := &gateway{inputs: in}
+	g.reloaded.Store(&reloadState{})
 	defer g.close()
 	if err = g.open(ctx); err == nil {
 		err = g.run(ctx, options.OnReady)

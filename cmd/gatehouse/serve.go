@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"os"
 	"os/signal"
 	"strings"
 	"syscall"
@@ -32,6 +33,9 @@ func serveCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		// An audit log on a closed stdout is then an error to report, not the end.
 		signal.Ignore(syscall.SIGPIPE)
+		reload := make(chan os.Signal, 1)
+		signal.Notify(reload, syscall.SIGHUP)
+		options.Reload = reload
 		options.Logger = newLogger(cmd.ErrOrStderr(), level.value, format.value)
 		klog.SetSlogLogger(slog.New(libraryLog{options.Logger.Handler()}))
 		if format.value == "text" {

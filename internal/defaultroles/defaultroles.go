@@ -12,8 +12,12 @@ import (
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 )
 
-// Admin is the role that allows everything.
-const Admin = "gatehouse:admin"
+const (
+	// Admin is the role that allows everything, and Auditor the one that reads it.
+	Admin, Auditor = "gatehouse:admin", "gatehouse:auditor"
+	// ConfiguredAdmins and ConfiguredAuditors are the bindings that follow the configuration.
+	ConfiguredAdmins, ConfiguredAuditors = "gatehouse:configured-admins", "gatehouse:configured-auditors"
+)
 
 // Role is a ClusterRole, and a binding of the same name if it has a group.
 type Role struct {
@@ -30,7 +34,7 @@ func All() []Role {
 			{Verbs: list("*"), APIGroups: list("*"), Resources: list("*")},
 			{Verbs: list("*"), NonResourceURLs: list("*")},
 		}},
-		{Name: "gatehouse:auditor", Rules: []rbacv1.PolicyRule{
+		{Name: Auditor, Rules: []rbacv1.PolicyRule{
 			{Verbs: list("get", "list", "watch"), APIGroups: list(v1.GroupName, rbacv1.GroupName), Resources: list("*")},
 			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews", "resourceaccessreviews")},
 		}},
@@ -55,3 +59,6 @@ func Names() (names []string) {
 	}
 	return names
 }
+
+// Kept returns the names of all that the gateway keeps itself, roles and bindings.
+func Kept() []string { return append(Names(), ConfiguredAdmins, ConfiguredAuditors) }

@@ -149,7 +149,7 @@ func (p *Plan) prune(ctx context.Context, set *manifest.Set, name string) error 
 		}
 		for _, old := range list.Items {
 			// A default role that was once edited in these files is still needed.
-			if old.Kind = kind; !set.Has(old.Key()) && (old.Namespace != "" || !slices.Contains(defaultroles.Names(), old.Name)) {
+			if old.Kind = kind; !set.Has(old.Key()) && (old.Namespace != "" || !slices.Contains(defaultroles.Kept(), old.Name)) {
 				p.changes = append(p.changes, change{old: old, place: "pruning " + old.Key().String()})
 			}
 		}

@@ -175,8 +175,10 @@ func newClient(server *url.URL, userAgent string, via http.RoundTripper) *kubern
 	return client
 }
 
-// Recall takes up the tokens that an earlier run or another replica has renewed.
+// Recall takes up the tokens that an earlier run or another replica has renewed. Later ones are
+// kept in the same vault.
 func (c *Cluster) Recall(ctx context.Context, vault renewal.Vault) error {
+	c.vault = vault
 	for _, a := range c.upstream.Get().accounts {
 		if a.token != nil {
 			if err := a.token.Recall(ctx, vault); err != nil {
@@ -187,7 +189,7 @@ func (c *Cluster) Recall(ctx context.Context, vault renewal.Vault) error {
 	return nil
 }
 
-func (c *Cluster) keepRenewing(ctx context.Context, vault renewal.Vault) {
+func (c *Cluster) keepRenewing(ctx context.Context) {
 	clients := map[string]*kubernetes.Clientset{}
 	for _, m := range c.members {
 		clients[m.Name] = newClient(c.server, m.UserAgent(), c.unbounded(m.Name))
@@ -197,7 +199,7 @@ func (c *Cluster) keepRenewing(ctx context.Context, vault renewal.Vault) {
 			if a.token == nil {
 				continue
 			}
-			if err := a.token.Maintain(ctx, vault, clients[name].CoreV1()); err != nil && ctx.Err() == nil {
+			if err := a.token.Maintain(ctx, c.vault, clients[name].CoreV1()); err != nil && ctx.Err() == nil {
 				c.log.Warn("a component's token was not renewed; once it has expired, run `gatehouse cluster enroll` again",
 					"component", name, "expires", a.token.Expires().UTC().Format(time.RFC3339), "error", err)
 			}

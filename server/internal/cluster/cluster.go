@@ -53,12 +53,16 @@ type Cluster struct {
 	ClientCAs  *reload.Value[pki.Bundle]
 	// Shunned, which must be set before Run, gets each user whose token has been revoked.
 	Shunned func(user string)
+	// OwnsNamespaces is Config's, as reloads change it.
+	OwnsNamespaces atomic.Bool
 
 	upstream     *reload.Value[upstream]
 	pingInterval time.Duration
 	server       *url.URL
 	endpoints    *balance.Endpoints
-	members      []Member
+	// members includes the namespace lifecycle, which a reload may move here.
+	members []Member
+	vault   renewal.Vault
 	// These act as the gateway, and never for a caller.
 	tokenReviewer, accessReviewer *kubernetes.Clientset
 
@@ -87,9 +91,11 @@ type Options struct {
 
 // New reads a cluster's files. It connects to nothing.
 func New(settings config.Cluster, options Options) (*Cluster, error) {
+	owning := settings
+	owning.OwnsNamespaces = true
 	c := &Cluster{
 		Config:       settings,
-		members:      Members(settings),
+		members:      Members(owning),
 		endpoints:    balance.New(settings.EndpointHosts()),
 		pingInterval: options.PingInterval,
 		policy:       policycache.New(options.MaxStaleness),
@@ -101,6 +107,7 @@ func New(settings config.Cluster, options Options) (*Cluster, error) {
 		Cluster: settings.Name, Policy: c.policy, Modes: settings.Authorization.Modes, DenyRules: options.DenyRules,
 		ClusterScoped: c.catalog.ClusterScoped, Namespaced: c.catalog.Namespaced,
 	}
+	c.OwnsNamespaces.Store(settings.OwnsNamespaces)
 	sources := newSources(c)
 	var upstreamErr, caErr error
 	c.upstream, upstreamErr = reload.New(settings.KubeconfigKey,
@@ -130,10 +137,10 @@ func New(settings config.Cluster, options Options) (*Cluster, error) {
 
 // Run keeps the mirror and the credentials current until the context ends. Recall must
 // have come first.
-func (c *Cluster) Run(ctx context.Context, vault renewal.Vault) {
+func (c *Cluster) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { c.policy.Run(ctx, c.ClientFor(policycache.Component()).RbacV1().RESTClient()) })
-	running.Go(func() { c.keepRenewing(ctx, vault) })
+	running.Go(func() { c.keepRenewing(ctx) })
 	running.Go(func() { c.upstream.Run(ctx, c.log) })
 	running.Go(func() { c.ClientCAs.Run(ctx, c.log) })
 	running.Go(func() { c.keepProving(ctx) })

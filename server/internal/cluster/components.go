@@ -68,6 +68,10 @@ func Members(settings config.Cluster) []Member {
 	return members
 }
 
+func (c *Cluster) membersInUse() []Member {
+	return slices.DeleteFunc(slices.Clone(c.members), func(m Member) bool { return m.Name == lifecycle.Component().Name && !c.OwnsNamespaces.Load() })
+}
+
 // IsBuiltIn reports whether a name is that of one of the gateway's own components, in use or not.
 func IsBuiltIn(settings config.Cluster, name string) bool {
 	return slices.ContainsFunc(parts(settings), func(p part) bool { return p.Name == name })

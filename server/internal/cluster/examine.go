@@ -33,7 +33,7 @@ func (c *Cluster) Examine(ctx context.Context) (findings []finding.Finding, reac
 		findings = append(findings, finding.Fail(check, "its changed credentials are not in use: "+err.Error(), "mend that file, or restart the gateway"))
 	}
 	var sharing []string
-	for _, m := range c.members {
+	for _, m := range c.membersInUse() {
 		if u.accounts[m.Name].origin == shared {
 			sharing = append(sharing, m.Name)
 		}
@@ -55,7 +55,7 @@ func (c *Cluster) Examine(ctx context.Context) (findings []finding.Finding, reac
 		answering = "at least one of its endpoints"
 	}
 	findings = append(findings, finding.Pass(check, "%s answers", answering))
-	for _, m := range c.members {
+	for _, m := range c.membersInUse() {
 		findings = append(findings, c.examineMember(ctx, check+", component "+m.Name, m, u.accounts[m.Name]))
 	}
 	if u.frontProxy != nil {
@@ -115,7 +115,7 @@ func (c *Cluster) examineMember(ctx context.Context, check string, m Member, a *
 // NeedsStore reports whether a component's token is no longer fresh, so that only the
 // store can say whether there is a later one.
 func (c *Cluster) NeedsStore() bool {
-	return slices.ContainsFunc(c.members, func(m Member) bool {
+	return slices.ContainsFunc(c.membersInUse(), func(m Member) bool {
 		token := c.upstream.Get().accounts[m.Name].token
 		return token != nil && time.Until(token.Expires()) < token.Life/2
 	})

@@ -26,8 +26,10 @@ type Config struct {
 	ExternalURL     string         `json:"externalURL"`
 	TLS             TLS            `json:"tls"`
 	OpsListen       string         `json:"opsListen"`
+	Profiling       bool           `json:"profiling"`
 	DataDir         string         `json:"dataDir"`
 	RequestTimeout  Span           `json:"requestTimeout"`
+	ShutdownDelay   Span           `json:"shutdownDelay"`
 	ShutdownTimeout Span           `json:"shutdownTimeout"`
 	PingInterval    Span           `json:"pingInterval"`
 	Limits          Limits         `json:"limits"`
@@ -35,6 +37,7 @@ type Config struct {
 	TrustedProxies  TrustedProxies `json:"trustedProxies"`
 	Storage         Storage        `json:"storage"`
 	Authentication  Authentication `json:"authentication"`
+	Authorization   Authorization  `json:"authorization"`
 	DefaultCluster  string         `json:"defaultCluster"`
 	Clusters        []Cluster      `json:"clusters"`
 	Audit           Audit          `json:"audit"`
@@ -127,6 +130,12 @@ type Authentication struct {
 	JWT           []apiserverv1.JWTAuthenticator `json:"jwt"`
 }
 
+// Authorization names the groups that are bound to default roles of the gateway's own policy.
+type Authorization struct {
+	AdminGroups   []string `json:"adminGroups"`
+	AuditorGroups []string `json:"auditorGroups"`
+}
+
 // Cluster is one Kubernetes cluster behind the gateway.
 type Cluster struct {
 	Name          string   `json:"name"`
@@ -212,6 +221,7 @@ func (c *Config) applyDefaults() {
 	orElse(&c.DataDir, "data")
 	// Just over an API server's 60 s, so that its own, more exact, answer comes first.
 	orElse(&c.RequestTimeout, "65s")
+	orElse(&c.ShutdownDelay, "0s")
 	// Within the 30 s that Kubernetes gives a pod.
 	orElse(&c.ShutdownTimeout, "25s")
 	orElse(&c.PingInterval, "15s")
@@ -235,12 +245,18 @@ func (c *Config) applyDefaults() {
 			orElse(&cluster.ServiceAccountDir, "/var/run/secrets/kubernetes.io/serviceaccount")
 			cluster.KubeconfigKey = cluster.Key + ".inCluster"
 		}
-		cluster.OwnsNamespaces = cluster.Name == c.DefaultCluster && (c.Admission.Hooks == nil || slices.Contains(c.Admission.Hooks, LifecycleHook))
 	}
+	c.assignNamespaces()
 	for i := range c.Services {
 		if service := &c.Services[i]; service.Component != "" {
 			orElse(&service.Cluster, c.DefaultCluster)
 		}
+	}
+}
+
+func (c *Config) assignNamespaces() {
+	for i := range c.Clusters {
+		c.Clusters[i].OwnsNamespaces = c.Clusters[i].Name == c.DefaultCluster && (c.Admission.Hooks == nil || slices.Contains(c.Admission.Hooks, LifecycleHook))
 	}
 }
 

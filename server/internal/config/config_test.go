@@ -51,7 +51,11 @@ func load(t *testing.T, dir, text string, flags Flags) (*Config, error) {
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return Load(path, flags)
+	read, err := Read(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, read, flags)
 }
 
 func TestPathsAreRelativeToTheFileAndFlagsToTheWorkingFolder(t *testing.T) {

@@ -15,16 +15,16 @@ type Flags struct {
 	UpstreamKubeconfig, Listen, DataDir string
 }
 
-// Load reads a file, or with an empty path only the flags.
-func Load(path string, flags Flags) (*Config, error) {
-	var text []byte
-	if path != "" {
-		var err error
-		if text, err = textfile.Read(path); err != nil {
-			return nil, fmt.Errorf("cannot read the configuration: %w", err)
-		}
+// Read returns a file's text, which is empty for an empty path.
+func Read(path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
 	}
-	return Parse(path, text, flags)
+	text, err := textfile.Read(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the configuration: %w", err)
+	}
+	return text, nil
 }
 
 // AsWritten decodes a file's text, and neither completes nor validates it.
@@ -36,7 +36,7 @@ func AsWritten(path string, text []byte) (*Config, error) {
 	return c, nil
 }
 
-// Parse is Load for a file's text.
+// Parse decodes, completes and validates a file's text.
 func Parse(path string, text []byte, flags Flags) (*Config, error) {
 	c, err := AsWritten(path, text)
 	if err != nil {

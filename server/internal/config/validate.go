@@ -39,6 +39,8 @@ func (c *Config) validate() error {
 	f.address("listen", c.Listen)
 	if c.OpsListen != "" {
 		f.address("opsListen", c.OpsListen)
+	} else if c.Profiling {
+		f.add("profiling", "has no effect without opsListen")
 	}
 	if c.ExternalURL != "" {
 		f.origin("externalURL", c.ExternalURL, "https")
@@ -48,6 +50,8 @@ func (c *Config) validate() error {
 	f.audit(c.Audit)
 	f.storage(c.Storage)
 	f.authentication(c.Authentication)
+	f.groups("authorization.adminGroups", c.Authorization.AdminGroups)
+	f.groups("authorization.auditorGroups", c.Authorization.AuditorGroups)
 	f.clusters(c)
 	f.services(c)
 	return errors.Join(*f...)
@@ -106,6 +110,9 @@ func (f *faults) between(key string, value, least, most int) {
 
 func (f *faults) connections(c *Config) {
 	f.span("requestTimeout", c.RequestTimeout, 0)
+	if c.ShutdownDelay != "0s" && c.ShutdownDelay != "0" {
+		f.span("shutdownDelay", c.ShutdownDelay, 0)
+	}
 	f.span("shutdownTimeout", c.ShutdownTimeout, 0)
 	f.span("pingInterval", c.PingInterval, 100*time.Millisecond)
 	f.span("limits.headerTimeout", c.Limits.HeaderTimeout, 100*time.Millisecond)
@@ -173,6 +180,15 @@ func (f *faults) authentication(a Authentication) {
 	f.files("authentication.clientCAFiles", a.ClientCAFiles)
 	f.span("authentication.maxTTL", a.MaxTTL, time.Second)
 	f.span("authentication.sshLoginTTL", a.SSHLoginTTL, 2*time.Second)
+}
+
+// groups refuses system: ones, among which are those that everyone is in.
+func (f *faults) groups(key string, groups []string) {
+	for i, group := range groups {
+		if err := identity.CheckName(group); err != nil {
+			f.add(fmt.Sprintf("%s[%d]", key, i), "%q %v", group, err)
+		}
+	}
 }
 
 func (f *faults) clusters(c *Config) {

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"os"
+	"path/filepath"
 
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/pkiplan"
@@ -15,7 +18,17 @@ func (d Dir) CAFiles() (cert, key string) { return d.path("pki", "ca.crt"), d.pa
 
 // ServingFiles is where EnsureServing keeps the serving certificate.
 func (d Dir) ServingFiles() (cert, key string) {
-	return d.path("pki", "serving.crt"), d.path("pki", "serving.key")
+	folder := d.servingFolder()
+	return filepath.Join(folder, "serving.crt"), filepath.Join(folder, "serving.key")
+}
+
+// servingFolder is pki, unless that is shared with other replicas, whose names may differ: as a
+// link to a common folder, or as a mount that cannot be written to.
+func (d Dir) servingFolder() string {
+	if info, err := os.Lstat(d.path("pki")); err == nil && (info.Mode()&fs.ModeSymlink != 0 || !writable(d.path("pki"))) {
+		return d.path("serving")
+	}
+	return d.path("pki")
 }
 
 // ReadCA loads the gateway's CA.
@@ -39,7 +52,7 @@ func (d Dir) EnsureCA(log *slog.Logger) (*pki.CA, error) {
 		if absent(keyFile) && !absent(d.template()) {
 			log.Warn("the CA is missing; making a new one, so earlier certificates and kubeconfigs stop working", "file", keyFile)
 		}
-		if err := d.apply(pkiplan.Authority{}); err != nil {
+		if err := apply(d.path("pki"), pkiplan.Authority{}); err != nil {
 			return nil, fmt.Errorf("making the CA: %w", err)
 		}
 	}
@@ -57,13 +70,13 @@ func (d Dir) EnsureServing(ca *pki.CA, hosts []string) error {
 	}
 	var brought pkiplan.Authority
 	brought.CertFile, brought.KeyFile = d.CAFiles()
-	return d.apply(brought, pkiplan.Server{Item: pkiplan.Item{Name: "serving"}, Hosts: hosts})
+	return apply(d.servingFolder(), brought, pkiplan.Server{Item: pkiplan.Item{Name: "serving"}, Hosts: hosts})
 }
 
 // apply is `gatehouse pki apply` for the gateway's own files.
-func (d Dir) apply(ca pkiplan.Authority, servers ...pkiplan.Server) error {
+func apply(folder string, ca pkiplan.Authority, servers ...pkiplan.Server) error {
 	ca.Name = "ca"
-	spec := &pkiplan.Spec{Dir: d.path("pki"), Authorities: []pkiplan.Authority{ca}, Servers: servers}
+	spec := &pkiplan.Spec{Dir: folder, Authorities: []pkiplan.Authority{ca}, Servers: servers}
 	if err := spec.Complete("."); err != nil {
 		return err
 	}

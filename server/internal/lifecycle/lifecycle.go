@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -42,26 +43,55 @@ func Component() component.Component {
 	return component.Component{Name: "namespace-lifecycle", Rules: []rbacv1.PolicyRule{component.Rule("get list watch", "", "namespaces")}}
 }
 
-// Lifecycle is the hook and its reaper. Its exported fields must be set before it is used.
+// Lifecycle is the hook and its reaper. Its exported fields must be set, and MoveTo called,
+// before it is used.
 type Lifecycle struct {
-	// Cluster is the default cluster's name, and Core its Component's client. With no
-	// default cluster both are empty, and objects belong to no namespace's life.
-	Cluster string
-	Core    coreclient.CoreV1Interface
 	// Own is ReaperComponent's client.
 	Own rbacclient.RbacV1Interface
 	// OnChange is called with each namespace that has changed. It must not block.
 	OnChange func(namespace string)
 
-	mirror   *policycache.Namespaces
-	changed  chan struct{}
-	log      *slog.Logger
-	failures rate.Sometimes
+	home         atomic.Pointer[Home]
+	maxStaleness time.Duration
+	changed      chan struct{}
+	log          *slog.Logger
+	failures     rate.Sometimes
+}
+
+// Home is one default cluster. Whatever is decided in several steps is decided under one.
+type Home struct {
+	*Lifecycle
+	cluster string
+	core    coreclient.CoreV1Interface
+	mirror  *policycache.Namespaces
 }
 
 // New connects to nothing.
 func New(maxStaleness time.Duration, log *slog.Logger) *Lifecycle {
-	return &Lifecycle{mirror: policycache.NewNamespaces(maxStaleness), changed: make(chan struct{}, 1), log: log, failures: rate.Sometimes{Interval: time.Minute}}
+	return &Lifecycle{maxStaleness: maxStaleness, changed: make(chan struct{}, 1), log: log, failures: rate.Sometimes{Interval: time.Minute}}
+}
+
+// NewHome takes the default cluster's name, and its Component's client. With no default
+// cluster both are empty, and objects belong to no namespace's life.
+func (l *Lifecycle) NewHome(cluster string, core coreclient.CoreV1Interface) *Home {
+	return &Home{Lifecycle: l, cluster: cluster, core: core, mirror: policycache.NewNamespaces(l.maxStaleness)}
+}
+
+// MoveTo puts a home in force.
+func (l *Lifecycle) MoveTo(home *Home) {
+	l.home.Store(home)
+	l.wake()
+}
+
+// Err returns nil while it is known which namespaces stand.
+func (l *Lifecycle) Err() error { return l.home.Load().err() }
+
+// Stands reports whether a namespace is known to be the one of a UID.
+func (l *Lifecycle) Stands(namespace, uid string) bool { return l.home.Load().stands(namespace, uid) }
+
+// Admit ties an object to its namespace, over whatever its writer put there.
+func (l *Lifecycle) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
+	return l.home.Load().admit(ctx, a)
 }
 
 // Hook is its entry in the chain. It binds the administrator too, who needs no namespaced
@@ -75,28 +105,26 @@ func (l *Lifecycle) Hook() admit.Hook {
 	}}
 }
 
-// Err returns nil while it is known which namespaces stand.
-func (l *Lifecycle) Err() error {
-	if l.Core == nil {
+func (h *Home) err() error {
+	if h.core == nil {
 		return nil
 	}
-	return l.mirror.Err()
+	return h.mirror.Err()
 }
 
 // WaitForFirstTry gives the mirror, which began with the cluster's others, a last second.
-func (l *Lifecycle) WaitForFirstTry(ctx context.Context) {
+func (h *Home) WaitForFirstTry(ctx context.Context) {
 	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, time.Second, true, func(context.Context) (bool, error) {
-		return !errors.Is(l.Err(), policycache.ErrNotSynced), nil
+		return !errors.Is(h.err(), policycache.ErrNotSynced), nil
 	})
 }
 
-// Stands reports whether a namespace is known to be the one of a UID.
-func (l *Lifecycle) Stands(namespace, uid string) bool {
-	if l.Core == nil {
+func (h *Home) stands(namespace, uid string) bool {
+	if h.core == nil {
 		return true
 	}
-	current := l.mirror.Get(namespace)
-	return current != nil && string(current.UID) == uid && l.mirror.Err() == nil
+	current := h.mirror.Get(namespace)
+	return current != nil && string(current.UID) == uid && h.mirror.Err() == nil
 }
 
 // tie is what an object records. Its zero value is that of an object from a time without
@@ -134,18 +162,18 @@ func (s state) ends(t tie) bool {
 }
 
 // lookUp asks the cluster, since the mirror may be behind.
-func (l *Lifecycle) lookUp(ctx context.Context, name string) (state, error) {
+func (h *Home) lookUp(ctx context.Context, name string) (state, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
-	s := state{tie: tie{cluster: l.Cluster}}
-	namespace, err := l.Core.Namespaces().Get(ctx, name, metav1.GetOptions{})
+	s := state{tie: tie{cluster: h.cluster}}
+	namespace, err := h.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
 	if err == nil {
 		s.namespaceUID, s.terminating = string(namespace.UID), namespace.DeletionTimestamp != nil
 	} else if !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) { // A load balancer's 404 confirms nothing.
 		return s, err
 	}
 	// Every cluster has it and none can delete it, so it tells one cluster from another.
-	system, err := l.Core.Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	system, err := h.core.Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	if err != nil {
 		return s, err
 	}
@@ -158,8 +186,7 @@ func (*Lifecycle) Handles(operation admission.Operation) bool {
 	return operation == admission.Create || operation == admission.Update
 }
 
-// Admit ties an object to its namespace, over whatever its writer put there.
-func (l *Lifecycle) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
+func (h *Home) admit(ctx context.Context, a admission.Attributes) error {
 	r, err := admit.RequestOf(ctx, a)
 	object, notObject := meta.Accessor(a.GetObject())
 	if err := errors.Join(err, notObject); err != nil {
@@ -169,48 +196,48 @@ func (l *Lifecycle) Admit(ctx context.Context, a admission.Attributes, _ admissi
 	if old, err := meta.Accessor(a.GetOldObject()); err == nil {
 		before = tieOf(old)
 	}
-	if before.writeTo(object); l.Core == nil || before.cluster == l.Cluster && l.Stands(r.Namespace, before.namespaceUID) {
+	if before.writeTo(object); h.core == nil || before.cluster == h.cluster && h.stands(r.Namespace, before.namespaceUID) {
 		return nil
 	}
 	creates := r.Operation == admission.Create
-	now, err := l.lookUp(ctx, r.Namespace)
+	now, err := h.lookUp(ctx, r.Namespace)
 	switch {
 	case err != nil:
-		return l.unreachable(ctx, r, err)
+		return h.unreachable(ctx, r, err)
 	case creates && now.namespaceUID == "":
 		refusal := apierrors.NewNotFound(corev1.Resource("namespaces"), r.Namespace)
-		refusal.ErrStatus.Message += fmt.Sprintf(" in cluster %q, to whose namespaces the gateway's own objects belong; create it there first", l.Cluster)
+		refusal.ErrStatus.Message += fmt.Sprintf(" in cluster %q, to whose namespaces the gateway's own objects belong; create it there first", h.cluster)
 		return refusal
 	case creates && now.terminating:
-		return terminating(r, a, l.Cluster)
+		return terminating(r, a, h.cluster)
 	case !creates && now.ends(before):
 		return apierrors.NewConflict(a.GetResource().GroupResource(), a.GetName(), errors.New("it is left from a namespace that is gone, and about to be deleted; try again"))
 	case creates && !a.IsDryRun():
 		// Or a new binding could refer to a role of the namespace before this one.
-		if err := l.reap(ctx, r.Namespace); err != nil {
-			return l.unreachable(ctx, r, err)
+		if err := h.reap(ctx, r.Namespace); err != nil {
+			return h.unreachable(ctx, r, err)
 		}
 	}
 	if before.namespaceUID != "" && before.namespaceUID != now.namespaceUID {
-		warning.AddWarning(ctx, "", fmt.Sprintf("this object belongs to a namespace of another cluster than the present %q; to move it, delete it and create it again", l.Cluster))
+		warning.AddWarning(ctx, "", fmt.Sprintf("this object belongs to a namespace of another cluster than the present %q; to move it, delete it and create it again", h.cluster))
 	} else if now.namespaceUID != "" {
 		now.writeTo(object)
 	}
 	return nil
 }
 
-func (l *Lifecycle) unreachable(ctx context.Context, r admit.Request, cause error) error {
-	l.failures.Do(func() {
-		l.log.Warn("cannot confirm a namespace; `gatehouse doctor` checks the cluster", "cluster", l.Cluster, "error", cause)
+func (h *Home) unreachable(ctx context.Context, r admit.Request, cause error) error {
+	h.failures.Do(func() {
+		h.log.Warn("cannot confirm a namespace; `gatehouse doctor` checks the cluster", "cluster", h.cluster, "error", cause)
 	})
 	switch {
 	case r.Operation == admission.Update:
 		return nil // It keeps its tie.
 	case r.Caller.Credential.BreakGlass && r.Caller.Impersonator == nil:
-		warning.AddWarning(ctx, "", fmt.Sprintf("cluster %q cannot be asked, so the object will belong to whichever namespace %q it turns out to have", l.Cluster, r.Namespace))
+		warning.AddWarning(ctx, "", fmt.Sprintf("cluster %q cannot be asked, so the object will belong to whichever namespace %q it turns out to have", h.cluster, r.Namespace))
 		return nil
 	}
-	return call.Unavailable("nothing was created: the gateway cannot confirm that cluster %q has the namespace %q; its log says why", l.Cluster, r.Namespace)
+	return call.Unavailable("nothing was created: the gateway cannot confirm that cluster %q has the namespace %q; its log says why", h.cluster, r.Namespace)
 }
 
 // terminating has the cause by which controllers know to stop trying.

@@ -3,7 +3,6 @@ package lifecycle
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -21,21 +20,27 @@ func ReaperComponent() component.Component {
 	return component.Component{Name: "namespace-reaper", Rules: []rbacv1.PolicyRule{component.Rule("list update delete", rbacv1.GroupName, "roles rolebindings")}}
 }
 
-// Run follows the namespaces, and reaps after each change, until the context ends.
-func (l *Lifecycle) Run(ctx context.Context) {
-	if l.Core == nil {
+// Run follows the namespaces until the context ends.
+func (h *Home) Run(ctx context.Context) {
+	if h.core == nil {
 		return
 	}
-	l.mirror.OnChange = func(namespace string) {
-		l.OnChange(namespace)
-		select {
-		case l.changed <- struct{}{}:
-		default:
-		}
+	h.mirror.OnChange = func(namespace string) {
+		h.OnChange(namespace)
+		h.wake()
 	}
-	var running sync.WaitGroup
-	defer running.Wait()
-	running.Go(func() { l.mirror.Run(ctx, l.Core.RESTClient()) })
+	h.mirror.Run(ctx, h.core.RESTClient())
+}
+
+func (l *Lifecycle) wake() {
+	select {
+	case l.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Reap tidies after each change until the context ends. One replica is enough.
+func (l *Lifecycle) Reap(ctx context.Context) {
 	for pause := time.Second; ; {
 		select {
 		case <-ctx.Done():
@@ -43,11 +48,11 @@ func (l *Lifecycle) Run(ctx context.Context) {
 		case <-l.changed:
 		case <-time.After(pause):
 		}
-		began := time.Now()
-		if pause = 2 * time.Second; l.mirror.Err() != nil {
+		began, home := time.Now(), l.home.Load()
+		if pause = 2 * time.Second; home.mirror.Err() != nil {
 			continue
 		}
-		if err := l.reap(ctx, metav1.NamespaceAll); err == nil {
+		if err := home.reap(ctx, metav1.NamespaceAll); err == nil {
 			pause = time.Minute
 		} else if ctx.Err() == nil {
 			l.failures.Do(func() {
@@ -64,28 +69,28 @@ func (l *Lifecycle) Run(ctx context.Context) {
 
 // reap deletes what is left from namespaces that are gone, and ties what has no tie yet.
 // The cluster is asked after the objects have been read, so its word is the later one.
-func (l *Lifecycle) reap(ctx context.Context, namespace string) error {
+func (h *Home) reap(ctx context.Context, namespace string) error {
 	var errs []error
 	for _, resource := range []string{"rolebindings", "roles"} {
-		list, err := l.Own.RESTClient().Get().Namespace(namespace).Resource(resource).Do(ctx).Get()
+		list, err := h.Own.RESTClient().Get().Namespace(namespace).Resource(resource).Do(ctx).Get()
 		if err != nil {
 			return err
 		}
 		states := map[string]state{}
 		err = meta.EachListItem(list, func(item runtime.Object) error {
 			object, err := meta.Accessor(item)
-			if err != nil || !l.inDoubt(object, namespace != metav1.NamespaceAll) {
+			if err != nil || !h.inDoubt(object, namespace != metav1.NamespaceAll) {
 				return err
 			}
 			now, known := states[object.GetNamespace()]
 			if !known {
-				if now, err = l.lookUp(ctx, object.GetNamespace()); err != nil {
+				if now, err = h.lookUp(ctx, object.GetNamespace()); err != nil {
 					return err
 				}
 				states[object.GetNamespace()] = now
 			}
 			// Whoever changed it has had it judged by the hook, or it comes up again.
-			if err := l.settle(ctx, resource, item, object, now); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			if err := h.settle(ctx, resource, item, object, now); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 				errs = append(errs, err)
 			}
 			return nil
@@ -96,16 +101,16 @@ func (l *Lifecycle) reap(ctx context.Context, namespace string) error {
 }
 
 // inDoubt spares the cluster a question about every object in every pass.
-func (l *Lifecycle) inDoubt(object metav1.Object, distrustMirror bool) bool {
+func (h *Home) inDoubt(object metav1.Object, distrustMirror bool) bool {
 	t := tieOf(object)
 	if t.namespaceUID == "" {
-		return l.mirror.Get(object.GetNamespace()) != nil
+		return h.mirror.Get(object.GetNamespace()) != nil
 	}
-	return distrustMirror || !l.Stands(object.GetNamespace(), t.namespaceUID)
+	return distrustMirror || !h.stands(object.GetNamespace(), t.namespaceUID)
 }
 
-func (l *Lifecycle) settle(ctx context.Context, resource string, item runtime.Object, object metav1.Object, now state) error {
-	client, namespace, name := l.Own.RESTClient(), object.GetNamespace(), object.GetName()
+func (h *Home) settle(ctx context.Context, resource string, item runtime.Object, object metav1.Object, now state) error {
+	client, namespace, name := h.Own.RESTClient(), object.GetNamespace(), object.GetName()
 	update := func() error {
 		return client.Put().Namespace(namespace).Resource(resource).Name(name).Body(item).Do(ctx).Into(item)
 	}
@@ -122,6 +127,6 @@ func (l *Lifecycle) settle(ctx context.Context, resource string, item runtime.Ob
 			return err
 		}
 	}
-	l.log.Info("deleting an object of a namespace that is gone", "resource", resource, "namespace", namespace, "name", name)
+	h.log.Info("deleting an object of a namespace that is gone", "resource", resource, "namespace", namespace, "name", name)
 	return client.Delete().Namespace(namespace).Resource(resource).Name(name).Body(metav1.NewRVDeletionPrecondition(object.GetResourceVersion())).Do(ctx).Error()
 }

@@ -36,6 +36,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/admit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
+	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/streams"
 	"github.com/gatehouse/gatehouse/server/internal/yamlsize"
 	"github.com/gatehouse/gatehouse/storage"
@@ -56,6 +57,7 @@ type Options struct {
 	Policy  *Policy
 	Streams *streams.Registry
 	Hooks   *admit.Chain
+	Groups  config.Authorization
 	// Diagnose runs the doctor's checks.
 	Diagnose func(context.Context) []finding.Finding
 	// Destination finds a cluster, or this API, by name; empty means the default one.
@@ -87,9 +89,17 @@ func Components() []component.Component {
 func (a *API) Run(ctx context.Context) {
 	installDefaults(ctx, a.RBACClient(defaultsComponent()), a.options.Log)
 	var running sync.WaitGroup
+	tried := make(chan struct{})
+	running.Go(func() {
+		done := sync.OnceFunc(func() { close(tried) })
+		defer done()
+		bindGroups(ctx, a.RBACClient(defaultsComponent()).ClusterRoleBindings(), a.options.Groups, a.options.Log, done)
+	})
+	<-tried
 	running.Go(func() {
 		a.options.Policy.Authorizer.Policy.Run(ctx, a.RBACClient(policycache.Component()).RESTClient())
 	})
+	// On every replica, so that a withdrawn rule never waits for an election.
 	running.Go(func() { aggregate(ctx, a.RBACClient(aggregatorComponent()), a.options.Log) })
 	running.Wait()
 }

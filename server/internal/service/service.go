@@ -28,6 +28,7 @@ import (
 
 // Service is one configured service.
 type Service interface {
+	call.Destination
 	// Receive makes the service a call's destination.
 	Receive(c *call.Call)
 }

@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -16,6 +17,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
@@ -35,11 +37,16 @@ type Identity struct {
 	pair    *reload.Value[tls.Certificate]
 	trusted *reload.Value[pki.Bundle] // tls.caFile, or nil
 	ca      *pki.CA
+
+	clusters atomic.Pointer[[]config.Cluster]
+	// changed wakes Run.
+	changed chan struct{}
 }
 
 // NewIdentity reads a brought certificate. It writes nothing.
 func NewIdentity(settings *config.Config, log *slog.Logger) (*Identity, error) {
-	i := &Identity{config: settings, log: log}
+	i := &Identity{config: settings, log: log, changed: make(chan struct{}, 1)}
+	i.clusters.Store(&settings.Clusters)
 	var err error
 	if settings.TLS.CAFile != "" {
 		if i.trusted, err = reload.Bundle("tls.caFile", settings.TLS.CAFile); err != nil {
@@ -82,7 +89,7 @@ func (i *Identity) listenHost() string {
 // hosts are the names on the certificate that the gateway issues itself.
 func (i *Identity) hosts() []string {
 	hosts := []string{"localhost", "127.0.0.1", "::1", strings.ToLower(i.host()), strings.ToLower(i.listenHost())}
-	for _, cluster := range i.config.Clusters {
+	for _, cluster := range *i.clusters.Load() {
 		hosts = append(hosts, cluster.Hosts...)
 	}
 	slices.Sort(hosts)
@@ -125,9 +132,9 @@ func (i *Identity) publish() error {
 
 // Template returns a kubeconfig that lacks only a credential.
 func (i *Identity) Template() ([]byte, error) {
-	names := make([]string, len(i.config.Clusters))
-	for n, cluster := range i.config.Clusters {
-		names[n] = cluster.Name
+	var names []string
+	for _, cluster := range *i.clusters.Load() {
+		names = append(names, cluster.Name)
 	}
 	return kubeconfig.Template(i.URL, pki.Encode(i.anchors()...), names)
 }
@@ -152,42 +159,47 @@ func (i *Identity) anchors() []*x509.Certificate {
 	return chain[len(chain)-1:]
 }
 
+// Serve puts other clusters into kubeconfigs, and their hosts on the certificate.
+func (i *Identity) Serve(clusters []config.Cluster) {
+	i.clusters.Store(&clusters)
+	i.wake()
+}
+
+func (i *Identity) wake() {
+	select {
+	case i.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Certificate is the one that is being served.
+func (i *Identity) Certificate() *x509.Certificate { return i.pair.Get().Leaf }
+
 // Run follows the certificate's files, and renews the gateway's own, until the
 // context ends.
 func (i *Identity) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	replaced := make(chan struct{}, 1)
-	wake := func() {
-		select {
-		case replaced <- struct{}{}:
-		default:
-		}
-	}
-	i.pair.Replaced = func(*tls.Certificate) { wake() }
+	i.pair.Replaced = func(*tls.Certificate) { i.wake() }
 	running.Go(func() { i.pair.Run(ctx, i.log) })
 	if i.trusted != nil {
-		i.trusted.Replaced = func(*pki.Bundle) { wake() }
+		i.trusted.Replaced = func(*pki.Bundle) { i.wake() }
 		running.Go(func() { i.trusted.Run(ctx, i.log) })
 	}
 	hourly := time.NewTicker(time.Hour)
 	defer hourly.Stop()
 	for {
-		var err error
 		select {
 		case <-ctx.Done():
 			return
-		case <-replaced:
-			err = i.publish()
+		case <-i.changed:
 		case <-hourly.C:
-			if !i.brought() {
-				err = i.dir().EnsureServing(i.ca, i.hosts())
-			}
-			if err == nil {
-				err = i.publish()
-			}
 		}
-		if err != nil {
+		var err error
+		if !i.brought() {
+			err = i.dir().EnsureServing(i.ca, i.hosts())
+		}
+		if err = errors.Join(err, i.publish()); err != nil {
 			i.log.Error("could not update the data folder's certificate or kubeconfig", "error", err)
 		}
 	}

@@ -1,0 +1,35 @@
+package config
+
+import (
+	"reflect"
+	"slices"
+)
+
+// With returns the configuration that a running gateway has after reading next, and the keys
+// whose new values have to wait for a restart.
+func (c *Config) With(next *Config) (_ *Config, waiting []string) {
+	merged := *c
+	merged.Clusters, merged.DefaultCluster, merged.Services = next.Clusters, next.DefaultCluster, next.Services
+	have, want := reflect.ValueOf(merged), reflect.ValueOf(*next)
+	for i := range have.NumField() {
+		if !reflect.DeepEqual(have.Field(i).Interface(), want.Field(i).Interface()) {
+			waiting = append(waiting, have.Type().Field(i).Tag.Get("json"))
+		}
+	}
+	merged.Clusters = slices.Clone(next.Clusters)
+	merged.assignNamespaces()
+	return &merged, waiting
+}
+
+// SameAs reports whether two entries differ at most in their place in the file, and in which
+// requests are routed to them.
+func (c Cluster) SameAs(other Cluster) bool {
+	c.Hosts, c.OwnsNamespaces, c.Key, c.KubeconfigKey = other.Hosts, other.OwnsNamespaces, other.Key, other.KubeconfigKey
+	return reflect.DeepEqual(c, other)
+}
+
+// HasService reports whether a service of another configuration is in this one unchanged.
+func (c *Config) HasService(s Service, of *Config) bool {
+	return slices.ContainsFunc(c.Services, func(own Service) bool { return reflect.DeepEqual(own, s) }) &&
+		reflect.DeepEqual(c.ComponentOf(s), of.ComponentOf(s))
+}
