@@ -47,7 +47,8 @@ func Diagnose(ctx context.Context, options Options) []Finding {
 
 // diagnose is Diagnose from within.
 func (g *gateway) diagnose(ctx context.Context) []Finding {
-	return slices.Concat(g.reloaded.Load().findings(), doctor.Files(g.now().config), []Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))}, g.examineDestinations(ctx, nil))
+	return slices.Concat(g.reloaded.Load().findings(), doctor.Files(g.now().config), []Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))},
+		g.examineReplicas(ctx), g.examineDestinations(ctx, nil))
 }
 
 const storeCheck = "etcd"

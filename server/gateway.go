@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/internal/finding"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/sshkey"
 	"github.com/gatehouse/gatehouse/server/internal/config"
@@ -23,6 +24,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
 	"github.com/gatehouse/gatehouse/server/internal/reaper"
 	"github.com/gatehouse/gatehouse/server/internal/serving"
+	"github.com/gatehouse/gatehouse/server/internal/sessions"
 	"github.com/gatehouse/gatehouse/server/internal/streams"
 	"github.com/gatehouse/gatehouse/storage"
 )
@@ -39,6 +41,7 @@ type gateway struct {
 	own                   *ownapi.API
 	authenticator         *authn.Authenticator
 	streams               streams.Registry
+	sessions              *sessions.Finder
 	reaper                reaper.Reaper
 
 	reloaded          atomic.Pointer[reloadState]
@@ -78,8 +81,9 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		Directory: g.store, OwnCA: pki.Pool(g.ca.Trusted...), OtherCAs: func() *x509.CertPool { return g.clientCAs.Get().Pool },
 		Issuers: g.issuers, Anonymous: g.config.Authentication.Anonymous.Enabled, SSH: g.sshLogin(),
 	}
+	g.sessions = sessions.New(&g.streams, g.store.Replicas(), g.replicaName())
 	g.own, err = ownapi.New(ownapi.Options{
-		Store: g.store, Policy: g.policy, Streams: &g.streams, Hooks: g.hooks, Groups: g.config.Authorization, Destination: g.destination,
+		Store: g.store, Policy: g.policy, Streams: g.sessions, Hooks: g.hooks, Groups: g.config.Authorization, Destination: g.destination,
 		Template: g.identity.Template, Challenge: g.authenticator.SSH.Challenge, Ready: g.ready, Diagnose: g.diagnose, Log: g.log,
 	})
 	if err != nil {
@@ -121,6 +125,9 @@ func (g *gateway) openStore(ctx context.Context) (err error) {
 		return fmt.Errorf("storage: %w", err)
 	}
 	g.closers = append(g.closers, g.store.Close)
+	if err := g.requireSharedCA(ctx); err != nil {
+		return err
+	}
 	if g.ca, err = g.dir().EnsureCA(g.log); err != nil {
 		return err
 	}
@@ -165,8 +172,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	}
 	tasks.Go(func() error { return g.store.Run(background) })
 	keep(g.own.Run)
-	keep(g.reaper.Run)
-	keep(g.lifecycle.Reap)
+	keep(g.takePart)
 	keep(g.audit.Run)
 	keep(g.watchStaleness)
 	keep(g.issuers.Run)
@@ -211,6 +217,16 @@ func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
 		ready.Clusters = append(ready.Clusters, c.Config.Name)
 		if c.Err() != nil {
 			ready.Waiting = append(ready.Waiting, c.Config.Name)
+		}
+	}
+	select {
+	case <-ctx.Done():
+		return
+	case <-g.store.Replicas().Tried():
+	}
+	for _, f := range g.examineReplicas(ctx) {
+		if f.Result != finding.Passed {
+			g.log.Error("the replicas differ", "check", f.Check, "found", f.Detail, "cure", f.Cure)
 		}
 	}
 	g.issuers.WaitForFirstTry(ctx)

@@ -14,6 +14,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
+	"strconv"
 	"sync"
 	"time"
 
@@ -23,6 +24,8 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/replicas"
+	"github.com/gatehouse/gatehouse/internal/vitals"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 	"github.com/gatehouse/gatehouse/storage/internal/lookup"
 	"github.com/gatehouse/gatehouse/storage/internal/registry"
@@ -83,6 +86,7 @@ type Store struct {
 	sshKeys     *lookup.Cache[v1.SSHKey]
 	usage       lookup.Usage
 	revocations revocations
+	replicas    *replicas.Group
 }
 
 // Open connects to the store. Run must follow, or it goes stale.
@@ -94,6 +98,11 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{options: options, client: client}
+	shared := client.Client
+	if len(options.Endpoints) == 0 {
+		shared = nil // The folder's lock admits no other.
+	}
+	s.replicas = replicas.New(shared, client.Prefix+etcd.LiveFolder, options.Log)
 	if options.LookOnly {
 		return s, nil
 	}
@@ -118,7 +127,7 @@ func (s *Store) start(ctx context.Context) error {
 	if s.users, err = lookup.NewCache(cachedUsers, true, s.registry.User); err != nil {
 		return err
 	}
-	if s.tokens, err = lookup.NewCache(cachedTokens, false, s.registry.Token); err != nil {
+	if s.tokens, err = lookup.NewCache(cachedTokens, false, s.fetchToken); err != nil {
 		return err
 	}
 	if s.sshKeys, err = lookup.NewCache(cachedSSHKeys, true, s.registry.SSHKey); err != nil {
@@ -129,6 +138,18 @@ func (s *Store) start(ctx context.Context) error {
 		Changed: s.changed, Tables: s.tables(), Lost: s.lost, Log: s.options.Log,
 	}
 	return s.follower.Start(ctx)
+}
+
+// fetchToken lets the watch catch up with a token that another replica has just made, so that its
+// user is not taken from before it.
+func (s *Store) fetchToken(ctx context.Context, name string) (*v1.AccessToken, error) {
+	token, err := s.registry.Token(ctx, name)
+	if token != nil {
+		if revision, _ := strconv.ParseInt(token.ResourceVersion, 10, 64); !s.follower.WaitFor(revision) {
+			s.users.Forget(token.Spec.User)
+		}
+	}
+	return token, err
 }
 
 // Run keeps the caches current until the context ends. It
@@ -220,4 +241,15 @@ func (s *Store) TokenCached(name string) bool { return s.tokens.Has(name) }
 // API returns the stored resources, by API group and name, and their scheme.
 func (s *Store) API() (*runtime.Scheme, map[string]map[string]rest.Storage) {
 	return s.registry.Scheme, s.registry.Resources
+}
+
+// Replicas is the gateways on this store.
+func (s *Store) Replicas() *replicas.Group { return s.replicas }
+
+// Vitals describes the store for metrics.
+func (s *Store) Vitals() vitals.Store {
+	return vitals.Store{
+		Age: s.follower.Age(), Members: s.client.Members(),
+		Caches: []vitals.Cache{s.tokens.Vitals("tokens"), s.users.Vitals("users"), s.sshKeys.Vitals("sshkeys")},
+	}
 }

@@ -35,6 +35,8 @@ type SessionStatus struct {
 	Action Action `json:"action"`
 	// ClientAddress is where the stream comes from.
 	ClientAddress string `json:"clientAddress"`
+	// Replica is the host and port of the gateway that holds the stream.
+	Replica string `json:"replica"`
 }
 
 // Action is a verb on a resource, or on a path that is none.

@@ -74,3 +74,11 @@ func secretLength(s string) int {
 	}
 	return len(s)
 }
+
+// Excerpt returns about the first bytes of a client's text, redacted and as valid UTF-8.
+func Excerpt(text string, bytes int) string {
+	if text = Redact(text); len(text) > bytes {
+		text = text[:bytes] + "…"
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}

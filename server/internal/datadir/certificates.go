@@ -13,6 +13,9 @@ import (
 	"github.com/gatehouse/gatehouse/internal/pkiplan"
 )
 
+// PKI is the folder that replicas share.
+func (d Dir) PKI() string { return d.path("pki") }
+
 // CAFiles is where the CA is kept.
 func (d Dir) CAFiles() (cert, key string) { return d.path("pki", "ca.crt"), d.path("pki", "ca.key") }
 
@@ -25,10 +28,10 @@ func (d Dir) ServingFiles() (cert, key string) {
 // servingFolder is pki, unless that is shared with other replicas, whose names may differ: as a
 // link to a common folder, or as a mount that cannot be written to.
 func (d Dir) servingFolder() string {
-	if info, err := os.Lstat(d.path("pki")); err == nil && (info.Mode()&fs.ModeSymlink != 0 || !writable(d.path("pki"))) {
+	if info, err := os.Lstat(d.PKI()); err == nil && (info.Mode()&fs.ModeSymlink != 0 || !writable(d.PKI())) {
 		return d.path("serving")
 	}
-	return d.path("pki")
+	return d.PKI()
 }
 
 // ReadCA loads the gateway's CA.
@@ -40,7 +43,7 @@ func (d Dir) ReadCA() (*pki.CA, error) {
 	ca, err := pki.ReadCA(certFile, keyFile)
 	if err != nil {
 		return nil, fmt.Errorf("the gateway's CA: %w; restore both files from a backup, or move %s away to start a new CA, "+
-			"which ends every certificate and needs new kubeconfigs", err, d.path("pki"))
+			"which ends every certificate and needs new kubeconfigs", err, d.PKI())
 	}
 	return ca, nil
 }
@@ -52,7 +55,7 @@ func (d Dir) EnsureCA(log *slog.Logger) (*pki.CA, error) {
 		if absent(keyFile) && !absent(d.template()) {
 			log.Warn("the CA is missing; making a new one, so earlier certificates and kubeconfigs stop working", "file", keyFile)
 		}
-		if err := apply(d.path("pki"), pkiplan.Authority{}); err != nil {
+		if err := apply(d.PKI(), pkiplan.Authority{}); err != nil {
 			return nil, fmt.Errorf("making the CA: %w", err)
 		}
 	}

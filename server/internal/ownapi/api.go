@@ -37,7 +37,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/streams"
+	open "github.com/gatehouse/gatehouse/server/internal/sessions"
 	"github.com/gatehouse/gatehouse/server/internal/yamlsize"
 	"github.com/gatehouse/gatehouse/storage"
 )
@@ -55,7 +55,7 @@ type API struct {
 type Options struct {
 	Store   *storage.Store
 	Policy  *Policy
-	Streams *streams.Registry
+	Streams *open.Finder
 	Hooks   *admit.Chain
 	Groups  config.Authorization
 	// Diagnose runs the doctor's checks.

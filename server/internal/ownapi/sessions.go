@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -17,15 +16,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/util/dryrun"
+	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
-	"github.com/gatehouse/gatehouse/server/internal/streams"
+	open "github.com/gatehouse/gatehouse/server/internal/sessions"
 )
 
 // sessions shows the open streams as a resource.
-type sessions struct{ streams *streams.Registry }
+type sessions struct{ finder *open.Finder }
 
 func (sessions) New() runtime.Object     { return &v1.Session{} }
 func (sessions) NewList() runtime.Object { return &v1.SessionList{} }
@@ -33,71 +33,67 @@ func (sessions) Destroy()                {}
 func (sessions) NamespaceScoped() bool   { return false }
 func (sessions) GetSingularName() string { return "session" }
 
-// visible limits a caller whose right is on sessions/self to the streams of their User.
-func visible(ctx context.Context, s *streams.Stream) bool {
+// search limits a caller whose right is on sessions/self to the streams of their User.
+func (s sessions) search(ctx context.Context, q open.Query) ([]v1.Session, []string, error) {
 	asker := call.From(ctx)
-	if s == nil || asker == nil {
-		return false
+	if asker == nil {
+		return nil, nil, nil
 	}
-	uid, bound := asker.Caller.Self()
-	return !asker.Decision.Narrowed || bound && s.Call.Caller.Credential.UserUID == uid
+	if asker.Decision.Narrowed {
+		var bound bool
+		if q.Owner, bound = asker.Caller.Self(); !bound || q.Owner == "" {
+			return nil, nil, nil
+		}
+	}
+	return s.finder.Find(ctx, q)
 }
 
-func describe(s *streams.Stream) *v1.Session {
-	c := s.Call
-	session := &v1.Session{
-		ObjectMeta: metav1.ObjectMeta{Name: s.Name, CreationTimestamp: metav1.NewTime(s.Began)},
-		Status: v1.SessionStatus{
-			User: c.Caller.Real().Name, Credential: c.Caller.Credential.ID(), Cluster: c.Cluster, Service: c.Service,
-			Action: c.Action(), ClientAddress: c.Client.String(),
-		},
+func (s sessions) one(ctx context.Context, q open.Query) (*v1.Session, error) {
+	switch found, gaps, err := s.search(ctx, q); {
+	case err != nil:
+		return nil, err
+	case len(found) > 0:
+		return &found[0], nil
+	case len(gaps) > 0:
+		return nil, call.Unavailable("the session %q was not found, and may be open: %s", q.Name, strings.Join(gaps, "; "))
 	}
-	if c.Caller.Impersonator != nil {
-		session.Status.ImpersonatedUser = c.Caller.User.Name
-	}
-	return session
-}
-
-func (s sessions) find(ctx context.Context, name string) (*streams.Stream, error) {
-	if stream := s.streams.Get(name); visible(ctx, stream) {
-		return stream, nil
-	}
-	return nil, apierrors.NewNotFound(v1.GroupVersion().WithResource("sessions").GroupResource(), name)
+	return nil, apierrors.NewNotFound(v1.GroupVersion().WithResource("sessions").GroupResource(), q.Name)
 }
 
 func (s sessions) Get(ctx context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
-	stream, err := s.find(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	return describe(stream), nil
+	return s.one(ctx, open.Query{Name: name})
 }
 
 func (s sessions) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
-	open := s.streams.List()
-	slices.SortFunc(open, func(a, b *streams.Stream) int { return a.Began.Compare(b.Began) })
+	selector, q := options.FieldSelector, open.Query{}
+	if selector == nil {
+		selector = fields.Everything()
+	}
+	q.User, _ = selector.RequiresExactMatch("status.user")
+	found, gaps, err := s.search(ctx, q)
+	for _, gap := range gaps {
+		warning.AddWarning(ctx, "", "the list is incomplete: "+gap)
+	}
 	list := &v1.SessionList{Items: []v1.Session{}}
-	for _, stream := range open {
-		selectable := fields.Set{"metadata.name": stream.Name, "status.user": stream.Call.Caller.Real().Name}
-		if visible(ctx, stream) && (options.FieldSelector == nil || options.FieldSelector.Matches(selectable)) &&
+	for _, session := range found {
+		if selector.Matches(fields.Set{"metadata.name": session.Name, "status.user": session.Status.User}) &&
 			(options.LabelSelector == nil || options.LabelSelector.Matches(labels.Set{})) {
-			list.Items = append(list.Items, *describe(stream))
+			list.Items = append(list.Items, session)
 		}
 	}
-	return list, nil
+	return list, err
 }
 
 func (s sessions) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
-	stream, err := s.find(ctx, name)
+	session, err := s.one(ctx, open.Query{Name: name})
+	if err == nil {
+		err = admit(ctx, session)
+	}
+	if caller, _ := identity.FromContext(ctx); err == nil && !dryrun.IsDryRun(options.DryRun) {
+		_, err = s.one(ctx, open.Query{Name: name, EndedBy: caller.Real().Name})
+	}
 	if err != nil {
 		return nil, false, err
-	}
-	session := describe(stream)
-	if err := admit(ctx, session); err != nil {
-		return nil, false, err
-	}
-	if caller, _ := identity.FromContext(ctx); !dryrun.IsDryRun(options.DryRun) {
-		stream.End(call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden, "the session was ended by user %q", caller.Real().Name))
 	}
 	// A Status, since kubectl would otherwise wait for the object to go by watching it.
 	return &metav1.Status{Status: metav1.StatusSuccess, Details: &metav1.StatusDetails{Name: name, Kind: "sessions"}}, true, nil
@@ -122,13 +118,13 @@ func (sessions) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav
 		}
 		target := strings.Join(slices.DeleteFunc([]string{a.Namespace, a.Resource, a.Name, a.Path}, func(part string) bool { return part == "" }), "/")
 		// The client chose these two, and kubectl prints cells as they are.
-		return []any{name, s.User, s.Cluster, plain(kind), plain(target), s.ClientAddress, s.Credential, age}, nil
+		return []any{name, s.User, s.Cluster, plain(kind), plain(target), s.ClientAddress, s.Credential, s.Replica, age}, nil
 	})
 	table := &metav1.Table{Rows: rows}
-	for _, name := range []string{"Name", "User", "Cluster", "Kind", "Target", "From", "Credential", "Age"} {
+	for _, name := range []string{"Name", "User", "Cluster", "Kind", "Target", "From", "Credential", "Replica", "Age"} {
 		table.ColumnDefinitions = append(table.ColumnDefinitions, metav1.TableColumnDefinition{Name: name, Type: "string"})
 	}
-	table.ColumnDefinitions[0].Format, table.ColumnDefinitions[6].Priority = "name", 1
+	table.ColumnDefinitions[0].Format, table.ColumnDefinitions[6].Priority, table.ColumnDefinitions[7].Priority = "name", 1, 1
 	return table, err
 }
 

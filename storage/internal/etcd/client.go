@@ -11,6 +11,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -51,6 +52,7 @@ type Client struct {
 	Prefix string
 
 	embedded *embedded
+	members  members
 	log      *slog.Logger
 }
 
@@ -79,7 +81,14 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 	} else if strings.HasPrefix(options.Endpoints[0], "https:") {
 		config.DialOptions = append(config.DialOptions, grpc.WithTransportCredentials(freshTLS{credentials.NewTLS(options.TLS()), options.TLS}))
 	}
-	if c.Client, err = clientv3.New(config); err == nil {
+	if c.members, err = newMembers(config); len(c.members) > 0 {
+		config.DialOptions = append(slices.Clone(config.DialOptions), grpc.WithContextDialer(c.members.dial))
+	}
+	if err == nil {
+		c.Client, err = clientv3.New(config)
+	}
+	if err == nil {
+		go c.members.follow(c.Ctx(), c.FormatKey(), c.log)
 		err = c.claimFormat(ctx, options.LookOnly)
 	}
 	if err != nil {
@@ -94,7 +103,7 @@ func (c *Client) Close() {
 	if c.Client != nil {
 		_ = c.Client.Close() // It reports only its own cancellation.
 	}
-	if c.embedded != nil {
+	if c.members.close(); c.embedded != nil {
 		c.embedded.stop()
 	}
 }

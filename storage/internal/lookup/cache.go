@@ -10,6 +10,8 @@ import (
 	"sync"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/gatehouse/gatehouse/internal/vitals"
 )
 
 // Cache holds the most recently used objects of one kind. They are shared and
@@ -17,6 +19,7 @@ import (
 type Cache[T any] struct {
 	fetch      func(ctx context.Context, name string) (*T, error)
 	keepAbsent bool
+	lookups    vitals.Lookups
 
 	mu      sync.Mutex
 	entries *simplelru.LRU[string, *T]
@@ -45,7 +48,8 @@ func NewCache[T any](size int, keepAbsent bool, fetch func(context.Context, stri
 // Get returns an object, or nil if there is none.
 func (c *Cache[T]) Get(ctx context.Context, name string) (*T, error) {
 	c.mu.Lock()
-	if object, ok := c.entries.Get(name); ok {
+	object, ok := c.entries.Get(name)
+	if c.lookups.Count(ok); ok {
 		c.mu.Unlock()
 		return object, nil
 	}
@@ -109,4 +113,11 @@ func (c *Cache[T]) ForgetAll() {
 	defer c.mu.Unlock()
 	c.entries.Purge()
 	clear(c.flights)
+}
+
+// Vitals describes the cache under a name.
+func (c *Cache[T]) Vitals(name string) vitals.Cache {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lookups.Of(name, c.entries.Len())
 }

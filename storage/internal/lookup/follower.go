@@ -64,6 +64,7 @@ func (f *Follower) Start(ctx context.Context) error {
 // Run follows until the context ends.
 func (f *Follower) Run(ctx context.Context) {
 	for {
+		began := time.Now()
 		err := f.follow(ctx)
 		if ctx.Err() != nil {
 			return
@@ -79,7 +80,8 @@ func (f *Follower) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(f.Interval):
+		// One that has lasted is resumed at once, since a revocation may be waiting.
+		case <-time.After(f.Interval - time.Since(began)):
 		}
 	}
 }

@@ -2052,8 +2052,16 @@ func schema_gatehouse_gatehouse_api_v1_SessionStatus(ref common.ReferenceCal
 							Format:      "",
 						},
 					},
+					"replica": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Replica is the host and port of the gateway that holds the stream.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 				},
-				Required: []string{"user", "credential", "cluster", "action", "clientAddress"},
+				Required: []string{"user", "credential", "cluster", "action", "clientAddress", "replica"},
 			},
 		},
 		Dependencies: []string{
