@@ -26,18 +26,32 @@ func (f *Finder) install(ctx context.Context, name string, p program) (string, e
 	switch {
 	case p.module != "":
 		err = f.run(ctx, []string{"GOBIN=" + filepath.Dir(f.binPath(name))}, "go", "install", p.module)
-	case p.debian != "":
+	case p.debian != nil:
 		err = f.fromDebian(ctx, name, p)
 	default:
 		err = f.fromRelease(ctx, name)
 	}
 	if err != nil {
-		return "", fmt.Errorf("cannot get %s; put version %s or later on PATH, or install micromamba: %w", name, p.least, errors.Join(condaErr, err))
+		return "", fmt.Errorf("cannot get %s; %s: %w", name, p.cure(), errors.Join(condaErr, err))
 	}
 	return f.binPath(name), nil
 }
 
+func (p program) cure() string {
+	cure := "put it on PATH"
+	if p.least != "" {
+		cure = "put version " + p.least + " or later on PATH"
+	}
+	if p.conda != "" {
+		cure += ", or install micromamba"
+	}
+	return cure
+}
+
 func (f *Finder) fromConda(ctx context.Context, p program) error {
+	if p.conda == "" {
+		return errors.New("conda-forge does not have it")
+	}
 	micromamba, err := exec.LookPath("micromamba")
 	if err != nil {
 		return err
@@ -49,6 +63,13 @@ func (f *Finder) fromConda(ctx context.Context, p program) error {
 	return f.run(ctx, nil, micromamba, verb, "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge", p.conda)
 }
 
+// unpack takes a folder and packages. It fetches lists of its own, since the system's may be
+// missing or stale, and only root can renew those.
+const unpack = `cd "$1" && shift && mkdir -p lists/partial || exit
+apt() { apt-get -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" "$@"; }
+apt update
+for package; do apt download "$package" && exec dpkg-deb --extract ./*.deb .; done`
+
 // fromDebian unpacks a package without installing it, so it needs no root and starts no service.
 func (f *Finder) fromDebian(ctx context.Context, name string, p program) error {
 	dir, err := os.MkdirTemp(f.Cache, "debian-")
@@ -56,7 +77,7 @@ func (f *Finder) fromDebian(ctx context.Context, name string, p program) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	if err := f.run(ctx, nil, "sh", "-c", `cd "$1" && apt-get download "$2" && dpkg-deb --extract ./*.deb .`, "sh", dir, p.debian); err != nil {
+	if err := f.run(ctx, nil, "sh", append([]string{"-c", unpack, "sh", dir}, p.debian...)...); err != nil {
 		return err
 	}
 	return os.Rename(filepath.Join(dir, "usr", "bin", name), f.binPath(name))

@@ -33,15 +33,17 @@ type program struct {
 	versionArgs []string
 	// least, if set, is the oldest version on PATH that will do.
 	least string
+	// conda is empty if conda-forge lacks the program.
 	conda string
-	// module is a Go package to install where there is no micromamba. debian is a
-	// package to unpack instead. With neither, the program comes from Kubernetes' release.
-	module, debian string
+	// module is a Go package to install where conda-forge fails. debian is packages, of which the first
+	// that exists is unpacked instead. With neither, the program comes from Kubernetes' release.
+	module string
+	debian []string
 }
 
 func lookUp(name string) (program, bool) {
 	server := program{versionArgs: []string{"--version"}, least: "1.34.0", conda: "kubernetes-server=" + kubernetesVersion}
-	openSSH := program{conda: "openssh", debian: "openssh-client"}
+	openSSH := program{conda: "openssh", debian: []string{"openssh-client"}}
 	p, ok := map[string]program{
 		"kube-apiserver":          server,
 		"kube-controller-manager": server,
@@ -51,7 +53,9 @@ func lookUp(name string) (program, bool) {
 			module: "helm.sh/helm/v4/cmd/helm@v" + helmVersion,
 		},
 		// Any will do, and conda-forge's does not tell its version.
-		"prometheus":     {versionArgs: []string{"--version"}, conda: "prometheus=" + prometheusVersion, debian: "prometheus"},
+		"prometheus": {versionArgs: []string{"--version"}, conda: "prometheus=" + prometheusVersion, debian: []string{"prometheus"}},
+		// conda-forge's prometheus is the server alone, and older Debians have both in one package.
+		"promtool":       {versionArgs: []string{"--version"}, debian: []string{"promtool", "prometheus"}},
 		"ssh-keygen":     openSSH,
 		"ssh-agent":      openSSH,
 		"ssh-add":        openSSH,
@@ -67,7 +71,10 @@ func lookUp(name string) (program, bool) {
 
 // ForTests names the programs that the tests run.
 func ForTests() []string {
-	return []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm", "prometheus", "ssh-keygen", "ssh-agent", "ssh-add"}
+	return []string{
+		"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm",
+		"prometheus", "promtool", "ssh-keygen", "ssh-agent", "ssh-add",
+	}
 }
 
 // Finder gets programs.
