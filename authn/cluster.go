@@ -14,6 +14,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/authn/internal/verdicts"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/vitals"
 )
 
 // Cluster is one cluster's own identities. They may be system: ones, and count on
@@ -55,6 +56,15 @@ func NewCluster(name string, cas func() *x509.CertPool, review func(context.Cont
 		return authenticated(u, credential), nil
 	}}
 	return c
+}
+
+// Vitals describes the cache of reviewed tokens, for metrics.
+func (c *Cluster) Vitals() (v vitals.Cache) {
+	if c.tokens != nil {
+		v = c.tokens.verdicts.Vitals()
+	}
+	v.Name = "token-reviews"
+	return v
 }
 
 // shunFor outlasts an API server's memory of a good token and the gateway's together.

@@ -21,6 +21,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/authn/internal/verdicts"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/vitals"
 )
 
 // The library keeps an issuer's keys until it meets a token that none verifies, so a
@@ -166,4 +167,14 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 // unreachable tells an outage from a refusal by its words, since the library flattens errors.
 func unreachable(err error) bool {
 	return err != nil && (strings.Contains(err.Error(), "signature: fetching keys") || strings.Contains(err.Error(), "could not expand distributed claims"))
+}
+
+// Vitals describes the caches of verified tokens together, for metrics.
+func (s *Issuers) Vitals() vitals.Cache {
+	sum := vitals.Cache{Name: "id-tokens"}
+	for _, i := range s.byURL {
+		v := i.verdicts.Vitals()
+		sum.Entries, sum.Hits, sum.Misses = sum.Entries+v.Entries, sum.Hits+v.Hits, sum.Misses+v.Misses
+	}
+	return sum
 }

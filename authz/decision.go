@@ -82,6 +82,14 @@ func (d Decision) ByReview() bool { return d.cause == byReview }
 // a deny rule.
 func (d Decision) LacksRight() bool { return !d.Allowed && (d.cause == noRule || d.cause == byReview) }
 
+// Cause names what decided, in one of a few fixed words.
+func (d Decision) Cause() string {
+	return [...]string{
+		noRule: "no-rule", byRule: "rbac", byPrivilege: "system-masters", leftToCluster: "left-to-cluster", byReview: "cluster-review",
+		byScopes: "scope", byClusters: "scope", byDenyRule: "deny-rule", asProjects: "project-list", byDestination: "destination",
+	}[d.cause]
+}
+
 // Reason words the decision. It is apart so that deciding allocates nothing.
 func (d Decision) Reason() string {
 	switch d.cause {

@@ -330,6 +330,7 @@ func TestRenewedTokensOutliveTheFileAndReachEveryReplica(t *testing.T) {
 	ok(t, account{}.cli(t, "doctor", "--config", e.config()))
 
 	// One without that CA cannot unseal them, and is where a long outage ends: enroll again.
+	check(t, second.Stop())
 	third := startGatewayIn(t, must(theLab.NewDir("gateway"))(t), "", "--config", e.config(), "--data-dir", "data")
 	third.as(t, third.admin()).get(configMaps("default")).is(t, 503)
 	eventually(t, func() error {

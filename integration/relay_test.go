@@ -21,6 +21,8 @@ type relay struct {
 	preamble []byte
 	// deaf freezes new connections too.
 	deaf atomic.Bool
+	// shunned, if set, freezes each connection whose client's first bytes hold it.
+	shunned atomic.Pointer[string]
 
 	mu       sync.Mutex
 	listener net.Listener
@@ -32,6 +34,7 @@ type link struct {
 	client, server *net.TCPConn
 	lastByte       atomic.Int64
 	frozen         atomic.Bool
+	greeting       atomic.Pointer[string]
 }
 
 // newRelay returns a relay that is not yet open.
@@ -95,6 +98,12 @@ func (r *relay) pump(l *link, from, to *net.TCPConn) {
 			}
 			l.reset()
 		}
+		if from == l.client && l.greeting.Load() == nil {
+			l.greeting.Store(new(string(buffer[:n])))
+		}
+		if shunned, greeting := r.shunned.Load(), l.greeting.Load(); shunned != nil && greeting != nil && strings.Contains(*greeting, *shunned) {
+			l.frozen.Store(true)
+		}
 		if l.frozen.Load() {
 			return
 		}
@@ -132,6 +141,25 @@ func (r *relay) freeze() {
 	defer r.mu.Unlock()
 	for _, l := range r.links {
 		l.frozen.Store(true)
+	}
+}
+
+// isolate swallows everything until heal, as a network that has parted does.
+func (r *relay) isolate() {
+	r.deaf.Store(true)
+	r.freeze()
+}
+
+// heal resets the frozen connections, whose bytes are lost.
+func (r *relay) heal() {
+	r.deaf.Store(false)
+	r.shunned.Store(nil)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, l := range r.links {
+		if l.frozen.Load() {
+			l.reset()
+		}
 	}
 }
 

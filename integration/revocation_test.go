@@ -263,10 +263,8 @@ func TestAChangeChecksOnlyItsOwnStreamsAndARevocationWaitsForNoCheck(t *testing.
 
 func TestOneOfTwoCertificatesIsRevokedOnEveryReplica(t *testing.T) {
 	t.Parallel()
-	config := onEtcd(theEtcd.Addr, "/"+unique("replicas"), "")
-	first := startGateway(t, config, "--upstream-kubeconfig", enrolled)
-	second := startGateway(t, config+fmt.Sprintf("\nauthentication: {clientCAFiles: [%s]}\n", first.Data("pki/ca.crt")),
-		"--upstream-kubeconfig", enrolled)
+	one, other, _ := startPair(t)
+	first, second := one.gateway, other.gateway
 	name, namespace := first.addUser(t, unique("twice")), newNamespace(t)
 	addPod(t, namespace, "echo first; exec sleep 100")
 	bind(t, namespace, "edit", user(name))

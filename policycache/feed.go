@@ -85,6 +85,16 @@ func (f *feed) err(maxStaleness time.Duration) error {
 	return nil
 }
 
+// Age is how long ago every kind was last known to be current: zero while all are watched.
+func (c *Cache) Age() (age time.Duration) {
+	for i := range c.feeds {
+		if confirmed := c.feeds[i].confirmed.Load(); confirmed != nil && !c.feeds[i].watching.Load() {
+			age = max(age, time.Since(*confirmed))
+		}
+	}
+	return age
+}
+
 // LastFailure returns why a list or watch is failing, or nil. It may name
 // addresses and accounts, so it is for the operator.
 func (c *Cache) LastFailure() error {

@@ -20,10 +20,17 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/limit"
 	"github.com/gatehouse/gatehouse/server/internal/origin"
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
+	"github.com/gatehouse/gatehouse/server/internal/telemetry"
 )
 
 // stage is one step of the chain. An error ends the call with a refusal.
-type stage func(*call.Call) error
+type stage struct {
+	// name is what spans and metrics call it.
+	name string
+	run  func(*call.Call) error
+}
+
+const handOffStage = "hand-off"
 
 // handler builds the chain. Every request goes through it, whatever its route.
 func (g *gateway) handler() http.Handler {
@@ -34,43 +41,61 @@ func (g *gateway) handler() http.Handler {
 	}
 	stages := []stage{
 		// First, so that no later stage, refusal or log line can see a token.
-		sanitizer.Run,
-		func(c *call.Call) error { return g.now().router.route(c) },
+		{"sanitize", sanitizer.Run},
+		{"route", func(c *call.Call) error { return g.now().router.route(c) }},
 		// Before request info, to which a preflight's OPTIONS is no verb.
-		origin.New(g.identity.URL, g.config.AllowedOrigins).Run,
+		{"origin", origin.New(g.identity.URL, g.config.AllowedOrigins).Run},
 		// Before authentication, which honours a token in the URL only on streams.
-		sanitize.NewParser().Run,
+		{"request-info", sanitize.NewParser().Run},
 		// Before anything that can wait.
-		g.bound,
-		unlessPublic(g.authenticate),
+		{"deadline", g.bound},
+		{"authenticate", unlessPublic(g.authenticate)},
 		// Before --as, whose refusals cost work too.
-		unlessPublic(limit.New(g.config.Limits.Callers).Run),
-		unlessPublic(impersonate.Run),
-		unlessPublic(authorize),
+		{"limit", unlessPublic(limit.New(g.config.Limits.Callers).Run)},
+		{"impersonate", unlessPublic(impersonate.Run)},
+		{"authorize", unlessPublic(authorize)},
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c := call.New(w, r)
 		defer c.Finish()
 		// The record spans the chain, so that a refusal at any stage is audited.
-		record := g.audit.Begin(c)
+		p := passage{began: time.Now(), record: g.audit.Begin(c), trace: g.tracer.Begin(c)}
 		var err error
-		defer func() { g.conclude(c, record, err, recover()) }()
+		defer func() { g.conclude(c, &p, err, recover()) }()
 		mark := g.streams.Mark()
-		for _, run := range stages {
-			if err = run(c); err != nil {
+		for _, s := range stages {
+			p.enter(s.name)
+			if err = s.run(c); err != nil {
 				return
 			}
 		}
+		p.enter("register")
 		if err = g.register(c, mark); err != nil {
 			return
 		}
-		if err = record.Admit(); err == nil {
+		p.enter("audit")
+		if err = p.record.Admit(); err == nil {
+			p.stage = handOffStage
+			p.trace.HandOff(handOffStage, c)
 			err = handOff(c)
 		}
 	})
 }
 
-func unlessPublic(run stage) stage {
+// passage is what is kept about a call for those who look on.
+type passage struct {
+	began  time.Time
+	stage  string
+	record *audit.Record
+	trace  *telemetry.Trace
+}
+
+func (p *passage) enter(stage string) {
+	p.stage = stage
+	p.trace.Stage(stage)
+}
+
+func unlessPublic(run func(*call.Call) error) func(*call.Call) error {
 	return func(c *call.Call) error {
 		if c.Public {
 			return nil
@@ -101,21 +126,24 @@ func handOff(c *call.Call) error {
 	return c.Destination.Serve(c)
 }
 
-// conclude answers a call that a stage refused, audits it and logs it.
-func (g *gateway) conclude(c *call.Call, record *audit.Record, err error, panicked any) {
+// conclude answers a call that a stage refused, and audits, counts and logs it.
+func (g *gateway) conclude(c *call.Call, p *passage, err error, panicked any) {
 	// The proxy panics this way to break off a reply that it cannot complete.
 	aborted := panicked == http.ErrAbortHandler //nolint:errorlint // net/http compares it the same way.
 	if panicked != nil && !aborted {
 		err, aborted = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack()), c.Status() != 0
 	}
 	var refusal *metav1.Status
+	var refusedAt string
 	if err != nil && !errors.Is(err, call.ErrAnswered) {
 		if !errors.As(err, new(*apierrors.StatusError)) && (c.Context().Err() == nil || panicked != nil) {
 			g.log.Error("a request failed", "error", identity.Redact(err.Error()))
 		}
-		refusal = c.Refuse(err)
+		refusal, refusedAt = c.Refuse(err), p.stage
 	}
-	record.End(refusal, panicked != nil && panicked != http.ErrAbortHandler) //nolint:errorlint // As above.
+	g.requests.Count(c, time.Since(p.began), refusedAt)
+	p.trace.End(c, refusedAt)
+	p.record.End(refusal, panicked != nil && panicked != http.ErrAbortHandler) //nolint:errorlint // As above.
 	if g.log.Enabled(context.Background(), slog.LevelDebug) {
 		// The query is left out: exec's holds a command line.
 		fields := []any{"method", c.Request.Method, "path", identity.Redact(c.Request.URL.Path), "to", c.Where, "client", c.Client, "status", c.Status()}

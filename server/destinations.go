@@ -84,6 +84,17 @@ func (d *destinations) stillServes(c *call.Call) bool {
 	return c.Cluster == kubeconfig.OwnContext || d.cluster(c.Cluster) == c.Destination
 }
 
+// routes returns the prefix of each cluster and service.
+func (d *destinations) routes() (routes []string) {
+	for _, c := range d.clusters {
+		routes = append(routes, kubeconfig.ClustersPath+"/"+c.Config.Name)
+	}
+	for name := range d.services {
+		routes = append(routes, kubeconfig.ServicesPath+"/"+name)
+	}
+	return routes
+}
+
 // task is something of a destination's that runs for as long as that is in force.
 type task interface{ Run(context.Context) }
 

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gatehouse/gatehouse/authn"
@@ -26,6 +27,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/serving"
 	"github.com/gatehouse/gatehouse/server/internal/sessions"
 	"github.com/gatehouse/gatehouse/server/internal/streams"
+	"github.com/gatehouse/gatehouse/server/internal/telemetry"
 	"github.com/gatehouse/gatehouse/storage"
 )
 
@@ -43,6 +45,9 @@ type gateway struct {
 	streams               streams.Registry
 	sessions              *sessions.Finder
 	reaper                reaper.Reaper
+	metrics               *prometheus.Registry
+	requests              *telemetry.Requests
+	tracer                *telemetry.Tracer
 
 	reloaded          atomic.Pointer[reloadState]
 	started, stopping atomic.Bool
@@ -63,6 +68,10 @@ func (g *gateway) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if g.tracer, err = telemetry.NewTracer(ctx, g.replicaName(), g.log); err != nil {
+		return err
+	}
+	g.closers = append(g.closers, g.tracer.Close)
 	unlock, err := g.dir().Lock()
 	if err != nil {
 		return err
@@ -89,6 +98,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	g.registerMetrics()
 	g.prepare(ctx, g.now(), &destinations{})
 	g.lifecycle.Own = g.own.RBACClient(lifecycle.ReaperComponent())
 	g.reaper = reaper.Reaper{LastUse: g.store.LastUse, Log: g.log}

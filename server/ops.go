@@ -4,11 +4,10 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/http/pprof"
 	"time"
 
 	"github.com/go-chi/chi/v5"
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
@@ -28,21 +27,14 @@ func (g *gateway) opsServer() *http.Server {
 	// Liveness ignores etcd and the clusters: a restart would cure neither.
 	router.Handle("/livez", probe(func() error { return nil }))
 	router.Handle("/readyz", probe(g.ready))
-	router.Handle("/metrics", promhttp.HandlerFor(g.metrics(), promhttp.HandlerOpts{}))
+	router.Handle("/metrics", promhttp.HandlerFor(g.metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	if g.config.Profiling {
+		router.HandleFunc("/debug/pprof/*", pprof.Index)
+		router.HandleFunc("/debug/pprof/profile", pprof.Profile)
+		router.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	}
 	return &http.Server{
 		Handler: router, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
 		ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelDebug),
 	}
-}
-
-func (g *gateway) metrics() *prometheus.Registry {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	for sink, count := range g.audit.Dropped() {
-		registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
-			Name: "gatehouse_audit_events_dropped_total", Help: "Audit events that a destination never got.",
-			ConstLabels: prometheus.Labels{"sink": sink},
-		}, func() float64 { return float64(count()) }))
-	}
-	return registry
 }

@@ -145,6 +145,11 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *running) (wait
 		return !next.stillServes(c) || next.home != old.home && c.Cluster == kubeconfig.OwnContext
 	})
 	tasks.stopAllBut(next)
+	for _, route := range old.routes() {
+		if !slices.Contains(next.routes(), route) {
+			g.requests.Forget(route)
+		}
+	}
 	return waiting, nil
 }
 

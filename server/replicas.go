@@ -4,7 +4,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"slices"
@@ -32,22 +34,22 @@ func fingerprints(ca *pki.CA) (all []string) {
 }
 
 func sharesCA(ca *pki.CA, other replicas.Replica) bool {
-	return ca != nil && slices.ContainsFunc(fingerprints(ca), func(own string) bool { return slices.Contains(other.CAs, own) })
+	return slices.ContainsFunc(fingerprints(ca), func(own string) bool { return slices.Contains(other.CAs, own) })
 }
 
-// requireSharedCA comes before a CA is made: with one of its own, a replica would refuse the
-// certificates that the others issue, and nothing would say why.
+// requireSharedCA keeps a replica from making a CA of its own, with which it would refuse the
+// others' certificates. One that has another is only reported: it may be replacing a stolen one.
 func (g *gateway) requireSharedCA(ctx context.Context) error {
-	others, err := g.store.Replicas().Others(ctx)
-	if err != nil || len(others) == 0 {
-		return err
+	caFile, _ := g.dir().CAFiles()
+	if _, err := os.Lstat(caFile); !errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	ca, _ := g.dir().ReadCA()
-	if !slices.ContainsFunc(others, func(other replicas.Replica) bool { return sharesCA(ca, other) }) {
+	others, err := g.store.Replicas().Others(ctx)
+	if err == nil && len(others) > 0 {
 		return fmt.Errorf("the replica %s runs on this store, and %s does not hold its CA; copy its ca.crt, ca.key and seal.key there. "+
 			"If it has just been killed, try again in ten seconds", others[0].Name, g.dir().PKI())
 	}
-	return nil
+	return err
 }
 
 func (g *gateway) self() replicas.Replica {

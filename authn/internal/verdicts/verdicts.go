@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/vitals"
 )
 
 const (
@@ -28,6 +29,7 @@ type Key = [sha256.Size]byte
 type Cache struct {
 	entries *lru.Cache[Key, entry]
 	flights singleflight.Group
+	lookups vitals.Lookups
 }
 
 type entry struct {
@@ -44,7 +46,8 @@ func New() *Cache {
 // Get returns a fresh verdict, or nil. known is true too for one that has gone stale.
 func (c *Cache) Get(key Key) (caller *identity.Caller, known bool) {
 	e, known := c.entries.Get(key)
-	if !known || !time.Now().Before(e.until) {
+	fresh := known && time.Now().Before(e.until)
+	if c.lookups.Count(fresh); !fresh {
 		return nil, known
 	}
 	return e.caller, true
@@ -82,3 +85,6 @@ func (c *Cache) Check(ctx context.Context, key Key, ask func(context.Context) (*
 		return nil, ctx.Err()
 	}
 }
+
+// Vitals describes the cache.
+func (c *Cache) Vitals() vitals.Cache { return c.lookups.Of("", c.entries.Len()) }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -126,6 +127,15 @@ func (l *Lab) startAPIServer(ctx context.Context, c *Cluster, etcd *Etcd) error 
 		return err
 	}
 	return c.APIServer.Await(ctx, func() error { return c.Admin.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() })
+}
+
+// StartSibling starts a further API server of a cluster, and does not wait for it.
+func (l *Lab) StartSibling(c *Cluster, addr string, flags ...string) (*Process, error) {
+	_, port, _ := net.SplitHostPort(addr)
+	command := c.APIServer.command
+	// Of a repeated flag, the last counts.
+	command.Args = slices.Concat(command.Args, []string{"--secure-port=" + port, "--audit-log-path=", "--feature-gates=APIServerIdentity=false"}, flags)
+	return l.StartCommand(command)
 }
 
 // A further authorizer, whose grants no RBAC object shows, as with a cloud's IAM.

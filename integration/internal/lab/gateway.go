@@ -26,7 +26,12 @@ func (g *Gateway) AdminKubeconfig() string { return g.Data("admin.kubeconfig") }
 
 // StartGateway starts the built gateway, and waits until it says that it is ready.
 func (l *Lab) StartGateway(ctx context.Context, dir, addr string, args ...string) (*Gateway, error) {
-	process, err := l.Start(dir, "gatehouse", append([]string{"serve", "--listen", addr}, args...)...)
+	return l.StartGatewayWith(ctx, nil, dir, addr, args...)
+}
+
+// StartGatewayWith is StartGateway with further variables.
+func (l *Lab) StartGatewayWith(ctx context.Context, env []string, dir, addr string, args ...string) (*Gateway, error) {
+	process, err := l.StartCommand(Command{Name: "gatehouse", Args: append([]string{"serve", "--listen", addr}, args...), Dir: dir, Env: env})
 	if err != nil {
 		return nil, err
 	}

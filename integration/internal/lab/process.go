@@ -17,7 +17,7 @@ var errExited = errors.New("it has exited")
 
 // Process is a server that the lab started.
 type Process struct {
-	name    string
+	command Command
 	cmd     *exec.Cmd
 	logFile string
 	done    chan struct{}
@@ -25,15 +25,24 @@ type Process struct {
 
 // Start runs a program in a folder until it is stopped or the lab is closed.
 func (l *Lab) Start(dir, name string, args ...string) (*Process, error) {
+	return l.StartCommand(Command{Name: name, Args: args, Dir: dir})
+}
+
+// StartAgain runs the command of a process that has ended.
+func (l *Lab) StartAgain(p *Process) (*Process, error) { return l.StartCommand(p.command) }
+
+// StartCommand is Start with further variables.
+func (l *Lab) StartCommand(command Command) (*Process, error) {
+	dir, name, args := command.Dir, command.Name, command.Args
 	log, err := os.CreateTemp(l.Dir, name+"-*.log")
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = log.Close() }()
-	p := &Process{name: name, logFile: log.Name(), done: make(chan struct{})}
+	p := &Process{command: command, logFile: log.Name(), done: make(chan struct{})}
 	p.cmd = exec.Command(l.Programs[name], args...) //nolint:noctx // The lab ends it.
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = dir, log, log, childAttributes()
-	p.cmd.Env = l.environment()
+	p.cmd.Env = append(l.environment(), command.Env...)
 	if err := p.cmd.Start(); err != nil {
 		return nil, fmt.Errorf("starting %s: %w", name, err)
 	}
@@ -111,7 +120,7 @@ func (p *Process) Await(ctx context.Context, check func() error) error {
 
 func (p *Process) explain(err error) error {
 	log := p.Log()
-	return fmt.Errorf("%s: %w; its log ends:\n%s", p.name, err, log[max(0, len(log)-6000):])
+	return fmt.Errorf("%s: %w; its log ends:\n%s", p.command.Name, err, log[max(0, len(log)-6000):])
 }
 
 // Command is a program to run to its end.

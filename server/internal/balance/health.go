@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/gatehouse/gatehouse/internal/vitals"
 )
 
 const (
@@ -94,4 +96,12 @@ func stateBy(ctx context.Context, check Check, fresh bool) (int32, error) {
 		return notReady, fmt.Errorf("its /readyz answered %d", code)
 	}
 	return ready, nil
+}
+
+// Servers returns each endpoint as it was last found.
+func (e *Endpoints) Servers() (servers []vitals.Server) {
+	for _, one := range e.all {
+		servers = append(servers, vitals.Server{Address: one.host, Up: one.state.Load() == ready})
+	}
+	return servers
 }

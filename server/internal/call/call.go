@@ -101,6 +101,8 @@ type Call struct {
 	// AuditID is empty if there is no audit log.
 	AuditID string
 	Notes   auditnote.Notes
+	// Span, set if the call is traced, times a part of the present stage.
+	Span func(name string) (end func(failed bool))
 	// OnResponse, if set, is called as the response begins.
 	OnResponse func()
 	// CopyResponse, if set, gets the response's body too.

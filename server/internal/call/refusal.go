@@ -20,6 +20,9 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
+// StatusClientLeft is nginx's code for a request that its client gave up.
+const StatusClientLeft = 499
+
 // Refusal returns an error whose message is safe to show to the client. Any other
 // error is shown as a bare 500.
 func Refusal(code int32, reason metav1.StatusReason, format string, args ...any) *apierrors.StatusError {
@@ -81,8 +84,8 @@ func (c *Call) Refuse(err error) *metav1.Status {
 		}
 	case errors.As(err, &refusal):
 	case c.Context().Err() != nil:
-		// Nobody reads this; it is for the audit log, in nginx's code.
-		refusal = Refusal(499, metav1.StatusReasonUnknown, "the client left before the answer")
+		// Nobody reads this; it is for the audit log.
+		refusal = Refusal(StatusClientLeft, metav1.StatusReasonUnknown, "the client left before the answer")
 	default:
 		refusal = Refusal(http.StatusInternalServerError, metav1.StatusReasonInternalError, "the gateway failed; its log has the cause")
 	}

@@ -206,3 +206,14 @@ func (c *Cluster) keepRenewing(ctx context.Context) {
 		}
 	}, 500*time.Millisecond)
 }
+
+// TokenExpiries returns when each token that renews itself ends, by component.
+func (c *Cluster) TokenExpiries() map[string]time.Time {
+	ends := map[string]time.Time{}
+	for name, a := range c.upstream.Get().accounts {
+		if a.token != nil {
+			ends[name] = a.token.Expires()
+		}
+	}
+	return ends
+}

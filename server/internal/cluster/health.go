@@ -6,6 +6,7 @@ import (
 	"net/http/httptrace"
 	"sync/atomic"
 
+	"github.com/gatehouse/gatehouse/internal/vitals"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
 )
 
@@ -33,4 +34,13 @@ func (c *Cluster) checkHealth(ctx context.Context, fresh bool) (int, error) {
 		return 0, err
 	}
 	return res.StatusCode, res.Body.Close()
+}
+
+// Servers returns the API servers' health. One that is alone is not checked, and counts as up
+// while its RBAC can be watched.
+func (c *Cluster) Servers() []vitals.Server {
+	if len(c.Config.Endpoints) > 0 {
+		return c.endpoints.Servers()
+	}
+	return []vitals.Server{{Address: c.server.Host, Up: c.policy.LastFailure() == nil && c.policy.Err() == nil}}
 }

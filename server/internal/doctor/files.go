@@ -32,9 +32,37 @@ const renew = "replace the file; the gateway reloads it"
 // Files checks the data folder, every certificate, and who can read the secrets.
 func Files(c *config.Config) []finding.Finding {
 	findings := dataFolder(datadir.Dir(c.DataDir), c.TLS.CertFile == "")
-	certificates := slices.Concat([]string{c.TLS.CertFile, c.TLS.CAFile, c.Storage.Etcd.CertFile, c.Storage.Etcd.CAFile}, c.Authentication.ClientCAFiles)
-	secrets := []string{c.TLS.KeyFile, c.Storage.Etcd.KeyFile}
-	kubeconfigs := []string{c.Audit.Webhook.Kubeconfig}
+	certificates, kubeconfigs, secrets := filesOf(c)
+	for _, path := range certificates {
+		findings = append(findings, certificateFile(path, renew))
+	}
+	for _, path := range kubeconfigs {
+		findings = append(findings, kubeconfigCertificate(path, renew)...)
+	}
+	return append(findings, private(secrets...)...)
+}
+
+// Expiries returns the end of each certificate that the configuration leads to, by its file.
+func Expiries(c *config.Config) map[string]time.Time {
+	ends := map[string]time.Time{}
+	certificates, kubeconfigs, _ := filesOf(c)
+	for _, path := range certificates {
+		if certs, err := pki.ReadCertificates(path); err == nil {
+			ends[path] = deciding(certs).NotAfter
+		}
+	}
+	for _, path := range kubeconfigs {
+		if certs, _ := certificatesIn(path); len(certs) > 0 {
+			ends[path] = deciding(certs).NotAfter
+		}
+	}
+	return ends
+}
+
+func filesOf(c *config.Config) (certificates, kubeconfigs, secrets []string) {
+	certificates = slices.Concat([]string{c.TLS.CertFile, c.TLS.CAFile, c.Storage.Etcd.CertFile, c.Storage.Etcd.CAFile}, c.Authentication.ClientCAFiles)
+	secrets = []string{c.TLS.KeyFile, c.Storage.Etcd.KeyFile}
+	kubeconfigs = []string{c.Audit.Webhook.Kubeconfig}
 	for _, cluster := range c.Clusters {
 		certificates = slices.Concat(certificates, cluster.ClientCAFiles, []string{cluster.FrontProxy.CertFile})
 		secrets, kubeconfigs = append(secrets, cluster.FrontProxy.KeyFile), append(kubeconfigs, cluster.Kubeconfig)
@@ -45,13 +73,8 @@ func Files(c *config.Config) []finding.Finding {
 	for _, s := range c.Services {
 		certificates = append(certificates, s.CAFile)
 	}
-	for _, path := range distinct(certificates) {
-		findings = append(findings, certificateFile(path, renew))
-	}
-	for _, path := range distinct(kubeconfigs) {
-		findings = append(findings, kubeconfigCertificate(path, renew)...)
-	}
-	return append(findings, private(distinct(append(secrets, kubeconfigs...))...)...)
+	secrets = append(secrets, kubeconfigs...)
+	return distinct(certificates), distinct(kubeconfigs), distinct(secrets)
 }
 
 func distinct(paths []string) []string {
@@ -89,24 +112,37 @@ func certificateFile(path, cure string) finding.Finding {
 	return lifetime("certificate "+path, certs, cure)
 }
 
-func kubeconfigCertificate(path, cure string) []finding.Finding {
+// certificatesIn returns a kubeconfig's client certificate, if it has one.
+func certificatesIn(path string) ([]*x509.Certificate, error) {
 	_, client, err := (&peer.Source{Path: path}).Load()
 	if err != nil {
-		return []finding.Finding{finding.Warn("kubeconfig "+path, err.Error(), cure)}
+		return nil, err
 	}
-	if certs, err := certutil.ParseCertsPEM(client.CertData); err == nil {
+	certs, _ := certutil.ParseCertsPEM(client.CertData)
+	return certs, nil
+}
+
+func kubeconfigCertificate(path, cure string) []finding.Finding {
+	switch certs, err := certificatesIn(path); {
+	case err != nil:
+		return []finding.Finding{finding.Warn("kubeconfig "+path, err.Error(), cure)}
+	case len(certs) > 0:
 		return []finding.Finding{lifetime("certificate in "+path, certs, cure)}
 	}
 	return nil
 }
 
-// lifetime judges a chain by its first certificate, and a bundle of CAs by the one that lasts
-// longest, since an old one may stay beside its successor.
-func lifetime(check string, certs []*x509.Certificate, cure string) finding.Finding {
-	cert := certs[0]
-	if cert.IsCA {
-		cert = slices.MaxFunc(certs, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+// deciding is a chain's first certificate, and of a bundle of CAs the one that lasts longest,
+// since an old one may stay beside its successor.
+func deciding(certs []*x509.Certificate) *x509.Certificate {
+	if certs[0].IsCA {
+		return slices.MaxFunc(certs, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
 	}
+	return certs[0]
+}
+
+func lifetime(check string, certs []*x509.Certificate, cure string) finding.Finding {
+	cert := deciding(certs)
 	end := cert.NotAfter.UTC().Format(time.RFC3339)
 	switch left := time.Until(cert.NotAfter); {
 	case left <= 0:

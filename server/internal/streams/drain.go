@@ -7,8 +7,12 @@ import (
 	"time"
 )
 
-// longestGap keeps a gateway with few streams from waiting for nothing.
-const longestGap = 10 * time.Millisecond
+const (
+	// longestGap keeps a gateway with few streams from waiting for nothing.
+	longestGap = 10 * time.Millisecond
+	// mostCatchUp keeps a process that was held up from closing all that is overdue at once.
+	mostCatchUp = 100 * time.Millisecond
+)
 
 // Close ends every stream, evenly over at most spread, so that their clients do not all come
 // back at once. It waits for them until the context ends.
@@ -17,14 +21,15 @@ func (r *Registry) Close(ctx context.Context, spread time.Duration) {
 	r.closed = true
 	r.mu.Unlock()
 	// A watch resumes and a shell does not, so upgraded ones get the most time.
-	open, began := r.List(), time.Now()
+	open, due := r.List(), time.Now()
 	slices.SortFunc(open, func(a, b *Stream) int { return cmp.Compare(a.Call.Upgrade, b.Call.Upgrade) })
-	for i, s := range open {
+	for _, s := range open {
 		select {
 		case <-ctx.Done():
-		case <-time.After(time.Until(began.Add(time.Duration(i) * min(longestGap, spread/time.Duration(len(open)))))):
+		case <-time.After(time.Until(due)):
 		}
 		s.End(shuttingDown())
+		due = due.Add(max(min(longestGap, spread/time.Duration(len(open))), time.Since(due)-mostCatchUp))
 	}
 	done := make(chan struct{})
 	go func() {

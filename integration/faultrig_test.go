@@ -1,0 +1,181 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gatehouse/gatehouse/integration/internal/lab"
+)
+
+// staleBound is the rig's storage.maxStaleness: the longest that a revoked token may work.
+const staleBound = 6 * time.Second
+
+// rig is two gateways, three etcd members and two API servers, with a relay on every link.
+type rig struct {
+	t        *testing.T
+	parts    []*part
+	gateways []*replica
+	members  []*lab.Etcd
+}
+
+// part is one process of the rig.
+type part struct {
+	kind, name string
+	process    func() *lab.Process
+	restart    func()
+	// isolate cuts it off from the others, until the rig's relays heal.
+	isolate func()
+	relays  []*relay
+	// health is the sample in which a gateway tells whether it is up.
+	health func(gateway int) string
+	// gateway is set if it is one.
+	gateway *replica
+}
+
+func startRig(t *testing.T) *rig {
+	r := &rig{t: t}
+	endpoints := r.startAPIServers()
+	toMembers := r.startMembers()
+	for i, links := range toMembers {
+		e := r.members[0]
+		g := startReplica(t, r.gateways, fmt.Sprintf(`
+storage: {maxStaleness: %s, etcd: {endpoints: [https://%s, https://%s, https://%s], caFile: %s, certFile: %s, keyFile: %s}}
+clusters: [{kubeconfig: %s, endpoints: [%s]}]
+`, staleBound, links[0].addr, links[1].addr, links[2].addr, e.CAFile, e.CertFile, e.KeyFile, enrolled, endpoints), "--log-level", "info")
+		r.gateways = append(r.gateways, g)
+		r.parts = append(r.parts, &part{
+			kind: "gateway", name: fmt.Sprint("gateway ", i), gateway: g, relays: links, process: func() *lab.Process { return g.Process },
+			restart: func() { g.startAgain(t) },
+			isolate: func() {
+				for _, link := range links {
+					link.isolate()
+				}
+			},
+		})
+	}
+	// Before the gateways are told to stop, which a frozen one would not hear.
+	t.Cleanup(func() {
+		for _, p := range r.parts {
+			p.process().Signal(syscall.SIGCONT)
+		}
+	})
+	r.awaitHealth()
+	return r
+}
+
+func (r *rig) startAPIServers() (endpoints string) {
+	var urls []string
+	for i := range 2 {
+		addr := must(theLab.FreeAddr())(r.t)
+		server, link := must(theLab.StartSibling(theCluster, addr))(r.t), newRelay(r.t, addr).open()
+		r.t.Cleanup(func() { server.Kill() })
+		urls = append(urls, "https://"+link.addr)
+		r.parts = append(r.parts, &part{
+			kind: "API server", name: fmt.Sprint("API server ", i), relays: []*relay{link}, isolate: link.isolate,
+			process: func() *lab.Process { return server }, restart: func() { server = must(theLab.StartAgain(server))(r.t) },
+			health: func(int) string { return `gatehouse_upstream_up{cluster="default",endpoint="` + link.addr + `"}` },
+		})
+	}
+	return strings.Join(urls, ", ")
+}
+
+// startMembers returns each gateway's relays to the members.
+func (r *rig) startMembers() (toMembers [2][]*relay) {
+	var places []lab.Member
+	var peers []*relay
+	for range 3 {
+		client, peer := must(theLab.FreeAddr())(r.t), newRelay(r.t, must(theLab.FreeAddr())(r.t)).open()
+		places, peers = append(places, lab.Member{Client: client, Peer: peer.to, AdvertisedPeer: peer.addr}), append(peers, peer)
+		for g := range toMembers {
+			toMembers[g] = append(toMembers[g], newRelay(r.t, client).open())
+		}
+	}
+	r.members = must(theLab.StartMembers(places))(r.t)
+	for i, m := range r.members {
+		r.t.Cleanup(func() { m.Kill() })
+		r.parts = append(r.parts, &part{
+			kind: "etcd", name: fmt.Sprint("etcd member ", i), relays: peers,
+			process: func() *lab.Process { return m.Process }, restart: func() { m.Process = must(theLab.StartAgain(m.Process))(r.t) },
+			// From its peers alone: the gateways still reach a member that knows nothing new.
+			isolate: func() {
+				peers[i].isolate()
+				for _, other := range peers {
+					other.shunned.Store(new("X-Peerurls: http://" + peers[i].addr))
+				}
+			},
+			health: func(g int) string { return `gatehouse_etcd_member_up{endpoint="` + toMembers[g][i].addr + `"}` },
+		})
+	}
+	eventually(r.t, func() error { return r.lead(nil) })
+	return toMembers
+}
+
+// lead makes a part etcd's leader, whose loss is the harder case. With nil, any leader will do.
+func (r *rig) lead(p *part) error {
+	ctx, cancel := context.WithTimeout(r.t.Context(), 5*time.Second)
+	defer cancel()
+	var leader *lab.Etcd
+	var target uint64
+	for _, m := range r.members {
+		client := must(m.Client())(r.t)
+		status, err := client.Status(ctx, m.URL())
+		if client.Close(); err != nil {
+			return err
+		}
+		if status.Leader == status.Header.MemberId {
+			leader = m
+		}
+		if p != nil && m.Process == p.process() {
+			target = status.Header.MemberId
+		}
+	}
+	if leader == nil {
+		return fmt.Errorf("etcd has no leader")
+	} else if target == 0 {
+		return nil
+	}
+	client := must(leader.Client())(r.t)
+	defer client.Close()
+	_, err := client.MoveLeader(ctx, target)
+	return err
+}
+
+// awaitHealth waits until each gateway that is left finds exactly the broken parts down.
+func (r *rig) awaitHealth(broken ...*part) {
+	r.t.Helper()
+	for i, g := range r.gateways {
+		if len(broken) > 0 && broken[0].gateway == g {
+			continue
+		}
+		want := []string{"gatehouse_ready 1", `gatehouse_cluster_ready{cluster="default"} 1`}
+		for _, p := range r.parts {
+			if p.health != nil {
+				want = append(want, p.health(i)+map[bool]string{true: " 0", false: " 1"}[len(broken) > 0 && broken[0] == p])
+			}
+		}
+		// An API server's start takes its time on a busy machine.
+		check(r.t, lab.Eventually(r.t.Context(), 3*patience, func() error { return g.reports(want...) }))
+	}
+}
+
+// inflict begins a fault, and returns what ends it.
+func (p *part) inflict(fault string) (mend func()) {
+	switch fault {
+	case "kill":
+		p.process().Kill()
+		return p.restart
+	case "freeze":
+		p.process().Signal(syscall.SIGSTOP)
+		return func() { p.process().Signal(syscall.SIGCONT) }
+	}
+	p.isolate()
+	return func() {
+		for _, link := range p.relays {
+			link.heal()
+		}
+	}
+}

@@ -1,0 +1,143 @@
+package server
+
+import (
+	"errors"
+	"runtime/debug"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/vitals"
+	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/cluster"
+	"github.com/gatehouse/gatehouse/server/internal/doctor"
+	"github.com/gatehouse/gatehouse/server/internal/telemetry"
+)
+
+func (g *gateway) registerMetrics() {
+	g.metrics = prometheus.NewRegistry()
+	g.requests = telemetry.NewRequests(g.metrics)
+	g.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), state{g})
+}
+
+// state is the metrics that are read at each scrape, so that they follow a reload by themselves.
+type state struct{ *gateway }
+
+// Describe leaves them unchecked, since which there are changes.
+func (state) Describe(chan<- *prometheus.Desc) {}
+
+// scrape takes the samples. Labels are names and values in turn.
+type scrape chan<- prometheus.Metric
+
+func (s scrape) put(kind prometheus.ValueType, name, help string, value float64, labels []string) {
+	named := prometheus.Labels{}
+	for i := 0; i < len(labels); i += 2 {
+		named[labels[i]] = identity.Excerpt(labels[i+1], 1024)
+	}
+	s <- prometheus.MustNewConstMetric(prometheus.NewDesc("gatehouse_"+name, help, nil, named), kind, value)
+}
+
+func (s scrape) gauge(name, help string, value float64, labels ...string) {
+	s.put(prometheus.GaugeValue, name, help, value, labels)
+}
+
+func (s scrape) counter(name, help string, value uint64, labels ...string) {
+	s.put(prometheus.CounterValue, name, help, float64(value), labels)
+}
+
+func (s scrape) flag(name, help string, set bool, labels ...string) {
+	s.gauge(name, help, map[bool]float64{true: 1}[set], labels...)
+}
+
+func (s scrape) cache(c vitals.Cache, cluster string) {
+	const help = "Look-ups in a cache."
+	s.counter("cache_lookups_total", help, c.Hits, "cache", c.Name, "cluster", cluster, "result", "hit")
+	s.counter("cache_lookups_total", help, c.Misses, "cache", c.Name, "cluster", cluster, "result", "miss")
+	s.gauge("cache_entries", "Entries in a cache.", float64(c.Entries), "cache", c.Name, "cluster", cluster)
+}
+
+func (s scrape) age(cache, cluster string, age time.Duration) {
+	s.gauge("cache_age_seconds", "How long ago a cache was last known to be current.", age.Seconds(), "cache", cache, "cluster", cluster)
+}
+
+func (s scrape) policy(cluster string, policy *policycache.Cache) {
+	if !errors.Is(policy.Err(), policycache.ErrNotSynced) {
+		s.age("rbac", cluster, policy.Age())
+	}
+}
+
+// Collect reports the gateway as it is now.
+func (g state) Collect(to chan<- prometheus.Metric) {
+	s, reloaded := scrape(to), g.reloaded.Load()
+	if info, ok := debug.ReadBuildInfo(); ok {
+		s.flag("build_info", "Always 1.", true, "version", info.Main.Version)
+	}
+	s.flag("ready", "Whether /readyz succeeds.", g.ready() == nil)
+	s.flag("leader", "Whether this replica runs the controllers.", g.store.Replicas().Leading())
+	s.flag("config_valid", "Whether the configuration file was accepted when it last changed.", reloaded.err == nil)
+	s.flag("config_restart_required", "Whether a key has changed that takes a restart.", len(reloaded.waiting) > 0)
+	s.gauge("cache_max_age_seconds", "The key storage.maxStaleness.", g.config.Storage.MaxStaleness.Duration().Seconds())
+	for sink, count := range g.audit.Dropped() {
+		s.counter("audit_events_dropped_total", "Audit events that a destination never got.", count(), "sink", sink)
+	}
+	store := g.store.Vitals()
+	s.age("store", kubeconfig.OwnContext, store.Age)
+	s.policy(kubeconfig.OwnContext, g.policy.Authorizer.Policy)
+	for _, c := range append(store.Caches, g.issuers.Vitals()) {
+		s.cache(c, kubeconfig.OwnContext)
+	}
+	for _, member := range store.Members {
+		s.flag("etcd_member_up", "Whether a member of the store answers a read that needs a quorum.", member.Up, "endpoint", member.Address)
+	}
+	for _, c := range g.now().clusters {
+		s.cluster(c)
+	}
+	g.collectStreams(s)
+	g.collectCertificates(s)
+}
+
+func (s scrape) cluster(c *cluster.Cluster) {
+	name := c.Config.Name
+	s.flag("cluster_ready", "Whether a cluster's routes are served.", c.Err() == nil, "cluster", name)
+	s.policy(name, c.Authorizer().Policy)
+	s.cache(c.Identities.Vitals(), name)
+	for _, server := range c.Servers() {
+		s.flag("upstream_up", "Whether an API server is ready.", server.Up, "cluster", name, "endpoint", server.Address)
+	}
+	for component, end := range c.TokenExpiries() {
+		s.gauge("component_token_expiry_timestamp_seconds", "When a component's token ends, unless it is renewed.", float64(end.Unix()), "cluster", name, "component", component)
+	}
+}
+
+func (g state) collectStreams(s scrape) {
+	type key struct{ route, kind string }
+	open := map[key]int{}
+	for _, route := range append(g.now().routes(), kubeconfig.OwnPath) {
+		open[key{route, "watch"}] = 0
+	}
+	for _, stream := range g.streams.List() {
+		kind := stream.Call.Info.Subresource
+		switch {
+		case stream.Call.Info.Verb == "watch":
+			kind = "watch"
+		case kind != "exec" && kind != "attach" && kind != "portforward" && kind != "log":
+			kind = "proxy"
+		}
+		open[key{telemetry.Route(stream.Call), kind}]++
+	}
+	for k, count := range open {
+		s.gauge("streams", "Open streams.", float64(count), "route", k.route, "kind", k.kind)
+	}
+}
+
+func (g state) collectCertificates(s scrape) {
+	ends := doctor.Expiries(g.now().config)
+	// These two go by what is in use, which a broken or rotated file does not show.
+	ends["ca"], ends["serving"] = g.ca.Cert.NotAfter, g.identity.Certificate().NotAfter
+	for name, end := range ends {
+		s.gauge("certificate_expiry_timestamp_seconds", "When a certificate ends: ca, serving, or that of a configured file.", float64(end.Unix()), "certificate", name)
+	}
+}
