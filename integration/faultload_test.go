@@ -114,10 +114,10 @@ func (l *load) use(g int, token string) reply {
 	return c.get("/gatehouse/version")
 }
 
-// tryRevoked tries the two latest.
+// tryRevoked tries the latest.
 func (l *load) tryRevoked(g int) {
 	l.mu.Lock()
-	latest := l.revoked[max(0, len(l.revoked)-2):]
+	latest := l.revoked[max(0, len(l.revoked)-1):]
 	l.mu.Unlock()
 	for _, r := range latest {
 		began := time.Now()

@@ -1,8 +1,11 @@
 package integration
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -60,17 +63,27 @@ func startSpanSink(t *testing.T, protocol string) *spanSink {
 	return c
 }
 
-// trace returns one trace's spans in the order of their beginning, and all that has come as text.
-func (c *spanSink) trace(id string) (spans []*tracepb.Span, all string) {
+// spans returns the wanted ones in the order of their beginning.
+func (c *spanSink) spans(wanted func(*tracepb.Span) bool) (spans []*tracepb.Span) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, batch := range c.batches {
 		for _, scope := range batch.ScopeSpans {
-			spans = append(spans, slices.DeleteFunc(slices.Clone(scope.Spans), func(s *tracepb.Span) bool { return hex.EncodeToString(s.TraceId) != id })...)
+			spans = append(spans, slices.DeleteFunc(slices.Clone(scope.Spans), func(s *tracepb.Span) bool { return !wanted(s) })...)
 		}
 	}
-	slices.SortStableFunc(spans, func(a, b *tracepb.Span) int { return int(a.StartTimeUnixNano - b.StartTimeUnixNano) })
-	return spans, fmt.Sprint(c.batches)
+	slices.SortStableFunc(spans, func(a, b *tracepb.Span) int { return cmp.Compare(a.StartTimeUnixNano, b.StartTimeUnixNano) })
+	return spans
+}
+
+func (c *spanSink) trace(id string) []*tracepb.Span {
+	return c.spans(func(s *tracepb.Span) bool { return hex.EncodeToString(s.TraceId) == id })
+}
+
+func (c *spanSink) String() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return fmt.Sprint(c.batches)
 }
 
 func startTraced(t *testing.T, kubeconfig string, env ...string) *gateway {
@@ -104,7 +117,7 @@ func TestATraceHasASpanPerStageAndGoesOnUpstream(t *testing.T) {
 			}
 			return names
 		}
-		spans, all := otlp.trace(allowed)
+		spans, all := otlp.trace(allowed), otlp.String()
 		equal(t, names(spans), []string{
 			"get /clusters/default", "sanitize", "route", "origin", "request-info", "deadline", "authenticate", "limit", "impersonate", "authorize", "register", "audit", "hand-off",
 		})
@@ -116,14 +129,14 @@ func TestATraceHasASpanPerStageAndGoesOnUpstream(t *testing.T) {
 		contains(t, spans[0].String(), alice.name, "/api/v1/namespaces/x/pods/", `"rbac"`)
 		contains(t, all, "front-door")
 		lacks(t, all, alice.token, "private")
-		spans, _ = otlp.trace(refused)
+		spans = otlp.trace(refused)
 		contains(t, spans[0].String(), "gatehouse.refused_at", spans[len(spans)-1].Name)
-		spans, _ = otlp.trace(judged)
+		spans = otlp.trace(judged)
 		equal(t, names(spans[len(spans)-1:]), []string{"admit AdmissionPolicy"})
 	}
 }
 
-func TestARealAPIServerJoinsTheTrace(t *testing.T) {
+func TestARealAPIServerLinksItsTraceToTheGateways(t *testing.T) {
 	t.Parallel()
 	otlp, addr := startSpanSink(t, "grpc"), must(theLab.FreeAddr())(t)
 	settings := filepath.Join(t.TempDir(), "tracing.yaml")
@@ -136,9 +149,17 @@ func TestARealAPIServerJoinsTheTrace(t *testing.T) {
 	id := strings.Repeat("4", 32)
 	admin := g.as(t, g.admin())
 	check(t, server.Await(t.Context(), func() error { return admin.get(configMaps("default"), traceparent(id)).expect(200) }))
+	// To all but the privileged, an API server answers with a trace of its own that links to theirs.
 	eventually(t, func() error {
-		spans, _ := otlp.trace(id)
-		return containing(fmt.Sprint(spans), "hand-off", "GET /api/v1/namespaces/{:namespace}/configmaps")
+		own := otlp.trace(id)
+		if len(otlp.spans(func(s *tracepb.Span) bool {
+			return strings.HasSuffix(s.Name, "/configmaps") && len(s.Links) > 0 && slices.ContainsFunc(own, func(o *tracepb.Span) bool {
+				return o.Name == "hand-off" && bytes.Equal(o.SpanId, s.Links[0].SpanId)
+			})
+		})) == 0 {
+			return errors.New("no span of the API server's links to the hand-off")
+		}
+		return nil
 	})
 }
 
@@ -150,8 +171,7 @@ func TestTracingIsOffUnlessAskedForAndBadVariablesAreNamed(t *testing.T) {
 	g.anonymous(t).get("/public", header).is(t, 200)
 	equal(t, "Traceparent: "+m.one(t).Header.Get("Traceparent"), header)
 	check(t, g.Stop())
-	_, all := otlp.trace("")
-	equal(t, all, "[]")
+	equal(t, otlp.String(), "[]")
 	for _, wrong := range []string{"OTEL_TRACES_EXPORTER=zipkin", "OTEL_EXPORTER_OTLP_PROTOCOL=http/json", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=127.0.0.1:1"} {
 		name, _, _ := strings.Cut(wrong, "=")
 		fails(t, theLab.Run(t.Context(), lab.Command{
