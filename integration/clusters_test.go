@@ -160,9 +160,9 @@ defaultCluster: real
 clusters: [{name: real, kubeconfig: %s, clientCAFiles: [%s]}, {name: other, kubeconfig: %s}]`, link.inFrontOf(enrolled), theCluster.CAFile, m.kubeconfig))
 	here, there := g.as(t, g.newAccount(t, "here", namespace)), g.as(t, g.newAccount(t, "there", "all"))
 	bind(t, namespace, "view", group(namespace))
-	real, other := "/clusters/real"+configMaps(namespace), "/clusters/other"+configMaps(namespace)
+	one, other := "/clusters/real"+configMaps(namespace), "/clusters/other"+configMaps(namespace)
 	here.awaitRight(namespace).get(other).is(t, 403)
-	there.get(real).is(t, 403)
+	there.get(one).is(t, 403)
 	ok(t, clusterAdmin().kubectl(t, "-n", namespace, "create", "sa", "robot"))
 	robot := g.withToken(t, strings.TrimSpace(ok(t, clusterAdmin().kubectl(t, "-n", namespace, "create", "token", "robot"))))
 	for _, c := range []*caller{robot, g.as(t, clusterAdmin())} {
@@ -173,7 +173,7 @@ clusters: [{name: real, kubeconfig: %s, clientCAFiles: [%s]}, {name: other, kube
 	m.none(t)
 
 	lost, kept := liveStreams{}, liveStreams{}
-	lost.follow("watch", here.stream(real+"?watch=1").Body)
+	lost.follow("watch", here.stream(one+"?watch=1").Body)
 	kept.follow("watch", there.stream(other+"?watch=1").Body)
 	link.isolate()
 	eventually(t, func() error {
@@ -181,7 +181,7 @@ clusters: [{name: real, kubeconfig: %s, clientCAFiles: [%s]}, {name: other, kube
 		check(t, g.reports("gatehouse_ready 1"))
 		return g.reports(`gatehouse_cluster_ready{cluster="real"} 0`)
 	})
-	here.get(real).is(t, 503)
+	here.get(one).is(t, 503)
 	lost.allEnd(t)
 	link.heal()
 	here.awaitRight(namespace)

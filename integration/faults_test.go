@@ -94,14 +94,17 @@ func (r *rig) endure(l *load, b blow, name string) {
 		}
 		return created.expect(201)
 	})
-	for g := range r.gateways {
-		eventually(t, func() error { return l.use(g, token).expect(200) })
+	watches := make([]liveStreams, len(r.gateways))
+	for g, replica := range r.gateways {
+		watches[g] = liveStreams{}
+		watches[g].follow("watch", replica.withToken(t, token).awaitRight(l.namespace).stream(configMaps(l.namespace)+"?watch=1&labelSelector=none").Body)
 	}
 	if b.part.kind == "etcd" {
 		eventually(t, func() error { return r.lead(b.part) })
 	}
 
-	struck, mend := time.Now(), b.part.inflict(b.fault)
+	struck := time.Now()
+	mend := b.part.inflict(b.fault)
 	var revoked *revocation
 	revoking := make(chan struct{})
 	go func() {
@@ -115,10 +118,12 @@ func (r *rig) endure(l *load, b blow, name string) {
 	}
 	for _, g := range survivors {
 		l.awaitRefusal(revoked, g, revoked.acknowledged)
+		watches[g].allEnd(t)
 		l.demandCleanReads(g, failedOver)
 	}
 	if broken := 1 - survivors[0]; b.part.gateway != nil && b.fault == "cut off" {
 		l.awaitRefusal(revoked, broken, revoked.acknowledged.Add(staleBound))
+		watches[broken].allEnd(t)
 	} else if b.part.gateway != nil && b.fault == "freeze" {
 		// It wakes with the token in its cache, and requests for it waiting.
 		time.Sleep(time.Until(revoked.acknowledged.Add(staleBound + time.Second)))
@@ -127,6 +132,7 @@ func (r *rig) endure(l *load, b blow, name string) {
 	r.awaitHealth()
 	for g := range r.gateways {
 		eventually(t, func() error { return l.use(g, token).expect(401) })
+		watches[g].allEnd(t)
 		eventually(t, func() error { return l.users[g].get(configMaps(l.namespace) + "?limit=1").expect(200) })
 	}
 	l.mu.Lock()
@@ -134,8 +140,8 @@ func (r *rig) endure(l *load, b blow, name string) {
 	since := func(moment, start time.Time) time.Duration {
 		return max(0, moment.Sub(start)).Round(10 * time.Millisecond)
 	}
-	t.Logf("%s, %s: failover after %s; the revoked token was last allowed after %s and %s", b.part.name, b.fault,
-		since(failedOver, struck), since(revoked.allowed[0], revoked.acknowledged), since(revoked.allowed[1], revoked.acknowledged))
+	t.Logf("%s, %s: failover after %s, healed after %s; the revoked token was last allowed after %s and %s", b.part.name, b.fault,
+		since(failedOver, struck), since(time.Now(), struck), since(revoked.allowed[0], revoked.acknowledged), since(revoked.allowed[1], revoked.acknowledged))
 }
 
 // usage reports each gateway's memory and goroutines, and returns the latter.

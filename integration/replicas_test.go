@@ -73,7 +73,7 @@ func TestSessionsAreListedAndKilledAcrossReplicas(t *testing.T) {
 	near, far, bobs := watch(one, alice), watch(other, alice), watch(other, bob)
 	nameAt := func(g *replica, a account) string {
 		for _, s := range one.sessions(t, a.name) {
-			if strings.HasSuffix(s.Status.Replica, g.Addr[strings.Index(g.Addr, ":"):]) {
+			if strings.HasSuffix(s.Status.Replica, strings.TrimPrefix(g.Addr, "127.0.0.1")) {
 				return s.Name
 			}
 		}

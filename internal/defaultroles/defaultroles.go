@@ -12,11 +12,16 @@ import (
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 )
 
+// The roles that allow everything, and reading everything.
 const (
-	// Admin is the role that allows everything, and Auditor the one that reads it.
-	Admin, Auditor = "gatehouse:admin", "gatehouse:auditor"
-	// ConfiguredAdmins and ConfiguredAuditors are the bindings that follow the configuration.
-	ConfiguredAdmins, ConfiguredAuditors = "gatehouse:configured-admins", "gatehouse:configured-auditors"
+	Admin   = "gatehouse:admin"
+	Auditor = "gatehouse:auditor"
+)
+
+// The bindings that follow the configuration.
+const (
+	ConfiguredAdmins   = "gatehouse:configured-admins"
+	ConfiguredAuditors = "gatehouse:configured-auditors"
 )
 
 // Role is a ClusterRole, and a binding of the same name if it has a group.
