@@ -112,6 +112,12 @@ func TestTheStoreKeepsToItsPrefixAndFormat(t *testing.T) {
 		return nil
 	})
 
+	// A store that changes its format under a gateway is no longer relied on.
+	must(etcd.Put(t.Context(), prefix+"/format", "2"))(t)
+	eventually(t, func() error { return g.anonymous(t).get("/gatehouse/readyz").expect(503, "newer version") })
+	must(etcd.Put(t.Context(), prefix+"/format", "1"))(t)
+	eventually(t, func() error { return g.anonymous(t).get("/gatehouse/readyz").expect(200) })
+
 	check(t, g.Stop())
 	serve := []string{"serve", "--listen", g.Addr, "--config", writeFile(t, "gatehouse.yaml", []byte(config))}
 	must(etcd.Put(t.Context(), prefix+"/format", "2"))(t)

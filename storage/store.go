@@ -195,6 +195,9 @@ func (s *Store) Check(ctx context.Context) error { return s.client.Check(ctx) }
 
 // Err returns nil while what is known of the store may be relied on.
 func (s *Store) Err() error {
+	if err := s.follower.Err(); err != nil {
+		return err
+	}
 	if s.follower.Age() > s.options.MaxStaleness {
 		return errStale
 	}

@@ -30,6 +30,8 @@ type Follower struct {
 	seen atomic.Int64
 	// current is the last moment before which every change has been reported.
 	current atomic.Pointer[time.Time]
+	// misread is what the last probe made of the store's format.
+	misread atomic.Pointer[error]
 }
 
 // probe is the store's revision at a moment.
@@ -42,6 +44,9 @@ var errHistoryLost = errors.New("etcd's history was compacted or restored")
 
 // Age is how long ago the follower last knew that it had missed nothing.
 func (f *Follower) Age() time.Duration { return time.Since(*f.current.Load()) }
+
+// Err returns why the store is no longer one that this gateway reads, or nil.
+func (f *Follower) Err() error { return *f.misread.Load() }
 
 // Start finds the revision to follow from. It must precede every other call.
 func (f *Follower) Start(ctx context.Context) error {
@@ -194,5 +199,11 @@ func (f *Follower) probe(ctx context.Context) (probe, error) {
 	if err != nil {
 		return probe{}, fmt.Errorf("reading from etcd: %w", err)
 	}
-	return probe{at, reply.Header.GetRevision()}, nil
+	var format []byte
+	if len(reply.Kvs) > 0 {
+		format = append([]byte{}, reply.Kvs[0].Value...)
+	}
+	err = f.Client.CheckFormat(format)
+	f.misread.Store(&err)
+	return probe{at, reply.Header.GetRevision()}, err
 }
