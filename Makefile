@@ -1,6 +1,6 @@
 MODULE := github.com/gatehouse/gatehouse
 
-.PHONY: build demo test lint generate check-generated
+.PHONY: build demo test test-release soak dist image lint generate check-generated
 
 build:
 	go build -o bin/gatehouse ./cmd/gatehouse
@@ -13,8 +13,32 @@ test:
 	go run ./integration/cmd/programs
 	go test -race -count=1 -parallel 4 -timeout 15m ./...
 
+# Apart from the others, since it compiles everything again with other flags.
+test-release:
+	go test -count=1 -timeout 60m -tags release -v -run '^TestRelease' ./integration
+
+soak:
+	go test -count=1 -timeout 20m -v -run TestFaults ./integration -soak 10m
+
+# The tag of this commit, or else its time and hash, as Go words them.
+git-version = $(shell git describe --tags --exact-match --match 'v[0-9]*' 2>/dev/null || \
+	TZ=UTC git log -1 --abbrev=12 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h 2>/dev/null)
+VERSION = $(git-version)$(if $(shell git status --porcelain 2>/dev/null),-dirty)
+COMMIT = $(shell git rev-parse HEAD 2>/dev/null)
+SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
+PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+
+dist:
+	go run ./deploy/internal/dist -version '$(VERSION)' -commit '$(COMMIT)' -time '$(SOURCE_DATE_EPOCH)' $(PLATFORMS)
+
+IMAGE = gatehouse:$(VERSION)
+IMAGE_BUILD = docker build
+
+image:
+	$(IMAGE_BUILD) --build-arg 'VERSION=$(VERSION)' --build-arg 'COMMIT=$(COMMIT)' --tag '$(IMAGE)' .
+
 lint:
-	go vet ./...
+	go vet -tags release ./...
 	"$$(go run ./integration/cmd/programs golangci-lint)" run ./...
 
 # Packages of other modules whose types the own API serves or embeds.

@@ -11,7 +11,10 @@ import (
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
 )
 
-// build is what the Go toolchain has recorded of this binary.
+// The linker sets these for archives and images, which are built without the repository.
+var version, commit string //nolint:gochecknoglobals // The linker can set nothing else.
+
+// build is what is recorded of this binary.
 type build struct {
 	Version  string `json:"version"`
 	Commit   string `json:"commit,omitempty"`
@@ -29,6 +32,7 @@ func thisBuild() build {
 			}
 		}
 	}
+	b.Version, b.Commit = cmp.Or(version, b.Version), cmp.Or(commit, b.Commit)
 	return b
 }
 

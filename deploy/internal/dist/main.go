@@ -1,0 +1,104 @@
+// Dist builds the release archives and their checksums; `make dist` runs it from the checkout's root.
+//
+// It trusts the checkout and the Go toolchain. The same source, arguments and version of Go
+// give the same bytes, whatever the folder, the umask or the clock.
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+)
+
+// release is what all archives of one run share.
+type release struct {
+	version, commit string
+	time            time.Time
+}
+
+func main() {
+	var r release
+	flag.StringVar(&r.version, "version", "", "the version to build in")
+	flag.StringVar(&r.commit, "commit", "", "the commit to build in")
+	seconds := flag.Int64("time", 0, "the files' time, in seconds since 1970")
+	out := flag.String("out", "dist", "the folder to write to")
+	flag.Parse()
+	// A zip file knows no time before 1980.
+	r.time = time.Unix(max(*seconds, time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC).Unix()), 0).UTC()
+	if err := r.write(context.Background(), *out, flag.Args()); err != nil {
+		fmt.Fprintln(os.Stderr, "dist:", err)
+		os.Exit(1)
+	}
+}
+
+func (r release) write(ctx context.Context, out string, names []string) error {
+	// They become file names and linker flags.
+	if !regexp.MustCompile(`^[\w.+-]+$`).MatchString(r.version) || !regexp.MustCompile(`^\w*$`).MatchString(r.commit) {
+		return fmt.Errorf("the version %q or the commit %q will not do; outside a git checkout, set VERSION, such as to v1.2.3", r.version, r.commit)
+	}
+	platforms, err := parsePlatforms(names)
+	if err != nil {
+		return err
+	}
+	// A run that fails must not leave an earlier one's sums to vouch for it.
+	sumsFile := filepath.Join(out, "SHA256SUMS")
+	if err := errors.Join(os.MkdirAll(out, 0o750), os.RemoveAll(sumsFile)); err != nil {
+		return err
+	}
+	var sums []byte
+	for _, p := range platforms {
+		name, content, err := r.archive(ctx, p)
+		if err != nil {
+			return fmt.Errorf("%s/%s: %w", p.os, p.arch, err)
+		}
+		if err := publish(filepath.Join(out, name), content); err != nil {
+			return err
+		}
+		sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(content), name)
+	}
+	return publish(sumsFile, sums)
+}
+
+func publish(path string, content []byte) error {
+	if err := os.WriteFile(path, content, 0o644); err != nil { //nolint:gosec // It is public.
+		return err
+	}
+	_, err := fmt.Println(path)
+	return err
+}
+
+// archive returns one platform's, and its name.
+func (r release) archive(ctx context.Context, p platform) (string, []byte, error) {
+	binary, err := p.compile(ctx, r)
+	if err != nil {
+		return "", nil, err
+	}
+	licenses, err := thirdPartyLicenses(ctx, p)
+	if err != nil {
+		return "", nil, err
+	}
+	program, copied, extension, pack := "gatehouse", []string{"LICENSE", "README.md"}, ".tar.gz", packTar
+	switch p.os {
+	case "linux":
+		copied = append(copied, "deploy/systemd/gatehouse.service")
+	case "windows":
+		program, extension, pack = "gatehouse.exe", ".zip", packZip
+	}
+	files := []file{{program, 0o755, binary}, {"THIRD_PARTY_LICENSES", 0o644, licenses}}
+	for _, path := range copied {
+		content, err := os.ReadFile(path)
+		if err != nil {
+			return "", nil, err
+		}
+		files = append(files, file{filepath.Base(path), 0o644, content})
+	}
+	folder := fmt.Sprintf("gatehouse-%s-%s-%s", r.version, p.os, p.arch)
+	content, err := pack(folder, files, r.time)
+	return folder + extension, content, err
+}
