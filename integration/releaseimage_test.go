@@ -68,7 +68,10 @@ func TestReleaseImageWorksAloneAndInTheChartsPod(t *testing.T) {
 		return slices.Concat([]string{"run", "--isolation", "chroot"}, flags, []string{container, "--"}, config.Entrypoint, args)
 	}
 	serve := func(flags []string, args ...string) *lab.Process {
-		return must(l.Start(l.Dir, "buildah", slices.Concat(own, inside(flags, args...))...))(t)
+		process := must(l.Start(l.Dir, "buildah", slices.Concat(own, inside(flags, args...))...))(t)
+		// At SIGTERM buildah kills what it runs and unmounts, so its exit code tells nothing.
+		t.Cleanup(func() { process.Stop() })
+		return process
 	}
 	admin := func(flags []string, args ...string) account {
 		return account{kubeconfig: writeFile(t, "admin.kubeconfig", []byte(buildah(inside(flags, args...)...)))}
@@ -80,7 +83,6 @@ func TestReleaseImageWorksAloneAndInTheChartsPod(t *testing.T) {
 	check(t, alone.Await(t.Context(), func() error { return containing(alone.Log(), "Gatehouse is ready") }))
 	doesItsMainJob(t, theLab, admin(nil, "admin", "kubeconfig"))
 	equal(t, runScript(t, root, "stat -c %u data/pki/ca.key"), "65532")
-	check(t, alone.Stop())
 
 	// Here the chart's paths are the real ones, and its Secrets are root's and mounted read-only.
 	r := newChartRelease(t)
@@ -94,9 +96,7 @@ func TestReleaseImageWorksAloneAndInTheChartsPod(t *testing.T) {
 	for _, variable := range pod.Env {
 		flags = append(flags, "--env", variable.Name+"="+variable.Value)
 	}
-	inPod := serve(flags, pod.Args...)
-	pod.awaitProbes(inPod)
+	pod.awaitProbes(serve(flags, pod.Args...))
 	doesItsMainJob(t, theLab, admin(flags, firstAdminArgs(t, notes)...))
 	must(os.Stat(filepath.Join(pod.volumes["data"], "serving/serving.crt")))(t)
-	check(t, inPod.Stop())
 }
