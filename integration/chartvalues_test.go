@@ -150,8 +150,8 @@ func TestTheChartRefusesImpossibleValues(t *testing.T) {
 		"{tls: {caKey: k}, clusters: [{name: a}, {name: a, inCluster: true, kubeconfigSecret: {name: s}}]}": {
 			"tls.caKey: needs", "clusters[0]: needs exactly one", "clusters[1]: needs exactly one", "clusters[1].name: another",
 		},
-		"config: {listen: ':1', storage: {etcd: {}}, authorization: {adminGroups: [a]}}": {
-			"config.listen: the chart sets it", "config.storage.etcd: the chart sets it; use etcd", "use adminGroups",
+		"config: {defaultCluster: absent, listen: ':1', storage: {etcd: {}}, authorization: {adminGroups: [a]}}": {
+			`"absent" is not among the clusters`, "config.listen: the chart sets it", "config.storage.etcd: the chart sets it; use etcd", "use adminGroups",
 		},
 		"{replicaCount: 2, adminGroups: [007], image: {tag: 1.10}, etcd: {endpoints: ['http://etcd.example.com:2379']}}": {
 			"schema", "replicaCount", "adminGroups", "tag", "endpoints",

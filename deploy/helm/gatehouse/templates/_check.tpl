@@ -47,6 +47,9 @@
 {{- end -}}
 
 {{- $config := $v.config | default dict -}}
+{{- if and $config.defaultCluster (not (has $config.defaultCluster $names)) -}}
+  {{- $faults = append $faults (printf "config.defaultCluster: %s is not among the clusters %q" (toJson $config.defaultCluster) $names) -}}
+{{- end -}}
 {{- $instead := dict
   "listen" "service.port" "opsListen" "the container's port called ops" "dataDir" "persistence"
   "externalURL" "externalURL" "clusters" "clusters" "shutdownDelay" "shutdown.delaySeconds" "shutdownTimeout" "shutdown.timeoutSeconds"
