@@ -101,7 +101,7 @@ func TestClustersComeAndGoOnAReloadAndOtherStreamsStay(t *testing.T) {
 		return admin.send("POST", ownRBAC("missing", "roles"), `{"metadata":{"name":"s"}}`).expect(404, `"first"`)
 	})
 	check(t, g.reports("gatehouse_config_valid 1"))
-	lacks(t, plainGet("http://"+g.ops+"/metrics").body, `cluster="second"`)
+	lacks(t, plainGet("http://"+g.ops+"/metrics").body, `cluster="second"`, "/clusters/second")
 	kept.allOpen(t)
 }
 

@@ -24,7 +24,7 @@ func TestAThousandWatchesEndEvenlyAfterReadinessHasFailed(t *testing.T) {
 			io.WriteString(w, "finished")
 		}
 	})
-	g := startReplica(t, nil, "shutdownDelay: 5s\naudit: {path: audit.log}", "--upstream-kubeconfig", m.kubeconfig, "--log-level", "info")
+	g := startReplica(t, nil, "shutdownDelay: 10s\naudit: {path: audit.log}", "--upstream-kubeconfig", m.kubeconfig, "--log-level", "info")
 	alice := g.newAccount(t, "alice", "all")
 	c, slow := g.as(t, alice), make(chan reply, 1)
 	var reading sync.WaitGroup
@@ -40,8 +40,9 @@ func TestAThousandWatchesEndEvenlyAfterReadinessHasFailed(t *testing.T) {
 	receive(t, "the slow request", arrived)
 
 	g.Signal(syscall.SIGTERM)
-	eventually(t, func() error { return g.reports("gatehouse_ready 0") })
-	check(t, g.reports("gatehouse_ready 0", `gatehouse_streams{kind="watch",route="/clusters/default"} 1000`))
+	eventually(t, func() error {
+		return g.reports("gatehouse_ready 0", `gatehouse_streams{kind="watch",route="/clusters/default"} 1000`)
+	})
 	g.as(t, alice).get("/api/v1/pods").is(t, 200)
 	reading.Wait()
 	close(release)

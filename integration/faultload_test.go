@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -18,6 +19,7 @@ type load struct {
 	// admins and users have a caller for each gateway.
 	admins, users []*caller
 	stop          func()
+	calm          []calm
 
 	mu sync.Mutex
 	// written holds the path of each object whose creation was acknowledged.
@@ -25,6 +27,11 @@ type load struct {
 	reads   int
 	failed  []failedRead
 	revoked []*revocation
+}
+
+type calm struct {
+	gateway     int
+	from, until time.Time
 }
 
 type failedRead struct {
@@ -158,17 +165,19 @@ func (l *load) awaitRefusal(r *revocation, g int, after time.Time) {
 	})
 }
 
-// demandCleanReads makes some reads of its own, and judges the load's since a moment too.
-func (l *load) demandCleanReads(g int, since time.Time) {
-	l.t.Helper()
+// failOver begins a time in which no read on a gateway may fail, and makes some of its own in it.
+func (l *load) failOver(g int, since time.Time) {
 	for range 20 {
 		l.read(g)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	l.calm = append(l.calm, calm{g, since, time.Now()})
+}
+
+// judgeReads comes after stop, so that it knows of those that hung.
+func (l *load) judgeReads() {
 	for _, f := range l.failed {
-		if f.gateway == g && f.began.After(since) {
-			l.t.Fatalf("a read on gateway %d failed after the failover: %v", g, f.err)
+		if slices.ContainsFunc(l.calm, func(c calm) bool { return c.gateway == f.gateway && f.began.After(c.from) && f.began.Before(c.until) }) {
+			l.t.Errorf("a read on gateway %d at %s failed after the failover: %v", f.gateway, f.began.Format(time.TimeOnly), f.err)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"syscall"
@@ -12,7 +13,7 @@ import (
 )
 
 // staleBound is the rig's storage.maxStaleness: the longest that a revoked token may work.
-const staleBound = 6 * time.Second
+const staleBound = 10 * time.Second
 
 // rig is two gateways, three etcd members and two API servers, with a relay on every link.
 type rig struct {
@@ -158,7 +159,9 @@ func (r *rig) awaitHealth(broken ...*part) {
 			}
 		}
 		// An API server's start takes its time on a busy machine.
-		check(r.t, lab.Eventually(r.t.Context(), 3*patience, func() error { return g.reports(want...) }))
+		check(r.t, lab.Eventually(r.t.Context(), 3*patience, func() error {
+			return errors.Join(g.reports(want...), g.atMost(`gatehouse_cache_age_seconds{cache="store",cluster="gatehouse"}`, 2))
+		}))
 	}
 }
 

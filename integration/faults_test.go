@@ -60,6 +60,7 @@ func TestFaultsLoseNoWriteOutliveNoRevocationAndFailNoReadAfterFailover(t *testi
 		r.usage("after " + time.Since(began).Round(time.Second).String())
 	}
 	l.stop()
+	l.judgeReads()
 	t.Logf("%d writes acknowledged; %d reads, of which %d failed on a broken gateway or before a failover", len(l.written), l.reads, len(l.failed))
 	if len(l.written) == 0 {
 		t.Fatal("the load wrote nothing")
@@ -119,7 +120,7 @@ func (r *rig) endure(l *load, b blow, name string) {
 	for _, g := range survivors {
 		l.awaitRefusal(revoked, g, revoked.acknowledged)
 		watches[g].allEnd(t)
-		l.demandCleanReads(g, failedOver)
+		l.failOver(g, failedOver)
 	}
 	if broken := 1 - survivors[0]; b.part.gateway != nil && b.fault == "cut off" {
 		l.awaitRefusal(revoked, broken, revoked.acknowledged.Add(staleBound))

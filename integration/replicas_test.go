@@ -98,7 +98,7 @@ func TestSessionsAreListedAndKilledAcrossReplicas(t *testing.T) {
 		return nil
 	})
 
-	// Silence never passes for "there is none".
+	// A member's silence does not pass for "there is none".
 	other.Signal(syscall.SIGSTOP)
 	defer other.Signal(syscall.SIGCONT)
 	listed := make(chan reply, 1)

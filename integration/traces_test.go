@@ -99,7 +99,8 @@ func TestATraceHasASpanPerStageAndGoesOnUpstream(t *testing.T) {
 	t.Parallel()
 	for _, protocol := range []string{"http/protobuf", "grpc"} {
 		m, otlp := startMock(t), startSpanSink(t, protocol)
-		g := startTraced(t, m.kubeconfig, "OTEL_EXPORTER_OTLP_ENDPOINT="+otlp.url, "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol, "OTEL_SERVICE_NAME=front-door")
+		g := startTraced(t, m.kubeconfig, "OTEL_EXPORTER_OTLP_ENDPOINT="+otlp.url, "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol, "OTEL_SERVICE_NAME=front-door",
+			"OTEL_BSP_SCHEDULE_DELAY=100")
 		alice := g.newAccount(t, "alice", "all")
 		g.admissionPolicy(t, "clusters: [gatehouse], %s, validations: [{expression: 'false'}]", rulesFor("gatehouse.auth", "accesstokens", "CREATE"))
 		allowed, refused, judged := strings.Repeat("1", 32), strings.Repeat("2", 32), strings.Repeat("3", 32)
@@ -108,8 +109,10 @@ func TestATraceHasASpanPerStageAndGoesOnUpstream(t *testing.T) {
 		passedOn := m.one(t).Header.Values("Traceparent")
 		g.anonymous(t).get("/api/v1/namespaces/x/pods/caf%E9", traceparent(refused), "Tracestate: a="+alice.token)
 		c.send("POST", tokensPath, `{"spec":{"user":"`+alice.name+`"}}`, traceparent(judged)).is(t, 403)
-		// Nothing has been sent yet, unless this took seconds; the end sends it.
-		check(t, g.Stop())
+		// A request's own span is the last to end.
+		for _, id := range []string{allowed, refused, judged} {
+			eventually(t, func() error { return containing(fmt.Sprint(otlp.trace(id)), "SPAN_KIND_SERVER") })
+		}
 
 		names := func(spans []*tracepb.Span) (names []string) {
 			for _, span := range spans {
@@ -151,6 +154,7 @@ func TestARealAPIServerLinksItsTraceToTheGateways(t *testing.T) {
 	check(t, server.Await(t.Context(), func() error { return admin.get(configMaps("default"), traceparent(id)).expect(200) }))
 	// To all but the privileged, an API server answers with a trace of its own that links to theirs.
 	eventually(t, func() error {
+		admin.get(configMaps("default"), traceparent(id))
 		own := otlp.trace(id)
 		if len(otlp.spans(func(s *tracepb.Span) bool {
 			return strings.HasSuffix(s.Name, "/configmaps") && len(s.Links) > 0 && slices.ContainsFunc(own, func(o *tracepb.Span) bool {

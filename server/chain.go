@@ -141,7 +141,9 @@ func (g *gateway) conclude(c *call.Call, p *passage, err error, panicked any) {
 		}
 		refusal, refusedAt = c.Refuse(err), p.stage
 	}
-	g.requests.Count(c, time.Since(p.began), refusedAt)
+	if g.now().router.has(c) {
+		g.requests.Count(c, time.Since(p.began), refusedAt)
+	}
 	p.trace.End(c, refusedAt)
 	p.record.End(refusal, panicked != nil && panicked != http.ErrAbortHandler) //nolint:errorlint // As above.
 	if g.log.Enabled(context.Background(), slog.LevelDebug) {

@@ -240,7 +240,7 @@ func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
 		}
 	}
 	g.issuers.WaitForFirstTry(ctx)
-	g.now().home.WaitForFirstTry(ctx)
+	g.now().home.WaitForFirstTry(ctx, time.Second) // It began with the cluster's other mirrors.
 	g.started.Store(true)
 	g.log.Info("ready", "listen", ready.Addr, "url", ready.URL)
 	if onReady != nil {

@@ -164,6 +164,6 @@ func (d *destinations) awaitReplacements(ctx context.Context, old *destinations)
 		}
 	}
 	if d.home != old.home {
-		d.home.WaitForFirstTry(ctx)
+		d.home.WaitForFirstTry(ctx, 10*time.Second)
 	}
 }

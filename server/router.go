@@ -75,6 +75,14 @@ func (r *router) route(c *call.Call) error {
 	return nil
 }
 
+// has is false of a call whose route a reload has taken away since.
+func (r *router) has(c *call.Call) bool {
+	if c.Service != "" {
+		return r.services[c.Service] != nil
+	}
+	return c.Cluster == "" || c.Cluster == kubeconfig.OwnContext || r.byName[c.Cluster] != nil
+}
+
 func (r *router) toOwnAPI(c *call.Call, _ *chi.Context) {
 	c.Destination, c.Where, c.Route, c.Prefix = r.own, "its own API", kubeconfig.OwnPath, kubeconfig.OwnPath
 	c.Cluster = kubeconfig.OwnContext

@@ -155,6 +155,8 @@ func (f *faults) storage(s Storage) {
 		key := fmt.Sprintf("storage.etcd.endpoints[%d]", i)
 		switch u := f.origin(key, endpoint, "https", "http"); {
 		case u == nil:
+		case slices.Contains(s.Etcd.Endpoints[:i], endpoint):
+			f.add(key, "is there twice")
 		case u.Port() == "":
 			f.add(key, "needs a port; etcd's usual one is 2379")
 		case !strings.HasPrefix(s.Etcd.Endpoints[0], u.Scheme+":"):

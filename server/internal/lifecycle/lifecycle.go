@@ -112,9 +112,9 @@ func (h *Home) err() error {
 	return h.mirror.Err()
 }
 
-// WaitForFirstTry gives the mirror, which began with the cluster's others, a last second.
-func (h *Home) WaitForFirstTry(ctx context.Context) {
-	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, time.Second, true, func(context.Context) (bool, error) {
+// WaitForFirstTry returns once the mirror has been read, that has failed, or a time has passed.
+func (h *Home) WaitForFirstTry(ctx context.Context, limit time.Duration) {
+	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, limit, true, func(context.Context) (bool, error) {
 		return !errors.Is(h.err(), policycache.ErrNotSynced), nil
 	})
 }

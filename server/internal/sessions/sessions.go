@@ -1,7 +1,8 @@
 // Package sessions finds and ends the open streams of every replica.
 //
 // It trusts its caller to have authorized the query, and the other replicas' answers. Nothing is
-// written while nobody asks. An answer that lacks a replica, or part of one's streams, says so.
+// written while nobody asks. An answer that lacks a replica, or part of one's streams, says so,
+// for as long as that replica holds its lease in etcd.
 package sessions
 
 import (
