@@ -17,6 +17,7 @@ RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -buildvcs=fal
 RUN mkdir -p /out/etc/ssl/certs /out/usr/share/doc/gatehouse /out/tmp /private/data && \
     cp /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/ && \
     cp LICENSE /out/usr/share/doc/gatehouse/ && \
+    CGO_ENABLED=0 go run -trimpath ./deploy/internal/dist -licenses /out/usr/share/doc/gatehouse/THIRD_PARTY_LICENSES $TARGETARCH && \
     echo 'gatehouse:x:65532:65532::/tmp:/sbin/nologin' > /out/etc/passwd && \
     echo 'gatehouse:x:65532:' > /out/etc/group && \
     chmod -R u=rwX,go=rX /out && chmod 1777 /out/tmp && chmod 700 /private/data

@@ -113,7 +113,8 @@ func TestARestoreKeepsRevocationsAndMovesAStoreOutAndBack(t *testing.T) {
 	equal(t, readFile(t, g.Data("etcd/member/snap/db")) == database, true)
 	remarks := says(t, here.run(t, "restore", first))
 	contains(t, remarks, "Verifying: 0%", "Restoring: 0%", "certificaterevocations=1, users=1", "accesstokens=2, users=1", "before-restore-")
-	lacks(t, remarks, "Warning")
+	contains(t, remarks, "put back from a snapshot", "keys=2")
+	lacks(t, remarks, "come back")
 	saved := must(filepath.Glob(g.Data("before-restore-*.backup")))(t)
 	equal(t, len(saved), 1)
 	contains(t, unzipped(t, readFile(t, saved[0])), nameOf(tokens["later"]), "ca.key")
@@ -128,6 +129,7 @@ func TestARestoreKeepsRevocationsAndMovesAStoreOutAndBack(t *testing.T) {
 	etcd, prefix := etcdClient(t), "/"+unique("moved")
 	moved := startGateway(t, onEtcd(theEtcd.Addr, prefix, ""))
 	check(t, moved.Stop())
+	awaitLeaving(t, etcd, prefix)
 	otherKey, there := readFile(t, moved.Data("pki/ca.key")), site{dir: moved.Dir}
 	must(etcd.Put(t.Context(), prefix+"/live/replicas/elsewhere", ""))(t)
 	must(etcd.Put(t.Context(), prefix+"/live/message", "left alone"))(t)
@@ -165,6 +167,7 @@ func TestAGatewayWritesNothingOnceItsStoresFormatHasAdvanced(t *testing.T) {
 	must(etcd.Put(t.Context(), prefix+"/format", "2"))(t)
 	addUser(g.as(t, g.admin()), "late").is(t, 503, "newer version")
 	check(t, g.Stop())
+	awaitLeaving(t, etcd, prefix)
 	before, backup := dump(t, etcd, prefix), must(filepath.Abs(filepath.Join(fixtureDir, "backup.jsonl")))(t)
 	for _, args := range [][]string{{"backup", "-"}, {"restore", backup, "--replace-ca"}, {"store", "upgrade"}} {
 		fails(t, at.run(t, args...), `has format "2"`, "newer version")

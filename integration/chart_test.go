@@ -98,3 +98,33 @@ shutdown: {delaySeconds: 1}
 	alice := doesItsMainJob(t, theLab, admin)
 	contains(t, ok(t, alice.kubectl(t, "--server", other.URL(), "auth", "whoami")), alice.name)
 }
+
+func TestTheChartBacksUpAndRestoresItsVolume(t *testing.T) {
+	t.Parallel()
+	r, addr := newChartRelease(t), must(theLab.FreeAddr())(t)
+	// Nothing answers at that URL.
+	values := "externalURL: https://" + must(theLab.FreeAddr())(t) + "\n"
+	r.install(values)
+	p := r.pod(addr)
+	g := p.start()
+	addUser(g.as(t, g.admin()), "saved").is(t, 201)
+	inPod := func(stdin string, args ...string) lab.Result {
+		args[len(args)-1] = strings.Replace(args[len(args)-1], "=", "="+p.root, 1)
+		return theLab.Run(t.Context(), lab.Command{Name: "gatehouse", Args: args, Dir: p.root, Stdin: strings.NewReader(stdin)})
+	}
+	backup := ok(t, inPod("", "backup", "-", "--config=/etc/gatehouse/config/gatehouse.yaml"))
+	addUser(g.as(t, g.admin()), "later").is(t, 201)
+	check(t, g.Stop())
+
+	values += "maintenance: {args: [restore, '-']}\n"
+	fails(t, helmChart(t, values, "template"), "needs replicas: 0")
+	rendered := ok(t, helmChart(t, values+"replicas: 0", "template", "gatehouse", "-n", r.namespace, "--show-only", "templates/maintenance.yaml"))
+	pod := decode[corev1.Pod](t, ok(t, r.kubectl("create", "--dry-run=server", "-o", "json", "-f", writeFile(t, "pod.yaml", []byte(rendered)))))
+	gateway, container := must(r.admit(r.deployment().Spec.Template))(t).Spec, pod.Spec.Containers[0]
+	equal(t, pod.Spec.Volumes, gateway.Volumes)
+	equal(t, container.VolumeMounts, gateway.Containers[0].VolumeMounts)
+	equal(t, []bool{container.Stdin, container.StdinOnce, container.LivenessProbe == nil, len(pod.Labels) == 0}, []bool{true, true, true, true})
+	ok(t, inPod(backup, container.Args...))
+	g = r.pod(addr).start()
+	lacks(t, g.as(t, g.admin()).get(usersPath).is(t, 200, "saved").body, "later")
+}

@@ -88,6 +88,10 @@ func TestClustersComeAndGoOnAReloadAndOtherStreamsStay(t *testing.T) {
 	c.get("/api/v1/pods", "Host: second.example.com").is(t, 404)
 	c.get("/services/web/").is(t, 403)
 	seconds.allOpen(t)
+	// Nor does it follow a change of the kubeconfig's current context.
+	for _, args := range []string{"set-cluster other --server https://" + g.ops, "set-context other --cluster other --user lab", "use-context other"} {
+		ok(t, account{kubeconfig: m.kubeconfig}.kubectl(t, strings.Fields("config "+args)...))
+	}
 	g.rewrite(t, first+strings.Replace(second, "}", ", tokenReview: {enabled: false}}", 1), reloaded)
 	seconds.allEnd(t)
 	c.get("/services/web/").is(t, 404)
@@ -116,7 +120,7 @@ func TestABadConfigurationKeepsTheOldOne(t *testing.T) {
 	late := filepath.Join(t.TempDir(), "late.kubeconfig")
 	for _, bad := range []struct{ config, cause string }{
 		{good + "clustres: []", "clustres"},
-		{"\n", "is empty"},
+		{"# clusters\n", "is empty"},
 		{strings.Replace(good, "name: a", "name: b", 1), "defaultCluster"},
 		{good + "- {name: b, kubeconfig: " + late + "}", "late.kubeconfig"},
 	} {
@@ -154,7 +158,7 @@ func TestOneClustersOutageAndIdentitiesStayItsOwn(t *testing.T) {
 		io.WriteString(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"TokenReview","status":{"authenticated":false}}`)
 	})
 	g := startReplica(t, nil, fmt.Sprintf(`
-storage: {maxStaleness: 5s}
+storage: {maxStaleness: 10s}
 pingInterval: 1s
 defaultCluster: real
 clusters: [{name: real, kubeconfig: %s, clientCAFiles: [%s]}, {name: other, kubeconfig: %s}]`, link.inFrontOf(enrolled), theCluster.CAFile, m.kubeconfig))

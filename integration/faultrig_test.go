@@ -160,7 +160,8 @@ func (r *rig) awaitHealth(broken ...*part) {
 		}
 		// An API server's start takes its time on a busy machine.
 		check(r.t, lab.Eventually(r.t.Context(), 3*patience, func() error {
-			return errors.Join(g.reports(want...), g.atMost(`gatehouse_cache_age_seconds{cache="store",cluster="gatehouse"}`, 2))
+			return errors.Join(g.reports(want...), g.atMost(`gatehouse_cache_age_seconds{cache="store",cluster="gatehouse"}`, 2),
+				g.reports(`gatehouse_cache_age_seconds{cache="rbac",cluster="default"} 0`, `gatehouse_cache_age_seconds{cache="rbac",cluster="gatehouse"} 0`))
 		}))
 	}
 }

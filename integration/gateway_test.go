@@ -58,6 +58,8 @@ func startGatewayIn(t testing.TB, dir, config string, args ...string) *gateway {
 		} else if t.Failed() {
 			t.Logf("the gateway's log ends:\n%s", g.Log()[max(0, len(g.Log())-5000):])
 		}
+		// Each embedded store claims some 140 MB.
+		os.RemoveAll(g.Data("etcd"))
 	})
 	return g
 }

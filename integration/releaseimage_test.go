@@ -58,7 +58,7 @@ func TestReleaseImageWorksAloneAndInTheChartsPod(t *testing.T) {
 	root := buildah("mount", container)
 	equal(t, runScript(t, root, `find . -mindepth 1 \( -type f -o -empty \) -printf '%P %U %m\n' | LC_ALL=C sort`), strings.Join([]string{
 		"data 65532 700", "etc/group 0 644", "etc/passwd 0 644", "etc/ssl/certs/ca-certificates.crt 0 644", "tmp 0 1777",
-		"usr/local/bin/gatehouse 0 755", "usr/share/doc/gatehouse/LICENSE 0 644",
+		"usr/local/bin/gatehouse 0 755", "usr/share/doc/gatehouse/LICENSE 0 644", "usr/share/doc/gatehouse/THIRD_PARTY_LICENSES 0 644",
 	}, "\n"))
 	sumOf := func(path string) [sha256.Size]byte { return sha256.Sum256([]byte(readFile(t, path))) }
 	equal(t, sumOf(root+"/usr/local/bin/gatehouse"), sumOf(unpackedHere(t, clone)+"/gatehouse"))

@@ -90,6 +90,9 @@ func TestSessionsAreListedAndKilledAcrossReplicas(t *testing.T) {
 	far.allEnd(t)
 	near.allOpen(t)
 	bobs.allOpen(t)
+	greedy := one.as(t, alice)
+	eventually(t, func() error { return greedy.get(sessionsPath).expect(429) })
+	one.as(t, bob).get(sessionsPath).is(t, 200, his)
 	etcd := etcdClient(t)
 	eventually(t, func() error {
 		if left := fmt.Sprint(dump(t, etcd, prefix+"/live")); strings.Contains(left, "questions/") || strings.Contains(left, "answers/") {
@@ -98,7 +101,7 @@ func TestSessionsAreListedAndKilledAcrossReplicas(t *testing.T) {
 		return nil
 	})
 
-	// A member's silence does not pass for "there is none".
+	// Silence does not pass for "there is none".
 	other.Signal(syscall.SIGSTOP)
 	defer other.Signal(syscall.SIGCONT)
 	listed := make(chan reply, 1)
@@ -106,6 +109,9 @@ func TestSessionsAreListedAndKilledAcrossReplicas(t *testing.T) {
 	go func() { listed <- admin.get(sessionsPath) }()
 	admin.send("DELETE", sessionsPath+"/"+his, "").is(t, 503, "may be open", "did not answer")
 	contains(t, receive(t, "the list", listed).is(t, 200, nears).header.Get("Warning"), "incomplete", "did not answer")
+	eventually(t, func() error {
+		return admin.send("DELETE", sessionsPath+"/"+his, "").expect(503, "may be open", "out of touch")
+	})
 }
 
 func TestOneReplicaLeadsAndAnotherTakesOver(t *testing.T) {

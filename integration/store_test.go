@@ -81,6 +81,17 @@ func dump(t testing.TB, etcd *clientv3.Client, prefix string) map[string]string 
 	return all
 }
 
+// awaitLeaving outlasts the keys of a stopped gateway that etcd was too slow to delete for it.
+func awaitLeaving(t testing.TB, etcd *clientv3.Client, prefix string) {
+	t.Helper()
+	eventually(t, func() error {
+		if left := fmt.Sprint(dump(t, etcd, prefix+"/live")); strings.Contains(left, "replicas/") || strings.Contains(left, "leader/") {
+			return fmt.Errorf("still there: %s", left)
+		}
+		return nil
+	})
+}
+
 func TestTheStoreKeepsToItsPrefixAndFormat(t *testing.T) {
 	t.Parallel()
 	prefix, etcd := "/"+unique("store"), etcdClient(t)
@@ -119,6 +130,7 @@ func TestTheStoreKeepsToItsPrefixAndFormat(t *testing.T) {
 	eventually(t, func() error { return g.anonymous(t).get("/gatehouse/readyz").expect(200) })
 
 	check(t, g.Stop())
+	awaitLeaving(t, etcd, prefix)
 	serve := []string{"serve", "--listen", g.Addr, "--config", writeFile(t, "gatehouse.yaml", []byte(config))}
 	must(etcd.Put(t.Context(), prefix+"/format", "2"))(t)
 	before := dump(t, etcd, prefix)

@@ -176,10 +176,15 @@ func TestTracingIsOffUnlessAskedForAndBadVariablesAreNamed(t *testing.T) {
 	equal(t, "Traceparent: "+m.one(t).Header.Get("Traceparent"), header)
 	check(t, g.Stop())
 	equal(t, otlp.String(), "[]")
-	for _, wrong := range []string{"OTEL_TRACES_EXPORTER=zipkin", "OTEL_EXPORTER_OTLP_PROTOCOL=http/json", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=127.0.0.1:1"} {
+	for _, wrong := range []string{
+		"OTEL_EXPORTER_OTLP_HEADERS=Authorization: Bearer secret", "OTEL_TRACES_EXPORTER=zipkin",
+		"OTEL_EXPORTER_OTLP_PROTOCOL=http/json", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=127.0.0.1:1",
+	} {
 		name, _, _ := strings.Cut(wrong, "=")
-		fails(t, theLab.Run(t.Context(), lab.Command{
+		result := theLab.Run(t.Context(), lab.Command{
 			Name: "gatehouse", Args: []string{"serve", "--listen", g.Addr}, Dir: t.TempDir(), Env: []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + otlp.url, wrong},
-		}), name)
+		})
+		fails(t, result, name)
+		lacks(t, result.Stderr, "secret")
 	}
 }

@@ -37,7 +37,7 @@ func (in *inputs) readDestinations(settings *config.Config, old *destinations) (
 			var err error
 			c, err = cluster.New(entry, cluster.Options{
 				MaxStaleness: settings.Storage.MaxStaleness.Duration(), PingInterval: settings.PingInterval.Duration(),
-				DenyRules: &in.denyRules, Hooks: in.hooks, Log: in.log,
+				DenyRules: &in.denyRules, Hooks: in.hooks, Log: in.log, Replaces: c,
 			})
 			faults = append(faults, err)
 		}

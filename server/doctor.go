@@ -76,7 +76,7 @@ func (in *inputs) examineStore(ctx context.Context) (findings, live []Finding) {
 		if errors.Is(err, datadir.ErrInUse) {
 			if live, err = doctor.Ask(ctx, in.dir()); err != nil {
 				return []Finding{finding.Fail("gateway", fmt.Sprintf("one runs on %s, and cannot be asked about its store: %v", in.dir(), err),
-					"check that its externalURL leads to it from this host")}, nil
+					"run the doctor on its host")}, nil
 			}
 			return slices.DeleteFunc(slices.Clone(live), func(f Finding) bool { return f.Check != storeCheck }), live
 		} else if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -79,6 +80,10 @@ func (g *gateway) followConfig(ctx context.Context) {
 	tasks := &running{stops: map[task]context.CancelFunc{}}
 	defer tasks.all.Wait()
 	tasks.start(ctx, g.now())
+	// A pipe can be read only once, and opening it again may block for ever.
+	if info, err := os.Stat(g.options.ConfigFile); err != nil || !info.Mode().IsRegular() {
+		return
+	}
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	tried, seen := g.configText, g.configText
@@ -121,12 +126,12 @@ func (g *gateway) report(state *reloadState, asked bool) {
 
 func (g *gateway) reload(ctx context.Context, text []byte, tasks *running) (waiting []string, err error) {
 	path, old := g.options.ConfigFile, g.now()
-	if len(bytes.TrimSpace(text)) == 0 && len(bytes.TrimSpace(g.configText)) > 0 {
-		return nil, errors.New(path + " is empty; to serve no cluster, write `clusters: []`")
-	}
 	settings, err := config.Parse(path, text, g.options.flags())
 	if err != nil {
 		return nil, err
+	}
+	if config.IsEmpty(text) && len(old.config.Clusters)+len(old.config.Services) > len(settings.Clusters) {
+		return nil, errors.New(path + " is empty; to serve no cluster, write `clusters: []`")
 	}
 	settings, waiting = g.config.With(settings)
 	next, err := g.readDestinations(settings, old)
@@ -134,7 +139,8 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *running) (wait
 		return nil, config.Report(path, err)
 	}
 	if old.config.DefaultCluster != "" && settings.DefaultCluster == "" && len(next.clusters) > 0 {
-		g.log.Warn("there is no default cluster any more, so a request must name its cluster; set defaultCluster to keep one", "was", old.config.DefaultCluster)
+		g.log.Warn("there is no default cluster any more, so a request must name its cluster, and RoleBindings of the gateway's own "+
+			"follow no namespace's life; set defaultCluster to keep one", "was", old.config.DefaultCluster)
 	}
 	g.prepare(ctx, next, old)
 	tasks.start(ctx, next)

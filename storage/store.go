@@ -102,7 +102,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	if len(options.Endpoints) == 0 {
 		shared = nil // The folder's lock admits no other.
 	}
-	s.replicas = replicas.New(shared, client.Prefix+etcd.LiveFolder, options.Log)
+	s.replicas = replicas.New(shared, client.Prefix+etcd.LiveFolder, options.MaxStaleness, options.Log)
 	if options.LookOnly {
 		return s, nil
 	}

@@ -1,8 +1,8 @@
 // Package replicas lets the gateways on one store find each other, elect a leader and ask each
 // other questions, all through etcd, so that they need no network between them.
 //
-// It trusts whoever can write to that etcd. Every key hangs on its writer's lease, and ends
-// within leaseLife of it. For as long as that, two may both think that they lead, so what a
+// It trusts whoever can write to that etcd. Every key hangs on a lease of its writer's. For as
+// long as leaseLife, two may both think that they lead, so what a
 // leader does must be safe to do twice.
 package replicas
 
@@ -44,6 +44,8 @@ type Group struct {
 	client *clientv3.Client
 	prefix string
 	id     string
+	// linger is how long one that has lost etcd may go on serving.
+	linger time.Duration
 	log    *slog.Logger
 
 	// lease is zero while this one is not a member.
@@ -53,8 +55,8 @@ type Group struct {
 }
 
 // New keeps its keys under a prefix. With no client, the gateway is known to be alone.
-func New(client *clientv3.Client, prefix string, log *slog.Logger) *Group {
-	return &Group{client: client, prefix: prefix, id: rand.Text(), log: log, tried: make(chan struct{})}
+func New(client *clientv3.Client, prefix string, linger time.Duration, log *slog.Logger) *Group {
+	return &Group{client: client, prefix: prefix, id: rand.Text(), linger: linger, log: log, tried: make(chan struct{})}
 }
 
 // Leading reports whether this one is the leader.
@@ -104,6 +106,9 @@ func (g *Group) Run(ctx context.Context, self Replica, duties Duties) {
 		g.lead(ctx, duties)
 		return
 	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { g.stayKnown(ctx, self.Name) })
 	for quiet := false; ctx.Err() == nil; {
 		err := g.takePart(ctx, self, duties, func() { quiet = false; tried() })
 		if tried(); ctx.Err() == nil && !quiet {
@@ -132,6 +137,7 @@ func (g *Group) takePart(ctx context.Context, self Replica, duties Duties, joine
 		return err
 	}
 	defer g.leave(ctx, lease.ID)
+	defer g.lease.Store(0)
 	text, err := json.Marshal(self)
 	if err != nil {
 		return err
@@ -172,9 +178,8 @@ func (g *Group) takePart(ctx context.Context, self Replica, duties Duties, joine
 	}
 }
 
-// leave hands the lead on at once.
+// leave ends a lease at once, and so hands the lead on.
 func (g *Group) leave(ctx context.Context, lease clientv3.LeaseID) {
-	g.lease.Store(0)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	_, _ = g.client.Revoke(ctx, lease) // Otherwise it ends by itself.

@@ -12,6 +12,10 @@ imagePullSecrets: []
 # More than one needs etcd and ca.
 replicas: 1
 
+maintenance:
+  # With replicas: 0, a command to run once on the gateway's volumes, such as [restore, "-"].
+  args: []
+
 # https://HOST[:PORT], for kubeconfigs and the serving certificate. Empty means
 # https://127.0.0.1:8443, which suits `kubectl port-forward`.
 externalURL: ""

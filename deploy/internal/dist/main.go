@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"time"
+	"cmp"
+	"runtime"
 )
 
 // release is what all archives of one run share.
@@ -28,13 +30,26 @@ func main() {
 	flag.StringVar(&r.commit, "commit", "", "the commit to build in")
 	seconds := flag.Int64("time", 0, "the files' time, in seconds since 1970")
 	out := flag.String("out", "dist", "the folder to write to")
+	licenses := flag.String("licenses", "", "write only the third parties' licences for Linux, to this file")
 	flag.Parse()
+	if *licenses != "" {
+		text, err := thirdPartyLicenses(context.Background(), platform{"linux", cmp.Or(flag.Arg(0), runtime.GOARCH)})
+		if err == nil {
+			err = publish(*licenses, text)
+		}
+		exit(err)
+	}
 	// A zip file knows no time before 1980.
 	r.time = time.Unix(max(*seconds, time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC).Unix()), 0).UTC()
-	if err := r.write(context.Background(), *out, flag.Args()); err != nil {
+	exit(r.write(context.Background(), *out, flag.Args()))
+}
+
+func exit(err error) {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "dist:", err)
 		os.Exit(1)
 	}
+	os.Exit(0)
 }
 
 func (r release) write(ctx context.Context, out string, names []string) error {

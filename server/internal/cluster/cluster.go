@@ -59,7 +59,9 @@ type Cluster struct {
 	upstream     *reload.Value[upstream]
 	pingInterval time.Duration
 	server       *url.URL
-	endpoints    *balance.Endpoints
+	// context is the kubeconfig's that was current at first.
+	context   string
+	endpoints *balance.Endpoints
 	// members includes the namespace lifecycle, which a reload may move here.
 	members []Member
 	vault   renewal.Vault
@@ -87,6 +89,8 @@ type Options struct {
 	DenyRules                  *authz.DenyRules
 	Hooks                      *admit.Chain
 	Log                        *slog.Logger
+	// Replaces is the cluster that had the name before a reload, if any.
+	Replaces *Cluster
 }
 
 // New reads a cluster's files. It connects to nothing.
@@ -109,6 +113,9 @@ func New(settings config.Cluster, options Options) (*Cluster, error) {
 	}
 	c.OwnsNamespaces.Store(settings.OwnsNamespaces)
 	sources := newSources(c)
+	if old := options.Replaces; old != nil && old.Config.Kubeconfig == settings.Kubeconfig {
+		sources.cluster.Prefer(old.context)
+	}
 	var upstreamErr, caErr error
 	c.upstream, upstreamErr = reload.New(settings.KubeconfigKey,
 		func() []string { return c.files(sources) }, func() (*upstream, error) { return c.loadUpstream(sources) })
@@ -116,6 +123,7 @@ func New(settings config.Cluster, options Options) (*Cluster, error) {
 	if err := errors.Join(CheckMembers(settings), upstreamErr, caErr); err != nil {
 		return nil, err
 	}
+	c.context = sources.cluster.Context()
 	c.upstream.Replaced, c.server = (*upstream).closeIdle, c.upstream.Get().server
 	c.tokenReviewer, c.accessReviewer = c.ClientFor(tokenReviewer()), c.ClientFor(accessReviewer())
 	c.relay = relay.New(relay.Options{

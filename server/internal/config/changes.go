@@ -1,8 +1,11 @@
 package config
 
 import (
+	"encoding/json"
 	"reflect"
 	"slices"
+
+	"sigs.k8s.io/yaml"
 )
 
 // With returns the configuration that a running gateway has after reading next, and the keys
@@ -32,4 +35,10 @@ func (c Cluster) SameAs(other Cluster) bool {
 func (c *Config) HasService(s Service, of *Config) bool {
 	return slices.ContainsFunc(c.Services, func(own Service) bool { return reflect.DeepEqual(own, s) }) &&
 		reflect.DeepEqual(c.ComponentOf(s), of.ComponentOf(s))
+}
+
+// IsEmpty reports whether a valid file has no key.
+func IsEmpty(text []byte) bool {
+	var keys map[string]json.RawMessage
+	return yaml.Unmarshal(text, &keys) == nil && len(keys) == 0
 }

@@ -110,7 +110,7 @@ func (f *faults) between(key string, value, least, most int) {
 
 func (f *faults) connections(c *Config) {
 	f.span("requestTimeout", c.RequestTimeout, 0)
-	if c.ShutdownDelay != "0s" && c.ShutdownDelay != "0" {
+	if delay, err := time.ParseDuration(string(c.ShutdownDelay)); err != nil || delay != 0 {
 		f.span("shutdownDelay", c.ShutdownDelay, 0)
 	}
 	f.span("shutdownTimeout", c.ShutdownTimeout, 0)

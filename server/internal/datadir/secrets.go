@@ -149,7 +149,11 @@ func (d Dir) WriteSecrets(wanted Secrets) error {
 
 // CheckOwner keeps root from making files that the gateway's user could not open.
 func (d Dir) CheckOwner() error {
-	if info, err := os.Stat(d.path("lock")); err == nil && os.Geteuid() == 0 {
+	info, err := os.Stat(d.path("lock"))
+	if err != nil {
+		info, err = os.Stat(string(d)) // No gateway has run on it yet.
+	}
+	if err == nil && os.Geteuid() == 0 {
 		if owner := atomicfile.OwnerOf(info); owner != nil && owner.UID != 0 {
 			return fmt.Errorf("the gateway of %s runs as user %d, who could not open what root writes there; run this as that user", d, owner.UID)
 		}

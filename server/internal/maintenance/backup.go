@@ -78,7 +78,7 @@ func (s Site) ask(ctx context.Context, use func(*backupfile.Backup) error) error
 	}
 	stream, err := client.Get().AbsPath(kubeconfig.BackupPath).Stream(ctx)
 	if err != nil {
-		return fmt.Errorf("a gateway runs on %s, and gave no backup: %w; check that its externalURL leads to it from this host, or stop it", s.Dir, err)
+		return fmt.Errorf("a gateway runs on %s, and gave no backup: %w; run this on its host, or stop it", s.Dir, err)
 	}
 	defer func() { _ = stream.Close() }()
 	backup, err := backupfile.Read(stream)

@@ -38,6 +38,12 @@ type Source struct {
 // ComponentPrefix begins the name of a component's context.
 const ComponentPrefix = "gatehouse:"
 
+// Context names the one that it holds on to, once it has been loaded.
+func (s *Source) Context() string { return s.context }
+
+// Prefer has the first Load take a context, if the file has it.
+func (s *Source) Prefer(context string) { s.context = context }
+
 // read returns the whole file, with the context to use as its current one.
 func (s *Source) read() (*clientcmdapi.Config, error) {
 	if s.InCluster {

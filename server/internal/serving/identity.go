@@ -37,6 +37,8 @@ type Identity struct {
 	pair    *reload.Value[tls.Certificate]
 	trusted *reload.Value[pki.Bundle] // tls.caFile, or nil
 	ca      *pki.CA
+	// local is the address for programs on the same host.
+	local string
 
 	clusters atomic.Pointer[[]config.Cluster]
 	// changed wakes Run.
@@ -100,8 +102,8 @@ func (i *Identity) hosts() []string {
 // folder's kubeconfigs at the gateway.
 func (i *Identity) Establish(ca *pki.CA, listening net.Addr) error {
 	i.ca, i.URL = ca, i.config.ExternalURL
-	if i.URL == "" {
-		_, port, _ := net.SplitHostPort(listening.String())
+	_, port, _ := net.SplitHostPort(listening.String())
+	if i.local = net.JoinHostPort(i.listenHost(), port); i.URL == "" {
 		i.URL = "https://" + net.JoinHostPort(i.host(), port)
 	}
 	if !i.brought() {
@@ -127,7 +129,7 @@ func (i *Identity) publish() error {
 	if err != nil {
 		return err
 	}
-	return i.dir().Publish(i.ca, template)
+	return errors.Join(i.dir().Announce(i.local, i.Certificate()), i.dir().Publish(i.ca, template))
 }
 
 // Template returns a kubeconfig that lacks only a credential.

@@ -1,8 +1,7 @@
 // Package sessions finds and ends the open streams of every replica.
 //
 // It trusts its caller to have authorized the query, and the other replicas' answers. Nothing is
-// written while nobody asks. An answer that lacks a replica, or part of one's streams, says so,
-// for as long as that replica holds its lease in etcd.
+// written while nobody asks. An answer that lacks a replica, or part of one's streams, says so.
 package sessions
 
 import (
@@ -13,6 +12,7 @@ import (
 	"net/http"
 	"slices"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,11 +47,26 @@ type Finder struct {
 	// Each question is a write to etcd. Those that anyone may ask have a limit of their own, so
 	// that they cannot keep an administrator waiting.
 	ofOwners, ofAll *rate.Limiter
+	ofEach          *lru.Cache[types.UID, *rate.Limiter]
 }
 
 // New takes this replica's streams and its name.
 func New(open *streams.Registry, group *replicas.Group, replica string) *Finder {
-	return &Finder{streams: open, group: group, replica: replica, ofOwners: rate.NewLimiter(5, 50), ofAll: rate.NewLimiter(50, 500)}
+	f := &Finder{streams: open, group: group, replica: replica, ofOwners: rate.NewLimiter(10, 100), ofAll: rate.NewLimiter(50, 500)}
+	f.ofEach, _ = lru.New[types.UID, *rate.Limiter](10_000) // It fails only for a size of 0.
+	return f
+}
+
+func (f *Finder) mayAsk(owner types.UID) bool {
+	if owner == "" {
+		return f.ofAll.Allow()
+	}
+	own, known := f.ofEach.Get(owner)
+	if !known {
+		own = rate.NewLimiter(1, 20)
+		f.ofEach.Add(owner, own)
+	}
+	return own.Allow() && f.ofOwners.Allow()
 }
 
 // Find returns the sessions, the oldest first, and a sentence about each part that is missing.
@@ -61,16 +76,19 @@ func (f *Finder) Find(ctx context.Context, q Query) (found []v1.Session, gaps []
 	}
 	others, err := f.group.Others(ctx)
 	if err == nil && len(others) > 0 {
-		limit := f.ofAll
-		if q.Owner != "" {
-			limit = f.ofOwners
-		}
-		if !limit.Allow() {
+		if !f.mayAsk(q.Owner) {
 			return nil, nil, apierrors.NewTooManyRequests("the replicas have been asked for their sessions too often; wait a second", 1)
 		}
 		var theirs []v1.Session
 		theirs, gaps, err = f.ask(ctx, others, q)
 		found = append(found, theirs...)
+	}
+	if err == nil {
+		var lapsed []string
+		lapsed, err = f.group.Lapsed(ctx, others)
+		for _, name := range lapsed {
+			gaps = append(gaps, fmt.Sprintf("the replica %s did not answer, and is out of touch with etcd", name))
+		}
 	}
 	if err != nil {
 		gaps = []string{fmt.Sprintf("only the replica %s is heard, since the gateway's store is out of reach or full", f.replica)}

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"golang.org/x/net/http/httpguts"
 	"golang.org/x/time/rate"
 )
 
@@ -58,6 +59,9 @@ func newExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
 	if u, err := url.Parse(endpoint); endpoint != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
 		return nil, fmt.Errorf("%s must have the form http[s]://HOST:PORT", name)
 	}
+	if err := checkHeaders(); err != nil {
+		return nil, err
+	}
 	switch protocol, name := setting("PROTOCOL"); cmp.Or(strings.ToLower(protocol), "http/protobuf") {
 	case "http/protobuf":
 		return otlptracehttp.New(ctx)
@@ -66,6 +70,20 @@ func newExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
 	default:
 		return nil, fmt.Errorf("%s is %q; it must be http/protobuf or grpc", name, protocol)
 	}
+}
+
+// checkHeaders comes before the exporters, which would log a wrong one, with its secret, and go on without it.
+func checkHeaders() error {
+	for _, name := range []string{"OTEL_EXPORTER_OTLP_TRACES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"} {
+		list := strings.TrimSpace(os.Getenv(name))
+		for pair := range strings.SplitSeq(list, ",") {
+			key, value, found := strings.Cut(pair, "=")
+			if _, err := url.PathUnescape(value); list != "" && (!found || err != nil || !httpguts.ValidHeaderFieldName(strings.TrimSpace(key))) {
+				return fmt.Errorf("%s must have the form KEY=VALUE,KEY=VALUE, with each value percent-encoded", name)
+			}
+		}
+	}
+	return nil
 }
 
 // reporting sends failures to the gateway's log, and not to the SDK's global handler.

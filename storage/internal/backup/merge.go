@@ -125,7 +125,9 @@ func (m *merger) unlessDeleted(folder string, saved, current *backupfile.Record)
 	was, is := factsOf(saved).Metadata, factsOf(current).Metadata
 	gone := current == nil || is.UID != "" && is.UID != was.UID
 	if gone && m.known > 0 && saved.Created <= m.known || is.UID == was.UID && is.DeletionTimestamp != nil && was.DeletionTimestamp == nil {
-		m.leftOut[folder]++
+		if m.leftOut[folder]++; gone {
+			m.missing++
+		}
 		return nil
 	}
 	return saved

@@ -15,6 +15,8 @@ import (
 type tally struct {
 	kept, leftOut map[string]int
 	removed       int
+	// missing counts what was taken as deleted by its absence alone.
+	missing int
 }
 
 func (m *merger) report(log *slog.Logger, from backupfile.Header) {
@@ -46,7 +48,12 @@ func (m *merger) report(log *slog.Logger, from backupfile.Header) {
 		log.Warn(fmt.Sprintf("This store does not know all that happened where the backup was taken. Tokens, certificates, SSH keys and users "+
 			"that were revoked, deleted or disabled there after %s come back. %s", since, cure))
 	case m.options.Undelete:
-		log.Warn(fmt.Sprintf("Users and SSH keys that were deleted after %s come back, with their credentials", since))
+		log.Warn(fmt.Sprintf("Users and SSH keys that were deleted after %s come back, with their credentials. "+
+			"So do revoked tokens that the store does not remember, such as those revoked at a full quota; --drop-tokens ends them", since))
+	}
+	if m.missing > 0 {
+		log.Warn("Some of the backup's users, SSH keys or tokens were left out because the store no longer has them. "+
+			"If the store was itself put back from a snapshot, restore again with --undelete, and repeat later revocations", "keys", m.missing)
 	}
 	log.Info("Groups, roles, bindings and admission policies are as they were at " + since)
 }

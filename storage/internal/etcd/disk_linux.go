@@ -8,8 +8,8 @@ import (
 
 func freeBytes(dir string) int64 {
 	var fs syscall.Statfs_t
-	// Some file systems report no size at all.
-	if syscall.Statfs(dir, &fs) != nil || fs.Blocks == 0 {
+	// Some file systems report no size at all, or an endless one.
+	if syscall.Statfs(dir, &fs) != nil || fs.Blocks == 0 || float64(fs.Bavail)*float64(fs.Frsize) > 1<<62 {
 		return unknownFree
 	}
 	return int64(fs.Bavail) * int64(fs.Frsize) //nolint:gosec,unconvert // No disk is that large, and the types vary by processor.

@@ -86,7 +86,7 @@ func start(ctx context.Context, options Options) (*embedded, error) {
 	case <-etcd.Server.StopNotify():
 		err = errors.New("it stopped")
 	case <-time.After(startTimeout):
-		err = fmt.Errorf("it was not ready within %s", startTimeout)
+		err = fmt.Errorf("it was not ready within %s; if the store is damaged, move it away and run `gatehouse restore`", startTimeout)
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
