@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -90,8 +91,13 @@ func TestSessionsAreListedAndKilledAcrossReplicas(t *testing.T) {
 	far.allEnd(t)
 	near.allOpen(t)
 	bobs.allOpen(t)
-	greedy := one.as(t, alice)
-	eventually(t, func() error { return greedy.get(sessionsPath).expect(429) })
+	greedy, codes := one.as(t, alice), make([]int, 60)
+	var asking sync.WaitGroup
+	for i := range codes {
+		asking.Go(func() { codes[i] = greedy.get(sessionsPath).code })
+	}
+	asking.Wait()
+	contains(t, fmt.Sprint(codes), "429")
 	one.as(t, bob).get(sessionsPath).is(t, 200, his)
 	etcd := etcdClient(t)
 	eventually(t, func() error {

@@ -90,6 +90,7 @@ func awaitLeaving(t testing.TB, etcd *clientv3.Client, prefix string) {
 		}
 		return nil
 	})
+	must(etcd.Delete(t.Context(), prefix+"/live/known/", clientv3.WithPrefix()))(t) // Too long to wait for.
 }
 
 func TestTheStoreKeepsToItsPrefixAndFormat(t *testing.T) {

@@ -81,7 +81,7 @@ func (g *gateway) followConfig(ctx context.Context) {
 	defer tasks.all.Wait()
 	tasks.start(ctx, g.now())
 	// A pipe can be read only once, and opening it again may block for ever.
-	if info, err := os.Stat(g.options.ConfigFile); err != nil || !info.Mode().IsRegular() {
+	if info, err := os.Stat(g.options.ConfigFile); g.options.ConfigFile == "" || err == nil && !info.Mode().IsRegular() {
 		return
 	}
 	ticker := time.NewTicker(time.Second)

@@ -7,11 +7,13 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
 // stayKnown keeps a key that outlasts membership by as long as this one may serve without etcd.
 func (g *Group) stayKnown(ctx context.Context, name string) {
+	<-g.tried // Or it would be known, for a moment, without being a member.
 	var lease clientv3.LeaseID
 	for ctx.Err() == nil {
 		lease = g.renewKnown(ctx, lease, name)
@@ -23,7 +25,7 @@ func (g *Group) stayKnown(ctx context.Context, name string) {
 	g.leave(ctx, lease)
 }
 
-// renewKnown keeps the old lease after a failure, which takePart reports.
+// renewKnown says nothing of a failure, which takePart reports.
 func (g *Group) renewKnown(ctx context.Context, lease clientv3.LeaseID, name string) clientv3.LeaseID {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -33,29 +35,30 @@ func (g *Group) renewKnown(ctx context.Context, lease clientv3.LeaseID, name str
 		}
 	}
 	granted, err := g.client.Grant(ctx, int64((g.linger+leaseLife)/time.Second))
-	if err == nil {
-		_, err = g.client.Put(ctx, g.prefix+"known/"+g.id, name, clientv3.WithLease(granted.ID))
-	}
 	if err != nil {
 		return lease
+	}
+	if _, err = g.client.Put(ctx, g.prefix+"known/"+g.id, name, clientv3.WithLease(granted.ID)); err != nil {
+		return clientv3.NoLease // The key may be on either lease now.
 	}
 	return granted.ID
 }
 
-// Lapsed names the replicas that are not among the members, and did not say that they were leaving.
-func (g *Group) Lapsed(ctx context.Context, members []Replica) (names []string, _ error) {
+// Lapsed names the replicas that are no longer members, and did not say that they were leaving.
+func (g *Group) Lapsed(ctx context.Context) (names []string, _ error) {
 	if g.client == nil {
 		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	folder := g.prefix + "known/"
-	found, err := g.client.Get(ctx, folder, clientv3.WithPrefix())
+	known, members := g.prefix+"known/", g.prefix+"replicas/"
+	both, err := g.client.Txn(ctx).Then(clientv3.OpGet(known, clientv3.WithPrefix()), clientv3.OpGet(members, clientv3.WithPrefix(), clientv3.WithKeysOnly())).Commit()
 	if err != nil {
 		return nil, fmt.Errorf("reading the replicas from etcd: %w", err)
 	}
-	for _, kv := range found.Kvs {
-		if id := strings.TrimPrefix(string(kv.Key), folder); id != g.id && !slices.ContainsFunc(members, func(r Replica) bool { return r.ID == id }) {
+	for _, kv := range both.Responses[0].GetResponseRange().GetKvs() {
+		id := strings.TrimPrefix(string(kv.Key), known)
+		if id != g.id && !slices.ContainsFunc(both.Responses[1].GetResponseRange().GetKvs(), func(m *mvccpb.KeyValue) bool { return string(m.Key) == members+id }) {
 			names = append(names, string(kv.Value))
 		}
 	}

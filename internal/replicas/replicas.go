@@ -108,6 +108,7 @@ func (g *Group) Run(ctx context.Context, self Replica, duties Duties) {
 	}
 	var running sync.WaitGroup
 	defer running.Wait()
+	defer tried()
 	running.Go(func() { g.stayKnown(ctx, self.Name) })
 	for quiet := false; ctx.Err() == nil; {
 		err := g.takePart(ctx, self, duties, func() { quiet = false; tried() })

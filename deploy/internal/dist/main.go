@@ -5,6 +5,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -13,9 +14,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"time"
-	"cmp"
 	"runtime"
+	"time"
 )
 
 // release is what all archives of one run share.

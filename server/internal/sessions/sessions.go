@@ -85,7 +85,7 @@ func (f *Finder) Find(ctx context.Context, q Query) (found []v1.Session, gaps []
 	}
 	if err == nil {
 		var lapsed []string
-		lapsed, err = f.group.Lapsed(ctx, others)
+		lapsed, err = f.group.Lapsed(ctx)
 		for _, name := range lapsed {
 			gaps = append(gaps, fmt.Sprintf("the replica %s did not answer, and is out of touch with etcd", name))
 		}

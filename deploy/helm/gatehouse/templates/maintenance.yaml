@@ -12,6 +12,14 @@ metadata:
   {{- /* Without the selector's labels, so that the Service sends it nothing. */}}
   name: {{ printf "%s-maintenance" (include "gatehouse.fullname" $) | quote }}
   namespace: {{ quote $.Release.Namespace }}
+  {{- with omit ($.Values.podLabels | default dict) "app.kubernetes.io/instance" }}
+  labels:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- with $.Values.podAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
   {{- toYaml $spec | nindent 2 }}
 {{- end }}
