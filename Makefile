@@ -1,6 +1,6 @@
 MODULE := github.com/gatehouse/gatehouse
 
-.PHONY: build demo test test-release soak dist image lint generate check-generated
+.PHONY: build demo test test-release soak bench dist image lint generate check-generated
 
 build:
 	go build -o bin/gatehouse ./cmd/gatehouse
@@ -19,6 +19,11 @@ test-release:
 
 soak:
 	go test -count=1 -timeout 20m -v -run TestFaults ./integration -soak 10m
+
+BENCH = .
+
+bench:
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m -v ./integration
 
 # The tag of this commit, or else its time and hash, as Go words them.
 git-version = $(shell git describe --tags --exact-match --match 'v[0-9]*' 2>/dev/null || \

@@ -79,7 +79,7 @@ func (p *provider) SetUserinfoFromScopes(_ context.Context, info *oidc.UserInfo,
 	return nil
 }
 
-func startProvider(t *testing.T) *provider {
+func startProvider(t testing.TB) *provider {
 	server := httptest.NewUnstartedServer(nil)
 	p := &provider{url: "https://" + server.Listener.Addr().String()}
 	p.Storage = examplestorage.NewStorage(examplestorage.NewUserStore(p.url))
@@ -121,7 +121,7 @@ func (l login) GetAuthTime() time.Time {
 	return time.Now().Add(-l.since)
 }
 
-func (p *provider) idToken(t *testing.T, l login) string {
+func (p *provider) idToken(t testing.TB, l login) string {
 	t.Helper()
 	if l.audience == "" {
 		l.audience = "gatehouse"

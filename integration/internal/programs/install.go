@@ -26,6 +26,8 @@ func (f *Finder) install(ctx context.Context, name string, p program) (string, e
 	switch {
 	case p.module != "":
 		err = f.run(ctx, []string{"GOBIN=" + filepath.Dir(f.binPath(name))}, "go", "install", p.module)
+	case p.libraries:
+		err = f.run(ctx, nil, "sh", "-c", unpackWhole, "sh", filepath.Join(f.Cache, name), name, f.binPath(name))
 	case p.debian != nil:
 		err = f.fromDebian(ctx, name, p)
 	default:
@@ -65,10 +67,19 @@ func (f *Finder) fromConda(ctx context.Context, p program) error {
 
 // unpack takes a folder and packages. It fetches lists of its own, since the system's may be
 // missing or stale, and only root can renew those.
-const unpack = `cd "$1" && shift && mkdir -p lists/partial || exit
-apt() { apt-get -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" "$@"; }
+const unpack = ownLists + `for package; do apt download "$package" && exec dpkg-deb --extract ./*.deb .; done`
+
+const ownLists = `mkdir -p "$1/lists/partial" "$1/archives/partial" && cd "$1" && shift || exit
+apt() { apt-get -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" -o Debug::NoLocking=true "$@"; }
 apt update
-for package; do apt download "$package" && exec dpkg-deb --extract ./*.deb .; done`
+`
+
+// unpackWhole takes a folder, a daemon's package and a path. It unpacks what an installation
+// would add to this system, and writes a script at the path that runs the daemon from there.
+const unpackWhole = ownLists + `apt install --yes --reinstall --download-only --no-install-recommends "$1" || exit
+for file in archives/*.deb; do dpkg-deb --extract "$file" . || exit; done
+printf '#!/bin/sh\nroot=$(dirname "$0")/../%s\nLD_LIBRARY_PATH=$(printf %%s: "$root"/usr/lib/*-linux-*) exec "$root/usr/sbin/%s" "$@"\n' "$1" "$1" > "$2"
+chmod +x "$2"`
 
 // fromDebian unpacks a package without installing it, so it needs no root and starts no service.
 func (f *Finder) fromDebian(ctx context.Context, name string, p program) error {

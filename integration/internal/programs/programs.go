@@ -39,6 +39,8 @@ type program struct {
 	// that exists is unpacked instead. With neither, the program comes from Kubernetes' release.
 	module string
 	debian []string
+	// libraries is set if it needs the libraries that its Debian package depends on.
+	libraries bool
 }
 
 func lookUp(name string) (program, bool) {
@@ -56,6 +58,7 @@ func lookUp(name string) (program, bool) {
 		"prometheus": {versionArgs: []string{"--version"}, conda: "prometheus=" + prometheusVersion, debian: []string{"prometheus"}},
 		// conda-forge's prometheus is the server alone, and older Debians have both in one package.
 		"promtool":       {versionArgs: []string{"--version"}, debian: []string{"promtool", "prometheus"}},
+		"haproxy":        {versionArgs: []string{"-v"}, debian: []string{"haproxy"}, libraries: true},
 		"ssh-keygen":     openSSH,
 		"ssh-agent":      openSSH,
 		"ssh-add":        openSSH,

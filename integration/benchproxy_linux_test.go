@@ -1,0 +1,236 @@
+package integration
+
+import (
+	"encoding/binary"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+var rounds = flag.Int("bench.rounds", 7, "how often each subject of a comparison is measured")
+
+// A round has several short turns for each subject, so that the machine's moods hit all alike, and
+// each round still holds its share of garbage collections.
+const turn, turns = 150 * time.Millisecond, 8
+
+// compare measures the subjects in shuffled turns, round after round.
+// It returns each one's median, and the median of its ratios to the first in the same round.
+func compare(subjects []subject, measure func(subject int) float64) (medians, ratios []float64) {
+	values, relative := make([][]float64, len(subjects)), make([][]float64, len(subjects))
+	for i := range subjects {
+		measure(i) // Connections, caches and heaps settle.
+	}
+	order := rand.New(rand.NewPCG(1, 0))
+	for round := range *rounds {
+		sums := make([]float64, len(subjects))
+		for range turns {
+			for _, i := range order.Perm(len(subjects)) {
+				sums[i] += measure(i)
+			}
+		}
+		for i := range subjects {
+			values[i] = append(values[i], sums[i]/turns)
+			relative[i] = append(relative[i], values[i][round]/values[0][round])
+		}
+	}
+	for i := range subjects {
+		medians, ratios = append(medians, quantile(values[i], 0.5)), append(ratios, quantile(relative[i], 0.5))
+	}
+	return medians, ratios
+}
+
+// compareCPU reports the proxies' own CPU for each unit of work. targets is by the subjects' names.
+func compareCPU(b *testing.B, subjects []subject, targets func(name string) float64, work func(subject int) (units float64)) {
+	medians, ratios := compare(subjects, func(i int) float64 {
+		before := subjects[i].cpu(b)
+		units := work(i)
+		return float64((subjects[i].cpu(b) - before).Microseconds()) / units
+	})
+	for i, s := range subjects {
+		if what := fmt.Sprintf("%s, %.0f µs", s.name, medians[i]); i == 0 || s.name == "haproxy" {
+			show(what, ratios[i], "x")
+		} else {
+			judge(what, ratios[i], "x", targets(s.name))
+		}
+	}
+}
+
+// getting keeps 16 requests at once on 4 connections.
+func getting(b *testing.B, subjects []subject, path string, least int64) func(int) float64 {
+	callers := make([][4]*caller, len(subjects))
+	for i, s := range subjects {
+		for n := range callers[i] {
+			callers[i][n] = s.connect()
+			fetch(callers[i][n], path)
+		}
+	}
+	return func(i int) float64 {
+		return repeat(b, turn, 16, func(w int) {
+			if code, size := fetch(callers[i][w%4], path); code != http.StatusOK || size < least {
+				b.Errorf("%s answered %d with %d bytes", subjects[i].name, code, size)
+			}
+		})
+	}
+}
+
+func beforeBoth(b *testing.B, run func(*testing.B, *upstream)) {
+	b.Run("cheap", func(b *testing.B) { run(b, cheapUpstream(b)) })
+	b.Run("real", func(b *testing.B) { run(b, realUpstream(b)) })
+}
+
+func BenchmarkCPUPerRequest(b *testing.B) {
+	beforeBoth(b, func(b *testing.B, u *upstream) {
+		_, plain := u.gateway(b, "", "")
+		audited, withAudit := u.gateway(b, "audited ", "audit: {path: audit.log, maxBackups: 1}")
+		subjects := slices.Concat([]subject{u.baseline(b), u.haproxy(b)}, plain, withAudit)
+		for b.Loop() {
+			compareCPU(b, subjects, func(name string) float64 {
+				if strings.HasPrefix(name, "audited") {
+					return 1.15
+				}
+				return 1
+			}, getting(b, subjects, u.small, 900))
+		}
+		check(b, audited.reports(`gatehouse_audit_events_dropped_total{sink="file"} 0`))
+	})
+}
+
+func BenchmarkAddedLatency(b *testing.B) {
+	beforeBoth(b, func(b *testing.B, u *upstream) {
+		_, gateways := u.gateway(b, "", "")
+		subjects := slices.Concat([]subject{u.direct(b), u.baseline(b), u.haproxy(b)}, gateways)
+		var callers []*caller
+		for _, s := range subjects {
+			callers = append(callers, s.connect())
+		}
+		for b.Loop() {
+			added := map[float64][][]float64{0.5: make([][]float64, len(subjects)), 0.99: make([][]float64, len(subjects))}
+			for range *rounds {
+				took := timeInTurns(b, callers, u.small)
+				for q := range added {
+					for i := range subjects {
+						added[q][i] = append(added[q][i], quantile(took[i], q)-quantile(took[0], q))
+					}
+				}
+			}
+			for _, q := range []float64{0.5, 0.99} {
+				for i := 1; i < len(subjects); i++ {
+					var ratios []float64
+					for round, own := range added[q][i] {
+						ratios = append(ratios, own/max(1, added[q][1][round]))
+					}
+					if what := fmt.Sprintf("p%.0f, %s, %.0f µs", 100*q, subjects[i].name, quantile(added[q][i], 0.5)); i < 3 {
+						show(what, quantile(ratios, 0.5), "x")
+					} else {
+						judge(what, quantile(ratios, 0.5), "x", 1.1)
+					}
+				}
+			}
+		}
+	})
+}
+
+// timeInTurns makes 1,000 requests with each caller, one at a time, and returns their microseconds.
+func timeInTurns(b *testing.B, callers []*caller, path string) [][]float64 {
+	took := make([][]float64, len(callers))
+	for range 20 {
+		for i, c := range callers {
+			for range 50 {
+				began := time.Now()
+				code, _ := fetch(c, path)
+				took[i] = append(took[i], float64(time.Since(began))/1000)
+				equal(b, code, http.StatusOK)
+			}
+		}
+	}
+	return took
+}
+
+func BenchmarkCPUPerMiB(b *testing.B) {
+	start := func(b *testing.B) []subject {
+		u := cheapUpstream(b)
+		_, gateways := u.gateway(b, "", "")
+		return []subject{u.baseline(b), u.haproxy(b), gateways[0]}
+	}
+	target := func(string) float64 { return 0.9 }
+	b.Run("replies", func(b *testing.B) {
+		for subjects := start(b); b.Loop(); {
+			compareCPU(b, subjects, target, getting(b, subjects, largePath, largeBytes))
+		}
+	})
+	for _, stream := range []string{"exec", "portforward"} {
+		b.Run(stream, func(b *testing.B) {
+			subjects := slices.Delete(start(b), 1, 2) // HAProxy speaks only HTTP/2 to the upstream here.
+			for b.Loop() {
+				compareCPU(b, subjects, target, func(i int) float64 { return echoing(b, subjects[i].connect(), stream) })
+			}
+		})
+	}
+}
+
+// echoing sends websocket frames of 32 KiB, as kubectl does, and returns the MiB that came back.
+func echoing(b *testing.B, c *caller, stream string) float64 {
+	const payload, frames = 32 << 10, 1024
+	w := c.dial()
+	defer w.Close()
+	w.ask("GET /api/v1/namespaces/n/pods/p/"+stream, upgrade()...).is(b, http.StatusSwitchingProtocols)
+	frame := append(binary.BigEndian.AppendUint16([]byte{0x82, 126}, payload), make([]byte, payload)...)
+	go func() {
+		for range frames {
+			w.Write(frame)
+		}
+	}()
+	return float64(must(io.CopyN(io.Discard, w.reader, int64(frames*len(frame))))(b)) / (1 << 20)
+}
+
+func BenchmarkMemoryPerWatch(b *testing.B) {
+	const watches = 10_000
+	u := cheapUpstream(b)
+	_, gateways := u.gateway(b, "", "")
+	for b.Loop() {
+		for _, s := range []subject{u.baseline(b), gateways[0]} {
+			before := residentMiB(b, s.pid)
+			var open []io.Closer
+			for range watches / 100 {
+				c := s.connect()
+				for range 100 {
+					body := c.open(watchPath).Body
+					must(io.CopyN(io.Discard, body, 1<<10))(b)
+					open = append(open, body)
+				}
+			}
+			show(s.name+", as the last is opened", (residentMiB(b, s.pid)-before)*1024/watches, "KiB")
+			time.Sleep(5 * time.Second)
+			if each := (residentMiB(b, s.pid) - before) * 1024 / watches; s.name == "baseline" {
+				show(s.name+", 5 s later", each, "KiB")
+			} else {
+				judge(s.name+", 5 s later", each, "KiB", 40)
+			}
+			for _, body := range open {
+				body.Close()
+			}
+		}
+	}
+}
+
+// BenchmarkProfile judges nothing; it is for finding out where the gateway's time goes, in .lab/cpu.pprof.
+func BenchmarkProfile(b *testing.B) {
+	u := cheapUpstream(b)
+	g, subjects := u.gateway(b, "", "audit: {path: audit.log, maxBackups: 1}")
+	taken := make(chan reply, 1)
+	for work := getting(b, subjects, u.small, 900); b.Loop(); {
+		go func() { taken <- plainGet("http://" + g.ops + "/debug/pprof/profile?seconds=10") }()
+		for i := 0; len(taken) == 0; i++ {
+			work(i % len(subjects))
+		}
+		check(b, os.WriteFile(filepath.Join(theLab.Root, ".lab", "cpu.pprof"), []byte((<-taken).is(b, 200).body), 0o600))
+	}
+}

@@ -1,0 +1,212 @@
+package integration
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gatehouse/gatehouse/integration/internal/programs"
+)
+
+// upstream is what the proxies of a benchmark stand in front of.
+type upstream struct {
+	addr, caFile string
+	// kubeconfig is for a gateway. token, if any, is what the other proxies' clients must send.
+	kubeconfig, token string
+	// small is the path of a reply of about 1 KiB, which members of group may read.
+	small, group string
+	reviews      atomic.Int64
+}
+
+const (
+	largePath  = "/api/v1/namespaces/n/configmaps/large"
+	watchPath  = "/api/v1/namespaces/n/configmaps?watch=1"
+	largeBytes = 1 << 20
+)
+
+// cheapUpstream costs as little as a Go server can, and echoes whatever comes after an upgrade.
+func cheapUpstream(b *testing.B) *upstream {
+	u := &upstream{small: "/api/v1/namespaces/n/configmaps/small", group: "all"}
+	body := bytes.Repeat([]byte("x"), largeBytes)
+	m := startMock(b, func(s *httptest.Server) {
+		components := s.Config.Handler
+		s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			switch w.Header().Set("Content-Type", "application/json"); {
+			case r.URL.Path == u.small:
+				w.Write(body[:1<<10])
+			case r.URL.Path == largePath:
+				w.Write(body)
+			case strings.HasSuffix(r.URL.Path, "/tokenreviews"):
+				u.reviews.Add(1)
+				io.WriteString(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"TokenReview","status":{}}`)
+			case strings.HasPrefix(r.UserAgent(), "gatehouse/"):
+				components.ServeHTTP(w, r)
+			case r.Header.Get("Upgrade") != "":
+				conn := switchProtocols(w, r)
+				io.Copy(conn, conn)
+				conn.Close()
+			default:
+				w.Write(body[:1<<10])
+				holdOpen(w, r)
+			}
+		})
+	})
+	u.addr, u.caFile, u.kubeconfig = m.Listener.Addr().String(), writeFile(b, "ca.crt", m.ca.Pair.Cert), m.kubeconfig
+	return u
+}
+
+func realUpstream(b *testing.B) *upstream {
+	namespace := newNamespace(b)
+	seed(b, configMaps(namespace), "{metadata: {name: small}, data: {text: "+strings.Repeat("x", 600)+"}}")
+	ok(b, clusterAdmin().kubectl(b, "-n", namespace, "create", "sa", "reader"))
+	bind(b, namespace, "view", group(namespace), group("system:serviceaccounts:"+namespace))
+	return &upstream{
+		addr: theCluster.Addr, caFile: theCluster.CAFile, kubeconfig: enrolled, small: configMaps(namespace) + "/small", group: namespace,
+		token: strings.TrimSpace(ok(b, clusterAdmin().kubectl(b, "-n", namespace, "create", "token", "reader"))),
+	}
+}
+
+// subject is one proxy with one kind of credential.
+type subject struct {
+	name string
+	pid  int
+	// connect returns a caller with a connection of its own.
+	connect func() *caller
+}
+
+func plainSubject(b *testing.B, name string, pid int, addr string, ca []byte, u *upstream) subject {
+	s := subject{name: name, pid: pid, connect: func() *caller {
+		config := &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+		config.RootCAs.AppendCertsFromPEM(ca)
+		transport := &http.Transport{TLSClientConfig: config.Clone(), ForceAttemptHTTP2: true, DisableCompression: true}
+		b.Cleanup(transport.CloseIdleConnections)
+		return &caller{t: b, addr: addr, tls: config, token: u.token, client: &http.Client{Transport: transport}}
+	}}
+	eventually(b, func() error { return s.connect().get(u.small).expect(200) })
+	return s
+}
+
+func (u *upstream) direct(b *testing.B) subject {
+	return plainSubject(b, "direct", 0, u.addr, []byte(readFile(b, u.caFile)), u)
+}
+
+func (u *upstream) baseline(b *testing.B) subject {
+	addr, pair := must(theLab.FreeAddr())(b), must(partnerCA.Server())(b)
+	theLab.Programs["baseline"] = must(must(programs.NewFinder(b.Context()))(b).Build(b.Context(), "baseline", "./integration/cmd/baseline"))(b)
+	p := must(theLab.Start(b.TempDir(), "baseline", addr, writeFile(b, "crt", pair.Cert), writeFile(b, "key", pair.Key), "https://"+u.addr, u.caFile))(b)
+	b.Cleanup(p.Kill)
+	return plainSubject(b, "baseline", p.PID(), addr, partnerCA.Pair.Cert, u)
+}
+
+func (u *upstream) haproxy(b *testing.B) subject {
+	addr, pair := must(theLab.FreeAddr())(b), must(partnerCA.Server())(b)
+	theLab.Programs["haproxy"] = must(must(programs.NewFinder(b.Context()))(b).Find(b.Context(), "haproxy"))(b)
+	p := must(theLab.Start(b.TempDir(), "haproxy", "-db", "-f", writeFile(b, "haproxy.cfg", fmt.Appendf(nil, `
+global
+  maxconn 1000
+listen proxy
+  mode http
+  timeout connect 5s
+  timeout client 5m
+  timeout server 5m
+  http-reuse always
+  bind %s ssl crt %s alpn h2,http/1.1
+  server upstream %s ssl ca-file %s alpn h2
+`, addr, writeFile(b, "pem", slices.Concat(pair.Cert, pair.Key)), u.addr, u.caFile))))(b)
+	b.Cleanup(p.Kill)
+	return plainSubject(b, "haproxy", p.PID(), addr, partnerCA.Pair.Cert, u)
+}
+
+// gateway has RBAC, metrics, and deny rules that name its user and must be tried on each request.
+// The subjects are those of a token, a certificate and an ID token.
+func (u *upstream) gateway(b *testing.B, name, config string) (*replica, []subject) {
+	issuer := startProvider(b)
+	g := startReplica(b, nil, config+"\nprofiling: true\nlimits: {callers: [{requestsPerSecond: 1000000}]}\nauthentication:\n  jwt:"+
+		issuer.entry(`claimMappings: {username: {claim: sub, prefix: ""}, groups: {claim: groups, prefix: ""}}`),
+		"--upstream-kubeconfig", u.kubeconfig, "--log-level", "info")
+	groups := []string{"staff", "engineering", u.group}
+	alice := g.addUser(b, "alice", groups...)
+	for _, resource := range []string{"secrets", "pods/log", "serviceaccounts/token"} {
+		g.deny(b, alice, "rules: [{apiGroups: [''], resources: ["+resource+"], verbs: ['*']}]")
+	}
+	var subjects []subject
+	for i, a := range []account{g.tokenFor(b, alice), g.certFor(b, alice), {token: issuer.idToken(b, login{subject: alice, claims: map[string]any{"groups": groups}})}} {
+		subjects = append(subjects, subject{name + []string{"token", "certificate", "id-token"}[i], g.PID(), func() *caller {
+			c := g.as(b, a)
+			c.client.Timeout = 0 // As for the others.
+			return c
+		}})
+		eventually(b, func() error { return subjects[i].connect().get(u.small).expect(200) })
+	}
+	return g, subjects
+}
+
+// cpu is all that the subject's process has used, in the kernel too.
+func (s subject) cpu(b *testing.B) time.Duration {
+	var used unix.Timespec
+	// What clock_getcpuclockid(3) computes.
+	check(b, unix.ClockGettime(int32(^s.pid<<3|2), &used))
+	return time.Duration(used.Nano())
+}
+
+func residentMiB(b *testing.B, pid int) float64 {
+	found := regexp.MustCompile(`VmRSS:\s*(\d+)`).FindStringSubmatch(readFile(b, fmt.Sprintf("/proc/%d/status", pid)))
+	return must(strconv.ParseFloat(found[1], 64))(b) / 1024
+}
+
+// fetch reads a reply to its end, and returns its code and size.
+func fetch(c *caller, path string, headers ...string) (code int, size int64) {
+	res, err := c.client.Do(c.request("GET", path, nil, headers...))
+	if err != nil {
+		c.t.Error(err)
+		return 0, 0
+	}
+	defer res.Body.Close()
+	size, _ = io.Copy(io.Discard, res.Body)
+	return res.StatusCode, size
+}
+
+// repeat has each worker do its job again and again for a time, and returns how often it was done.
+func repeat(b *testing.B, length time.Duration, workers int, job func(worker int)) float64 {
+	var done atomic.Int64
+	var running sync.WaitGroup
+	end := time.Now().Add(length)
+	for w := range workers {
+		running.Go(func() {
+			for ; time.Now().Before(end) && !b.Failed(); done.Add(1) {
+				job(w)
+			}
+		})
+	}
+	if running.Wait(); b.Failed() {
+		b.FailNow()
+	}
+	return float64(done.Load())
+}
+
+func quantile(values []float64, q float64) float64 {
+	return slices.Sorted(slices.Values(values))[int(q*float64(len(values)))]
+}
+
+// judge prints a figure beside its target. A miss fails nothing, since a busy machine can cause one.
+func judge(what string, value float64, unit string, most float64) {
+	fmt.Printf("  %-58s %9.2f %-4s target %g or less: %s\n", what, value, unit, most, map[bool]string{true: "met", false: "MISSED"}[value <= most])
+}
+
+func show(what string, value float64, unit string) {
+	fmt.Printf("  %-58s %9.2f %s\n", what, value, unit)
+}
