@@ -60,6 +60,8 @@ type Request struct {
 	Tokens Presented
 	// Certificates is the chain of the TLS handshake, which has not verified it.
 	Certificates []*x509.Certificate
+	// Connection, if set, spares verifying them again.
+	Connection *Connection
 	// WebSocket and Watch decide which carriers of a token count.
 	WebSocket, Watch bool
 	// AsksForToken is set if the request creates an access token, without --as.
@@ -80,7 +82,7 @@ func (a *Authenticator) Authenticate(ctx context.Context, request Request) (*ide
 		}
 		return a.token(ctx, token, request)
 	case len(request.Certificates) > 0:
-		return a.certificate(ctx, request.Certificates, request.Cluster)
+		return a.certificate(ctx, request)
 	case a.Anonymous:
 		return &identity.Caller{
 			User:       &user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}},
@@ -98,7 +100,7 @@ func (a *Authenticator) Recheck(ctx context.Context, was *identity.Caller, reque
 	case identity.Token:
 		return a.gatewayToken(ctx, credential.Name)
 	case identity.Certificate:
-		return a.certificate(ctx, request.Certificates, request.Cluster)
+		return a.certificate(ctx, request)
 	case identity.ClusterToken:
 		return a.token(ctx, credential.Secret(), request)
 	case identity.IDToken, identity.Anonymous, identity.Loopback, identity.SSHKey:

@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -13,62 +15,107 @@ import (
 	"github.com/gatehouse/gatehouse/internal/pki"
 )
 
-func (a *Authenticator) certificate(ctx context.Context, chain []*x509.Certificate, cluster *Cluster) (*identity.Caller, error) {
-	leaf := chain[0]
-	check, own := identity.CheckSystemName, true
+// Connection remembers what has been worked out about one connection's certificate. Its zero
+// value is ready, and it must serve no other connection.
+type Connection struct{ last atomic.Pointer[proven] }
+
+// proven is what follows from a chain and the CAs alone. It is shared, and never changed.
+type proven struct {
+	// clusterCAs and otherCAs are the pools that it holds for, unless it is own.
+	clusterCAs, otherCAs *x509.CertPool
+	own                  bool
+	// from is the start of the time in which every link is valid; its end is credential's.
+	from time.Time
+
+	subject      pki.Subject
+	credential   identity.Credential
+	fingerprints []string
+}
+
+func (p *proven) holds(clusterCAs, otherCAs *x509.CertPool) bool {
+	now := time.Now()
+	return p != nil && (p.own || p.clusterCAs == clusterCAs && p.otherCAs == otherCAs) && !now.Before(p.from) && !now.After(p.credential.Expires)
+}
+
+// certificate verifies a chain once for a connection. Revocations and the user are read each time.
+func (a *Authenticator) certificate(ctx context.Context, request Request) (*identity.Caller, error) {
+	var clusterCAs *x509.CertPool
+	if request.Cluster != nil {
+		clusterCAs = request.Cluster.cas()
+	}
+	connection, otherCAs := request.Connection, a.OtherCAs()
+	if connection == nil {
+		connection = &Connection{}
+	}
+	p := connection.last.Load()
+	if !p.holds(clusterCAs, otherCAs) {
+		var err error
+		if p, err = a.prove(request.Certificates, clusterCAs, otherCAs); err != nil {
+			return nil, err
+		}
+		connection.last.Store(p)
+	}
+	if slices.ContainsFunc(p.fingerprints, a.Directory.Revoked) {
+		return nil, refuse("the client certificate of %.100q has been revoked", p.subject.Name)
+	}
+	if p.credential.UserUID != "" {
+		return a.bound(ctx, p.subject.Name, p.credential)
+	}
+	return a.unlessDisabled(ctx, authenticated(user.DefaultInfo{Name: p.subject.Name, UID: p.subject.UID, Groups: p.subject.Groups}, p.credential))
+}
+
+func (a *Authenticator) prove(chain []*x509.Certificate, clusterCAs, otherCAs *x509.CertPool) (*proven, error) {
+	p, check := &proven{clusterCAs: clusterCAs, otherCAs: otherCAs, own: true}, identity.CheckSystemName
 	verified, err := verify(chain, a.OwnCA)
-	if cluster != nil && errors.As(err, &x509.UnknownAuthorityError{}) {
-		own = false
-		verified, err = verify(chain, cluster.cas())
+	if errors.As(err, &x509.UnknownAuthorityError{}) {
+		p.own = false
+		verified, err = verify(chain, clusterCAs)
 	}
 	if errors.As(err, &x509.UnknownAuthorityError{}) {
-		check, own = identity.CheckName, false
-		verified, err = verify(chain, a.OtherCAs())
+		check = identity.CheckName
+		verified, err = verify(chain, otherCAs)
 	}
 	if err != nil {
-		return nil, unverified(leaf, err)
+		return nil, unverified(chain[0], err)
 	}
-	subject, err := pki.SubjectOf(leaf)
-	u := user.DefaultInfo{Name: subject.Name, UID: subject.UID, Groups: subject.Groups}
-	if err == nil {
-		err = identity.Check(&u, check)
+	if p.subject, err = pki.SubjectOf(chain[0]); err == nil {
+		err = identity.Check(&user.DefaultInfo{Name: p.subject.Name, UID: p.subject.UID, Groups: p.subject.Groups}, check)
 	}
 	if err != nil {
 		return nil, refuse("the client certificate is refused: %v", err)
 	}
-	credential, err := a.unrevoked(verified, own)
-	if err != nil {
-		return nil, err
-	}
-	// Another CA's UID is passed on, but binds to nothing here.
-	if own && subject.UID != "" {
-		credential.UserUID, credential.DerivedFrom = types.UID(subject.UID), subject.DerivedFrom
-		return a.bound(ctx, subject.Name, credential)
-	}
-	credential.BreakGlass = own && subject.Name == identity.Admin
-	return a.unlessDisabled(ctx, authenticated(u, credential))
+	p.describe(verified)
+	return p, nil
 }
 
-// unrevoked describes a verified chain's leaf, unless that is revoked in any spelling.
-func (a *Authenticator) unrevoked(chain []*x509.Certificate, own bool) (identity.Credential, error) {
+// describe takes a verified chain, whose leaf can be revoked in any spelling.
+func (p *proven) describe(chain []*x509.Certificate) {
 	leaf := chain[0]
-	fingerprints := pki.Fingerprints(leaf, chain[min(1, len(chain)-1)])
-	credential := identity.Credential{Kind: identity.Certificate, Name: fingerprints[0], Expires: leaf.NotAfter}
-	if !own {
-		credential.Name = pki.Fingerprint(leaf) // Another CA may issue either spelling.
+	p.fingerprints = pki.Fingerprints(leaf, chain[min(1, len(chain)-1)])
+	c := identity.Credential{Kind: identity.Certificate, Name: p.fingerprints[0], Expires: leaf.NotAfter}
+	switch {
+	case !p.own:
+		// Another CA may issue either spelling. Its UID is passed on, but binds to nothing here.
+		c.Name = pki.Fingerprint(leaf)
+	case p.subject.UID != "":
+		c.UserUID, c.DerivedFrom = types.UID(p.subject.UID), p.subject.DerivedFrom
+	default:
+		c.BreakGlass = p.subject.Name == identity.Admin
 	}
-	for _, fingerprint := range fingerprints {
-		if a.Directory.Revoked(fingerprint) {
-			return credential, refuse("the client certificate of %.100q has been revoked", leaf.Subject.CommonName)
-		}
-		credential.Aliases = append(credential.Aliases, identity.Credential{Kind: identity.Certificate, Name: fingerprint}.ID())
+	for _, fingerprint := range p.fingerprints {
+		c.Aliases = append(c.Aliases, identity.Credential{Kind: identity.Certificate, Name: fingerprint}.ID())
 	}
 	for _, link := range chain {
-		if link.NotAfter.Before(credential.Expires) {
-			credential.Expires = link.NotAfter
+		if link.NotAfter.Before(c.Expires) {
+			c.Expires = link.NotAfter
+		}
+		if link.NotBefore.After(p.from) {
+			p.from = link.NotBefore
 		}
 	}
-	return credential, nil
+	// Clipped, because each request may add to its copy.
+	c.Aliases = slices.Clip(c.Aliases)
+	p.credential = c
 }
 
 // verify returns the chain from the leaf to its root.

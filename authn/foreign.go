@@ -2,7 +2,6 @@ package authn
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
@@ -26,12 +25,9 @@ type foreign struct {
 	ask func(ctx context.Context, token string, credential identity.Credential) (*identity.Caller, error)
 }
 
-func (f *foreign) check(ctx context.Context, token string, expires time.Time, client netip.Addr) (*identity.Caller, error) {
-	key := sha256.Sum256([]byte(token))
-	caller, known := f.verdicts.Get(key)
-	if caller != nil {
-		return caller, nil
-	}
+// check asks about a token that has no fresh verdict.
+func (f *foreign) check(ctx context.Context, token string, key verdicts.Key, expires time.Time, client netip.Addr) (*identity.Caller, error) {
+	known := f.verdicts.Known(key)
 	// Inside the shared look-up, so that its waiters pay once. A token that was good
 	// before is not made to wait for others' failures.
 	caller, err := f.verdicts.Check(ctx, key, func(ctx context.Context) (*identity.Caller, error) {

@@ -2,6 +2,7 @@ package authn
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
 // reviewer is a cluster that accepts the tokens that begin with "good".
@@ -24,6 +27,15 @@ func reviewer() (source *foreign, reviews *int) {
 	}).tokens, reviews
 }
 
+// use is what foreignToken does with one source.
+func (f *foreign) use(ctx context.Context, token string, expires time.Time, client netip.Addr) (*identity.Caller, error) {
+	key := sha256.Sum256([]byte(token))
+	if caller := f.verdicts.Fresh(key); caller != nil {
+		return caller, nil
+	}
+	return f.check(ctx, token, key, expires, client)
+}
+
 func TestAReviewIsKeptForTenSecondsAndNeverPastItsToken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source, reviews := reviewer()
@@ -33,7 +45,7 @@ func TestAReviewIsKeptForTenSecondsAndNeverPastItsToken(t *testing.T) {
 			want  int
 		}{{0, 1}, {10*time.Second - 1, 1}, {1, 2}, {3*time.Second - 1, 2}, {1, 3}} {
 			time.Sleep(step.after)
-			if _, err := source.check(t.Context(), "good", expires, netip.Addr{}); err != nil || *reviews != step.want {
+			if _, err := source.use(t.Context(), "good", expires, netip.Addr{}); err != nil || *reviews != step.want {
 				t.Fatalf("step %d: %d reviews (%v), want %d", i, *reviews, err, step.want)
 			}
 		}
@@ -44,7 +56,7 @@ func TestOnlyRefusedTokensUseUpTheBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source, reviews := reviewer()
 		try := func(token, client string) error {
-			_, err := source.check(t.Context(), token, time.Time{}, netip.MustParseAddr(client))
+			_, err := source.use(t.Context(), token, time.Time{}, netip.MustParseAddr(client))
 			return err
 		}
 		flood := func(count int, prefix string, client func(int) string) int {

@@ -2,6 +2,7 @@ package authn
 
 import (
 	"context"
+	"crypto/sha256"
 	"strings"
 	"time"
 
@@ -27,17 +28,7 @@ func (a *Authenticator) token(ctx context.Context, token string, request Request
 	if strings.Contains(strings.ToLower(token), identity.TokenPrefix) {
 		return nil, refuse("the token is malformed: a gateway token is %q and 43 more characters", identity.TokenPrefix)
 	}
-	var source *foreign
-	claims := peek(token)
-	if issuer := a.Issuers.byURL[claims.issuer]; issuer != nil {
-		source = &issuer.foreign
-	} else if request.Cluster != nil {
-		source = request.Cluster.tokens
-	}
-	if source == nil {
-		return nil, refuse("the token is neither the gateway's nor a configured issuer's, and no other kind counts here")
-	}
-	caller, err := source.check(ctx, token, claims.expires, request.Client)
+	caller, err := a.foreignToken(ctx, token, request)
 	if err != nil {
 		return nil, err
 	}
@@ -45,6 +36,33 @@ func (a *Authenticator) token(ctx context.Context, token string, request Request
 		return nil, refuse("the token of %q has been revoked", caller.User.Name)
 	}
 	return a.unlessDisabled(ctx, caller)
+}
+
+func (a *Authenticator) foreignToken(ctx context.Context, token string, request Request) (*identity.Caller, error) {
+	var source *foreign
+	if request.Cluster != nil {
+		source = request.Cluster.tokens
+	}
+	// A source has a verdict only on a token that was given to it, so its claims need not be read again.
+	key := sha256.Sum256([]byte(token))
+	for _, issuer := range a.Issuers.byURL {
+		if caller := issuer.verdicts.Fresh(key); caller != nil {
+			return caller, nil
+		}
+	}
+	if source != nil {
+		if caller := source.verdicts.Fresh(key); caller != nil {
+			return caller, nil
+		}
+	}
+	claims := peek(token)
+	if issuer := a.Issuers.byURL[claims.issuer]; issuer != nil {
+		source = &issuer.foreign
+	}
+	if source == nil {
+		return nil, refuse("the token is neither the gateway's nor a configured issuer's, and no other kind counts here")
+	}
+	return source.check(ctx, token, key, claims.expires, request.Client)
 }
 
 func (a *Authenticator) gatewayToken(ctx context.Context, name string) (*identity.Caller, error) {

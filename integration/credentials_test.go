@@ -253,3 +253,12 @@ func TestGroupsAreReadAtUse(t *testing.T) {
 		}
 	}
 }
+
+func TestACertificateEndsOnAConnectionThatHasVerifiedIt(t *testing.T) {
+	t.Parallel()
+	cert, key, err := partnerCA.NewClient(pki.Subject{Name: unique("brief")}, time.Now().Add(20*time.Second))
+	check(t, err)
+	connection := theGateway.withCert(t, lab.Pair{Cert: cert, Key: key}).dial()
+	connection.ask("GET /gatehouse/version").is(t, 200)
+	eventually(t, func() error { return connection.ask("GET /gatehouse/version").expect(401, "expired") })
+}

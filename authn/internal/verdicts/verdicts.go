@@ -43,21 +43,25 @@ func New() *Cache {
 	return &Cache{entries: entries}
 }
 
-// Get returns a fresh verdict, or nil. known is true too for one that has gone stale.
-func (c *Cache) Get(key Key) (caller *identity.Caller, known bool) {
+// Fresh returns a verdict that still counts, or nil.
+func (c *Cache) Fresh(key Key) *identity.Caller {
 	e, known := c.entries.Get(key)
-	fresh := known && time.Now().Before(e.until)
-	if c.lookups.Count(fresh); !fresh {
-		return nil, known
+	if !known || !time.Now().Before(e.until) {
+		return nil
 	}
-	return e.caller, true
+	c.lookups.Count(true)
+	return e.caller
 }
+
+// Known reports whether a token has had a verdict, however stale.
+func (c *Cache) Known(key Key) bool { return c.entries.Contains(key) }
 
 // Forget drops a token that has been refused.
 func (c *Cache) Forget(key Key) { c.entries.Remove(key) }
 
 // Check asks the source, once for all who wait on the same token.
 func (c *Cache) Check(ctx context.Context, key Key, ask func(context.Context) (*identity.Caller, error)) (*identity.Caller, error) {
+	c.lookups.Count(false)
 	result := c.flights.DoChan(string(key[:]), func() (any, error) {
 		// Detached, so that one caller's leaving does not fail the others.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), checkTimeout)
