@@ -3,6 +3,7 @@ package authz
 import (
 	"fmt"
 	"slices"
+	"strconv"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
@@ -96,8 +97,7 @@ func (d Decision) Reason() string {
 	case byPrivilege:
 		return "allowed for the group system:masters"
 	case byRule:
-		return fmt.Sprintf("RBAC: allowed by %s of %s %q, rule %s",
-			describe(d.binding), d.binding.RoleRef.Kind, d.binding.RoleRef.Name, describeRule(d.rule))
+		return "RBAC: allowed by " + describe(d.binding) + " of " + d.binding.RoleRef.Kind + " " + strconv.Quote(d.binding.RoleRef.Name) + ", rule " + describeRule(d.rule)
 	case leftToCluster:
 		return fmt.Sprintf("%s mode: left to the cluster", d.mode)
 	case asProjects:

@@ -1,8 +1,8 @@
 package authz
 
 import (
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -91,18 +91,31 @@ func pathListed(entries []string, path string) bool {
 
 func describe(binding *policycache.Binding) string {
 	if binding.Namespace == "" {
-		return fmt.Sprintf("ClusterRoleBinding %q", binding.Name)
+		return "ClusterRoleBinding " + strconv.Quote(binding.Name)
 	}
-	return fmt.Sprintf("RoleBinding %q", binding.Namespace+"/"+binding.Name)
+	return "RoleBinding " + strconv.Quote(binding.Namespace+"/"+binding.Name)
 }
 
+// describeRule does without fmt, since the audit log asks for each request.
 func describeRule(rule *rbacv1.PolicyRule) string {
+	text := appendList(make([]byte, 0, 256), "verbs=", rule.Verbs)
 	if len(rule.NonResourceURLs) > 0 {
-		return fmt.Sprintf("verbs=%q nonResourceURLs=%q", rule.Verbs, rule.NonResourceURLs)
+		return string(appendList(text, " nonResourceURLs=", rule.NonResourceURLs))
 	}
-	text := fmt.Sprintf("verbs=%q apiGroups=%q resources=%q", rule.Verbs, rule.APIGroups, rule.Resources)
+	text = appendList(appendList(text, " apiGroups=", rule.APIGroups), " resources=", rule.Resources)
 	if len(rule.ResourceNames) > 0 {
-		text += fmt.Sprintf(" resourceNames=%q", rule.ResourceNames)
+		text = appendList(text, " resourceNames=", rule.ResourceNames)
 	}
-	return text
+	return string(text)
+}
+
+func appendList(text []byte, label string, values []string) []byte {
+	text = append(append(text, label...), '[')
+	for i, value := range values {
+		if i > 0 {
+			text = append(text, ' ')
+		}
+		text = strconv.AppendQuote(text, value)
+	}
+	return append(text, ']')
 }

@@ -9,6 +9,7 @@
 package policycache
 
 import (
+	"hash/maphash"
 	"iter"
 	"sync"
 	"sync/atomic"
@@ -31,6 +32,7 @@ type Cache struct {
 	users, groups syncMap[string, *subject]
 	clusterRoles  syncMap[string, *[]rbacv1.PolicyRule]
 
+	seed         maphash.Seed
 	maxStaleness time.Duration
 	feeds        [4]feed
 
@@ -55,7 +57,10 @@ type role struct {
 type subject struct {
 	clusterWide atomic.Pointer[[]*Binding]
 	byNamespace syncMap[string, *[]*Binding]
-	count       int // guarded by Cache.writing
+	// marks has the mark of each namespace that it has ever been bound in. Most of a user's groups
+	// are bound in few, so this spares most look-ups.
+	marks atomic.Uint64
+	count int // guarded by Cache.writing
 }
 
 // Binding is a RoleBinding, or with no namespace a ClusterRoleBinding. It must
@@ -86,6 +91,7 @@ func (b *Binding) Rules() ([]rbacv1.PolicyRule, bool) {
 // New returns an empty cache, which Run fills.
 func New(maxStaleness time.Duration) *Cache {
 	c := &Cache{
+		seed:         maphash.MakeSeed(),
 		maxStaleness: maxStaleness,
 		roles:        map[objectKey]*role{},
 		bindings:     map[objectKey]*Binding{},
@@ -99,22 +105,31 @@ func New(maxStaleness time.Duration) *Cache {
 // several ways comes once for each.
 func (c *Cache) Bindings(user string, groups []string, namespace string) iter.Seq[*Binding] {
 	return func(yield func(*Binding) bool) {
-		if !c.users.load(user).each(namespace, yield) {
+		mark := c.markOf(namespace)
+		if !c.users.load(user).each(namespace, mark, yield) {
 			return
 		}
 		for _, group := range groups {
-			if !c.groups.load(group).each(namespace, yield) {
+			if !c.groups.load(group).each(namespace, mark, yield) {
 				return
 			}
 		}
 	}
 }
 
-func (s *subject) each(namespace string, yield func(*Binding) bool) bool {
+// markOf is one bit, or none for no namespace.
+func (c *Cache) markOf(namespace string) uint64 {
+	if namespace == "" {
+		return 0
+	}
+	return 1 << (maphash.String(c.seed, namespace) % 64)
+}
+
+func (s *subject) each(namespace string, mark uint64, yield func(*Binding) bool) bool {
 	if s == nil {
 		return true
 	}
-	return each(s.in(""), yield) && (namespace == "" || each(s.in(namespace), yield))
+	return each(s.in(""), yield) && (s.marks.Load()&mark == 0 || each(s.in(namespace), yield))
 }
 
 func each(bindings []*Binding, yield func(*Binding) bool) bool {

@@ -142,6 +142,7 @@ func (c *Cache) link(key Subject, binding *Binding) {
 		c.index(key).store(key.Name, s)
 	}
 	s.count++
+	s.marks.Or(c.markOf(binding.Namespace))
 	// Appending in place is safe: readers stay within the length they loaded.
 	s.set(binding.Namespace, append(s.in(binding.Namespace), binding))
 }

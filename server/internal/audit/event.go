@@ -73,6 +73,9 @@ func (r *Record) event(stage auditv1.Stage, refusal *metav1.Status) []byte {
 		e.ResponseStatus = r.status(refusal)
 		r.addBodies(e)
 	}
+	if line := encodePlain(e); line != nil {
+		return line
+	}
 	return encode(e)
 }
 

@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -17,7 +16,8 @@ type file struct {
 	settings config.Audit
 	out      io.Writer
 	// torn is set after a write that may have left half a line.
-	torn bool
+	torn  bool
+	batch []byte
 }
 
 func (f *file) open() (err error) {
@@ -49,11 +49,13 @@ func (f *file) open() (err error) {
 }
 
 func (f *file) write(_ context.Context, lines [][]byte) error {
-	data := bytes.Join(lines, nil)
-	if f.torn {
-		data = append([]byte{'\n'}, data...)
+	if f.batch = f.batch[:0]; f.torn {
+		f.batch = append(f.batch, '\n')
 	}
-	n, err := f.out.Write(data)
+	for _, line := range lines {
+		f.batch = append(f.batch, line...)
+	}
+	n, err := f.out.Write(f.batch)
 	f.torn = err != nil && (f.torn || n > 0)
 	return err
 }
