@@ -26,7 +26,7 @@ import (
 func credentialsOf(c *call.Call) authn.Request {
 	request := authn.Request{WebSocket: c.Upgrade == call.WebSocket, Watch: c.Info.Verb == "watch", Client: c.Client, Cluster: c.Identities}
 	if state := c.Request.TLS; state != nil {
-		request.Certificates = state.PeerCertificates
+		request.Certificates, request.Connection = state.PeerCertificates, &c.Connection.Certificate
 	}
 	return request
 }

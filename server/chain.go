@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -56,6 +57,7 @@ func (g *gateway) handler() http.Handler {
 		{"authorize", unlessPublic(authorize)},
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		growStack(false)
 		c := call.New(w, r)
 		defer c.Finish()
 		// The record spans the chain, so that a refusal at any stage is audited.
@@ -80,6 +82,18 @@ func (g *gateway) handler() http.Handler {
 			err = handOff(c)
 		}
 	})
+}
+
+// growStack has the runtime give the goroutine the 16 KiB that a call needs now, when there is next
+// to nothing to copy. It would otherwise double the stack twice, deep in the chain.
+//
+//go:noinline
+func growStack(use bool) {
+	// The frame has the room either way, and unused it need not be cleared.
+	if use {
+		var room [9 << 10]byte
+		runtime.KeepAlive(&room)
+	}
 }
 
 // passage is what is kept about a call for those who look on.

@@ -21,6 +21,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/sshkey"
 	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/server/internal/gather"
 	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
 	"github.com/gatehouse/gatehouse/server/internal/reaper"
@@ -198,7 +199,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 		tasks.Go(func() error { return unlessClosed(ops.Serve(g.opsListener)) })
 	}
 	if g.own.WaitForPolicy(ctx) == nil {
-		tasks.Go(func() error { return unlessClosed(https.ServeTLS(g.listener, "", "")) })
+		tasks.Go(func() error { return unlessClosed(https.ServeTLS(gather.Listener(g.listener), "", "")) })
 		g.announce(ctx, onReady)
 	}
 

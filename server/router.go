@@ -3,13 +3,9 @@ package server
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"strings"
-
-	"github.com/go-chi/chi/v5"
 
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -23,7 +19,6 @@ import (
 // router picks a call's destination. A request can choose among the configured
 // ones, and can never name an address.
 type router struct {
-	mux *chi.Mux
 	own *ownapi.API
 
 	byName, byHost map[string]*target
@@ -38,7 +33,7 @@ type target struct {
 }
 
 func newRouter(own *ownapi.API, d *destinations) *router {
-	r := &router{mux: chi.NewRouter(), own: own, services: d.services, byName: map[string]*target{}, byHost: map[string]*target{}}
+	r := &router{own: own, services: d.services, byName: map[string]*target{}, byHost: map[string]*target{}}
 	for _, entry := range d.config.Clusters {
 		t := &target{cluster: d.cluster(entry.Name), where: fmt.Sprintf("cluster %q", entry.Name), prefix: kubeconfig.ClustersPath + "/" + entry.Name}
 		r.byName[entry.Name] = t
@@ -47,30 +42,22 @@ func newRouter(own *ownapi.API, d *destinations) *router {
 		}
 	}
 	r.fallback = r.byName[d.config.DefaultCluster]
-
-	under := func(prefix string, pick func(*call.Call, *chi.Context)) {
-		handler := http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
-			pick(call.From(req.Context()), chi.RouteContext(req.Context()))
-		})
-		if prefix != "" {
-			r.mux.Handle(prefix, handler)
-		}
-		r.mux.Handle(prefix+"/*", handler)
-	}
-	under(kubeconfig.OwnPath, r.toOwnAPI)
-	under(kubeconfig.ClustersPath, r.toNamedCluster)
-	under(kubeconfig.ServicesPath, r.toService)
-	under("", r.toClusterOfHost)
 	return r
 }
 
+// route goes by the decoded path, which is the one that the authorizer reads.
 func (r *router) route(c *call.Call) error {
-	// chi would route on the encoded path, and the authorizer reads the decoded one.
-	routing := chi.NewRouteContext()
-	routing.RoutePath = c.Request.URL.Path
-	r.mux.ServeHTTP(c.Writer(), c.Request.WithContext(context.WithValue(c.Context(), chi.RouteCtxKey, routing)))
-	if c.Destination == nil {
-		return errors.New("no route matched a sanitized request")
+	first, rest, _ := strings.Cut(c.Request.URL.Path[1:], "/")
+	name, _, _ := strings.Cut(rest, "/")
+	switch first {
+	case kubeconfig.OwnPath[1:]:
+		r.toOwnAPI(c)
+	case kubeconfig.ClustersPath[1:]:
+		r.toNamedCluster(c, name)
+	case kubeconfig.ServicesPath[1:]:
+		r.toService(c, name)
+	default:
+		r.toClusterOfHost(c)
 	}
 	return nil
 }
@@ -83,15 +70,14 @@ func (r *router) has(c *call.Call) bool {
 	return c.Cluster == "" || c.Cluster == kubeconfig.OwnContext || r.byName[c.Cluster] != nil
 }
 
-func (r *router) toOwnAPI(c *call.Call, _ *chi.Context) {
+func (r *router) toOwnAPI(c *call.Call) {
 	c.Destination, c.Where, c.Route, c.Prefix = r.own, "its own API", kubeconfig.OwnPath, kubeconfig.OwnPath
 	c.Cluster = kubeconfig.OwnContext
 	c.Public = c.Request.URL.Path == kubeconfig.OwnPath+ownapi.ReadyPath || c.Request.URL.Path == kubeconfig.OwnPath+kubeconfig.ChallengePath
 	c.SetHeader(kubeconfig.OwnHeader, "v1")
 }
 
-func (r *router) toNamedCluster(c *call.Call, routing *chi.Context) {
-	name, _, _ := strings.Cut(routing.URLParam("*"), "/")
+func (r *router) toNamedCluster(c *call.Call, name string) {
 	if t := r.byName[name]; t != nil {
 		t.receive(c)
 		c.Prefix = t.prefix
@@ -100,8 +86,7 @@ func (r *router) toNamedCluster(c *call.Call, routing *chi.Context) {
 	}
 }
 
-func (r *router) toService(c *call.Call, routing *chi.Context) {
-	name, _, _ := strings.Cut(routing.URLParam("*"), "/")
+func (r *router) toService(c *call.Call, name string) {
 	if s := r.services[name]; s != nil {
 		s.Receive(c)
 	} else {
@@ -109,7 +94,7 @@ func (r *router) toService(c *call.Call, routing *chi.Context) {
 	}
 }
 
-func (r *router) toClusterOfHost(c *call.Call, _ *chi.Context) {
+func (r *router) toClusterOfHost(c *call.Call) {
 	host, _, err := net.SplitHostPort(c.Request.Host)
 	if err != nil {
 		host = strings.Trim(c.Request.Host, "[]")

@@ -64,6 +64,8 @@ type Call struct {
 	// Client is the address that the request came from, and Peer that of the
 	// connection, which may be a trusted proxy's.
 	Client, Peer netip.Addr
+	// Connection is the one that it came on.
+	Connection *Connection
 	// Tokens is what was lifted from the request.
 	Tokens authn.Presented
 	// Upgrade is the protocol that the client asks to switch to, if any.
@@ -114,10 +116,12 @@ type Call struct {
 
 	// mu orders End against the handler's return, after which the response must
 	// not be touched.
-	mu        sync.Mutex
-	finished  bool
-	hijacked  net.Conn
-	cleanups  []func()
+	mu       sync.Mutex
+	finished bool
+	hijacked net.Conn
+	cleanups []func()
+	// room spares the usual cleanups their allocations.
+	room      [4]func()
 	current   *identity.Caller
 	onRefresh func()
 }
@@ -132,7 +136,8 @@ type contextKey struct{}
 
 // New begins a call. Finish must follow before the handler returns.
 func New(w http.ResponseWriter, r *http.Request) *Call {
-	c := &Call{}
+	c := &Call{Connection: connectionOf(r.Context())}
+	c.cleanups = c.room[:0]
 	c.writer = writer{ResponseWriter: w, call: c}
 	ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), contextKey{}, c))
 	c.Request, c.cancel = r.WithContext(ctx), cancel
@@ -227,6 +232,7 @@ func (c *Call) Finish() {
 	for _, cleanup := range c.cleanups {
 		cleanup()
 	}
+	c.sendWhole()
 }
 
 // stranger reports whether the caller has proved no identity.

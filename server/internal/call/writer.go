@@ -11,8 +11,10 @@ import (
 // looks for before it will stream.
 type writer struct {
 	http.ResponseWriter
-	call   *Call
-	status int
+	call    *Call
+	status  int
+	written int
+	flushed bool
 	// own is the gateway's headers, as names and values. They are kept apart because
 	// the proxy clears the header map after a 1xx, and adds to it rather than replace.
 	own [][2]string
@@ -76,13 +78,16 @@ func (w *writer) Write(data []byte) (int, error) {
 	if w.call.CopyResponse != nil {
 		_, _ = w.call.CopyResponse.Write(data)
 	}
-	return w.ResponseWriter.Write(data)
+	n, err := w.ResponseWriter.Write(data)
+	w.written += n
+	return n, err
 }
 
 func (w *writer) Flush() { _ = w.FlushError() }
 
 func (w *writer) FlushError() error {
 	w.begin(http.StatusOK)
+	w.flushed = true
 	return http.NewResponseController(w.ResponseWriter).Flush()
 }
 

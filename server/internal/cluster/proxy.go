@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"io"
 	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,8 +36,6 @@ func (c *Cluster) inspect(in *call.Call, res *http.Response) error {
 		// Passed on, it would tell the caller that their own credential is bad.
 		c.failures.Do(func() { c.log.Warn("the cluster answered 401; if it does to every request, run `gatehouse doctor`") })
 		return c.relay.BadGateway("it answered 401; if it does to every request, it has refused the gateway's own credential")
-	case in.Info.Verb == "watch" && res.StatusCode == http.StatusOK:
-		res.Body = watchBody{res.Body}
 	case in.Info.Verb == "delete" && res.StatusCode == http.StatusOK:
 		c.noteDeletion(in)
 	}
@@ -60,16 +57,4 @@ func (c *Cluster) noteDeletion(in *call.Call) {
 	}
 	c.Identities.Shun(bootstrapapi.BootstrapUserPrefix + id)
 	c.Shunned(bootstrapapi.BootstrapUserPrefix + id)
-}
-
-// watchBody ends a watch in good order however it breaks off. Clients then resume
-// from their last event, whereas a reset stream makes them list everything again.
-type watchBody struct{ io.ReadCloser }
-
-func (b watchBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if err != nil {
-		err = io.EOF
-	}
-	return n, err
 }

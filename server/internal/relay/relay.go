@@ -23,6 +23,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/gather"
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
 )
 
@@ -36,8 +37,8 @@ func Checked(in *call.Call, out *http.Request) bool {
 		!sanitize.AsksToImpersonate(out.Header) && len(out.Header["Authorization"]) == 0
 }
 
-// errSpliced tells the proxy that an upgraded connection has been served.
-var errSpliced = errors.New("the connection was upgraded")
+// errServed tells the proxy that an upgrade or a watch has been served without it.
+var errServed = errors.New("the call has been served")
 
 // NotSentError is a failure after which the server is known not to have acted.
 type NotSentError struct{ Cause error }
@@ -68,7 +69,8 @@ type Options struct {
 // Relay is a reverse proxy to one server.
 type Relay struct {
 	options Options
-	proxy   *httputil.ReverseProxy
+	// A stream holds its buffer for as long as it lasts, so it gets a smaller one.
+	short, streams *httputil.ReverseProxy
 	// failures keeps an outage from filling the log, one line for each request.
 	failures rate.Sometimes
 }
@@ -84,27 +86,35 @@ func (r *response) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 // New connects to nothing.
 func New(options Options) *Relay {
 	r := &Relay{options: options, failures: rate.Sometimes{Interval: time.Second}}
-	r.proxy = &httputil.ReverseProxy{
+	r.short, r.streams = r.newProxy(256<<10), r.newProxy(32<<10)
+	return r
+}
+
+func (r *Relay) newProxy(bufferSize int) *httputil.ReverseProxy {
+	return &httputil.ReverseProxy{
 		Rewrite:        r.rewrite,
-		Transport:      options.Transport,
+		Transport:      r.options.Transport,
 		ModifyResponse: r.inspect,
-		BufferPool:     &buffers{},
-		ErrorLog:       slog.NewLogLogger(options.Log.Handler(), slog.LevelDebug),
+		BufferPool:     &buffers{size: bufferSize},
+		ErrorLog:       slog.NewLogLogger(r.options.Log.Handler(), slog.LevelDebug),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			if r, ok := w.(*response); ok {
 				r.err = err
 			}
 		},
 	}
-	return r
 }
 
 // Serve forwards a call. A reply of unknown length, such as a watch, is flushed at
 // every write, its headers included.
 func (r *Relay) Serve(in *call.Call) error {
 	w := &response{ResponseWriter: in.Writer()}
-	r.proxy.ServeHTTP(w, in.Request)
-	if w.err == nil || errors.Is(w.err, errSpliced) {
+	proxy := r.short
+	if in.LongRunning() {
+		proxy = r.streams
+	}
+	proxy.ServeHTTP(w, in.Request)
+	if w.err == nil || errors.Is(w.err, errServed) {
 		return nil
 	}
 	if in.Context().Err() != nil || errors.Is(w.err, ErrUnchecked) || errors.As(w.err, new(*apierrors.StatusError)) {
@@ -150,6 +160,8 @@ func (r *Relay) inspect(res *http.Response) error {
 		return err
 	case res.StatusCode == http.StatusSwitchingProtocols:
 		return r.splice(in, res)
+	case res.StatusCode == http.StatusOK && in.Info.Verb == "watch" && !in.Proxied():
+		return r.watch(in, res)
 	case call.IsRedirect(res.StatusCode):
 		return r.confineRedirect(in, res)
 	}
@@ -159,9 +171,10 @@ func (r *Relay) inspect(res *http.Response) error {
 // NewPool returns connections to one server. Those for upgrades speak only HTTP/1.1 and
 // are never reused.
 func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
+	dialer := &net.Dialer{Timeout: 5 * time.Second, KeepAlive: pingInterval}
 	t := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: pingInterval}).DialContext,
+		DialContext:         dialer.DialContext,
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: 10 * time.Second,
 		// Encodings are between the client and the server.
@@ -178,21 +191,25 @@ func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *
 			MaxReceiveBufferPerStream: 1 << 20,
 		},
 	}
+	if !upgrades {
+		t.DialContext = new(gather.Pool).Dialing(dialer)
+	}
 	t.Protocols.SetHTTP1(true)
 	t.Protocols.SetHTTP2(!upgrades)
 	return t
 }
 
-const bufferSize = 32 << 10
-
-// buffers is the proxy's BufferPool.
-type buffers struct{ pool sync.Pool }
-
-func (b *buffers) Get() []byte {
-	if buffer, ok := b.pool.Get().(*[bufferSize]byte); ok {
-		return buffer[:]
-	}
-	return make([]byte, bufferSize)
+// buffers is a proxy's BufferPool.
+type buffers struct {
+	size int
+	pool sync.Pool
 }
 
-func (b *buffers) Put(buffer []byte) { b.pool.Put((*[bufferSize]byte)(buffer)) }
+func (b *buffers) Get() []byte {
+	if buffer, ok := b.pool.Get().(*[]byte); ok {
+		return *buffer
+	}
+	return make([]byte, b.size)
+}
+
+func (b *buffers) Put(buffer []byte) { b.pool.Put(&buffer) }

@@ -42,7 +42,7 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 		early, _ := buffered.Peek(buffered.Reader.Buffered())
 		t.run(toClient, io.MultiReader(bytes.NewReader(early), client))
 	}
-	return errSpliced
+	return errServed
 }
 
 // tunnel is an upgraded connection. When one direction ends, that is passed on as a

@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -64,6 +65,7 @@ type Token struct {
 type issued struct {
 	secret, subject string
 	from, until     time.Time
+	header          []string
 }
 
 // read verifies nothing: the claims only tell when to renew.
@@ -73,7 +75,7 @@ func read(secret string) *issued {
 	if err != nil || parsed.UnsafeClaimsWithoutVerification(&claims) != nil || claims.IssuedAt == nil || claims.Expiry == nil {
 		return nil
 	}
-	return &issued{secret, claims.Subject, claims.IssuedAt.Time(), claims.Expiry.Time()}
+	return &issued{secret, claims.Subject, claims.IssuedAt.Time(), claims.Expiry.Time(), []string{"Bearer " + secret}}
 }
 
 // New returns nil unless first is a service account's token that expires.
@@ -109,8 +111,10 @@ type bearer struct {
 
 func (b bearer) RoundTrip(r *http.Request) (*http.Response, error) {
 	with := *r
-	with.Header = r.Header.Clone()
-	with.Header.Set("Authorization", "Bearer "+b.token.current.Load().secret)
+	// The values are shared, since nothing changes one in place.
+	with.Header = make(http.Header, len(r.Header)+1)
+	maps.Copy(with.Header, r.Header)
+	with.Header["Authorization"] = b.token.current.Load().header
 	return b.next.RoundTrip(&with)
 }
 

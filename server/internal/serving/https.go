@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
 const (
@@ -52,6 +53,7 @@ func (i *Identity) Server(handler http.Handler, clientCAs func() []*x509.Certifi
 	limits, ping := i.config.Limits, i.config.PingInterval.Duration()
 	return &http.Server{
 		Handler:           handler,
+		ConnContext:       call.WithConnection,
 		TLSConfig:         outer,
 		MaxHeaderBytes:    limits.HeaderBytes,
 		ReadHeaderTimeout: limits.HeaderTimeout.Duration(),
