@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -372,6 +373,43 @@ func TestConnectionsHaveLimits(t *testing.T) {
 		g.anonymous(t).get("/api/v1/pods?limit=x&pad=graffiti").is(t, 403)
 		lacks(t, g.Log(), "graffiti")
 	})
+}
+
+func TestAFloodsConnectionIsClosedOnlyAfterManyRefusals(t *testing.T) {
+	t.Parallel()
+	g, _, _ := mocked(t, "limits: {callers: [{users: ['system:anonymous'], requestsPerSecond: 1, burst: 1}]}")
+	// answer returns a request's code, or 0 once the connection has been ended.
+	answer := func(framer *http2.Framer, id uint32, headers ...string) (code int) {
+		framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, EndHeaders: true, EndStream: true,
+			BlockFragment: headerBlock(append([]string{":method: GET", ":scheme: https", ":authority: h", ":path: /api"}, headers...)...)})
+		for {
+			frame, err := framer.ReadFrame()
+			if _, ended := frame.(*http2.GoAwayFrame); ended || err != nil {
+				return 0
+			}
+			if reply, ok := frame.(*http2.MetaHeadersFrame); ok {
+				return must(strconv.Atoi(reply.PseudoValue("status")))(t)
+			}
+		}
+	}
+	var framer *http2.Framer
+	eventually(t, func() error {
+		for range 2 {
+			framer = g.anonymous(t).frames()
+			if framer.ReadMetaHeaders = hpack.NewDecoder(4096, nil); answer(framer, 1) == 429 {
+				return nil
+			}
+		}
+		return errors.New("no request was over the limit")
+	})
+	answered := 1
+	for answered < 1000 && answer(framer, uint32(2*answered+1), "authorization: Bearer gatehouse_") == 401 {
+		answered++
+	}
+	// GOAWAY may come before the last answer, or after the next.
+	if answered < 249 || answered > 251 {
+		t.Errorf("the connection carried %d refusals", answered)
+	}
 }
 
 func TestUnknownTokensAreThrottledAndNobodyElseIs(t *testing.T) {

@@ -27,6 +27,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
+	"github.com/gatehouse/gatehouse/server/internal/gather"
 )
 
 // farewell is how long an ended call may still write, to say why or to close its
@@ -66,6 +67,8 @@ type Call struct {
 	Client, Peer netip.Addr
 	// Connection is the one that it came on.
 	Connection *Connection
+	// Dialed is the one that has been made for it alone, as for an upgrade.
+	Dialed atomic.Pointer[gather.Conn]
 	// Tokens is what was lifted from the request.
 	Tokens authn.Presented
 	// Upgrade is the protocol that the client asks to switch to, if any.

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
+	"sync/atomic"
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/server/internal/gather"
@@ -13,8 +14,21 @@ import (
 // Connection is what the calls of one client's connection share.
 type Connection struct {
 	Certificate authn.Connection
-	// wire is nil unless the listener gathers writes.
-	wire *gather.Conn
+	// Wire is nil unless the listener gathers writes.
+	Wire *gather.Conn
+	// spared counts the refusals of strangers that have not ended it.
+	spared atomic.Int32
+}
+
+// mostSpared is as many requests as a client can send anyway, by default, before its first is answered.
+const mostSpared = 250
+
+// outstays reports whether an answer to a stranger ends their HTTP/2 connection, so that opening and
+// resetting streams costs them handshakes. A refusal costs far less than a handshake does, so from a
+// 429 on, which is a flood, closing after each would only make that dearer for the gateway.
+func (c *Connection) outstays(status int) bool {
+	flood := status == http.StatusTooManyRequests || status == http.StatusUnauthorized && c.spared.Load() > 0
+	return !flood || c.spared.Add(1) >= mostSpared
 }
 
 type connectionKey struct{}
@@ -23,7 +37,7 @@ type connectionKey struct{}
 func WithConnection(ctx context.Context, conn net.Conn) context.Context {
 	shared := &Connection{}
 	if secure, ok := conn.(*tls.Conn); ok {
-		shared.wire, _ = secure.NetConn().(*gather.Conn)
+		shared.Wire, _ = secure.NetConn().(*gather.Conn)
 	}
 	return context.WithValue(ctx, connectionKey{}, shared)
 }
@@ -40,10 +54,10 @@ const heldBack = 4 << 10
 
 // sendWhole begins gathering on HTTP/2. It has a short response leave in one write, where net/http makes one for the headers and one for the body.
 func (c *Call) sendWhole() {
-	if c.Connection.wire == nil || c.Request.ProtoMajor != 2 {
+	if c.Connection.Wire == nil || c.Request.ProtoMajor != 2 {
 		return
 	}
-	wire, w := c.Connection.wire.Begin(), &c.writer
+	wire, w := c.Connection.Wire.Begin(), &c.writer
 	if c.Request.Method != http.MethodHead && !w.flushed && w.written <= heldBack {
 		wire.Expect(w.written)
 	}

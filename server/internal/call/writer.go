@@ -55,9 +55,8 @@ func (w *writer) begin(status int) {
 	if IsRedirect(status) && strings.HasPrefix(header.Get("Location"), "/") {
 		header.Set("Location", c.Prefix+header.Get("Location"))
 	}
-	if c.Request.ProtoMajor == 2 && c.stranger() {
-		// net/http sends GOAWAY, so opening and resetting streams costs a handshake each time.
-		header.Set("Connection", "close")
+	if c.Request.ProtoMajor == 2 && c.stranger() && c.Connection.outstays(status) {
+		header.Set("Connection", "close") // net/http sends GOAWAY.
 	}
 	if c.body.unread() && status != http.StatusSwitchingProtocols {
 		// Or net/http would wait for the rest of the request before it sent the answer.

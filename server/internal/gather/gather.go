@@ -4,8 +4,8 @@
 // It trusts its hints for speed alone. Bytes keep their order, none waits longer than mostDelay
 // for others, and no more than mostBytes wait at once. A delayed write's failure is the next one's.
 //
-// It is only for connections that outlive what is sent on them, as HTTP/2's do. TLS ends with a write
-// and an expired deadline, so a tunnel, or a reply that ends with its connection, could lose its tail.
+// Begin is only for connections that outlive what is sent on them, as HTTP/2's do. TLS ends with a write
+// and an expired deadline, so a reply that ends with its connection could lose its tail. Tunnels use Feed.
 package gather
 
 import (
@@ -29,6 +29,20 @@ const (
 // Pool lends connections their buffers, so that an idle one has none. Its zero value is ready.
 type Pool struct{ buffers sync.Pool }
 
+func (p *Pool) lend() *[]byte {
+	if buffer, ok := p.buffers.Get().(*[]byte); ok {
+		return buffer
+	}
+	return new([]byte)
+}
+
+func (p *Pool) takeBack(buffer **[]byte) {
+	if lent := *buffer; lent != nil {
+		*lent, *buffer = (*lent)[:0], nil
+		p.buffers.Put(lent)
+	}
+}
+
 // Conn is a connection that lies under TLS.
 type Conn struct {
 	net.Conn
@@ -39,6 +53,10 @@ type Conn struct {
 
 	// delayed is set while there are bytes whose Write has returned, and that are not sent.
 	delayed atomic.Bool
+
+	// feed is the reader's alone. held is set while writes wait for the connection that feeds this one.
+	feed feed
+	held atomic.Bool
 
 	mu      sync.Mutex
 	waiting *[]byte
@@ -67,19 +85,20 @@ func (c *Conn) moreIsComing(data []byte) bool {
 func (c *Conn) Write(data []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.begun.Load() {
+	switch {
+	case c.err != nil:
+		return 0, c.err
+	case c.held.Load():
+		return c.hold(data)
+	case !c.begun.Load():
 		return c.Conn.Write(data)
 	}
 	more := c.moreIsComing(data)
 	switch {
-	case c.err != nil:
-		return 0, c.err
 	case c.waiting == nil && !more && !c.crowd.worthWaiting():
 		return c.Conn.Write(data)
 	case c.waiting == nil:
-		if c.waiting, _ = c.pool.buffers.Get().(*[]byte); c.waiting == nil {
-			c.waiting = new([]byte)
-		}
+		c.waiting = c.pool.lend()
 	}
 	if *c.waiting = append(*c.waiting, data...); more && len(*c.waiting) < mostBytes {
 		c.delayed.Store(true)
@@ -161,9 +180,7 @@ func (c *Conn) flush() {
 		// A writer who was told that all is well may be waiting for an answer.
 		_ = c.Conn.Close()
 	}
-	*c.waiting = (*c.waiting)[:0]
-	c.pool.buffers.Put(c.waiting)
-	c.waiting = nil
+	c.pool.takeBack(&c.waiting)
 	c.delayed.Store(false)
 }
 
@@ -198,13 +215,15 @@ func (l *wrapping) Accept() (net.Conn, error) {
 	return l.pool.Wrap(conn), nil
 }
 
-// Dialing returns a DialContext whose connections gather from the start.
-func (p *Pool) Dialing(dialer *net.Dialer) func(ctx context.Context, network, address string) (net.Conn, error) {
+// Dialing returns a DialContext that shows each new connection to a function.
+func (p *Pool) Dialing(dialer *net.Dialer, dialed func(context.Context, *Conn)) func(ctx context.Context, network, address string) (net.Conn, error) {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dialer.DialContext(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
-		return p.Wrap(conn).Begin(), nil
+		wrapped := p.Wrap(conn)
+		dialed(ctx, wrapped)
+		return wrapped, nil
 	}
 }

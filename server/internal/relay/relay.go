@@ -7,6 +7,7 @@
 package relay
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -172,9 +173,16 @@ func (r *Relay) inspect(res *http.Response) error {
 // are never reused.
 func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
 	dialer := &net.Dialer{Timeout: 5 * time.Second, KeepAlive: pingInterval}
+	dialed := func(ctx context.Context, conn *gather.Conn) {
+		if !upgrades {
+			conn.Begin()
+		} else if in := call.From(ctx); in != nil {
+			in.Dialed.Store(conn)
+		}
+	}
 	t := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         dialer.DialContext,
+		DialContext:         new(gather.Pool).Dialing(dialer, dialed),
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: 10 * time.Second,
 		// Encodings are between the client and the server.
@@ -190,9 +198,6 @@ func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *
 			// connection's window of 1 GiB.
 			MaxReceiveBufferPerStream: 1 << 20,
 		},
-	}
-	if !upgrades {
-		t.DialContext = new(gather.Pool).Dialing(dialer)
 	}
 	t.Protocols.SetHTTP1(true)
 	t.Protocols.SetHTTP2(!upgrades)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/gather"
 )
 
 // linger is how long one direction of a stream may be silent after the other has
@@ -32,7 +33,7 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 	}
 	defer func() { _ = client.Close() }()
 	if in.AddOwnHeaders(res.Header); writeSwitch(buffered.Writer, res.Header) == nil {
-		t := &tunnel{client: client, server: server}
+		t := &tunnel{client: client, server: server, underClient: in.Connection.Wire, underServer: in.Dialed.Load()}
 		defer context.AfterFunc(in.Context(), t.abort)()
 		var toClient io.Writer = writerFunc(t.writeToClient)
 		if in.Upgrade == call.WebSocket {
@@ -50,6 +51,8 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 type tunnel struct {
 	client net.Conn
 	server io.ReadWriteCloser
+	// These lie under TLS, and either may be nil.
+	underClient, underServer *gather.Conn
 
 	mu       sync.Mutex
 	lastWord *time.Timer
@@ -59,18 +62,22 @@ func (t *tunnel) run(toClient io.Writer, fromClient io.Reader) {
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
+		stop := t.underClient.Feed(t.underServer)
 		// The server may have stopped reading and still have bytes on their way.
-		if _, err := io.Copy(&untilBroken{to: t.server, wrote: func() { t.lingerOn(false) }}, fromClient); err != nil {
+		_, err := io.Copy(&untilBroken{to: t.server, wrote: func() { t.lingerOn(false) }}, fromClient)
+		if stop(); err != nil {
 			t.abort()
 			return
 		}
 		closeWrite(t.server)
 		t.lingerOn(true)
 	}()
+	stop := t.underServer.Feed(t.underClient)
 	_, _ = io.Copy(writerFunc(func(data []byte) (int, error) {
 		defer t.lingerOn(false)
 		return toClient.Write(data)
 	}), t.server)
+	stop()
 	if p, ok := toClient.(*pinger); ok {
 		p.stop()
 	}
@@ -102,6 +109,7 @@ func (t *tunnel) writeToClient(data []byte) (int, error) {
 // abort wakes whatever is blocked on either side.
 func (t *tunnel) abort() {
 	_ = t.client.SetDeadline(time.Now())
+	t.underServer.Abort()
 	_ = t.server.Close()
 }
 
