@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
+	"github.com/gatehouse/gatehouse/cmd/internal/cores"
 	"github.com/gatehouse/gatehouse/cmd/internal/heap"
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -43,6 +44,7 @@ func serveCommand() *cobra.Command {
 			options.OnReady = func(ready server.Ready) { remark(cmd, "%s", nextSteps(ready)) }
 		}
 		go heap.Tune(cmd.Context())
+		go cores.Tune(cmd.Context())
 		return server.Run(cmd.Context(), options)
 	}
 	return cmd

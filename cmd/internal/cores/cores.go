@@ -1,0 +1,82 @@
+// Package cores keeps the gateway on one core for as long as that is enough.
+//
+// A request passes through several goroutines in turn. With a core to spare, Go wakes a thread
+// for most of those steps and moves the request's data there, which costs more than it gains.
+//
+// It trusts the system's count of CPU time. It changes the whole process, so only the command uses
+// it, and it does nothing if GOMAXPROCS is set.
+package cores
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	interval = 50 * time.Millisecond
+
+	// One core is not enough if it is full for fullTime. A collection fills it for less than that.
+	full     = 0.95
+	fullTime = 250 * time.Millisecond
+	// Nor is it if so many goroutines wait for it, or one for so long.
+	mostWaiting = 64
+	mostWait    = 20 * time.Millisecond
+
+	// The others are given up after calmTime at less than calm cores. That much work takes less than
+	// full on one, so a steady load does not go back and forth.
+	calm     = 1.05
+	calmTime = 3 * time.Second
+)
+
+// Tune runs until the context ends, and leaves all cores in use.
+func Tune(ctx context.Context) {
+	if _, known := cpuTime(); !known || os.Getenv("GOMAXPROCS") != "" {
+		return
+	}
+	// This, unlike a number, goes on following the container's limit.
+	defer runtime.SetDefaultGOMAXPROCS()
+	waiting := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
+	for t := (tuner{}); ; {
+		began := time.Now()
+		before, _ := cpuTime()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(interval):
+		}
+		after, _ := cpuTime()
+		metrics.Read(waiting)
+		was := t.single
+		switch t.observe(after-before, time.Since(began), waiting[0].Value.Uint64()); {
+		case t.single == was:
+		case t.single:
+			runtime.GOMAXPROCS(1)
+		default:
+			runtime.SetDefaultGOMAXPROCS()
+		}
+	}
+}
+
+type tuner struct {
+	single bool
+	// used and lasted add up the intervals that speak for a change.
+	used, lasted time.Duration
+}
+
+// observe takes the CPU time of one interval, how long that really lasted, and the goroutines that wait at its end.
+func (t *tuner) observe(used, lasted time.Duration, waiting uint64) {
+	t.used, t.lasted = t.used+used, t.lasted+lasted
+	switch {
+	case waiting > mostWaiting, lasted > interval+mostWait:
+		*t = tuner{}
+	case t.single && used.Seconds() < full*lasted.Seconds():
+		*t = tuner{single: true}
+	case t.single && t.lasted >= fullTime:
+		*t = tuner{}
+	case !t.single && t.lasted >= calmTime:
+		*t = tuner{single: t.used.Seconds() < calm*t.lasted.Seconds()}
+	}
+}
