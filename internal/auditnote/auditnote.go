@@ -55,9 +55,9 @@ func Add(ctx context.Context, key, value string) {
 	n.values[key] = value
 }
 
-// CopyTo adds the notes to an event's annotations.
-func (n *Notes) CopyTo(annotations map[string]string) {
+// Copy returns the notes so far, or nil.
+func (n *Notes) Copy() map[string]string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	maps.Copy(annotations, n.values)
+	return maps.Clone(n.values)
 }

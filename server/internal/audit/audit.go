@@ -31,6 +31,7 @@ type Log struct {
 	policy k8saudit.PolicyRuleEvaluator
 	strict bool
 	queues []*queue
+	later  later
 }
 
 // New reads the policy and the webhook's kubeconfig. It writes nothing.
@@ -62,11 +63,20 @@ func (l *Log) Open() error {
 // Run delivers events until the context ends, and then what is still waiting.
 func (l *Log) Run(ctx context.Context) {
 	var running sync.WaitGroup
+	delivering, stop := context.WithCancel(context.WithoutCancel(ctx))
 	for _, q := range l.queues {
-		running.Go(func() { q.run(ctx) })
+		running.Go(func() { q.run(delivering) })
 		running.Go(func() { q.sink.maintain(ctx) })
 	}
+	l.later.run(ctx, func(f *facts) { l.add(toLine(f.event())) })
+	stop()
 	running.Wait()
+}
+
+func (l *Log) add(line []byte) {
+	for _, q := range l.queues {
+		q.add(entry{line: line})
+	}
 }
 
 // Dropped returns, for each destination, a count of the events that it never got.
@@ -107,7 +117,7 @@ func (r *Record) Admit() error {
 		// Whatever the policy omits: later events come too late to refuse.
 		ctx, cancel := context.WithTimeout(r.call.Context(), strictWait)
 		defer cancel()
-		line := r.event(auditv1.StageRequestReceived, nil)
+		line := r.line(new(r.facts(auditv1.StageRequestReceived, nil)))
 		for _, q := range r.log.queues {
 			if q.deliver(ctx, line) != nil {
 				return call.Unavailable("the request was not carried out, because the gateway cannot write its audit log and audit.strict is set")
@@ -142,8 +152,17 @@ func (r *Record) emit(stage auditv1.Stage, refusal *metav1.Status) {
 			return
 		}
 	}
-	line := r.event(stage, refusal)
-	for _, q := range r.log.queues {
-		q.add(entry{line: line})
+	f := r.facts(stage, refusal)
+	// Only a call's last event, so that its events keep their order.
+	if stage != auditv1.StageResponseComplete || r.log.strict || r.request != nil || !r.log.later.take(&f) {
+		r.log.add(r.line(&f))
 	}
+}
+
+func (r *Record) line(f *facts) []byte {
+	e := f.event()
+	if f.stage != auditv1.StageRequestReceived {
+		r.addBodies(e)
+	}
+	return toLine(e)
 }

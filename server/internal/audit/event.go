@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"net/http"
+	"maps"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -42,37 +42,39 @@ func (r *Record) verb() string {
 	return strings.ToLower(cut(r.call.Request.Method, maxName))
 }
 
-// event returns one line, with its line break.
-func (r *Record) event(stage auditv1.Stage, refusal *metav1.Status) []byte {
-	c := r.call
+func (f *facts) event() *auditv1.Event {
 	e := &auditv1.Event{
-		TypeMeta: metav1.TypeMeta{Kind: "Event", APIVersion: auditv1.SchemeGroupVersion.String()},
-		Level:    auditv1.Level(r.rule.Level), AuditID: types.UID(c.AuditID), Stage: stage,
-		RequestURI: cut(c.URI, maxURI), Verb: r.verb(), UserAgent: cut(c.Request.UserAgent(), maxName),
-		SourceIPs:                []string{c.Client.String()},
-		RequestReceivedTimestamp: metav1.NewMicroTime(r.received), StageTimestamp: metav1.NowMicro(),
-		Annotations: r.annotations(),
+		TypeMeta: metav1.TypeMeta{Kind: "Event", APIVersion: auditv1.GroupName + "/v1"},
+		Level:    f.level, AuditID: types.UID(f.id), Stage: f.stage,
+		RequestURI: cut(f.uri, maxURI), Verb: f.verb, UserAgent: cut(f.userAgent, maxName),
+		SourceIPs:                []string{f.client.String()},
+		RequestReceivedTimestamp: metav1.NewMicroTime(f.received), StageTimestamp: metav1.NewMicroTime(f.noted),
+		Annotations: f.annotations(),
 	}
-	if c.Peer != c.Client {
-		e.SourceIPs = append(e.SourceIPs, c.Peer.String())
+	if f.peer != f.client {
+		e.SourceIPs = append(e.SourceIPs, f.peer.String())
 	}
-	if c.Caller != nil {
-		e.User = identity.UserInfo(c.Caller.Real())
+	if f.caller != nil {
+		e.User = identity.UserInfo(f.caller.Real())
 	}
-	if c.Requested != nil {
-		e.ImpersonatedUser = requested(c.Requested)
+	if f.requested != nil {
+		e.ImpersonatedUser = requested(f.requested)
 	}
-	if info := c.Info; info != nil && info.IsResourceRequest {
+	if info := f.info; info != nil && info.IsResourceRequest {
 		e.ObjectRef = &auditv1.ObjectReference{
 			APIGroup: cut(info.APIGroup, maxName), APIVersion: cut(info.APIVersion, maxName),
 			Resource: cut(info.Resource, maxName), Subresource: cut(info.Subresource, maxName),
 			Namespace: cut(info.Namespace, maxName), Name: cut(info.Name, maxName),
 		}
 	}
-	if stage != auditv1.StageRequestReceived {
-		e.ResponseStatus = r.status(refusal)
-		r.addBodies(e)
+	if f.stage != auditv1.StageRequestReceived {
+		e.ResponseStatus = f.status()
 	}
+	return e
+}
+
+// toLine returns one line, with its line break.
+func toLine(e *auditv1.Event) []byte {
 	if line := encodePlain(e); line != nil {
 		return line
 	}
@@ -87,36 +89,36 @@ func requested(u *user.DefaultInfo) *authenticationv1.UserInfo {
 	return &authenticationv1.UserInfo{Username: u.Name}
 }
 
-func (r *Record) status(refusal *metav1.Status) *metav1.Status {
-	code := int32(r.call.Status()) //nolint:gosec // Three digits.
-	switch {
-	case refusal != nil:
-		return &metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: refusal.Reason, Message: cut(refusal.Message, maxMessage)}
-	case code == 0:
-		return &metav1.Status{Code: http.StatusOK}
+func (f *facts) status() *metav1.Status {
+	status := &metav1.Status{Code: int32(f.code)} //nolint:gosec // Three digits.
+	if f.refusal != nil {
+		status.Status, status.Reason, status.Message = metav1.StatusFailure, f.refusal.Reason, cut(f.refusal.Message, maxMessage)
 	}
-	return &metav1.Status{Code: code}
+	return status
 }
 
-func (r *Record) annotations() map[string]string {
-	c := r.call
+func (f *facts) annotations() map[string]string {
 	annotations := map[string]string{}
-	c.Notes.CopyTo(annotations)
-	if c.Route != "" {
-		annotations["gatehouse.auth/destination"] = c.Route
+	maps.Copy(annotations, f.notes)
+	if f.route != "" {
+		annotations["gatehouse.auth/destination"] = f.route
 	}
-	if c.Caller != nil {
-		annotations["gatehouse.auth/credential"] = c.Caller.Credential.ID()
+	if f.caller != nil {
+		annotations["gatehouse.auth/credential"] = f.caller.Credential.ID()
 	}
-	if c.Component != "" {
-		annotations["gatehouse.auth/component"] = c.ComponentCluster + "/" + c.Component
+	if f.component != "" {
+		annotations["gatehouse.auth/component"] = f.componentCluster + "/" + f.component
 	}
-	if c.Decision.Narrowed {
+	if f.decision.Narrowed {
 		annotations["gatehouse.auth/narrowed"] = "true"
 	}
-	if c.Decision.Allowed || c.Forbidden {
-		annotations["authorization.k8s.io/decision"] = map[bool]string{true: "allow", false: "forbid"}[c.Decision.Allowed]
-		annotations["authorization.k8s.io/reason"] = cut(c.Decision.Reason(), maxMessage)
+	if f.decision.Allowed || f.forbidden {
+		decision := "forbid"
+		if f.decision.Allowed {
+			decision = "allow"
+		}
+		annotations["authorization.k8s.io/decision"] = decision
+		annotations["authorization.k8s.io/reason"] = cut(f.decision.Reason(), maxMessage)
 	}
 	return annotations
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
@@ -11,13 +12,16 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
+// usualSize holds most events.
+const usualSize = 1280
+
 // encodePlain gives the same bytes as encode for the usual event, at a fraction of the cost: one with
 // no body, no --as, no extras, no token, and nothing but printable ASCII. For any other it returns nil.
 func encodePlain(e *auditv1.Event) []byte {
 	if e.RequestObject != nil || e.ResponseObject != nil || e.ImpersonatedUser != nil || len(e.User.Extra) > 0 {
 		return nil
 	}
-	l := line{text: append(make([]byte, 0, 1024), '{')}
+	l := line{text: append(make([]byte, 0, usualSize), '{')}
 	l.optional("kind", e.Kind)
 	l.optional("apiVersion", e.APIVersion)
 	l.field("level", string(e.Level))
@@ -68,10 +72,10 @@ func (l *line) separate() {
 	}
 }
 
+// key takes only this file's own names, which need no escaping.
 func (l *line) key(name string) {
 	l.separate()
-	l.quote(name)
-	l.text = append(l.text, ':')
+	l.text = append(append(append(l.text, '"'), name...), '"', ':')
 }
 
 func (l *line) open(name string) {
@@ -107,7 +111,11 @@ func (l *line) list(name string, values []string) {
 
 func (l *line) moment(name string, at metav1.MicroTime) {
 	l.key(name)
-	l.text = append(at.UTC().AppendFormat(append(l.text, '"'), metav1.RFC3339Micro), '"')
+	// Only this layout is quick. The microseconds take the place of its Z, and the point that of their leading 1.
+	l.text = at.UTC().AppendFormat(append(l.text, '"'), time.RFC3339)
+	point := len(l.text) - 1
+	l.text = append(strconv.AppendInt(l.text[:point], 1e6+int64(at.Nanosecond())/1e3, 10), 'Z', '"')
+	l.text[point] = '.'
 	l.unusual = l.unusual || at.IsZero()
 }
 
@@ -153,7 +161,10 @@ func (l *line) annotations(all map[string]string) {
 	slices.Sort(names)
 	l.open("annotations")
 	for _, name := range names {
-		l.field(name, all[name])
+		l.separate()
+		l.quote(name)
+		l.text = append(l.text, ':')
+		l.quote(all[name])
 	}
 	l.close()
 }

@@ -1,0 +1,48 @@
+package audit
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestWhatIsTakenForLaterIsPassedOnOnceAndInOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var l later
+		var taken, passed []int
+		offer := func(code int) bool {
+			ok := l.take(&facts{code: code})
+			if ok {
+				taken = append(taken, code)
+			}
+			return ok
+		}
+		if offer(0) {
+			t.Error("taken before the start")
+		}
+		ctx, stop := context.WithCancel(t.Context())
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			l.run(ctx, func(f *facts) { passed = append(passed, f.code) })
+		}()
+		synctest.Wait()
+		for i := range 2 * mostLater {
+			offer(i)
+		}
+		time.Sleep(linger)
+		if synctest.Wait(); len(passed) != mostLater {
+			t.Errorf("%d were passed on in time", len(passed))
+		}
+		if l.take(&facts{uri: strings.Repeat("x", mostLaterBytes+1)}) || !offer(-1) {
+			t.Error("a large one was taken, or a small one was not")
+		}
+		stop()
+		if <-done; offer(-2) || !slices.Equal(passed, taken) {
+			t.Errorf("%d were taken, and %d passed on", len(taken), len(passed))
+		}
+	})
+}
