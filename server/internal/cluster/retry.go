@@ -40,25 +40,20 @@ func (c *Cluster) send(via http.RoundTripper, out *http.Request, in *call.Call) 
 	hideIdempotencyKeys(out.Header)
 	began := time.Now()
 	for attempt, spare, pause := 1, spareAttempts, firstPause; ; {
-		var written atomic.Bool
-		try := out.WithContext(httptrace.WithClientTrace(out.Context(), &httptrace.ClientTrace{
-			WroteHeaderField: func(string, []string) { written.Store(true) },
-		}))
-		try.Body = body.open()
-		res, err := via.RoundTrip(try)
+		// A read is repeated either way, so how far its first attempt got is not worth finding out.
+		res, sent, err := try(via, out, body, read && body.none && attempt == 1)
 		if err == nil {
 			return res, nil
 		}
 		if errors.As(err, new(*apierrors.StatusError)) {
 			return nil, err // The gateway's own refusal.
 		}
-		shed := turnedAway(err)
-		if !written.Load() || shed {
+		shed, unverified := turnedAway(err), errors.As(err, new(*tls.CertificateVerificationError))
+		if !sent || shed || unverified {
 			err = relay.NotSentError{Cause: err}
 		} else if !read {
 			return nil, err
 		}
-		unverified := errors.As(err, new(*tls.CertificateVerificationError))
 		if attempt == maxAttempts || time.Since(began) > retryWindow || !body.repeatable() || unverified && !c.endpoints.Several() {
 			return nil, err
 		}
@@ -74,6 +69,21 @@ func (c *Cluster) send(via http.RoundTripper, out *http.Request, in *call.Call) 
 		case <-time.After(wait):
 		}
 	}
+}
+
+// try makes one attempt. sent is false only if the request is known not to have left.
+func try(via http.RoundTripper, out *http.Request, body *replay, unwatched bool) (res *http.Response, sent bool, err error) {
+	if unwatched {
+		res, err = via.RoundTrip(out)
+		return res, true, err
+	}
+	var written atomic.Bool
+	out = out.WithContext(httptrace.WithClientTrace(out.Context(), &httptrace.ClientTrace{
+		WroteHeaderField: func(string, []string) { written.Store(true) },
+	}))
+	out.Body = body.open()
+	res, err = via.RoundTrip(out)
+	return res, written.Load(), err
 }
 
 // turnedAway reports HTTP/2's two promises that a stream was not processed. net/http
