@@ -6,6 +6,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/gatehouse/gatehouse/internal/paging"
 )
 
 // Collection is a resource to list, perhaps narrowed by a field selector.
@@ -27,8 +29,8 @@ type List struct {
 
 // pages calls each with the JSON of every page.
 func (c *Client) pages(ctx context.Context, collection Collection, accept string, each func([]byte) error) error {
-	for next := ""; ; {
-		request := c.rest.Get().Resource(collection.resource).SetHeader("Accept", accept).Param("limit", "500").Param("continue", next)
+	for before := (&metav1.ListMeta{}); ; {
+		request := c.rest.Get().Resource(collection.resource).SetHeader("Accept", accept).Param("limit", paging.Limit(before)).Param("continue", before.Continue)
 		if collection.selector != "" {
 			request.Param("fieldSelector", collection.selector)
 		}
@@ -46,7 +48,7 @@ func (c *Client) pages(ctx context.Context, collection Collection, accept string
 		if err := each(data); err != nil || page.Metadata.Continue == "" {
 			return err
 		}
-		next = page.Metadata.Continue
+		before = &page.Metadata
 	}
 }
 

@@ -13,9 +13,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
@@ -59,54 +57,27 @@ func (r *Reaper) Run(ctx context.Context) {
 		if err := r.reap(ctx); err != nil && ctx.Err() == nil {
 			r.Log.Warn("could not delete dead tokens; they stay refused", "error", err)
 		}
-		// A pass reads every token, so a large store gets about 1% of the time.
+		// A pass reads every token, so the larger the store, the rarer they are.
 		pause = min(max(minPause, 100*time.Since(began)), maxPause)
 	}
 }
 
 func (r *Reaper) reap(ctx context.Context) error {
-	// One for each list, since a user must be read after the list's revision.
-	ofTokens, ofCertificates, ofKeys := map[string]types.UID{}, map[string]types.UID{}, map[string]types.UID{}
+	users := map[string]types.UID{}
 	return errors.Join(
 		sweep(ctx, r.Client, "accesstokens", func(t *v1.AccessToken) (bool, error) {
 			if timeout := t.Spec.InactivityTimeout; timeout != nil && time.Since(r.LastUse(t)) > timeout.Duration+idleGrace {
 				return true, nil
 			}
-			return r.dead(ctx, issued{t.Spec.User, t.Status.UserUID, t.Status.ExpiresAt, t.Status.DerivedFrom}, ofTokens)
+			return r.dead(ctx, issued{t.Spec.User, t.Status.UserUID, t.Status.ExpiresAt, t.Status.DerivedFrom}, users)
 		}),
 		sweep(ctx, r.Client, "certificates", func(c *v1.Certificate) (bool, error) {
-			return r.dead(ctx, issued{c.Status.User, c.Status.UserUID, c.Status.ExpiresAt, c.Status.DerivedFrom}, ofCertificates)
+			return r.dead(ctx, issued{c.Status.User, c.Status.UserUID, c.Status.ExpiresAt, c.Status.DerivedFrom}, users)
 		}),
-		sweep(ctx, r.Client, "sshkeys", func(k *v1.SSHKey) (bool, error) { return r.userGone(ctx, k.Spec.User, k.Status.UserUID, ofKeys) }),
+		sweep(ctx, r.Client, "sshkeys", func(k *v1.SSHKey) (bool, error) { return r.userGone(ctx, k.Spec.User, k.Status.UserUID, users) }),
 		sweep(ctx, r.Client, "certificaterevocations", func(c *v1.CertificateRevocation) (bool, error) {
 			return c.Spec.ExpiresAt != nil && time.Since(c.Spec.ExpiresAt.Time) > revocationGrace, nil
 		}))
-}
-
-// sweep reads a resource page by page, all of one revision, and deletes what is dead.
-func sweep[T metav1.Object](ctx context.Context, client rest.Interface, resource string, dead func(T) (bool, error)) error {
-	for next := ""; ; {
-		page, err := client.Get().Resource(resource).Param("limit", "500").Param("continue", next).Do(ctx).Get()
-		if err != nil {
-			return err
-		}
-		err = meta.EachListItem(page, func(item runtime.Object) error {
-			record, _ := item.(T)
-			isDead, err := dead(record)
-			if isDead {
-				// A revocation may have been made anew since.
-				err = client.Delete().Resource(resource).Name(record.GetName()).Body(metav1.NewRVDeletionPrecondition(record.GetResourceVersion())).Do(ctx).Error()
-			}
-			if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-				return nil
-			}
-			return err
-		})
-		list, _ := page.(metav1.ListInterface)
-		if next = list.GetContinue(); err != nil || next == "" {
-			return err
-		}
-	}
 }
 
 // issued is what tokens and certificates have in common.
@@ -117,10 +88,10 @@ type issued struct {
 	derivedFrom []string
 }
 
-// userGone reads users after the list's revision, so one that is missing is not one that
-// has yet to be seen.
+// userGone believes what it remembers only where that spares a record. It condemns one by a
+// reading from after the record's, so a user who is missing is not one that has yet to be seen.
 func (r *Reaper) userGone(ctx context.Context, name string, uid types.UID, users map[string]types.UID) (bool, error) {
-	if _, known := users[name]; !known {
+	if users[name] != uid {
 		live, err := r.liveUID(ctx, "users", name)
 		if err != nil {
 			return false, err

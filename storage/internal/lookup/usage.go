@@ -5,14 +5,27 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
-// maxLag is how far a token's stored time of last use may be behind.
-const maxLag = time.Minute
+const (
+	// maxLag is how far a token's stored time of last use may be behind.
+	maxLag = time.Minute
+	// maxUses bounds the memory when tokens come into use faster than that can be written.
+	maxUses = 100_000
+	// maxWrites bounds one Flush, so that the tokens which can lapse never wait long for the next.
+	maxWrites = 1000
+	// writers lets etcd sync its disk once for several.
+	writers = 8
+)
 
 // Usage knows when tokens were last used, and writes that down at most once a minute
 // for each. It holds only the tokens that were used within about that minute.
+//
+// A token with an inactivity timeout lives by these times. For any other they are only shown, so
+// those are the ones that wait, or go unnoted, when there are too many.
 type Usage struct {
 	// Write stores a time of use; it must never move one backwards.
 	Write func(ctx context.Context, name string, at time.Time) error
@@ -25,6 +38,7 @@ type use struct {
 	at, written time.Time
 	lag         time.Duration
 	streams     int
+	lapses      bool
 }
 
 // Note records a use now.
@@ -33,8 +47,12 @@ func (u *Usage) Note(token *v1.AccessToken) {
 	defer u.mu.Unlock()
 	entry := u.tokens[token.Name]
 	if entry == nil {
-		entry = &use{written: token.Status.LastUsedAt.Time, lag: maxLag}
-		if timeout := token.Spec.InactivityTimeout; timeout != nil {
+		timeout := token.Spec.InactivityTimeout
+		if timeout == nil && len(u.tokens) >= maxUses {
+			return
+		}
+		entry = &use{written: token.Status.LastUsedAt.Time, lag: maxLag, lapses: timeout != nil}
+		if entry.lapses {
 			// So that after a crash a token lapses at most a third early.
 			entry.lag = min(maxLag, timeout.Duration/3)
 		}
@@ -82,31 +100,49 @@ func (u *Usage) Last(token *v1.AccessToken) time.Time {
 
 // Flush writes the uses that are due, or with all set every one. It stops at an error.
 func (u *Usage) Flush(ctx context.Context, all bool) error {
-	for name, at := range u.due(all) {
-		if err := u.Write(ctx, name, at); err != nil {
+	writes, ctx := errgroup.WithContext(ctx)
+	writes.SetLimit(writers)
+	for _, due := range u.due(all) {
+		writes.Go(func() error {
+			err := ctx.Err()
+			if err == nil {
+				err = u.Write(ctx, due.name, due.at)
+			}
+			if err == nil {
+				u.mu.Lock()
+				defer u.mu.Unlock()
+				u.tokens[due.name].written = due.at
+			}
 			return err
-		}
-		u.mu.Lock()
-		u.tokens[name].written = at
-		u.mu.Unlock()
+		})
 	}
-	return nil
+	return writes.Wait()
 }
 
-func (u *Usage) due(all bool) map[string]time.Time {
+type dueUse struct {
+	name string
+	at   time.Time
+}
+
+// due puts the tokens that can lapse first.
+func (u *Usage) due(all bool) []dueUse {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	due, now := map[string]time.Time{}, time.Now()
+	var lapsing, others []dueUse
+	now, crowded := time.Now(), len(u.tokens) > maxUses/2
 	for name, entry := range u.tokens {
 		if entry.streams > 0 {
 			entry.at = now
 		}
 		switch pending := entry.at.After(entry.written); {
-		case pending && (all || now.Sub(entry.written) >= entry.lag):
-			due[name] = entry.at
-		case !pending && now.Sub(entry.at) > maxLag:
+		case !pending && (now.Sub(entry.at) > maxLag || crowded && !entry.lapses && entry.streams == 0):
 			delete(u.tokens, name)
+		case !pending || !all && now.Sub(entry.written) < entry.lag:
+		case entry.lapses:
+			lapsing = append(lapsing, dueUse{name, entry.at})
+		case all || len(others) < maxWrites:
+			others = append(others, dueUse{name, entry.at})
 		}
 	}
-	return due
+	return append(lapsing, others...)
 }

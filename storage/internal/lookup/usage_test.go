@@ -1,0 +1,52 @@
+package lookup
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+)
+
+func TestUsesAreBoundedAndThoseThatKeepATokenAliveAreNeverLost(t *testing.T) {
+	var mu sync.Mutex
+	var failure error
+	written := map[string]bool{}
+	u := Usage{Write: func(_ context.Context, name string, _ time.Time) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if failure == nil {
+			written[name] = true
+		}
+		return failure
+	}}
+	token := func(name string) *v1.AccessToken { return &v1.AccessToken{ObjectMeta: metav1.ObjectMeta{Name: name}} }
+	for i := range maxUses + 10 {
+		u.Note(token(strconv.Itoa(i)))
+	}
+	lapsing := token("lapsing")
+	lapsing.Spec.InactivityTimeout = &metav1.Duration{Duration: time.Hour}
+	if u.Note(lapsing); len(u.tokens) != maxUses+1 || u.Last(lapsing).IsZero() {
+		t.Fatalf("%d are held, and the last use is %v", len(u.tokens), u.Last(lapsing))
+	}
+
+	failure = errors.New("etcd is away")
+	if err := u.Flush(t.Context(), false); !errors.Is(err, failure) {
+		t.Fatal(err)
+	}
+	failure = nil
+	if err := u.Flush(t.Context(), false); err != nil || !written["lapsing"] || len(written) != maxWrites+1 {
+		t.Fatalf("%v; %d were written, the one that can lapse: %v", err, len(written), written["lapsing"])
+	}
+	if err := u.Flush(t.Context(), true); err != nil || len(written) != maxUses+1 {
+		t.Fatalf("%v; %d were written in all", err, len(written))
+	}
+	if u.Flush(t.Context(), false); len(u.tokens) != 1 {
+		t.Errorf("%d are still held", len(u.tokens))
+	}
+}
