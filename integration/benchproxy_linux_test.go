@@ -19,7 +19,7 @@ var rounds = flag.Int("bench.rounds", 7, "how often each subject of a comparison
 
 // A round has several short turns for each subject, so that the machine's moods hit all alike, and
 // each round still holds its share of garbage collections.
-const turn, turns = 150 * time.Millisecond, 8
+const leadIn, turn, turns = 300 * time.Millisecond, 300 * time.Millisecond, 3
 
 // compare measures the subjects in shuffled turns, round after round.
 // It returns each one's median, and the median of its ratios to the first in the same round.
@@ -50,6 +50,10 @@ func compare(subjects []subject, measure func(subject int) float64) (medians, ra
 // compareCPU reports the proxies' own CPU for each unit of work. targets is by the subjects' names.
 func compareCPU(b *testing.B, subjects []subject, targets func(name string) float64, work func(subject int) (units float64)) {
 	medians, ratios := compare(subjects, func(i int) float64 {
+		// The gateway fits its cores and its heap to the load, and a figure is to hold when that lasts.
+		for began := time.Now(); time.Since(began) < leadIn; {
+			work(i)
+		}
 		before := subjects[i].cpu(b)
 		units := work(i)
 		return float64((subjects[i].cpu(b) - before).Microseconds()) / units
@@ -106,28 +110,27 @@ func BenchmarkCPUPerRequest(b *testing.B) {
 func BenchmarkAddedLatency(b *testing.B) {
 	beforeBoth(b, func(b *testing.B, u *upstream) {
 		_, gateways := u.gateway(b, "", "")
-		subjects := slices.Concat([]subject{u.direct(b), u.baseline(b), u.haproxy(b)}, gateways)
+		subjects := []subject{u.direct(b), u.baseline(b), u.haproxy(b), u.impersonating(b)}
+		judged := len(subjects)
+		subjects = append(subjects, gateways...)
 		var callers []*caller
 		for _, s := range subjects {
 			callers = append(callers, s.connect())
 		}
 		for b.Loop() {
-			added := map[float64][][]float64{0.5: make([][]float64, len(subjects)), 0.99: make([][]float64, len(subjects))}
+			var took [][][]float64
 			for range *rounds {
-				took := timeInTurns(b, callers, u.small)
-				for q := range added {
-					for i := range subjects {
-						added[q][i] = append(added[q][i], quantile(took[i], q)-quantile(took[0], q))
-					}
-				}
+				took = append(took, timeInTurns(b, callers, u.small))
 			}
 			for _, q := range []float64{0.5, 0.99} {
 				for i := 1; i < len(subjects); i++ {
-					var ratios []float64
-					for round, own := range added[q][i] {
-						ratios = append(ratios, own/max(1, added[q][1][round]))
+					var added, ratios []float64
+					for _, round := range took {
+						own, baseline := quantile(round[i], q)-quantile(round[0], q), quantile(round[1], q)-quantile(round[0], q)
+						added, ratios = append(added, own), append(ratios, own/max(1, baseline))
 					}
-					if what := fmt.Sprintf("p%.0f, %s, %.0f µs", 100*q, subjects[i].name, quantile(added[q][i], 0.5)); i < 3 {
+					what := fmt.Sprintf("p%.0f, %s, %.0f µs (%.0f to %.0f)", 100*q, subjects[i].name, quantile(added, 0.5), slices.Min(added), slices.Max(added))
+					if i < judged {
 						show(what, quantile(ratios, 0.5), "x")
 					} else {
 						judge(what, quantile(ratios, 0.5), "x", 1.1)
@@ -138,14 +141,15 @@ func BenchmarkAddedLatency(b *testing.B) {
 	})
 }
 
-// timeInTurns makes 1,000 requests with each caller, one at a time, and returns their microseconds.
+// timeInTurns makes 3,000 requests with each caller, one at a time, and returns their microseconds.
+// Turns are short, so that all share each of the upstream's slow moments.
 func timeInTurns(b *testing.B, callers []*caller, path string) [][]float64 {
-	took := make([][]float64, len(callers))
-	for range 20 {
-		for i, c := range callers {
-			for range 50 {
+	took, order := make([][]float64, len(callers)), rand.New(rand.NewPCG(1, 0))
+	for range 300 {
+		for _, i := range order.Perm(len(callers)) {
+			for range 10 {
 				began := time.Now()
-				code, _ := fetch(c, path)
+				code, _ := fetch(callers[i], path)
 				took[i] = append(took[i], float64(time.Since(began))/1000)
 				equal(b, code, http.StatusOK)
 			}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/client-go/transport"
 
 	"github.com/gatehouse/gatehouse/integration/internal/programs"
 )
@@ -74,6 +75,7 @@ func realUpstream(b *testing.B) *upstream {
 	seed(b, configMaps(namespace), "{metadata: {name: small}, data: {text: "+strings.Repeat("x", 600)+"}}")
 	ok(b, clusterAdmin().kubectl(b, "-n", namespace, "create", "sa", "reader"))
 	bind(b, namespace, "view", group(namespace), group("system:serviceaccounts:"+namespace))
+	allow(b, group("system:serviceaccounts:"+namespace), "{apiGroups: ['', authentication.k8s.io], resources: [users, groups, uids], verbs: [impersonate]}")
 	return &upstream{
 		addr: theCluster.Addr, caFile: theCluster.CAFile, kubeconfig: enrolled, small: configMaps(namespace) + "/small", group: namespace,
 		token: strings.TrimSpace(ok(b, clusterAdmin().kubectl(b, "-n", namespace, "create", "token", "reader"))),
@@ -110,6 +112,21 @@ func (u *upstream) baseline(b *testing.B) subject {
 	p := must(theLab.Start(b.TempDir(), "baseline", addr, writeFile(b, "crt", pair.Cert), writeFile(b, "key", pair.Key), "https://"+u.addr, u.caFile))(b)
 	b.Cleanup(p.Kill)
 	return plainSubject(b, "baseline", p.PID(), addr, partnerCA.Pair.Cert, u)
+}
+
+// impersonating is the baseline with a client that sends what the gateway does. What it adds to the
+// baseline is mostly the upstream's work, which no gateway can save.
+func (u *upstream) impersonating(b *testing.B) subject {
+	s := u.baseline(b)
+	connect := s.connect
+	s.name, s.connect = "baseline with --as", func() *caller {
+		c := connect()
+		c.client.Transport = transport.NewImpersonatingRoundTripper(
+			transport.ImpersonationConfig{UserName: "alice", UID: "1", Groups: []string{"staff", "engineering", u.group}}, c.client.Transport)
+		return c
+	}
+	eventually(b, func() error { return s.connect().get(u.small).expect(200) })
+	return s
 }
 
 func (u *upstream) haproxy(b *testing.B) subject {

@@ -54,13 +54,17 @@ func BenchmarkAMillionTokens(b *testing.B) {
 		var next atomic.Int64
 		c := g.anonymous(b)
 		c.client.Timeout = 0
-		for range 3 {
-			repeat(b, 20*time.Second, 16, func(int) {
-				if code, _ := fetch(c, u.small, "Authorization: Bearer "+numberedToken(next.Add(1)%tokens)); code != http.StatusOK {
-					b.Errorf("a stored token got %d", code)
-				}
-			})
-			show(fmt.Sprintf("resident after %d different tokens", next.Load()), residentMiB(b, g.PID()), "MiB")
+		for step := int64(1); step <= 4; step++ {
+			first, began := next.Load(), time.Now()
+			for next.Load() < step*lru {
+				repeat(b, time.Second, 16, func(int) {
+					if code, _ := fetch(c, u.small, "Authorization: Bearer "+numberedToken(next.Add(1))); code != http.StatusOK {
+						b.Errorf("a stored token got %d", code)
+					}
+				})
+			}
+			rate := float64(next.Load()-first) / time.Since(began).Seconds()
+			show(fmt.Sprintf("resident after %d times the LRU, at %.0f tokens a second", step, rate), residentMiB(b, g.PID()), "MiB")
 		}
 		check(b, g.atMost(`gatehouse_cache_entries{cache="tokens",cluster="gatehouse"}`, lru))
 		check(b, g.Stop())
