@@ -36,7 +36,12 @@ func (g *gateway) authenticate(c *call.Call) (err error) {
 	request.Tokens, c.Tokens = c.Tokens, authn.Presented{}
 	request.AsksForToken = c.Info.Verb == "create" && c.Route == kubeconfig.OwnPath && c.Info.Path == "/apis/"+v1.GroupName+"/v1/accesstokens" &&
 		!sanitize.AsksToImpersonate(c.Request.Header)
-	if c.Caller, err = g.authenticator.Authenticate(c.Context(), request); err != nil {
+	if was := g.resumed(c); was != nil {
+		c.Caller, err = g.authenticator.Recheck(c.Context(), was, request)
+	} else {
+		c.Caller, err = g.authenticator.Authenticate(c.Context(), request)
+	}
+	if err != nil {
 		return err
 	}
 	return g.requireStore(c.Caller)
@@ -131,6 +136,7 @@ func (g *gateway) observe() storage.Observer {
 		UserChanged:     func(name string) { g.streams.SubjectsChanged(policycache.Subject{Name: name}) },
 		DenyRule:        func(name string, rule *v1.DenyRule) { g.streams.SubjectsChanged(g.denyRules.Set(name, rule)...) },
 		AdmissionPolicy: g.policies.Put,
+		Grant:           func(string, *v1.Grant) {},
 		Lost:            func() { g.streams.CheckAll(nil) },
 	}
 }

@@ -76,7 +76,11 @@ func (g *gateway) handler() http.Handler {
 			return
 		}
 		p.enter("audit")
-		if err = p.record.Admit(); err == nil {
+		if err = p.record.Admit(); err != nil {
+			return
+		}
+		p.stage = "record"
+		if err = g.record(c); err == nil {
 			p.stage = handOffStage
 			p.trace.HandOff(handOffStage, c)
 			err = handOff(c)
@@ -158,6 +162,7 @@ func (g *gateway) conclude(c *call.Call, p *passage, err error, panicked any) {
 	if g.now().router.has(c) {
 		g.requests.Count(c, time.Since(p.began), refusedAt)
 	}
+	g.noteActivity(c)
 	p.trace.End(c, refusedAt)
 	p.record.End(refusal, panicked != nil && panicked != http.ErrAbortHandler) //nolint:errorlint // As above.
 	if g.log.Enabled(context.Background(), slog.LevelDebug) {

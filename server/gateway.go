@@ -46,6 +46,7 @@ type gateway struct {
 	streams               streams.Registry
 	sessions              *sessions.Finder
 	reaper                reaper.Reaper
+	features              feature
 	metrics               *prometheus.Registry
 	requests              *telemetry.Requests
 	tracer                *telemetry.Tracer
@@ -92,7 +93,11 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		Issuers: g.issuers, Anonymous: g.config.Authentication.Anonymous.Enabled, SSH: g.sshLogin(),
 	}
 	g.sessions = sessions.New(&g.streams, g.store.Replicas(), g.replicaName())
+	if err := g.openFeatures(ctx); err != nil {
+		return err
+	}
 	g.own, err = ownapi.New(ownapi.Options{
+		Resources: g.features.resources, Paths: g.features.paths,
 		Store: g.store, Policy: g.policy, Streams: g.sessions, Hooks: g.hooks, Groups: g.config.Authorization, Destination: g.destination,
 		Template: g.identity.Template, Challenge: g.authenticator.SSH.Challenge, Ready: g.ready, Diagnose: g.diagnose, Log: g.log,
 	})
@@ -192,6 +197,9 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	keep(func(ctx context.Context) { g.etcdTLS.cas.Run(ctx, g.log) })
 	keep(func(ctx context.Context) { g.etcdTLS.pair.Run(ctx, g.log) })
 	keep(g.followConfig)
+	for _, task := range g.features.run {
+		keep(task)
+	}
 
 	https := g.identity.Server(g.handler(), func() []*x509.Certificate { return g.acceptedCAs(g.ca.Trusted) })
 	ops := g.opsServer()

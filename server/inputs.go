@@ -36,6 +36,10 @@ type inputs struct {
 	etcdTLS    *etcdTLS
 	audit      *audit.Log
 	current    atomic.Pointer[destinations]
+	signOn     signOnState
+	grants     grantsState
+	recording  recordingState
+	console    consoleState
 
 	// These are empty until the store and the clusters fill them.
 	denyRules authz.DenyRules
@@ -65,7 +69,7 @@ func readInputs(options Options) (*inputs, error) {
 	in.audit, faults[4] = audit.New(settings.Audit, log)
 	in.hooks, faults[5] = in.arrangeHooks(options.AdmissionHooks)
 	first, err := in.readDestinations(settings, &destinations{})
-	if err = errors.Join(append(faults, err)...); err != nil {
+	if err = errors.Join(append(faults, err, in.readSignOn(), in.readGrants(), in.readRecording(), in.readConsole())...); err != nil {
 		return nil, config.Report(options.ConfigFile, err)
 	}
 	in.enforce(first)

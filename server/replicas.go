@@ -58,12 +58,16 @@ func (g *gateway) self() replicas.Replica {
 }
 
 func (g *gateway) takePart(ctx context.Context) {
+	g.features.answers[sessions.Topic] = g.sessions.Answer
 	g.store.Replicas().Run(ctx, g.self(), replicas.Duties{
-		Answers: map[string]func([]byte) []byte{sessions.Topic: g.sessions.Answer},
+		Answers: g.features.answers,
 		Lead: func(ctx context.Context) {
 			var running sync.WaitGroup
 			running.Go(func() { g.reaper.Run(ctx) })
 			running.Go(func() { g.lifecycle.Reap(ctx) })
+			for _, duty := range g.features.lead {
+				running.Go(func() { duty(ctx) })
+			}
 			running.Wait()
 		},
 	})

@@ -27,6 +27,8 @@ type Observer struct {
 	DenyRule func(name string, rule *v1.DenyRule)
 	// AdmissionPolicy is as DenyRule.
 	AdmissionPolicy func(name string, policy *v1.AdmissionPolicy)
+	// Grant is as DenyRule. One that cannot be read counts as gone.
+	Grant func(name string, grant *v1.Grant)
 	// Lost says that any token or user may have changed.
 	Lost func()
 }
@@ -50,6 +52,7 @@ func (s *Store) tables() []*lookup.Table {
 		{Prefix: s.client.Prefix + registry.RevocationsResource + "/", Set: s.setRevocation},
 		{Prefix: s.client.Prefix + registry.DenyRulesResource + "/", Set: s.setDenyRule},
 		{Prefix: s.client.Prefix + registry.AdmissionPoliciesResource + "/", Set: s.setAdmissionPolicy},
+		{Prefix: s.client.Prefix + registry.GrantsResource + "/", Set: s.setGrant},
 	}
 }
 
@@ -89,6 +92,15 @@ func (s *Store) setAdmissionPolicy(name string, value []byte) {
 	s.options.Observer.AdmissionPolicy(name, policy)
 }
 
+func (s *Store) setGrant(name string, value []byte) {
+	var grant *v1.Grant
+	if err := json.Unmarshal(value, &grant); value != nil && err != nil {
+		s.options.Log.Error("a stored grant cannot be read, so it gives nothing; delete it in etcd", "name", name, "error", err)
+		grant = nil
+	}
+	s.options.Observer.Grant(name, grant)
+}
+
 func (s *Store) split(key string) (resource, name string) {
 	resource, name, _ = strings.Cut(strings.TrimPrefix(key, s.client.Prefix), "/")
 	return resource, name
@@ -120,7 +132,8 @@ func (s *Store) written(write etcd.Write) {
 	switch resource, name := s.split(write.Key); {
 	case resource == registry.UsersResource, resource == registry.SSHKeysResource, resource == registry.TokensResource && write.Deletes:
 		s.changed(write.Key, nil)
-	case resource == registry.RevocationsResource, resource == registry.DenyRulesResource, resource == registry.AdmissionPoliciesResource:
+	case resource == registry.RevocationsResource, resource == registry.DenyRulesResource, resource == registry.AdmissionPoliciesResource,
+		resource == registry.GrantsResource:
 		switch {
 		case s.follower.WaitFor(write.Revision):
 		case resource == registry.RevocationsResource && !write.Deletes:

@@ -3,7 +3,7 @@
 //
 // It trusts whoever can write to etcd. A write is acknowledged only once etcd has
 // made it durable. Look-ups come from LRUs of 100,000 tokens, 50,000 users and 50,000 SSH keys;
-// revocations, deny rules and admission policies are held whole. A
+// revocations, deny rules, admission policies and grants are held whole. A
 // write here is in force before it returns, one from elsewhere as soon as its
 // watch event arrives, and look-ups fail once the watch has not been proved
 // current for MaxStaleness.

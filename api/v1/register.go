@@ -25,6 +25,8 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&SSHKey{}, &SSHKeyList{},
 		&DenyRule{}, &DenyRuleList{},
 		&AdmissionPolicy{}, &AdmissionPolicyList{},
+		&Grant{}, &GrantList{}, &GrantDecision{}, &GrantOffer{},
+		&Recording{}, &RecordingList{},
 		&Session{}, &SessionList{},
 		&AccessReview{}, &ResourceAccessReview{},
 	)

@@ -131,6 +131,66 @@ func (in DenyRuleSpec) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Grant) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Grant"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantDecision) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.GrantDecision"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantDecisionSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.GrantDecisionSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.GrantList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantOffer) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.GrantOffer"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantOfferStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.GrantOfferStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.GrantSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.GrantStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantStep) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.GrantStep"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Recording) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Recording"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in RecordingList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.RecordingList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in RecordingStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.RecordingStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in ResourceAccessReview) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.ResourceAccessReview"
 }

@@ -24,6 +24,13 @@ const (
 	ConfiguredAuditors = "gatehouse:configured-auditors"
 )
 
+// Routes of the own API that the roles name.
+const (
+	LogoutPath      = "/logout"
+	ConsoleLinkPath = "/console-link"
+	ActivityPath    = "/activity"
+)
+
 // Role is a ClusterRole, and a binding of the same name if it has a group.
 type Role struct {
 	Name  string
@@ -42,12 +49,16 @@ func All() []Role {
 		{Name: Auditor, Rules: []rbacv1.PolicyRule{
 			{Verbs: list("get", "list", "watch"), APIGroups: list(v1.GroupName, rbacv1.GroupName), Resources: list("*")},
 			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews", "resourceaccessreviews")},
+			{Verbs: list("get"), NonResourceURLs: list(ActivityPath)},
 		}},
 		{Name: "gatehouse:self-service", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{
 			{Verbs: list("create", "get", "list", "watch", "update", "patch", "delete"), APIGroups: list(v1.GroupName), Resources: list("accesstokens/self")},
 			{Verbs: list("create", "get", "list", "watch", "delete"), APIGroups: list(v1.GroupName), Resources: list("sshkeys/self")},
 			{Verbs: list("get", "list", "delete"), APIGroups: list(v1.GroupName), Resources: list("sessions/self")},
-			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews/self")},
+			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews/self", "grantoffers", "grants/decision")},
+			{Verbs: list("create", "get", "list"), APIGroups: list(v1.GroupName), Resources: list("grants/self")},
+			{Verbs: list("get", "list"), APIGroups: list(v1.GroupName), Resources: list("recordings/self")},
+			{Verbs: list("post"), NonResourceURLs: list(LogoutPath, ConsoleLinkPath)},
 		}},
 		{Name: "gatehouse:discovery", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{
 			{Verbs: list("get"), NonResourceURLs: list("/api", "/api/*", "/apis", "/apis/*", "/openapi/*", "/version", kubeconfig.TemplatePath)},

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/scope"
 )
 
@@ -112,6 +113,13 @@ type Caller struct {
 	// Impersonator is the real caller under --as, and nil otherwise.
 	Impersonator *user.DefaultInfo
 	Credential   Credential
+	// Grants are the real user's active ones in the request's cluster, whose groups they are in.
+	Grants []*v1.Grant
+}
+
+// MustBeRecorded reports whether the caller holds a grant that nobody approved.
+func (c *Caller) MustBeRecorded() bool {
+	return slices.ContainsFunc(c.Grants, func(g *v1.Grant) bool { return g.Spec.OnCall })
 }
 
 // Real returns the holder of the credential.

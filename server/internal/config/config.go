@@ -43,6 +43,21 @@ type Config struct {
 	Audit           Audit          `json:"audit"`
 	Admission       Admission      `json:"admission"`
 	Services        []Service      `json:"services"`
+	Login           Login          `json:"login"`
+	Grants          Grants         `json:"grants"`
+	Recording       Recording      `json:"recording"`
+	Console         Console        `json:"console"`
+}
+
+// section is a key that has a file of its own here.
+type section interface {
+	applyDefaults(*Config)
+	paths() []*string
+	validate(*faults, *Config)
+}
+
+func (c *Config) sections() []section {
+	return []section{&c.Login, &c.Grants, &c.Recording, &c.Console}
 }
 
 // Admission is the stage after authorization.
@@ -247,6 +262,9 @@ func (c *Config) applyDefaults() {
 		}
 	}
 	c.assignNamespaces()
+	for _, s := range c.sections() {
+		s.applyDefaults(c)
+	}
 	for i := range c.Services {
 		if service := &c.Services[i]; service.Component != "" {
 			orElse(&service.Cluster, c.DefaultCluster)
@@ -290,6 +308,9 @@ func (c *Config) paths() []*string {
 	}
 	for i := range c.Services {
 		paths = append(paths, &c.Services[i].CAFile)
+	}
+	for _, s := range c.sections() {
+		paths = append(paths, s.paths()...)
 	}
 	return paths
 }

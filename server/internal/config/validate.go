@@ -54,6 +54,9 @@ func (c *Config) validate() error {
 	f.groups("authorization.auditorGroups", c.Authorization.AuditorGroups)
 	f.clusters(c)
 	f.services(c)
+	for _, s := range c.sections() {
+		s.validate(f, c)
+	}
 	return errors.Join(*f...)
 }
 

@@ -24,6 +24,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/rest"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authz"
@@ -58,6 +59,9 @@ type Options struct {
 	Streams *open.Finder
 	Hooks   *admit.Chain
 	Groups  config.Authorization
+	// Resources join the stored ones of the gateway's group, and Paths are routes that are no resources.
+	Resources map[string]rest.Storage
+	Paths     map[string]func(*call.Call) error
 	// Diagnose runs the doctor's checks.
 	Diagnose func(context.Context) []finding.Finding
 	// Destination finds a cluster, or this API, by name; empty means the default one.
@@ -117,11 +121,13 @@ func (a *API) Authorizer() *authz.Authorizer { return a.options.Policy.Authorize
 // Catalog is the own API's resources.
 func (a *API) Catalog() *catalog.Catalog { return a.options.Policy.Catalog() }
 
-// Decide answers by the gateway's own policy. On four resources a right on RESOURCE/self
+// Decide answers by the gateway's own policy. On some resources a right on RESOURCE/self
 // lets a request in too, narrowed to what is the caller's own.
 func (a *API) Decide(_ context.Context, caller *identity.Caller, q *call.Question) (authz.Decision, error) {
 	decision, err := a.options.Policy.Decide(caller, &q.AttributesRecord)
-	selfService := q.APIGroup == v1.GroupName && q.Subresource == "" && slices.Contains([]string{"accesstokens", "sshkeys", "sessions", "accessreviews"}, q.Resource)
+	selfService := q.APIGroup == v1.GroupName && slices.Contains([]string{
+		"accesstokens/", "sshkeys/", "sessions/", "accessreviews/", "grants/", "recordings/", "recordings/cast",
+	}, q.Resource+"/"+q.Subresource)
 	// A deny rule for the resource is one for the caller's own part of it too.
 	if err == nil && !decision.Allowed && selfService && !a.denied(caller, &q.AttributesRecord) {
 		own := q.AttributesRecord
@@ -148,6 +154,8 @@ func (a *API) Serve(c *call.Call) error {
 			return call.Unavailable("%v", err)
 		}
 		return serveText(c, "text/plain; charset=utf-8", []byte("ok\n"))
+	case a.options.Paths[path] != nil:
+		return a.options.Paths[path](c)
 	case path == kubeconfig.ChallengePath:
 		return serveText(c, "text/plain; charset=utf-8", []byte(a.options.Challenge()))
 	case c.Caller == nil:

@@ -45,6 +45,7 @@ func (a *API) newHandler() (http.Handler, error) {
 		"selfsubjectreview", func() *authenticationv1.SelfSubjectReview { return &authenticationv1.SelfSubjectReview{} }, whoami,
 	}}
 	own := maps.Clone(resources[v1.GroupName])
+	maps.Copy(own, a.options.Resources)
 	own["sessions"] = sessions{a.options.Streams}
 	own["accessreviews"] = question[*v1.AccessReview]{"accessreview", func() *v1.AccessReview { return &v1.AccessReview{} }, a.why}
 	own["resourceaccessreviews"] = question[*v1.ResourceAccessReview]{

@@ -103,6 +103,13 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 	case registry.CertificatesResource, spentFolder:
 		// A certificate works without its record, which is how an administrator finds it.
 		wanted = either
+	case registry.GrantsResource:
+		// The backup cannot know of a later revocation, and a grant is soon asked for again.
+		if wanted = current; current == nil {
+			m.leftOut[folder]++
+		}
+	case registry.RecordingsFolder:
+		wanted = cmp.Or(current, saved)
 	case seal.Folder:
 		wanted = m.secret(name, saved, current)
 	}

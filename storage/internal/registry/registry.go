@@ -35,6 +35,9 @@ const (
 	DenyRulesResource   = "denyrules"
 	SSHKeysResource     = "sshkeys"
 
+	GrantsResource = "grants"
+	// RecordingsFolder holds all that is stored of recordings.
+	RecordingsFolder          = "recordings"
 	CertificatesResource      = "certificates"
 	AdmissionPoliciesResource = "admissionpolicies"
 )
@@ -84,9 +87,10 @@ func New(options Options) (*Registry, error) {
 		return nil, err
 	}
 	r := &Registry{Scheme: scheme, options: options}
-	var errs [8]error
+	var errs [9]error
 	var denyRules *store[*v1.DenyRule]
 	var policies *store[*v1.AdmissionPolicy]
+	var grants *store[*v1.Grant]
 	var rbac map[string]rest.Storage
 	r.users, errs[0] = newStore(r, r.userKind())
 	r.tokens, errs[1] = newTokens(r)
@@ -96,6 +100,7 @@ func New(options Options) (*Registry, error) {
 	rbac, errs[5] = newRBAC(r)
 	policies, errs[6] = newStore(r, r.admissionPolicyKind())
 	r.sshKeys, errs[7] = newSSHKeys(r)
+	grants, errs[8] = newStore(r, grantKind())
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
@@ -108,6 +113,7 @@ func New(options Options) (*Registry, error) {
 			RevocationsResource:            r.revocations,
 			DenyRulesResource:              denyRules,
 			AdmissionPoliciesResource:      policies,
+			GrantsResource:                 grants,
 			SSHKeysResource:                r.sshKeys,
 			TokensResource:                 r.tokens,
 		},

@@ -46,7 +46,8 @@ func newScheme() (*runtime.Scheme, error) {
 	addDefaults(scheme, &v1.AdmissionPolicy{}, defaultAdmissionPolicy)
 	return scheme, errors.Join(
 		selectableBy(scheme, "AccessToken", userField), selectableBy(scheme, "SSHKey", userField),
-		selectableBy(scheme, "Certificate", certificateUserField), selectableBy(scheme, "Session", "status.user"))
+		selectableBy(scheme, "Certificate", certificateUserField), selectableBy(scheme, "Session", "status.user"),
+		selectableBy(scheme, "Grant", userField), selectableBy(scheme, "Recording", "status.session.user"))
 }
 
 func selectableBy(scheme *runtime.Scheme, kind, field string) error {
