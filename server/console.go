@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"net/http"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -23,3 +24,12 @@ func (g *gateway) resumed(*call.Call) *identity.Caller { return nil }
 
 // noteActivity counts a call that has ended, for the console's overview.
 func (g *gateway) noteActivity(*call.Call) {}
+
+// listenConsole claims the console's port, if there is a console.
+func (g *gateway) listenConsole() error { return nil }
+
+// serveConsole lasts until drainConsole.
+func (g *gateway) serveConsole(http.Handler) error { return nil }
+
+// drainConsole lets the console's requests finish.
+func (g *gateway) drainConsole(context.Context) {}

@@ -23,6 +23,8 @@ type Stage struct {
 	TokenParam string
 	// Forwarders are the proxies whose X-Forwarded-For counts.
 	Forwarders Networks
+	// Console is the console's origin, if there is one.
+	Console string
 }
 
 // Run lifts the tokens first, so that even a refused request holds none.
