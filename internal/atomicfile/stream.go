@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 )
 
 // Stream makes a file of mode 0600 from what write writes, unless that fails. Without replace
@@ -45,6 +46,9 @@ func publish(path string, fill func(*os.File) error, name func(tmp, path string)
 	}
 	if err := name(tmp.Name(), path); err != nil {
 		return err
+	}
+	if runtime.GOOS == "windows" {
+		return nil // It cannot sync a folder.
 	}
 	// The name is durable only once the folder is.
 	folder, err := os.Open(dir)

@@ -17,8 +17,10 @@ import (
 
 const (
 	// pageKeys is large because etcd counts all the remaining keys for each page.
-	pageKeys    = 10_000
-	bulkTimeout = time.Minute
+	pageKeys = 10_000
+	// The parts of recordings are too large for that.
+	castsFolder, pageCastKeys = "recordings/casts/", 100
+	bulkTimeout               = time.Minute
 )
 
 // Range is some keys below the prefix.
@@ -85,8 +87,14 @@ func (c *Client) page(ctx context.Context, r Range, from string) (kvs []*mvccpb.
 			break
 		}
 	}
+	limit := int64(pageKeys)
+	if casts := c.Prefix + castsFolder; strings.HasPrefix(from, casts) {
+		limit = pageCastKeys
+	} else if from < casts && casts < end {
+		end, next = casts, casts
+	}
 	err := within(ctx, bulkTimeout, func(ctx context.Context) error {
-		reply, err := c.Get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(pageKeys), clientv3.WithRev(r.Revision))
+		reply, err := c.Get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(limit), clientv3.WithRev(r.Revision))
 		if err != nil {
 			return err
 		}
