@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"net/http"
 
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
@@ -61,8 +62,8 @@ func (r *Record) wanted() bool {
 			r.rule.Level = auditinternal.LevelMetadata
 		}
 	}
-	// Probes would drown the log.
-	return r.rule.Level != auditinternal.LevelNone && !c.Public
+	// Probes would drown the log; sign-ons are posted.
+	return r.rule.Level != auditinternal.LevelNone && (!c.Public || c.Request.Method == http.MethodPost)
 }
 
 func mayHoldCredential(request authorizer.AttributesRecord) bool {
