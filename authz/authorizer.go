@@ -57,8 +57,10 @@ func (a *Authorizer) Authorize(caller *identity.Caller, request *authorizer.Attr
 	if refused {
 		return limit, nil
 	}
-	decision := a.byModes(caller.User, request)
-	decision.Notices = limit.Notices
+	decision := a.byModes(a.UserFor(caller, request), request)
+	if decision.Notices = limit.Notices; !decision.Allowed {
+		decision.why = a.grantHint(caller, request)
+	}
 	return decision, nil
 }
 

@@ -123,7 +123,7 @@ func (d Decision) Reason() string {
 	if d.binding != nil {
 		return fmt.Sprintf("no RBAC rule allows it; %s refers to the missing %s %q", describe(d.binding), d.binding.RoleRef.Kind, d.binding.RoleRef.Name)
 	}
-	return "no RBAC rule allows it"
+	return "no RBAC rule allows it" + d.why
 }
 
 func (d Decision) scopeHint() string {

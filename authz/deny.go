@@ -106,7 +106,7 @@ func enforces(rule *v1.DenyRule) bool {
 func (a *Authorizer) Denies(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
 	a.DenyRules.binding(caller, a.Cluster, func(rule *v1.DenyRule) bool {
 		switch overlap := a.overlap(&rule.Spec, request); {
-		case overlap == apart:
+		case overlap == apart, rule.Spec.LiftedByGrant && a.granted(caller, request):
 		case !enforces(rule):
 			if !slices.Contains(decision.Notices, rule) {
 				decision.Notices = append(decision.Notices, rule)

@@ -11,6 +11,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/scope"
+	"github.com/gatehouse/gatehouse/internal/defaultroles"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 // credential's, so they bind under --as too.
 func (a *Authorizer) byLimits(credential *identity.Credential, request *authorizer.AttributesRecord) (Decision, bool) {
 	own := a.Cluster == kubeconfig.OwnContext
-	if own && (IsDiscovery(request) || isWhoami(request) || isTokenItself(credential, request)) {
+	if own && (IsDiscovery(request) || isWhoami(request) || isTokenItself(credential, request) || isConsoleLink(request)) {
 		return Decision{}, false
 	}
 	if len(credential.Clusters) > 0 && (own || !slices.Contains(credential.Clusters, a.Cluster)) {
@@ -69,6 +70,11 @@ func isAccessCheck(r *authorizer.AttributesRecord) bool {
 
 func isTokenItself(credential *identity.Credential, r *authorizer.AttributesRecord) bool {
 	return (r.Verb == "get" || r.Verb == "delete") && r.APIGroup == v1.GroupName && r.Resource == "accesstokens" && r.Name == credential.Name
+}
+
+// isConsoleLink widens nothing: the console's session has the limits of the token that asked.
+func isConsoleLink(r *authorizer.AttributesRecord) bool {
+	return !r.ResourceRequest && r.Verb == "post" && r.Path == defaultroles.ConsoleLinkPath
 }
 
 func readsNamespaces(r *authorizer.AttributesRecord) bool {

@@ -33,6 +33,13 @@ rules:
 - apiGroups: ["*"]
   resources: ["*"]
   verbs: [get]
+# For grants; with grants.enabled: false on the cluster, leave out this rule and the next.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings, clusterrolebindings]
+  verbs: [create, get, delete]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles, clusterroles]
+  verbs: [bind]
 # For the cluster's own tokens.
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]

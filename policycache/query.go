@@ -45,7 +45,20 @@ func (c *Cache) ClusterRole(name string) ([]rbacv1.PolicyRule, bool) {
 	return nil, false
 }
 
-// AllBindings returns every binding. Unlike the other reads, it takes the writers' lock.
+// Role returns the rules of a namespace's Role, which must not be changed, or none if there is no
+// such role. It takes the writers' lock.
+func (c *Cache) Role(namespace, name string) []rbacv1.PolicyRule {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if found := c.roles[objectKey{namespace, name}]; found != nil && namespace != "" {
+		if rules := found.rules.Load(); rules != nil {
+			return *rules
+		}
+	}
+	return nil
+}
+
+// AllBindings returns every binding. It takes the writers' lock.
 func (c *Cache) AllBindings() []*Binding {
 	c.writing.Lock()
 	defer c.writing.Unlock()

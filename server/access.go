@@ -44,6 +44,9 @@ func (g *gateway) authenticate(c *call.Call) (err error) {
 	if err != nil {
 		return err
 	}
+	if c.Service == "" {
+		c.Caller = g.withGrants(c.Caller, c.Cluster)
+	}
 	return g.requireStore(c.Caller)
 }
 
@@ -84,7 +87,7 @@ func (g *gateway) recheck(c *call.Call) (caller *identity.Caller, provisional bo
 	}
 	ctx := c.Context()
 	if caller, err = g.authenticator.Recheck(ctx, c.Caller, credentialsOf(c)); err == nil {
-		err = g.requireStore(caller)
+		caller, err = g.grants.index.Reapply(caller, c.Caller.Grants), g.requireStore(caller)
 	}
 	if err == nil && c.Requested != nil {
 		caller, provisional, err = impersonate.Recheck(c, caller)
@@ -111,7 +114,7 @@ func (g *gateway) glance(c *call.Call) error {
 	if err != nil || c.Decision.Narrowed {
 		return err
 	}
-	if c.Requested != nil {
+	if caller = g.grants.index.Reapply(caller, c.Caller.Grants); c.Requested != nil {
 		caller = &identity.Caller{User: c.CurrentCaller().User, Impersonator: caller.User, Credential: caller.Credential}
 	}
 	question := c.Question()
@@ -136,7 +139,7 @@ func (g *gateway) observe() storage.Observer {
 		UserChanged:     func(name string) { g.streams.SubjectsChanged(policycache.Subject{Name: name}) },
 		DenyRule:        func(name string, rule *v1.DenyRule) { g.streams.SubjectsChanged(g.denyRules.Set(name, rule)...) },
 		AdmissionPolicy: g.policies.Put,
-		Grant:           func(string, *v1.Grant) {},
+		Grant:           g.grantChanged,
 		Lost:            func() { g.streams.CheckAll(nil) },
 	}
 }

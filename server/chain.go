@@ -35,7 +35,7 @@ const handOffStage = "hand-off"
 
 // handler builds the chain. Every request goes through it, whatever its route.
 func (g *gateway) handler() http.Handler {
-	sanitizer := sanitize.Stage{TokenParam: g.config.Authentication.TokenParam}
+	sanitizer := sanitize.Stage{TokenParam: g.config.Authentication.TokenParam, Console: g.consoleURL()}
 	// Behind PROXY headers TLS is passed through, so X-Forwarded-For is the client's own.
 	if proxies := g.config.TrustedProxies; !proxies.ProxyProtocol {
 		sanitizer.Forwarders = proxies.Networks()

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
@@ -70,6 +71,9 @@ func (g *gateway) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if err := g.listenConsole(); err != nil {
+		return err
+	}
 	if g.tracer, err = telemetry.NewTracer(ctx, g.replicaName(), g.log); err != nil {
 		return err
 	}
@@ -97,7 +101,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		return err
 	}
 	g.own, err = ownapi.New(ownapi.Options{
-		Resources: g.features.resources, Paths: g.features.paths,
+		Resources: g.features.resources, Paths: g.features.paths, WithGrants: g.withGrants,
 		Store: g.store, Policy: g.policy, Streams: g.sessions, Hooks: g.hooks, Groups: g.config.Authorization, Destination: g.destination,
 		Template: g.identity.Template, Challenge: g.authenticator.SSH.Challenge, Ready: g.ready, Diagnose: g.diagnose, Log: g.log,
 	})
@@ -201,13 +205,15 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 		keep(task)
 	}
 
-	https := g.identity.Server(g.handler(), func() []*x509.Certificate { return g.acceptedCAs(g.ca.Trusted) })
+	chain := g.handler()
+	https := g.identity.Server(chain, func() []*x509.Certificate { return g.acceptedCAs(g.ca.Trusted) })
 	ops := g.opsServer()
 	if g.opsListener != nil {
 		tasks.Go(func() error { return unlessClosed(ops.Serve(g.opsListener)) })
 	}
 	if g.own.WaitForPolicy(ctx) == nil {
 		tasks.Go(func() error { return unlessClosed(https.ServeTLS(gather.Listener(g.listener), "", "")) })
+		tasks.Go(func() error { return g.serveConsole(chain) })
 		g.announce(ctx, onReady)
 	}
 
@@ -268,6 +274,9 @@ func (g *gateway) drain(ctx context.Context, https *http.Server) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, g.config.ShutdownTimeout.Duration())
 	defer cancel()
+	var console sync.WaitGroup
+	defer console.Wait()
+	console.Go(func() { g.drainConsole(ctx) })
 	ended := make(chan struct{})
 	// Once the listener is closed, so that clients reconnect elsewhere.
 	https.RegisterOnShutdown(func() {

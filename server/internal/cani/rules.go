@@ -14,7 +14,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
-// ruleList gathers a caller's rights. Where scopes, deny rules or a component cut into them, which
+// ruleList gathers a caller's rights. Where scopes, deny rules, grants or a component cut into them, which
 // rules cannot express, it spells them out and keeps those that the destination allows.
 type ruleList struct {
 	call      *call.Call
@@ -40,7 +40,7 @@ func answerRules(c *call.Call, review *authorizationv1.SelfSubjectRulesReview) e
 	list := &ruleList{call: c, namespace: review.Spec.Namespace, verbs: map[v1.Action][]string{}}
 	status := authorizationv1.SubjectRulesReviewStatus{ResourceRules: []authorizationv1.ResourceRule{}, NonResourceRules: []authorizationv1.NonResourceRule{}}
 	var caveats []string
-	if denies := authorizer.Enforced(caller); len(denies) > 0 || caller.Credential.Limited() || c.Component != "" {
+	if denies := authorizer.Enforced(caller); len(denies) > 0 || len(caller.Grants) > 0 || caller.Credential.Limited() || c.Component != "" {
 		// A scope's role may allow by name what the user's own rule allows in general.
 		for _, s := range caller.Credential.Scopes {
 			rules, _ := authorizer.Policy.ClusterRole(s.Role)

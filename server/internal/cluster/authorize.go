@@ -59,7 +59,7 @@ func (c *Cluster) settle(ctx context.Context, caller *identity.Caller, request *
 	if !final || !decision.Deferred() {
 		return decision, nil
 	}
-	u := caller.User
+	u := c.authorizer.UserFor(caller, request)
 	asked := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: u.Name, UID: u.UID, Groups: u.Groups, Extra: map[string]authorizationv1.ExtraValue{},
 	}}

@@ -10,6 +10,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/admit/writes"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/server/internal/grants"
 	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/projects"
 )
@@ -41,6 +42,7 @@ func parts(settings config.Cluster) []part {
 		{accessReviewer(), !slices.Equal(settings.Authorization.Modes, []authz.Mode{authz.RBAC})},
 		{writes.Component(), true},
 		{lifecycle.Component(), settings.OwnsNamespaces},
+		{grants.Component(), *settings.Grants.Enabled},
 		{frontProxyChecker(), !impersonates},
 	}
 }

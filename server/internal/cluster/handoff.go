@@ -36,6 +36,9 @@ func (c *Cluster) handOff(out *http.Request) (*http.Response, error) {
 		return nil, relay.ErrUnchecked
 	}
 	upstream, u := c.upstream.Get(), in.Caller.User
+	if len(in.Caller.Grants) > 0 {
+		u = c.authorizer.UserFor(in.Caller, new(in.Question().AttributesRecord))
+	}
 	via := upstream.vouched
 	switch {
 	case in.Component != "":

@@ -162,6 +162,7 @@ type Cluster struct {
 	ClientCAFiles []string `json:"clientCAFiles"`
 	TokenReview   Switch   `json:"tokenReview"`
 	Projects      Switch   `json:"projects"`
+	Grants        Switch   `json:"grants"`
 	Authorization struct {
 		Modes []authz.Mode `json:"modes"`
 	} `json:"authorization"`
@@ -252,6 +253,7 @@ func (c *Config) applyDefaults() {
 		cluster := &c.Clusters[i]
 		orElse(&cluster.Handoff, Impersonate)
 		orElse(&cluster.TokenReview.Enabled, new(true))
+		orElse(&cluster.Grants.Enabled, new(true))
 		orElse(&cluster.Projects.Enabled, new(true))
 		if cluster.Authorization.Modes == nil {
 			cluster.Authorization.Modes = []authz.Mode{authz.Node, authz.RBAC}

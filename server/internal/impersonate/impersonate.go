@@ -58,7 +58,7 @@ func Run(c *call.Call) error {
 }
 
 func as(caller *identity.Caller, target *user.DefaultInfo) *identity.Caller {
-	return &identity.Caller{User: target, Impersonator: caller.User, Credential: caller.Credential}
+	return &identity.Caller{User: target, Impersonator: caller.User, Credential: caller.Credential, Grants: caller.Grants}
 }
 
 // Recheck decides an open stream's impersonation again, for the real caller as they are

@@ -66,6 +66,8 @@ type Options struct {
 	Diagnose func(context.Context) []finding.Finding
 	// Destination finds a cluster, or this API, by name; empty means the default one.
 	Destination func(name string) (string, call.Decider, error)
+	// WithGrants returns a caller as a cluster's routes would know them.
+	WithGrants func(caller *identity.Caller, cluster string) *identity.Caller
 	// Template returns a kubeconfig without a credential.
 	Template func() ([]byte, error)
 	// Challenge returns one for an SSH login.

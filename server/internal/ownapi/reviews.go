@@ -106,6 +106,10 @@ func (a *API) why(ctx context.Context, review *v1.AccessReview) error {
 			return err
 		}
 	}
+	if stored != nil {
+		subject.Credential.UserUID = stored.UID
+	}
+	subject = a.options.WithGrants(subject, spec.Cluster)
 	asked := call.Ask(subject.User, spec.Action)
 	decision, err := destination.Decide(ctx, subject, &asked)
 	if err != nil {

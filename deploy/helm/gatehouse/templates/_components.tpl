@@ -34,6 +34,12 @@ token-reviewer:
 access-reviewer:
   rules: [{apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}]
 {{- end }}
+{{- if ne (toJson (.cluster.grants).enabled) "false" }}
+grants:
+  rules:
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings, clusterrolebindings], verbs: [create, get, delete]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, clusterroles], verbs: [bind]}
+{{- end }}
 {{- if .ownsNamespaces }}
 namespace-lifecycle:
   rules: [{apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}]

@@ -1,0 +1,80 @@
+// Package grant is what every layer must agree on about a grant: its group, how it is worded, and
+// which rights could outlast it.
+//
+// It trusts a stored grant. A wildcard on either side counts as a match, so no spelling of a
+// lasting right is missed.
+package grant
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/component"
+)
+
+// GroupPrefix begins each grant's group, which no source of identities may assert.
+const GroupPrefix = "gatehouse:grant:"
+
+// Group is the subject of a grant's binding, and that binding's name.
+func Group(g *v1.Grant) string { return GroupPrefix + string(g.UID) }
+
+// Describe words what a grant is for.
+func Describe(spec *v1.GrantSpec) string {
+	where := fmt.Sprintf("the namespace %q", spec.Namespace)
+	if spec.ClusterWide {
+		where = "the whole"
+	}
+	return fmt.Sprintf("the %s %q in %s of cluster %q for %s", spec.RoleKind, spec.Role, where, spec.Cluster, spec.Duration.Duration)
+}
+
+type lastingRight struct {
+	name string
+	rule rbacv1.PolicyRule
+}
+
+func lastingRights() []lastingRight {
+	return []lastingRight{
+		{"writing RBAC", component.Rule("create update patch delete deletecollection bind escalate", rbacv1.GroupName, "*")},
+		{"impersonating", component.Rule("impersonate", "*", "*")},
+		{"minting service account tokens", component.Rule("create", "", "serviceaccounts/token")},
+		// The cluster fills one type with a token that never expires, and takes another as a bootstrap token.
+		{"writing secrets", component.Rule("create update patch", "", "secrets")},
+		{"getting certificates signed", component.Rule("create update patch approve sign attest", "certificates.k8s.io", "*")},
+	}
+}
+
+// LastingRights names those that some rules have any part of.
+func LastingRights(rules ...rbacv1.PolicyRule) (names []string) {
+	for _, right := range lastingRights() {
+		if slices.ContainsFunc(rules, func(rule rbacv1.PolicyRule) bool {
+			return meet(rule.Verbs, right.rule.Verbs) && meet(rule.APIGroups, right.rule.APIGroups) && meet(rule.Resources, right.rule.Resources)
+		}) {
+			names = append(names, right.name)
+		}
+	}
+	return names
+}
+
+// LastingUse names those that a request would use.
+func LastingUse(r *authorizer.AttributesRecord) []string {
+	if !r.ResourceRequest || r.IsReadOnly() {
+		return nil
+	}
+	return LastingRights(rbacv1.PolicyRule{
+		Verbs: []string{r.Verb}, APIGroups: []string{r.APIGroup}, Resources: []string{strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/")},
+	})
+}
+
+// meet knows "*", and among the held ones "*/token".
+func meet(held, lasting []string) bool {
+	return slices.ContainsFunc(held, func(h string) bool {
+		return slices.ContainsFunc(lasting, func(l string) bool {
+			return h == l || h == "*" || l == "*" || strings.HasPrefix(h, "*/") && strings.HasSuffix(l, h[1:])
+		})
+	})
+}

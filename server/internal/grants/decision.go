@@ -1,0 +1,178 @@
+package grants
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/component-helpers/auth/rbac/validation"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// decisions is the subresource grants/decision. Everyone may post to it, since the right to decide
+// is the cluster's to give.
+type decisions struct{ service *Service }
+
+func (decisions) New() runtime.Object { return &v1.GrantDecision{} }
+func (decisions) Destroy()            {}
+
+func (d decisions) Create(ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+	s := d.service
+	asker, err := askerOf(ctx)
+	decision, ok := obj.(*v1.GrantDecision)
+	if err != nil || !ok {
+		return nil, errors.Join(err, errors.New("a decision came without its call"))
+	}
+	spec := decision.Spec
+	phase, known := map[v1.GrantAction]v1.GrantPhase{v1.GrantApprove: v1.GrantActive, v1.GrantDeny: v1.GrantDenied, v1.GrantRevoke: v1.GrantRevoked}[spec.Action]
+	if !known {
+		return nil, call.BadRequest("spec.action is %.100q; it must be approve, deny or revoke", spec.Action)
+	}
+	g, err := asGrant(s.Store.Get(ctx, name, &metav1.GetOptions{}))
+	if err == nil {
+		err = s.may(ctx, asker.Caller, spec.Action, g)
+	}
+	if err == nil {
+		err = seen(spec, g)
+	}
+	if err == nil {
+		err = admit(ctx, decision)
+	}
+	if err != nil {
+		return nil, err
+	}
+	step := v1.GrantStep{Phase: phase, By: asker.Caller.User.Name, Comment: spec.Comment}
+	if spec.Action != v1.GrantApprove {
+		return s.advance(ctx, g, step, options.DryRun)
+	}
+	// The configuration may have changed since it was asked for.
+	if err := s.onOffer(&g.Spec, nil); err != nil {
+		return nil, apierrors.NewForbidden(groupResource(), name, err)
+	}
+	cluster, _ := s.cluster(g.Spec.Cluster)
+	return s.activate(ctx, cluster, g, step, options.DryRun)
+}
+
+// seen makes sure that a decision is about what its maker has looked at.
+func seen(decision v1.GrantDecisionSpec, g *v1.Grant) error {
+	approves := decision.Action == v1.GrantApprove
+	switch {
+	case approves && decision.UID == "":
+		return call.BadRequest("an approval needs spec.uid, that of the grant that was looked at")
+	case decision.UID != "" && decision.UID != g.UID:
+		return apierrors.NewConflict(groupResource(), g.Name, errors.New("it is another than the one that was looked at"))
+	case approves && g.Spec.Lasting && !decision.Lasting:
+		return apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf(
+			"it asks for rights whose use can outlast it (%s); to give those too, approve it with --lasting", strings.Join(g.Status.LastingRights, ", ")))
+	}
+	return nil
+}
+
+// activate binds first, so that a grant works from the moment that it is said to.
+func (s *Service) activate(ctx context.Context, cluster Cluster, g *v1.Grant, step v1.GrantStep, dryRun []string) (*v1.Grant, error) {
+	if len(dryRun) == 0 {
+		if err := bind(ctx, cluster, g); err != nil {
+			return nil, err
+		}
+	}
+	return s.advance(ctx, g, step, dryRun)
+}
+
+func isOwn(caller *identity.Caller, g *v1.Grant) bool {
+	self, bound := caller.Self()
+	return bound && self == g.Status.UserUID
+}
+
+// actions leaves out what cannot be decided now.
+func (s *Service) actions(ctx context.Context, caller *identity.Caller, g *v1.Grant) (actions []v1.GrantAction) {
+	if !isOpen(g) {
+		return nil
+	}
+	if s.may(ctx, caller, v1.GrantApprove, g) == nil {
+		return []v1.GrantAction{v1.GrantApprove, v1.GrantDeny}
+	}
+	if s.may(ctx, caller, v1.GrantRevoke, g) == nil {
+		return []v1.GrantAction{v1.GrantRevoke}
+	}
+	return nil
+}
+
+// may takes the caller as the own API knows them, and so in no grant's group.
+func (s *Service) may(ctx context.Context, caller *identity.Caller, action v1.GrantAction, g *v1.Grant) error {
+	refuse := func(why error) error {
+		return apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("user %q cannot %s it: %w", caller.Real().Name, action, why))
+	}
+	phase, revokes := g.Status.Phase, action == v1.GrantRevoke
+	if isOverdue(g) {
+		phase = v1.GrantExpired
+	}
+	switch {
+	case caller.Impersonator != nil:
+		return refuse(errors.New("nobody decides under --as"))
+	case phase != v1.GrantPending && (phase != v1.GrantActive || !revokes):
+		return apierrors.NewConflict(groupResource(), g.Name, fmt.Errorf("it is already %s", strings.ToLower(string(phase))))
+	case revokes && (isOwn(caller, g) || s.administers(ctx, caller, g)):
+		return nil
+	// By the name too, which another source's credential may share.
+	case !revokes && (caller.User.Name == g.Spec.User || caller.Credential.UserUID == g.Status.UserUID):
+		return refuse(errors.New("they asked for it; `gatehouse grant revoke` withdraws it"))
+	}
+	err := s.couldBind(ctx, caller, g)
+	if err != nil && !apierrors.IsServiceUnavailable(err) {
+		return refuse(err)
+	}
+	return err
+}
+
+// administers needs no cluster, so a grant can be revoked while its own is out of reach.
+func (s *Service) administers(ctx context.Context, caller *identity.Caller, g *v1.Grant) bool {
+	decision, err := s.Own().Decide(ctx, caller, new(call.Ask(caller.User, v1.Action{Verb: "delete", APIGroup: v1.GroupName, Resource: Resource, Name: g.Name})))
+	return err == nil && decision.Allowed && !decision.Narrowed
+}
+
+// couldBind applies an API server's rule for a new binding: the verb create, and then either the
+// verb bind on the role, or all of its rules. Scopes and deny rules count, as they would.
+func (s *Service) couldBind(ctx context.Context, caller *identity.Caller, g *v1.Grant) error {
+	spec := &g.Spec
+	cluster, ok := s.cluster(spec.Cluster)
+	if !ok {
+		return errors.New("its cluster takes no grants any more")
+	}
+	create := v1.Action{Verb: "create", APIGroup: rbacv1.GroupName, Resource: "rolebindings", Namespace: spec.Namespace}
+	if spec.ClusterWide {
+		create.Resource = "clusterrolebindings"
+	}
+	decision, err := cluster.Decide(ctx, caller, new(call.Ask(caller.User, create)))
+	if err != nil {
+		return err
+	} else if !decision.Allowed {
+		return fmt.Errorf("they could not create its binding in the cluster: %s", decision.Reason())
+	}
+	role := v1.Action{Verb: "bind", APIGroup: rbacv1.GroupName, Resource: strings.ToLower(spec.RoleKind) + "s", Namespace: spec.Namespace, Name: spec.Role}
+	if decision, err = cluster.Decide(ctx, caller, new(call.Ask(caller.User, role))); err != nil || decision.Allowed {
+		return err
+	}
+	now, err := rulesOf(cluster, spec)
+	if err != nil {
+		return err
+	}
+	held, err := cluster.Authorizer().Rules(caller.User, spec.Namespace)
+	if err != nil {
+		return call.Unavailable("cluster %q: %v", cluster.Name, err)
+	}
+	// The role may come to have again what it had when it was asked for.
+	if covered, _ := validation.Covers(held, slices.Concat(now, g.Status.Rules)); !covered {
+		return errors.New(`they could not create its binding in the cluster: they have neither all of the role's rights there, nor the verb "bind" on it`)
+	}
+	return nil
+}

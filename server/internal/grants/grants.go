@@ -1,0 +1,140 @@
+// Package grants gives users a role in a cluster for a time.
+//
+// It trusts each cluster's policy to say who may approve, and the store to say what has been. A
+// grant works only through its group, which the gateway adds to its user's requests while it is
+// active by this replica's clock. So it ends on time whatever becomes of the cluster's binding,
+// the leader or the store. Nothing that was asked for can change, and no final phase is left.
+package grants
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/rest"
+	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/auditnote"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/config"
+)
+
+// Resource is the name in the own API.
+const Resource = "grants"
+
+// The annotations of a step's audit event.
+const (
+	nameNote  = "gatehouse.auth/grant"
+	phaseNote = "gatehouse.auth/grant-phase"
+	userNote  = "gatehouse.auth/grant-user"
+)
+
+// Cluster is one that takes grants.
+type Cluster struct {
+	call.Decider
+	Name string
+	// Client is Component's.
+	Client func() rbacclient.RbacV1Interface
+}
+
+// Service is the grants of one gateway.
+type Service struct {
+	Settings config.Grants
+	Store    rest.StandardStorage
+	Index    *Index
+	Notices  *Notices
+	// Clusters returns those that take grants now, and the name of the default cluster.
+	Clusters func() (_ []Cluster, fallback string)
+	// Own is the gateway's own policy.
+	Own func() call.Decider
+	// Audit records a step that no request has caused.
+	Audit func(verb, resource, name string, notes map[string]string)
+	Log   *slog.Logger
+
+	// counting holds from counting a user's grants to adding one.
+	counting sync.Mutex
+}
+
+// Resources returns what the own API serves.
+func (s *Service) Resources() map[string]rest.Storage {
+	return map[string]rest.Storage{Resource: resource{s, s.Store}, Resource + "/decision": decisions{s}, "grantoffers": offers{s}}
+}
+
+func groupResource() schema.GroupResource {
+	return v1.GroupVersion().WithResource(Resource).GroupResource()
+}
+
+func (s *Service) cluster(name string) (Cluster, bool) {
+	clusters, _ := s.Clusters()
+	for _, c := range clusters {
+		if c.Name == name {
+			return c, true
+		}
+	}
+	return Cluster{}, false
+}
+
+func isOpen(g *v1.Grant) bool {
+	return g.Status.Phase == v1.GrantPending || g.Status.Phase == v1.GrantActive
+}
+
+// isOverdue is true from a grant's end until the leader has written that down.
+func isOverdue(g *v1.Grant) bool { return isOpen(g) && !time.Now().Before(g.Status.ExpiresAt.Time) }
+
+func asGrant(obj runtime.Object, err error) (*v1.Grant, error) {
+	g, ok := obj.(*v1.Grant)
+	if err == nil && !ok {
+		err = errors.New("the object is no grant")
+	}
+	return g, err
+}
+
+// advance takes a step from the phase in which a grant was judged, and tells of it.
+func (s *Service) advance(ctx context.Context, judged *v1.Grant, step v1.GrantStep, dryRun []string) (*v1.Grant, error) {
+	change := func(_ context.Context, _, stored runtime.Object) (runtime.Object, error) {
+		g, err := asGrant(stored.DeepCopyObject(), nil)
+		if err != nil || g.UID != judged.UID || g.Status.Phase != judged.Status.Phase || isOverdue(g) && step.Phase != v1.GrantExpired {
+			return nil, apierrors.NewConflict(groupResource(), judged.Name, errors.New("it has just changed; look at it again"))
+		}
+		step.At = metav1.NewTime(time.Now().Truncate(time.Second))
+		switch step.Phase {
+		case v1.GrantActive:
+			// Stored times have whole seconds; rounding down never outlasts what was approved.
+			g.Status.ExpiresAt = metav1.NewTime(time.Now().Add(g.Spec.Duration.Duration).Truncate(time.Second))
+		case v1.GrantExpired:
+			step.At, g.Status.Rules = g.Status.ExpiresAt, nil
+		default:
+			// The rules are most of a record, and the audit log has them.
+			g.Status.ExpiresAt, g.Status.Rules = step.At, nil
+		}
+		g.Status.Phase, g.Status.Steps = step.Phase, append(g.Status.Steps, step)
+		return g, nil
+	}
+	// A client that leaves must not come between a step and its notice.
+	updated, _, err := s.Store.Update(request.WithNamespace(context.WithoutCancel(ctx), ""), judged.Name, rest.DefaultUpdatedObjectInfo(nil, change),
+		rest.ValidateAllObjectFunc, rest.ValidateAllObjectUpdateFunc, false, &metav1.UpdateOptions{DryRun: dryRun})
+	g, err := asGrant(updated, err)
+	if err == nil && len(dryRun) == 0 {
+		s.announce(ctx, g)
+	}
+	return g, err
+}
+
+func notesOf(g *v1.Grant) map[string]string {
+	return map[string]string{nameNote: g.Name, phaseNote: string(g.Status.Phase), userNote: g.Spec.User}
+}
+
+func (s *Service) announce(ctx context.Context, g *v1.Grant) {
+	for key, value := range notesOf(g) {
+		auditnote.Add(ctx, key, value)
+	}
+	s.Notices.tell(g)
+}

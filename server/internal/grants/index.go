@@ -1,0 +1,88 @@
+package grants
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/grant"
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+// Index is every stored grant, with the active ones by user, which are read without a lock. Its
+// zero value is empty.
+type Index struct {
+	mu     sync.Mutex
+	byName map[string]*v1.Grant
+	active atomic.Pointer[map[types.UID][]*v1.Grant]
+}
+
+// Set adds or replaces a grant, or with nil removes it. It returns the user who may have lost a right.
+func (x *Index) Set(name string, g *v1.Grant) (loser string) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.byName == nil {
+		x.byName = map[string]*v1.Grant{}
+	}
+	if old := x.byName[name]; old != nil && old.Status.Phase == v1.GrantActive {
+		loser = old.Spec.User
+	}
+	if delete(x.byName, name); g != nil && g.DeletionTimestamp == nil {
+		g.ObjectMeta = metav1.ObjectMeta{Name: g.Name, UID: g.UID, CreationTimestamp: g.CreationTimestamp}
+		x.byName[name] = g
+	}
+	if loser != "" || g != nil && g.Status.Phase == v1.GrantActive {
+		// People ask for grants, so they are few enough to index anew.
+		active := map[types.UID][]*v1.Grant{}
+		for _, name := range slices.Sorted(maps.Keys(x.byName)) {
+			if g := x.byName[name]; g.Status.Phase == v1.GrantActive && g.Status.UserUID != "" {
+				active[g.Status.UserUID] = append(active[g.Status.UserUID], g)
+			}
+		}
+		x.active.Store(&active)
+	}
+	return loser
+}
+
+func (x *Index) all() []*v1.Grant {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return slices.Collect(maps.Values(x.byName))
+}
+
+// Apply returns a caller with their active grants in a cluster.
+func (x *Index) Apply(caller *identity.Caller, cluster string) *identity.Caller {
+	return x.apply(caller, func(g *v1.Grant) bool { return g.Spec.Cluster == cluster })
+}
+
+// Reapply is Apply for an open stream, which keeps only the grants that it began with: whether
+// it is recorded was settled then.
+func (x *Index) Reapply(caller *identity.Caller, began []*v1.Grant) *identity.Caller {
+	return x.apply(caller, func(g *v1.Grant) bool {
+		return slices.ContainsFunc(began, func(first *v1.Grant) bool { return first.UID == g.UID })
+	})
+}
+
+func (x *Index) apply(caller *identity.Caller, counts func(*v1.Grant) bool) *identity.Caller {
+	active := x.active.Load()
+	if active == nil || caller.Impersonator != nil {
+		return caller
+	}
+	for _, g := range (*active)[caller.Credential.UserUID] {
+		if counts(g) && time.Now().Before(g.Status.ExpiresAt.Time) {
+			// Copies, since a caller may be shared.
+			with, u := *caller, *caller.User
+			u.Groups = append(slices.Clip(u.Groups), grant.Group(g))
+			with.User, with.Grants = &u, append(slices.Clip(with.Grants), g)
+			with.Credential.RecheckBy(g.Status.ExpiresAt.Time)
+			caller = &with
+		}
+	}
+	return caller
+}

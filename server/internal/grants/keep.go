@@ -1,0 +1,108 @@
+package grants
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/rest"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/grant"
+)
+
+const (
+	interval = 500 * time.Millisecond
+	// retryPause follows a failure in a cluster, and strayInterval parts two looks at all of its bindings.
+	retryPause    = 30 * time.Second
+	strayInterval = 5 * time.Minute
+	// retention is how long a grant stays listed after its end.
+	retention = 30 * 24 * time.Hour
+)
+
+// Keep is the leader's part, until the context ends. It only tidies and tells: no grant's end waits for it.
+func (s *Service) Keep(ctx context.Context) {
+	var running sync.WaitGroup
+	running.Go(func() { wait.UntilWithContext(ctx, s.keepRecords, interval) })
+	running.Go(func() { wait.UntilWithContext(ctx, s.removeStrays, strayInterval) })
+	failed := map[types.UID]time.Time{}
+	wait.UntilWithContext(ctx, func(ctx context.Context) { s.keepBindings(ctx, failed) }, interval)
+	running.Wait()
+}
+
+// keepRecords leaves a failure for the next time; the store reports its own outages.
+func (s *Service) keepRecords(ctx context.Context) {
+	for _, g := range s.Index.all() {
+		switch {
+		case ctx.Err() != nil:
+			return
+		case isOverdue(g):
+			if ended, err := s.advance(ctx, g, v1.GrantStep{Phase: v1.GrantExpired}, nil); err == nil {
+				s.Audit("expire", Resource, g.Name, notesOf(ended))
+			}
+		case !isOpen(g) && time.Since(g.Status.ExpiresAt.Time) > retention:
+			_, _, _ = s.Store.Delete(request.WithNamespace(ctx, ""), g.Name, rest.ValidateAllObjectFunc, metav1.NewPreconditionDeleteOptions(string(g.UID)))
+		}
+	}
+}
+
+// keepBindings makes the clusters agree with the grants. A pending one's binding may be an approval under way.
+func (s *Service) keepBindings(ctx context.Context, failed map[types.UID]time.Time) {
+	for uid, at := range failed {
+		if time.Since(at) > retryPause {
+			delete(failed, uid)
+		}
+	}
+	clusters, _ := s.Clusters()
+	for _, g := range s.Index.all() {
+		for _, cluster := range clusters {
+			if _, waiting := failed[g.UID]; waiting || cluster.Name != g.Spec.Cluster || cluster.Authorizer().Policy.Err() != nil {
+				continue
+			}
+			if err := keepBinding(ctx, cluster, g); err != nil && ctx.Err() == nil {
+				failed[g.UID] = time.Now()
+				s.Log.Warn("cannot keep a grant's binding; one that is left over opens nothing", "grant", g.Name, "cluster", cluster.Name, "error", err)
+			}
+		}
+	}
+}
+
+func keepBinding(ctx context.Context, cluster Cluster, g *v1.Grant) error {
+	switch bound := isBound(cluster, g); {
+	case g.Status.Phase == v1.GrantActive && !isOverdue(g) && !bound:
+		return bind(ctx, cluster, g)
+	case bound && (!isOpen(g) || isOverdue(g)):
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		return unbind(ctx, cluster, g.Spec.Namespace, grant.Group(g))
+	}
+	return nil
+}
+
+// removeStrays deletes the bindings of grants that are gone, as after a restore.
+func (s *Service) removeStrays(ctx context.Context) {
+	open := map[string]bool{}
+	for _, g := range s.Index.all() {
+		open[grant.Group(g)] = isOpen(g)
+	}
+	clusters, _ := s.Clusters()
+	for _, cluster := range clusters {
+		policy := cluster.Authorizer().Policy
+		// The first look comes as the gateway starts.
+		_ = wait.PollUntilContextTimeout(ctx, interval, callTimeout, true, func(context.Context) (bool, error) { return policy.Err() == nil, nil })
+		for _, b := range policy.AllBindings() {
+			if strings.HasPrefix(b.Name, grant.GroupPrefix) && !open[b.Name] {
+				ctx, cancel := context.WithTimeout(ctx, callTimeout)
+				if hasEnded(ctx, cluster, b.Namespace, b.Name) {
+					_ = unbind(ctx, cluster, b.Namespace, b.Name) // Or the next time.
+				}
+				cancel()
+			}
+		}
+	}
+}

@@ -1,0 +1,171 @@
+package grants
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/storage/names"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/grant"
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+const (
+	// pendingTime is how long a request waits for a decision.
+	pendingTime = 24 * time.Hour
+	// These keep one user from filling the store, or a chat.
+	mostOpen, mostDaily = 10, 50
+	mostMetadata        = 4 << 10
+	mostRules           = 256 << 10
+
+	clusterRoleKind, roleKind = "ClusterRole", "Role"
+)
+
+func (r resource) Create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+	s := r.service
+	asker, err := askerOf(ctx)
+	g, err := asGrant(obj.DeepCopyObject(), err)
+	if err != nil {
+		return nil, err
+	}
+	caller := asker.Caller
+	self, bound := caller.Self()
+	if !bound || cmp.Or(g.Spec.User, caller.User.Name) != caller.User.Name {
+		return nil, apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("user %q can ask only for themselves, without --as, "+
+			"and with a credential that is bound to a User, such as one from `gatehouse login`", caller.Real().Name))
+	}
+	cluster, err := s.complete(g, caller)
+	if err != nil {
+		return nil, err
+	}
+	now := time.Now().Truncate(time.Second)
+	g.Status.Phase, g.Status.UserUID, g.Status.ExpiresAt = v1.GrantPending, self, metav1.NewTime(now.Add(pendingTime))
+	g.Status.Steps = []v1.GrantStep{{Phase: v1.GrantPending, At: metav1.NewTime(now), By: caller.User.Name}}
+	if g, err = s.store(ctx, g, admit, options); err != nil || len(options.DryRun) > 0 {
+		return g, err
+	}
+	if !g.Spec.OnCall {
+		s.announce(ctx, g)
+		return g, nil
+	}
+	// Only now is there a UID to bind.
+	active, err := s.activate(ctx, cluster, g, v1.GrantStep{Phase: v1.GrantActive, By: caller.User.Name}, nil)
+	if err != nil {
+		_, _ = s.advance(ctx, g, v1.GrantStep{Phase: v1.GrantRevoked, Comment: "it could not be activated"}, nil) // Or it lapses.
+	}
+	return active, err
+}
+
+func (s *Service) store(ctx context.Context, g *v1.Grant, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (*v1.Grant, error) {
+	// Admission may wait for a webhook, which must not happen under the lock.
+	if _, err := s.Store.Create(ctx, g.DeepCopy(), admit, &metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
+		return nil, err
+	}
+	s.counting.Lock()
+	defer s.counting.Unlock()
+	if err := s.checkRoom(g.Spec.User, g.Status.UserUID); err != nil {
+		return nil, err
+	}
+	return asGrant(s.Store.Create(context.WithoutCancel(ctx), g, rest.ValidateAllObjectFunc, options))
+}
+
+func (s *Service) checkRoom(name string, uid types.UID) error {
+	var open, today int
+	for _, g := range s.Index.all() {
+		if g.Status.UserUID == uid && isOpen(g) && !isOverdue(g) {
+			open++
+		}
+		if g.Status.UserUID == uid && time.Since(g.CreationTimestamp.Time) < 24*time.Hour {
+			today++
+		}
+	}
+	switch {
+	case open >= mostOpen:
+		return apierrors.NewForbidden(groupResource(), "", fmt.Errorf("user %q already has %d pending or active grants; revoke some", name, mostOpen))
+	case today >= mostDaily:
+		return apierrors.NewForbidden(groupResource(), "", fmt.Errorf("user %q has asked for %d grants within a day, which is the most", name, mostDaily))
+	}
+	return nil
+}
+
+// complete gives a request its defaults and its role's rules, unless it may not be made.
+func (s *Service) complete(g *v1.Grant, caller *identity.Caller) (Cluster, error) {
+	_, fallback := s.Clusters()
+	spec := &g.Spec
+	spec.User, spec.Cluster, spec.RoleKind = caller.User.Name, cmp.Or(spec.Cluster, fallback), cmp.Or(spec.RoleKind, clusterRoleKind)
+	if g.Name == "" {
+		g.Name = names.SimpleNameGenerator.GenerateName(cmp.Or(g.GenerateName, "grant-"))
+	}
+	g.GenerateName, g.ManagedFields, g.Status = "", nil, v1.GrantStatus{}
+	invalid := func(errs ...*field.Error) error {
+		return apierrors.NewInvalid(v1.GroupVersion().WithKind("Grant").GroupKind(), identity.Redact(g.Name), errs)
+	}
+	if errs := s.validate(g); len(errs) > 0 {
+		return Cluster{}, invalid(errs...)
+	}
+	if err := s.onOffer(spec, caller.User.Groups); err != nil {
+		return Cluster{}, apierrors.NewForbidden(groupResource(), "", fmt.Errorf("user %q cannot ask for %s: %w", spec.User, grant.Describe(spec), err))
+	}
+	cluster, _ := s.cluster(spec.Cluster)
+	rules, err := rulesOf(cluster, spec)
+	switch role := field.NewPath("spec", "role"); {
+	case errors.Is(err, errNoRole):
+		return cluster, invalid(field.Invalid(role, spec.Role, fmt.Sprintf("cluster %q has no such %s, or it has no rules", spec.Cluster, spec.RoleKind)))
+	case (&rbacv1.Role{Rules: rules}).Size() > mostRules:
+		return cluster, invalid(field.Invalid(role, spec.Role, "its rules take more than 256 KiB"))
+	}
+	g.Status.Rules, g.Status.LastingRights = rules, grant.LastingRights(rules...)
+	return cluster, err
+}
+
+func (s *Service) validate(g *v1.Grant) (errs field.ErrorList) {
+	spec, at := &g.Spec, field.NewPath("spec")
+	if faults := validation.IsDNS1123Label(g.Name); len(faults) > 0 {
+		errs = append(errs, field.Invalid(field.NewPath("metadata", "name"), identity.Redact(g.Name), faults[0]))
+	}
+	if g.ObjectMeta.Size() > mostMetadata {
+		errs = append(errs, field.TooLong(field.NewPath("metadata"), "", mostMetadata))
+	}
+	if _, ok := s.cluster(spec.Cluster); !ok {
+		errs = append(errs, field.Invalid(at.Child("cluster"), spec.Cluster, fmt.Sprintf("must be one of those that take grants, %q", s.clusterNames())))
+	}
+	switch {
+	case spec.ClusterWide == (spec.Namespace != ""):
+		errs = append(errs, field.Invalid(at.Child("namespace"), spec.Namespace, "set either it or clusterWide"))
+	case !spec.ClusterWide && len(validation.IsDNS1123Label(spec.Namespace)) > 0:
+		errs = append(errs, field.Invalid(at.Child("namespace"), spec.Namespace, "is no namespace's name"))
+	}
+	if spec.RoleKind != clusterRoleKind && (spec.RoleKind != roleKind || spec.ClusterWide) {
+		errs = append(errs, field.Invalid(at.Child("roleKind"), spec.RoleKind, "must be ClusterRole, or in a namespace Role"))
+	}
+	if err := identity.CheckText(spec.Role); err != nil {
+		errs = append(errs, field.Invalid(at.Child("role"), spec.Role, err.Error()))
+	}
+	if spec.Duration.Duration < time.Second {
+		errs = append(errs, field.Invalid(at.Child("duration"), spec.Duration.Duration.String(), "must be at least 1s"))
+	}
+	return errs
+}
+
+func (s *Service) clusterNames() (names []string) {
+	clusters, _ := s.Clusters()
+	for _, c := range clusters {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
+func isAmong(list []string, name string) bool { return list == nil || slices.Contains(list, name) }

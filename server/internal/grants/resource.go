@@ -1,0 +1,121 @@
+package grants
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/registry/rest"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// resource is grants. It has no update, and the store is not embedded, so that no method escapes
+// the narrowing of a right on grants/self.
+type resource struct {
+	service *Service
+	rest.TableConvertor
+}
+
+func (resource) New() runtime.Object     { return &v1.Grant{} }
+func (resource) NewList() runtime.Object { return &v1.GrantList{} }
+func (resource) Destroy()                {}
+func (resource) NamespaceScoped() bool   { return false }
+func (resource) GetSingularName() string { return "grant" }
+
+func askerOf(ctx context.Context) (*call.Call, error) {
+	if c := call.From(ctx); c != nil && c.Caller != nil {
+		return c, nil
+	}
+	return nil, errors.New("a request about grants came without its call")
+}
+
+// present completes a grant for a reader, and reports whether they may see it.
+func (s *Service) present(ctx context.Context, asker *call.Call, g *v1.Grant) bool {
+	if isOverdue(g) {
+		g.Status.Phase = v1.GrantExpired
+	}
+	g.Status.Actions = s.actions(ctx, asker.Caller, g)
+	// Under --as a name is nobody's own.
+	took := asker.Caller.Impersonator == nil && slices.ContainsFunc(g.Status.Steps[min(1, len(g.Status.Steps)):], func(step v1.GrantStep) bool {
+		return step.By == asker.Caller.User.Name && step.By != g.Spec.User
+	})
+	return !asker.Decision.Narrowed || isOwn(asker.Caller, g) || took || len(g.Status.Actions) > 0
+}
+
+func (r resource) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	asker, err := askerOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	g, err := asGrant(r.service.Store.Get(ctx, name, options))
+	if err != nil || r.service.present(ctx, asker, g) {
+		return g, err
+	}
+	if why := r.service.couldBind(ctx, asker.Caller, g); apierrors.IsServiceUnavailable(why) {
+		return nil, why
+	}
+	return nil, apierrors.NewForbidden(groupResource(), name,
+		fmt.Errorf("it is not of user %q, nor open and one whose binding they could create in its cluster", asker.Caller.User.Name))
+}
+
+func (r resource) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
+	asker, err := askerOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if asker.Decision.Narrowed {
+		// A page's continuation would name a grant that is not theirs.
+		whole := *options
+		whole.Limit, whole.Continue, options = 0, "", &whole
+	}
+	found, err := r.service.Store.List(ctx, options)
+	list, ok := found.(*v1.GrantList)
+	if !ok {
+		return nil, err
+	}
+	shown := list.Items[:0]
+	for i := range list.Items {
+		if r.service.present(ctx, asker, &list.Items[i]) {
+			shown = append(shown, list.Items[i])
+		}
+	}
+	list.Items = shown
+	return list, err
+}
+
+func (r resource) Watch(ctx context.Context, options *internalversion.ListOptions) (watch.Interface, error) {
+	if err := requireWhole(ctx, "watch"); err != nil {
+		return nil, err
+	}
+	return r.service.Store.Watch(ctx, options)
+}
+
+func (r resource) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+	if err := requireWhole(ctx, "delete"); err != nil {
+		return nil, false, err
+	}
+	// Grants have no dependents, and a finalizer for them could never be taken off.
+	options.PropagationPolicy, options.OrphanDependents = nil, nil //nolint:staticcheck // Clients may still send it.
+	return r.service.Store.Delete(ctx, name, func(ctx context.Context, obj runtime.Object) error {
+		if g, _ := asGrant(obj, nil); g != nil && isOpen(g) {
+			return apierrors.NewConflict(groupResource(), name, errors.New("it is still open; `gatehouse grant revoke` ends it, and tells of that"))
+		}
+		return admit(ctx, obj)
+	}, options)
+}
+
+func requireWhole(ctx context.Context, verb string) error {
+	asker, err := askerOf(ctx)
+	if err == nil && asker.Decision.Narrowed {
+		return apierrors.NewForbidden(groupResource(), "", fmt.Errorf("the verb %q counts on grants, and not on grants/self", verb))
+	}
+	return err
+}
