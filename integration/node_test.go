@@ -183,8 +183,15 @@ func runProcess(ctx context.Context, command []string, in io.Reader, out, errOut
 }
 
 func (*node) ExecInContainer(ctx context.Context, _, _, _ string, command []string, in io.Reader, out, errOut io.WriteCloser,
-	_ bool, _ <-chan remotecommand.TerminalSize, _ time.Duration,
+	_ bool, sizes <-chan remotecommand.TerminalSize, _ time.Duration,
 ) error {
+	if sizes != nil {
+		// Unread, they would hold up the input behind them.
+		go func() {
+			for range sizes { //nolint:revive // There is no terminal to resize.
+			}
+		}()
+	}
 	return runProcess(ctx, command, in, out, errOut)
 }
 

@@ -13,7 +13,8 @@ func sessionCommand() *cobra.Command {
 		Long:  "End an open stream. Its client may open another; to prevent that, revoke its credential.",
 		Args:  arguments(1),
 	}
-	return group("session", "Show and end open streams", userListCommand("sessions", client.Sessions),
+	return group("session", "Show and end open streams, and play recorded ones", userListCommand("sessions", client.Sessions),
+		recordingsCommand(), playCommand(), saveCommand(),
 		withClient(kill, func(gateway *client.Client, args []string) error {
 			if err := gateway.KillSession(kill.Context(), args[0]); err != nil {
 				return err

@@ -56,6 +56,16 @@ type Destination interface {
 	Serve(c *Call) error
 }
 
+// Tap sees the bytes of an upgraded connection before they are passed on.
+type Tap interface {
+	// Accept gets the server's 101, to which it may add. An error refuses the call.
+	Accept(reply http.Header) error
+	// Follow returns what to read in place of each side. It may close the server.
+	Follow(client io.Reader, server io.ReadCloser) (fromClient, fromServer io.Reader)
+	// Close comes after both connections have been closed.
+	Close()
+}
+
 // Call is one request.
 type Call struct {
 	// Request has no token in it, and once routed no Prefix in its path.
@@ -112,6 +122,8 @@ type Call struct {
 	OnResponse func()
 	// CopyResponse, if set, gets the response's body too.
 	CopyResponse io.Writer
+	// Tap is set if the call is recorded.
+	Tap Tap
 
 	body   *trackedBody
 	writer writer

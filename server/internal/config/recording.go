@@ -1,10 +1,94 @@
 package config
 
-// Recording is its key.
-type Recording struct{}
+import (
+	"fmt"
+	"slices"
+	"time"
 
-func (*Recording) applyDefaults(*Config) {}
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/gatehouse/gatehouse/internal/identity"
+)
+
+// Recording says which execs and attaches are recorded, and how much of them is kept.
+type Recording struct {
+	Rules     []RecordingRule `json:"rules"`
+	Retention Span            `json:"retention"`
+	// These are pointers so that a 0, which could mean none or no limit, can be refused.
+	MaxSessionMiB *int `json:"maxSessionMiB"`
+	MaxUserMiB    *int `json:"maxUserMiB"`
+	MaxTotalMiB   *int `json:"maxTotalMiB"`
+}
+
+// RecordingRule selects sessions. A list that is left out selects all.
+type RecordingRule struct {
+	Clusters     []string `json:"clusters"`
+	Namespaces   []string `json:"namespaces"`
+	Users        []string `json:"users"`
+	Groups       []string `json:"groups"`
+	ExceptUsers  []string `json:"exceptUsers"`
+	ExceptGroups []string `json:"exceptGroups"`
+	// Input records what is typed too.
+	Input bool `json:"input"`
+	// Required refuses or ends a session that cannot be recorded.
+	Required *bool `json:"required"`
+}
+
+func (r *Recording) applyDefaults(*Config) {
+	orElse(&r.Retention, "30d")
+	// A quarter of etcd's usual quota.
+	orElse(&r.MaxTotalMiB, new(512))
+	orElse(&r.MaxUserMiB, new(max(1, *r.MaxTotalMiB/4)))
+	orElse(&r.MaxSessionMiB, new(64))
+	for i := range r.Rules {
+		orElse(&r.Rules[i].Required, new(true))
+	}
+}
 
 func (*Recording) paths() []*string { return nil }
 
-func (*Recording) validate(*faults, *Config) {}
+func (r *Recording) validate(f *faults, c *Config) {
+	f.span("recording.retention", r.Retention, time.Second)
+	f.between("recording.maxSessionMiB", *r.MaxSessionMiB, 1, 1024)
+	switch total := *r.MaxTotalMiB; {
+	case total > 1024 && len(c.Storage.Etcd.Endpoints) == 0:
+		f.add("recording.maxTotalMiB", "must be at most 1024, half of the embedded etcd's quota; more takes an external etcd")
+	case total < 1 || total > 16<<10:
+		f.between("recording.maxTotalMiB", total, 1, 16<<10)
+	case *r.MaxUserMiB < 1 || *r.MaxUserMiB > total:
+		f.add("recording.maxUserMiB", "must be between 1 and recording.maxTotalMiB, which is %d", total)
+	}
+	for i, rule := range r.Rules {
+		rule.validate(f, fmt.Sprintf("recording.rules[%d]", i), c)
+	}
+}
+
+// validate refuses what would select nothing, since nobody would notice that nothing is recorded.
+func (r *RecordingRule) validate(f *faults, key string, c *Config) {
+	selects := func(name string, values []string) {
+		if values != nil && len(values) == 0 {
+			f.add(key+"."+name, "is empty; name some, or leave the key out")
+		}
+	}
+	selects("clusters", r.Clusters)
+	selects("namespaces", r.Namespaces)
+	selects("users", r.Users)
+	selects("groups", r.Groups)
+	for _, name := range r.Clusters {
+		if !slices.ContainsFunc(c.Clusters, func(cluster Cluster) bool { return cluster.Name == name }) {
+			f.add(key+".clusters", "%q is not among the clusters; to select all, leave the key out", name)
+		}
+	}
+	for _, name := range r.Namespaces {
+		if len(validation.IsDNS1123Label(name)) > 0 {
+			f.add(key+".namespaces", "%q is not the name of a namespace; to select all, leave the key out", name)
+		}
+	}
+	for _, name := range slices.Concat(r.Users, r.Groups, r.ExceptUsers, r.ExceptGroups) {
+		if err := identity.CheckSystemName(name); err != nil {
+			f.add(key, "the user or group %q %v", name, err)
+		} else if name == "*" {
+			f.add(key, "there are no wildcards; to select everyone, leave users and groups out")
+		}
+	}
+}

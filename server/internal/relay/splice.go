@@ -27,6 +27,14 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 	if !ok || in.Upgrade == "" || !strings.EqualFold(res.Header.Get("Upgrade"), in.Upgrade) {
 		return r.BadGateway("it switched to a protocol that was not asked for")
 	}
+	if in.Tap != nil {
+		if err := in.Tap.Accept(res.Header); err != nil {
+			return err
+		}
+		// That may wait for the store, which neither side is to notice.
+		defer in.Tap.Close()
+		defer func() { _ = server.Close() }()
+	}
 	client, buffered, err := http.NewResponseController(in.Writer()).Hijack()
 	if err != nil {
 		return err
@@ -41,7 +49,13 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 		}
 		// Read through net/http's buffer, the client's half-close would cancel the call.
 		early, _ := buffered.Peek(buffered.Reader.Buffered())
-		t.run(toClient, io.MultiReader(bytes.NewReader(early), client))
+		fromClient, fromServer := io.MultiReader(bytes.NewReader(early), client), io.Reader(server)
+		if in.Tap != nil {
+			// A tap may wait, so no byte is held back for the next.
+			t.underClient = nil
+			fromClient, fromServer = in.Tap.Follow(fromClient, server)
+		}
+		t.run(toClient, fromClient, fromServer)
 	}
 	return errServed
 }
@@ -58,7 +72,7 @@ type tunnel struct {
 	lastWord *time.Timer
 }
 
-func (t *tunnel) run(toClient io.Writer, fromClient io.Reader) {
+func (t *tunnel) run(toClient io.Writer, fromClient, fromServer io.Reader) {
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
@@ -76,7 +90,7 @@ func (t *tunnel) run(toClient io.Writer, fromClient io.Reader) {
 	_, _ = io.Copy(writerFunc(func(data []byte) (int, error) {
 		defer t.lingerOn(false)
 		return toClient.Write(data)
-	}), t.server)
+	}), fromServer)
 	stop()
 	if p, ok := toClient.(*pinger); ok {
 		p.stop()

@@ -160,6 +160,21 @@ func (f *Finder) here(q Query) (found []v1.Session) {
 	return found
 }
 
+// Of describes a call of this replica's that is registered as a stream.
+func (f *Finder) Of(c *call.Call) (_ v1.Session, registered bool) {
+	s := f.streams.Get(c.AuditID)
+	if s == nil {
+		// Without an audit log, its name is of the registry's own making.
+		open := f.streams.List()
+		at := slices.IndexFunc(open, func(s *streams.Stream) bool { return s.Call == c })
+		if at < 0 {
+			return v1.Session{}, false
+		}
+		s = open[at]
+	}
+	return f.describe(s), true
+}
+
 func (f *Finder) describe(s *streams.Stream) v1.Session {
 	c := s.Call
 	session := v1.Session{

@@ -1,0 +1,34 @@
+package integration
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gatehouse/gatehouse/integration/internal/lab"
+)
+
+func TestARecordingPlaysInATerminalAndLeavesItAsItWas(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, "recording: {rules: [{}]}", "--upstream-kubeconfig", enrolled)
+	r := adminTrial(t, g.admin(), "")
+	ok(t, r.exec(nil, `printf '\033]0;title\007\033[6n\033[31mred'`))
+	name := g.lastRecording(t, r.account.name).Name
+
+	screen := must(os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0))(t)
+	defer screen.Close()
+	check(t, unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0))
+	terminal := must(os.OpenFile(fmt.Sprint("/dev/pts/", must(unix.IoctlGetUint32(int(screen.Fd()), unix.TIOCGPTN))(t)), os.O_RDWR|unix.O_NOCTTY, 0))(t)
+	cmd := theLab.Cmd(t.Context(), lab.Command{Name: "gatehouse", Args: []string{"session", "play", name, "--speed", "10"}, Env: []string{"KUBECONFIG=" + r.kubeconfig}})
+	cmd.Stdout = terminal
+	check(t, cmd.Run())
+	terminal.Close()
+	shown, _ := io.ReadAll(screen) // It ends with an error once the terminal is closed.
+	if !strings.HasPrefix(string(shown), "\x1b[31mred") || !strings.Contains(string(shown), "\x1b[0m") {
+		t.Fatalf("the terminal got %q", shown)
+	}
+}

@@ -1,0 +1,112 @@
+package recording
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/recorded"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/config"
+)
+
+func TestRulesSelectByPlaceAndByEitherIdentity(t *testing.T) {
+	rules := []config.RecordingRule{
+		{Clusters: []string{"prod"}, Groups: []string{"dev"}, ExceptUsers: []string{"robot"}, Required: new(true)},
+		{Namespaces: []string{"vault"}, Input: true, Required: new(false)},
+	}
+	dev, robot, other := &user.DefaultInfo{Name: "ann", Groups: []string{"dev"}}, &user.DefaultInfo{Name: "robot", Groups: []string{"dev"}}, &user.DefaultInfo{Name: "bo"}
+	required := need{recorded: true, required: true}
+	for name, c := range map[string]struct {
+		caller identity.Caller
+		at     place
+		want   need
+	}{
+		"selected":                 {identity.Caller{User: dev}, place{"prod", "a"}, required},
+		"another cluster":          {identity.Caller{User: dev}, place{"test", "a"}, need{}},
+		"another user":             {identity.Caller{User: other}, place{"prod", "a"}, need{}},
+		"excepted":                 {identity.Caller{User: robot}, place{"prod", "a"}, need{}},
+		"as one who is excepted":   {identity.Caller{User: robot, Impersonator: dev}, place{"prod", "a"}, required},
+		"as one who is selected":   {identity.Caller{User: dev, Impersonator: robot}, place{"prod", "a"}, required},
+		"two rules add up":         {identity.Caller{User: dev}, place{"prod", "vault"}, need{true, true, true}},
+		"a node has any namespace": {identity.Caller{User: other}, place{"test", ""}, need{recorded: true, input: true}},
+		"on call, with no rule":    {*onCall(), place{"test", "a"}, required},
+	} {
+		if got := needOf(rules, &c.caller, c.at); got != c.want {
+			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
+		}
+	}
+}
+
+func onCall() *identity.Caller {
+	return &identity.Caller{User: &user.DefaultInfo{Name: "bo"}, Grants: []*v1.Grant{{Spec: v1.GrantSpec{OnCall: true}}}}
+}
+
+// stalledStore begins recordings, and then answers no write.
+type stalledStore struct {
+	terms   recorded.Terms
+	writing chan struct{}
+}
+
+func (s *stalledStore) Begin(_ context.Context, _ *v1.Recording, _ []byte, terms recorded.Terms) (recorded.Writer, error) {
+	s.terms = terms
+	return s, nil
+}
+func (*stalledStore) Delete(context.Context, string) error { return nil }
+func (*stalledStore) Flush(context.Context) error          { return nil }
+func (*stalledStore) Close(string) error                   { return nil }
+func (s *stalledStore) Write(ctx context.Context, _ []byte) error {
+	close(s.writing)
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func execAs(t *testing.T, caller *identity.Caller) (*call.Call, *stalledStore) {
+	c := call.New(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), "GET", "/?command=sh", nil))
+	t.Cleanup(c.Finish)
+	c.Caller, c.Upgrade, c.Info = caller, call.WebSocket, &request.RequestInfo{Resource: "pods", Subresource: "exec", Namespace: "a"}
+	store, settings := &stalledStore{writing: make(chan struct{})}, &config.Config{Recording: config.Recording{MaxSessionMiB: new(1), MaxUserMiB: new(1), MaxTotalMiB: new(1)}}
+	if err := New(Options{
+		Store: store, Settings: func() *config.Config { return settings }, Log: slog.New(slog.DiscardHandler),
+		Session: func(*call.Call) (v1.Session, bool) { return v1.Session{}, true },
+	}).Run(c); err != nil {
+		t.Fatal(err)
+	}
+	return c, store
+}
+
+func TestEndingACallWaitsForNoStoreAndPassesNothingUnrecorded(t *testing.T) {
+	c, store := execAs(t, onCall())
+	if err := c.Tap.Accept(http.Header{}); err != nil || store.terms.TotalBytes != 1<<20 {
+		t.Fatalf("%v; one who is on call has %d bytes", err, store.terms.TotalBytes)
+	}
+	_, fromServer := c.Tap.Follow(strings.NewReader(""), io.NopCloser(strings.NewReader("\x82\x02\x01a")))
+	go func() {
+		<-store.writing
+		c.End(errors.New("revoked"))
+	}()
+	if passed, err := io.ReadAll(fromServer); len(passed) > 0 || !errors.Is(err, context.Canceled) {
+		t.Fatalf("%q, %v", passed, err)
+	}
+}
+
+func TestAnUnrecordedShellEndsWhenItsUserGoesOnCall(t *testing.T) {
+	c, _ := execAs(t, &identity.Caller{User: onCall().User})
+	if c.Tap != nil || c.Context().Err() != nil {
+		t.Fatal("a session that no rule selects was touched")
+	}
+	c.Refresh(onCall())
+	if <-c.Context().Done(); !strings.Contains(context.Cause(c.Context()).Error(), "must now be recorded") {
+		t.Fatal(context.Cause(c.Context()))
+	}
+}
