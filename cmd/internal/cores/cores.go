@@ -11,7 +11,6 @@ import (
 	"context"
 	"os"
 	"runtime"
-	"runtime/metrics"
 	"time"
 )
 
@@ -21,6 +20,8 @@ const (
 	// One core is not enough if it is full for fullTime. A collection fills it for less than that.
 	full     = 0.95
 	fullTime = 250 * time.Millisecond
+	// It also counts as full if a tenth of the goroutines' turns come so late, as when a part of it is stolen.
+	late = 4 * time.Millisecond
 	// Nor is it if so many goroutines wait for it, or one for so long.
 	mostWaiting = 64
 	mostWait    = 20 * time.Millisecond
@@ -38,7 +39,7 @@ func Tune(ctx context.Context) {
 	}
 	// This, unlike a number, goes on following the container's limit.
 	defer runtime.SetDefaultGOMAXPROCS()
-	waiting := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
+	var scheduler gauge
 	for t := (tuner{}); ; {
 		began := time.Now()
 		before, _ := cpuTime()
@@ -48,9 +49,8 @@ func Tune(ctx context.Context) {
 		case <-time.After(interval):
 		}
 		after, _ := cpuTime()
-		metrics.Read(waiting)
 		was := t.single
-		switch t.observe(after-before, time.Since(began), waiting[0].Value.Uint64()); {
+		switch t.observe(after-before, time.Since(began), scheduler.read()); {
 		case t.single == was:
 		case t.single:
 			runtime.GOMAXPROCS(1)
@@ -66,15 +66,17 @@ type tuner struct {
 	used, lasted time.Duration
 }
 
-// observe takes the CPU time of one interval, how long that really lasted, and the goroutines that wait at its end.
-func (t *tuner) observe(used, lasted time.Duration, waiting uint64) {
+// observe takes the CPU time of one interval, how long that really lasted, and how goroutines have waited.
+func (t *tuner) observe(used, lasted time.Duration, q queue) {
 	t.used, t.lasted = t.used+used, t.lasted+lasted
 	switch {
-	case waiting > mostWaiting, lasted > interval+mostWait:
+	case q.waiting > mostWaiting, lasted > interval+mostWait:
 		*t = tuner{}
-	case t.single && used.Seconds() < full*lasted.Seconds():
+	case t.single && used.Seconds() < full*lasted.Seconds() && !q.slow:
 		*t = tuner{single: true}
 	case t.single && t.lasted >= fullTime:
+		*t = tuner{}
+	case !t.single && q.slow:
 		*t = tuner{}
 	case !t.single && t.lasted >= calmTime:
 		*t = tuner{single: t.used.Seconds() < calm*t.lasted.Seconds()}

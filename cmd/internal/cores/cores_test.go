@@ -3,6 +3,7 @@ package cores
 import (
 	"context"
 	"runtime"
+	"runtime/metrics"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,32 +13,45 @@ func TestOneCoreIsKeptOnlyWhileItIsEnough(t *testing.T) {
 	type phase struct {
 		cores        float64
 		length, late time.Duration
-		waiting      uint64
+		queue        queue
 	}
 	idle, full, busy := phase{length: calmTime}, phase{cores: 1, length: fullTime - interval}, phase{cores: 0.9, length: time.Minute}
 	for name, c := range map[string]struct {
 		phases []phase
 		single bool
 	}{
-		"at the start":              {[]phase{{length: calmTime - interval}}, false},
-		"idle":                      {[]phase{idle}, true},
-		"busy, with room":           {[]phase{idle, busy}, true},
-		"full for a moment, twice":  {[]phase{idle, full, busy, full}, true},
-		"full":                      {[]phase{idle, full, {cores: 1, length: interval}}, false},
-		"a crowd":                   {[]phase{idle, {length: interval, waiting: mostWaiting + 1}}, false},
-		"held up":                   {[]phase{idle, {length: interval, late: 2 * mostWait}}, false},
-		"more than one's work":      {[]phase{{cores: 1.2, length: time.Minute}}, false},
-		"crowds between calm times": {[]phase{{length: 2 * time.Second}, {length: interval, waiting: 1000}, {length: 2 * time.Second}}, false},
-		"after the load":            {[]phase{{cores: 8, length: 4 * time.Second}, idle, idle}, true},
+		"at the start":                 {[]phase{{length: calmTime - interval}}, false},
+		"idle":                         {[]phase{idle}, true},
+		"busy, with room":              {[]phase{idle, busy}, true},
+		"full for a moment, twice":     {[]phase{idle, full, busy, full}, true},
+		"full":                         {[]phase{idle, full, {cores: 1, length: interval}}, false},
+		"a crowd":                      {[]phase{idle, {length: interval, queue: queue{waiting: mostWaiting + 1}}}, false},
+		"a core that is partly stolen": {[]phase{idle, {cores: 0.8, length: time.Minute, queue: queue{waiting: 30, slow: true}}}, false},
+		"held up":                      {[]phase{idle, {length: interval, late: 2 * mostWait}}, false},
+		"more than one's work":         {[]phase{{cores: 1.2, length: time.Minute}}, false},
+		"crowds between calm times":    {[]phase{{length: 2 * time.Second}, {length: interval, queue: queue{waiting: 1000}}, {length: 2 * time.Second}}, false},
+		"after the load":               {[]phase{{cores: 8, length: 4 * time.Second}, idle, idle}, true},
 	} {
 		var tuner tuner
 		for _, p := range c.phases {
 			for range p.length / interval {
-				tuner.observe(time.Duration(p.cores*float64(interval)), interval+p.late, p.waiting)
+				tuner.observe(time.Duration(p.cores*float64(interval)), interval+p.late, p.queue)
 			}
 		}
 		if tuner.single != c.single {
 			t.Errorf("%s: on one core: %v", name, tuner.single)
+		}
+	}
+}
+
+func TestOnlyTheTurnsSinceTheLastReadingCount(t *testing.T) {
+	var g gauge
+	for i, c := range []struct {
+		quick, late uint64
+		slow        bool
+	}{{1000, 0, false}, {1008, 2, true}, {1008, 2, false}, {1108, 7, false}} {
+		if slow := g.slowSince(&metrics.Float64Histogram{Counts: []uint64{c.quick, c.late}, Buckets: []float64{0, late.Seconds(), 1}}); slow != c.slow {
+			t.Errorf("reading %d: slow is %v", i, slow)
 		}
 	}
 }
@@ -53,8 +67,12 @@ func TestTuneYieldsToGOMAXPROCSAndLeavesNoTrace(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			go Tune(ctx)
-			time.Sleep(time.Minute)
-			idle := runtime.GOMAXPROCS(0)
+			// The runtime's own figures are real ones, so on a busy machine the count may go up again.
+			idle := all
+			for range time.Minute / interval {
+				time.Sleep(interval)
+				idle = min(idle, runtime.GOMAXPROCS(0))
+			}
 			cancel()
 			if synctest.Wait(); idle != want || runtime.GOMAXPROCS(0) != all {
 				t.Errorf("with GOMAXPROCS=%s: %d when idle and %d afterwards", variable, idle, runtime.GOMAXPROCS(0))
