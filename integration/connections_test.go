@@ -377,7 +377,7 @@ func TestConnectionsHaveLimits(t *testing.T) {
 
 func TestAFloodsConnectionIsClosedOnlyAfterManyRefusals(t *testing.T) {
 	t.Parallel()
-	g, _, _ := mocked(t, "limits: {callers: [{users: ['system:anonymous'], requestsPerSecond: 1, burst: 1}]}")
+	g, _, _ := mocked(t, "limits: {http2Streams: 20, callers: [{users: ['system:anonymous'], requestsPerSecond: 1, burst: 1}]}")
 	// answer returns a request's code, or 0 once the connection has been ended.
 	answer := func(framer *http2.Framer, id uint32, headers ...string) (code int) {
 		framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, EndHeaders: true, EndStream: true,
@@ -407,7 +407,7 @@ func TestAFloodsConnectionIsClosedOnlyAfterManyRefusals(t *testing.T) {
 		answered++
 	}
 	// GOAWAY may come before the last answer, or after the next.
-	if answered < 249 || answered > 251 {
+	if answered < 19 || answered > 21 {
 		t.Errorf("the connection carried %d refusals", answered)
 	}
 }

@@ -16,19 +16,18 @@ type Connection struct {
 	Certificate authn.Connection
 	// Wire is nil unless the listener gathers writes.
 	Wire *gather.Conn
-	// spared counts the refusals of strangers that have not ended it.
-	spared atomic.Int32
+	// spared counts the refusals of strangers that have not ended it. mostSpared is its limit on
+	// streams: as many requests as a client can send anyway, before its first is answered.
+	spared     atomic.Int64
+	mostSpared int64
 }
-
-// mostSpared is as many requests as a client can send anyway, by default, before its first is answered.
-const mostSpared = 250
 
 // outstays reports whether an answer to a stranger ends their HTTP/2 connection, so that opening and
 // resetting streams costs them handshakes. A refusal costs far less than a handshake does, so from a
 // 429 on, which is a flood, closing after each would only make that dearer for the gateway.
 func (c *Connection) outstays(status int) bool {
 	flood := status == http.StatusTooManyRequests || status == http.StatusUnauthorized && c.spared.Load() > 0
-	return !flood || c.spared.Add(1) >= mostSpared
+	return !flood || c.spared.Add(1) >= c.mostSpared
 }
 
 type connectionKey struct{}
@@ -36,6 +35,9 @@ type connectionKey struct{}
 // WithConnection is an http.Server's ConnContext.
 func WithConnection(ctx context.Context, conn net.Conn) context.Context {
 	shared := &Connection{}
+	if server, ok := ctx.Value(http.ServerContextKey).(*http.Server); ok && server.HTTP2 != nil {
+		shared.mostSpared = int64(server.HTTP2.MaxConcurrentStreams)
+	}
 	if secure, ok := conn.(*tls.Conn); ok {
 		shared.Wire, _ = secure.NetConn().(*gather.Conn)
 	}
