@@ -26,7 +26,7 @@ const (
 	closeTime = time.Second
 )
 
-// Pool lends connections their buffers, so that an idle one has none. Its zero value is ready.
+// Pool lends connections their buffers, so that an idle one seldom has any. Its zero value is ready.
 type Pool struct{ buffers sync.Pool }
 
 func (p *Pool) lend() *[]byte {

@@ -5,7 +5,7 @@ import "errors"
 // feed is what a connection keeps while what is read from it is written to another.
 type feed struct {
 	to *Conn
-	// buffer holds unread, and is given back after a short read.
+	// buffer holds unread, and is given back after a read that did not fill it.
 	buffer *[]byte
 	unread []byte
 	// busy is set if the last read took all that it had room for, so that there is probably more.
@@ -62,7 +62,7 @@ func (c *Conn) readAhead() error {
 	if n == 0 {
 		return err
 	}
-	f.unread, f.busy = (*f.buffer)[:n], n >= fullRecord
+	f.unread, f.busy = (*f.buffer)[:n], n == mostBytes
 	f.to.held.Store(true)
 	return nil
 }

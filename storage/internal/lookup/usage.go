@@ -15,14 +15,15 @@ const (
 	maxLag = time.Minute
 	// maxUses bounds the memory when tokens come into use faster than that can be written.
 	maxUses = 100_000
-	// maxWrites bounds one Flush, so that the tokens which can lapse never wait long for the next.
-	maxWrites = 1000
+	// These bound what one Flush does for tokens that cannot lapse, since those that can wait for the next.
+	maxWrites    = 1000
+	maxFlushTime = 250 * time.Millisecond
 	// writers lets etcd sync its disk once for several.
 	writers = 8
 )
 
 // Usage knows when tokens were last used, and writes that down at most once a minute
-// for each. It holds only the tokens that were used within about that minute.
+// for each. It holds the tokens that were used within about that minute, or are yet to be written.
 //
 // A token with an inactivity timeout lives by these times. For any other they are only shown, so
 // those are the ones that wait, or go unnoted, when there are too many.
@@ -102,7 +103,11 @@ func (u *Usage) Last(token *v1.AccessToken) time.Time {
 func (u *Usage) Flush(ctx context.Context, all bool) error {
 	writes, ctx := errgroup.WithContext(ctx)
 	writes.SetLimit(writers)
+	began := time.Now()
 	for _, due := range u.due(all) {
+		if !all && !due.lapses && time.Since(began) > maxFlushTime {
+			break
+		}
 		writes.Go(func() error {
 			err := ctx.Err()
 			if err == nil {
@@ -120,8 +125,9 @@ func (u *Usage) Flush(ctx context.Context, all bool) error {
 }
 
 type dueUse struct {
-	name string
-	at   time.Time
+	name   string
+	at     time.Time
+	lapses bool
 }
 
 // due puts the tokens that can lapse first.
@@ -139,9 +145,9 @@ func (u *Usage) due(all bool) []dueUse {
 			delete(u.tokens, name)
 		case !pending || !all && now.Sub(entry.written) < entry.lag:
 		case entry.lapses:
-			lapsing = append(lapsing, dueUse{name, entry.at})
+			lapsing = append(lapsing, dueUse{name, entry.at, true})
 		case all || len(others) < maxWrites:
-			others = append(others, dueUse{name, entry.at})
+			others = append(others, dueUse{name, entry.at, false})
 		}
 	}
 	return append(lapsing, others...)

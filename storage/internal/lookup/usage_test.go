@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,7 +14,25 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
+func TestASlowStoreHoldsAFlushUpOnlyBriefly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const each = 100 * time.Millisecond
+		u := Usage{Write: func(context.Context, string, time.Time) error { time.Sleep(each); return nil }}
+		for i := range maxWrites {
+			u.Note(&v1.AccessToken{ObjectMeta: metav1.ObjectMeta{Name: strconv.Itoa(i)}})
+		}
+		began := time.Now()
+		if err := u.Flush(t.Context(), false); err != nil || time.Since(began) > maxFlushTime+2*each {
+			t.Errorf("%v, after %s", err, time.Since(began))
+		}
+	})
+}
+
 func TestUsesAreBoundedAndThoseThatKeepATokenAliveAreNeverLost(t *testing.T) {
+	synctest.Test(t, testBoundedUses)
+}
+
+func testBoundedUses(t *testing.T) {
 	var mu sync.Mutex
 	var failure error
 	written := map[string]bool{}
