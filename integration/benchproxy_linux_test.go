@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -47,7 +48,7 @@ func compare(subjects []subject, measure func(subject int) float64) (medians, ra
 	return medians, ratios
 }
 
-// compareCPU reports the proxies' own CPU for each unit of work. targets is by the subjects' names.
+// compareCPU reports the proxies' own CPU for each unit of work. targets is by the subjects' names, and 0 is none.
 func compareCPU(b *testing.B, subjects []subject, targets func(name string) float64, work func(subject int) (units float64)) {
 	medians, ratios := compare(subjects, func(i int) float64 {
 		// The gateway fits its cores and its heap to the load, and a figure is to hold when that lasts.
@@ -59,7 +60,7 @@ func compareCPU(b *testing.B, subjects []subject, targets func(name string) floa
 		return float64((subjects[i].cpu(b) - before).Microseconds()) / units
 	})
 	for i, s := range subjects {
-		if what := fmt.Sprintf("%s, %.0f µs", s.name, medians[i]); i == 0 || s.name == "haproxy" {
+		if what := fmt.Sprintf("%s, %.0f µs", s.name, medians[i]); i == 0 || s.name == "haproxy" || targets(s.name) == 0 {
 			show(what, ratios[i], "x")
 		} else {
 			judge(what, ratios[i], "x", targets(s.name))
@@ -107,6 +108,25 @@ func BenchmarkCPUPerRequest(b *testing.B) {
 	})
 }
 
+// BenchmarkCores shows how much of BenchmarkCPUPerRequest is the number of cores. On all of them is how
+// the gateway runs once one is full, and always when it is embedded.
+func BenchmarkCores(b *testing.B) {
+	beforeBoth(b, func(b *testing.B, u *upstream) {
+		subjects := []subject{u.baseline(b), u.baseline(b, "GOMAXPROCS=1")}
+		subjects[1].name += " on one core"
+		for _, audit := range []string{"", "audit: {path: audit.log, maxBackups: 1}"} {
+			g, all := u.gateway(b, "", audit)
+			check(b, g.Stop())
+			g.Gateway = must(theLab.StartGatewayWith(b.Context(), []string{fmt.Sprint("GOMAXPROCS=", runtime.NumCPU())}, g.Dir, g.Addr, g.args...))(b)
+			name := map[bool]string{true: "token on all cores", false: "audited token on all cores"}[audit == ""]
+			subjects = append(subjects, subject{name, g.PID(), all[0].connect})
+		}
+		for b.Loop() {
+			compareCPU(b, subjects, func(string) float64 { return 0 }, getting(b, subjects, u.small, 900))
+		}
+	})
+}
+
 func BenchmarkAddedLatency(b *testing.B) {
 	beforeBoth(b, func(b *testing.B, u *upstream) {
 		_, gateways := u.gateway(b, "", "")
@@ -141,16 +161,19 @@ func BenchmarkAddedLatency(b *testing.B) {
 	})
 }
 
-// timeInTurns makes 3,000 requests with each caller, one at a time, and returns their microseconds.
+// timeInTurns times 2,000 requests with each caller, one at a time, and returns their microseconds.
 // Turns are short, so that all share each of the upstream's slow moments.
 func timeInTurns(b *testing.B, callers []*caller, path string) [][]float64 {
 	took, order := make([][]float64, len(callers)), rand.New(rand.NewPCG(1, 0))
-	for range 300 {
+	for range 200 {
 		for _, i := range order.Perm(len(callers)) {
-			for range 10 {
+			// The first two find the process cold, unless its last turn was the one before.
+			for n := -2; n < 10; n++ {
 				began := time.Now()
 				code, _ := fetch(callers[i], path)
-				took[i] = append(took[i], float64(time.Since(began))/1000)
+				if n >= 0 {
+					took[i] = append(took[i], float64(time.Since(began))/1000)
+				}
 				equal(b, code, http.StatusOK)
 			}
 		}

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/client-go/transport"
 
+	"github.com/gatehouse/gatehouse/integration/internal/lab"
 	"github.com/gatehouse/gatehouse/integration/internal/programs"
 )
 
@@ -106,10 +107,11 @@ func (u *upstream) direct(b *testing.B) subject {
 	return plainSubject(b, "direct", 0, u.addr, []byte(readFile(b, u.caFile)), u)
 }
 
-func (u *upstream) baseline(b *testing.B) subject {
+func (u *upstream) baseline(b *testing.B, env ...string) subject {
 	addr, pair := must(theLab.FreeAddr())(b), must(partnerCA.Server())(b)
 	theLab.Programs["baseline"] = must(must(programs.NewFinder(b.Context()))(b).Build(b.Context(), "baseline", "./integration/cmd/baseline"))(b)
-	p := must(theLab.Start(b.TempDir(), "baseline", addr, writeFile(b, "crt", pair.Cert), writeFile(b, "key", pair.Key), "https://"+u.addr, u.caFile))(b)
+	p := must(theLab.StartCommand(lab.Command{Name: "baseline", Dir: b.TempDir(), Env: env,
+		Args: []string{addr, writeFile(b, "crt", pair.Cert), writeFile(b, "key", pair.Key), "https://" + u.addr, u.caFile}}))(b)
 	b.Cleanup(p.Kill)
 	return plainSubject(b, "baseline", p.PID(), addr, partnerCA.Pair.Cert, u)
 }

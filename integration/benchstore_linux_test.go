@@ -54,6 +54,7 @@ func BenchmarkAMillionTokens(b *testing.B) {
 		var next atomic.Int64
 		c := g.anonymous(b)
 		c.client.Timeout = 0
+		var resident []float64
 		for step := int64(1); step <= 4; step++ {
 			first, began := next.Load(), time.Now()
 			for next.Load() < step*lru {
@@ -65,7 +66,10 @@ func BenchmarkAMillionTokens(b *testing.B) {
 			}
 			rate := float64(next.Load()-first) / time.Since(began).Seconds()
 			show(fmt.Sprintf("resident after %d times the LRU, at %.0f tokens a second", step, rate), residentMiB(b, g.PID()), "MiB")
+			resident = append(resident, residentMiB(b, g.PID()))
 		}
+		// The heap swings by that much between collections.
+		judge("the last against the second", resident[3]/resident[1], "x", 1.25)
 		check(b, g.atMost(`gatehouse_cache_entries{cache="tokens",cluster="gatehouse"}`, lru))
 		check(b, g.Stop())
 	}
