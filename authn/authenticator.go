@@ -49,6 +49,9 @@ type Authenticator struct {
 	OtherCAs func() *x509.CertPool
 	Issuers  *Issuers
 	SSH      SSHLogin
+	// Confirm is asked at each use of a credential of a User who has an identity at a provider. It
+	// returns that User as the provider has confirmed them, and when to ask again, or a refusal.
+	Confirm func(ctx context.Context, u *v1.User) (*v1.User, time.Time, error)
 	// Anonymous admits requests that carry no credential.
 	Anonymous bool
 
@@ -93,11 +96,15 @@ func (a *Authenticator) Authenticate(ctx context.Context, request Request) (*ide
 }
 
 // Recheck authenticates the credential of an open stream again, and returns its holder
-// as they are now. The request's tokens are not read.
+// as they are now. The request's tokens are not read. For a login's short-lived token, the
+// credential is the login.
 func (a *Authenticator) Recheck(ctx context.Context, was *identity.Caller, request Request) (*identity.Caller, error) {
 	credential := was.Credential
 	switch credential.Kind {
 	case identity.Token:
+		if credential.Login {
+			return a.login(ctx, credential.Name)
+		}
 		return a.gatewayToken(ctx, credential.Name)
 	case identity.Certificate:
 		return a.certificate(ctx, request)
@@ -108,7 +115,7 @@ func (a *Authenticator) Recheck(ctx context.Context, was *identity.Caller, reque
 	if !credential.Expires.IsZero() && !time.Now().Before(credential.Expires) {
 		return nil, refuse("the ID token of user %q has expired", was.Real().Name)
 	}
-	return a.unlessDisabled(ctx, &identity.Caller{User: was.Real(), Credential: credential})
+	return a.underName(ctx, &identity.Caller{User: was.Real(), Credential: credential})
 }
 
 // authenticated adds system:authenticated as Kubernetes does.

@@ -61,7 +61,7 @@ func (a *Authenticator) certificate(ctx context.Context, request Request) (*iden
 	if p.credential.UserUID != "" {
 		return a.bound(ctx, p.subject.Name, p.credential)
 	}
-	return a.unlessDisabled(ctx, authenticated(user.DefaultInfo{Name: p.subject.Name, UID: p.subject.UID, Groups: p.subject.Groups}, p.credential))
+	return a.underName(ctx, authenticated(user.DefaultInfo{Name: p.subject.Name, UID: p.subject.UID, Groups: p.subject.Groups}, p.credential))
 }
 
 func (a *Authenticator) prove(chain []*x509.Certificate, clusterCAs, otherCAs *x509.CertPool) (*proven, error) {

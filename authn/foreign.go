@@ -61,7 +61,7 @@ func budgeted(ctx context.Context, b *budget.Budget, free bool, client netip.Add
 // claims is what a JWT says of itself, unverified. Until the token has been verified, it
 // only picks the authenticator and shortens how long a verdict is kept.
 type claims struct {
-	issuer string
+	issuer, subject string
 	// signedOn is auth_time alone, since a silent refresh renews iat.
 	expires, signedOn time.Time
 }
@@ -74,20 +74,22 @@ func peek(token string) claims {
 	var issuer struct {
 		URL string `json:"iss"`
 	}
-	var times map[string]json.RawMessage
+	var all map[string]json.RawMessage
 	if data, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "=")); err == nil {
 		// Apart, so that a bad exp cannot hide the issuer and send its token to a cluster.
 		_ = json.Unmarshal(data, &issuer)
-		_ = json.Unmarshal(data, &times)
+		_ = json.Unmarshal(data, &all)
 	}
 	moment := func(claim string) time.Time {
 		const year9999 = 253402300799
 		var number json.Number
-		_ = json.Unmarshal(times[claim], &number) // An empty number is no time either.
+		_ = json.Unmarshal(all[claim], &number) // An empty number is no time either.
 		if seconds, err := number.Float64(); err == nil && seconds > 0 && seconds < year9999 {
 			return time.Unix(int64(seconds), 0)
 		}
 		return time.Time{}
 	}
-	return claims{issuer: issuer.URL, expires: moment("exp"), signedOn: moment("auth_time")}
+	var subject string
+	_ = json.Unmarshal(all["sub"], &subject) // Without one it is no User's identity.
+	return claims{issuer: issuer.URL, subject: subject, expires: moment("exp"), signedOn: moment("auth_time")}
 }

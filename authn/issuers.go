@@ -19,8 +19,10 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/plugin/pkg/authenticator/token/oidc"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authn/internal/verdicts"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/issuerclient"
 	"github.com/gatehouse/gatehouse/internal/vitals"
 )
 
@@ -77,7 +79,7 @@ func NewIssuers(entries []apiserverv1.JWTAuthenticator, log *slog.Logger) (*Issu
 	for _, entry := range config.JWT {
 		i := &issuer{log: log.With("issuer", entry.Issuer.URL), tried: make(chan struct{}), options: oidc.Options{
 			JWTAuthenticator: entry, Compiler: compiler, SupportedSigningAlgs: oidc.AllValidSigningAlgorithms(),
-			Client: issuerClient(entry.Issuer.CertificateAuthority),
+			Client: issuerclient.New(entry.Issuer.CertificateAuthority),
 		}}
 		i.verdicts, i.ask = verdicts.New(), i.verify
 		issuers.byURL[entry.Issuer.URL] = i
@@ -102,6 +104,16 @@ func (s *Issuers) WaitForFirstTry(ctx context.Context) {
 		case <-i.tried:
 		}
 	}
+}
+
+// Verify returns whom an ID token names. It uses no earlier verdict, and reads no User.
+func (s *Issuers) Verify(ctx context.Context, token string) (*identity.Caller, error) {
+	i := s.byURL[peek(token).issuer]
+	if i == nil {
+		return nil, refuse("the ID token is malformed, or of another issuer")
+	}
+	s.WaitForFirstTry(ctx)
+	return i.verify(ctx, token, identity.Credential{})
 }
 
 func (i *issuer) run(ctx context.Context) {
@@ -160,7 +172,9 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 	if err := identity.Check(&u, identity.CheckName); err != nil {
 		return nil, refuse("the ID token of %s is refused: %v", url, err)
 	}
-	credential.Kind, credential.SignedOn = identity.IDToken, peek(token).signedOn
+	claims := peek(token)
+	credential.Kind, credential.SignedOn = identity.IDToken, claims.signedOn
+	credential.Identity = v1.Identity{Issuer: url, Subject: claims.subject}
 	return authenticated(u, credential), nil
 }
 

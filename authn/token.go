@@ -1,6 +1,7 @@
 package authn
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"strings"
@@ -35,7 +36,7 @@ func (a *Authenticator) token(ctx context.Context, token string, request Request
 	if request.Cluster.shuns(caller) {
 		return nil, refuse("the token of %q has been revoked", caller.User.Name)
 	}
-	return a.unlessDisabled(ctx, caller)
+	return a.underName(ctx, caller)
 }
 
 func (a *Authenticator) foreignToken(ctx context.Context, token string, request Request) (*identity.Caller, error) {
@@ -72,16 +73,31 @@ func (a *Authenticator) gatewayToken(ctx context.Context, name string) (*identit
 		return nil, unchecked()
 	case record == nil:
 		return nil, refuse("the token is unknown to this gateway; it may have expired or been revoked")
+	case record.Spec.Login:
+		return nil, refuse("a login's own secret only renews its short-lived tokens; present one of those")
 	case !time.Now().Before(record.Status.ExpiresAt.Time):
 		return nil, refuse("the token of user %q expired at %s", record.Spec.User, record.Status.ExpiresAt.UTC().Format(time.RFC3339))
+	case record.Status.Login == "":
+		return a.holder(ctx, record)
 	}
+	// From here on the login is the credential, so that streams and further credentials follow it.
+	caller, err := a.login(ctx, record.Status.Login)
+	if err == nil {
+		a.Directory.NoteUse(record)
+	}
+	return caller, err
+}
+
+// holder takes the record of a token or a login that has not expired.
+func (a *Authenticator) holder(ctx context.Context, record *v1.AccessToken) (*identity.Caller, error) {
 	if lapse := a.lapse(record); !lapse.IsZero() && time.Now().After(lapse) {
 		return nil, refuse("the token of user %q was not used for %s, its inactivity timeout", record.Spec.User, record.Spec.InactivityTimeout.Duration)
 	}
 	caller, err := a.bound(ctx, record.Spec.User, identity.Credential{
-		Kind: identity.Token, Name: name,
+		Kind: identity.Token, Name: record.Name,
 		UserUID: record.Status.UserUID, DerivedFrom: record.Status.DerivedFrom, Expires: record.Status.ExpiresAt.Time,
 		Scopes: scope.ParseAll(record.Spec.Scopes), Clusters: record.Spec.Clusters,
+		Login: record.Spec.Login, SignedOn: record.Status.SignedOnAt.Time, Series: record.Status.Series,
 	})
 	if err == nil {
 		a.Directory.NoteUse(record)
@@ -110,6 +126,7 @@ func (a *Authenticator) checkParent(ctx context.Context, id string, child *ident
 			lapse := a.lapse(parent)
 			ended = !lapse.IsZero() && time.Now().After(lapse)
 			child.RecheckBy(lapse)
+			child.Series = cmp.Or(child.Series, parent.Status.Series)
 		}
 	}
 	if kind == identity.SSHKey {
@@ -136,28 +153,47 @@ func (a *Authenticator) bound(ctx context.Context, name string, credential ident
 	case owner.Spec.Disabled:
 		return nil, refuse("the user %q is disabled", name)
 	}
-	// The API refuses such names too; this holds for what reached etcd another way.
-	u := user.DefaultInfo{Name: name, UID: string(owner.UID), Groups: owner.Spec.Groups}
-	if err := identity.Check(&u, identity.CheckName); err != nil {
-		return nil, refuse("the stored user is refused: %v", err)
-	}
 	for _, id := range credential.DerivedFrom {
 		if err := a.checkParent(ctx, id, &credential); err != nil {
 			return nil, err
 		}
 	}
+	if owner, err = a.confirmed(ctx, owner, &credential); err != nil {
+		return nil, err
+	}
+	// The API refuses such names too; this holds for what reached etcd another way.
+	u := user.DefaultInfo{Name: name, UID: string(owner.UID), Groups: owner.AllGroups()}
+	if err := identity.Check(&u, identity.CheckName); err != nil {
+		return nil, refuse("the stored user is refused: %v", err)
+	}
 	return authenticated(u, credential), nil
 }
 
-// unlessDisabled lets a disabled User shut out credentials that only share its name.
-func (a *Authenticator) unlessDisabled(ctx context.Context, caller *identity.Caller) (*identity.Caller, error) {
+// underName holds a credential that only shares a User's name to what shuts that User out.
+func (a *Authenticator) underName(ctx context.Context, caller *identity.Caller) (*identity.Caller, error) {
+	name := caller.User.Name
 	// No User has a system: name, so the administrator does not depend on the store.
-	if name := caller.User.Name; !identity.IsSystem(name) {
-		if namesake, err := a.Directory.User(ctx, name); err != nil {
-			return nil, unchecked()
-		} else if namesake != nil && namesake.Spec.Disabled {
-			return nil, refuse("the user %q is disabled", name)
-		}
+	if identity.IsSystem(name) {
+		return caller, nil
 	}
-	return caller, nil
+	namesake, err := a.Directory.User(ctx, name)
+	switch {
+	case err != nil:
+		return nil, unchecked()
+	case namesake != nil && namesake.Spec.Disabled:
+		return nil, refuse("the user %q is disabled", name)
+	case namesake == nil || namesake.Spec.Identity == nil:
+		return caller, nil
+	case caller.Credential.Kind == identity.IDToken && caller.Credential.Identity != *namesake.Spec.Identity:
+		return nil, refuse("the name %q belongs to another identity than the ID token's issuer and subject", name)
+	}
+	// A copy, since the caller may be a cached one.
+	held := *caller
+	if held.Credential.Kind != identity.ClusterToken {
+		held.Credential.RecheckAt = held.Credential.Expires
+	}
+	if _, err := a.confirmed(ctx, namesake, &held.Credential); err != nil {
+		return nil, err
+	}
+	return &held, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/loginapi"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
@@ -73,7 +74,8 @@ func (r *router) has(c *call.Call) bool {
 func (r *router) toOwnAPI(c *call.Call) {
 	c.Destination, c.Where, c.Route, c.Prefix = r.own, "its own API", kubeconfig.OwnPath, kubeconfig.OwnPath
 	c.Cluster = kubeconfig.OwnContext
-	c.Public = c.Request.URL.Path == kubeconfig.OwnPath+ownapi.ReadyPath || c.Request.URL.Path == kubeconfig.OwnPath+kubeconfig.ChallengePath
+	path := c.Request.URL.Path[len(kubeconfig.OwnPath):]
+	c.Public = path == ownapi.ReadyPath || path == kubeconfig.ChallengePath || loginapi.IsPublic(path)
 	c.SetHeader(kubeconfig.OwnHeader, "v1")
 }
 

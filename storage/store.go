@@ -59,8 +59,8 @@ type Options struct {
 	Policy registry.Policy
 	// CA returns the CA that signs users' certificates.
 	CA func() *pki.CA
-	// MaxTTL is the longest life of a credential.
-	MaxTTL time.Duration
+	// MaxTTL is the longest life of a credential, and LoginMaxAge that of a login.
+	MaxTTL, LoginMaxAge time.Duration
 	// Clusters names the configured clusters.
 	Clusters func() []string
 	// MayServe is false only if every destination is known to lack a resource.
@@ -116,7 +116,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 func (s *Store) start(ctx context.Context) error {
 	var err error
 	s.registry, err = registry.New(registry.Options{
-		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL,
+		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL, LoginMaxAge: s.options.LoginMaxAge,
 		Clusters: s.options.Clusters, MayServe: s.options.MayServe, ClusterScoped: s.options.ClusterScoped,
 		CheckExpression: s.options.CheckExpression, PoliciesOff: s.options.PoliciesOff, Written: s.written, Revoked: s.Revoked,
 	})
@@ -237,6 +237,23 @@ func (s *Store) SSHKeyByHash(ctx context.Context, hash string) (*v1.SSHKey, erro
 func (s *Store) Spend(ctx context.Context, name string, remember time.Duration) (bool, error) {
 	return s.client.Claim(ctx, "spent/"+name, remember)
 }
+
+// Spent reports whether Spend would say no, and writes nothing.
+func (s *Store) Spent(ctx context.Context, name string) (bool, error) {
+	return s.client.Has(ctx, "spent/"+name)
+}
+
+// Lock waits until no one else on any replica holds a name, and holds it until unlock is called, or
+// at most for a time.
+func (s *Store) Lock(ctx context.Context, name string, atMost time.Duration) (unlock func(), _ error) {
+	return s.client.Lock(ctx, etcd.LiveFolder+"locks/"+name, atMost)
+}
+
+// Logins writes the users and tokens of sign-ons, for which the gateway itself vouches.
+type Logins = registry.Logins
+
+// Logins returns them.
+func (s *Store) Logins() Logins { return s.registry.Logins() }
 
 // TokenCached reports whether Token would answer without asking etcd.
 func (s *Store) TokenCached(name string) bool { return s.tokens.Has(name) }

@@ -4,7 +4,10 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
+	"github.com/gatehouse/gatehouse/storage/internal/registry"
 	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
@@ -24,6 +27,21 @@ func (s *Store) Vault(key []byte) (*Vault, error) {
 // Keep stores a secret for a time.
 func (v *Vault) Keep(ctx context.Context, name string, secret []byte, life time.Duration) error {
 	return v.client.Keep(ctx, seal.Folder+"/"+name, v.sealer.Seal(name, secret), life)
+}
+
+// KeepRefreshToken stores a User's secret at their provider, until it is replaced or that User is
+// deleted. An empty one removes it.
+func (v *Vault) KeepRefreshToken(ctx context.Context, user types.UID, secret []byte) error {
+	name := registry.RefreshTokens + string(user)
+	if len(secret) == 0 {
+		return v.client.Remove(ctx, seal.Folder+"/"+name)
+	}
+	return v.client.Set(ctx, seal.Folder+"/"+name, v.sealer.Seal(name, secret))
+}
+
+// RefreshToken is Recall for what KeepRefreshToken stored.
+func (v *Vault) RefreshToken(ctx context.Context, user types.UID) ([]byte, error) {
+	return v.Recall(ctx, registry.RefreshTokens+string(user))
 }
 
 // Recall returns a secret, or nil if there is none.

@@ -59,6 +59,11 @@ type AccessTokenSpec struct {
 	// Description says what the token is for.
 	// +optional
 	Description string `json:"description,omitempty"`
+
+	// Login marks the record of a login, whose secret is good only for getting short-lived
+	// tokens. Only a signed SSH challenge may ask for one; a sign-on makes the others.
+	// +optional
+	Login bool `json:"login,omitempty"`
 }
 
 // AccessTokenStatus describes an issued token.
@@ -90,6 +95,19 @@ type AccessTokenStatus struct {
 	// +optional
 	// +listType=atomic
 	DerivedFrom []string `json:"derivedFrom,omitempty"`
+
+	// Login is set on a login's short-lived token, and names that login's record. Revoking
+	// either ends the login.
+	// +optional
+	Login string `json:"login,omitempty"`
+
+	// SignedOnAt is when a login's user proved who they are, if the provider said so.
+	// +optional
+	SignedOnAt metav1.Time `json:"signedOnAt,omitzero"`
+
+	// Series is the user's status.series at a login's sign-on.
+	// +optional
+	Series string `json:"series,omitempty"`
 }
 
 // AccessTokenList is a list of tokens.

@@ -1,6 +1,10 @@
 package v1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // User is a person or a machine that the gateway issues credentials to.
 // Credentials are bound to the user's UID, so they die with the user even when
@@ -16,6 +20,24 @@ type User struct {
 	// Spec describes the user.
 	// +optional
 	Spec UserSpec `json:"spec"`
+
+	// Status is what the provider has said of a user who has an identity. The gateway fills it.
+	// +optional
+	Status UserStatus `json:"status,omitzero"`
+}
+
+// AllGroups returns the assigned groups, and then the provider's. The result must not be changed.
+func (u *User) AllGroups() []string {
+	if len(u.Spec.Groups) == 0 {
+		return u.Status.Groups
+	}
+	all := slices.Clip(u.Spec.Groups)
+	for _, group := range u.Status.Groups {
+		if !slices.Contains(u.Spec.Groups, group) {
+			all = append(all, group)
+		}
+	}
+	return all
 }
 
 // UserSpec describes a user.
@@ -29,6 +51,40 @@ type UserSpec struct {
 	// Disabled refuses every credential under this user's name until it is unset.
 	// +optional
 	Disabled bool `json:"disabled,omitempty"`
+
+	// Identity is who signs in as this user. With one, every credential under the user's name works
+	// only while the provider confirms them. Changing it needs the verb "issue" on the user.
+	// +optional
+	Identity *Identity `json:"identity,omitempty"`
+}
+
+// Identity is an account at an OIDC provider.
+type Identity struct {
+	// Issuer is the claim "iss".
+	Issuer string `json:"issuer"`
+	// Subject is the claim "sub".
+	Subject string `json:"subject"`
+}
+
+// UserStatus is what the provider has said of a user.
+type UserStatus struct {
+	// Groups are the provider's, which the user has beside the assigned ones.
+	// +optional
+	// +listType=atomic
+	Groups []string `json:"groups,omitempty"`
+
+	// ConfirmedAt is when the provider last confirmed the user and those groups.
+	// +optional
+	ConfirmedAt metav1.MicroTime `json:"confirmedAt,omitzero"`
+
+	// Series stays the same from a sign-on until the provider refuses the user or the identity
+	// changes, and is then empty. Logins of an earlier series have ended.
+	// +optional
+	Series string `json:"series,omitempty"`
+
+	// Refusal says why the provider did not confirm the user, until the next sign-on.
+	// +optional
+	Refusal string `json:"refusal,omitempty"`
 }
 
 // UserList is a list of users.

@@ -1,65 +1,226 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
+	"github.com/gatehouse/gatehouse/cmd/internal/kubemerge"
+	"github.com/gatehouse/gatehouse/cmd/internal/logincache"
+	"github.com/gatehouse/gatehouse/cmd/internal/output"
+	"github.com/gatehouse/gatehouse/cmd/internal/signin"
 	"github.com/gatehouse/gatehouse/cmd/internal/sshlogin"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/loginapi"
+	"github.com/gatehouse/gatehouse/internal/pki"
 )
 
+// loginRun is one run of `gatehouse login`.
+type loginRun struct {
+	cmd    *cobra.Command
+	target *client.Target
+	format *choice
+
+	caFile, fingerprint          string
+	device, fresh, ssh, gitHub   bool
+	keyFile, tokenFile, audience string
+	request                      client.TokenRequest
+}
+
 func loginCommand() *cobra.Command {
-	var withSSH bool
-	var keyFile, caFile string
-	var request client.TokenRequest
 	cmd := &cobra.Command{
-		Use:   "login [URL] --ssh",
-		Short: "Get a short-lived token with an SSH key",
-		Long: "Sign the gateway's challenge with a key of ssh-agent or of a file, and print a short-lived token.\n" +
-			"The gateway is the one at URL, or else that of the current context, whose credential is not used.",
+		Use:   "login [URL]",
+		Short: "Sign in, and add the gateway's clusters to your kubeconfig",
+		Long: "Sign in with the gateway's provider, an SSH key or a workload's ID token, and add a context for each cluster to\n" +
+			"your kubeconfig. kubectl then gets short-lived tokens by itself, until the login ends.\n" +
+			"The gateway is the one at URL, or else that of your last login or of the current context.",
 	}
-	flags := cmd.Flags()
-	flags.BoolVar(&withSSH, "ssh", false, "log in with an SSH key")
-	flags.VarP(nameFlag{&keyFile}, "key", "i", "a private key's `FILE`, or the public one of a key in ssh-agent (default the agent's keys, else id_ed25519, id_ecdsa and id_rsa in ~/.ssh)")
-	flags.Var(nameFlag{&caFile}, "ca-file", "the `FILE` of the CA that verifies URL (default the system's roots)")
-	flags.Var(spanFlag{&request.TTL}, "ttl", "how long the token lasts (default and at most the gateway's authentication.sshLoginTTL)")
-	flags.StringArrayVar(&request.Scopes, "scope", nil, "limit it to a `SCOPE`, as with `token create`")
-	flags.StringArrayVar(&request.Clusters, "cluster", nil, "limit it to a `CLUSTER`; repeat it for more")
-	format := addChoice(cmd, "output", "o", "what to print", "token", "kubeconfig")
-	target := targetFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		switch {
-		case !withSSH || len(args) > 1:
+	l, flags := &loginRun{cmd: cmd, target: targetFlags(cmd)}, cmd.Flags()
+	flags.Var(nameFlag{&l.caFile}, "ca-file", "the `FILE` of the CA that verifies URL (default what the kubeconfig has for it, else the system's roots)")
+	flags.Var(nameFlag{&l.fingerprint}, "fingerprint", "verify URL by its CA's `SHA256`, as \"gatehouse fingerprint\" prints it")
+	flags.BoolVar(&l.device, "device", false, "sign in on another device (default where there is no browser)")
+	flags.BoolVar(&l.fresh, "fresh", false, "have the provider ask who you are, whatever session it has")
+	flags.BoolVar(&l.ssh, "ssh", false, "log in with an SSH key")
+	flags.VarP(nameFlag{&l.keyFile}, "key", "i", "with --ssh, a private key's `FILE`, or the public one of a key in ssh-agent (default the agent's keys, else id_ed25519, id_ecdsa and id_rsa in ~/.ssh)")
+	flags.Var(spanFlag{&l.request.TTL}, "ttl", "with --ssh, how long it lasts (default and at most the gateway's login.maxAge, or with -o its authentication.sshLoginTTL)")
+	flags.StringArrayVar(&l.request.Scopes, "scope", nil, "with --ssh, limit it to a `SCOPE`, as with \"token create\"")
+	flags.StringArrayVar(&l.request.Clusters, "cluster", nil, "with --ssh, limit it to a `CLUSTER`; repeat it for more")
+	flags.Var(nameFlag{&l.tokenFile}, "token-file", "exchange the workload's ID token in a `FILE`")
+	flags.BoolVar(&l.gitHub, "github-actions", false, "exchange the ID token of this GitHub Actions job")
+	flags.Var(nameFlag{&l.audience}, "audience", "with --github-actions, the ID token's audience (default URL)")
+	l.format = addChoice(cmd, "output", "o", "merge, or with an SSH key or for a workload store nothing and print", "merge", "token", "kubeconfig")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if len(args) > 1 || len(args) == 1 && args[0] == "" {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
-		case caFile != "" && len(args) == 0:
-			return errors.New("--ca-file goes with a URL; a context has its own CA")
 		}
-		gateway, err := client.Anonymous(*target, append(args, "")[0], caFile, cmd.ErrOrStderr())
-		if err != nil {
-			return err
-		}
-		keys, err := sshlogin.FindKeys(cmd.Context(), keyFile, cmd.ErrOrStderr())
-		if err != nil {
-			return err
-		}
-		defer keys.Close()
-		request.Description = "SSH login"
-		token, err := sshlogin.LogIn(cmd.Context(), gateway, keys, request)
-		if err != nil {
-			return err
-		}
-		var template client.Template
-		if format.value == "kubeconfig" {
-			if gateway, err = gateway.WithBearer(token.Status.Token); err == nil {
-				template, err = gateway.Template(cmd.Context())
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return emitToken(cmd, token, template)
+		return l.run(append(args, "")[0])
 	}
 	return cmd
+}
+
+func (l *loginRun) check(address string) error {
+	ways := slices.DeleteFunc([]bool{l.device || l.fresh, l.ssh, l.tokenFile != "", l.gitHub}, func(chosen bool) bool { return !chosen })
+	switch {
+	case len(ways) > 1:
+		return errors.New("choose one way to log in: the provider (--device, --fresh), --ssh, --token-file or --github-actions")
+	case !l.ssh && slices.ContainsFunc([]string{"key", "ttl", "scope", "cluster"}, l.cmd.Flags().Changed):
+		return errors.New("--key, --ttl, --scope and --cluster go with --ssh; after another login, `gatehouse token create` makes a narrower token")
+	case l.audience != "" && !l.gitHub:
+		return errors.New("--audience goes with --github-actions")
+	case l.format.value != "merge" && !l.ssh && l.tokenFile == "" && !l.gitHub:
+		return errors.New("-o goes with --ssh, --token-file or --github-actions; after another login, `gatehouse token create` prints a token")
+	case l.caFile != "" && l.fingerprint != "":
+		return errors.New("give --ca-file or --fingerprint, and not both")
+	case l.caFile+l.fingerprint != "" && address == "":
+		return errors.New("--ca-file and --fingerprint go with a URL; a context has its own CA")
+	}
+	return nil
+}
+
+func (l *loginRun) run(address string) error {
+	if err := l.check(address); err != nil {
+		return err
+	}
+	// First, so that a kubeconfig that cannot be read wastes no sign-on.
+	config, err := kubemerge.Open(*l.target)
+	if err != nil && (l.format.value == "merge" || l.caFile+l.fingerprint == "") {
+		return err
+	}
+	place, err := l.place(config, address)
+	if err != nil {
+		return err
+	}
+	gateway, err := client.Anonymous(place, l.cmd.ErrOrStderr())
+	if err != nil {
+		return err
+	}
+	workload, err := l.workload(place)
+	if err != nil {
+		return err
+	}
+	issued, err := l.logIn(gateway, workload)
+	if err != nil {
+		return err
+	}
+	var template client.Template
+	if l.format.value != "token" {
+		if gateway, err = gateway.WithBearer(issued.Token); err == nil {
+			template, err = gateway.Template(l.cmd.Context())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if l.format.value == "merge" {
+		return l.merge(config, logincache.New(place, issued, workload), template, issued)
+	}
+	token := &v1.AccessToken{Spec: v1.AccessTokenSpec{User: issued.User, Clusters: issued.Clusters}}
+	token.Name, _ = identity.TokenName(issued.Token)
+	token.Status.Token, token.Status.ExpiresAt.Time = issued.Token, issued.ExpiresAt
+	return emitToken(l.cmd, token, template)
+}
+
+// place finds the gateway, and what verifies it.
+func (l *loginRun) place(config *kubemerge.Kubeconfig, address string) (client.Place, error) {
+	if address == "" {
+		logins := config.Logins("")
+		if len(logins) != 1 || l.format.value != "merge" {
+			return l.target.Place()
+		}
+		address = logins[0].URL
+	}
+	url, err := client.GatewayURL(address)
+	switch {
+	case err != nil:
+		return client.Place{}, err
+	case l.fingerprint != "":
+		return signin.Pinned(l.cmd.Context(), url, l.fingerprint)
+	case l.caFile != "":
+		trusted, err := pki.ReadCertificates(l.caFile)
+		return client.Place{URL: url, CA: string(pki.Encode(trusted...))}, err
+	}
+	return signin.FirstVerified(l.cmd.Context(), append(config.Places(url), client.Place{URL: url})...)
+}
+
+// workload is nil for a person.
+func (l *loginRun) workload(place client.Place) (*signin.Workload, error) {
+	switch {
+	case l.gitHub:
+		return &signin.Workload{GitHubAudience: cmp.Or(l.audience, loginapi.Audience(place.URL))}, nil
+	case strings.HasPrefix(l.tokenFile, "eyJ") && strings.Count(l.tokenFile, ".") == 2:
+		return nil, errors.New("--token-file takes a file's name, and not the token")
+	case l.tokenFile != "":
+		file, err := filepath.Abs(l.tokenFile)
+		return &signin.Workload{TokenFile: file}, err
+	}
+	return nil, nil
+}
+
+func (l *loginRun) logIn(gateway *client.Client, workload *signin.Workload) (loginapi.Issued, error) {
+	ctx := l.cmd.Context()
+	signOn := signin.SignOn{Gateway: gateway, Fresh: l.fresh, Remark: func(format string, args ...any) { remark(l.cmd, format, args...) }}
+	switch {
+	case workload != nil:
+		return workload.Exchange(ctx, gateway)
+	case l.device:
+		return signOn.OnDevice(ctx)
+	case !l.ssh:
+		return signOn.Run(ctx)
+	}
+	keys, err := sshlogin.FindKeys(ctx, l.keyFile, l.cmd.ErrOrStderr())
+	if err != nil {
+		return loginapi.Issued{}, err
+	}
+	defer keys.Close()
+	l.request.Description, l.request.Login = "SSH login", l.format.value == "merge"
+	token, err := sshlogin.LogIn(ctx, gateway, keys, l.request)
+	if err != nil {
+		return loginapi.Issued{}, err
+	}
+	if !l.request.Login {
+		return loginapi.Issued{Token: token.Status.Token, User: token.Spec.User, Clusters: token.Spec.Clusters, ExpiresAt: token.Status.ExpiresAt.Time}, nil
+	}
+	issued, err := gateway.Renew(ctx, token.Status.Token)
+	issued.LoginSecret = token.Status.Token
+	return issued, err
+}
+
+func (l *loginRun) merge(config *kubemerge.Kubeconfig, login *logincache.Login, template client.Template, issued loginapi.Issued) error {
+	clusters, err := kubemerge.ClustersOf(template, issued.Clusters)
+	if err != nil {
+		return err
+	}
+	file, err := config.FileFor(login.Place.URL)
+	if err != nil {
+		return err
+	}
+	cache, err := logincache.For(login.Place.URL, file)
+	if err == nil {
+		err = cache.Save(l.cmd.Context(), login)
+	}
+	if err != nil {
+		return err
+	}
+	result, err := config.Merge(l.cmd.Context(), file, kubemerge.Login{Place: login.Place, Cache: string(cache), Clusters: clusters})
+	if err != nil {
+		return err
+	}
+	until := ""
+	if !issued.LoginExpiresAt.IsZero() {
+		until = " until " + moment(issued.LoginExpiresAt)
+	}
+	remark(l.cmd, "Logged in as %q%s.\nContexts in %s: %s.", issued.User, until, file, strings.Join(result.Contexts, ", "))
+	if slices.Contains(result.Contexts, result.Current) {
+		remark(l.cmd, "The current one is %s.", result.Current)
+	} else {
+		remark(l.cmd, "The current one is still %s. To change it: kubectl config use-context %s", result.Current, output.ShellWord(result.Contexts[0]))
+	}
+	return nil
 }

@@ -60,7 +60,7 @@ func rootCommand() *cobra.Command {
 	})
 	root.AddCommand(serveCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand(),
 		sessionCommand(), whyCommand(), whoCanCommand(), policyCommand(), clusterCommand(), doctorCommand(), pkiCommand(),
-		nodeTokenCommand(), sshKeyCommand(), loginCommand(), grantCommand(), consoleCommand(),
+		nodeTokenCommand(), sshKeyCommand(), loginCommand(), logoutCommand(), credentialCommand(), fingerprintCommand(), grantCommand(), consoleCommand(),
 		backupCommand(), restoreCommand(), storeCommand(), versionCommand())
 	// cobra's own would take an unknown shell without an error.
 	root.InitDefaultCompletionCmd()

@@ -2,9 +2,11 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
 )
 
@@ -23,6 +25,11 @@ func userCommand() *cobra.Command {
 	return group("user", "Manage users",
 		add,
 		listCommand("users", client.Users),
+		userLinkCommand(),
+		userAction("unlink", "Part a user from the provider, and end their logins there", "unlinked",
+			func(ctx context.Context, gateway *client.Client, name string) error {
+				return gateway.SetIdentity(ctx, name, nil)
+			}),
 		userAction("disable", "Refuse every credential under a user's name", "disabled", setDisabled(true)),
 		userAction("enable", "Accept a disabled user's credentials again", "enabled", setDisabled(false)),
 		userAction("delete", "Delete a user, and end its credentials for good", "deleted",
@@ -30,6 +37,26 @@ func userCommand() *cobra.Command {
 				return gateway.DeleteUser(ctx, name)
 			}),
 	)
+}
+
+func userLinkCommand() *cobra.Command {
+	var subject string
+	cmd := userAction("link", "Let an account at the provider sign in as an existing user", "linked; their credentials work again once they have signed in",
+		func(ctx context.Context, gateway *client.Client, name string) error {
+			if subject == "" {
+				return errors.New("--subject is needed; a refused sign-on tells its user what it is")
+			}
+			info, err := gateway.LoginInfo(ctx)
+			if err == nil && info.Issuer == "" {
+				err = errors.New("the gateway has no login.provider")
+			}
+			if err != nil {
+				return err
+			}
+			return gateway.SetIdentity(ctx, name, &v1.Identity{Issuer: info.Issuer, Subject: subject})
+		})
+	cmd.Flags().Var(nameFlag{&subject}, "subject", "the account's claim sub")
+	return cmd
 }
 
 func userAction(verb, short, done string, act func(context.Context, *client.Client, string) error) *cobra.Command {

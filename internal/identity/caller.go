@@ -64,8 +64,14 @@ type Credential struct {
 	DerivedFrom []string
 	// Expires is zero where the end is unknown.
 	Expires time.Time
-	// SignedOn is when an ID token's user last proved who they are, as far as it says.
+	// Login marks a Token that is a login, for which the caller presented a short-lived token.
+	Login bool
+	// SignedOn is when the user of an ID token or a login last proved who they are, as far as the issuer says.
 	SignedOn time.Time
+	// Identity is an ID token's issuer and subject.
+	Identity v1.Identity
+	// Series is that of the sign-on which the credential comes from, if it does.
+	Series string
 	// Aliases are further IDs under which the credential can be revoked.
 	Aliases []string
 	// RecheckAt, if set, is when the credential may fail without any event to say so.

@@ -106,3 +106,12 @@ func ClusterOf(server string) string {
 	}
 	return ""
 }
+
+// CAOf returns what a template trusts, in PEM form; nothing means the system's roots.
+func CAOf(template []byte) ([]byte, error) {
+	config, err := clientcmd.Load(template)
+	if err != nil || config.Clusters[OwnContext] == nil {
+		return nil, errors.Join(errors.New("the kubeconfig template has no cluster for the gateway"), err)
+	}
+	return config.Clusters[OwnContext].CertificateAuthorityData, nil
+}

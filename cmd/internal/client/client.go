@@ -13,7 +13,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,7 +27,6 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/finding"
 	"github.com/gatehouse/gatehouse/internal/kubeconfig"
-	"github.com/gatehouse/gatehouse/internal/pki"
 )
 
 // Target says which gateway to talk to. Empty fields mean what they do to kubectl.
@@ -42,10 +40,16 @@ type Client struct {
 	cluster string
 }
 
-// Load reads the target as kubectl does; whose says in errors which kubeconfig is wanted.
-func (t Target) Load(whose string) (*rest.Config, error) {
+// Rules finds the target's files as kubectl does.
+func (t Target) Rules() *clientcmd.ClientConfigLoadingRules {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = t.Kubeconfig, nil
+	return rules
+}
+
+// Load reads the target as kubectl does; whose says in errors which kubeconfig is wanted.
+func (t Target) Load(whose string) (*rest.Config, error) {
+	rules := t.Rules()
 	merged, err := rules.Load()
 	if err != nil {
 		return nil, err
@@ -67,27 +71,6 @@ func New(target Target, remarks io.Writer) (*Client, error) {
 		return nil, err
 	}
 	return connect(config, remarks)
-}
-
-// Anonymous finds the gateway at an address, verified by a CA's file or else the system's roots,
-// or with no address that of the target. It presents no credential.
-func Anonymous(target Target, address, caFile string, remarks io.Writer) (_ *Client, err error) {
-	config := &rest.Config{Host: address}
-	if address == "" {
-		if config, err = target.Load("one of the gateway's, or give its URL"); err != nil {
-			return nil, err
-		}
-	} else if caFile != "" {
-		trusted, err := pki.ReadCertificates(caFile)
-		if err != nil {
-			return nil, err
-		}
-		config.CAData = pki.Encode(trusted...)
-	}
-	if config.Insecure || strings.Contains(config.Host, "://") && !strings.HasPrefix(config.Host, "https://") {
-		return nil, errors.New("a login takes a gateway that is verified: https, and no insecure-skip-tls-verify")
-	}
-	return connect(rest.AnonymousClientConfig(config), remarks)
 }
 
 func connect(config *rest.Config, remarks io.Writer) (_ *Client, err error) {

@@ -27,12 +27,14 @@ type TokenRequest struct {
 	User, Description      string
 	TTL, InactivityTimeout time.Duration
 	Scopes, Clusters       []string
+	// Login asks for a login in place of a token.
+	Login bool
 }
 
 // CreateToken returns a new token's record, with its secret.
 func (c *Client) CreateToken(ctx context.Context, request TokenRequest) (*v1.AccessToken, error) {
 	asked := &v1.AccessToken{Spec: v1.AccessTokenSpec{
-		User: request.User, Description: request.Description, Scopes: request.Scopes, Clusters: request.Clusters,
+		User: request.User, Description: request.Description, Scopes: request.Scopes, Clusters: request.Clusters, Login: request.Login,
 		TTL: optionalTTL(request.TTL), InactivityTimeout: optionalTTL(request.InactivityTimeout),
 	}}
 	created := &v1.AccessToken{}

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,6 +26,12 @@ func (c *Client) AddUser(ctx context.Context, name string, groups []string) erro
 func (c *Client) SetDisabled(ctx context.Context, name string, disabled bool) error {
 	patch := fmt.Appendf(nil, `{"spec":{"disabled":%t}}`, disabled)
 	return do(ctx, c.rest.Patch(types.MergePatchType).Resource(users).Name(name).Body(patch), nil)
+}
+
+// SetIdentity says who signs in as a user, or with nil that no one does.
+func (c *Client) SetIdentity(ctx context.Context, name string, id *v1.Identity) error {
+	value, _ := json.Marshal(id) // Strings cannot fail.
+	return do(ctx, c.rest.Patch(types.MergePatchType).Resource(users).Name(name).Body(fmt.Appendf(nil, `{"spec":{"identity":%s}}`, value)), nil)
 }
 
 // DeleteUser deletes a user, which ends every credential issued for it.

@@ -11,6 +11,7 @@ import (
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/backupfile"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 	"github.com/gatehouse/gatehouse/storage/internal/registry"
@@ -56,7 +57,10 @@ type facts struct {
 		UID               string
 		DeletionTimestamp *time.Time
 	}
-	Spec   struct{ Disabled bool }
+	Spec struct {
+		Disabled, Login bool
+		Identity        v1.Identity
+	}
 	Status struct{ LastUsedAt time.Time }
 }
 
@@ -85,7 +89,7 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 	wanted := saved
 	switch folder, name, _ := strings.Cut(either.Key, "/"); folder {
 	case registry.UsersResource:
-		wanted = m.user(m.unlessDeleted(folder, saved, current), current)
+		wanted = withCurrentStatus(m.user(m.unlessDeleted(folder, saved, current), current), current)
 	case registry.SSHKeysResource:
 		wanted = m.unlessDeleted(folder, saved, current)
 	case registry.TokensResource:
@@ -111,7 +115,10 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 	case registry.RecordingsFolder:
 		wanted = cmp.Or(current, saved)
 	case seal.Folder:
-		wanted = m.secret(name, saved, current)
+		// A provider may take a refresh token that has been rotated since for a stolen one.
+		if wanted = current; !strings.HasPrefix(name, registry.RefreshTokens) {
+			wanted = m.secret(name, saved, current)
+		}
 	}
 	if wanted == nil && saved == nil {
 		m.removed++
@@ -154,7 +161,33 @@ func (m *merger) user(saved, current *backupfile.Record) *backupfile.Record {
 	return current
 }
 
+// withCurrentStatus takes nothing that a provider said from the backup, since it may have refused the user since.
+func withCurrentStatus(wanted, current *backupfile.Record) *backupfile.Record {
+	was, is := factsOf(wanted), factsOf(current)
+	if was.Spec.Identity == (v1.Identity{}) {
+		return wanted
+	}
+	bare, ok := patched(wanted, `{"status":null}`)
+	if !ok {
+		return nil
+	}
+	var now struct {
+		Status json.RawMessage `json:"status"`
+	}
+	if is.Metadata.UID == was.Metadata.UID && is.Spec.Identity == was.Spec.Identity && json.Unmarshal(current.Value, &now) == nil && now.Status != nil {
+		if confirmed, ok := patched(bare, `{"status":`+string(now.Status)+`}`); ok {
+			return confirmed
+		}
+	}
+	return bare
+}
+
 func (m *merger) token(name string, saved, current *backupfile.Record) *backupfile.Record {
+	// The backup cannot know of a later logout, and signing in again is cheap.
+	if factsOf(saved).Spec.Login && current == nil {
+		m.leftOut[registry.TokensResource]++
+		return nil
+	}
 	// A token that is still there is in the list only if its deletion failed, or waits for a finalizer.
 	if saved != nil && (m.options.DropTokens || m.revoked[name] && (current == nil || factsOf(current).Metadata.DeletionTimestamp != nil)) {
 		m.leftOut[registry.TokensResource]++

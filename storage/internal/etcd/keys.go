@@ -41,6 +41,12 @@ func (c *Client) Keep(ctx context.Context, key string, value []byte, life time.D
 
 // Claim makes a key below the prefix for a time, and reports whether it was the first to.
 func (c *Client) Claim(ctx context.Context, key string, life time.Duration) (first bool, _ error) {
+	lease, err := c.claim(ctx, key, life)
+	return lease != clientv3.NoLease, err
+}
+
+// claim returns no lease unless it was the first.
+func (c *Client) claim(ctx context.Context, key string, life time.Duration) (held clientv3.LeaseID, _ error) {
 	err := within(ctx, CallTimeout, func(ctx context.Context) error {
 		lease, err := c.Grant(ctx, int64(life/time.Second))
 		if err != nil {
@@ -48,10 +54,62 @@ func (c *Client) Claim(ctx context.Context, key string, life time.Duration) (fir
 		}
 		key = c.Prefix + key
 		reply, err := c.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(key), "=", 0)).Then(clientv3.OpPut(key, "", clientv3.WithLease(lease.ID))).Commit()
-		if first = err == nil && reply.Succeeded; !first {
+		if err == nil && reply.Succeeded {
+			held = lease.ID
+		} else {
 			_, _ = c.Revoke(ctx, lease.ID) // Otherwise it ends by itself.
 		}
 		return err
 	})
-	return first, err
+	return held, err
+}
+
+// Has reports whether a key below the prefix is there, whatever its value.
+func (c *Client) Has(ctx context.Context, key string) (has bool, _ error) {
+	err := within(ctx, CallTimeout, func(ctx context.Context) error {
+		reply, err := c.Get(ctx, c.Prefix+key, clientv3.WithCountOnly())
+		has = err == nil && reply.Count > 0
+		return err
+	})
+	return has, err
+}
+
+// Set sets a key below the prefix for good.
+func (c *Client) Set(ctx context.Context, key string, value []byte) error {
+	return within(ctx, CallTimeout, func(ctx context.Context) error {
+		_, err := c.Put(ctx, c.Prefix+key, string(value))
+		return err
+	})
+}
+
+// Remove deletes a key below the prefix, if it is there.
+func (c *Client) Remove(ctx context.Context, key string) error {
+	return within(ctx, CallTimeout, func(ctx context.Context) error {
+		_, err := c.Delete(ctx, c.Prefix+key)
+		return err
+	})
+}
+
+// Lock waits until it can claim a key below the prefix. The claim lasts until unlock, or for a time.
+func (c *Client) Lock(ctx context.Context, key string, life time.Duration) (unlock func(), _ error) {
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		lease, err := c.claim(ctx, key, life)
+		if err != nil {
+			return nil, err
+		}
+		if lease != clientv3.NoLease {
+			return func() {
+				// By its lease, which frees no later holder's. If this fails, it ends by itself.
+				_ = within(context.WithoutCancel(ctx), CallTimeout, func(ctx context.Context) error {
+					_, err := c.Revoke(ctx, lease)
+					return err
+				})
+			}, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause):
+		}
+	}
 }

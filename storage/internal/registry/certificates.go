@@ -30,7 +30,7 @@ func (c certificates) Create(ctx context.Context, name string, obj runtime.Objec
 	if caller, ok := identity.FromContext(ctx); ok && caller.Credential.Limited() {
 		return nil, apierrors.NewForbidden(ownResource(UsersResource), name, errors.New("a certificate has no scopes, so it would be wider than the token that asks"))
 	}
-	terms, err := c.registry.termsFor(ctx, kind, name, request.Spec.TTL)
+	terms, err := c.registry.termsFor(ctx, kind, name, request.Spec.TTL, false)
 	if err != nil {
 		return nil, err
 	}

@@ -35,7 +35,7 @@ type terms struct {
 }
 
 // termsFor decides whether the caller may have a credential issued for a user.
-func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name string, ttl *metav1.Duration) (terms, error) {
+func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name string, ttl *metav1.Duration, asLogin bool) (terms, error) {
 	caller, err := callerOf(ctx)
 	if err != nil {
 		return terms{}, err
@@ -64,15 +64,19 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	}
 	// Stored times have whole seconds; rounding down never outlasts what was asked.
 	t.expires = time.Now().Add(t.ttl).Truncate(time.Second)
-	if limit := caller.Credential.Expires; login && (t.expires.After(limit) || ttl == nil && time.Until(limit) <= r.options.MaxTTL) {
+	parent, tooLong := caller.Credential, "a login's token lasts no longer than the gateway's authentication.sshLoginTTL"
+	if asLogin {
+		parent.Expires, tooLong = time.Now().Add(r.options.LoginMaxAge).Truncate(time.Second), "a login lasts no longer than the gateway's login.maxAge"
+	}
+	if limit := parent.Expires; login && (t.expires.After(limit) || ttl == nil && time.Until(limit) <= r.options.MaxTTL) {
 		if ttl != nil && t.expires.Sub(limit) > time.Minute {
-			warning.AddWarning(ctx, "", "a login's token lasts no longer than the gateway's authentication.sshLoginTTL")
+			warning.AddWarning(ctx, "", tooLong)
 		}
 		t.expires, t.ttl = limit, time.Until(limit).Round(time.Second)
 	}
 	// By the credential, not by selfService, so that --as is no way to outlive it.
 	if caller.Credential.UserUID == t.user.UID {
-		return t, t.deriveFrom(ctx, caller.Credential)
+		return t, t.deriveFrom(ctx, parent)
 	}
 	if caller.Credential.Limited() {
 		t.endWith(ctx, caller.Credential)

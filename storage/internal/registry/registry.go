@@ -53,8 +53,8 @@ type Options struct {
 	Client *etcd.Client
 	Policy Policy
 	CA     func() *pki.CA
-	// MaxTTL is the longest life of a credential.
-	MaxTTL time.Duration
+	// MaxTTL is the longest life of a credential, and LoginMaxAge that of a login.
+	MaxTTL, LoginMaxAge time.Duration
 	// The rest are as in package storage.
 	Clusters func() []string
 	MayServe func(group, resource string) bool

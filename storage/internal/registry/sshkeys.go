@@ -124,6 +124,9 @@ func (r *Registry) authorizeSSHKey(ctx context.Context, k, old *v1.SSHKey) error
 		return forbidden(errors.New("a key has no scopes, so it would be wider than the token that asks"))
 	case fromSSHLogin(caller.Credential) && caller.Real().Name == k.Spec.User:
 		return forbidden(errors.New("an SSH login cannot add a key for its own user, which would outlive the deletion of the first; use another credential"))
+	case !issues && loggedInAs(caller, k.Spec.User) && time.Since(caller.Credential.SignedOn) > freshSignOn:
+		return forbidden(fmt.Errorf("adding a key takes a sign-on of the last %s, by the provider's auth_time; run `gatehouse login --fresh` first", freshSignOn))
+	case loggedInAs(caller, k.Spec.User):
 	case !issues && signedOnAs(caller, k.Spec.User) && caller.Credential.SignedOn.IsZero():
 		return forbidden(errors.New("the ID token has no auth_time, so it may be a silent refresh; have the client ask for max_age, or ask an administrator"))
 	case !issues && (!signedOnAs(caller, k.Spec.User) || time.Since(caller.Credential.SignedOn) > freshSignOn):
@@ -150,6 +153,11 @@ func fromSSHLogin(c identity.Credential) bool {
 	return slices.ContainsFunc(c.DerivedFrom, func(id string) bool { return strings.HasPrefix(id, string(identity.SSHKey)+":") })
 }
 
+// loggedInAs is true of a login at the provider, and not of what was made with one.
+func loggedInAs(caller *identity.Caller, user string) bool {
+	return caller.Credential.Login && caller.Credential.Series != "" && caller.Impersonator == nil && caller.User.Name == user
+}
+
 func signedOnAs(caller *identity.Caller, user string) bool {
 	return caller.Credential.Kind == identity.IDToken && caller.Impersonator == nil && caller.User.Name == user
 }
@@ -173,7 +181,7 @@ func (r *Registry) checkOnlyRecord(ctx context.Context, k *v1.SSHKey, owner *v1.
 
 // checkOwnKey keeps a sign-on from gaining by a key: an issuer's user may only share a User's name.
 func (r *Registry) checkOwnKey(ctx context.Context, k *v1.SSHKey, owner *v1.User, caller *identity.Caller, forbidden func(error) error) error {
-	for _, group := range owner.Spec.Groups {
+	for _, group := range owner.AllGroups() {
 		if !slices.Contains(caller.User.Groups, group) {
 			return forbidden(fmt.Errorf("the key would log in with the group %q, which this sign-on lacks; ask an administrator to add it", group))
 		}

@@ -98,6 +98,7 @@ func validateToken(t, old *v1.AccessToken) field.ErrorList {
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.User, old.Spec.User, spec.Child("user"))...)
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.TTL, old.Spec.TTL, spec.Child("ttl"))...)
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.InactivityTimeout, old.Spec.InactivityTimeout, spec.Child("inactivityTimeout"))...)
+		errs = append(errs, validation.ValidateImmutableField(t.Spec.Login, old.Spec.Login, spec.Child("login"))...)
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.Scopes, old.Spec.Scopes, spec.Child("scopes"))...)
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.Clusters, old.Spec.Clusters, spec.Child("clusters"))...)
 	}

@@ -71,7 +71,10 @@ func (t *tokens) Create(ctx context.Context, obj runtime.Object, admit rest.Vali
 	if record.Spec.User == "" {
 		record.Spec.User = caller.User.Name
 	}
-	terms, err := t.registry.termsFor(ctx, kind, record.Spec.User, record.Spec.TTL)
+	if record.Spec.Login && caller.Credential.Kind != identity.SSHKey {
+		return nil, apierrors.NewInvalid(kind, "", field.ErrorList{field.Forbidden(field.NewPath("spec", "login"), "a login begins with `gatehouse login`")})
+	}
+	terms, err := t.registry.termsFor(ctx, kind, record.Spec.User, record.Spec.TTL, record.Spec.Login)
 	if err != nil {
 		return nil, err
 	}
@@ -79,10 +82,8 @@ func (t *tokens) Create(ctx context.Context, obj runtime.Object, admit rest.Vali
 		return nil, err
 	}
 	if terms.selfService {
-		lock := &t.counting[crc32.ChecksumIEEE([]byte(record.Spec.User))%uint32(len(t.counting))]
-		lock.Lock()
-		defer lock.Unlock()
-		if err := t.checkRoom(ctx, record.Spec.User); err != nil {
+		defer t.count(record.Spec.User)()
+		if err := t.checkRoom(ctx, record.Spec.User, maxOwnTokens); err != nil {
 			return nil, err
 		}
 	}
@@ -101,14 +102,21 @@ func (t *tokens) Create(ctx context.Context, obj runtime.Object, admit rest.Vali
 	return created, err
 }
 
-func (t *tokens) checkRoom(ctx context.Context, user string) error {
+// count holds off others who count a user's tokens, until done is called.
+func (t *tokens) count(user string) (done func()) {
+	lock := &t.counting[crc32.ChecksumIEEE([]byte(user))%uint32(len(t.counting))]
+	lock.Lock()
+	return lock.Unlock
+}
+
+func (t *tokens) checkRoom(ctx context.Context, user string, most int64) error {
 	found, err := t.byUser.List(request.WithNamespace(ctx, user), &internalversion.ListOptions{Limit: 1})
 	if err != nil {
 		return err
 	}
-	if more := as[*v1.AccessTokenList](found).RemainingItemCount; more != nil && *more+1 >= maxOwnTokens {
+	if more := as[*v1.AccessTokenList](found).RemainingItemCount; more != nil && *more+1 >= most {
 		return apierrors.NewForbidden(ownResource(TokensResource), "",
-			fmt.Errorf("user %q already has %d tokens, the most that self-service allows; revoke some", user, maxOwnTokens))
+			fmt.Errorf("user %q already has %d tokens, the most that self-service allows; revoke some", user, most))
 	}
 	return nil
 }
@@ -191,6 +199,10 @@ func (t *tokens) notingRevoked(admit rest.ValidateObjectFunc, options *metav1.De
 			name := as[*v1.AccessToken](obj).Name
 			auditnote.Add(ctx, auditnote.Revoked, identity.Credential{Kind: identity.Token, Name: name}.ID())
 			_ = t.revoked.Add(ctx, name) // A full store must not stop a revocation.
+			// The streams that a short-lived token has opened belong to its login.
+			if login := as[*v1.AccessToken](obj).Status.Login; login != "" {
+				return t.registry.Logins().End(ctx, login)
+			}
 		}
 		return err
 	}

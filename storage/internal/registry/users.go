@@ -3,8 +3,10 @@ package registry
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -17,10 +19,12 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
 const (
-	maxUserName = 253
+	maxUserName      = 253
+	maxIdentityBytes = 1024
 	// maxGroups keeps a user's headers well within what an API server accepts.
 	maxGroups = 500
 )
@@ -31,12 +35,14 @@ func (r *Registry) userKind() kind[*v1.User] {
 		resource:  UsersResource,
 		newObject: func() *v1.User { return &v1.User{} },
 		newList:   func() runtime.Object { return &v1.UserList{} },
+		prepare:   keepUserStatus,
 		validate:  validateUser,
-		authorize: r.authorizeGroups,
+		authorize: r.authorizeUser,
 		revokes:   func(u *v1.User) bool { return u.Spec.Disabled },
 		table: table[*v1.User]{
-			{name: "Groups", description: "The user's groups.", cell: func(u *v1.User) string { return listCell(u.Spec.Groups...) }},
+			{name: "Groups", description: "The user's groups.", cell: func(u *v1.User) string { return listCell(u.AllGroups()...) }},
 			{name: "Status", description: "Whether the user's credentials work.", cell: userStatus},
+			{name: "Subject", description: "Who signs in as the user.", wide: true, cell: func(u *v1.User) string { return listCell(identityOf(u).Subject) }},
 			{name: "UID", description: "What credentials are bound to.", wide: true, cell: func(u *v1.User) string { return string(u.UID) }},
 		},
 	}
@@ -48,12 +54,45 @@ func userStatus(u *v1.User) string {
 		return "Terminating"
 	case u.Spec.Disabled:
 		return "Disabled"
+	case u.Spec.Identity != nil && u.Status.Series == "":
+		return "MustSignIn"
 	}
 	return "Active"
 }
 
+// identityOf is zero for no user, and for one without an identity.
+func identityOf(u *v1.User) v1.Identity {
+	if u == nil || u.Spec.Identity == nil {
+		return v1.Identity{}
+	}
+	return *u.Spec.Identity
+}
+
+// keepUserStatus forgets what the provider said of another identity.
+func keepUserStatus(u, old *v1.User) {
+	if u.Status = (v1.UserStatus{}); old != nil && identityOf(u) == identityOf(old) {
+		u.Status = old.Status
+	}
+}
+
+func validateIdentity(id *v1.Identity) (errs field.ErrorList) {
+	if id == nil {
+		return nil
+	}
+	path := field.NewPath("spec", "identity")
+	if !strings.HasPrefix(id.Issuer, "https://") || identity.CheckText(id.Issuer) != nil || len(id.Issuer) > maxIdentityBytes {
+		errs = append(errs, field.Invalid(path.Child("issuer"), identity.Excerpt(id.Issuer, 100), "must be the provider's https URL, as in its ID tokens"))
+	}
+	if err := identity.CheckText(id.Subject); err != nil {
+		errs = append(errs, field.Invalid(path.Child("subject"), identity.Excerpt(id.Subject, 100), err.Error()))
+	} else if len(id.Subject) > maxIdentityBytes {
+		errs = append(errs, field.TooLong(path.Child("subject"), "", maxIdentityBytes))
+	}
+	return errs
+}
+
 func validateUser(u, _ *v1.User) field.ErrorList {
-	var errs field.ErrorList
+	errs := validateIdentity(u.Spec.Identity)
 	name := field.NewPath("metadata", "name")
 	if err := identity.CheckName(u.Name); err != nil {
 		errs = append(errs, field.Invalid(name, u.Name, err.Error()))
@@ -74,6 +113,42 @@ func validateUser(u, _ *v1.User) field.ErrorList {
 		seen.Insert(group)
 	}
 	return errs
+}
+
+// authorizeUser treats a change of identity as issuing: a new one gets the user's credentials, and
+// without the old one they are no longer held to the provider.
+func (r *Registry) authorizeUser(ctx context.Context, u, old *v1.User) error {
+	if err := r.authorizeGroups(ctx, u, old); err != nil || identityOf(u) == identityOf(old) || byComponent(ctx) {
+		return err
+	}
+	err := r.require(ctx, right{verb: "issue", resource: ownResource(UsersResource), name: u.Name}, fmt.Sprintf("changing the identity of %q", u.Name))
+	if err != nil || u.Spec.Identity == nil {
+		return err
+	}
+	other, err := r.userOf(ctx, *u.Spec.Identity)
+	if other != nil && other.Name != u.Name {
+		return apierrors.NewConflict(ownResource(UsersResource), u.Name, fmt.Errorf("an identity has one user, and this one has %q; unlink or delete that first", other.Name))
+	}
+	return err
+}
+
+// userOf reads every user, and so is for what is rare: a first sign-on, a changed name, a link.
+func (r *Registry) userOf(ctx context.Context, id v1.Identity) (*v1.User, error) {
+	for options := (&internalversion.ListOptions{Limit: 1000}); ; {
+		found, err := r.users.List(ctx, options)
+		if err != nil {
+			return nil, err
+		}
+		page := as[*v1.UserList](found)
+		for i := range page.Items {
+			if identityOf(&page.Items[i]) == id {
+				return &page.Items[i], nil
+			}
+		}
+		if options.Continue = page.Continue; page.Continue == "" {
+			return nil, nil
+		}
+	}
 }
 
 // authorizeGroups guards removals too: leaving a group can lift a restriction.
@@ -100,6 +175,8 @@ func (r *Registry) afterUserDeleted(obj runtime.Object, options *metav1.DeleteOp
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	u := as[*v1.User](obj)
+	// Left behind, it is of no use: no other user has that UID.
+	_ = r.options.Client.Remove(ctx, seal.Folder+"/"+RefreshTokens+string(u.UID))
 	found, err := r.tokens.byUser.List(request.WithNamespace(ctx, u.Name),
 		&internalversion.ListOptions{FieldSelector: fields.OneTermEqualSelector(userUIDField, string(u.UID))})
 	if err != nil {

@@ -1,4 +1,6 @@
-package authn
+// Package issuerclient is the HTTP client for OIDC issuers. It trusts the CAs that it is given,
+// speaks only https, and waits a bounded time.
+package issuerclient
 
 import (
 	"crypto/tls"
@@ -8,9 +10,8 @@ import (
 	"time"
 )
 
-// issuerClient fetches an issuer's discovery document and keys. With no CA it trusts
-// the system's roots.
-func issuerClient(caPEM string) *http.Client {
+// New returns a client. With no CA it trusts the system's roots.
+func New(caPEM string) *http.Client {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if caPEM != "" {
 		config.RootCAs = x509.NewCertPool()

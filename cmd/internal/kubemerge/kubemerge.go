@@ -1,0 +1,238 @@
+// Package kubemerge puts a gateway's contexts into the user's kubeconfig, and finds them there.
+//
+// It trusts that kubeconfig, as kubectl does, and of the gateway only its clusters' names. It
+// changes no entry but those of a login at that gateway, keeps comments and unknown fields, and
+// writes nothing unless every other entry reads the same afterwards.
+package kubemerge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/gatehouse/gatehouse/cmd/internal/client"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+)
+
+// Kubeconfig is the user's, of one file or of several.
+type Kubeconfig struct {
+	target client.Target
+	merged *clientcmdapi.Config
+}
+
+// Open reads it. A file that does not exist counts as empty.
+func Open(target client.Target) (*Kubeconfig, error) {
+	k := &Kubeconfig{target: target}
+	return k, k.load()
+}
+
+func (k *Kubeconfig) load() (err error) {
+	if k.merged, err = k.target.Rules().Load(); errors.Is(err, fs.ErrNotExist) {
+		k.merged, err = clientcmdapi.NewConfig(), nil
+	}
+	return err
+}
+
+// Plugin is a login as a kubeconfig names it: the arguments of `gatehouse credential`.
+type Plugin struct{ URL, Cache string }
+
+func (p Plugin) args() []string { return []string{"credential", p.URL, "--cache", p.Cache} }
+
+func pluginOf(user *clientcmdapi.AuthInfo) (p Plugin, _ bool) {
+	if user == nil || user.Exec == nil || len(user.Exec.Args) != len(p.args()) {
+		return Plugin{}, false
+	}
+	p = Plugin{URL: user.Exec.Args[1], Cache: user.Exec.Args[3]}
+	return p, slices.Equal(user.Exec.Args, p.args())
+}
+
+// Logins returns those at a gateway. With no URL it is that of the context, or else all.
+func (k *Kubeconfig) Logins(gatewayURL string) (found []Plugin) {
+	if c := k.merged.Contexts[cmp.Or(k.target.Context, k.merged.CurrentContext)]; gatewayURL == "" && c != nil {
+		if p, ok := pluginOf(k.merged.AuthInfos[c.AuthInfo]); ok {
+			return []Plugin{p}
+		}
+	}
+	if gatewayURL == "" && k.target.Context != "" {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(k.merged.AuthInfos)) {
+		if p, ok := pluginOf(k.merged.AuthInfos[name]); ok && (gatewayURL == "" || p.URL == gatewayURL) && !slices.Contains(found, p) {
+			found = append(found, p)
+		}
+	}
+	return found
+}
+
+// Places returns the ways in which the kubeconfig's contexts verify a gateway.
+func (k *Kubeconfig) Places(gatewayURL string) (places []client.Place) {
+	for _, name := range slices.Sorted(maps.Keys(k.merged.Contexts)) {
+		cluster := k.merged.Clusters[k.merged.Contexts[name].Cluster]
+		if cluster == nil {
+			continue
+		}
+		if address, _ := client.GatewayURL(cluster.Server); address != gatewayURL {
+			continue
+		}
+		if place, err := (client.Target{Kubeconfig: k.target.Kubeconfig, Context: name}).Place(); err == nil && !slices.Contains(places, place) {
+			places = append(places, place)
+		}
+	}
+	return places
+}
+
+// userName is that of the login's entry: the one that is there, or a free one.
+func (k *Kubeconfig) userName(gatewayURL string) string {
+	return firstFitting("gatehouse:"+hostOf(gatewayURL), "", func(name string) bool {
+		p, ok := pluginOf(k.merged.AuthInfos[name])
+		return k.merged.AuthInfos[name] == nil || ok && p.URL == gatewayURL
+	})
+}
+
+func hostOf(gatewayURL string) string { return strings.TrimPrefix(gatewayURL, "https://") }
+
+// firstFitting tries a name, then the name and a suffix, and then that with numbers.
+func firstFitting(name, suffix string, fits func(string) bool) string {
+	candidate := name
+	for n := 1; !fits(candidate); n++ {
+		if candidate = name + suffix; n > 1 {
+			candidate = fmt.Sprintf("%s%s-%d", name, suffix, n)
+		}
+	}
+	return candidate
+}
+
+// FileFor returns the file that a gateway's login goes into: the one that has it, or else kubectl's choice.
+func (k *Kubeconfig) FileFor(gatewayURL string) (string, error) {
+	file := k.target.Rules().GetDefaultFilename()
+	if user := k.merged.AuthInfos[k.userName(gatewayURL)]; user != nil {
+		file = user.LocationOfOrigin
+	}
+	if file == "" {
+		return "", errors.New("KUBECONFIG names no file; pass --kubeconfig")
+	}
+	return filepath.Abs(file)
+}
+
+// Login is what is merged.
+type Login struct {
+	Place client.Place
+	Cache string
+	// Clusters are the gateway's, the preferred one first; the own API is one of them.
+	Clusters []string
+}
+
+// Result is the login's contexts, in the order of its clusters.
+type Result struct {
+	Contexts []string
+	// Current is the kubeconfig's current context, which is set only if there was none.
+	Current string
+}
+
+// Merge writes a login into the file that FileFor has named.
+func (k *Kubeconfig) Merge(ctx context.Context, file string, login Login) (result Result, _ error) {
+	command, err := ownCommand()
+	if err != nil {
+		return Result{}, err
+	}
+	err = rewrite(ctx, file, func() (*clientcmdapi.Config, error) {
+		// Again, since signing in may have taken minutes.
+		if err := k.load(); err != nil {
+			return nil, err
+		}
+		var entries *clientcmdapi.Config
+		entries, result = k.entries(login, command)
+		return entries, nil
+	})
+	return result, err
+}
+
+// entries returns what has to be added or replaced. A context that is there stays as its user has set it.
+func (k *Kubeconfig) entries(login Login, command string) (*clientcmdapi.Config, Result) {
+	place, entries, result := login.Place, clientcmdapi.NewConfig(), Result{Current: k.merged.CurrentContext}
+	user := k.userName(place.URL)
+	entries.AuthInfos[user] = &clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{
+		APIVersion: "client.authentication.k8s.io/v1", Command: command, Args: Plugin{place.URL, login.Cache}.args(),
+		InteractiveMode: clientcmdapi.NeverExecInteractiveMode, InstallHint: "Install gatehouse, and run: gatehouse login " + place.URL,
+	}}
+	for _, name := range login.Clusters {
+		server := place.URL + kubeconfig.ClustersPath + "/" + name
+		if name == kubeconfig.OwnContext {
+			server = place.URL + kubeconfig.OwnPath
+		}
+		cluster := firstFitting("gatehouse:"+hostOf(place.URL)+"/"+name, "", func(name string) bool {
+			return k.merged.Clusters[name] == nil || k.merged.Clusters[name].Server == server
+		})
+		entry := &clientcmdapi.Cluster{Server: server, CertificateAuthorityData: []byte(place.CA), TLSServerName: place.ServerName, ProxyURL: place.Proxy}
+		entries.Clusters[cluster] = entry
+		context := k.contextOf(cluster, user)
+		if context == "" {
+			context = firstFitting(name, "@"+hostOf(place.URL), func(name string) bool { return k.merged.Contexts[name] == nil })
+			entries.Contexts[context] = &clientcmdapi.Context{Cluster: cluster, AuthInfo: user}
+		}
+		result.Contexts = append(result.Contexts, context)
+	}
+	if result.Current == "" {
+		entries.CurrentContext, result.Current = result.Contexts[0], result.Contexts[0]
+	}
+	return entries, result
+}
+
+// contextOf finds a context however it has been renamed, and prefers the current one.
+func (k *Kubeconfig) contextOf(cluster, user string) string {
+	for _, name := range append([]string{k.merged.CurrentContext}, slices.Sorted(maps.Keys(k.merged.Contexts))...) {
+		if c := k.merged.Contexts[name]; c != nil && c.Cluster == cluster && c.AuthInfo == user {
+			return name
+		}
+	}
+	return ""
+}
+
+// ownCommand is absolute, since editors and dashboards have another PATH. It prefers the name on
+// PATH, which a package manager keeps across upgrades.
+func ownCommand() (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	if onPath, err := exec.LookPath(filepath.Base(os.Args[0])); err == nil && filepath.IsAbs(onPath) {
+		one, _ := os.Stat(self)
+		if other, _ := os.Stat(onPath); os.SameFile(one, other) {
+			return onPath, nil
+		}
+	}
+	return self, nil
+}
+
+// ClustersOf returns the names in a gateway's template, the current one first; or, if the login is
+// limited to some, those. The own API is among them.
+func ClustersOf(template client.Template, limit []string) ([]string, error) {
+	config, err := clientcmd.Load(template)
+	if err != nil {
+		return nil, fmt.Errorf("reading the gateway's clusters: %w", err)
+	}
+	if len(limit) == 0 {
+		limit = append([]string{config.CurrentContext}, slices.Sorted(maps.Keys(config.Contexts))...)
+	}
+	var names []string
+	for _, name := range slices.Concat(limit, []string{kubeconfig.OwnContext}) {
+		if config.Contexts[name] != nil && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	if len(names) == 0 {
+		return nil, errors.New("the gateway names no context")
+	}
+	return names, nil
+}

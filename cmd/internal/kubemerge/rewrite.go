@@ -1,0 +1,205 @@
+package kubemerge
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	yaml "go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	jsonyaml "sigs.k8s.io/yaml"
+
+	"github.com/gatehouse/gatehouse/internal/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/textfile"
+)
+
+// rewrite puts entries into a file under kubectl's lock. A link stays one, and a file keeps its mode.
+func rewrite(ctx context.Context, file string, entries func() (*clientcmdapi.Config, error)) error {
+	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
+		return err
+	}
+	unlock, err := lock(ctx, file+".lock")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	file, mode := atomicfile.Target(file), fs.FileMode(0o600)
+	info, err := os.Stat(file)
+	var before []byte
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%s is no regular file; name another with --kubeconfig", file)
+	default:
+		if before, err = textfile.Read(file); err != nil {
+			return err
+		}
+		mode = info.Mode().Perm()
+	}
+	added, err := entries()
+	if err != nil {
+		return err
+	}
+	after, err := splice(before, added)
+	if err != nil {
+		return fmt.Errorf("%s is left as it was: %w; name another file with --kubeconfig", file, err)
+	}
+	return atomicfile.Write(file, after, mode)
+}
+
+func lock(ctx context.Context, name string) (unlock func(), _ error) {
+	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 10*time.Second, true, func(context.Context) (bool, error) {
+		file, err := os.OpenFile(name, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+		if err != nil {
+			if errors.Is(err, fs.ErrExist) {
+				err = nil
+			}
+			return false, err
+		}
+		return true, file.Close()
+	})
+	if wait.Interrupted(err) {
+		return nil, fmt.Errorf("another program is changing the kubeconfig; if none is, delete %s", name)
+	}
+	return func() { _ = os.Remove(name) }, err
+}
+
+// splice edits the document's tree, since client-go's own writer drops comments and unknown fields.
+func splice(text []byte, entries *clientcmdapi.Config) ([]byte, error) {
+	added, err := clientcmd.Write(*entries)
+	if err != nil {
+		return nil, err
+	}
+	crlf := bytes.Contains(text, []byte("\r\n"))
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	var have, add yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	if err := errors.Join(unlessEOF(decoder.Decode(&have)), yaml.Unmarshal(added, &add)); err != nil {
+		return nil, err
+	}
+	if next := (yaml.Node{}); unlessEOF(decoder.Decode(&next)) != nil || !isNull(&next) {
+		return nil, errors.New("it holds several documents")
+	}
+	// A file that is empty, or all comments, goes on with the new document.
+	after := slices.Concat(text, []byte("\n")[:min(1, len(text))], added)
+	if !isNull(&have) {
+		if after, err = encode(&have, add.Content[0], json.Valid(text)); err != nil {
+			return nil, err
+		}
+	}
+	if err := checkSpliced(text, added, after); err != nil {
+		return nil, err
+	}
+	if crlf {
+		after = bytes.ReplaceAll(after, []byte("\n"), []byte("\r\n"))
+	}
+	return after, nil
+}
+
+func unlessEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+func isNull(document *yaml.Node) bool {
+	return len(document.Content) == 0 || document.Content[0].Tag == "!!null"
+}
+
+func encode(document, added *yaml.Node, asJSON bool) ([]byte, error) {
+	root := document.Content[0]
+	if root.Kind != yaml.MappingNode {
+		return nil, errors.New("it is no kubeconfig")
+	}
+	for _, key := range []string{"clusters", "contexts", "users"} {
+		for _, entry := range field(added, key).Content {
+			putEntry(ensure(root, key), entry)
+		}
+	}
+	if current := field(added, "current-context"); current.Value != "" {
+		to := ensure(root, "current-context")
+		to.Kind, to.Tag, to.Style, to.Value = current.Kind, current.Tag, current.Style, current.Value
+	}
+	var out bytes.Buffer
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	if err := errors.Join(encoder.Encode(document), encoder.Close()); err != nil || !asJSON {
+		return out.Bytes(), err
+	}
+	compact, err := jsonyaml.YAMLToJSON(out.Bytes())
+	if err != nil {
+		return nil, err
+	}
+	var indented bytes.Buffer
+	err = json.Indent(&indented, append(compact, '\n'), "", "  ")
+	return indented.Bytes(), err
+}
+
+// field returns a mapping's value, or a node that is zero.
+func field(mapping *yaml.Node, key string) *yaml.Node {
+	for i := 0; i+1 < len(mapping.Content); i += 2 {
+		if mapping.Content[i].Value == key {
+			return mapping.Content[i+1]
+		}
+	}
+	return &yaml.Node{}
+}
+
+// ensure is field, but adds the key if it is absent.
+func ensure(mapping *yaml.Node, key string) *yaml.Node {
+	value := field(mapping, key)
+	if value.IsZero() {
+		mapping.Content = append(mapping.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, value)
+	}
+	return value
+}
+
+// putEntry replaces a list's entry of the same name, or adds one.
+func putEntry(list, entry *yaml.Node) {
+	if len(list.Content) == 0 {
+		list.Kind, list.Tag, list.Style, list.Value = yaml.SequenceNode, "!!seq", 0, ""
+	}
+	for _, there := range list.Content {
+		if field(there, "name").Value == field(entry, "name").Value {
+			there.Content = entry.Content
+			return
+		}
+	}
+	list.Content = append(list.Content, entry)
+}
+
+// checkSpliced reads the result as kubectl will, since aliases can make an edit reach further than it looks.
+func checkSpliced(before, added, after []byte) error {
+	want, beforeErr := clientcmd.Load(before)
+	entries, addedErr := clientcmd.Load(added)
+	got, afterErr := clientcmd.Load(after)
+	if err := errors.Join(beforeErr, addedErr, afterErr); err != nil {
+		return err
+	}
+	maps.Copy(want.Clusters, entries.Clusters)
+	maps.Copy(want.Contexts, entries.Contexts)
+	maps.Copy(want.AuthInfos, entries.AuthInfos)
+	if entries.CurrentContext != "" {
+		want.CurrentContext = entries.CurrentContext
+	}
+	if !equality.Semantic.DeepEqual(want, got) {
+		return errors.New("the login cannot be merged without changing other entries")
+	}
+	return nil
+}

@@ -1,0 +1,48 @@
+package signin
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/gatehouse/gatehouse/internal/loginapi"
+)
+
+// Run signs in with the browser where there is one, and else by the device flow if the gateway has it.
+func (s SignOn) Run(ctx context.Context) (loginapi.Issued, error) {
+	open := FindOpener()
+	if open == nil {
+		if issued, err := s.OnDevice(ctx); !apierrors.IsNotFound(err) {
+			return issued, err
+		}
+	}
+	return s.InBrowser(ctx, open)
+}
+
+// OnDevice runs the device flow. The gateway ends it once its code has expired.
+func (s SignOn) OnDevice(ctx context.Context) (loginapi.Issued, error) {
+	const slowDown, outages = 5 * time.Second, 5
+	started, err := s.Gateway.StartSignOn(ctx, loginapi.DeviceStartPath, loginapi.Start{Fresh: s.Fresh})
+	if err != nil {
+		return loginapi.Issued{}, err
+	}
+	s.Remark("On any device, go to:\n\n  %s\n\nand enter or confirm the code %s.", started.URL, started.UserCode)
+	for pause, failed := time.Duration(min(max(started.Interval, 1), 60))*time.Second, 0; ; {
+		select {
+		case <-ctx.Done():
+			return loginapi.Issued{}, errors.New("the login was interrupted")
+		case <-time.After(pause):
+		}
+		issued, err := s.Gateway.FinishSignOn(ctx, loginapi.DevicePollPath, loginapi.Finish{State: started.State})
+		switch {
+		case (apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err)) && failed < outages:
+			failed++
+		case err != nil || issued.Pending == "":
+			return issued, err
+		case issued.Pending == loginapi.SlowDown:
+			pause += slowDown
+		}
+	}
+}

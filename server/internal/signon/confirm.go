@@ -1,0 +1,276 @@
+package signon
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"log/slog"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/storage"
+)
+
+const (
+	// turnLimit bounds the work under an identity's lock, which outlasts it.
+	turnLimit = 30 * time.Second
+	lockLife  = turnLimit + 5*time.Second
+	// maxPause is the longest wait before a provider that failed is asked about a user again.
+	maxPause = 10 * time.Second
+)
+
+// Confirmer has the provider confirm users. A user has one refresh token, that of their latest
+// sign-on, whatever logins they have; and only one replica at a time uses it, since each use may
+// rotate it. Only users who use a credential are asked about.
+type Confirmer struct {
+	provider *Provider
+	store    *storage.Store
+	vault    *storage.Vault
+	within   time.Duration
+	log      *slog.Logger
+
+	mu sync.Mutex
+	// attempts holds those under way, and those that failed less than a pause ago.
+	attempts map[types.UID]*attempt
+	closed   bool
+	running  sync.WaitGroup
+}
+
+type attempt struct {
+	done chan struct{}
+	user *v1.User
+	err  error
+}
+
+// kept is a refresh token as it is sealed. The identity tells one from before a user was linked anew.
+type kept struct {
+	Identity v1.Identity `json:"identity"`
+	Token    string      `json:"token"`
+}
+
+func newConfirmer(o Options) *Confirmer {
+	return &Confirmer{
+		provider: o.Provider, store: o.Store, vault: o.Vault, within: o.Config.Login.ConfirmWithin.Duration(), log: o.Log, attempts: map[types.UID]*attempt{},
+	}
+}
+
+// Confirm is authn.Authenticator.Confirm. From half the bound on it asks in the background, so that
+// a request waits for the provider only after a silence or an outage.
+func (c *Confirmer) Confirm(ctx context.Context, u *v1.User) (*v1.User, time.Time, error) {
+	if err := c.standing(u); err != nil {
+		return nil, time.Time{}, err
+	}
+	now := time.Now()
+	if due := c.due(u); now.Before(due) {
+		return u, due, nil
+	}
+	a := c.attempt(ctx, u)
+	if left := u.Status.ConfirmedAt.Add(c.within).Sub(now); left > 0 {
+		return u, now.Add(min(left, c.pause())), nil
+	}
+	select {
+	case <-a.done:
+	case <-ctx.Done():
+		return nil, time.Time{}, ctx.Err()
+	}
+	if a.err != nil {
+		return nil, time.Time{}, a.err
+	}
+	return a.user, c.due(a.user), nil
+}
+
+func (c *Confirmer) due(u *v1.User) time.Time { return u.Status.ConfirmedAt.Add(c.within / 2) }
+
+func (c *Confirmer) pause() time.Duration { return min(c.within/10, maxPause) }
+
+// standing refuses a user about whom the provider cannot be asked.
+func (c *Confirmer) standing(u *v1.User) error {
+	switch {
+	case c.provider == nil || c.provider.settings.Issuer != u.Spec.Identity.Issuer:
+		return refuse("the user %q belongs to the provider %s, which is not this gateway's login.provider; an administrator can link them anew, or unlink them",
+			u.Name, u.Spec.Identity.Issuer)
+	case u.Status.Refusal != "":
+		return refuse("the user %q must sign in again with `gatehouse login`: %s", u.Name, u.Status.Refusal)
+	case u.Status.Series == "":
+		return refuse("no credential of user %q works until they have signed in with `gatehouse login`", u.Name)
+	}
+	return nil
+}
+
+// attempt joins the user's attempt, or begins one.
+func (c *Confirmer) attempt(ctx context.Context, u *v1.User) *attempt {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a := c.attempts[u.UID]; a != nil {
+		return a
+	}
+	a := &attempt{done: make(chan struct{})}
+	if c.closed {
+		a.err = call.Unavailable("the gateway is shutting down")
+		close(a.done)
+		return a
+	}
+	c.attempts[u.UID] = a
+	forget := func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.attempts, u.UID)
+	}
+	c.running.Go(func() {
+		defer close(a.done)
+		// Detached, so that one caller's leaving does not fail the others.
+		a.err = stored(c.inTurn(context.WithoutCancel(ctx), *u.Spec.Identity, func(ctx context.Context) (err error) {
+			a.user, err = c.ask(ctx, u)
+			return err
+		}))
+		if a.err == nil {
+			forget()
+			return
+		}
+		if !apierrors.IsUnauthorized(a.err) {
+			a.err = call.Unavailable("the user %q could not be confirmed within login.confirmWithin: %v", u.Name, a.err)
+		}
+		time.AfterFunc(c.pause(), forget)
+	})
+	return a
+}
+
+// close waits for the attempts, since one that is cut short may lose a rotated token.
+func (c *Confirmer) close() {
+	c.mu.Lock()
+	c.closed = true
+	c.mu.Unlock()
+	c.running.Wait()
+}
+
+// inTurn works under an identity's lock. Once begun, the work does not end with the context.
+func (c *Confirmer) inTurn(ctx context.Context, id v1.Identity, work func(context.Context) error) error {
+	name := sha256.Sum256([]byte(id.Issuer + "\x00" + id.Subject))
+	// Long enough to outlast the lock of a replica that has died.
+	waiting, stop := context.WithTimeout(ctx, lockLife+5*time.Second)
+	defer stop()
+	unlock, err := c.store.Lock(waiting, "identities/"+hex.EncodeToString(name[:]), lockLife)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), turnLimit)
+	defer cancel()
+	return work(ctx)
+}
+
+// ask has the provider confirm a user, unless another replica just has.
+func (c *Confirmer) ask(ctx context.Context, was *v1.User) (*v1.User, error) {
+	u, err := c.store.Logins().User(ctx, was.Name)
+	switch {
+	case err != nil:
+		return nil, err
+	case u == nil || u.UID != was.UID || u.Spec.Disabled || u.Spec.Identity == nil || *u.Spec.Identity != *was.Spec.Identity:
+		return nil, refuse("the user %q has just been deleted, disabled or given another identity", was.Name)
+	case c.standing(u) != nil || time.Now().Before(c.due(u)):
+		return u, c.standing(u)
+	}
+	token, err := c.recall(ctx, u)
+	if err != nil {
+		return nil, err
+	} else if token == "" {
+		return nil, refuse("the user %q must sign in again with `gatehouse login`: the gateway has no refresh token to confirm them with", u.Name)
+	}
+	confirmed, err := c.refresh(ctx, u, token)
+	if apierrors.IsUnauthorized(err) {
+		return nil, c.shutOut(ctx, u, err)
+	}
+	return confirmed, err
+}
+
+func (c *Confirmer) refresh(ctx context.Context, u *v1.User, token string) (*v1.User, error) {
+	answer, err := c.provider.refresh(ctx, token)
+	// Before anything else can fail: the old one may be void now.
+	if err == nil && answer.refreshToken != "" && answer.refreshToken != token {
+		err = c.keep(ctx, u, answer.refreshToken)
+	}
+	if err != nil {
+		return nil, err
+	}
+	person, err := c.provider.verify(ctx, answer)
+	if err != nil {
+		return nil, err
+	}
+	if person.Credential.Identity != *u.Spec.Identity {
+		return nil, refuse("the provider answered for another subject")
+	}
+	return c.record(ctx, u, person, answer)
+}
+
+// shutOut records a refusal, which ends the user's streams on every replica, and returns it.
+func (c *Confirmer) shutOut(ctx context.Context, u *v1.User, why error) error {
+	c.log.Info("the provider no longer confirms a user, so their logins end", "user", u.Name, "reason", why)
+	refused, err := c.store.Logins().SetStatus(ctx, u, v1.UserStatus{Refusal: identity.Excerpt(why.Error(), 1024)})
+	if err != nil {
+		return why
+	}
+	if err := cmp.Or(c.store.Logins().EndAll(ctx, u), c.vault.KeepRefreshToken(ctx, u.UID, nil)); err != nil {
+		c.log.Warn("could not delete a refused user's logins; they stay refused", "user", u.Name, "error", err)
+	}
+	return c.standing(refused)
+}
+
+// signOn returns the user of someone who has just signed in, and whether the provider can be asked about them again.
+func (c *Confirmer) signOn(ctx context.Context, person *identity.Caller, answer answer) (u *v1.User, renewable bool, _ error) {
+	err := c.inTurn(ctx, person.Credential.Identity, func(ctx context.Context) (err error) {
+		if u, err = c.store.Logins().UserFor(ctx, person.Credential.Identity, person.User.Name); err != nil {
+			return err
+		}
+		// Some providers give one only at the first consent.
+		token := answer.refreshToken
+		if token == "" {
+			token, err = c.recall(ctx, u)
+		} else {
+			err = c.keep(ctx, u, token)
+		}
+		if renewable = token != ""; err == nil {
+			u, err = c.record(ctx, u, person, answer)
+		}
+		return err
+	})
+	return u, renewable, err
+}
+
+func (c *Confirmer) record(ctx context.Context, u *v1.User, person *identity.Caller, answer answer) (*v1.User, error) {
+	return c.store.Logins().SetStatus(ctx, u, v1.UserStatus{
+		Groups: person.User.Groups, ConfirmedAt: metav1.NewMicroTime(answer.asked), Series: cmp.Or(u.Status.Series, rand.Text()),
+	})
+}
+
+// keep tries until the turn ends, since the token cannot be had again.
+func (c *Confirmer) keep(ctx context.Context, u *v1.User, token string) error {
+	secret, _ := json.Marshal(kept{*u.Spec.Identity, token}) // Strings cannot fail.
+	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+		return c.vault.KeepRefreshToken(ctx, u.UID, secret) == nil, nil
+	})
+}
+
+// recall is empty if there is none of the user's present identity.
+func (c *Confirmer) recall(ctx context.Context, u *v1.User) (string, error) {
+	secret, err := c.vault.RefreshToken(ctx, u.UID)
+	if err != nil {
+		c.log.Warn("cannot read a user's refresh token", "user", u.Name, "error", err)
+		return "", err
+	}
+	var k kept
+	if json.Unmarshal(secret, &k) != nil || k.Identity != *u.Spec.Identity {
+		return "", nil
+	}
+	return k.Token, nil
+}

@@ -1,0 +1,166 @@
+// Package signon makes logins: people's at an OIDC provider, of which the gateway is the relying
+// party, and workloads' by their ID tokens. It also has the provider confirm its users.
+//
+// It trusts the configured issuers, and nothing that a client sends. A provider's tokens never
+// leave the gateway, and its refresh tokens are stored sealed. Nothing is stored for a stranger,
+// and strangers reach a provider only at a bounded rate. A sign-on's state works once, for the
+// client that began it, and for a bounded time.
+package signon
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"mime"
+	"net/http"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/internal/auditnote"
+	"github.com/gatehouse/gatehouse/internal/defaultroles"
+	"github.com/gatehouse/gatehouse/internal/loginapi"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/storage"
+)
+
+const maxBody = 64 << 10
+
+// The annotations that say who an issuer said it was, and which workload that is.
+const (
+	issuerNote   = "gatehouse.auth/issuer"
+	subjectNote  = "gatehouse.auth/subject"
+	workloadNote = "gatehouse.auth/workload"
+)
+
+// Options is what the service is made of.
+type Options struct {
+	Config *config.Config
+	// Provider is nil if there is none.
+	Provider      *Provider
+	Workloads     *Workloads
+	Store         *storage.Store
+	Vault         *storage.Vault
+	Authenticator *authn.Authenticator
+	// StateKey has 32 bytes, and is the same on every replica.
+	StateKey []byte
+	// CA returns what the gateway's kubeconfigs trust, and ConsoleURL the console's origin or nothing.
+	CA         func() ([]byte, error)
+	ConsoleURL func() string
+	Log        *slog.Logger
+}
+
+// Service serves the routes of logins.
+type Service struct {
+	Options
+	// Confirmer is for the authenticator.
+	Confirmer *Confirmer
+	states    states
+	strangers *limiter
+}
+
+// New returns the service. Run must follow.
+func New(options Options) (*Service, error) {
+	states, err := newStates(options.StateKey)
+	return &Service{Options: options, states: states, strangers: newLimiter(), Confirmer: newConfirmer(options)}, err
+}
+
+// Run keeps the issuers' keys current until the context ends.
+func (s *Service) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	if s.Provider != nil {
+		running.Go(func() { s.Provider.keys.Run(ctx) })
+	}
+	for _, keys := range s.Workloads.keys {
+		running.Go(func() { keys.Run(ctx) })
+	}
+	<-ctx.Done()
+	s.Confirmer.close()
+	running.Wait()
+}
+
+// Paths returns the routes, below the own API's prefix.
+func (s *Service) Paths() map[string]func(*call.Call) error {
+	return map[string]func(*call.Call) error{
+		loginapi.InfoPath:        s.info,
+		loginapi.StartPath:       posted(s.start),
+		loginapi.FinishPath:      posted(s.finish),
+		loginapi.DeviceStartPath: posted(s.startDevice),
+		loginapi.DevicePollPath:  posted(s.pollDevice),
+		loginapi.RenewPath:       posted(s.renew),
+		loginapi.EndPath:         posted(s.end),
+		loginapi.ExchangePath:    posted(s.exchange),
+		defaultroles.LogoutPath:  s.logout,
+	}
+}
+
+func (s *Service) info(c *call.Call) error {
+	if err := only(c, http.MethodGet); err != nil {
+		return err
+	}
+	ca, err := s.CA()
+	if err != nil {
+		return err
+	}
+	info := loginapi.Info{CA: string(ca)}
+	if p := s.Config.Login.Provider; p != nil {
+		info.Issuer, info.RedirectURIs = p.Issuer, p.RedirectURIs
+	}
+	return reply(c, info)
+}
+
+// only refuses an upgrade too, which would have no deadline.
+func only(c *call.Call, method string) error {
+	if c.Request.Method != method || c.Upgrade != "" {
+		return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "%q takes only a plain %s", c.Info.Path, method)
+	}
+	return nil
+}
+
+// posted takes only JSON by that name, which no page of another origin can send unasked.
+func posted[In, Out any](serve func(context.Context, *call.Call, In) (Out, error)) func(*call.Call) error {
+	return func(c *call.Call) error {
+		if err := only(c, http.MethodPost); err != nil {
+			return err
+		}
+		if kind, _, _ := mime.ParseMediaType(c.Request.Header.Get("Content-Type")); kind != "application/json" {
+			return call.Refusal(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "%q takes application/json", c.Info.Path)
+		}
+		var in In
+		// The decoder's error is left out, since it may quote a secret.
+		if body, err := io.ReadAll(io.LimitReader(c.Request.Body, maxBody+1)); err != nil || len(body) > maxBody || json.Unmarshal(body, &in) != nil {
+			return call.BadRequest("the body must be one JSON object with this route's fields, of at most %d KiB", maxBody>>10)
+		}
+		out, err := serve(auditnote.NewContext(c.Context(), &c.Notes), c, in)
+		if err != nil {
+			return err
+		}
+		return reply(c, out)
+	}
+}
+
+func reply[T any](c *call.Call, value T) error {
+	w := c.Writer()
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	_ = json.NewEncoder(w).Encode(value) // It fails only if the client has gone.
+	return nil
+}
+
+func refuse(format string, args ...any) error {
+	return call.Refusal(http.StatusUnauthorized, metav1.StatusReasonUnauthorized, format, args...)
+}
+
+// stored words a failure of the store for a stranger. The store logs its own outages.
+func stored(err error) error {
+	if err == nil || errors.As(err, new(*apierrors.StatusError)) && !apierrors.IsInternalError(err) {
+		return err
+	}
+	return call.Unavailable("the gateway's store is out of reach or full; try again")
+}
