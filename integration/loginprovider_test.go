@@ -88,7 +88,9 @@ func startSignOnProvider(t testing.TB) *signOnProvider {
 		http.Redirect(w, r, op.AuthCallbackURL(library)(op.ContextWithIssuer(r.Context(), p.url), id), http.StatusFound)
 	})
 	routes.HandleFunc("POST /device", func(w http.ResponseWriter, r *http.Request) {
-		decide := func() error { return p.CompleteDeviceAuthorization(r.Context(), r.FormValue("user_code"), r.FormValue("username")) }
+		decide := func() error {
+			return p.CompleteDeviceAuthorization(r.Context(), r.FormValue("user_code"), r.FormValue("username"))
+		}
 		if p.CheckUsernamePasswordSimple(r.FormValue("username"), r.FormValue("password")) != nil {
 			decide = func() error { return p.DenyDeviceAuthorization(r.Context(), r.FormValue("user_code")) }
 		}
@@ -138,7 +140,7 @@ func (p *signOnProvider) change(edit func()) {
 	edit()
 }
 
-func (*signOnProvider) ExampleClientID() string                         { return "unused" }
+func (*signOnProvider) ExampleClientID() string                           { return "unused" }
 func (p *signOnProvider) GetUserByUsername(n string) *examplestorage.User { return p.GetUserByID(n) }
 
 func (p *signOnProvider) GetUserByID(subject string) *examplestorage.User {

@@ -45,7 +45,7 @@ func (g *gateway) addKey(t testing.TB, user string, key keyFile, args ...string)
 }
 
 func (g *gateway) login(t testing.TB, env []string, args ...string) lab.Result {
-	return theLab.Run(t.Context(), lab.Command{Name: "gatehouse", Env: env, Args: append([]string{"login", g.URL(), "--ssh", "--ca-file", g.Data("pki/ca.crt")}, args...)})
+	return theLab.Run(t.Context(), lab.Command{Name: "gatehouse", Env: env, Args: append([]string{"login", g.URL(), "--ssh", "-o", "token", "--ca-file", g.Data("pki/ca.crt")}, args...)})
 }
 
 func TestAKeyIsKnownByItsFingerprintAndHasOneOwner(t *testing.T) {

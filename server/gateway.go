@@ -139,6 +139,7 @@ func (g *gateway) openStore(ctx context.Context) (err error) {
 	options := g.storeOptions()
 	options.Policy, options.Observer = g.policy, g.observe()
 	options.CA, options.MaxTTL = func() *pki.CA { return g.ca }, g.config.Authentication.MaxTTL.Duration()
+	options.LoginMaxAge = g.config.LongestLogin()
 	options.Clusters, options.MayServe, options.ClusterScoped = g.clusterNames, g.mayServe, g.clusterScoped
 	options.CheckExpression, options.PoliciesOff = g.policies.CheckExpression, !g.hooks.Has(config.PolicyHook)
 	if g.store, err = storage.Open(ctx, options); err != nil {

@@ -81,7 +81,7 @@ type AccessTokenStatus struct {
 	// +optional
 	ExpiresAt metav1.Time `json:"expiresAt,omitzero"`
 
-	// LastUsedAt is when the token was last used, and may be a minute behind.
+	// LastUsedAt is when the token was last used, and may be a minute behind, or under a great load more.
 	// +optional
 	LastUsedAt metav1.Time `json:"lastUsedAt,omitzero"`
 

@@ -70,8 +70,7 @@ type DenyRuleSpec struct {
 	// +optional
 	Mode Mode `json:"mode,omitempty"`
 
-	// LiftedByGrant marks a rule that a grant of temporary access may lift. The
-	// gateway issues no grants, so the rule always holds.
+	// LiftedByGrant has the rule yield to a grant, for the requests that the grant allows.
 	// +optional
 	LiftedByGrant bool `json:"liftedByGrant,omitempty"`
 }

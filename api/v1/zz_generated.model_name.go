@@ -176,6 +176,11 @@ func (in GrantStep) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Identity) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Identity"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Recording) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.Recording"
 }
@@ -253,6 +258,11 @@ func (in UserList) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in UserSpec) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.UserSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in UserStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.UserStatus"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.

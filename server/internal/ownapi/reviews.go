@@ -72,7 +72,7 @@ func (a *API) knownAs(ctx context.Context, name string, groups ...string) (*iden
 	namespace, _, notAccount := serviceaccount.SplitUsername(name)
 	switch {
 	case stored != nil:
-		u.UID, u.Groups = string(stored.UID), append(u.Groups, stored.Spec.Groups...)
+		u.UID, u.Groups = string(stored.UID), append(u.Groups, stored.AllGroups()...)
 	case notAccount == nil:
 		u.Groups = append(u.Groups, serviceaccount.MakeGroupNames(namespace)...)
 	case name == identity.Admin:

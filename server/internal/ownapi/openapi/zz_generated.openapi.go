@@ -52,6 +52,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.GrantSpec{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_GrantSpec(ref),
 		v1.GrantStatus{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_GrantStatus(ref),
 		v1.GrantStep{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_GrantStep(ref),
+		v1.Identity{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_Identity(ref),
 		v1.Recording{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Recording(ref),
 		v1.RecordingList{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_RecordingList(ref),
 		v1.RecordingStatus{}.OpenAPIModelName():                       schema_gatehouse_gatehouse_api_v1_RecordingStatus(ref),
@@ -68,6 +69,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.User{}.OpenAPIModelName():                                  schema_gatehouse_gatehouse_api_v1_User(ref),
 		v1.UserList{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_UserList(ref),
 		v1.UserSpec{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_UserSpec(ref),
+		v1.UserStatus{}.OpenAPIModelName():                            schema_gatehouse_gatehouse_api_v1_UserStatus(ref),
 		v1.Validation{}.OpenAPIModelName():                            schema_gatehouse_gatehouse_api_v1_Validation(ref),
 		v1.Webhook{}.OpenAPIModelName():                               schema_gatehouse_gatehouse_api_v1_Webhook(ref),
 		authenticationv1.BoundObjectReference{}.OpenAPIModelName():    schema_k8sio_api_authentication_v1_BoundObjectReference(ref),
@@ -502,6 +504,13 @@ func schema_gatehouse_gatehouse_api_v1_AccessTokenSpec(ref common.ReferenceC
 							Format:      "",
 						},
 					},
+					"login": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Login marks the record of a login, whose secret is good only for getting short-lived tokens. Only a signed SSH challenge may ask for one; a sign-on makes the others.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
 				},
 			},
 		},
@@ -539,7 +548,7 @@ func schema_gatehouse_gatehouse_api_v1_AccessTokenStatus(ref common.Referenc
 					},
 					"lastUsedAt": {
 						SchemaProps: spec.SchemaProps{
-							Description: "LastUsedAt is when the token was last used, and may be a minute behind.",
+							Description: "LastUsedAt is when the token was last used, and may be a minute behind, or under a great load more.",
 							Ref:         ref(metav1.Time{}.OpenAPIModelName()),
 						},
 					},
@@ -567,6 +576,26 @@ func schema_gatehouse_gatehouse_api_v1_AccessTokenStatus(ref common.Referenc
 									},
 								},
 							},
+						},
+					},
+					"login": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Login is set on a login's short-lived token, and names that login's record. Revoking either ends the login.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"signedOnAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "SignedOnAt is when a login's user proved who they are, if the provider said so.",
+							Ref:         ref(metav1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"series": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Series is the user's status.series at a login's sign-on.",
+							Type:        []string{"string"},
+							Format:      "",
 						},
 					},
 				},
@@ -1610,7 +1639,7 @@ func schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref common.ReferenceCall
 					},
 					"liftedByGrant": {
 						SchemaProps: spec.SchemaProps{
-							Description: "LiftedByGrant marks a rule that a grant of temporary access may lift. The gateway issues no grants, so the rule always holds.",
+							Description: "LiftedByGrant has the rule yield to a grant, for the requests that the grant allows.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
@@ -2170,6 +2199,36 @@ func schema_gatehouse_gatehouse_api_v1_GrantStep(ref common.ReferenceCallbac
 		},
 		Dependencies: []string{
 			metav1.Time{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_Identity(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Identity is an account at an OIDC provider.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"issuer": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Issuer is the claim \"iss\".",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"subject": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Subject is the claim \"sub\".",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"issuer", "subject"},
+			},
+		},
 	}
 }
 
@@ -2848,11 +2907,18 @@ func schema_gatehouse_gatehouse_api_v1_User(ref common.ReferenceCallback) co
 							Ref:         ref(v1.UserSpec{}.OpenAPIModelName()),
 						},
 					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is what the provider has said of a user who has an identity. The gateway fills it.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.UserStatus{}.OpenAPIModelName()),
+						},
+					},
 				},
 			},
 		},
 		Dependencies: []string{
-			v1.UserSpec{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+			v1.UserSpec{}.OpenAPIModelName(), v1.UserStatus{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
 	}
 }
 
@@ -2939,9 +3005,71 @@ func schema_gatehouse_gatehouse_api_v1_UserSpec(ref common.ReferenceCallback
 							Format:      "",
 						},
 					},
+					"identity": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Identity is who signs in as this user. With one, every credential under the user's name works only while the provider confirms them. Changing it needs the verb \"issue\" on the user.",
+							Ref:         ref(v1.Identity{}.OpenAPIModelName()),
+						},
+					},
 				},
 			},
 		},
+		Dependencies: []string{
+			v1.Identity{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_UserStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "UserStatus is what the provider has said of a user.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"groups": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Groups are the provider's, which the user has beside the assigned ones.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"confirmedAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ConfirmedAt is when the provider last confirmed the user and those groups.",
+							Ref:         ref(metav1.MicroTime{}.OpenAPIModelName()),
+						},
+					},
+					"series": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Series stays the same from a sign-on until the provider refuses the user or the identity changes, and is then empty. Logins of an earlier series have ended.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"refusal": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Refusal says why the provider did not confirm the user, until the next sign-on.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			metav1.MicroTime{}.OpenAPIModelName()},
 	}
 }
 
