@@ -26,8 +26,8 @@ func (f *Finder) install(ctx context.Context, name string, p program) (string, e
 	switch {
 	case p.module != "":
 		err = f.run(ctx, []string{"GOBIN=" + filepath.Dir(f.binPath(name))}, "go", "install", p.module)
-	case p.libraries:
-		err = f.run(ctx, nil, "sh", "-c", unpackWhole, "sh", filepath.Join(f.Cache, name), name, f.binPath(name))
+	case p.inTree != "":
+		err = f.run(ctx, nil, "sh", append([]string{"-c", unpackWhole, "sh", filepath.Join(f.Cache, name), f.binPath(name), p.inTree}, p.debian...)...)
 	case p.debian != nil:
 		err = f.fromDebian(ctx, name, p)
 	default:
@@ -74,12 +74,27 @@ apt() { apt-get -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" -o De
 apt update
 `
 
-// unpackWhole takes a folder, a daemon's package and a path. It unpacks what an installation
-// would add to this system, and writes a script at the path that runs the daemon from there.
-const unpackWhole = ownLists + `apt install --yes --reinstall --download-only --no-install-recommends "$1" || exit
-for file in archives/*.deb; do dpkg-deb --extract "$file" . || exit; done
-printf '#!/bin/sh\nroot=$(dirname "$0")/../%s\nLD_LIBRARY_PATH=$(printf %%s: "$root"/usr/lib/*-linux-*) exec "$root/usr/sbin/%s" "$@"\n' "$1" "$1" > "$2"
-chmod +x "$2"`
+// unpackWhole takes a folder, a path, a program's place in its package, and packages. It unpacks what an
+// installation would add to this system, and writes a script at the path that runs the program from
+// there, with those libraries and fonts.
+const unpackWhole = ownLists + `script=$1 program=$2 && shift 2
+apt install --yes --reinstall --download-only --no-install-recommends "$@" || exit
+for file in archives/*.deb; do dpkg-deb --extract "$file" . && rm "$file" || exit; done
+cat > fonts.conf <<'END'
+<fontconfig>
+  <dir prefix="relative">usr/share/fonts</dir><cachedir prefix="xdg">fontconfig</cachedir>
+  <alias><family>monospace</family><prefer><family>DejaVu Sans Mono</family></prefer></alias>
+  <match><edit name="family" mode="append_last"><string>Liberation Sans</string></edit></match>
+</fontconfig>
+END
+cat > "$script" <<END
+#!/bin/sh
+root=\$(dirname "\$0")/../${PWD##*/}
+export FONTCONFIG_FILE="\$root/fonts.conf"
+export LD_LIBRARY_PATH="\$(printf %s: "\$root"/lib/*-linux-* "\$root"/usr/lib/*-linux-*/pulseaudio "\$root"/usr/lib/*-linux-*)\$root/usr/lib"
+exec "\$root/$program" "\$@"
+END
+chmod +x "$script"`
 
 // fromDebian unpacks a package without installing it, so it needs no root and starts no service.
 func (f *Finder) fromDebian(ctx context.Context, name string, p program) error {

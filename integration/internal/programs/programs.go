@@ -39,8 +39,8 @@ type program struct {
 	// that exists is unpacked instead. With neither, the program comes from Kubernetes' release.
 	module string
 	debian []string
-	// libraries is set if it needs the libraries that its Debian package depends on.
-	libraries bool
+	// inTree, if set, is its place once all of debian is unpacked, with what that depends on.
+	inTree string
 }
 
 func lookUp(name string) (program, bool) {
@@ -58,12 +58,16 @@ func lookUp(name string) (program, bool) {
 		"prometheus": {versionArgs: []string{"--version"}, conda: "prometheus=" + prometheusVersion, debian: []string{"prometheus"}},
 		// conda-forge's prometheus is the server alone, and older Debians have both in one package.
 		"promtool":       {versionArgs: []string{"--version"}, debian: []string{"promtool", "prometheus"}},
-		"haproxy":        {versionArgs: []string{"-v"}, debian: []string{"haproxy"}, libraries: true},
+		"haproxy":        {versionArgs: []string{"-v"}, debian: []string{"haproxy"}, inTree: "usr/sbin/haproxy"},
 		"ssh-keygen":     openSSH,
 		"ssh-agent":      openSSH,
 		"ssh-add":        openSSH,
 		"kubelet":        server,
 		"kube-scheduler": server,
+		Browser: {
+			versionArgs: []string{"--version"}, least: "120.0",
+			debian: []string{"chromium", "fonts-liberation", "fonts-dejavu-core"}, inTree: "usr/lib/chromium/chromium",
+		},
 		"golangci-lint": {
 			versionArgs: []string{"version"}, least: lintVersion, conda: "golangci-lint=" + lintVersion,
 			module: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v" + lintVersion,
@@ -72,7 +76,10 @@ func lookUp(name string) (program, bool) {
 	return p, ok
 }
 
-// ForTests names the programs that the tests run.
+// Browser is large, so only the tests that need it ask for it.
+const Browser = "chromium"
+
+// ForTests names the other programs that the tests run.
 func ForTests() []string {
 	return []string{
 		"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm",

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -25,8 +26,25 @@ func (c *Call) SetHeader(name, value string) {
 	c.writer.own = append(c.writer.own, [2]string{name, value})
 }
 
-// AddOwnHeaders applies SetHeader to a response that is written by hand.
+// ConsoleCookie names the console's cookie. Cookies know no ports, so browsers would send it to
+// the gateway's listener too, and take it from there.
+const ConsoleCookie = "__Host-gatehouse-console"
+
+// NamesConsoleCookie looks anywhere in a cookie, since one without a name is sent as its value alone.
+func NamesConsoleCookie(cookie string) bool {
+	return strings.Contains(strings.ToLower(cookie), strings.ToLower(ConsoleCookie))
+}
+
+func protectConsoleCookie(response http.Header) {
+	if cookies := response["Set-Cookie"]; cookies != nil {
+		response["Set-Cookie"] = slices.DeleteFunc(cookies, NamesConsoleCookie)
+	}
+}
+
+// AddOwnHeaders applies SetHeader to a response that is written by hand, and keeps it from
+// setting the console's cookie.
 func (c *Call) AddOwnHeaders(header http.Header) {
+	protectConsoleCookie(header)
 	for _, own := range c.writer.own {
 		header.Set(own[0], own[1])
 	}
@@ -37,6 +55,8 @@ func (w *writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 func (w *writer) WriteHeader(status int) {
 	if status >= http.StatusOK {
 		w.begin(status)
+	} else {
+		protectConsoleCookie(w.Header())
 	}
 	w.ResponseWriter.WriteHeader(status)
 }

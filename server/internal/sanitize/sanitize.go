@@ -34,6 +34,7 @@ func (s Stage) Run(c *call.Call) error {
 	c.URI = r.URL.RequestURI()
 	c.Client = forwardedClient(c.Peer, r.Header["X-Forwarded-For"], s.Forwarders)
 	dropClaims(r.Header)
+	dropConsoleCookie(r.Header)
 	if r.URL.RawQuery != "" {
 		if _, err := url.ParseQuery(r.URL.RawQuery); err != nil {
 			// What cannot be parsed may hide a token.
@@ -46,6 +47,9 @@ func (s Stage) Run(c *call.Call) error {
 	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions:
 	default:
 		return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "the gateway does not take the method %q", r.Method)
+	}
+	if err := s.checkHost(r.Host); err != nil {
+		return err
 	}
 	if err := checkSegments(r.URL); err != nil {
 		return err

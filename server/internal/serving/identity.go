@@ -67,6 +67,12 @@ func NewIdentity(settings *config.Config, log *slog.Logger) (*Identity, error) {
 		}
 		log.Warn("tls.certFile does not cover externalURL; clients can connect only through a load balancer with its own certificate", "error", err)
 	}
+	if err := i.pair.Get().Leaf.VerifyHostname(i.consoleHost()); err != nil && settings.Console.Listen != "" {
+		if settings.Console.ExternalURL == "" {
+			return nil, fmt.Errorf("tls.certFile: %s: %w; set console.externalURL to a name that it covers", settings.TLS.CertFile, err)
+		}
+		log.Warn("tls.certFile does not cover console.externalURL; browsers can connect only through a load balancer with its own certificate", "error", err)
+	}
 	return i, nil
 }
 
@@ -90,7 +96,7 @@ func (i *Identity) listenHost() string {
 
 // hosts are the names on the certificate that the gateway issues itself.
 func (i *Identity) hosts() []string {
-	hosts := []string{"localhost", "127.0.0.1", "::1", strings.ToLower(i.host()), strings.ToLower(i.listenHost())}
+	hosts := []string{"localhost", "127.0.0.1", "::1", strings.ToLower(i.host()), strings.ToLower(i.listenHost()), i.consoleHost()}
 	for _, cluster := range *i.clusters.Load() {
 		hosts = append(hosts, cluster.Hosts...)
 	}

@@ -1,0 +1,137 @@
+package console
+
+import (
+	"crypto/rand"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/gatehouse/gatehouse/internal/defaultroles"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// keyHeader carries the session's key, which is the signature of its cookie. A page that has none sends any text.
+const keyHeader = "Gatehouse-Console-Key"
+
+func setCookie(w http.ResponseWriter, secret string, seconds int) {
+	http.SetCookie(w, &http.Cookie{
+		Name: call.ConsoleCookie, Value: secret, Path: "/", MaxAge: seconds, Secure: true, HttpOnly: true, SameSite: http.SameSiteStrictMode,
+	})
+}
+
+// sessionOf returns a request's session and its secret, or a refusal.
+func (c *Console) sessionOf(r *http.Request) (*record, string, error) {
+	// Another port may have added one of the same name.
+	for _, cookie := range r.CookiesNamed(call.ConsoleCookie) {
+		if value, err := c.records.get(r.Context(), session, cookie.Value, r.Header.Get(keyHeader)); value != nil || err != nil {
+			return value, cookie.Value, err
+		}
+	}
+	return nil, "", apierrors.NewUnauthorized("you are not signed in, or your session has ended")
+}
+
+// beginSession takes the place of any session that the browser had.
+func (s site) beginSession(w http.ResponseWriter, r *http.Request, value *record) error {
+	// The credential may have been revoked since the link was made.
+	if _, err := s.template(r, value); err != nil {
+		return err
+	}
+	if old, secret, err := s.sessionOf(r); err == nil {
+		if err := s.endSession(r, old, secret); err != nil {
+			return err
+		}
+	}
+	value.lastFor(s.options.SessionTTL)
+	secret := rand.Text()
+	if err := s.records.put(r.Context(), session, secret, value); err != nil {
+		return err
+	}
+	setCookie(w, secret, int(time.Until(value.Expires)/time.Second)+1)
+	writeJSON(w, http.StatusCreated, map[string]string{"key": s.records.sign(session, secret)})
+	return nil
+}
+
+func (s site) endSession(r *http.Request, value *record, secret string) error {
+	// The login first, so that after a failure there still is a session to try again with.
+	if value.OwnsLogin {
+		_, err := s.fetch(r, errand{method: http.MethodPost, path: kubeconfig.OwnPath + defaultroles.LogoutPath, as: value})
+		if err != nil && !apierrors.IsUnauthorized(err) && !apierrors.IsForbidden(err) {
+			return err
+		}
+	}
+	return s.records.end(r.Context(), session, secret)
+}
+
+func (s site) signOut(w http.ResponseWriter, r *http.Request) error {
+	value, secret, err := s.sessionOf(r)
+	if err == nil {
+		err = s.endSession(r, value, secret)
+	}
+	if err != nil && !apierrors.IsUnauthorized(err) {
+		return err
+	}
+	setCookie(w, "", -1)
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+// standing is what a page needs to know before it shows anything.
+type standing struct {
+	Gateway  string `json:"gateway"`
+	Provider bool   `json:"provider"`
+	// Ended says why a session that the browser still has is of no use.
+	Ended string `json:"ended,omitempty"`
+
+	// The rest is set for those who are signed in.
+	User     string   `json:"user,omitempty"`
+	Clusters []string `json:"clusters,omitempty"`
+	// OwnsTokens is set if the user can have tokens, and OwnsLogin if signing out revokes those made here.
+	OwnsTokens bool      `json:"ownsTokens,omitempty"`
+	OwnsLogin  bool      `json:"ownsLogin,omitempty"`
+	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
+}
+
+func (s site) describeSession(w http.ResponseWriter, r *http.Request) error {
+	answer := standing{Gateway: s.options.Gateway, Provider: s.options.Provider}
+	value, _, err := s.sessionOf(r)
+	if err == nil {
+		answer.Clusters, err = s.clusters(r, value)
+	}
+	switch {
+	case err == nil:
+		answer.User, answer.ExpiresAt = value.User.Name, value.Expires
+		answer.OwnsTokens, answer.OwnsLogin = value.Credential.UserUID != "", value.OwnsLogin
+	case !apierrors.IsUnauthorized(err):
+		return err
+	case value != nil:
+		answer.Ended = err.Error()
+	}
+	writeJSON(w, http.StatusOK, answer)
+	return nil
+}
+
+func (s site) template(r *http.Request, as *record) ([]byte, error) {
+	return s.fetch(r, errand{method: http.MethodGet, path: kubeconfig.OwnPath + kubeconfig.TemplatePath, as: as})
+}
+
+// clusters names those that the session's credential is for, in the order of a kubeconfig: the current one first.
+func (s site) clusters(r *http.Request, as *record) ([]string, error) {
+	template, err := s.template(r, as)
+	if err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.Load(template)
+	if err != nil {
+		return nil, err
+	}
+	delete(config.Contexts, config.CurrentContext)
+	names, only := append([]string{config.CurrentContext}, slices.Sorted(maps.Keys(config.Contexts))...), as.Credential.Clusters
+	return slices.DeleteFunc(names, func(name string) bool {
+		return name == kubeconfig.OwnContext || len(only) > 0 && !slices.Contains(only, name)
+	}), nil
+}

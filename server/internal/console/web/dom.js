@@ -1,0 +1,76 @@
+// Makes elements. Every string becomes a text node, so nothing that a user wrote is ever markup.
+
+/** @typedef {Node | string | number | false | null | undefined | Child[]} Child */
+/** @typedef {Record<string, string | number | boolean | undefined | EventListener>} Attributes */
+
+/**
+ * Spells out the characters that would hide or reorder text.
+ * @param {string} text
+ * @returns {string}
+ */
+export function visible(text) {
+  return text.replace(/[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]/g,
+    (c) => '\\u' + c.charCodeAt(0).toString(16).padStart(4, '0'));
+}
+
+/**
+ * Replaces an element's children. False and missing ones are left out.
+ * @template {Element} T
+ * @param {T} parent
+ * @param {...Child} children
+ * @returns {T}
+ */
+export function fill(parent, ...children) {
+  const nodes = document.createDocumentFragment();
+  for (const child of children.flat(Infinity)) {
+    if (child || child === 0) nodes.append(child instanceof Node ? child : visible(String(child)));
+  }
+  parent.replaceChildren(nodes);
+  return parent;
+}
+
+/**
+ * @template {Element} T
+ * @param {T} element
+ * @param {Attributes} attributes A function listens for the event of its name, after "on".
+ * @returns {T}
+ */
+function withAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === 'function') element.addEventListener(name.slice(2), value);
+    else if (value !== false && value !== undefined) element.setAttribute(name, value === true ? '' : String(value));
+  }
+  return element;
+}
+
+/**
+ * @param {string} tag
+ * @param {Attributes} attributes
+ * @param {...Child} children
+ * @returns {HTMLElement}
+ */
+export function el(tag, attributes, ...children) {
+  return fill(withAttributes(document.createElement(tag), attributes), children);
+}
+
+/**
+ * @param {string} tag
+ * @param {Attributes} attributes
+ * @param {...Child} children
+ * @returns {SVGElement}
+ */
+export function svg(tag, attributes, ...children) {
+  return fill(withAttributes(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes), children);
+}
+
+/**
+ * Has the browser save a file.
+ * @param {string} name
+ * @param {string} text
+ * @returns {void}
+ */
+export function download(name, text) {
+  const url = URL.createObjectURL(new Blob([text], { type: 'application/octet-stream' }));
+  el('a', { href: url, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+}

@@ -1,0 +1,72 @@
+// Parts of a page that come from the gateway.
+
+import { el, fill } from './dom.js';
+import { trouble } from './widgets.js';
+
+/** @import { Child } from './dom.js' */
+
+/**
+ * @typedef {object} Visit What a page is given.
+ * @property {import('./api.js').Standing} standing
+ * @property {AbortSignal} signal Ends when the user leaves the page.
+ * @property {string} name What follows the page's own name in the URL.
+ */
+
+const EVERY = 5000;
+
+/**
+ * Shows what load returns. It is drawn anew only when it has changed, and keeps the focus on
+ * the control that has the same data-key.
+ * @template T
+ * @param {() => Promise<T>} load
+ * @param {(data: T) => Child} draw
+ * @param {AbortSignal} [signal] If given, it is loaded again every few seconds until this ends.
+ * @returns {{element: HTMLElement, refresh: () => Promise<void>}}
+ */
+export function live(load, draw, signal) {
+  const element = el('div', { class: 'stack', 'aria-busy': 'true' }, el('p', { class: 'empty loading' }, 'Loading…'));
+  let shown = '';
+  let latest = 0;
+  let pending = 0;
+  let forbidden = false;
+
+  /**
+   * @param {string} version
+   * @param {() => Child} content
+   * @returns {void}
+   */
+  function show(version, content) {
+    if (version === shown) return;
+    const focused = element.contains(document.activeElement) && document.activeElement.dataset.key;
+    const opened = [...element.querySelectorAll('details[open] > summary')].map((summary) => summary.dataset.key);
+    fill(element, content()).ariaBusy = 'false';
+    shown = version;
+    for (const control of element.querySelectorAll('[data-key]')) {
+      if (opened.includes(control.dataset.key)) control.parentElement.open = true;
+      if (control.dataset.key === focused) control.focus();
+    }
+  }
+
+  /** @returns {Promise<void>} */
+  async function refresh() {
+    const turn = ++latest;
+    pending++;
+    try {
+      const data = await load();
+      if (turn === latest) show(JSON.stringify(data), () => draw(data));
+      forbidden = false;
+    } catch (error) {
+      if (turn === latest) show(error.message, () => trouble(error));
+      forbidden = error.code === 403;
+    }
+    pending--;
+  }
+
+  refresh();
+  if (signal) {
+    // Asking again after a refusal would only fill the audit log.
+    const timer = setInterval(() => document.hidden || forbidden || pending > 0 || refresh(), EVERY);
+    signal.addEventListener('abort', () => clearInterval(timer));
+  }
+  return { element, refresh };
+}

@@ -1,0 +1,70 @@
+// The page of allowed and refused requests.
+
+import { ask } from '../api.js';
+import { el } from '../dom.js';
+import { span } from '../format.js';
+import { field, select } from '../forms.js';
+import { live } from '../live.js';
+import { plot } from '../plot.js';
+import { card, warnings } from '../widgets.js';
+
+/** @import { Json } from '../api.js' */
+/** @import { Child } from '../dom.js' */
+
+// The minutes of one bar, by those of the whole plot.
+const STEPS = { 15: 1, 60: 1, 360: 5, 1440: 20 };
+
+/**
+ * @param {number[]} counts
+ * @returns {number}
+ */
+function sum(counts) {
+  return counts.reduce((total, count) => total + count, 0);
+}
+
+/**
+ * @param {string} label
+ * @param {string} value
+ * @returns {HTMLElement}
+ */
+function figure(label, value) {
+  return el('div', { class: 'card figure' }, el('span', { class: 'muted' }, label), el('strong', {}, value));
+}
+
+/**
+ * @param {Json} report
+ * @param {number} minutes
+ * @returns {Child}
+ */
+function draw(report, minutes) {
+  const step = STEPS[minutes];
+  const bars = [];
+  for (let at = report.allowed.length - minutes; at < report.allowed.length; at += step) {
+    const from = new Date(Date.parse(report.start) + at * 60_000);
+    bars.push({ from, allowed: sum(report.allowed.slice(at, at + step)), refused: sum(report.refused.slice(at, at + step)) });
+  }
+  const [allowed, refused] = [sum(report.allowed.slice(-minutes)), sum(report.refused.slice(-minutes))];
+  return [
+    warnings(report.gaps),
+    el('div', { class: 'figures' },
+      figure('Allowed', allowed.toLocaleString()), figure('Refused', refused.toLocaleString()),
+      figure('Share refused', (refused && refused / (allowed + refused)).toLocaleString([], { style: 'percent', maximumFractionDigits: 1 })),
+      figure('Replicas counted', String(report.replicas))),
+    card(step === 1 ? 'Requests each minute' : `Requests every ${span(step * 60)}`, plot(bars)),
+  ];
+}
+
+/**
+ * @param {import('../live.js').Visit} visit
+ * @returns {Child}
+ */
+export function overviewPage({ signal }) {
+  const minutes = select('period', Object.keys(STEPS).map((count) => [count, `Last ${span(count * 60)}`]), '60');
+  const period = el('div', { class: 'toolbar', hidden: true }, field('Period', minutes));
+  const view = live(async () => ({ report: await ask('GET', 'gatehouse/activity'), minutes: Number(minutes.value) }), (data) => {
+    period.hidden = false;
+    return draw(data.report, data.minutes);
+  }, signal);
+  minutes.addEventListener('change', view.refresh);
+  return [period, view.element];
+}

@@ -1,0 +1,47 @@
+// The dialog in which a grant is asked for.
+
+import { create } from '../api.js';
+import { el } from '../dom.js';
+import { secondsOf, span } from '../format.js';
+import { checkbox, dialog, field, input, select } from '../forms.js';
+import { toast } from '../widgets.js';
+
+/** @import { Json } from '../api.js' */
+
+const USUAL_MINUTES = [5, 15, 30, 60, 120, 240, 480, 1440];
+
+/**
+ * @param {Json} offer What the user may ask for.
+ * @param {() => Promise<void>} refresh
+ * @returns {void}
+ */
+export function askForGrant({ clusters, roles = [], onCallRoles = [], maxDuration }, refresh) {
+  const longest = secondsOf(maxDuration);
+  const lengths = [...USUAL_MINUTES.map((minutes) => minutes * 60).filter((seconds) => seconds < longest), longest];
+
+  /** @type {import('../forms.js').Action} */
+  async function action({ cluster, namespace, clusterWide, role, roleKind, duration, reason, lasting, onCall }) {
+    const { status } = await create('grants', 'Grant', {
+      cluster, namespace, role, roleKind, duration, reason: reason.replace(/\s+/g, ' '),
+      clusterWide: Boolean(clusterWide), lasting: Boolean(lasting), onCall: Boolean(onCall),
+    });
+    toast(status.phase === 'Active' ? 'The grant is active.' : 'Your request is waiting for an approver.');
+    refresh();
+  }
+
+  const shown = dialog({ title: 'Request access', label: 'Send the request', action },
+    el('div', { class: 'fields' },
+      field('Cluster', select('cluster', clusters)),
+      field('Namespace', input('namespace', { required: true, autofocus: true })),
+      field('Role', roles.length > 0
+        ? select('role', [...new Set([...roles, ...onCallRoles])])
+        : input('role', { required: true }, [...new Set(['view', 'edit', 'admin', ...onCallRoles])])),
+      roles.length === 0 && field('Kind of role', select('roleKind', ['ClusterRole', 'Role'])),
+      field('For', select('duration', lengths.map((seconds) => [`${seconds}s`, span(seconds)]), `${Math.min(3600, longest)}s`))),
+    field('Reason', el('textarea', { name: 'reason', required: true, rows: 2, placeholder: 'What you need it for. The approver reads this.' })),
+    checkbox('clusterWide', 'In the whole cluster, not one namespace', {
+      onchange: (event) => { shown.querySelector('[name=namespace]').disabled = event.target.checked; },
+    }),
+    checkbox('lasting', 'With the rights that can outlast it: writing RBAC, impersonating, minting credentials'),
+    onCallRoles.length > 0 && checkbox('onCall', `I am on call: activate it now, with shells recorded (${onCallRoles.join(', ')})`));
+}

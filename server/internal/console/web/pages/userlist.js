@@ -1,0 +1,27 @@
+// A list that can be narrowed to one user's part.
+
+import { el } from '../dom.js';
+import { field, form, input, submit } from '../forms.js';
+import { live } from '../live.js';
+import { card, empty, warnings } from '../widgets.js';
+
+/** @import { Json } from '../api.js' */
+/** @import { Child } from '../dom.js' */
+
+/**
+ * @param {(user: string) => Promise<{items: Json[], warnings: string[]}>} load
+ * @param {string} none What to say of an empty list.
+ * @param {(items: Json[], refresh: () => Promise<void>) => Child} draw
+ * @param {AbortSignal} [signal] Keeps it current until this ends.
+ * @returns {Child}
+ */
+export function userList(load, none, draw, signal) {
+  let user = '';
+  const view = live(() => load(user),
+    (found) => [warnings(found.warnings), card('', found.items.length > 0 ? draw(found.items, view.refresh) : empty(none))], signal);
+  const filter = form((values) => {
+    user = values.user;
+    return view.refresh();
+  }, el('div', { class: 'toolbar' }, field('User', input('user', { placeholder: 'Everyone' })), submit('Show', '')));
+  return [filter, view.element];
+}

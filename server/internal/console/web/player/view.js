@@ -1,0 +1,47 @@
+// Draws a screen, as text.
+
+import { el, fill } from '../dom.js';
+import { PLAIN } from './pen.js';
+
+/** @import { Cell, Line, Screen } from './screen.js' */
+
+const FLAGS = ['bold', 'faint', 'italic', 'underline', 'struck'];
+
+/**
+ * @param {Cell & {cursor: boolean}} run
+ * @returns {HTMLElement}
+ */
+function drawRun({ text, pen, wide, cursor }) {
+  const span = el('span', { class: [...FLAGS.filter((flag) => pen[flag]), wide && 'wide', cursor && 'cursor'].filter(Boolean).join(' ') || undefined }, text);
+  span.style.color = (pen.inverse ? pen.background ?? 'var(--terminal)' : pen.color) ?? '';
+  span.style.backgroundColor = (pen.inverse ? pen.color ?? 'var(--terminal-text)' : pen.background) ?? '';
+  return span;
+}
+
+/**
+ * @param {Line} line
+ * @param {number} cursorAt Negative if the cursor is elsewhere.
+ * @returns {HTMLElement}
+ */
+function drawLine(line, cursorAt) {
+  const runs = [];
+  for (let x = 0; x < Math.max(line.length, cursorAt + 1); x++) {
+    if (line[x - 1]?.wide && !line[x]?.text) continue;
+    const cell = { pen: PLAIN, ...line[x], text: line[x]?.text || ' ', cursor: x === cursorAt };
+    const last = runs.at(-1);
+    if (last?.pen === cell.pen && !(last.wide || last.cursor || cell.wide || cell.cursor)) last.text += cell.text;
+    else runs.push(cell);
+  }
+  return el('div', {}, runs.map(drawRun));
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {Screen} screen
+ * @returns {void}
+ */
+export function drawScreen(element, screen) {
+  const cursorAt = screen.cursorShown ? Math.min(screen.x, screen.columns - 1) : -1;
+  element.style.setProperty('--columns', screen.columns);
+  fill(element, screen.lines.map((line, y) => drawLine(line, y === screen.y ? cursorAt : -1)));
+}

@@ -1,0 +1,89 @@
+// The frame around the pages, and the choice of one by the URL.
+
+import { KEY, send } from './api.js';
+import { el, fill } from './dom.js';
+import { button, dialog } from './forms.js';
+import { accessPage } from './pages/access.js';
+import { overviewPage } from './pages/overview.js';
+import { recordingsPage } from './pages/recordings.js';
+import { requestsPage } from './pages/requests.js';
+import { sessionsPage } from './pages/sessions.js';
+import { tokensPage } from './pages/tokens.js';
+import { whoPage } from './pages/who.js';
+import { sentence, toast } from './widgets.js';
+
+/** @import { Standing } from './api.js' */
+
+const PAGES = [
+  { path: 'access', title: 'My access', about: 'Who you are to the gateway, and what you may do.', draw: accessPage },
+  { path: 'tokens', title: 'My tokens', about: 'Credentials for scripts and tools. Revoking one closes its streams at once.', draw: tokensPage },
+  { path: 'requests', title: 'Requests', about: 'Ask for a role for a limited time, and decide what others ask.', draw: requestsPage },
+  { path: 'who', title: 'Who can', about: 'Who may do something, and which binding or rule decides it.', draw: whoPage },
+  { path: 'sessions', title: 'Live sessions', about: 'Shells, logs, port-forwards and watches that are open now.', draw: sessionsPage },
+  { path: 'recordings', title: 'Recordings', about: 'Shells that the gateway has recorded.', draw: recordingsPage },
+  { path: 'overview', title: 'Overview', about: 'The requests that the gateway has allowed and refused.', draw: overviewPage },
+];
+
+/**
+ * @param {Standing} standing
+ * @param {() => Promise<void>} restart
+ * @returns {HTMLElement}
+ */
+function account({ user, ownsLogin }, restart) {
+  /** @returns {Promise<void>} */
+  async function signOut() {
+    await send('DELETE', 'session');
+    localStorage.removeItem(KEY);
+    await restart();
+  }
+  return el('div', { class: 'account' }, el('span', { class: 'name', title: user }, user), button('Sign out', () => {
+    if (!ownsLogin) return signOut().catch((error) => toast(sentence(error.message)));
+    dialog({ title: 'Sign out?', label: 'Sign out', action: signOut }, el('p', {}, 'Tokens and kubeconfigs that you made during this sign-in stop working too.'));
+  }));
+}
+
+/**
+ * @param {Standing} standing
+ * @param {AbortSignal} signal Ends when something else is shown.
+ * @param {() => Promise<void>} restart
+ * @param {string} [problem]
+ * @returns {void}
+ */
+export function showConsole(standing, signal, restart, problem) {
+  const main = el('main', { class: 'stack' });
+  const links = PAGES.map(({ path, title }) => el('a', { href: `#/${path}` }, title));
+  let visit = new AbortController();
+
+  /** @returns {void} */
+  function showPage() {
+    const [, path, name = ''] = location.hash.split('/');
+    const page = PAGES.find((p) => p.path === path) ?? PAGES[0];
+    visit.abort();
+    visit = new AbortController();
+    document.querySelector('dialog')?.close();
+    document.title = `${page.title} · Gatehouse`;
+    links.forEach((link, i) => { link.ariaCurrent = PAGES[i] === page ? 'page' : null; });
+    fill(main, el('header', {}, el('h1', { tabindex: -1 }, page.title), el('p', { class: 'muted' }, page.about)),
+      page.draw({ standing, signal: visit.signal, name }));
+  }
+
+  /** @returns {void} */
+  function focusPage() {
+    main.querySelector('h1').focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
+
+  fill(document.getElementById('app'), el('div', { class: 'frame' },
+    button('Skip to the page', focusPage, { class: 'skip' }),
+    el('aside', {},
+      el('div', { class: 'brand' }, el('img', { src: '/icon.svg', alt: '', width: 26, height: 26 }), 'Gatehouse'),
+      el('nav', { 'aria-label': 'Pages' }, links), account(standing, restart)),
+    main));
+  addEventListener('hashchange', () => {
+    showPage();
+    focusPage();
+  }, { signal });
+  signal.addEventListener('abort', () => visit.abort());
+  showPage();
+  if (problem) toast(sentence(problem));
+}

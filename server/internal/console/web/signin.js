@@ -1,0 +1,89 @@
+// Signing in, by a one-time link or with the identity provider.
+
+import { KEY, Refusal, ask } from './api.js';
+import { el, fill } from './dom.js';
+import { button, form, submit } from './forms.js';
+import { notice, sentence } from './widgets.js';
+
+/** @import { Standing } from './api.js' */
+/** @import { Child } from './dom.js' */
+
+const PENDING = 'sign-on';
+
+/**
+ * Takes a code out of the address bar, and so out of the tab's history.
+ * @returns {{link?: string, callback?: URLSearchParams}}
+ */
+export function takeArrival() {
+  const { hash, pathname, search } = location;
+  if (pathname !== '/callback' && !hash.startsWith('#link=')) return {};
+  history.replaceState(null, '', '/');
+  return pathname === '/callback' ? { callback: new URLSearchParams(search) } : { link: hash.slice('#link='.length) || 'none' };
+}
+
+/**
+ * @param {string} code
+ * @returns {Promise<void>}
+ */
+export async function followLink(code) {
+  localStorage.setItem(KEY, (await ask('POST', 'session/link', { code })).key);
+}
+
+/** @returns {Promise<void>} */
+async function startSignOn() {
+  const { url, state, codeVerifier } = await ask('POST', 'session/start');
+  sessionStorage.setItem(PENDING, JSON.stringify({ state, codeVerifier, page: location.hash }));
+  location.assign(url);
+}
+
+/**
+ * @param {URLSearchParams} callback
+ * @returns {Promise<void>}
+ */
+export async function finishSignOn(callback) {
+  const { state, codeVerifier, page } = JSON.parse(sessionStorage.getItem(PENDING) ?? '{}');
+  // Before the provider's error is shown, since anyone can write one into a URL.
+  if (!state || state !== callback.get('state')) throw new Refusal(400, 'This sign-in was not begun in this tab, or has been used. Start again.');
+  sessionStorage.removeItem(PENDING);
+  if (callback.has('error')) throw new Refusal(401, `The identity provider refused: ${callback.get('error_description') ?? callback.get('error')}`);
+  localStorage.setItem(KEY, (await ask('POST', 'session/finish', { state, codeVerifier, code: callback.get('code') })).key);
+  history.replaceState(null, '', '/' + page);
+}
+
+/**
+ * @param {string} title
+ * @param {...Child} body
+ * @returns {void}
+ */
+function showGate(title, ...body) {
+  document.title = `${title} · Gatehouse`;
+  const page = el('main', { class: 'gate card' }, el('img', { src: '/icon.svg', alt: '', width: 44, height: 44 }), el('h1', {}, title), body);
+  fill(document.getElementById('app'), page).querySelector('button')?.focus();
+}
+
+/**
+ * @param {Standing} standing
+ * @param {string} [problem]
+ * @returns {void}
+ */
+export function showSignIn({ provider }, problem) {
+  showGate('Sign in to Gatehouse',
+    problem && notice('warn', sentence(problem)),
+    provider && form(startSignOn, submit('Sign in with your identity provider')),
+    el('p', { class: 'muted' }, provider ? 'Or run this' : 'Run this', ' with a kubeconfig of the gateway, and open the link that it prints:'),
+    el('pre', {}, 'gatehouse console'));
+}
+
+/**
+ * Asks before a link replaces a session, since any page can lead a browser to one.
+ * @param {Standing} standing
+ * @param {string} code
+ * @param {() => Promise<void>} restart
+ * @returns {void}
+ */
+export function showSwitch({ user }, code, restart) {
+  showGate('Use this link?',
+    el('p', {}, 'You are signed in as ', el('strong', {}, user), '. The link ends that session, and signs you in as whoever made it.'),
+    form(() => followLink(code).then(() => restart()),
+      el('div', { class: 'buttons' }, button('Stay signed in', () => restart()), submit('Use the link'))));
+}

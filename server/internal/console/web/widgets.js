@@ -1,0 +1,122 @@
+// The parts that pages are made of.
+
+import { el, fill } from './dom.js';
+
+/** @import { Child } from './dom.js' */
+
+// More rows than this make a page slow, and nobody reads them.
+const ROWS_AT_ONCE = 200;
+
+/**
+ * @param {Child} title
+ * @param {...Child} body
+ * @returns {HTMLElement}
+ */
+export function card(title, ...body) {
+  return el('section', { class: 'card' }, title && el('h2', {}, title), body);
+}
+
+/**
+ * @param {string} text
+ * @param {string} [tone] good, bad or warn.
+ * @returns {HTMLElement}
+ */
+export function badge(text, tone = '') {
+  return el('span', { class: `badge ${tone}` }, text);
+}
+
+/**
+ * @param {string[] | undefined} texts
+ * @param {string} [otherwise]
+ * @returns {Child}
+ */
+export function chips(texts, otherwise = '') {
+  if (!texts?.length) return el('span', { class: 'muted' }, otherwise);
+  return el('span', { class: 'chips' }, texts.map((text) => [el('code', {}, text), ' ']));
+}
+
+/**
+ * @param {string} tone good, bad, warn, or empty.
+ * @param {...Child} body
+ * @returns {HTMLElement}
+ */
+export function notice(tone, ...body) {
+  return el('div', { class: `notice ${tone}`, role: tone === 'bad' && 'alert' }, body);
+}
+
+/**
+ * @param {string} text
+ * @returns {string} A message of the API's, as a sentence.
+ */
+export function sentence(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1) + (/[.?!]$/.test(text) ? '' : '.');
+}
+
+/**
+ * @param {string[] | undefined} texts
+ * @returns {Child}
+ */
+export function warnings(texts) {
+  return texts?.map((text) => notice('warn', sentence(text)));
+}
+
+/**
+ * Says why a part of a page is missing. Lacking a right is no fault.
+ * @param {Error & {code?: number}} error
+ * @returns {HTMLElement}
+ */
+export function trouble(error) {
+  if (error.code !== 403) return notice('bad', sentence(error.message));
+  return el('div', { class: 'notice closed' }, el('strong', {}, 'This is not open to you.'),
+    el('p', {}, 'If you need it, an administrator can give you the right. They will want to know what the gateway said:'),
+    el('p', { class: 'muted' }, error.message));
+}
+
+/**
+ * @param {string} text
+ * @returns {HTMLElement}
+ */
+export function empty(text) {
+  return el('p', { class: 'empty' }, text);
+}
+
+/**
+ * @param {...([string, Child] | false | undefined)} pairs
+ * @returns {HTMLElement}
+ */
+export function facts(...pairs) {
+  return el('dl', {}, pairs.filter(Boolean).map(([name, value]) => [el('dt', {}, name), el('dd', {}, value)]));
+}
+
+/**
+ * @template T
+ * @param {string[]} headings An empty one is that of a column of buttons.
+ * @param {T[]} items
+ * @param {(item: T) => Child[]} cells
+ * @returns {HTMLElement}
+ */
+export function table(headings, items, cells) {
+  const body = el('tbody', {});
+  const more = el('button', { type: 'button', class: 'more', onclick: extend });
+  /** @returns {void} */
+  function extend() {
+    for (const item of items.slice(body.children.length, body.children.length + ROWS_AT_ONCE)) {
+      body.append(el('tr', {}, cells(item).map((cell, i) => el('td', { 'data-label': headings[i] }, el('div', {}, cell)))));
+    }
+    fill(more, `Show more (${items.length - body.children.length} left)`).hidden = body.children.length === items.length;
+  }
+  extend();
+  const head = headings.map((text) => el('th', { scope: 'col' }, text || el('span', { class: 'unseen' }, 'Actions')));
+  return el('div', { class: 'table' }, el('table', {}, el('thead', {}, el('tr', {}, head)), body), more);
+}
+
+/**
+ * Tells of something that has been done.
+ * @param {string} text
+ * @returns {void}
+ */
+export function toast(text) {
+  const message = el('div', {}, text);
+  fill(document.getElementById('toast'), message);
+  setTimeout(() => message.remove(), 6000);
+}

@@ -1,0 +1,51 @@
+package serving
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// consoleHost is the name that browsers use.
+func (i *Identity) consoleHost() string {
+	if external, err := url.Parse(i.config.Console.ExternalURL); err == nil && external.Host != "" {
+		return external.Hostname()
+	}
+	if host, _, _ := net.SplitHostPort(i.config.Console.Listen); host != "" && !net.ParseIP(host).IsUnspecified() {
+		return strings.ToLower(host)
+	}
+	return strings.ToLower(i.host())
+}
+
+// ConsoleURL is the origin of a console that listens on an address.
+func (i *Identity) ConsoleURL(listening net.Addr) string {
+	if external := i.config.Console.ExternalURL; external != "" {
+		return external
+	}
+	_, port, _ := net.SplitHostPort(listening.String())
+	return strings.TrimSuffix("https://"+net.JoinHostPort(i.consoleHost(), port), ":443")
+}
+
+// ConsoleServer returns the HTTPS server for the console's handler. It asks for no client certificate, and its
+// requests share nothing by connection: one connection may carry several users' sessions.
+func (i *Identity) ConsoleServer() *http.Server {
+	return &http.Server{
+		TLSConfig: &tls.Config{
+			MinVersion:     tls.VersionTLS12,
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return i.pair.Get(), nil },
+		},
+		// Room for all the cookies that a browser keeps for a host, which other ports can set.
+		MaxHeaderBytes:    1 << 20,
+		ReadHeaderTimeout: i.config.Limits.HeaderTimeout.Duration(),
+		ReadTimeout:       time.Minute,
+		// Long enough for a large recording on a slow line.
+		WriteTimeout:                 5 * time.Minute,
+		IdleTimeout:                  idleTimeout,
+		DisableGeneralOptionsHandler: true,
+		ErrorLog:                     slog.NewLogLogger(i.log.Handler(), slog.LevelDebug),
+	}
+}
