@@ -1,5 +1,5 @@
 // Demo starts a real control plane with the gateway in front of it, shows kubectl
-// being allowed and refused, and stays up until Ctrl-C.
+// being allowed and refused, prints a link to the console, and stays up until Ctrl-C.
 //
 // It trusts the lab. What it prints is what the commands printed, and it fails if
 // one of them ends otherwise than the story says.
@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
+	"github.com/gatehouse/gatehouse/internal/atomicfile"
 )
 
 func main() {
@@ -38,11 +39,28 @@ func run(ctx context.Context) (err error) {
 	defer func() { err = errors.Join(err, l.Close()) }()
 
 	fmt.Println("Starting etcd, kube-apiserver and kube-controller-manager.")
-	gateway, err := start(ctx, l)
+	etcd, err := l.StartEtcd(ctx)
+	if err != nil {
+		return err
+	}
+	cluster, err := l.StartCluster(ctx, etcd)
+	if err != nil {
+		return err
+	}
+	stopNode, err := startNode(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	defer stopNode()
+	gateway, err := startGateway(ctx, l, cluster)
 	if err != nil {
 		return err
 	}
 	if err := (&story{lab: l, gateway: gateway}).tell(ctx); err != nil {
+		return err
+	}
+	// So that the console has a live session to show.
+	if _, err := l.Start(gateway.Dir, "kubectl", "--kubeconfig", "alice.kubeconfig", "-n", "shop", "get", "configmaps", "--watch"); err != nil {
 		return err
 	}
 	// One folder for both programs, under the names that the story used.
@@ -52,12 +70,14 @@ func run(ctx context.Context) (err error) {
 		}
 	}
 	fmt.Printf(`
+Open that link, and accept the certificate: it is from the demo's own CA. A request of alice's is waiting there.
 The gateway is running at %s. To try it, in another terminal:
 
   cd '%s'
   export PATH="$PWD:$PATH" KUBECONFIG="$PWD/data/admin.kubeconfig"
   kubectl --context gatehouse get users
   kubectl --kubeconfig alice.kubeconfig -n shop get configmaps
+  gatehouse console --kubeconfig alice.kubeconfig
 
 Ctrl-C stops everything and removes that folder.
 `, gateway.URL(), gateway.Dir)
@@ -69,15 +89,7 @@ Ctrl-C stops everything and removes that folder.
 	}
 }
 
-func start(ctx context.Context, l *lab.Lab) (*lab.Gateway, error) {
-	etcd, err := l.StartEtcd(ctx)
-	if err != nil {
-		return nil, err
-	}
-	cluster, err := l.StartCluster(ctx, etcd)
-	if err != nil {
-		return nil, err
-	}
+func startGateway(ctx context.Context, l *lab.Lab, cluster *lab.Cluster) (*lab.Gateway, error) {
 	dir, err := l.NewDir("gateway")
 	if err != nil {
 		return nil, err
@@ -96,6 +108,24 @@ func start(ctx context.Context, l *lab.Lab) (*lab.Gateway, error) {
 			fmt.Print(line)
 		}
 	}
+	if err := configure(l, filepath.Join(dir, "gatehouse.yaml")); err != nil {
+		return nil, err
+	}
 	fmt.Println("$ gatehouse serve --config gatehouse.yaml --listen", addr)
 	return l.StartGateway(ctx, dir, addr, "--config", "gatehouse.yaml")
+}
+
+// configure adds the console and recording to the file that enrolling wrote.
+func configure(l *lab.Lab, file string) error {
+	addr, err := l.FreeAddr()
+	if err != nil {
+		return err
+	}
+	config, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	more := fmt.Sprintf("console: {listen: %q}\nrecording: {rules: [{namespaces: [shop]}]}\nauthorization: {adminGroups: [platform]}\n", addr)
+	fmt.Printf("$ cat >> gatehouse.yaml <<END\n%sEND\n", more)
+	return atomicfile.Write(file, append(config, more...), 0o600)
 }

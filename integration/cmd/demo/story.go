@@ -44,8 +44,19 @@ func steps() []step {
 		{command: alice + "-n shop annotate configmap prices note=new", refusal: "Needs an owner label"},
 		{command: alice + "-n shop label configmap prices owner=alice"},
 
+		{title: "Shells in this namespace are recorded.", command: "kubectl create -f pod.yaml"},
+		{command: alice + "-n shop exec web -- sh"},
+
+		{title: "Access for a limited time is asked for, with a reason.",
+			command: "gatehouse grant request --kubeconfig alice.kubeconfig --role view -n kube-system --for 1h --reason 'Checking the DNS settings'"},
+
 		{title: "Unlike Kubernetes, the gateway can take a certificate back.", command: "gatehouse cert revoke bob.kubeconfig"},
 		{command: bob + "-n shop get configmaps", refusal: "revoked"},
+
+		{title: "carol runs the platform, and signs in to the console by a one-time link.", command: "gatehouse user add carol --group platform"},
+		{command: "kubectl create clusterrolebinding platform --clusterrole cluster-admin --group platform"},
+		{command: "gatehouse token create --user carol -o kubeconfig > carol.kubeconfig"},
+		{command: "gatehouse console --kubeconfig carol.kubeconfig"},
 	}
 }
 
@@ -58,14 +69,22 @@ spec:
   - {expression: "has(object.metadata.labels) && 'owner' in object.metadata.labels", message: Needs an owner label.}
 `
 
+const pod = `apiVersion: v1
+kind: Pod
+metadata: {name: web, namespace: shop}
+spec: {nodeName: ` + nodeName + `, containers: [{name: web, image: none}]}
+`
+
 type story struct {
 	lab     *lab.Lab
 	gateway *lab.Gateway
 }
 
 func (s *story) tell(ctx context.Context) error {
-	if err := os.WriteFile(filepath.Join(s.gateway.Dir, "owned.yaml"), []byte(ownedPolicy), 0o600); err != nil {
-		return err
+	for name, manifest := range map[string]string{"owned.yaml": ownedPolicy, "pod.yaml": pod} {
+		if err := os.WriteFile(filepath.Join(s.gateway.Dir, name), []byte(manifest), 0o600); err != nil {
+			return err
+		}
 	}
 	for _, step := range steps() {
 		if step.title != "" {
@@ -81,7 +100,12 @@ func (s *story) tell(ctx context.Context) error {
 
 func (s *story) run(ctx context.Context, step step) error {
 	line, file, _ := strings.Cut(step.command, " > ")
+	// Only the last argument may be quoted.
+	line, quoted, _ := strings.Cut(line, " '")
 	words := strings.Fields(line)
+	if quoted != "" {
+		words = append(words, strings.TrimSuffix(quoted, "'"))
+	}
 	var result lab.Result
 	// A new binding takes a moment to reach the authorizers.
 	err := lab.Eventually(ctx, 5*time.Second, func() error {
