@@ -5,12 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	cdpbrowser "github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/cdproto/emulation"
@@ -41,11 +39,10 @@ func startBrowser(t testing.TB) *browser {
 	path := must(must(programs.NewFinder(t.Context()))(t).Find(t.Context(), programs.Browser))(t)
 	home := must(theLab.NewDir("browser"))(t)
 	options := []chromedp.ExecAllocatorOption{
-		chromedp.ExecPath(path), chromedp.UserDataDir(filepath.Join(home, "profile")), chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(2 * patience),
+		chromedp.ExecPath(path), chromedp.UserDataDir(filepath.Join(home, "profile")), chromedp.WindowSize(1280, 800), chromedp.StartTimeout(2 * patience),
 		chromedp.Env("HOME="+home, "XDG_CONFIG_HOME="+home, "XDG_CACHE_HOME="+home),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("lang", "en-GB"), chromedp.Flag("password-store", "basic"),
-		chromedp.ModifyCmdFunc(func(cmd *exec.Cmd) { cmd.SysProcAttr = theLab.ChildAttributes() }),
 	}
 	// The lab's CAs are thrown away, and Go's clients check the same certificates.
 	for _, flag := range strings.Fields(`headless ignore-certificate-errors disable-gpu disable-quic no-first-run no-default-browser-check no-proxy-server
@@ -56,11 +53,11 @@ func startBrowser(t testing.TB) *browser {
 	allocator, stop := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
 	t.Cleanup(stop)
 	b := &browser{t: t, downloads: filepath.Join(home, "downloads")}
-	// The library complains of events that are newer than it is.
-	b.ctx, _ = chromedp.NewContext(allocator, chromedp.WithErrorf(func(string, ...any) {}))
-	chromedp.ListenTarget(b.ctx, b.observe)
-	check(t, chromedp.Run(b.ctx, cdpbrowser.SetDownloadBehavior(cdpbrowser.SetDownloadBehaviorBehaviorAllow).WithDownloadPath(b.downloads),
-		emulation.SetFocusEmulationEnabled(true)))
+	b.ctx, _ = chromedp.NewContext(allocator, chromedp.WithListener(b.observe))
+	// The first call starts the browser, which lasts as long as that call's context.
+	must(chromedp.Call(b.ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true}))(t)
+	must(chromedp.CallBrowser(b.ctx, cdpbrowser.SetDownloadBehavior,
+		cdpbrowser.SetDownloadBehaviorParams{Behavior: cdpbrowser.SetDownloadBehaviorBehaviorAllow, DownloadPath: b.downloads}))(t)
 	t.Cleanup(func() {
 		if faults := b.takeFaults(); faults != "" {
 			t.Errorf("the pages had faults:\n%s", faults)
@@ -74,7 +71,7 @@ func (b *browser) observe(event any) {
 	defer b.mu.Unlock()
 	switch e := event.(type) {
 	case *runtime.EventExceptionThrown:
-		b.faults = append(b.faults, e.ExceptionDetails.Error())
+		b.faults = append(b.faults, (&chromedp.ExceptionError{ExceptionDetails: e.ExceptionDetails}).Error())
 	case *runtime.EventConsoleAPICalled:
 		b.faults = append(b.faults, "a call of console."+e.Type.String())
 	case *cdplog.EventEntryAdded:
@@ -102,15 +99,11 @@ func (b *browser) requested() []string {
 	return b.requests
 }
 
-func (b *browser) try(actions ...chromedp.Action) error {
+func (b *browser) run(actions ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
 	ctx, cancel := context.WithTimeout(b.ctx, patience)
 	defer cancel()
-	return chromedp.Run(ctx, actions...)
-}
-
-func (b *browser) run(actions ...chromedp.Action) {
-	b.t.Helper()
-	check(b.t, b.try(actions...))
+	check(b.t, chromedp.Do(ctx, actions...))
 }
 
 // open loads a page anew, even if only its fragment differs from the present one's.
@@ -120,12 +113,11 @@ func (b *browser) open(url string) {
 }
 
 // call runs a JavaScript function on some arguments, and returns what it resolves to as text.
-func (b *browser) call(function string, args ...any) (result string, _ error) {
+func (b *browser) call(function string, args ...any) (string, error) {
 	script := fmt.Sprintf("(async () => String(await (%s)(...%s ?? [])))()", function, must(json.Marshal(args))(b.t))
-	err := b.try(chromedp.Evaluate(script, &result, func(p *runtime.EvaluateParams) *runtime.EvaluateParams {
-		return p.WithAwaitPromise(true).WithUserGesture(true)
-	}))
-	return result, err
+	ctx, cancel := context.WithTimeout(b.ctx, patience)
+	defer cancel()
+	return chromedp.Run(ctx, chromedp.Evaluate[string](script, chromedp.EvalAwaitPromise, func(p *runtime.EvaluateParams) { p.UserGesture = new(true) }))
 }
 
 func (b *browser) eval(function string, args ...any) string {
@@ -218,12 +210,12 @@ func (b *browser) inspect(name string) {
 		name, scheme string
 		width        int64
 	}{{"narrow", "light", 390}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
-		b.run(emulation.SetDeviceMetricsOverride(view.width, 800, 1, false),
-			emulation.SetEmulatedMedia().WithFeatures([]*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: view.scheme}}))
+		b.run(chromedp.EmulateViewport(view.width, 800))
+		must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia,
+			emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: view.scheme}}}))(b.t)
 		b.await(`(width) => innerWidth === width && document.documentElement.scrollWidth <= width`, view.width)
 		if dir := os.Getenv("GATEHOUSE_SCREENSHOTS"); dir != "" {
-			var picture []byte
-			b.run(chromedp.Sleep(100*time.Millisecond), chromedp.FullScreenshot(&picture, 100))
+			picture := must(chromedp.Run(b.ctx, chromedp.FullScreenshot(100)))(b.t)
 			check(b.t, os.WriteFile(filepath.Join(dir, name+"-"+view.name+".png"), picture, 0o600))
 		}
 	}

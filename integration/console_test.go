@@ -253,11 +253,11 @@ func TestTheConsoleOnSeveralReplicas(t *testing.T) {
 func TestTheConsoleNeverSharesTheGatewaysOrigin(t *testing.T) {
 	t.Parallel()
 	for config, fault := range map[string]string{
-		"console: {listen: '127.0.0.1:8443'}":         "console.listen: is the gateway's own address",
-		"console: {listen: '8444'}":                   "console.listen",
-		"console: {externalURL: 'https://c.example'}": "without console.listen",
-		"console: {listen: ':1', sessionTTL: soon}":   "console.sessionTTL",
-		"console: {listen: ':1', externalURL: 'http://c.example'}":                                         "https://HOST",
+		"console: {listen: '127.0.0.1:8443'}":                                                               "console.listen: is the gateway's own address",
+		"console: {listen: '8444'}":                                                                         "console.listen",
+		"console: {externalURL: 'https://c.example'}":                                                       "without console.listen",
+		"console: {listen: ':1', sessionTTL: soon}":                                                         "console.sessionTTL",
+		"console: {listen: ':1', externalURL: 'http://c.example'}":                                          "https://HOST",
 		"{externalURL: 'https://g.example', console: {listen: ':1', externalURL: 'https://G.example:443'}}": "an address of the gateway itself",
 		"{externalURL: 'https://g.example', console: {listen: ':1', externalURL: 'https://c.example'}, " +
 			"clusters: [{kubeconfig: k, hosts: [c.example]}]}": "an address of the gateway itself",

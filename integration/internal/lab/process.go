@@ -171,6 +171,3 @@ func (l *Lab) Run(ctx context.Context, command Command) Result {
 func (l *Lab) With(ctx context.Context, kubeconfig, name string, args ...string) Result {
 	return l.Run(ctx, Command{Name: name, Args: args, Env: []string{"KUBECONFIG=" + kubeconfig}})
 }
-
-// ChildAttributes are for a program that a library starts, so that it too ends with the lab.
-func (*Lab) ChildAttributes() *syscall.SysProcAttr { return childAttributes() }
