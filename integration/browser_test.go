@@ -76,8 +76,8 @@ func (b *browser) observe(event any) {
 		b.faults = append(b.faults, "a call of console."+e.Type.String())
 	case *cdplog.EventEntryAdded:
 		// The browser logs each refusal that a page gets, which is no fault of the page's. A missing file is one.
-		refused := e.Entry.Source == cdplog.SourceNetwork && (strings.Contains(e.Entry.URL, "/api/") || strings.HasSuffix(e.Entry.URL, "/favicon.ico"))
-		if e.Entry.Level == cdplog.LevelError && !refused {
+		refused := e.Entry.Source == cdplog.EntrySourceNetwork && (strings.Contains(e.Entry.URL, "/api/") || strings.HasSuffix(e.Entry.URL, "/favicon.ico"))
+		if e.Entry.Level == cdplog.EntryLevelError && !refused {
 			b.faults = append(b.faults, e.Entry.Text+" "+e.Entry.URL)
 		}
 	case *network.EventRequestWillBeSent:
