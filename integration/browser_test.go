@@ -131,7 +131,7 @@ func (b *browser) await(function string, args ...any) {
 	eventually(b.t, func() error {
 		if got, err := b.call(function, args...); got != "true" {
 			text, _ := b.call(`() => location.href + '\n' + document.body.innerText`)
-			return fmt.Errorf("%s of %q gives %q (%w) on %s\n%s", function, args, got, err, text, b.takeFaults())
+			return fmt.Errorf("%s of %q gives %q on %s\n%s", function, args, fmt.Sprint(got, err), text, b.takeFaults())
 		}
 		return nil
 	})

@@ -28,7 +28,7 @@ export function readCast(text) {
   for (const event of events) event[0] = length = Math.max(length, event[0]);
   // Without a terminal, nothing has put a carriage return before each line feed.
   if (!events.some(([, kind, data]) => kind === 'o' && data.includes('\r'))) {
-    for (const event of events) event[2] = event[2].replaceAll('\n', '\r\n');
+    for (const event of events.filter(([, kind]) => kind === 'o')) event[2] = event[2].replaceAll('\n', '\r\n');
   }
   return { columns: header.width || 80, rows: header.height || 24, events, length };
 }

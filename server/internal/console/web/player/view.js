@@ -25,11 +25,12 @@ function drawRun({ text, pen, wide, cursor }) {
  */
 function drawLine(line, cursorAt) {
   const runs = [];
-  for (let x = 0; x < Math.max(line.length, cursorAt + 1); x++) {
+  const last = Math.max(line.findLastIndex(Boolean), cursorAt);
+  for (let x = 0; x <= last; x++) {
     if (line[x - 1]?.wide && !line[x]?.text) continue;
     const cell = { pen: PLAIN, ...line[x], text: line[x]?.text || ' ', cursor: x === cursorAt };
-    const last = runs.at(-1);
-    if (last?.pen === cell.pen && !(last.wide || last.cursor || cell.wide || cell.cursor)) last.text += cell.text;
+    const run = runs.at(-1);
+    if (run?.pen === cell.pen && !(run.wide || run.cursor || cell.wide || cell.cursor)) run.text += cell.text;
     else runs.push(cell);
   }
   return el('div', {}, runs.map(drawRun));
