@@ -9,7 +9,6 @@ import (
 	"html"
 	"io"
 	"log"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -74,7 +73,7 @@ func startSignOnProvider(t testing.TB) *signOnProvider {
 	p.Storage = examplestorage.NewStorageWithClients(p, map[string]*examplestorage.Client{"gatehouse": examplestorage.WebClient("gatehouse", clientSecret)})
 	library := must(op.NewProvider(&op.Config{CodeMethodS256: true, GrantTypeRefreshToken: true, DeviceAuthorization: op.DeviceAuthorizationConfig{
 		Lifetime: 5 * time.Minute, PollInterval: time.Second, UserFormPath: "/device", UserCode: op.UserCodeBase20,
-	}}, p, op.StaticIssuer(p.url), op.WithLogger(slog.New(slog.DiscardHandler))))(t)
+	}}, p, op.StaticIssuer(p.url)))(t)
 	routes := http.NewServeMux()
 	routes.Handle("/", library)
 	routes.HandleFunc("GET /login/username", loginPage)

@@ -28,6 +28,8 @@ const (
 	lockLife  = turnLimit + 5*time.Second
 	// maxPause is the longest wait before a provider that failed is asked about a user again.
 	maxPause = 10 * time.Second
+	// patience is how long a request or a stream waits, past the bound, for a provider that has just failed.
+	patience = time.Second
 )
 
 // Confirmer has the provider confirm users. A user has one refresh token, that of their latest
@@ -41,16 +43,37 @@ type Confirmer struct {
 	log      *slog.Logger
 
 	mu sync.Mutex
-	// attempts holds those under way, and those that failed less than a pause ago.
+	// attempts holds those under way, and those that have just failed.
 	attempts map[types.UID]*attempt
 	closed   bool
 	running  sync.WaitGroup
 }
 
 type attempt struct {
+	// earlier is the failure of the attempt before, if that was just now.
+	earlier error
+	// retryAt is set by a failure, under Confirmer.mu.
+	retryAt time.Time
+
 	done chan struct{}
 	user *v1.User
 	err  error
+}
+
+// wait keeps a provider that hangs from holding a stream open past the bound.
+func (a *attempt) wait(ctx context.Context) (*v1.User, error) {
+	var enough <-chan time.Time
+	if a.earlier != nil {
+		enough = time.After(patience)
+	}
+	select {
+	case <-a.done:
+		return a.user, a.err
+	case <-enough:
+		return nil, a.earlier
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 // kept is a refresh token as it is sealed. The identity tells one from before a user was linked anew.
@@ -79,15 +102,11 @@ func (c *Confirmer) Confirm(ctx context.Context, u *v1.User) (*v1.User, time.Tim
 	if left := u.Status.ConfirmedAt.Add(c.within).Sub(now); left > 0 {
 		return u, now.Add(min(left, c.pause())), nil
 	}
-	select {
-	case <-a.done:
-	case <-ctx.Done():
-		return nil, time.Time{}, ctx.Err()
+	u, err := a.wait(ctx)
+	if err != nil {
+		return nil, time.Time{}, err
 	}
-	if a.err != nil {
-		return nil, time.Time{}, a.err
-	}
-	return a.user, c.due(a.user), nil
+	return u, c.due(u), nil
 }
 
 func (c *Confirmer) due(u *v1.User) time.Time { return u.Status.ConfirmedAt.Add(c.within / 2) }
@@ -112,10 +131,13 @@ func (c *Confirmer) standing(u *v1.User) error {
 func (c *Confirmer) attempt(ctx context.Context, u *v1.User) *attempt {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if a := c.attempts[u.UID]; a != nil {
-		return a
-	}
 	a := &attempt{done: make(chan struct{})}
+	if last := c.attempts[u.UID]; last != nil {
+		if last.retryAt.IsZero() || time.Now().Before(last.retryAt) {
+			return last
+		}
+		a.earlier = last.err
+	}
 	if c.closed {
 		a.err = call.Unavailable("the gateway is shutting down")
 		close(a.done)
@@ -125,7 +147,9 @@ func (c *Confirmer) attempt(ctx context.Context, u *v1.User) *attempt {
 	forget := func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(c.attempts, u.UID)
+		if c.attempts[u.UID] == a {
+			delete(c.attempts, u.UID)
+		}
 	}
 	c.running.Go(func() {
 		defer close(a.done)
@@ -141,7 +165,10 @@ func (c *Confirmer) attempt(ctx context.Context, u *v1.User) *attempt {
 		if !apierrors.IsUnauthorized(a.err) {
 			a.err = call.Unavailable("the user %q could not be confirmed within login.confirmWithin: %v", u.Name, a.err)
 		}
-		time.AfterFunc(c.pause(), forget)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		a.retryAt = time.Now().Add(c.pause())
+		time.AfterFunc(3*c.pause(), forget)
 	})
 	return a
 }

@@ -61,7 +61,10 @@ type facts struct {
 		Disabled, Login bool
 		Identity        v1.Identity
 	}
-	Status struct{ LastUsedAt time.Time }
+	Status struct {
+		LastUsedAt time.Time
+		Refusal    string
+	}
 }
 
 // factsOf gives no UID for a record that is absent or cannot be read.
@@ -164,10 +167,15 @@ func (m *merger) user(saved, current *backupfile.Record) *backupfile.Record {
 // withCurrentStatus takes nothing that a provider said from the backup, since it may have refused the user since.
 func withCurrentStatus(wanted, current *backupfile.Record) *backupfile.Record {
 	was, is := factsOf(wanted), factsOf(current)
+	// A refusal is a revocation, which holds even if the backup is from before the user was linked.
+	if is.Status.Refusal != "" && is.Metadata.UID == was.Metadata.UID {
+		was.Spec.Identity = is.Spec.Identity
+	}
 	if was.Spec.Identity == (v1.Identity{}) {
 		return wanted
 	}
-	bare, ok := patched(wanted, `{"status":null}`)
+	id, _ := json.Marshal(was.Spec.Identity) // Strings cannot fail.
+	bare, ok := patched(wanted, `{"spec":{"identity":`+string(id)+`},"status":null}`)
 	if !ok {
 		return nil
 	}

@@ -149,6 +149,7 @@ func TestRestore(t *testing.T) {
 		"keeps revocations, however it is interrupted": keepsRevocations,
 		"takes absence as deletion only if it knows":   knowsWhatItHasHad,
 		"keeps leases and the secrets that open":       keepsLeases,
+		"revives no login, and no provider's word":     revivesNoLogin,
 		"gives way to a second restore":                givesWay,
 		"reads one revision across pages":              readsOneRevision,
 	} {
@@ -157,6 +158,30 @@ func TestRestore(t *testing.T) {
 			test(t, root)
 		})
 	}
+}
+
+func revivesNoLogin(t *testing.T, root place) {
+	const login = `{"metadata":{"name":"%s","uid":"1"},"spec":{"login":true,"user":"u"}}`
+	const user = `{"metadata":{"uid":"1"},"spec":{"identity":{"issuer":"i","subject":"%s"}}%s}`
+	sealer, err := seal.New(make([]byte, 32))
+	root.check(err)
+	confirmed := fmt.Sprintf(user, "a", `,"status":{"groups":["old"],"series":"1"}`)
+	p := root.begun(t, "store")
+	p.put(keys{
+		"accesstokens/ended": fmt.Sprintf(login, "ended"), "accesstokens/open": fmt.Sprintf(login, "open"), "users/refused": confirmed, "users/relinked": confirmed,
+		"users/linked":            `{"metadata":{"uid":"1"},"spec":{}}`,
+		"sealed/refresh-tokens/1": string(sealer.Seal("refresh-tokens/1", []byte("rotated since"))),
+	})
+	file, refused, bare := p.backup(), fmt.Sprintf(user, "a", `,"status":{"refusal":"locked"}`), fmt.Sprintf(user, "a", "")
+	p.put(keys{"accesstokens/ended": "", "sealed/refresh-tokens/1": "", "users/refused": refused, "users/relinked": fmt.Sprintf(user, "b", `,"status":{"series":"2"}`)})
+	p.put(keys{"users/linked": refused})
+	for range 2 {
+		p.restore(file, Options{Undelete: true})
+		p.holds(keys{"users/linked": refused, "accesstokens/open": fmt.Sprintf(login, "open"), "users/refused": refused, "users/relinked": bare})
+	}
+	elsewhere := root.empty(t, "elsewhere")
+	elsewhere.restore(file, Options{})
+	elsewhere.holds(keys{"users/linked": `{"metadata":{"uid":"1"},"spec":{}}`, "users/refused": bare, "users/relinked": bare})
 }
 
 func keepsRevocations(t *testing.T, root place) {

@@ -1,0 +1,33 @@
+package config
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestFaultsOfLoginNameTheirKeys(t *testing.T) {
+	const provider, workload = "provider: {issuer: 'https://id.example.com', clientID: g, ", "workloads: [{name: w, user: ci, issuer: 'https://token.actions.githubusercontent.com', "
+	for text, want := range map[string]string{
+		provider + "}": "",
+		"provider: {issuer: 'http://id.example.com', clientID: g}": "login.provider.issuer",
+		"provider: {issuer: 'https://id.example.com'}":             "login.provider.clientID",
+		provider + "scopes: [openid email]}":                       "login.provider.scopes",
+		provider + "parameters: {nonce: x}}":                       "nonce is the gateway's",
+		provider + "redirectURIs: ['http://example.com/']}":        "redirectURIs[0]",
+		"confirmWithin: soon":                                      "login.confirmWithin",
+
+		workload + "claims: {repository: 'acme/*'}}]": "",
+		workload + "}]": "must say which workloads",
+		workload + "claims: {ref: refs/heads/main}}]":                       "name the whole owner",
+		workload + "claims: {repository: 'acme*'}}]":                        "name the whole owner",
+		workload + "claims: {repository: 'acme/*/x'}}]":                     "claims.repository",
+		workload + "claims: {repository: acme/shop, ref: '*'}}]":            "claims.ref",
+		workload + "claims: {repository: acme/shop}, clusters: [missing]}]": "no cluster called",
+		workload + "claims: {repository: acme/shop}, scopes: [all]}]":       "login.workloads[0].scopes",
+		workload + "claims: {repository: acme/shop}, ttl: 400d}]":           "maxTTL",
+	} {
+		if _, err := load(t, t.TempDir(), "login: {"+text+"}", Flags{}); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}
