@@ -161,8 +161,8 @@ func (b *browser) press(name string) {
 	b.await(`(name) => {
 		const control = [...(document.querySelector('dialog[open]') ?? document).querySelectorAll('button, a')]
 			.find((c) => (c.ariaLabel ?? c.innerText) === name && c.checkVisibility() && !c.closest('[aria-busy=true]'));
-		if (control) setTimeout(() => control.click());
-		return control && new Promise((resolve) => control.addEventListener('click', () => resolve(true)));
+		control?.click();
+		return Boolean(control);
 	}`, name)
 }
 

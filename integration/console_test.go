@@ -72,7 +72,7 @@ func TestConsoleSessionsAndGuards(t *testing.T) {
 	}))
 	defer app.Close()
 	g := startGateway(t, fmt.Sprintf("console: {listen: %q}\naudit: {path: audit.log}\nservices: [{name: app, url: %q}]\n"+
-		"limits: {callers: [{users: [slow], requestsAtOnce: 1, streams: 1, requestsPerSecond: 1, burst: 5}]}", addr, app.URL), "--upstream-kubeconfig", enrolled)
+		"limits: {callers: [{users: [slow], requestsPerSecond: 1, burst: 100}]}", addr, app.URL), "--upstream-kubeconfig", enrolled)
 
 	t.Run("a link signs its maker in, once, and no secret is kept", func(t *testing.T) {
 		v, link := g.visitor(t, addr), consoleLink(t, g.admin())
@@ -116,11 +116,15 @@ func TestConsoleSessionsAndGuards(t *testing.T) {
 	t.Run("the API and the console draw on one allowance", func(t *testing.T) {
 		slow := g.tokenFor(t, g.addUser(t, "slow"))
 		v, direct := g.visitor(t, addr).signedIn(consoleLink(t, slow)), g.as(t, slow)
-		eventually(t, func() error {
-			for direct.get("/gatehouse/apis").code == 200 {
-			}
-			return v.whoami().expect(429, "slow")
-		})
+		for direct.get("/gatehouse/apis").code == 200 {
+			continue
+		}
+		// An allowance of its own would last for more than these.
+		answer := v.whoami()
+		for tries := 0; answer.code == 201 && tries < 50; tries++ {
+			answer = v.whoami()
+		}
+		answer.is(t, 429, "slow")
 	})
 
 	t.Run("who gets no link", func(t *testing.T) {

@@ -136,7 +136,7 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 	})
 
 	step("recordings", func(t *testing.T) {
-		const script = `read name; printf '\033[1;31mred\033[0m %s\n\033]0;a title\007gone\033[4D\033[Kkept\n' "$name"; sleep 1; echo the end`
+		const script = `read name; seq 101 130; printf '\033[1;31mred\033[0m %s\n\033]0;a title\007gone\033[4D\033[Kkept\n' "$name"; sleep 1; echo the end`
 		ok(t, theLab.Run(t.Context(), lab.Command{
 			Name: "kubectl", Args: []string{"--kubeconfig", alice.kubeconfig, "-n", namespace, "exec", "-i", "p", "--", "sh", "-c", script},
 			Stdin: strings.NewReader(markup + "\n"),
@@ -149,6 +149,9 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 		b.sees("red "+markup+"\nkept\nthe end", "Replay", "Typed "+markup+"⏎")
 		b.showsOnlyText()
 		equal(t, b.eval(`() => getComputedStyle(document.querySelector('.screen .bold')).color + ' ' + document.title`), "rgb(244, 118, 112) Recordings · Gatehouse")
+		b.seesNo("101\n102")
+		b.eval(`() => document.querySelector('.player summary').click()`)
+		b.sees("101\n102")
 		b.inspect("player")
 		b.eval(`() => document.querySelector('.monitor').focus()`)
 		b.keys(kb.Home)

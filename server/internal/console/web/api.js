@@ -45,7 +45,9 @@ export async function send(method, path, body) {
   if (response.ok) return response;
   const status = await response.json().catch(() => ({}));
   if (response.status === 401 && path.split('/')[0] !== 'session') dispatchEvent(new Event('signedout'));
-  throw new Refusal(response.status, status.message ?? `The gateway answered ${response.status}.`);
+  // Of an invalid object only what is wrong with it, since its kind and its made-up name mean nothing to the reader.
+  const causes = status.details?.causes?.map((cause) => [cause.field?.replace(/^spec\./, ''), cause.message].filter(Boolean).join(': ')).join('; ');
+  throw new Refusal(response.status, (response.status === 422 && causes) || status.message || `The gateway answered ${response.status}.`);
 }
 
 /**

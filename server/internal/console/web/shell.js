@@ -61,6 +61,7 @@ export function showConsole(standing, signal, restart, problem) {
     visit.abort();
     visit = new AbortController();
     document.querySelector('dialog')?.close();
+    fill(document.getElementById('toast'));
     document.title = `${page.title} · Gatehouse`;
     links.forEach((link, i) => { link.ariaCurrent = PAGES[i] === page ? 'page' : null; });
     fill(main, el('header', {}, el('h1', { tabindex: -1 }, page.title), el('p', { class: 'muted' }, page.about)),

@@ -51,9 +51,18 @@ function terms({ spec, status }) {
       ['Reason', el('q', {}, spec.reason)],
       ['History', status.steps?.map(stepOf)]),
     spec.lasting && notice('bad', el('strong', {}, 'This asks for lasting rights.'),
-      el('p', {}, 'What is done with them can keep access open after the grant has ended.'), chips(rights, 'The role has none.')),
-    !spec.lasting && rights.length > 0 && el('p', { class: 'muted' }, 'Left out of the role, since their use could outlast the grant: ', chips(rights)),
+      el('p', {}, 'What is done with them can keep access open after the grant has ended.'),
+      rights.length > 0 ? el('ul', {}, rights.map((right) => el('li', {}, right))) : el('p', {}, 'The role has none.')),
+    !spec.lasting && rights.length > 0 && el('p', { class: 'muted' }, `Left out of the role, since their use could outlast the grant: ${rights.join(', ')}.`),
   ];
+}
+
+/**
+ * @param {Json} grant
+ * @returns {HTMLElement}
+ */
+function rulesOf({ status }) {
+  return el('div', { class: 'scroll', tabindex: 0, role: 'group', 'aria-label': 'The role’s rules' }, rulesTable(status.rules ?? []));
 }
 
 /**
@@ -64,7 +73,7 @@ function terms({ spec, status }) {
  * @returns {void}
  */
 function decide(grant, action, label, refresh) {
-  const { metadata, spec, status } = grant;
+  const { metadata, spec } = grant;
   const approving = action === 'approve';
   dialog({
     title: `${label} ${spec.role} for ${spec.user}?`, label, tone: approving ? 'primary' : 'danger',
@@ -76,7 +85,7 @@ function decide(grant, action, label, refresh) {
       refresh();
     },
   },
-  terms(grant), approving && el('div', { class: 'scroll', tabindex: 0, role: 'group', 'aria-label': 'The rules' }, rulesTable(status.rules ?? [])),
+  terms(grant), approving && rulesOf(grant),
   approving && spec.lasting && checkbox('lasting', 'I approve the lasting rights too', { required: true }),
   field('Comment', input('comment', { placeholder: 'Optional', autofocus: !approving })));
 }
@@ -98,5 +107,5 @@ export function grantCard(grant, refresh) {
         class: action === 'approve' ? 'primary' : 'quiet-danger', 'data-key': `${metadata.uid} ${action}`, 'aria-label': `${labels[action]} ${metadata.name}`,
       })))),
     terms(grant),
-    el('details', { open: actions.includes('approve') }, el('summary', { 'data-key': metadata.uid }, 'The role’s rules'), rulesTable(status.rules ?? [])));
+    el('details', { open: actions.includes('approve') }, el('summary', { 'data-key': metadata.uid }, 'The role’s rules'), rulesOf(grant)));
 }

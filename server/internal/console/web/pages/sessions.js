@@ -20,7 +20,7 @@ function row({ metadata, status }, refresh) {
   /** @returns {Promise<void>} */
   async function kill() {
     await send('DELETE', `${OWN}sessions/${encodeURIComponent(metadata.name)}`);
-    toast('The session has ended.');
+    toast(`The ${kind} of ${status.user} has been killed.`);
     refresh();
   }
   return [

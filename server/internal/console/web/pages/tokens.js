@@ -5,7 +5,7 @@ import { el, fill } from '../dom.js';
 import { when, words } from '../format.js';
 import { button, dialog, field, input, select } from '../forms.js';
 import { live } from '../live.js';
-import { card, chips, empty, notice, table, toast, warnings } from '../widgets.js';
+import { badge, card, chips, empty, notice, table, toast, warnings } from '../widgets.js';
 
 /** @import { Json, Standing } from '../api.js' */
 /** @import { Child } from '../dom.js' */
@@ -60,7 +60,7 @@ function row({ metadata: { name }, spec, status }, refresh) {
     refresh();
   }
   return [
-    [el('div', {}, spec.description), el('code', { class: 'muted', title: name }, short)],
+    [el('div', {}, spec.description, spec.login && [' ', badge('Login')]), el('code', { class: 'muted', title: name }, short)],
     chips([...spec.scopes ?? [], ...(spec.clusters ?? []).map((cluster) => `cluster ${cluster}`)], 'none'),
     when(status.lastUsedAt), when(status.expiresAt),
     button('Revoke', () => dialog({ title: `Revoke the token ${short}?`, label: 'Revoke', tone: 'danger', action: revoke },
@@ -80,7 +80,10 @@ export function tokensPage({ standing, signal }) {
       el('pre', {}, 'gatehouse token create --user NAME'));
   }
   const fresh = el('div', { class: 'stack' });
-  const view = live(() => list('accesstokens', 'spec.user', standing.user), ({ items }) => card('', items.length === 0
+  // A login stands for its short-lived tokens, which come and go.
+  /** @type {() => Promise<Json[]>} */
+  const load = async () => (await list('accesstokens', 'spec.user', standing.user)).items.filter((token) => !token.status.login);
+  const view = live(load, (items) => card('', items.length === 0
     ? empty('You have no tokens.')
     : table(['Token', 'Limits', 'Last used', 'Expires', ''], items, (token) => row(token, view.refresh))), signal);
   return [

@@ -47,7 +47,7 @@ function why({ spec, status, warnings: texts }) {
   const allowances = status.allowances ?? [];
   return [warnings(texts), card([badge(status.allowed ? 'Allowed' : 'Refused', status.allowed ? 'good' : 'bad'),
     ` ${spec.user} may ${status.allowed ? '' : 'not '}${deed(spec)}`],
-  el('p', {}, status.reason),
+  el('p', {}, sentence(status.reason)),
   allowances.length > 0 && allowancesTable(allowances),
   allowances.some(({ rule }) => rule) && [el('h3', {}, 'The rules that allow it'), rulesTable(allowances.map(({ rule }) => rule).filter(Boolean))],
   status.missing && [el('h3', {}, 'The rule that is missing'), rulesTable([status.missing])],

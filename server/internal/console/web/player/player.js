@@ -3,7 +3,7 @@
 import { el, fill } from '../dom.js';
 import { button, checkbox, select } from '../forms.js';
 import { Playback } from './playback.js';
-import { drawScreen } from './view.js';
+import { drawHistory, drawScreen } from './view.js';
 
 // In seconds.
 const LONGEST_PAUSE = 2;
@@ -31,6 +31,8 @@ export function player(cast, signal) {
   const slider = el('input', { type: 'range', 'aria-label': 'Position', min: 0, max: 1000, oninput: () => seek(slider.value / 1000 * cast.length) });
   const speed = select('speed', [0.5, 1, 2, 4, 8, 16].map((factor) => [String(factor), `${factor}×`]), '1');
   const skip = checkbox('skip', 'Skip pauses', { checked: true });
+  const earlier = el('pre', { tabindex: 0 });
+  const history = el('details', { ontoggle: () => history.open && play(false) }, el('summary', {}, 'Lines that have scrolled off'), earlier);
   let [time, playing, drawn, frame, lastTick] = [0, false, -1, 0, 0];
 
   /** @returns {void} */
@@ -50,6 +52,7 @@ export function player(cast, signal) {
       fill(typed, playback.typed);
       drawn = playback.next;
     }
+    if (history.open && arrived && !playing) drawHistory(earlier, playback.terminal.screen);
     slider.value = cast.length ? time / cast.length * 1000 : 1000;
     slider.ariaValueText = position.textContent = `${clock(time)} / ${clock(cast.length)}`;
     const label = playing ? 'Pause' : time < cast.length ? 'Play' : 'Replay';
@@ -75,6 +78,7 @@ export function player(cast, signal) {
    */
   function play(on) {
     playing = on;
+    history.open &&= !on;
     seek(on && time >= cast.length ? 0 : time);
   }
 
@@ -97,5 +101,5 @@ export function player(cast, signal) {
   return el('section', { class: 'player' },
     el('div', { class: 'monitor', tabindex: 0, role: 'group', 'aria-label': 'The terminal. Space plays and pauses, and the arrow keys seek.', onkeydown }, screen),
     cast.events.some(([, kind]) => kind === 'i') && el('div', { class: 'typed' }, el('span', { class: 'muted' }, 'Typed '), typed),
-    el('div', { class: 'controls' }, toggle, slider, position, speed, skip));
+    el('div', { class: 'controls' }, toggle, slider, position, speed, skip), history);
 }

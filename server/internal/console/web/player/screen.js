@@ -7,6 +7,7 @@ import { PLAIN } from './pen.js';
 
 const MOST_COLUMNS = 500;
 const MOST_ROWS = 200;
+export const MOST_HISTORY = 2000;
 const JOINING = /[\p{Mn}\p{Me}\u200d]/u;
 const WIDE = /[\p{Emoji_Presentation}\u1100-\u115f\u2e80-\ua4cf\uac00-\ud7a3\uf900-\ufaff\ufe30-\ufe6f\uff00-\uff60\uffe0-\uffe6\u{20000}-\u{3fffd}]/u;
 
@@ -25,6 +26,8 @@ export class Screen {
   lines = [];
   /** @type {Line[] | undefined} The main screen, while the alternate one is shown. */
   main;
+  /** @type {Line[]} What has scrolled off the main screen; the last MOST_HISTORY lines at least. */
+  history = [];
   /** The column is one past the last while a wrap is due. */
   x = 0;
   y = 0;
@@ -111,8 +114,9 @@ export class Screen {
     if (from < this.top || from > this.bottom) return;
     const fresh = Array.from({ length: Math.min(Math.abs(count), this.bottom + 1 - from) }, () => this.blankLine());
     const last = this.bottom + 1 - fresh.length;
-    this.lines.splice(count > 0 ? from : last, fresh.length);
+    const gone = this.lines.splice(count > 0 ? from : last, fresh.length);
     this.lines.splice(count > 0 ? last : from, 0, ...fresh);
+    if (count > 0 && from === 0 && !this.main && this.history.push(...gone) > 2 * MOST_HISTORY) this.history = this.history.slice(-MOST_HISTORY);
   }
 
   /**

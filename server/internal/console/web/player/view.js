@@ -2,6 +2,7 @@
 
 import { el, fill } from '../dom.js';
 import { PLAIN } from './pen.js';
+import { MOST_HISTORY } from './screen.js';
 
 /** @import { Cell, Line, Screen } from './screen.js' */
 
@@ -45,4 +46,15 @@ export function drawScreen(element, screen) {
   const cursorAt = screen.cursorShown ? Math.min(screen.x, screen.columns - 1) : -1;
   element.style.setProperty('--columns', screen.columns);
   fill(element, screen.lines.map((line, y) => drawLine(line, y === screen.y ? cursorAt : -1)));
+}
+
+/**
+ * Draws the lines that have scrolled off, without their colours, of which there could be a million.
+ * @param {HTMLElement} element
+ * @param {Screen} screen
+ * @returns {void}
+ */
+export function drawHistory(element, screen) {
+  const lines = screen.history.slice(-MOST_HISTORY).map((line) => Array.from(line, (cell) => cell?.text ?? ' ').join('').trimEnd());
+  fill(element, lines.join('\n') || 'None so far.');
 }
