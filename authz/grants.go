@@ -5,8 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/component-helpers/auth/rbac/validation"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/grant"
@@ -19,14 +21,33 @@ import (
 func (a *Authorizer) UserFor(caller *identity.Caller, request *authorizer.AttributesRecord) *user.DefaultInfo {
 	u := caller.User
 	for _, g := range grantsOf(caller) {
-		// The role may have been widened since it was approved, or another bound to the group.
-		if leftOut(g, request) != "" || !approved(g, request) && a.bound(g, request) {
+		if !a.reachedBy(g, request) && !isWhoami(request) {
 			narrower := *u
 			narrower.Groups = slices.DeleteFunc(slices.Clone(u.Groups), func(group string) bool { return group == grant.Group(g) })
 			u = &narrower
 		}
 	}
 	return u
+}
+
+// reachedBy holds a grant to what was approved, though its role may have been widened since, or
+// another bound to its group. That goes for what the cluster checks beside the request, too.
+func (a *Authorizer) reachedBy(g *v1.Grant, request *authorizer.AttributesRecord) bool {
+	if !approved(g, request) || leftOut(g, request) != "" {
+		return false
+	}
+	if request.Verb == "update" || request.Verb == "patch" {
+		creation := *request
+		if creation.Verb = "create"; !approved(g, &creation) && a.bound(g, &creation) {
+			return false
+		}
+	}
+	if request.APIGroup != rbacv1.GroupName || request.IsReadOnly() {
+		return true
+	}
+	bound, err := a.Rules(&user.DefaultInfo{Groups: []string{grant.Group(g)}}, request.Namespace)
+	covered, _ := validation.Covers(g.Status.Rules, bound)
+	return err == nil && covered
 }
 
 // grantsOf is empty under --as, where the target's rights alone count.
@@ -55,9 +76,7 @@ func leftOut(g *v1.Grant, request *authorizer.AttributesRecord) string {
 
 // granted reports whether one of the caller's grants allows a request by itself.
 func (a *Authorizer) granted(caller *identity.Caller, request *authorizer.AttributesRecord) bool {
-	return slices.ContainsFunc(grantsOf(caller), func(g *v1.Grant) bool {
-		return approved(g, request) && leftOut(g, request) == "" && a.bound(g, request)
-	})
+	return slices.ContainsFunc(grantsOf(caller), func(g *v1.Grant) bool { return a.reachedBy(g, request) && a.bound(g, request) })
 }
 
 // grantHint ends a refusal that a grant's role would have spared.
@@ -68,7 +87,7 @@ func (a *Authorizer) grantHint(caller *identity.Caller, request *authorizer.Attr
 		case right != "":
 			return fmt.Sprintf("; the grant %q leaves out %s, unless it is asked for with --lasting", g.Name, right)
 		default:
-			return fmt.Sprintf("; the role of the grant %q did not have this right when it was asked for", g.Name)
+			return fmt.Sprintf("; the role of the grant %q has been widened since it was asked for", g.Name)
 		}
 	}
 	return ""

@@ -55,7 +55,7 @@ func TestTheChartGrantsWhatEnrollingWould(t *testing.T) {
 	for name, c := range map[string]struct{ cluster, others, config string }{
 		"by default": {},
 		"with the least": {
-			cluster: fmt.Sprintf("projects: {enabled: false}, tokenReview: {enabled: false}, authorization: {modes: [RBAC]}, components: [{name: forwarder, %s}], "+
+			cluster: fmt.Sprintf("grants: {enabled: false}, projects: {enabled: false}, tokenReview: {enabled: false}, authorization: {modes: [RBAC]}, components: [{name: forwarder, %s}], "+
 				"handoff: requestHeader, frontProxy: {certFile: %s, keyFile: %s}", narrow, theCluster.FrontProxyCert, theCluster.FrontProxyKey),
 			config: "admission: {hooks: []}",
 		},
@@ -96,6 +96,18 @@ config: {defaultCluster: b, services: [{name: s, url: "https://s.example.com"}]}
 	}
 	equal(t, *before.Spec.TerminationGracePeriodSeconds, 40)
 	equal(t, *podOf("shutdown: {timeoutSeconds: 300}").Spec.TerminationGracePeriodSeconds, 315)
+}
+
+func TestTheChartServesTheConsoleOnlyWhenAsked(t *testing.T) {
+	t.Parallel()
+	lacks(t, ok(t, helmChart(t, "", "template")), "8444")
+	rendered := ok(t, helmChart(t, "console: {externalURL: 'https://console.example.com', port: 444}", "template"))
+	port := manifestsOf[corev1.Service](t, rendered, "Service\n")[0].Spec.Ports[1]
+	target := manifestsOf[appsv1.Deployment](t, rendered, "Deployment")[0].Spec.Template.Spec.Containers[0].Ports[2]
+	equal(t, fmt.Sprint(port.Port, " ", port.TargetPort.StrVal), "444 "+target.Name)
+	config := manifestsOf[corev1.ConfigMap](t, rendered, "ConfigMap")[0].Data["gatehouse.yaml"]
+	contains(t, config, fmt.Sprint("listen: :", target.ContainerPort), "externalURL: https://console.example.com")
+	ok(t, account{}.cli(t, "config", "check", writeFile(t, "gatehouse.yaml", []byte(config))))
 }
 
 func TestTheChartKeepsValuesAsText(t *testing.T) {

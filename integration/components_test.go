@@ -89,11 +89,12 @@ func TestEachComponentIsRefusedOutsideItsRules(t *testing.T) {
 		{"GET", "/api/v1/secrets", "", "", nil},
 		{"POST", configMaps("default") + "?dryRun=All", `{"metadata":{"name":"m"}}`, "", nil},
 		{"POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles?dryRun=All", `{"metadata":{"name":"r"}}`, "", nil},
+		{"DELETE", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/absent", "", "", []string{"grants"}},
 		{"DELETE", "/api/v1/namespaces/absent", "", "", nil},
 		{"POST", tokens("default"), "{}", "", nil},
 		{"POST", "/api/v1/namespaces/gatehouse/serviceaccounts/gatehouse-forwarder/token", "{}", "", nil},
 	}
-	names := []string{"access-reviewer", "admission", "catalog", "deployer", "forwarder", "namespace-lifecycle", "policy-cache", "project-cache", "token-reviewer"}
+	names := []string{"access-reviewer", "admission", "catalog", "deployer", "forwarder", "grants", "namespace-lifecycle", "policy-cache", "project-cache", "token-reviewer"}
 	for _, name := range names {
 		requests = append(requests, requests[0])
 		last := &requests[len(requests)-1]
@@ -253,13 +254,15 @@ func TestAnEnrollmentIsChangedOnlyFromWhereItWasMade(t *testing.T) {
 	// A link stays one, the address is remembered, and the gateway does without what was taken out.
 	target := writeFile(t, "target", []byte(written))
 	check(t, errors.Join(os.Remove(e.kubeconfig()), os.Symlink(target, e.kubeconfig())))
-	check(t, os.WriteFile(e.config(), []byte("clusters: [{kubeconfig: default.components.kubeconfig}]"), 0o600))
+	// In another file, or the gateway would reload, and stop asking for the component.
+	fewer := filepath.Join(filepath.Dir(e.config()), "fewer.yaml")
+	check(t, os.WriteFile(fewer, []byte("clusters: [{kubeconfig: default.components.kubeconfig}]"), 0o600))
 	ok(t, clusterAdmin().kubectl(t, "-n", e.namespace, "delete", "sa", "gatehouse-forwarder"))
-	contains(t, ok(t, e.run()), "issue a token for "+e.namespace+"/gatehouse-forwarder")
+	contains(t, ok(t, e.run("--config", fewer)), "issue a token for "+e.namespace+"/gatehouse-forwarder")
 	contains(t, readFile(t, target), link.addr)
 	lacks(t, readFile(t, target), "deployer")
 	eventually(t, func() error {
-		return containing(diagnosis(t, account{}, "--config", e.config()), "failed the running gateway, cluster default, component deployer", "restart")
+		return containing(diagnosis(t, account{}, "--config", fewer), "failed the running gateway, cluster default, component deployer", "restart")
 	})
 	// The doctor may have seen the deleted account before the gateway has read the new file.
 	admin := g.as(t, g.admin())

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -120,6 +121,9 @@ func TestEverythingButSecretsUnlessOneAsks(t *testing.T) {
 	})
 	pods.follow("watch", c.stream(w.path("pods?watch=1")).Body)
 	secrets.allEnd(t)
+	if end := g.grantNamed(t, short.Name).Status.ExpiresAt; time.Now().Before(end.Time) {
+		t.Errorf("the watch ended before %s", end)
+	}
 	c.get(w.path("secrets")).is(t, 403, rule)
 	equal(t, g.grantNamed(t, short.Name).Status.Phase, v1.GrantExpired)
 	awaitUnbound(t, short)
@@ -208,6 +212,13 @@ func TestOnlyWhoCouldCreateTheBindingDecides(t *testing.T) {
 	barred := g.deny(t, w.approver.name, "rules: ["+binds+"], clusters: [default]")
 	decide(g.as(t, w.approver), asked, "approve").is(t, 403, barred)
 	ok(t, g.admin().own(t, "delete", "denyrule", barred))
+
+	policy := g.admissionPolicy(t, "namespaces: [%s], %s, %s", w.namespace, rulesFor("rbac.authorization.k8s.io", "rolebindings", "CREATE"), validating("false"))
+	decide(g.as(t, w.approver), asked, "approve").is(t, 403, "could not create its binding", policy)
+	ok(t, g.admin().own(t, "delete", "admissionpolicy", policy))
+	contains(t, ok(t, w.approver.cli(t, "grant", "show", asked.Name)), "pods/exec")
+	lacks(t, ok(t, editor.own(t, "create", "--dry-run=server", "-o", "yaml", "-f", writeFile(t, "grant.yaml", []byte(
+		"{apiVersion: gatehouse.auth/v1, kind: Grant, spec: {namespace: default, role: edit, duration: 1h, reason: r}}")))), "pods/exec")
 
 	actions := func(a account) string {
 		for _, listed := range decode[v1.GrantList](t, g.as(t, a).get(grantsPath+"?limit=1").is(t, 200).body).Items {
@@ -301,7 +312,7 @@ func TestAGrantGivesNoMoreThanItsRoleHadAndHas(t *testing.T) {
 	eventually(t, func() error { return c.get(w.path("services")).expect(200) })
 	must(roles.Update(t.Context(), reading("pods", "secrets"), metav1.UpdateOptions{}))(t)
 	eventually(t, func() error { return c.get(w.path("services")).expect(403) })
-	c.get(w.path("secrets")).is(t, 403, "did not have this right when it was asked for")
+	c.get(w.path("secrets")).is(t, 403, "has been widened")
 	c.get(w.path("pods")).is(t, 200)
 }
 

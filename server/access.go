@@ -95,6 +95,12 @@ func (g *gateway) recheck(c *call.Call) (caller *identity.Caller, provisional bo
 	if err != nil {
 		return nil, false, err
 	}
+	if len(caller.Grants) < len(c.CurrentCaller().Grants) {
+		// The stream may rest on the one that has ended, so a slow review must not keep it open.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, 700*time.Millisecond)
+		defer cancel()
+	}
 	question := c.Question()
 	// The cluster decided once, when the stream began.
 	question.User, question.Final = caller.User, true

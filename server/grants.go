@@ -31,7 +31,7 @@ func (g *gateway) openGrants(context.Context) (feature, error) {
 		return feature{}, errors.New("the store has no grants")
 	}
 	service := &grants.Service{
-		Settings: g.config.Grants, Store: store, Index: &g.grants.index, Notices: g.grants.notices,
+		Settings: g.config.Grants, Store: store, Index: &g.grants.index, Changed: g.grantChanged, Notices: g.grants.notices,
 		Clusters: g.grantClusters, Own: func() call.Decider { return g.own }, Audit: g.audit.Own, Log: g.log,
 	}
 	return feature{resources: service.Resources(), run: []func(context.Context){service.Notices.Run}, lead: []func(context.Context){service.Keep}}, nil
@@ -41,7 +41,7 @@ func (g *gateway) grantClusters() (clusters []grants.Cluster, fallback string) {
 	now := g.now()
 	for _, c := range now.clusters {
 		if *c.Config.Grants.Enabled {
-			clusters = append(clusters, grants.Cluster{Decider: c, Name: c.Config.Name, Client: func() rbacclient.RbacV1Interface {
+			clusters = append(clusters, grants.Cluster{Decider: c, Name: c.Config.Name, Rehearse: c.Rehearse, Client: func() rbacclient.RbacV1Interface {
 				return c.ClientFor(grants.Component()).RbacV1()
 			}})
 		}

@@ -20,6 +20,11 @@ maintenance:
 # https://127.0.0.1:8443, which suits `kubectl port-forward`.
 externalURL: ""
 
+console:
+  # https://HOST[:PORT] turns the web console on, as the Service's port below. It must be another origin than externalURL.
+  externalURL: ""
+  port: 8444
+
 # Bound to gatehouse:admin and gatehouse:auditor in the gateway's own policy.
 adminGroups: []
 auditorGroups: []

@@ -1,9 +1,13 @@
 package grants
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -14,6 +18,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/component"
 	"github.com/gatehouse/gatehouse/internal/grant"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -70,39 +75,78 @@ func bind(ctx context.Context, cluster Cluster, g *v1.Grant) error {
 	defer cancel()
 	err := create(ctx, cluster, g)
 	if apierrors.IsAlreadyExists(err) {
-		// An approval that failed late has left it, or someone has changed it.
-		if err = nil; !awaitBound(ctx, cluster, g, time.Second) {
-			err = errors.Join(unbind(ctx, cluster, g.Spec.Namespace, grant.Group(g)), create(ctx, cluster, g))
+		// The mirror may lag, an approval that failed late may have left it, or someone has changed it.
+		var found *rbacv1.RoleBinding
+		if found, err = read(ctx, cluster, g.Spec.Namespace, grant.Group(g)); err == nil {
+			if want := bindingOf(g); found.RoleRef != want.RoleRef || !slices.Contains(found.Subjects, want.Subjects[0]) {
+				err = errors.Join(unbind(ctx, cluster, g.Spec.Namespace, found.Name), create(ctx, cluster, g))
+			}
 		}
 	}
 	switch {
 	case apierrors.IsNotFound(err):
-		return call.Refusal(http.StatusConflict, metav1.StatusReasonConflict, "cluster %q did not take the grant's binding: %v", cluster.Name, err)
+		return notTaken(cluster, err)
 	case err != nil:
 		return call.Unavailable("the gateway could not create the grant's binding in cluster %q: %v", cluster.Name, err)
-	case !awaitBound(ctx, cluster, g, callTimeout):
+	case wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(context.Context) (bool, error) { return isBound(cluster, g), nil }) != nil:
 		return call.Unavailable("the grant's binding has not shown in cluster %q; try again", cluster.Name)
 	}
 	return nil
 }
 
-func awaitBound(ctx context.Context, cluster Cluster, g *v1.Grant, limit time.Duration) bool {
-	return wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, limit, true, func(context.Context) (bool, error) { return isBound(cluster, g), nil }) == nil
+// bindingOf stands for a ClusterRoleBinding too, whose fields are the same.
+func bindingOf(g *v1.Grant) *rbacv1.RoleBinding {
+	return &rbacv1.RoleBinding{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: grant.Group(g), Labels: map[string]string{nameNote: g.Name},
+			Annotations: map[string]string{userNote: g.Spec.User, endNote: time.Now().Add(g.Spec.Duration.Duration).UTC().Format(time.RFC3339)},
+		},
+		Subjects: []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: grant.Group(g)}},
+		RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: g.Spec.RoleKind, Name: g.Spec.Role},
+	}
 }
 
 func create(ctx context.Context, cluster Cluster, g *v1.Grant) (err error) {
-	meta := metav1.ObjectMeta{
-		Name: grant.Group(g), Labels: map[string]string{nameNote: g.Name},
-		Annotations: map[string]string{userNote: g.Spec.User, endNote: time.Now().Add(g.Spec.Duration.Duration).UTC().Format(time.RFC3339)},
-	}
-	subjects := []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: grant.Group(g)}}
-	role := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: g.Spec.RoleKind, Name: g.Spec.Role}
-	if g.Spec.ClusterWide {
-		_, err = cluster.Client().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{ObjectMeta: meta, Subjects: subjects, RoleRef: role}, metav1.CreateOptions{})
+	if b := bindingOf(g); g.Spec.ClusterWide {
+		_, err = cluster.Client().ClusterRoleBindings().Create(ctx, (*rbacv1.ClusterRoleBinding)(b), metav1.CreateOptions{})
 	} else {
-		_, err = cluster.Client().RoleBindings(g.Spec.Namespace).Create(ctx, &rbacv1.RoleBinding{ObjectMeta: meta, Subjects: subjects, RoleRef: role}, metav1.CreateOptions{})
+		_, err = cluster.Client().RoleBindings(g.Spec.Namespace).Create(ctx, b, metav1.CreateOptions{})
 	}
 	return err
+}
+
+// rehearse has an approver create the binding in a dry run, which admission may refuse where RBAC does not.
+func rehearse(ctx context.Context, cluster Cluster, approver *identity.Caller, g *v1.Grant) error {
+	object, err := json.Marshal(bindingOf(g))
+	if err != nil || cluster.Decider == nil {
+		return cmp.Or(err, call.Unavailable("cluster %q has just been removed", g.Spec.Cluster))
+	}
+	resource := "namespaces/" + g.Spec.Namespace + "/rolebindings"
+	if g.Spec.ClusterWide {
+		resource = "clusterrolebindings"
+	}
+	// A name is found taken only after all else has passed.
+	switch err = cluster.Rehearse(ctx, approver, "/apis/"+rbacv1.SchemeGroupVersion.String()+"/"+resource, object); {
+	case err == nil, apierrors.IsAlreadyExists(err):
+		return nil
+	case apierrors.IsNotFound(err):
+		return notTaken(cluster, err)
+	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
+		return apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("user %q could not create its binding in the cluster: %w", approver.User.Name, err))
+	}
+	return call.Unavailable("cluster %q could not be asked whether user %q may create the binding: %v", cluster.Name, approver.User.Name, err)
+}
+
+func notTaken(cluster Cluster, why error) error {
+	return call.Refusal(http.StatusConflict, metav1.StatusReasonConflict, "cluster %q does not take the grant's binding: %v", cluster.Name, why)
+}
+
+func read(ctx context.Context, cluster Cluster, namespace, name string) (*rbacv1.RoleBinding, error) {
+	if namespace != "" {
+		return cluster.Client().RoleBindings(namespace).Get(ctx, name, metav1.GetOptions{})
+	}
+	found, err := cluster.Client().ClusterRoleBindings().Get(ctx, name, metav1.GetOptions{})
+	return (*rbacv1.RoleBinding)(found), err
 }
 
 func unbind(ctx context.Context, cluster Cluster, namespace, name string) (err error) {
@@ -119,13 +163,7 @@ func unbind(ctx context.Context, cluster Cluster, namespace, name string) (err e
 
 // hasEnded reads a binding's own word, and is false of one that has none.
 func hasEnded(ctx context.Context, cluster Cluster, namespace, name string) bool {
-	var found metav1.Object
-	var err error
-	if namespace == "" {
-		found, err = cluster.Client().ClusterRoleBindings().Get(ctx, name, metav1.GetOptions{})
-	} else {
-		found, err = cluster.Client().RoleBindings(namespace).Get(ctx, name, metav1.GetOptions{})
-	}
+	found, err := read(ctx, cluster, namespace, name)
 	if err != nil {
 		return false
 	}

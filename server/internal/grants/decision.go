@@ -60,6 +60,9 @@ func (d decisions) Create(ctx context.Context, name string, obj runtime.Object, 
 		return nil, apierrors.NewForbidden(groupResource(), name, err)
 	}
 	cluster, _ := s.cluster(g.Spec.Cluster)
+	if err := rehearse(ctx, cluster, asker.Caller, g); err != nil {
+		return nil, err
+	}
 	return s.activate(ctx, cluster, g, step, options.DryRun)
 }
 
@@ -94,11 +97,11 @@ func isOwn(caller *identity.Caller, g *v1.Grant) bool {
 }
 
 // actions leaves out what cannot be decided now.
-func (s *Service) actions(ctx context.Context, caller *identity.Caller, g *v1.Grant) (actions []v1.GrantAction) {
+func (s *Service) actions(ctx context.Context, caller *identity.Caller, g *v1.Grant) []v1.GrantAction {
 	if !isOpen(g) {
 		return nil
 	}
-	if s.may(ctx, caller, v1.GrantApprove, g) == nil {
+	if g.Status.Phase == v1.GrantPending && s.may(ctx, caller, v1.GrantApprove, g) == nil {
 		return []v1.GrantAction{v1.GrantApprove, v1.GrantDeny}
 	}
 	if s.may(ctx, caller, v1.GrantRevoke, g) == nil {
@@ -107,20 +110,28 @@ func (s *Service) actions(ctx context.Context, caller *identity.Caller, g *v1.Gr
 	return nil
 }
 
-// may takes the caller as the own API knows them, and so in no grant's group.
+// may asks for the right first, so that a stranger learns nothing of a grant's phase.
 func (s *Service) may(ctx context.Context, caller *identity.Caller, action v1.GrantAction, g *v1.Grant) error {
-	refuse := func(why error) error {
-		return apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("user %q cannot %s it: %w", caller.Real().Name, action, why))
-	}
-	phase, revokes := g.Status.Phase, action == v1.GrantRevoke
+	phase := g.Status.Phase
 	if isOverdue(g) {
 		phase = v1.GrantExpired
 	}
+	err := s.hasRight(ctx, caller, action, g)
+	if err == nil && phase != v1.GrantPending && (phase != v1.GrantActive || action != v1.GrantRevoke) {
+		return apierrors.NewConflict(groupResource(), g.Name, fmt.Errorf("it is already %s", strings.ToLower(string(phase))))
+	}
+	return err
+}
+
+// hasRight takes the caller as the own API knows them, and so in no grant's group.
+func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action v1.GrantAction, g *v1.Grant) error {
+	refuse := func(why error) error {
+		return apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("user %q cannot %s it: %w", caller.Real().Name, action, why))
+	}
+	revokes := action == v1.GrantRevoke
 	switch {
 	case caller.Impersonator != nil:
 		return refuse(errors.New("nobody decides under --as"))
-	case phase != v1.GrantPending && (phase != v1.GrantActive || !revokes):
-		return apierrors.NewConflict(groupResource(), g.Name, fmt.Errorf("it is already %s", strings.ToLower(string(phase))))
 	case revokes && (isOwn(caller, g) || s.administers(ctx, caller, g)):
 		return nil
 	// By the name too, which another source's credential may share.

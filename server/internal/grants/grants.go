@@ -23,6 +23,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/auditnote"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
@@ -43,6 +44,8 @@ type Cluster struct {
 	Name string
 	// Client is Component's.
 	Client func() rbacclient.RbacV1Interface
+	// Rehearse creates an object as a caller, in a dry run.
+	Rehearse func(ctx context.Context, caller *identity.Caller, path string, object []byte) error
 }
 
 // Service is the grants of one gateway.
@@ -50,7 +53,9 @@ type Service struct {
 	Settings config.Grants
 	Store    rest.StandardStorage
 	Index    *Index
-	Notices  *Notices
+	// Changed is what the store calls too, with the effect on Index and on open streams.
+	Changed func(name string, g *v1.Grant)
+	Notices *Notices
 	// Clusters returns those that take grants now, and the name of the default cluster.
 	Clusters func() (_ []Cluster, fallback string)
 	// Own is the gateway's own policy.
@@ -123,6 +128,9 @@ func (s *Service) advance(ctx context.Context, judged *v1.Grant, step v1.GrantSt
 		rest.ValidateAllObjectFunc, rest.ValidateAllObjectUpdateFunc, false, &metav1.UpdateOptions{DryRun: dryRun})
 	g, err := asGrant(updated, err)
 	if err == nil && len(dryRun) == 0 {
+		if !isOpen(g) {
+			s.Changed(g.Name, g.DeepCopy()) // The store's watch may lag.
+		}
 		s.announce(ctx, g)
 	}
 	return g, err

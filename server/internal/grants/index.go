@@ -30,7 +30,11 @@ func (x *Index) Set(name string, g *v1.Grant) (loser string) {
 	if x.byName == nil {
 		x.byName = map[string]*v1.Grant{}
 	}
-	if old := x.byName[name]; old != nil && old.Status.Phase == v1.GrantActive {
+	switch old := x.byName[name]; {
+	case old == nil:
+	case g != nil && g.UID == old.UID && isOpen(g) && !isOpen(old):
+		return "" // Its end was known before the watch had come this far.
+	case old.Status.Phase == v1.GrantActive:
 		loser = old.Spec.User
 	}
 	if delete(x.byName, name); g != nil && g.DeletionTimestamp == nil {

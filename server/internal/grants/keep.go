@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -46,7 +47,10 @@ func (s *Service) keepRecords(ctx context.Context) {
 				s.Audit("expire", Resource, g.Name, notesOf(ended))
 			}
 		case !isOpen(g) && time.Since(g.Status.ExpiresAt.Time) > retention:
-			_, _, _ = s.Store.Delete(request.WithNamespace(ctx, ""), g.Name, rest.ValidateAllObjectFunc, metav1.NewPreconditionDeleteOptions(string(g.UID)))
+			_, _, err := s.Store.Delete(request.WithNamespace(ctx, ""), g.Name, rest.ValidateAllObjectFunc, metav1.NewPreconditionDeleteOptions(string(g.UID)))
+			if apierrors.IsNotFound(err) {
+				s.Changed(g.Name, nil)
+			}
 		}
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strings"
 	"time"
 
@@ -154,8 +153,8 @@ func messageOf(g *v1.Grant) message {
 	g.Status.Rules, g.Status.Actions, g.Labels, g.Annotations = nil, nil, nil, nil
 	// Slack's own escapes, which also rule out its links and mentions. Its imitators take those
 	// from plain text, so a space of no width breaks them.
-	text := strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "](", "]\u200b(").Replace(sentence(g))
-	return message{Text: regexp.MustCompile(`\B@`).ReplaceAllString(text, "@\u200b"), Grant: g}
+	escapes := strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "](", "]\u200b(", "@", "@\u200b")
+	return message{Text: escapes.Replace(sentence(g)), Grant: g}
 }
 
 // sentence quotes what users wrote, so that none of it reads as the gateway's word.

@@ -54,11 +54,14 @@ func (r resource) Create(ctx context.Context, obj runtime.Object, admit rest.Val
 	now := time.Now().Truncate(time.Second)
 	g.Status.Phase, g.Status.UserUID, g.Status.ExpiresAt = v1.GrantPending, self, metav1.NewTime(now.Add(pendingTime))
 	g.Status.Steps = []v1.GrantStep{{Phase: v1.GrantPending, At: metav1.NewTime(now), By: caller.User.Name}}
-	if g, err = s.store(ctx, g, admit, options); err != nil || len(options.DryRun) > 0 {
-		return g, err
+	if g, err = s.store(ctx, g, admit, options); err != nil {
+		return nil, err
 	}
-	if !g.Spec.OnCall {
+	if len(options.DryRun) == 0 && !g.Spec.OnCall {
 		s.announce(ctx, g)
+	}
+	if len(options.DryRun) > 0 || !g.Spec.OnCall {
+		s.present(ctx, asker, g)
 		return g, nil
 	}
 	// Only now is there a UID to bind.

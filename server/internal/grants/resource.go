@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -43,6 +44,9 @@ func (s *Service) present(ctx context.Context, asker *call.Call, g *v1.Grant) bo
 		g.Status.Phase = v1.GrantExpired
 	}
 	g.Status.Actions = s.actions(ctx, asker.Caller, g)
+	if asker.Decision.Narrowed && g.Status.Phase != v1.GrantActive && !slices.Contains(g.Status.Actions, v1.GrantApprove) {
+		g.Status.Rules = nil // Or asking would be a way to read any role.
+	}
 	// Under --as a name is nobody's own.
 	took := asker.Caller.Impersonator == nil && slices.ContainsFunc(g.Status.Steps[min(1, len(g.Status.Steps)):], func(step v1.GrantStep) bool {
 		return step.By == asker.Caller.User.Name && step.By != g.Spec.User
@@ -80,6 +84,12 @@ func (r resource) List(ctx context.Context, options *internalversion.ListOptions
 	list, ok := found.(*v1.GrantList)
 	if !ok {
 		return nil, err
+	}
+	clusters, _ := r.service.Clusters()
+	for _, cluster := range clusters {
+		if cluster.Authorizer().Policy.Err() != nil {
+			warning.AddWarning(ctx, "", fmt.Sprintf("the list lacks what you could decide in cluster %q, which is out of reach", cluster.Name))
+		}
 	}
 	shown := list.Items[:0]
 	for i := range list.Items {

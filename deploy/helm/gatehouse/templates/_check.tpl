@@ -23,6 +23,9 @@
 {{- if and $v.tls.caKey (not $v.tls.existingSecret) -}}
   {{- $faults = append $faults "tls.caKey: needs tls.existingSecret" -}}
 {{- end -}}
+{{- if and $v.console.externalURL (eq (int $v.console.port) (int $v.service.port)) -}}
+  {{- $faults = append $faults "console.port: must differ from service.port" -}}
+{{- end -}}
 {{- if not (or $v.serviceAccount.create $v.serviceAccount.name) -}}
   {{- $faults = append $faults "serviceAccount.name: is needed with serviceAccount.create: false" -}}
 {{- end -}}
@@ -54,6 +57,7 @@
   "listen" "service.port" "opsListen" "the container's port called ops" "dataDir" "persistence"
   "externalURL" "externalURL" "clusters" "clusters" "shutdownDelay" "shutdown.delaySeconds" "shutdownTimeout" "shutdown.timeoutSeconds"
   "tls.certFile" "tls.existingSecret" "tls.keyFile" "tls.existingSecret" "storage.etcd" "etcd"
+  "console.listen" "console.externalURL" "console.externalURL" "console.externalURL"
   "authorization.adminGroups" "adminGroups" "authorization.auditorGroups" "auditorGroups" -}}
 {{- range $path, $value := $instead -}}
   {{- $keys := splitList "." $path -}}

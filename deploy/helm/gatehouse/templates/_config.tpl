@@ -10,6 +10,9 @@
 {{- with $v.externalURL -}}
   {{- $_ := set $own "externalURL" . -}}
 {{- end -}}
+{{- with $v.console.externalURL -}}
+  {{- $_ := set $own "console" (dict "listen" ":8444" "externalURL" .) -}}
+{{- end -}}
 {{- if $v.tls.existingSecret -}}
   {{- $_ := set $own "tls" (dict "certFile" "/etc/gatehouse/tls/tls.crt" "keyFile" "/etc/gatehouse/tls/tls.key") -}}
   {{- with $v.tls.caKey -}}

@@ -45,6 +45,9 @@ containers:
   ports:
   - {name: https, containerPort: 8443}
   - {name: ops, containerPort: 9090}
+  {{- if $v.console.externalURL }}
+  - {name: console, containerPort: 8444}
+  {{- end }}
   {{- /* An embedded store may replay its log and defragment first. */}}
   startupProbe:
     httpGet: {path: /livez, port: ops}

@@ -22,3 +22,8 @@ spec:
     {{- with .Values.service.nodePort }}
     nodePort: {{ int . }}
     {{- end }}
+  {{- if .Values.console.externalURL }}
+  - name: console
+    port: {{ int .Values.console.port }}
+    targetPort: console
+  {{- end }}
