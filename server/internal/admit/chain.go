@@ -125,7 +125,8 @@ func traced(ctx context.Context, hook *Hook, run func() error) (err error) {
 
 func (c *Chain) each(ctx context.Context, a admission.Attributes, run func(*Hook, admission.Attributes) error) error {
 	r, err := RequestOf(ctx, a)
-	if err != nil || r.isReview() {
+	// The own API's one CONNECT reads a recording.
+	if err != nil || r.isReview() || r.Operation == admission.Connect && r.Cluster == kubeconfig.OwnContext {
 		return err
 	}
 	for i := range c.hooks {

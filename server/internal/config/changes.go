@@ -13,6 +13,8 @@ import (
 func (c *Config) With(next *Config) (_ *Config, waiting []string) {
 	merged := *c
 	merged.Clusters, merged.DefaultCluster, merged.Services = next.Clusters, next.DefaultCluster, next.Services
+	// Or a cluster that is added with its rule would go unrecorded until a restart.
+	merged.Recording.Rules = next.Recording.Rules
 	have, want := reflect.ValueOf(merged), reflect.ValueOf(*next)
 	for i := range have.NumField() {
 		if !reflect.DeepEqual(have.Field(i).Interface(), want.Field(i).Interface()) {
