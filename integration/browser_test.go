@@ -62,6 +62,10 @@ func startBrowser(t testing.TB) *browser {
 		if faults := b.takeFaults(); faults != "" {
 			t.Errorf("the pages had faults:\n%s", faults)
 		}
+		// In good order, so that no helper process goes on writing into the lab's folder. stop kills what is left.
+		ctx, cancel := context.WithTimeout(b.ctx, patience)
+		defer cancel()
+		chromedp.Cancel(ctx)
 	})
 	return b
 }

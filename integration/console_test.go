@@ -9,6 +9,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
+
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
 )
@@ -71,8 +74,10 @@ func TestConsoleSessionsAndGuards(t *testing.T) {
 		}
 	}))
 	defer app.Close()
+	issuer := startProvider(t)
 	g := startGateway(t, fmt.Sprintf("console: {listen: %q}\naudit: {path: audit.log}\nservices: [{name: app, url: %q}]\n"+
-		"limits: {callers: [{users: [slow], requestsPerSecond: 1, burst: 100}]}", addr, app.URL), "--upstream-kubeconfig", enrolled)
+		"limits: {callers: [{users: [slow], requestsPerSecond: 1, burst: 100}]}", addr, app.URL)+
+		"\nauthentication:\n  jwt:"+issuer.entry(`claimMappings: {username: {claim: sub, prefix: "oidc:"}}`), "--upstream-kubeconfig", enrolled)
 
 	t.Run("a link signs its maker in, once, and no secret is kept", func(t *testing.T) {
 		v, link := g.visitor(t, addr), consoleLink(t, g.admin())
@@ -113,6 +118,13 @@ func TestConsoleSessionsAndGuards(t *testing.T) {
 		v.do("GET", "/api/clusters/default/api/v1/namespaces", "").is(t, 403, "scopes")
 	})
 
+	t.Run("an ID token's session ends no later than it does", func(t *testing.T) {
+		holder := g.accountWith(t, "oidc:a", &clientcmdapi.AuthInfo{Token: issuer.idToken(t, login{subject: "a", life: time.Hour})})
+		v := g.visitor(t, addr).signedIn(consoleLink(t, holder))
+		v.whoami().is(t, 201, "oidc:a", "id-token:")
+		equal(t, time.Until(decode[struct{ ExpiresAt time.Time }](t, v.do("GET", "/api/session", "").is(t, 200).body).ExpiresAt) <= time.Hour, true)
+	})
+
 	t.Run("the API and the console draw on one allowance", func(t *testing.T) {
 		slow := g.tokenFor(t, g.addUser(t, "slow"))
 		v, direct := g.visitor(t, addr).signedIn(consoleLink(t, slow)), g.as(t, slow)
@@ -133,6 +145,13 @@ func TestConsoleSessionsAndGuards(t *testing.T) {
 		admin.send("POST", path, "", "Origin: "+g.URL()).is(t, 403, "web page")
 		admin.get(path).is(t, 405)
 		g.anonymous(t).send("POST", path, "").is(t, 403)
+		barred := g.newAccount(t, "barred")
+		ok(t, g.admin().ownFile(t, fmt.Sprintf(`
+apiVersion: gatehouse.auth/v1
+kind: DenyRule
+metadata: {name: no-console}
+spec: {subjects: [{kind: User, name: %s}], rules: [{nonResourceURLs: [/console-link], verbs: [post]}]}`, barred.name), "create"))
+		fails(t, barred.cli(t, "console"), "no-console")
 		eager := g.as(t, g.newAccount(t, "eager"))
 		for range 30 {
 			eager.send("POST", path, "").is(t, 201)
@@ -158,7 +177,7 @@ func TestConsoleSessionsAndGuards(t *testing.T) {
 		v.get("/", "Host: elsewhere.example").is(t, 421, "https://"+addr)
 		contains(t, v.get("/").is(t, 200).header.Get("Content-Security-Policy"), "default-src 'none'", "frame-ancestors 'none'")
 
-		v.do("DELETE", "/api/session", "").is(t, 204)
+		v.do("DELETE", "/api/session", "").is(t, 200)
 		v.whoami().is(t, 401, "not signed in")
 		other.whoami().is(t, 201)
 	})
@@ -250,7 +269,7 @@ func TestTheConsoleOnSeveralReplicas(t *testing.T) {
 		return nil
 	})
 
-	near.do("DELETE", "/api/session", "").is(t, 204)
+	near.do("DELETE", "/api/session", "").is(t, 200)
 	far.whoami().is(t, 401, "not signed in")
 }
 

@@ -240,10 +240,12 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 				(await fetch('/gatehouse/apis')).status, document.cookie, localStorage.length,
 			];
 		}`, console, key), "blocked,403,,0")
-		contains(t, b.takeFaults(), "frame-ancestors")
+		var faults string
+		eventually(t, func() error { faults += b.takeFaults(); return containing(faults, "frame-ancestors", "CORS") })
 		equal(t, len(tokenNames(t, g.as(t, lead).get(tokensPath+"?fieldSelector=spec.user%3D"+lead.name).is(t, 200).body)), 0)
 		b.open(console)
 		b.sees(lead.name)
+		b.takeFaults()
 	})
 
 	step("a session ends with its credential, and on signing out", func(t *testing.T) {

@@ -77,7 +77,7 @@ The gateway is running at %s. To try it, in another terminal:
   export PATH="$PWD:$PATH" KUBECONFIG="$PWD/data/admin.kubeconfig"
   kubectl --context gatehouse get users
   kubectl --kubeconfig alice.kubeconfig -n shop get configmaps
-  gatehouse console --kubeconfig alice.kubeconfig
+  gatehouse console --kubeconfig carol.kubeconfig    # a new link; try alice's too
 
 Ctrl-C stops everything and removes that folder.
 `, gateway.URL(), gateway.Dir)

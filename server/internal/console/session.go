@@ -2,6 +2,7 @@ package console
 
 import (
 	"crypto/rand"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -42,7 +43,7 @@ func (s site) beginSession(w http.ResponseWriter, r *http.Request, value *record
 		return err
 	}
 	if old, secret, err := s.sessionOf(r); err == nil {
-		if err := s.endSession(r, old, secret); err != nil {
+		if _, err := s.endSession(r, old, secret); err != nil {
 			return err
 		}
 	}
@@ -56,27 +57,28 @@ func (s site) beginSession(w http.ResponseWriter, r *http.Request, value *record
 	return nil
 }
 
-func (s site) endSession(r *http.Request, value *record, secret string) error {
-	// The login first, so that after a failure there still is a session to try again with.
+// endSession ends a session even if its login cannot be ended now, and then returns a warning.
+func (s site) endSession(r *http.Request, value *record, secret string) (warning string, _ error) {
 	if value.OwnsLogin {
 		_, err := s.fetch(r, errand{method: http.MethodPost, path: kubeconfig.OwnPath + defaultroles.LogoutPath, as: value})
-		if err != nil && !apierrors.IsUnauthorized(err) && !apierrors.IsForbidden(err) {
-			return err
+		if err != nil && !apierrors.IsUnauthorized(err) {
+			warning = "you are signed out, but tokens that you made here may still work until their login is revoked: " + err.Error()
 		}
 	}
-	return s.records.end(r.Context(), session, secret)
+	return warning, s.records.end(r.Context(), session, secret)
 }
 
 func (s site) signOut(w http.ResponseWriter, r *http.Request) error {
+	var warning string
 	value, secret, err := s.sessionOf(r)
 	if err == nil {
-		err = s.endSession(r, value, secret)
+		warning, err = s.endSession(r, value, secret)
 	}
 	if err != nil && !apierrors.IsUnauthorized(err) {
 		return err
 	}
 	setCookie(w, "", -1)
-	w.WriteHeader(http.StatusNoContent)
+	writeJSON(w, http.StatusOK, map[string]string{"warning": warning})
 	return nil
 }
 
@@ -84,7 +86,7 @@ func (s site) signOut(w http.ResponseWriter, r *http.Request) error {
 type standing struct {
 	Gateway  string `json:"gateway"`
 	Provider bool   `json:"provider"`
-	// Ended says why a session that the browser still has is of no use.
+	// Ended says why a session that the browser still has is of no use now.
 	Ended string `json:"ended,omitempty"`
 
 	// The rest is set for those who are signed in.
@@ -106,10 +108,11 @@ func (s site) describeSession(w http.ResponseWriter, r *http.Request) error {
 	case err == nil:
 		answer.User, answer.ExpiresAt = value.User.Name, value.Expires
 		answer.OwnsTokens, answer.OwnsLogin = value.Credential.UserUID != "", value.OwnsLogin
+	case value != nil && errors.As(err, new(*apierrors.StatusError)):
+		// Whatever the refusal, so that it cannot keep this browser from following another link.
+		answer.Ended = err.Error()
 	case !apierrors.IsUnauthorized(err):
 		return err
-	case value != nil:
-		answer.Ended = err.Error()
 	}
 	writeJSON(w, http.StatusOK, answer)
 	return nil

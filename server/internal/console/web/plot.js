@@ -28,20 +28,20 @@ function clock(moment) {
  * The bars stretch with the window, so the labels are outside the drawing. Refusals are at the
  * foot of a bar, where few of them still show. The pointer and the arrow keys read a bar out.
  * @param {Bar[]} bars
+ * @param {{at: number}} pointed The bar that is read out, which outlasts a drawing.
  * @returns {HTMLElement}
  */
-export function plot(bars) {
+export function plot(bars, pointed) {
   const top = topFor(Math.max(...bars.map((bar) => bar.allowed + bar.refused)));
   const readout = el('output', {});
   const cursor = svg('rect', { class: 'cursor', y: 0, width: 1, height: HEIGHT });
-  let at = 0;
 
   /**
    * @param {number} index
    * @returns {void}
    */
   function point(index) {
-    at = Math.min(Math.max(index, 0), bars.length - 1);
+    const at = pointed.at = Math.min(Math.max(index, 0), bars.length - 1);
     cursor.setAttribute('x', at);
     fill(readout, `From ${clock(bars[at].from)}: ${bars[at].allowed.toLocaleString()} allowed, ${bars[at].refused.toLocaleString()} refused`);
   }
@@ -61,13 +61,13 @@ export function plot(bars) {
     class: 'area', tabindex: 0, role: 'group', 'data-key': 'plot', 'aria-label': 'Requests over time. The arrow keys read each bar out.',
     onpointermove: (event) => point(Math.floor((event.clientX - area.getBoundingClientRect().left) / area.clientWidth * bars.length)),
     onkeydown: (event) => {
-      const next = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: bars.length }[event.key];
+      const next = { ArrowLeft: pointed.at - 1, ArrowRight: pointed.at + 1, Home: 0, End: bars.length }[event.key];
       if (next === undefined) return;
       event.preventDefault();
       point(next);
     },
   }, drawing);
-  point(bars.length);
+  point(pointed.at);
   return el('figure', { class: 'plot' },
     el('div', { class: 'scale' }, quarters.map((q) => el('span', {}, (top * q / 4).toLocaleString([], { notation: 'compact' })))), area,
     el('div', { class: 'times' }, [0, 1, 2, 3].map((q) => el('span', {}, clock(bars[Math.floor(bars.length * q / 4)].from))), el('span', {}, 'now')),

@@ -1,6 +1,6 @@
 // The frame around the pages, and the choice of one by the URL.
 
-import { KEY, send } from './api.js';
+import { KEY, ask } from './api.js';
 import { el, fill } from './dom.js';
 import { button, dialog } from './forms.js';
 import { accessPage } from './pages/access.js';
@@ -26,15 +26,15 @@ const PAGES = [
 
 /**
  * @param {Standing} standing
- * @param {() => Promise<void>} restart
+ * @param {(problem?: string) => Promise<void>} restart
  * @returns {HTMLElement}
  */
 function account({ user, ownsLogin }, restart) {
   /** @returns {Promise<void>} */
   async function signOut() {
-    await send('DELETE', 'session');
+    const { warning } = await ask('DELETE', 'session');
     localStorage.removeItem(KEY);
-    await restart();
+    await restart(warning);
   }
   return el('div', { class: 'account' }, el('span', { class: 'name', title: user }, user), button('Sign out', () => {
     if (!ownsLogin) return signOut().catch((error) => toast(sentence(error.message)));
@@ -45,7 +45,7 @@ function account({ user, ownsLogin }, restart) {
 /**
  * @param {Standing} standing
  * @param {AbortSignal} signal Ends when something else is shown.
- * @param {() => Promise<void>} restart
+ * @param {(problem?: string) => Promise<void>} restart
  * @param {string} [problem]
  * @returns {void}
  */

@@ -34,9 +34,10 @@ function figure(label, value) {
 /**
  * @param {Json} report
  * @param {number} minutes
+ * @param {{at: number}} pointed
  * @returns {Child}
  */
-function draw(report, minutes) {
+function draw(report, minutes, pointed) {
   const step = STEPS[minutes];
   const bars = [];
   for (let at = report.allowed.length - minutes; at < report.allowed.length; at += step) {
@@ -50,7 +51,7 @@ function draw(report, minutes) {
       figure('Allowed', allowed.toLocaleString()), figure('Refused', refused.toLocaleString()),
       figure('Share refused', (refused && refused / (allowed + refused)).toLocaleString([], { style: 'percent', maximumFractionDigits: 1 })),
       figure('Replicas counted', String(report.replicas))),
-    card(step === 1 ? 'Requests each minute' : `Requests every ${span(step * 60)}`, plot(bars)),
+    card(step === 1 ? 'Requests each minute' : `Requests every ${span(step * 60)}`, plot(bars, pointed)),
   ];
 }
 
@@ -61,9 +62,12 @@ function draw(report, minutes) {
 export function overviewPage({ signal }) {
   const minutes = select('period', Object.keys(STEPS).map((count) => [count, `Last ${span(count * 60)}`]), '60');
   const period = el('div', { class: 'toolbar', hidden: true }, field('Period', minutes));
+  const pointed = { at: Infinity };
+  let drawn = 0;
   const view = live(async () => ({ report: await ask('GET', 'gatehouse/activity'), minutes: Number(minutes.value) }), (data) => {
     period.hidden = false;
-    return draw(data.report, data.minutes);
+    if (drawn !== data.minutes) [drawn, pointed.at] = [data.minutes, Infinity];
+    return draw(data.report, data.minutes, pointed);
   }, signal);
   minutes.addEventListener('change', view.refresh);
   return [period, view.element];
