@@ -50,7 +50,12 @@ func (v visitor) follow(link string) reply {
 // signedIn returns the visitor with a session, on the same connection.
 func (v visitor) signedIn(link string) visitor {
 	v.t.Helper()
-	answer := v.follow(link).is(v.t, 201)
+	return v.holding(v.follow(link))
+}
+
+func (v visitor) holding(answer reply) visitor {
+	v.t.Helper()
+	answer.is(v.t, 201)
 	v.cookie, v.key = must(http.ParseSetCookie(answer.header.Get("Set-Cookie")))(v.t).Value, decode[struct{ Key string }](v.t, answer.body).Key
 	return v
 }
@@ -74,10 +79,33 @@ func TestConsoleSessionsAndGuards(t *testing.T) {
 		}
 	}))
 	defer app.Close()
-	issuer := startProvider(t)
-	g := startGateway(t, fmt.Sprintf("console: {listen: %q}\naudit: {path: audit.log}\nservices: [{name: app, url: %q}]\n"+
+	issuer, provider := startProvider(t), startSignOnProvider(t)
+	g := startGateway(t, provider.config()+fmt.Sprintf("console: {listen: %q}\naudit: {path: audit.log}\nservices: [{name: app, url: %q}]\n"+
 		"limits: {callers: [{users: [slow], requestsPerSecond: 1, burst: 100}]}", addr, app.URL)+
 		"\nauthentication:\n  jwt:"+issuer.entry(`claimMappings: {username: {claim: sub, prefix: "oidc:"}}`), "--upstream-kubeconfig", enrolled)
+
+	denyPost := func(t *testing.T, name, route string) {
+		ok(t, g.admin().ownFile(t, fmt.Sprintf(`
+apiVersion: gatehouse.auth/v1
+kind: DenyRule
+metadata: {name: no-%[2]s}
+spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s], verbs: [post]}]}`, name, route), "create"))
+	}
+
+	t.Run("a sign-on works once and its session ends even if its login cannot", func(t *testing.T) {
+		v, who := g.visitor(t, addr), provider.addPerson("stuck")
+		started := decode[struct{ URL, State, CodeVerifier string }](t, v.do("POST", "/api/session/start", "").is(t, 200).body)
+		finish := fmt.Sprintf(`{"state":%q,"code":%q,"codeVerifier":%q}`,
+			started.State, provider.fillIn(t, started.URL, who.subject, everyonesPassword).Query().Get("code"), started.CodeVerifier)
+		answer := v.do("POST", "/api/session/finish", finish)
+		lacks(t, answer.body, "gatehouse_")
+		inside := v.holding(answer)
+		inside.whoami().is(t, 201, who.email)
+		v.do("POST", "/api/session/finish", finish).is(t, 401, "used")
+		denyPost(t, who.email, "logout")
+		inside.do("DELETE", "/api/session", "").is(t, 200, "may still work")
+		inside.whoami().is(t, 401, "not signed in")
+	})
 
 	t.Run("a link signs its maker in, once, and no secret is kept", func(t *testing.T) {
 		v, link := g.visitor(t, addr), consoleLink(t, g.admin())
@@ -146,12 +174,8 @@ func TestConsoleSessionsAndGuards(t *testing.T) {
 		admin.get(path).is(t, 405)
 		g.anonymous(t).send("POST", path, "").is(t, 403)
 		barred := g.newAccount(t, "barred")
-		ok(t, g.admin().ownFile(t, fmt.Sprintf(`
-apiVersion: gatehouse.auth/v1
-kind: DenyRule
-metadata: {name: no-console}
-spec: {subjects: [{kind: User, name: %s}], rules: [{nonResourceURLs: [/console-link], verbs: [post]}]}`, barred.name), "create"))
-		fails(t, barred.cli(t, "console"), "no-console")
+		denyPost(t, barred.name, "console-link")
+		fails(t, barred.cli(t, "console"), "no-console-link")
 		eager := g.as(t, g.newAccount(t, "eager"))
 		for range 30 {
 			eager.send("POST", path, "").is(t, 201)

@@ -89,7 +89,7 @@ cat > fonts.conf <<'END'
 END
 cat > "$script" <<END
 #!/bin/sh
-root=\$(dirname "\$0")/../${PWD##*/}
+root=\$(cd "\$(dirname "\$0")/../${PWD##*/}" && pwd)
 export FONTCONFIG_FILE="\$root/fonts.conf"
 export LD_LIBRARY_PATH="\$(printf %s: "\$root"/lib/*-linux-* "\$root"/usr/lib/*-linux-*/pulseaudio "\$root"/usr/lib/*-linux-*)\$root/usr/lib"
 exec "\$root/$program" "\$@"
