@@ -13,6 +13,7 @@ import (
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
 )
 
@@ -88,15 +89,19 @@ func TestConsoleSessionsAndGuards(t *testing.T) {
 		ok(t, g.admin().ownFile(t, fmt.Sprintf(`
 apiVersion: gatehouse.auth/v1
 kind: DenyRule
-metadata: {name: no-%[2]s}
-spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s], verbs: [post]}]}`, name, route), "create"))
+metadata: {name: %[3]s}
+spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s], verbs: [post]}]}`, name, route, unique("no-"+route)), "create"))
+	}
+	// signOn goes through the provider, and returns the body that finishes.
+	signOn := func(v visitor, who *person) string {
+		started := decode[struct{ URL, State, CodeVerifier string }](v.t, v.do("POST", "/api/session/start", "").is(v.t, 200).body)
+		code := provider.fillIn(v.t, started.URL, who.subject, everyonesPassword).Query().Get("code")
+		return fmt.Sprintf(`{"state":%q,"code":%q,"codeVerifier":%q}`, started.State, code, started.CodeVerifier)
 	}
 
 	t.Run("a sign-on works once and its session ends even if its login cannot", func(t *testing.T) {
 		v, who := g.visitor(t, addr), provider.addPerson("stuck")
-		started := decode[struct{ URL, State, CodeVerifier string }](t, v.do("POST", "/api/session/start", "").is(t, 200).body)
-		finish := fmt.Sprintf(`{"state":%q,"code":%q,"codeVerifier":%q}`,
-			started.State, provider.fillIn(t, started.URL, who.subject, everyonesPassword).Query().Get("code"), started.CodeVerifier)
+		finish := signOn(v, who)
 		answer := v.do("POST", "/api/session/finish", finish)
 		lacks(t, answer.body, "gatehouse_")
 		inside := v.holding(answer)
@@ -105,6 +110,21 @@ spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s]
 		denyPost(t, who.email, "logout")
 		inside.do("DELETE", "/api/session", "").is(t, 200, "may still work")
 		inside.whoami().is(t, 401, "not signed in")
+	})
+
+	t.Run("a sign-on leaves no login without a holder", func(t *testing.T) {
+		v, who := g.visitor(t, addr), provider.addPerson("unwelcome")
+		denyPost(t, who.email, "console-link")
+		v.do("POST", "/api/session/finish", signOn(v, who)).is(t, 403, "deny rule")
+		equal(t, len(g.tokensOf(t, who.email, func(token v1.AccessToken) bool { return token.Spec.Login })), 0)
+	})
+
+	t.Run("a link keeps the login that it descends from", func(t *testing.T) {
+		v, who := g.visitor(t, addr), provider.addPerson("circular")
+		v = v.holding(v.do("POST", "/api/session/finish", signOn(v, who)))
+		config := decode[struct{ Kubeconfig string }](t, v.do("POST", "/api/kubeconfig", "").is(t, 201).body).Kubeconfig
+		v.signedIn(consoleLink(t, account{kubeconfig: writeFile(t, "kubeconfig", []byte(config))})).whoami().is(t, 201, who.email)
+		v.whoami().is(t, 401, "not signed in")
 	})
 
 	t.Run("a link signs its maker in, once, and no secret is kept", func(t *testing.T) {
@@ -232,10 +252,13 @@ spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s]
 		admin.get("/services/app/", "Host: "+addr).is(t, 421, "console.listen")
 	})
 
-	t.Run("a session outlasts a restart, and not its time", func(t *testing.T) {
+	t.Run("a session outlasts a restart but not its issuer or its time", func(t *testing.T) {
 		v := g.visitor(t, addr).signedIn(consoleLink(t, g.admin()))
+		orphan := g.visitor(t, addr).signedIn(consoleLink(t, g.accountWith(t, "oidc:b", &clientcmdapi.AuthInfo{Token: issuer.idToken(t, login{subject: "b"})})))
+		orphan.whoami().is(t, 201)
 		g.reconfigure(t, fmt.Sprintf("console: {listen: %q, sessionTTL: 1s}", addr))
 		eventually(t, func() error { return v.whoami().expect(201) })
+		orphan.whoami().is(t, 401, "has ended")
 		brief := g.visitor(t, addr).signedIn(consoleLink(t, g.admin()))
 		eventually(t, func() error { return brief.whoami().expect(401, "has ended") })
 	})

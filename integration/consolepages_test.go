@@ -20,10 +20,8 @@ const markup = `<img src=x onerror=console.log(1)>`
 func (b *browser) signIn(a account) {
 	b.t.Helper()
 	b.open(consoleLink(b.t, a))
-	b.await(`() => Boolean(document.querySelector('h1'))`)
-	if b.eval(`() => document.querySelector('h1').innerText`) == "Use this link?" {
-		b.press("Use the link")
-	}
+	b.sees("It signs you in as " + a.name)
+	b.press("Sign in")
 	b.await(`(name) => document.querySelector('.account .name')?.innerText === name`, a.name)
 }
 
@@ -63,14 +61,19 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 		b.inspect("sign-in")
 		link := consoleLink(t, alice)
 		b.open(link)
+		b.sees("It signs you in as " + alice.name)
+		b.inspect("sign-in-link")
+		// Being led to a link signs nobody in.
+		b.press("Cancel")
+		b.sees("Sign in to Gatehouse")
+		b.open(link)
+		b.press("Sign in")
 		b.sees("My access", alice.name)
 		equal(t, b.eval(`() => location.href + document.cookie`), console+"/")
 		lacks(t, strings.Join(b.requested(), "\n"), "link=")
 		b.open(link)
-		b.sees("Use this link?")
-		b.press("Use the link")
-		b.sees("has been used")
-		b.press("Stay signed in")
+		b.sees("My access")
+		g.visitor(t, addr).follow(link).is(t, 401, "has been used")
 	})
 
 	step("my access", func(t *testing.T) {
@@ -269,7 +272,7 @@ func checkTerminal(t *testing.T, b *browser) {
 	const play = `async (events, times) => {
 		const [{ readCast }, { Playback }, { drawScreen }] = await Promise.all(['cast', 'playback', 'view'].map((name) => import('/player/' + name + '.js')));
 		const lines = events.map((e, i) => JSON.stringify([i, ...(/^\d+x\d+$/.test(e) ? ['r', e] : ['o', e])]));
-		const playback = new Playback(readCast(['{"version":2,"width":10,"height":3}', ...lines, '[9, "o", "cut sho'].join('\n')));
+		const playback = new Playback(await readCast(['{"version":2,"width":10,"height":3,"env":{"TERM":"dumb"}}', ...lines, '[9, "o", "cut sho'].join('\n')));
 		for (const time of times) while (!playback.approach(time));
 		const screen = document.createElement('div');
 		drawScreen(screen, playback.terminal.screen);
@@ -282,7 +285,8 @@ func checkTerminal(t *testing.T, b *browser) {
 	}{
 		{"lines wrap and scroll", "0123456789|ab|c", []string{"gone\r\n0123456789ab\r\nc"}},
 		{"a full line is not wrapped twice", "0123456789|a|", []string{"0123456789\r\na"}},
-		{"output without a terminal has bare line feeds", "a|b|", []string{"a\nb\n"}},
+		{"output without a terminal has bare line feeds", "a|b|", []string{"1\ra\nb\n"}},
+		{"a flood of colours is drawn without them", strings.Repeat("x", 500) + "|||", []string{"500x20", "\x1b[31m" + strings.Repeat("x", 500) + "\x1b[5H" + strings.Repeat("\x1b[32my", 6000)}},
 		{"the cursor moves", "a       t|  y x|z", []string{"a\tt\x1b[2;5Hx\x1b[3Dy\x1b[99B\x1b[Gq\bz"}},
 		{"erasing", "   de|ab|", []string{"abcde\r\nabcde\r\nabcde\x1b[1;3H\x1b[1K\x1b[2;3H\x1b[J"}},
 		{"inserting and deleting", "a  bd|new|one", []string{"abcd\r\none\x1b[1;3H\x1b[P\x1b[D\x1b[2@\x1b[2H\x1b[Lnew"}},

@@ -72,7 +72,13 @@ func TestFromNothingToARecordedShellAndOutAgain(t *testing.T) {
 	}
 	fails(t, getSecret(), "refused by Gatehouse")
 	eventually(t, func() error { return g.as(t, g.admin()).get(ownPath+"grants/"+name).expect(200, "Expired") })
-	contains(t, ok(t, laptop.cli(t, "session", "play", g.lastRecording(t, alice.email).Name)), "mending the shop")
+	// The gateway ended the shell, for want of the right, and not before its time.
+	recording, expiry := g.lastRecording(t, alice.email), g.grantNamed(t, name).Status.ExpiresAt
+	equal(t, recording.Status.EndedAt.Before(&expiry), false)
+	closed := findEvent(t, func() string { return g.auditLog(t) }, recording.Name, "gatehouse.auth/closed").Annotations["gatehouse.auth/closed"]
+	contains(t, closed, alice.email, "no RBAC rule allows it")
+	contains(t, ok(t, laptop.cli(t, "session", "play", recording.Name)), "mending the shop")
+	castLength := g.as(t, g.admin()).get(ownPath+"recordings/"+recording.Name+"/cast").is(t, 200).header.Get("Content-Length")
 
 	// Signing out ends the login, with what was made under it.
 	b.press("My access")
@@ -100,6 +106,9 @@ func TestFromNothingToARecordedShellAndOutAgain(t *testing.T) {
 	b.press("Recordings")
 	b.press("Play the shell of " + alice.email + " in " + namespace + "/pods/p")
 	b.sees("mending the shop", name)
+	// By its length a browser tells a recording that breaks off.
+	equal(t, b.eval(`async (path) => (await (await import('/api.js')).send('GET', path)).headers.get('Content-Length')`,
+		ownPath[1:]+"recordings/"+recording.Name+"/cast"), castLength)
 	b.press("My tokens")
 	b.sees("login in the browser", "login to the console")
 	b.inspect("tokens-logins")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"fmt"
 	"net"
 	"net/http"
 
@@ -42,7 +43,7 @@ func (g *gateway) listenConsole() (err error) {
 	return nil
 }
 
-func (g *gateway) openConsole(context.Context) (_ feature, err error) {
+func (g *gateway) openConsole(context.Context) (feature, error) {
 	state := &g.console
 	if state.listener == nil {
 		off := func(*call.Call) error {
@@ -52,9 +53,13 @@ func (g *gateway) openConsole(context.Context) (_ feature, err error) {
 	}
 	// The seal's own key is not used for a second purpose.
 	key := sha256.Sum256(append([]byte("console "), g.sealKey...))
+	issuers, err := json.Marshal(g.config.Authentication.JWT)
+	if err != nil {
+		return feature{}, err
+	}
 	state.site, err = console.New(console.Options{
 		URL: g.consoleURL(), Gateway: g.identity.URL, Provider: g.config.Login.Enabled(), SessionTTL: g.config.Console.SessionTTL.Duration(),
-		Key: key[:], Vault: g.vault, Spend: g.store.Spend, Log: g.log,
+		Key: key[:], Issuers: fmt.Sprintf("%x", sha256.Sum256(issuers)), Vault: g.vault, Spend: g.store.Spend, Log: g.log,
 		Recheck: func(c *call.Call) (*identity.Caller, error) {
 			return g.authenticator.Recheck(c.Context(), c.Caller, credentialsOf(c))
 		},

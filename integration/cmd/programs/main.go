@@ -23,7 +23,7 @@ func run(ctx context.Context, names []string) error {
 		return err
 	}
 	if len(names) == 0 {
-		names = append(programs.ForTests(), programs.Browser)
+		names = programs.ForTests()
 	}
 	for _, name := range names {
 		path, err := finder.Find(ctx, name)

@@ -33,6 +33,8 @@ type program struct {
 	versionArgs []string
 	// least, if set, is the oldest version on PATH that will do.
 	least string
+	// alsoCalled are its further names on PATH.
+	alsoCalled []string
 	// conda is empty if conda-forge lacks the program.
 	conda string
 	// module is a Go package to install where conda-forge fails. debian is packages, of which the first
@@ -65,7 +67,7 @@ func lookUp(name string) (program, bool) {
 		"kubelet":        server,
 		"kube-scheduler": server,
 		Browser: {
-			versionArgs: []string{"--version"}, least: "120.0",
+			versionArgs: []string{"--version"}, least: "120.0", alsoCalled: []string{"google-chrome", "chromium-browser"},
 			debian: []string{"chromium", "fonts-liberation", "fonts-dejavu-core"}, inTree: "usr/lib/chromium/chromium",
 		},
 		"golangci-lint": {
@@ -127,8 +129,12 @@ func (f *Finder) Find(ctx context.Context, name string) (string, error) {
 	if !ok {
 		return "", fmt.Errorf("the lab knows no program called %q", name)
 	}
-	onPath, _ := exec.LookPath(name)
-	for _, path := range []string{onPath, f.condaPath(name), f.binPath(name)} {
+	var paths []string
+	for _, called := range append([]string{name}, p.alsoCalled...) {
+		onPath, _ := exec.LookPath(called)
+		paths = append(paths, onPath)
+	}
+	for _, path := range append(paths, f.condaPath(name), f.binPath(name)) {
 		if p.willDo(ctx, path) {
 			return path, nil
 		}

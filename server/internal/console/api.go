@@ -63,8 +63,11 @@ func (s site) pass(w http.ResponseWriter, r *http.Request, path string) error {
 	answer.begin = func() {
 		// Whatever it is, no browser will take it for a page.
 		w.Header().Set("Content-Type", "application/json")
-		for _, name := range []string{"Warning", "Retry-After", "Audit-Id"} {
-			w.Header()[name] = answer.header[name]
+		// Only its length tells a recording that was cut short from a whole one.
+		for _, name := range []string{"Content-Length", "Warning", "Retry-After", "Audit-Id"} {
+			if values := answer.header[name]; values != nil {
+				w.Header()[name] = values
+			}
 		}
 		w.WriteHeader(answer.code)
 	}

@@ -38,8 +38,10 @@ type Options struct {
 	Provider   bool
 	SessionTTL time.Duration
 	// Key signs links and sessions. Every replica has the same.
-	Key   []byte
-	Vault Vault
+	Key []byte
+	// Issuers changes with the configuration of the issuers of ID tokens.
+	Issuers string
+	Vault   Vault
 	// Spend reports whether this is the first use of a name within a time, on any replica.
 	Spend func(ctx context.Context, name string, remember time.Duration) (bool, error)
 	// Recheck returns a call's caller as a session would find them.
@@ -58,7 +60,7 @@ type Console struct {
 // New reads the embedded pages.
 func New(options Options) (*Console, error) {
 	assets, err := readAssets()
-	return &Console{options: options, records: records{options.Vault, options.Key, options.Log}, links: newLinkLimit(), assets: assets}, err
+	return &Console{options: options, records: records{options.Vault, options.Key, options.Issuers, options.Log}, links: newLinkLimit(), assets: assets}, err
 }
 
 // site is the console in front of a chain.
@@ -107,6 +109,8 @@ func (s site) serve(w http.ResponseWriter, r *http.Request) error {
 		return s.describeSession(w, r)
 	case "DELETE session":
 		return s.signOut(w, r)
+	case "POST session/offer":
+		return s.describeLink(w, r)
 	case "POST session/link":
 		return s.followLink(w, r)
 	case "POST session/start":

@@ -68,7 +68,7 @@ func (c *Console) IssueLink(asked *call.Call) error {
 	if err != nil {
 		return err
 	}
-	value := &record{User: caller.User, Credential: storedCredential{Credential: caller.Credential}}
+	value := &record{User: caller.User, Credential: storedCredential{Credential: caller.Credential}, Issuers: c.options.Issuers}
 	if caller.Credential.Kind == identity.Certificate {
 		for _, cert := range asked.Request.TLS.PeerCertificates {
 			value.Certificates = append(value.Certificates, cert.Raw)
@@ -94,24 +94,46 @@ func (r *record) lastFor(life time.Duration) {
 	}
 }
 
-// spendLink returns what a link stands for, to the first who asks on any replica.
-func (c *Console) spendLink(ctx context.Context, code string) (*record, error) {
+func deadLink() error {
+	return apierrors.NewUnauthorized("this link has been used, has expired or is incomplete; `gatehouse console` gives a new one")
+}
+
+// readLink returns what a link stands for, and its secret.
+func (c *Console) readLink(ctx context.Context, code string) (*record, string, error) {
 	secret, signature, _ := strings.Cut(code, ".")
 	value, err := c.records.get(ctx, link, secret, signature)
+	if err == nil && value == nil {
+		err = deadLink()
+	}
+	return value, secret, err
+}
+
+// spendLink returns what a link stands for, to the first who asks on any replica.
+func (c *Console) spendLink(ctx context.Context, code string) (*record, error) {
+	value, secret, err := c.readLink(ctx, code)
 	if err != nil {
 		return nil, err
 	}
-	first := false
-	if value != nil {
-		// Twice as long, for a replica whose clock is behind.
-		if first, err = c.options.Spend(ctx, link.nameOf(secret), 2*linkLife); err != nil {
-			return nil, c.records.outage(err)
-		}
+	// Twice as long, for a replica whose clock is behind.
+	if first, err := c.options.Spend(ctx, link.nameOf(secret), 2*linkLife); err != nil {
+		return nil, c.records.outage(err)
+	} else if !first {
+		return nil, deadLink()
 	}
-	if !first {
-		return nil, apierrors.NewUnauthorized("this link has been used, has expired or is incomplete; `gatehouse console` gives a new one")
+	return value, c.records.end(ctx, link, secret)
+}
+
+// describeLink spends nothing. Any page can lead a browser to a link, so its user is asked first.
+func (s site) describeLink(w http.ResponseWriter, r *http.Request) error {
+	asked, err := readJSON[struct{ Code string }](r)
+	if err != nil {
+		return err
 	}
-	return value, nil
+	value, _, err := s.readLink(r.Context(), asked.Code)
+	if err == nil {
+		writeJSON(w, http.StatusOK, map[string]string{"user": value.User.Name})
+	}
+	return err
 }
 
 func (s site) followLink(w http.ResponseWriter, r *http.Request) error {

@@ -34,7 +34,9 @@ type record struct {
 	Certificates [][]byte
 	// OwnsLogin is set if the login was made for this session, and so ends with it.
 	OwnsLogin bool
-	Expires   time.Time
+	// Issuers is their configuration when an ID token was verified, which cannot be done again.
+	Issuers string
+	Expires time.Time
 }
 
 // storedCredential hides the two functions from the encoder. No caller who has one gets a link.
@@ -59,9 +61,10 @@ func (k kind) nameOf(secret string) string {
 // records keeps links and sessions. Each is found by a secret together with its signature, so
 // that a guess never reaches the store.
 type records struct {
-	vault Vault
-	key   []byte
-	log   *slog.Logger
+	vault   Vault
+	key     []byte
+	issuers string
+	log     *slog.Logger
 }
 
 func (r records) sign(k kind, secret string) string {
@@ -93,6 +96,9 @@ func (r records) get(ctx context.Context, k kind, secret, signature string) (*re
 	value := &record{}
 	if err := json.Unmarshal(text, value); err != nil || !time.Now().Before(value.Expires) {
 		return nil, err
+	}
+	if value.Credential.Kind == identity.IDToken && value.Issuers != r.issuers {
+		return nil, nil
 	}
 	return value, nil
 }

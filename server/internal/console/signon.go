@@ -25,8 +25,6 @@ func (s site) startSignOn(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// finishSignOn spends the login's token on a link, so that every session begins in one way. The
-// token is then forgotten, and never reaches the browser.
 func (s site) finishSignOn(w http.ResponseWriter, r *http.Request) error {
 	asked, err := readJSON[loginapi.Finish](r)
 	if err != nil {
@@ -36,7 +34,17 @@ func (s site) finishSignOn(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	issued, err := post[issuedLink](s, r, errand{path: kubeconfig.OwnPath + defaultroles.ConsoleLinkPath, token: login.Token}, struct{}{})
+	if err = s.adopt(w, r, login.Token); err != nil {
+		// Nobody holds the login now. If this fails too, it ends at its maximum age.
+		_, _ = post[struct{}](s, r, errand{path: kubeconfig.OwnPath + loginapi.EndPath}, loginapi.Login{Secret: login.LoginSecret})
+	}
+	return err
+}
+
+// adopt spends a login's token on a link, so that every session begins in one way. The token is
+// then forgotten, and never reaches the browser.
+func (s site) adopt(w http.ResponseWriter, r *http.Request, token string) error {
+	issued, err := post[issuedLink](s, r, errand{path: kubeconfig.OwnPath + defaultroles.ConsoleLinkPath, token: token}, struct{}{})
 	if err != nil {
 		return err
 	}

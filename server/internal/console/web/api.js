@@ -51,6 +51,15 @@ export async function send(method, path, body) {
 }
 
 /**
+ * @param {Response} response
+ * @returns {string[]}
+ */
+export function warningsOf(response) {
+  const quoted = (response.headers.get('Warning') ?? '').matchAll(/299 \S+ "((?:[^"\\]|\\.)*)"/g);
+  return [...quoted].map((match) => match[1].replace(/\\(.)/g, '$1'));
+}
+
+/**
  * Returns the answer, with the gateway's warnings in the field "warnings".
  * @param {string} method
  * @param {string} path
@@ -59,8 +68,7 @@ export async function send(method, path, body) {
  */
 export async function ask(method, path, body) {
   const response = await send(method, path, body);
-  const quoted = (response.headers.get('Warning') ?? '').matchAll(/299 \S+ "((?:[^"\\]|\\.)*)"/g);
-  return { ...await response.json(), warnings: [...quoted].map((match) => match[1].replace(/\\(.)/g, '$1')) };
+  return { ...await response.json(), warnings: warningsOf(response) };
 }
 
 /**
@@ -79,11 +87,14 @@ export function create(resource, kind, spec) {
  * @param {string} resource
  * @param {string} [field] Selects by this field, if there is a value.
  * @param {string} [value]
+ * @param {number} [limit] Only for a resource that the gateway lists the newest first.
  * @returns {Promise<{items: Json[], warnings: string[]}>}
  */
-export async function list(resource, field, value) {
-  const query = value ? '?' + new URLSearchParams({ fieldSelector: `${field}=${value.replace(/[\\,=]/g, '\\$&')}` }) : '';
-  const { items, warnings } = await ask('GET', OWN + resource + query);
+export async function list(resource, field, value, limit) {
+  const query = new URLSearchParams(limit ? { limit: String(limit) } : {});
+  if (value) query.set('fieldSelector', `${field}=${value.replace(/[\\,=]/g, '\\$&')}`);
+  const { items, metadata, warnings } = await ask('GET', `${OWN}${resource}?${query}`);
+  if (metadata?.continue) warnings.push(`these are the newest ${limit}; name a user, or list them all with kubectl`);
   return { items: (items ?? []).sort((a, b) => Date.parse(b.metadata.creationTimestamp) - Date.parse(a.metadata.creationTimestamp)), warnings };
 }
 

@@ -34,7 +34,7 @@ export function input(name, attributes = {}, suggestions = []) {
  * @param {string} name
  * @param {(string | [string, string])[]} options Each is a value, or a value and its label.
  * @param {string} [chosen]
- * @returns {HTMLElement}
+ * @returns {HTMLSelectElement}
  */
 export function select(name, options, chosen) {
   return el('select', { name }, options.map((option) => {
@@ -47,7 +47,7 @@ export function select(name, options, chosen) {
  * @param {string} name
  * @param {string} label
  * @param {Attributes} [attributes]
- * @returns {HTMLElement}
+ * @returns {HTMLLabelElement}
  */
 export function checkbox(name, label, attributes = {}) {
   return el('label', { class: 'check' }, el('input', { type: 'checkbox', name, ...attributes }), el('span', {}, label));

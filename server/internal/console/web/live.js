@@ -15,8 +15,8 @@ import { trouble } from './widgets.js';
 const EVERY = 5000;
 
 /**
- * Shows what load returns. It is drawn anew only when it has changed, and keeps the focus on
- * the control that has the same data-key.
+ * Shows what load returns. It is drawn anew only when it has changed, and an element with a
+ * data-key keeps its focus, its scrolling and its being open.
  * @template T
  * @param {() => Promise<T>} load
  * @param {(data: T) => Child} draw
@@ -24,7 +24,7 @@ const EVERY = 5000;
  * @returns {{element: HTMLElement, refresh: () => Promise<void>}}
  */
 export function live(load, draw, signal) {
-  const element = el('div', { class: 'stack', 'aria-busy': 'true' }, el('p', { class: 'empty loading' }, 'Loading…'));
+  const element = el('div', { class: 'stack', tabindex: -1, 'aria-busy': 'true' }, el('p', { class: 'empty loading' }, 'Loading…'));
   let shown = '';
   let latest = 0;
   let pending = 0;
@@ -37,13 +37,17 @@ export function live(load, draw, signal) {
    */
   function show(version, content) {
     if (version === shown) return;
-    const focused = element.contains(document.activeElement) && document.activeElement.dataset.key;
-    const opened = [...element.querySelectorAll('details[open] > summary')].map((summary) => summary.dataset.key);
+    const focused = element.contains(document.activeElement) && document.activeElement;
+    const before = new Map([...element.querySelectorAll('[data-key]')].map((control) => [control.dataset.key, { open: control.open, top: control.scrollTop }]));
     fill(element, content()).ariaBusy = 'false';
     shown = version;
+    // If its control is gone, the keyboard goes on from here and not from the top of the page.
+    if (focused) element.focus({ preventScroll: true });
     for (const control of element.querySelectorAll('[data-key]')) {
-      if (opened.includes(control.dataset.key)) control.parentElement.open = true;
-      if (control.dataset.key === focused) control.focus();
+      const { open, top } = before.get(control.dataset.key) ?? {};
+      if (open !== undefined) control.open = open;
+      if (top) control.scrollTop = top;
+      if (control.dataset.key === focused?.dataset?.key) control.focus({ preventScroll: true });
     }
   }
 

@@ -3,7 +3,7 @@
 import { KEY, ask } from './api.js';
 import { keepTimes } from './format.js';
 import { showConsole } from './shell.js';
-import { finishSignOn, followLink, showSignIn, showSwitch, takeArrival } from './signin.js';
+import { finishSignOn, offerLink, showSignIn, takeArrival } from './signin.js';
 
 let shown = new AbortController();
 
@@ -18,9 +18,9 @@ async function start(problem) {
   let standing = { provider: false };
   try {
     standing = await ask('GET', 'session');
-    if (arrival.link && standing.user) return showSwitch(standing, arrival.link, start);
-    if (arrival.link || arrival.callback) {
-      await (arrival.link ? followLink(arrival.link) : finishSignOn(arrival.callback));
+    if (arrival.link) return await offerLink(standing, arrival.link, start);
+    if (arrival.callback) {
+      await finishSignOn(arrival.callback);
       standing = await ask('GET', 'session');
     }
   } catch (error) {

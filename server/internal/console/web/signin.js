@@ -21,14 +21,6 @@ export function takeArrival() {
   return pathname === '/callback' ? { callback: new URLSearchParams(search) } : { link: hash.slice('#link='.length) || 'none' };
 }
 
-/**
- * @param {string} code
- * @returns {Promise<void>}
- */
-export async function followLink(code) {
-  localStorage.setItem(KEY, (await ask('POST', 'session/link', { code })).key);
-}
-
 /** @returns {Promise<void>} */
 async function startSignOn() {
   const { url, state, codeVerifier } = await ask('POST', 'session/start');
@@ -75,15 +67,21 @@ export function showSignIn({ provider }, problem) {
 }
 
 /**
- * Asks before a link replaces a session, since any page can lead a browser to one.
+ * Asks before it follows a link, since any page can lead a browser to one of its own.
  * @param {Standing} standing
  * @param {string} code
  * @param {() => Promise<void>} restart
- * @returns {void}
+ * @returns {Promise<void>}
  */
-export function showSwitch({ user }, code, restart) {
-  showGate('Use this link?',
-    el('p', {}, 'You are signed in as ', el('strong', {}, user), '. The link ends that session, and signs you in as whoever made it.'),
-    form(() => followLink(code).then(() => restart()),
-      el('div', { class: 'buttons' }, button('Stay signed in', () => restart()), submit('Use the link'))));
+export async function offerLink({ user, ownsLogin }, code, restart) {
+  const offer = await ask('POST', 'session/offer', { code });
+  /** @returns {Promise<void>} */
+  async function follow() {
+    localStorage.setItem(KEY, (await ask('POST', 'session/link', { code })).key);
+    await restart();
+  }
+  showGate('Sign in with this link?',
+    el('p', {}, 'It signs you in as ', el('strong', {}, offer.user), '. Go on only if you asked for it yourself.'),
+    user && notice('warn', el('p', {}, 'That ends your session as ', el('strong', {}, user), ownsLogin ? ', and the tokens that you made during it.' : '.')),
+    form(follow, submit('Sign in'), button('Cancel', () => restart())));
 }

@@ -61,8 +61,8 @@ function terms({ spec, status }) {
  * @param {Json} grant
  * @returns {HTMLElement}
  */
-function rulesOf({ status }) {
-  return el('div', { class: 'scroll', tabindex: 0, role: 'group', 'aria-label': 'The role’s rules' }, rulesTable(status.rules ?? []));
+function rulesOf({ metadata, status }) {
+  return el('div', { class: 'scroll', tabindex: 0, role: 'group', 'data-key': `${metadata.uid} rules`, 'aria-label': 'The role’s rules' }, rulesTable(status.rules ?? []));
 }
 
 /**
@@ -107,5 +107,5 @@ export function grantCard(grant, refresh) {
         class: action === 'approve' ? 'primary' : 'quiet-danger', 'data-key': `${metadata.uid} ${action}`, 'aria-label': `${labels[action]} ${metadata.name}`,
       })))),
     terms(grant),
-    el('details', { open: actions.includes('approve') }, el('summary', { 'data-key': metadata.uid }, 'The role’s rules'), rulesOf(grant)));
+    el('details', { open: actions.includes('approve'), 'data-key': `${metadata.uid} ${status.phase}` }, el('summary', { 'data-key': metadata.uid }, 'The role’s rules'), rulesOf(grant)));
 }

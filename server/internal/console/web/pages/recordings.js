@@ -1,6 +1,6 @@
 // The page of recordings, and that of one.
 
-import { OWN, ask, list, send } from '../api.js';
+import { OWN, ask, list, send, warningsOf } from '../api.js';
 import { download, el } from '../dom.js';
 import { size, span, targetOf, userOf, when } from '../format.js';
 import { button } from '../forms.js';
@@ -12,6 +12,8 @@ import { userList } from './userlist.js';
 
 /** @import { Json } from '../api.js' */
 /** @import { Child } from '../dom.js' */
+
+const MOST = 1000;
 
 /**
  * @param {Json} recording
@@ -44,16 +46,18 @@ function row(recording) {
  */
 function recordingPage(name, signal) {
   const path = `${OWN}recordings/${name.replace(/[^\w.%-]/g, '')}`;
-  let text = '';
+  let text, cast;
   const view = live(async () => {
     const recording = await ask('GET', path);
-    text = await (await send('GET', `${path}/cast`)).text();
-    return recording;
+    const response = await send('GET', `${path}/cast`);
+    text = await response.text().catch(() => Promise.reject(new Error('the recording broke off as it was loaded; try again')));
+    cast = await readCast(text);
+    return { ...recording, warnings: warningsOf(response) };
   }, (recording) => {
     const { metadata, status } = recording;
     return [
-      status.incomplete && warnings([`a part is missing: ${status.incomplete}`]),
-      player(readCast(text), signal),
+      warnings(recording.warnings.length === 0 && status.incomplete ? [`a part is missing: ${status.incomplete}`] : recording.warnings),
+      player(cast, signal),
       card('', facts(
         ['User', el('strong', {}, userOf(status.session))],
         ['Target', [`${targetOf(status.session)} on ${status.session.cluster}`, status.container && `, container ${status.container}`]],
@@ -74,6 +78,6 @@ function recordingPage(name, signal) {
  */
 export function recordingsPage({ name, signal }) {
   if (name) return recordingPage(name, signal);
-  return userList((user) => list('recordings', 'status.session.user', user), 'There is no recording that you may see.',
+  return userList((user) => list('recordings', 'status.session.user', user, MOST), 'There is no recording that you may see.',
     (items) => table(['User', 'Target', 'Began', 'Length', 'Size', ''], items, row));
 }

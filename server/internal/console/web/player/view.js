@@ -7,6 +7,8 @@ import { MOST_HISTORY } from './screen.js';
 /** @import { Cell, Line, Screen } from './screen.js' */
 
 const FLAGS = ['bold', 'faint', 'italic', 'underline', 'struck'];
+// A screen that changes its pen more often is drawn without colours, or its author could stall the page.
+const MOST_CHANGES = 5000;
 
 /**
  * @param {Cell & {cursor: boolean}} run
@@ -38,6 +40,14 @@ function drawLine(line, cursorAt) {
 }
 
 /**
+ * @param {Line} line
+ * @returns {string}
+ */
+function textOf(line) {
+  return Array.from(line, (cell) => cell?.text ?? ' ').join('').trimEnd();
+}
+
+/**
  * @param {HTMLElement} element
  * @param {Screen} screen
  * @returns {void}
@@ -45,7 +55,9 @@ function drawLine(line, cursorAt) {
 export function drawScreen(element, screen) {
   const cursorAt = screen.cursorShown ? Math.min(screen.x, screen.columns - 1) : -1;
   element.style.setProperty('--columns', screen.columns);
-  fill(element, screen.lines.map((line, y) => drawLine(line, y === screen.y ? cursorAt : -1)));
+  let changes = 0;
+  for (const line of screen.lines) line.forEach((cell, x) => { changes += Number(cell?.pen !== line[x - 1]?.pen || Boolean(cell?.wide)); });
+  fill(element, screen.lines.map((line, y) => (changes > MOST_CHANGES ? el('div', {}, textOf(line)) : drawLine(line, y === screen.y ? cursorAt : -1))));
 }
 
 /**
@@ -55,6 +67,5 @@ export function drawScreen(element, screen) {
  * @returns {void}
  */
 export function drawHistory(element, screen) {
-  const lines = screen.history.slice(-MOST_HISTORY).map((line) => Array.from(line, (cell) => cell?.text ?? ' ').join('').trimEnd());
-  fill(element, lines.join('\n') || 'None so far.');
+  fill(element, screen.history.slice(-MOST_HISTORY).map(textOf).join('\n') || 'None so far.');
 }
