@@ -276,8 +276,8 @@ func checkTerminal(t *testing.T, b *browser) {
 		for (const time of times) while (!playback.approach(time));
 		const screen = document.createElement('div');
 		drawScreen(screen, playback.terminal.screen);
-		const run = (s) => (s.style.cssText ? '<' + s.style.cssText + s.textContent + '>' : s.textContent);
-		return [...screen.children].slice(0, 4).map((line) => [...line.children].map(run).join('').trimEnd()).join('|');
+		const run = (s) => (s.style?.cssText ? '<' + s.style.cssText + s.textContent + '>' : s.textContent);
+		return [...screen.children].slice(0, 4).map((line) => [...line.childNodes].map(run).join('').trimEnd()).join('|');
 	}`
 	for _, c := range []struct {
 		name, want string

@@ -76,7 +76,7 @@ func TestFromNothingToARecordedShellAndOutAgain(t *testing.T) {
 	recording, expiry := g.lastRecording(t, alice.email), g.grantNamed(t, name).Status.ExpiresAt
 	equal(t, recording.Status.EndedAt.Before(&expiry), false)
 	closed := findEvent(t, func() string { return g.auditLog(t) }, recording.Name, "gatehouse.auth/closed").Annotations["gatehouse.auth/closed"]
-	contains(t, closed, alice.email, "no RBAC rule allows it")
+	contains(t, closed, alice.email, "refused by Gatehouse")
 	contains(t, ok(t, laptop.cli(t, "session", "play", recording.Name)), "mending the shop")
 	castLength := g.as(t, g.admin()).get(ownPath+"recordings/"+recording.Name+"/cast").is(t, 200).header.Get("Content-Length")
 
