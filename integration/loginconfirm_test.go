@@ -33,7 +33,7 @@ func TestTheProviderConfirmsItsUsersOnEveryReplica(t *testing.T) {
 	t.Run("an outage is 503, and ends no login", r.outage)
 }
 
-func (r confirmRig) watch(t *testing.T, c *caller) liveStreams {
+func (r confirmRig) watch(c *caller) liveStreams {
 	open := liveStreams{}
 	open.follow("watch", c.awaitRight(r.namespace).stream(configMaps(r.namespace)+"?watch=1").Body)
 	return open
@@ -93,7 +93,7 @@ func (r confirmRig) rotation(t *testing.T) {
 	callers := []*caller{r.withToken(t, one), r.withToken(t, other), r.hasty.withToken(t, one), r.hasty.withToken(t, other)}
 	var open []liveStreams
 	for _, c := range callers {
-		open = append(open, r.watch(t, c))
+		open = append(open, r.watch(c))
 	}
 	var asking sync.WaitGroup
 	for _, c := range callers {
@@ -128,7 +128,7 @@ func (r confirmRig) refusal(t *testing.T) {
 	callers := []*caller{login, given, made, r.hasty.as(t, r.certFor(t, who.email)), r.withToken(t, strings.TrimSpace(ok(t, r.login(t, nil, "--key", string(key)))))}
 	open := []liveStreams{openStreams(login.awaitRight(r.namespace), r.namespace)}
 	for _, c := range callers[1:] {
-		open = append(open, r.watch(t, c))
+		open = append(open, r.watch(c))
 	}
 	r.provider.change(func() { who.locked = true })
 	for _, streams := range open {
@@ -159,7 +159,7 @@ func (r confirmRig) outage(t *testing.T) {
 	who, local := r.provider.addPerson("stranded", r.dev), r.as(t, r.newAccount(t, "local"))
 	a := r.provider.logIn(t, r.gateway, who)
 	leaving, c := r.provider.logIn(t, r.gateway, who), r.withToken(t, a.currentToken(t))
-	open, token := r.watch(t, c), leaving.currentToken(t)
+	open, token := r.watch(c), leaving.currentToken(t)
 	r.provider.down.Store(true)
 	open.allEnd(t)
 	eventually(t, func() error { return c.get("/api").expect(503, "could not be confirmed", r.provider.url) })

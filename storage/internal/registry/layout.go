@@ -6,7 +6,7 @@ import "strings"
 const RevokedTokensFolder = "revoked-accesstokens"
 
 // RefreshTokens begins the names of the sealed secrets that are users' at their provider. A UID follows.
-const RefreshTokens = "refresh-tokens/" //nolint:gosec // A folder's name.
+const RefreshTokens = "refresh-tokens/"
 
 // CopyFolders returns the folders that hold only copies of objects, each with a final slash.
 func CopyFolders() []string { return []string{tokensByUser + "/", sshKeysByHash + "/"} }
