@@ -194,6 +194,13 @@ func recordingsAreRead(t *testing.T, g *gateway, namespace string) {
 	stranger.get(recordingsPath+"/"+name).is(t, 200)
 	stranger.get(recordingsPath+"/"+name+"/cast").is(t, 404)
 
+	g.allowOwn(t, other.account, `{apiGroups: [gatehouse.auth], resources: [recordings/cast], verbs: [get]}`)
+	stranger.get(recordingsPath+"/"+name+"/cast").is(t, 200, "hunter2")
+	ok(t, g.admin().ownFile(t, `{apiVersion: gatehouse.auth/v1, kind: AdmissionPolicy, metadata: {name: sealed}, spec: {
+		rules: [{apiGroups: [gatehouse.auth], resources: [recordings/cast], operations: [CONNECT]}],
+		validations: [{expression: "request.name != '`+name+`'", message: Under legal hold.}]}}`, "create"))
+	stranger.get(recordingsPath+"/"+name+"/cast").is(t, 403, "Under legal hold")
+
 	ok(t, g.admin().own(t, "delete", "recording", name, "--dry-run=server"))
 	ok(t, g.admin().own(t, "delete", "recording", name))
 	admin.get(recordingsPath+"/"+name+"/cast").is(t, 404)
@@ -272,11 +279,11 @@ func noRouteEscapesRecording(t *testing.T, g *gateway, namespace string) {
 	allow(t, group(team), `{apiGroups: [""], resources: [nodes/proxy, users, groups], verbs: [get, create, impersonate]}`)
 	c, kubelet := g.as(t, r.account), "/api/v1/nodes/"+nodeName+"/proxy"
 	eventually(t, func() error { return c.get(kubelet + "/healthz").expect(200) })
-	exec := kubelet + "/exec/" + namespace + "/p/c?command=true&output=1"
+	exec := kubelet + "/exec/" + namespace + "/p/c"
 	c.raw("GET "+exec, upgrade()...).is(t, 403, r.account.name, "must be recorded")
 	c.raw("POST "+exec, spdy()...).is(t, 403, "must be recorded")
 	c.send("POST", kubelet+"/run/"+namespace+"/p/c?cmd=true", "").is(t, 403, "must be recorded")
-	g.as(t, free.account).raw("GET "+exec, upgrade("Origin: "+g.URL())...).is(t, 101)
+	g.as(t, free.account).raw("GET "+exec, upgrade()...).is(t, 400, "at least 1 of stdin") // These are the kubelet's words.
 
 	contains(t, r.script("exec p --as nobody --as-group shells --as-group unwatched -- echo masked"), toldOfOutput, "exit 0")
 	last := g.lastRecording(t, r.account.name)
@@ -296,6 +303,28 @@ func noRouteEscapesRecording(t *testing.T, g *gateway, namespace string) {
 	contains(t, string(seen), "must be recorded", "fragments")
 	lacks(t, string(seen), "unseen")
 	contains(t, g.lastRecording(t, typist.account.name).Status.Incomplete, "was ended", "fragments")
+}
+
+func TestAnOnCallSessionIsRecordedWithNoRule(t *testing.T) {
+	t.Parallel()
+	namespace := shellNamespace(t)
+	g := startGateway(t, "grants: {onCall: [{groups: [shells], roles: [edit]}]}", "--upstream-kubeconfig", enrolled)
+	r := shellUser(t, g, namespace)
+	unrecorded := r.start(nil, "exec", "-i", "p", "--", "cat")
+	fmt.Fprintln(unrecorded.in, "off duty")
+	equal(t, unrecorded.line(t), "off duty")
+	equal(t, len(g.recordings(t, r.account.name)), 0)
+
+	grant := strings.TrimSpace(ok(t, r.cli(t, "grant", "request", "--on-call", "--role", "edit", "-n", namespace, "--for", "10m", "--reason", "an outage")))
+	eventually(t, func() error {
+		if open := g.sessions(t, r.account.name); len(open) > 0 {
+			return fmt.Errorf("the unrecorded shell is open: %+v", open)
+		}
+		return nil
+	})
+	contains(t, r.script("exec p -- echo on duty"), toldOfOutput, "exit 0")
+	last := g.lastRecording(t, r.account.name)
+	equal(t, append(last.Status.Grants, g.cast(t, last.Name)["o"]), []string{grant, "on duty\n"})
 }
 
 func (r trial) exec(env []string, command string) lab.Result {

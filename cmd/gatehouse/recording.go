@@ -39,7 +39,7 @@ func playCommand() *cobra.Command {
 	text := cmd.Flags().Bool("text", false, "print the text alone, with whatever was overwritten or cleared")
 	input := cmd.Flags().Bool("input", false, "print what was typed instead, if that was recorded")
 	return withClient(cmd, func(gateway *client.Client, args []string) error {
-		if !(pace.Speed >= 0.01 && pace.Speed <= 1000) { //nolint:staticcheck // This refuses NaN too.
+		if !(pace.Speed >= 0.01 && pace.Speed <= 1000) { // This refuses NaN too.
 			return errors.New("--speed must be between 0.01 and 1000")
 		}
 		recording, err := gateway.Recording(cmd.Context(), args[0])
@@ -64,7 +64,7 @@ func playCommand() *cobra.Command {
 		switch file, ok := out.(*os.File); {
 		case *input:
 			return cast.WriteInput(out)
-		case *text || !ok || !term.IsTerminal(int(file.Fd())): //nolint:gosec // A descriptor fits.
+		case *text || !ok || !term.IsTerminal(int(file.Fd())):
 			return cast.WriteText(out)
 		}
 		return cast.Play(cmd.Context(), out, pace)

@@ -20,6 +20,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
@@ -27,7 +28,7 @@ import (
 	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
-// The folders below the store's prefix. An ID sorts the newest first, and an OWNER is a hash of a user's name.
+// The folders below the store's prefix. An ID sorts the newest first, and OWNER and PAYER are hashes of names.
 const (
 	root = registry.RecordingsFolder + "/"
 	// index/ID is a record.
@@ -38,7 +39,7 @@ const (
 	userFolder = root + "by-user/"
 	// casts/NAME/FROM-TO is those bytes of the text.
 	castFolder = root + "casts/"
-	// usage/OWNER and usage/all are sums of records' Room.
+	// usage/PAYER and usage/all are sums of records' Room.
 	usageFolder = root + "usage/"
 	everyone    = "all"
 	// NAME here is leased by its writer.
@@ -83,6 +84,14 @@ func (r *record) id() string {
 }
 
 func (r *record) owner() string { return ownerOf(r.Status.Session.User) }
+
+// payer is whose limit it counts against. Whoever may make service accounts could otherwise have any number of limits.
+func (r *record) payer() string {
+	if namespace, _, err := serviceaccount.SplitUsername(r.Status.Session.User); err == nil {
+		return ownerOf(serviceaccount.MakeNamespaceGroupName(namespace))
+	}
+	return r.owner()
+}
 
 func ownerOf(user string) string {
 	sum := sha256.Sum256([]byte(user))

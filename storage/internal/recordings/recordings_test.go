@@ -134,14 +134,14 @@ func limits(t trial) {
 	var floods sync.WaitGroup
 	for i := range 4 {
 		floods.Go(func() {
-			if err := flood(fmt.Sprint("ann", i), "ann"); !errors.Is(err, recorded.ErrUserFull) {
+			if err := flood(fmt.Sprint("robot", i), fmt.Sprint("system:serviceaccount:ci:robot", i)); !errors.Is(err, recorded.ErrUserFull) {
 				t.Error(err)
 			}
 		})
 	}
 	floods.Wait()
 	if _, bytes := t.stored(root); bytes > 1<<20 || bytes < 1<<19 {
-		t.Fatalf("one user has %d bytes", bytes)
+		t.Fatalf("one namespace's service accounts have %d bytes", bytes)
 	}
 	if err := flood("bo", "bo"); !errors.Is(err, recorded.ErrUserFull) {
 		t.Fatal(err)

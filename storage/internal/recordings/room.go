@@ -25,7 +25,7 @@ type standing struct {
 // account writes what decide returns, together with the sums that follow from the recording's new room.
 // Since it sets that room and does not add to it, it may be repeated.
 func (a *Archive) account(ctx context.Context, r *record, decide func(standing) (room int64, _ []clientv3.Op, _ error)) error {
-	keys := []string{a.key(indexFolder, r.id()), a.key(usageFolder, r.owner()), a.key(usageFolder, everyone)}
+	keys := []string{a.key(indexFolder, r.id()), a.key(usageFolder, r.payer()), a.key(usageFolder, everyone)}
 	return a.swap(ctx, keys, func(found []*mvccpb.KeyValue) ([]clientv3.Op, error) {
 		s := standing{user: number(found[1]), total: number(found[2])}
 		if found[0].ModRevision != 0 {

@@ -71,14 +71,14 @@ func (a *Archive) Sweep(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		short[e.owner()] += e.Room
+		short[e.payer()] += e.Room
 		if short[everyone] += e.Room; e.expired() {
 			expired = append(expired, e.record)
 		}
 	}
 	var uncorrected error
-	for owner, by := range short {
-		if key := a.key(usageFolder, owner); by != 0 && uncorrected == nil {
+	for payer, by := range short {
+		if key := a.key(usageFolder, payer); by != 0 && uncorrected == nil {
 			uncorrected = a.swap(ctx, []string{key}, func(found []*mvccpb.KeyValue) ([]clientv3.Op, error) {
 				return []clientv3.Op{setNumber(key, number(found[0])+by)}, nil
 			})
