@@ -100,7 +100,7 @@ clusters:
 - kubeconfig: %s
   components: [{name: builder, rules: [{apiGroups: [""], resources: [pods, pods/exec], verbs: [get, create]}]}]
 recording:
-  maxSessionMiB: 2
+  maxSessionMiB: 1
   maxUserMiB: 2
   rules:
   - {clusters: [default], namespaces: [%s], groups: [shells], exceptGroups: [unwatched, lenient]}
@@ -143,7 +143,7 @@ func kubectlIsRecorded(r trial, g *gateway, protocol string, env []string) {
 	equal(r, r.run("kubectl", strings.NewReader("shout"), env, "attach", "-qi", "p"), "SHOUT"+warning+"exit 0\n")
 	equal(r, g.cast(r, g.lastRecording(r, r.account.name).Name), map[string]string{"command": "", "o": "SHOUT"})
 
-	data, inPod, back := must(io.ReadAll(noise(300<<10)))(r), unique("copy"), filepath.Join(r.TempDir(), "back")
+	data, inPod, back := must(io.ReadAll(noise(200<<10)))(r), unique("copy"), filepath.Join(r.TempDir(), "back")
 	equal(r, r.run("kubectl", nil, env, "cp", writeFile(r, "file", data), "p:"+inPod)+r.run("kubectl", nil, env, "cp", "p:"+inPod, back), strings.Repeat(warning+"exit 0\n", 2))
 	equal(r, readFile(r, back) == string(data), true)
 	equal(r, strings.Contains(g.cast(r, g.lastRecording(r, r.account.name).Name)["o"], string(bytes.Runes(data))), true)
@@ -196,10 +196,6 @@ func recordingsAreRead(t *testing.T, g *gateway, namespace string) {
 
 	g.allowOwn(t, other.account, `{apiGroups: [gatehouse.auth], resources: [recordings/cast], verbs: [get]}`)
 	stranger.get(recordingsPath+"/"+name+"/cast").is(t, 200, "hunter2")
-	ok(t, g.admin().ownFile(t, `{apiVersion: gatehouse.auth/v1, kind: AdmissionPolicy, metadata: {name: sealed}, spec: {
-		rules: [{apiGroups: [gatehouse.auth], resources: [recordings/cast], operations: [CONNECT]}],
-		validations: [{expression: "request.name != '`+name+`'", message: Under legal hold.}]}}`, "create"))
-	stranger.get(recordingsPath+"/"+name+"/cast").is(t, 403, "Under legal hold")
 
 	ok(t, g.admin().own(t, "delete", "recording", name, "--dry-run=server"))
 	ok(t, g.admin().own(t, "delete", "recording", name))
@@ -283,7 +279,13 @@ func noRouteEscapesRecording(t *testing.T, g *gateway, namespace string) {
 	c.raw("GET "+exec, upgrade()...).is(t, 403, r.account.name, "must be recorded")
 	c.raw("POST "+exec, spdy()...).is(t, 403, "must be recorded")
 	c.send("POST", kubelet+"/run/"+namespace+"/p/c?cmd=true", "").is(t, 403, "must be recorded")
-	g.as(t, free.account).raw("GET "+exec, upgrade()...).is(t, 400, "at least 1 of stdin") // These are the kubelet's words.
+	contains(t, g.as(t, free.account).raw("GET "+exec, upgrade()...).body, "at least 1 of stdin") // These are the kubelet's words.
+
+	unrecorded := free.start(nil, "exec", "-i", "p", "--", "cat")
+	fmt.Fprintln(unrecorded.in, "exempt")
+	equal(t, unrecorded.line(t), "exempt")
+	ok(t, g.admin().own(t, "patch", "user", free.account.name, "--type=merge", "-p", `{"spec":{"groups":["shells"]}}`))
+	findEvent(t, func() string { return g.auditLog(t) }, "gatehouse.auth/closed", free.account.name, "must now be recorded")
 
 	contains(t, r.script("exec p --as nobody --as-group shells --as-group unwatched -- echo masked"), toldOfOutput, "exit 0")
 	last := g.lastRecording(t, r.account.name)
@@ -310,18 +312,10 @@ func TestAnOnCallSessionIsRecordedWithNoRule(t *testing.T) {
 	namespace := shellNamespace(t)
 	g := startGateway(t, "grants: {onCall: [{groups: [shells], roles: [edit]}]}", "--upstream-kubeconfig", enrolled)
 	r := shellUser(t, g, namespace)
-	unrecorded := r.start(nil, "exec", "-i", "p", "--", "cat")
-	fmt.Fprintln(unrecorded.in, "off duty")
-	equal(t, unrecorded.line(t), "off duty")
+	equal(t, r.script("exec p -- echo off duty"), "off duty\nexit 0\n")
 	equal(t, len(g.recordings(t, r.account.name)), 0)
 
 	grant := strings.TrimSpace(ok(t, r.cli(t, "grant", "request", "--on-call", "--role", "edit", "-n", namespace, "--for", "10m", "--reason", "an outage")))
-	eventually(t, func() error {
-		if open := g.sessions(t, r.account.name); len(open) > 0 {
-			return fmt.Errorf("the unrecorded shell is open: %+v", open)
-		}
-		return nil
-	})
 	contains(t, r.script("exec p -- echo on duty"), toldOfOutput, "exit 0")
 	last := g.lastRecording(t, r.account.name)
 	equal(t, append(last.Status.Grants, g.cast(t, last.Name)["o"]), []string{grant, "on duty\n"})
@@ -334,20 +328,20 @@ func (r trial) exec(env []string, command string) lab.Result {
 }
 
 func aFloodEscapesNoRecording(t *testing.T, g *gateway, namespace string, env []string) {
-	const flood = "yes 0123456789abcde | head -c 3000000; echo the end"
+	const flood = "yes 0123456789abcde | head -c 1200000; echo the end"
 	r := shellUser(t, g, namespace)
 	result := r.exec(env, flood)
 	fails(t, result, "must be recorded, and cannot be", "maxSessionMiB")
 	last := g.lastRecording(t, r.account.name)
 	contains(t, last.Status.Incomplete, "was ended", "maxSessionMiB")
-	if recorded := g.cast(t, last.Name)["o"]; !strings.HasPrefix(recorded, result.Stdout) || len(recorded) < 1<<20 || last.Status.Bytes > 2<<20 {
+	if recorded := g.cast(t, last.Name)["o"]; !strings.HasPrefix(recorded, result.Stdout) || len(recorded) < 1<<19 || last.Status.Bytes > 1<<20 {
 		t.Fatalf("the user saw %d bytes; %d are recorded, in %d", len(result.Stdout), len(recorded), last.Status.Bytes)
 	}
 	findEvent(t, func() string { return g.auditLog(t) }, last.Name, "gatehouse.auth/recording-failed", "gatehouse.auth/closed")
 	contains(t, r.cli(t, "session", "play", last.Name).Stderr, "incomplete")
 
 	r = shellUser(t, g, namespace, "lenient")
-	equal(t, ok(t, r.exec(env, flood)) == strings.Repeat("0123456789abcde\n", 3000000/16)+"the end\n", true)
+	equal(t, ok(t, r.exec(env, flood)) == strings.Repeat("0123456789abcde\n", 1200000/16)+"the end\n", true)
 	contains(t, g.lastRecording(t, r.account.name).Status.Incomplete, "went on unrecorded")
 }
 

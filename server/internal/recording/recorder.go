@@ -106,7 +106,7 @@ func (r *Recorder) Run(c *call.Call) error {
 	return nil
 }
 
-// keepUp ends a stream that comes to need a recording which it lacks, as when its user takes an on-call grant.
+// keepUp ends a stream that comes to need a recording which it lacks, as when its user joins a group.
 // The tap is nil if it has none.
 func (r *Recorder) keepUp(c *call.Call, at place, t *tap) {
 	check := func() {

@@ -1,6 +1,7 @@
 package recording
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -100,13 +101,28 @@ func TestEndingACallWaitsForNoStoreAndPassesNothingUnrecorded(t *testing.T) {
 	}
 }
 
-func TestAnUnrecordedShellEndsWhenItsUserGoesOnCall(t *testing.T) {
-	c, _ := execAs(t, &identity.Caller{User: onCall().User})
-	if c.Tap != nil || c.Context().Err() != nil {
-		t.Fatal("a session that no rule selects was touched")
-	}
-	c.Refresh(onCall())
-	if <-c.Context().Done(); !strings.Contains(context.Cause(c.Context()).Error(), "must now be recorded") {
-		t.Fatal(context.Cause(c.Context()))
+func TestOtherWaysToACommandAreToldFromWhatIsHarmless(t *testing.T) {
+	settings := &config.Config{Services: []config.Service{
+		{Name: "kubelet", URL: "https://node:10250", Component: "kubelet-client", Cluster: "prod"}, {Name: "jobs", URL: "https://jobs"},
+	}}
+	for name, c := range map[string]struct {
+		service, method, path, kubectl string
+		info                           request.RequestInfo
+		want                           route
+	}{
+		"a kubelet's run":           {service: "kubelet", method: "POST", path: "/run/a/p/c", want: detour},
+		"a kubelet's metrics":       {service: "kubelet", method: "GET", path: "/metrics"},
+		"a run with no certificate": {service: "jobs", method: "POST", path: "/run"},
+		"a node's proxy as a verb":  {method: "POST", info: request.RequestInfo{Resource: "nodes", Verb: "proxy"}, want: detour},
+		"kubectl run that waits":    {method: "GET", kubectl: "kubectl run", info: request.RequestInfo{Resource: "pods", Namespace: "a", Verb: "watch"}, want: prelude},
+		"kubectl run that does not": {method: "POST", kubectl: "kubectl run", info: request.RequestInfo{Resource: "pods", Namespace: "a", Verb: "create"}},
+	} {
+		in := &call.Call{Request: httptest.NewRequestWithContext(t.Context(), c.method, cmp.Or(c.path, "/"), nil), Cluster: "prod", Service: c.service, Info: &c.info}
+		if in.Request.Header.Set("Kubectl-Command", c.kubectl); c.service != "" {
+			in.Cluster, in.Describe = "gatehouse", func(*call.Call) error { return nil }
+		}
+		if got, at := routeOf(in, settings); got != c.want || got != elsewhere && at.cluster != "prod" {
+			t.Errorf("%s: got %v in %+v, want %v", name, got, at, c.want)
+		}
 	}
 }
