@@ -233,6 +233,10 @@ func (r signOnRig) neverBlindly(t *testing.T) {
 	_, err := os.Stat(a.kubeconfig)
 	equal(t, os.IsNotExist(err), true)
 
+	// A CA that the kubeconfig has does not give way to the system's roots.
+	pinned := writeFile(t, "pinned", must(lab.Kubeconfig(other, []byte(ca), &clientcmdapi.AuthInfo{}))(t))
+	fails(t, theLab.Run(t.Context(), lab.Command{Name: "gatehouse", Args: []string{"login", other}, Env: []string{"KUBECONFIG=" + pinned, "SSL_CERT_FILE=" + r.provider.caFile}}), "cannot be verified")
+
 	// Whichever certificate is pinned, the kubeconfig gets the CA, which outlasts the served one.
 	block, _ := pem.Decode([]byte(readFile(t, r.Data("pki/serving.crt"))))
 	for _, pin := range []string{fingerprint, strings.ToUpper(pki.Fingerprint(must(x509.ParseCertificate(block.Bytes))(t)))} {
@@ -305,6 +309,9 @@ func (r signOnRig) namesStay(t *testing.T) {
 	ok(t, admin.cli(t, "user", "unlink", name))
 	equal(t, r.as(t, local).whoami("").Groups, []string{"assigned", "system:authenticated"})
 
+	p.change(func() { next.unverified = true })
+	finish(next).is(t, 401, "email is verified")
+	p.change(func() { next.unverified = false })
 	for _, email := range []string{"system:admin", "gatehouse:grant:1"} {
 		p.change(func() { next.email = email })
 		finish(next).is(t, 401, "reserved")
@@ -436,6 +443,7 @@ func TestAnIssuersIDTokenIsNoWayToALinkedUsersName(t *testing.T) {
 	t.Parallel()
 	p, issuer := startSignOnProvider(t), startProvider(t)
 	g := startGateway(t, p.config()+"authentication:\n  jwt:"+issuer.entry(`claimMappings: {username: {claim: sub, prefix: ""}}`))
+	// The configuration's empty prefix says that a name means the same person at both.
 	who := p.addPerson("taken")
 	namesake := g.accountWith(t, who.email, &clientcmdapi.AuthInfo{Token: issuer.idToken(t, login{subject: who.email})})
 	g.as(t, namesake).get("/gatehouse/apis").is(t, 200)

@@ -169,7 +169,14 @@ func (r confirmRig) outage(t *testing.T) {
 	a.makeRenewalDue(t)
 	equal(t, a.currentToken(t), c.token)
 
+	// An ID token that fails by the clock says nothing of its user either.
+	r.provider.skewed.Store(true)
 	r.provider.down.Store(false)
+	eventually(t, func() error {
+		c.get("/api").is(t, 503)
+		return containing(r.Log(), "token is expired")
+	})
+	r.provider.skewed.Store(false)
 	c.awaitRight(r.namespace)
 	r.withToken(t, token).get("/api").is(t, 401)
 }

@@ -43,7 +43,8 @@ type signOnProvider struct {
 	*examplestorage.Storage
 	url, secretFile, caFile string
 	client                  *http.Client
-	down                    atomic.Bool
+	// down answers 503, and skewed gives ID tokens that have expired.
+	down, skewed atomic.Bool
 
 	// mu is held for each request, since the library's example storage shares its records.
 	mu     sync.Mutex
@@ -58,6 +59,8 @@ type person struct {
 	groups         []string
 	// locked has refreshes refused, and forgetful gives no refresh token.
 	locked, forgetful bool
+	// unverified leaves email_verified out.
+	unverified bool
 	// session is how long ago they signed in, unless a client asks with max_age.
 	session time.Duration
 	// refreshes counts the gateway's.
@@ -121,7 +124,7 @@ func loginPage(w http.ResponseWriter, r *http.Request) {
 // config is the key login of a gateway that uses the provider; more is further keys of that, as in "tokenTTL: 3s".
 // A person's user is called by their email, and their groups begin with "sso:".
 func (p *signOnProvider) config(more ...string) string {
-	provider := fmt.Sprintf("provider: {issuer: %q, caFile: %q, clientID: gatehouse, clientSecretFile: %q}", p.url, p.caFile, p.secretFile)
+	provider := fmt.Sprintf("provider: {issuer: %q, caFile: %q, clientID: gatehouse, clientSecretFile: %q, claimMappings: {username: {prefix: ''}}}", p.url, p.caFile, p.secretFile)
 	return "login: {" + strings.Join(append(more, provider), ", ") + "}\n"
 }
 
@@ -144,7 +147,7 @@ func (p *signOnProvider) GetUserByUsername(n string) *examplestorage.User { retu
 
 func (p *signOnProvider) GetUserByID(subject string) *examplestorage.User {
 	if who := p.people[subject]; who != nil {
-		return &examplestorage.User{ID: subject, Username: subject, Password: everyonesPassword, Email: who.email, EmailVerified: true}
+		return &examplestorage.User{ID: subject, Username: subject, Password: everyonesPassword, Email: who.email, EmailVerified: !who.unverified}
 	}
 	return nil
 }
@@ -155,7 +158,12 @@ func (p *signOnProvider) SetUserinfoFromScopes(_ context.Context, info *oidc.Use
 }
 
 // gatewayClient is confidential, may use every flow, and may be sent back to any port on loopback.
-type gatewayClient struct{ op.Client }
+type gatewayClient struct {
+	op.Client
+	idTokenLife time.Duration
+}
+
+func (c gatewayClient) IDTokenLifetime() time.Duration { return c.idTokenLife }
 
 func (gatewayClient) IDTokenUserinfoClaimsAssertion() bool { return true }
 func (gatewayClient) PostLogoutRedirectURIGlobs() []string { return nil }
@@ -169,7 +177,10 @@ func (gatewayClient) GrantTypes() []oidc.GrantType {
 
 func (p *signOnProvider) GetClientByClientID(ctx context.Context, id string) (op.Client, error) {
 	client, err := p.Storage.GetClientByClientID(ctx, id)
-	return gatewayClient{client}, err
+	if p.skewed.Load() {
+		return gatewayClient{client, -time.Hour}, err
+	}
+	return gatewayClient{client, time.Hour}, err
 }
 
 // oldSession is a sign-in for which the provider did not ask again.

@@ -86,6 +86,11 @@ login:
 	check(t, os.WriteFile(file, []byte(good), 0o600))
 	a.makeRenewalDue(t)
 	equal(t, g.record(t, a.currentToken(t)).Status.IssuedBy, "workload:deploy")
+	// An ID token that has expired since leaves kubectl the token that has not.
+	last := a.currentToken(t)
+	check(t, os.WriteFile(file, []byte(issuer.idToken(t, login{subject: "late", life: -time.Minute})), 0o600))
+	a.makeRenewalDue(t)
+	equal(t, a.currentToken(t), last)
 	check(t, os.WriteFile(file, []byte("a password\n"), 0o600))
 	fails(t, a.cli(t, fromFile...), "must hold an ID token")
 

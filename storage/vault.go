@@ -39,9 +39,13 @@ func (v *Vault) KeepRefreshToken(ctx context.Context, user types.UID, secret []b
 	return v.client.Set(ctx, seal.Folder+"/"+name, v.sealer.Seal(name, secret))
 }
 
-// RefreshToken is Recall for what KeepRefreshToken stored.
+// RefreshToken returns what KeepRefreshToken stored, or nil. One of another key counts as none, since
+// signing in again replaces it.
 func (v *Vault) RefreshToken(ctx context.Context, user types.UID) ([]byte, error) {
-	return v.Recall(ctx, registry.RefreshTokens+string(user))
+	name := registry.RefreshTokens + string(user)
+	sealed, err := v.client.Read(ctx, seal.Folder+"/"+name)
+	secret, _ := v.sealer.Open(name, sealed)
+	return secret, err
 }
 
 // Recall returns a secret, or nil if there is none.

@@ -146,7 +146,12 @@ func (l *loginRun) place(config *kubemerge.Kubeconfig, address string) (client.P
 		trusted, err := pki.ReadCertificates(l.caFile)
 		return client.Place{URL: url, CA: string(pki.Encode(trusted...))}, err
 	}
-	return signin.FirstVerified(l.cmd.Context(), append(config.Places(url), client.Place{URL: url})...)
+	// A CA that has been chosen never gives way to the system's roots.
+	places := config.Places(url)
+	if len(places) == 0 {
+		places = []client.Place{{URL: url}}
+	}
+	return signin.FirstVerified(l.cmd.Context(), places...)
 }
 
 // workload is nil for a person.

@@ -55,7 +55,8 @@ func (c *Client) RevokeToken(ctx context.Context, tokenOrName string) (string, b
 	var status metav1.Status
 	err := do(ctx, c.rest.Delete().Resource(tokens).Name(name), &status)
 	if apierrors.IsNotFound(err) {
-		err = fmt.Errorf("there is no token %s that you may revoke: it never existed, or has expired or gone with its user", name)
+		err = fmt.Errorf("there is no token %s that you may revoke: it never existed, or has expired or gone with its user. "+
+			"If it was a login's, what it opened lasts until that login is revoked; `gatehouse token list` shows the logins", name)
 	}
 	return name, status.Message != "", err
 }

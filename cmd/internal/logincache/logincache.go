@@ -159,7 +159,8 @@ func (f File) Current(ctx context.Context, gatewayURL string) (*Login, error) {
 		switch issued, err := l.renew(ctx); {
 		case err == nil:
 			l.take(issued)
-		case apierrors.IsUnauthorized(err) || time.Until(l.Expires) < time.Second || time.Now().Before(l.Received):
+		// A workload's ID token may expire before the token that it got.
+		case apierrors.IsUnauthorized(err) && l.Workload == nil || time.Until(l.Expires) < time.Second || time.Now().Before(l.Received):
 			return err
 		default:
 			l.RenewAt = time.Now().Add(min(retryPause, time.Until(l.Expires)))

@@ -75,7 +75,7 @@ func IsLoopbackRedirect(text string) bool {
 		(u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback())
 }
 
-func (l *Login) applyDefaults(*Config) {
+func (l *Login) applyDefaults(c *Config) {
 	orElse(&l.TokenTTL, "10m")
 	orElse(&l.MaxAge, "12h")
 	orElse(&l.ConfirmWithin, "15m")
@@ -92,7 +92,10 @@ func (l *Login) applyDefaults(*Config) {
 	orElse(&p.DeviceFlow.Enabled, new(true))
 	if name := &p.ClaimMappings.Username; name.Expression == "" {
 		orElse(&name.Claim, "email")
-		orElse(&name.Prefix, new(""))
+		// Beside sources whose names have no User to guard them, the operator has to choose.
+		if len(c.Authentication.JWT)+len(c.Authentication.ClientCAFiles) == 0 {
+			orElse(&name.Prefix, new(""))
+		}
 	}
 	// With a prefix, so that no group of the provider's is one that an administrator assigns.
 	if groups := &p.ClaimMappings.Groups; groups.Expression == "" {
@@ -139,6 +142,10 @@ func (p *Provider) validate(f *faults) {
 	f.issuer(key+".issuer", p.Issuer)
 	if err := identity.CheckText(p.ClientID); err != nil {
 		f.add(key+".clientID", "%v", err)
+	}
+	if name := p.ClaimMappings.Username; name.Expression == "" && name.Prefix == nil {
+		f.add(key+".claimMappings.username.prefix", `must be given beside authentication.jwt or clientCAFiles, whose users' names a sign-on could otherwise take: `+
+			`such as "sso:", or "" if a name means the same person everywhere`)
 	}
 	if !slices.Contains(p.Scopes, "openid") {
 		f.add(key+".scopes", "must have openid as an entry")

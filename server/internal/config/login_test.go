@@ -9,12 +9,14 @@ func TestFaultsOfLoginNameTheirKeys(t *testing.T) {
 	const provider, workload = "provider: {issuer: 'https://id.example.com', clientID: g, ", "workloads: [{name: w, user: ci, issuer: 'https://token.actions.githubusercontent.com', "
 	for text, want := range map[string]string{
 		provider + "}": "",
-		"provider: {issuer: 'http://id.example.com', clientID: g}": "login.provider.issuer",
-		"provider: {issuer: 'https://id.example.com'}":             "login.provider.clientID",
-		provider + "scopes: [openid email]}":                       "login.provider.scopes",
-		provider + "parameters: {nonce: x}}":                       "nonce is the gateway's",
-		provider + "redirectURIs: ['http://example.com/']}":        "redirectURIs[0]",
-		"confirmWithin: soon":                                      "login.confirmWithin",
+		"provider: {issuer: 'http://id.example.com', clientID: g}":                                       "login.provider.issuer",
+		"provider: {issuer: 'https://id.example.com'}":                                                   "login.provider.clientID",
+		provider + "scopes: [openid email]}":                                                             "login.provider.scopes",
+		provider + "parameters: {nonce: x}}":                                                             "nonce is the gateway's",
+		provider + "redirectURIs: ['http://example.com/']}":                                              "redirectURIs[0]",
+		provider + "}}\nauthentication: {clientCAFiles: [ca.crt]":                                        "username.prefix: must be given",
+		provider + "claimMappings: {username: {prefix: ''}}}}\nauthentication: {clientCAFiles: [ca.crt]": "",
+		"confirmWithin: soon":                                                                            "login.confirmWithin",
 
 		workload + "claims: {repository: 'acme/*'}}]": "",
 		workload + "}]": "must say which workloads",

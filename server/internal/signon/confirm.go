@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -231,6 +232,10 @@ func (c *Confirmer) refresh(ctx context.Context, u *v1.User, token string) (*v1.
 		return nil, err
 	}
 	person, err := c.provider.verify(ctx, answer)
+	// A wrong signature, time or audience says nothing of the user, and would end everyone's login.
+	if apierrors.IsUnauthorized(err) && strings.Contains(err.Error(), "oidc: verify token") {
+		err = c.provider.unavailable(err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -292,7 +297,6 @@ func (c *Confirmer) keep(ctx context.Context, u *v1.User, token string) error {
 func (c *Confirmer) recall(ctx context.Context, u *v1.User) (string, error) {
 	secret, err := c.vault.RefreshToken(ctx, u.UID)
 	if err != nil {
-		c.log.Warn("cannot read a user's refresh token", "user", u.Name, "error", err)
 		return "", err
 	}
 	var k kept

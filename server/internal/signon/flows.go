@@ -7,6 +7,7 @@ import (
 	"crypto/subtle"
 	"encoding/base64"
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/oauth2"
@@ -67,7 +68,7 @@ func (s *Service) finish(ctx context.Context, c *call.Call, in loginapi.Finish) 
 }
 
 func (s *Service) startDevice(ctx context.Context, c *call.Call, in loginapi.Start) (out loginapi.Started, _ error) {
-	if err := cmp.Or(s.requireProvider(), s.strangers.admit(c.Client)); err != nil {
+	if err := cmp.Or(s.requireProvider(), s.limits[onDevice].admit(c.Client)); err != nil {
 		return out, err
 	}
 	device, err := s.Provider.authorizeDevice(ctx, in.Fresh)
@@ -109,7 +110,7 @@ func replayed() error { return refuse("the sign-on's state has been used; begin 
 func (s *Service) resume(ctx context.Context, c *call.Call, flow, sealed string) (state, error) {
 	st, err := s.states.open(flow, sealed)
 	if err = cmp.Or(s.requireProvider(), err); err == nil {
-		err = s.strangers.admit(c.Client)
+		err = s.limits[flow].admit(c.Client)
 	}
 	if err != nil {
 		return state{}, err
@@ -131,6 +132,9 @@ func (s *Service) logIn(ctx context.Context, c *call.Call, st state, answer answ
 	// The device flow has no nonce: its code never leaves the state.
 	if st.DeviceCode == "" && claimsOf(answer.idToken).text("nonce") != st.Nonce {
 		return out, refuse("the ID token is of another sign-on than this state; begin again")
+	}
+	if slices.ContainsFunc(s.Config.Login.Workloads, func(w config.Workload) bool { return w.User == person.User.Name }) {
+		return out, refuse("the name %q is reserved for a workload", person.User.Name)
 	}
 	// Longer than the state lasts, for replicas whose clocks differ.
 	if first, err := s.Store.Spend(ctx, spentName(st), time.Until(time.Unix(st.Expires, 0))+10*time.Minute); err != nil {

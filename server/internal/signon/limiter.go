@@ -26,9 +26,9 @@ type limiter struct {
 	byAddress *simplelru.LRU[netip.Prefix, *rate.Limiter]
 }
 
-func newLimiter() *limiter {
+func newLimiter(all rate.Limit) *limiter {
 	byAddress, _ := simplelru.NewLRU[netip.Prefix, *rate.Limiter](addresses, nil) // It fails only on a size of zero.
-	return &limiter{all: rate.NewLimiter(total, 10*total), byAddress: byAddress}
+	return &limiter{all: rate.NewLimiter(all, 10*total), byAddress: byAddress}
 }
 
 func (l *limiter) admit(client netip.Addr) error {

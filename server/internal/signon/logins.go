@@ -46,7 +46,7 @@ func (s *Service) end(ctx context.Context, c *call.Call, in loginapi.Login) (met
 	if !ok {
 		return metav1.Status{}, call.BadRequest("loginSecret is malformed")
 	}
-	if err := s.strangers.admit(c.Client); err != nil {
+	if err := s.limits[loginapi.EndPath].admit(c.Client); err != nil {
 		return metav1.Status{}, err
 	}
 	switch login, err := s.Store.Token(ctx, name); {

@@ -211,6 +211,10 @@ func (p *Provider) verify(ctx context.Context, a answer) (*identity.Caller, erro
 	if person.Credential.Identity.Subject == "" {
 		return nil, refuse("the ID token of %s has no subject", p.settings.Issuer)
 	}
+	// Kubernetes lets a missing claim pass.
+	if p.settings.ClaimMappings.Username.Claim == "email" && claimsOf(a.idToken).text("email_verified") != "true" {
+		return nil, refuse("the provider %s does not say that the email is verified, so it cannot be a user's name; see login.provider.claimMappings", p.settings.Issuer)
+	}
 	groups := slices.DeleteFunc(person.User.Groups, func(group string) bool { return group == user.AllAuthenticated })
 	person.User.Groups = slices.Compact(slices.Sorted(slices.Values(groups)))
 	return person, nil

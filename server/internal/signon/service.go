@@ -17,6 +17,7 @@ import (
 	"net/http"
 	"sync"
 
+	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -61,13 +62,19 @@ type Service struct {
 	// Confirmer is for the authenticator.
 	Confirmer *Confirmer
 	states    states
-	strangers *limiter
+	// limits has one for each flow, and for each other route that needs one.
+	limits map[string]*limiter
 }
 
 // New returns the service. Run must follow.
 func New(options Options) (*Service, error) {
 	states, err := newStates(options.StateKey)
-	return &Service{Options: options, states: states, strangers: newLimiter(), Confirmer: newConfirmer(options)}, err
+	return &Service{Options: options, states: states, Confirmer: newConfirmer(options), limits: map[string]*limiter{
+		inBrowser: newLimiter(total), onDevice: newLimiter(total),
+		// With no total, so that others can hold up no logout and no CI job. A forged ID token
+		// makes the library fetch the issuer's keys, but only once at a time.
+		loginapi.EndPath: newLimiter(rate.Inf), loginapi.ExchangePath: newLimiter(rate.Inf),
+	}}, err
 }
 
 // Run keeps the issuers' keys current until the context ends.

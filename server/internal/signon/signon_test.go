@@ -79,7 +79,7 @@ func TestAProviderThatHasFailedIsNotWaitedForAgain(t *testing.T) {
 
 func TestOneAddressCannotUseUpTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := newLimiter()
+		l := newLimiter(total)
 		admitted := func(last byte) (n int) {
 			for range 1000 {
 				if l.admit(netip.AddrFrom4([4]byte{192, 0, 2, last})) == nil {
