@@ -101,6 +101,9 @@ func yieldsCredential(r *authorizer.AttributesRecord) bool {
 	case rbacv1.GroupName:
 		return !r.IsReadOnly()
 	case v1.GroupName:
+		if r.Resource == "recordings" && r.Verb == "get" && r.Subresource != "" {
+			return true // A session may have printed anything.
+		}
 		// Reviews change nothing, and ending a token, a key or a session only takes away.
 		ends := r.Verb == "delete" && (r.Resource == "accesstokens" || r.Resource == "sshkeys" || r.Resource == "sessions")
 		return !r.IsReadOnly() && !ends && !strings.HasSuffix(r.Resource, "reviews")

@@ -180,6 +180,11 @@ func recordingsAreRead(t *testing.T, g *gateway, namespace string) {
 	equal(t, []int64{int64(must(os.Stat(file))(t).Mode()), int64(len(readFile(t, file)))}, []int64{0o600, g.lastRecording(t, r.account.name).Status.Bytes})
 	fails(t, r.cli(t, "session", "save", name, file), "exists")
 
+	scoped := g.as(t, g.tokenFor(t, r.account.name, "--scope", "role:gatehouse:admin:*"))
+	contains(t, scoped.get(recordingsPath).is(t, 200).body, name)
+	scoped.get(recordingsPath+"/"+name+"/cast").is(t, 403, "scopes")
+	g.as(t, g.tokenFor(t, r.account.name, "--scope", "role:gatehouse:admin:*:!")).get(recordingsPath+"/"+name+"/cast").is(t, 200, "hunter2")
+
 	stranger := g.as(t, other.account)
 	stranger.get(recordingsPath+"/"+name).is(t, 404)
 	stranger.get(recordingsPath+"/"+name+"/cast").is(t, 404)
@@ -310,7 +315,13 @@ func noRouteEscapesRecording(t *testing.T, g *gateway, namespace string) {
 func TestAnOnCallSessionIsRecordedWithNoRule(t *testing.T) {
 	t.Parallel()
 	namespace := shellNamespace(t)
-	g := startGateway(t, "grants: {onCall: [{groups: [shells], roles: [edit]}]}", "--upstream-kubeconfig", enrolled)
+	g := startGateway(t, fmt.Sprintf(`
+grants: {onCall: [{groups: [shells], roles: [edit]}]}
+services: [{name: builds, component: builder}]
+clusters:
+- kubeconfig: %s
+  components: [{name: builder, rules: [{apiGroups: [""], resources: [pods, pods/exec], verbs: [get, create]}]}]
+`, theCluster.AdminKubeconfig))
 	r := shellUser(t, g, namespace)
 	equal(t, r.script("exec p -- echo off duty"), "off duty\nexit 0\n")
 	equal(t, len(g.recordings(t, r.account.name)), 0)
@@ -319,6 +330,10 @@ func TestAnOnCallSessionIsRecordedWithNoRule(t *testing.T) {
 	contains(t, r.script("exec p -- echo on duty"), toldOfOutput, "exit 0")
 	last := g.lastRecording(t, r.account.name)
 	equal(t, append(last.Status.Grants, g.cast(t, last.Name)["o"]), []string{grant, "on duty\n"})
+
+	g.allowOwn(t, r.account, `{apiGroups: [""], resources: [pods, pods/exec], verbs: [get, create]}`)
+	contains(t, r.script("exec p --server "+g.URL()+"/services/builds -- echo served"), toldOfOutput, "exit 0")
+	equal(t, g.cast(t, g.lastRecording(t, r.account.name).Name)["o"], "served\n")
 }
 
 func (r trial) exec(env []string, command string) lab.Result {

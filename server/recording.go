@@ -11,6 +11,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/recording"
+	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
 // recordingState is what the gateway keeps for recording sessions.
@@ -28,6 +29,9 @@ func (g *gateway) openRecording(context.Context) (feature, error) {
 	}
 	g.recording.recorder = recording.New(recording.Options{
 		Store: archive, Settings: func() *config.Config { return g.now().config }, Session: g.sessions.Of, Log: g.log,
+		OnCall: func(caller *identity.Caller, cluster string) bool {
+			return g.withGrants(&identity.Caller{User: caller.Real(), Credential: caller.Credential}, cluster).MustBeRecorded()
+		},
 	})
 	settings := g.config.Recording
 	// Often enough that little room is held by what has expired.

@@ -53,6 +53,16 @@ groups:
     expr: increase(gatehouse_audit_events_dropped_total[10m]) > 0
     labels: {severity: critical}
     annotations: {summary: "Audit events have been dropped."}
+  - alert: GatehouseRecordingsNearlyFull
+    # Ordinary sessions are refused at nine tenths.
+    expr: gatehouse_recordings_bytes / gatehouse_recordings_max_bytes > 0.75
+    for: 10m
+    labels: {severity: warning}
+    annotations: {summary: "Recordings are near recording.maxTotalMiB, where required ones refuse their sessions."}
+  - alert: GatehouseRecordingsFail
+    expr: increase(gatehouse_recording_failures_total[10m]) > 0
+    labels: {severity: warning}
+    annotations: {summary: "A session could not be recorded in full. The audit log says why."}
   - alert: GatehouseCertificateExpiring
     expr: gatehouse_certificate_expiry_timestamp_seconds - time() < 14 * 86400
     for: 10m

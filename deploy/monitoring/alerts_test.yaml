@@ -15,6 +15,9 @@ tests:
   - {series: 'gatehouse_requests_total{job="gatehouse",instance="a",code="503"}', values: 0+6x20 180+60x30}
   - {series: 'gatehouse_refusals_total{job="gatehouse",instance="a",stage="limit"}', values: 0+6x20 240+120x30}
   - {series: 'gatehouse_audit_events_dropped_total{job="gatehouse",instance="a"}', values: 0x20 1+1x30}
+  - {series: 'gatehouse_recordings_bytes{job="gatehouse",instance="a"}', values: 70x20 80x30}
+  - {series: 'gatehouse_recordings_max_bytes{job="gatehouse",instance="a"}', values: 100x51}
+  - {series: 'gatehouse_recording_failures_total{job="gatehouse",instance="a"}', values: 0x20 1+1x30}
   - {series: 'gatehouse_certificate_expiry_timestamp_seconds{job="gatehouse",instance="a"}', values: 9000000x20 900000x30}
   - {series: 'gatehouse_component_token_expiry_timestamp_seconds{job="gatehouse",instance="a"}', values: 9000000x20 900000x30}
   - {series: 'gatehouse_config_valid{job="gatehouse",instance="a"}', values: 1x20 0x30}
@@ -33,6 +36,8 @@ tests:
     - {labels: '{alertname="GatehouseManyErrors"}', value: 1}
     - {labels: '{alertname="GatehouseCallersLimited"}', value: 1}
     - {labels: '{alertname="GatehouseAuditEventsLost"}', value: 1}
+    - {labels: '{alertname="GatehouseRecordingsNearlyFull"}', value: 1}
+    - {labels: '{alertname="GatehouseRecordingsFail"}', value: 1}
     - {labels: '{alertname="GatehouseCertificateExpiring"}', value: 1}
     - {labels: '{alertname="GatehouseComponentTokenExpiring"}', value: 1}
     - {labels: '{alertname="GatehouseConfigRefused"}', value: 1}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 
+	"k8s.io/client-go/rest"
+
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
@@ -18,9 +20,15 @@ func (c *Client) Recording(ctx context.Context, name string) (*v1.Recording, err
 	return recording, do(ctx, c.rest.Get().Resource("recordings").Name(name), recording)
 }
 
-// Cast copies a recording's asciicast, which must be taken within a minute.
+// Cast copies a recording's asciicast, however long that takes.
 func (c *Client) Cast(ctx context.Context, name string, to io.Writer) error {
-	body, err := c.rest.Get().Resource("recordings").Name(name).SubResource("cast").Stream(ctx)
+	config := rest.CopyConfig(c.config)
+	config.Timeout = 0
+	patient, err := (&Client{config: config}).complete()
+	if err != nil {
+		return err
+	}
+	body, err := patient.rest.Get().Resource("recordings").Name(name).SubResource("cast").Stream(ctx)
 	if err != nil {
 		return plain(err)
 	}

@@ -27,7 +27,7 @@ func (c *Call) IsStream() bool {
 	case "attach", "exec", "log", "portforward":
 		return true
 	}
-	if c.Route == kubeconfig.OwnPath && c.Info.Path == kubeconfig.BackupPath {
+	if c.Route == kubeconfig.OwnPath && (c.Info.Path == kubeconfig.BackupPath || c.Info.Subresource == "cast") {
 		return true
 	}
 	return c.Proxied() || c.Info.IsResourceRequest && (c.Info.Verb == "watch" || c.Info.Verb == "proxy")

@@ -38,7 +38,7 @@ func (r *Recording) applyDefaults(*Config) {
 	orElse(&r.Retention, "30d")
 	// A quarter of etcd's usual quota.
 	orElse(&r.MaxTotalMiB, new(512))
-	orElse(&r.MaxUserMiB, new(max(1, *r.MaxTotalMiB/4)))
+	orElse(&r.MaxUserMiB, new(max(1, *r.MaxTotalMiB/8)))
 	orElse(&r.MaxSessionMiB, new(64))
 	for i := range r.Rules {
 		orElse(&r.Rules[i].Required, new(true))

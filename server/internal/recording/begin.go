@@ -40,7 +40,7 @@ func (r *Recorder) begin(c *call.Call, settings config.Recording, n need, at pla
 	if err := r.admit(c); err != nil {
 		return nil, err
 	}
-	t := &tap{recorder: r, call: c, name: about.Name, need: n, at: at, ready: make(chan struct{})}
+	t := &tap{recorder: r, call: c, name: about.Name, need: n, at: at, headerSize: len(header), ready: make(chan struct{})}
 	t.required.Store(n.required)
 	terms := recorded.Terms{
 		UserBytes: int64(*settings.MaxUserMiB) << 20, TotalBytes: int64(*settings.MaxTotalMiB) << 20, Retention: settings.Retention.Duration(), Failed: t.fail,

@@ -22,6 +22,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/auditnote"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/recorded"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
@@ -37,6 +38,10 @@ const (
 // mostOpen bounds one user's recordings on a replica, each of which may write every second.
 const mostOpen = 250
 
+// What recordings that are deleted again may add to etcd's history, in bytes: each second, and at once.
+// One counts for leastDiscard or its first line.
+const discardRate, discardBurst, leastDiscard = 64 << 10, 2 << 20, 16 << 10
+
 // Store is where recordings go.
 type Store interface {
 	Begin(ctx context.Context, about *v1.Recording, header []byte, terms recorded.Terms) (recorded.Writer, error)
@@ -50,7 +55,9 @@ type Options struct {
 	Settings func() *config.Config
 	// Session describes a call that is an open stream.
 	Session func(*call.Call) (v1.Session, bool)
-	Log     *slog.Logger
+	// OnCall reports whether a caller has an on-call grant in a cluster, which a service's route does not show.
+	OnCall func(caller *identity.Caller, cluster string) bool
+	Log    *slog.Logger
 }
 
 // Recorder is a stage of the chain.
@@ -69,7 +76,7 @@ type Recorder struct {
 // New writes nothing.
 func New(options Options) *Recorder {
 	return &Recorder{
-		Options: options, discards: rate.NewLimiter(5, 100), warnings: rate.Sometimes{First: 10, Interval: time.Second}, open: map[string]int{},
+		Options: options, discards: rate.NewLimiter(discardRate, discardBurst), warnings: rate.Sometimes{First: 10, Interval: time.Second}, open: map[string]int{},
 		Failures: prometheus.NewCounter(prometheus.CounterOpts{Name: "gatehouse_recording_failures_total", Help: "Sessions that could not be recorded in full."}),
 	}
 }
@@ -82,6 +89,9 @@ func (r *Recorder) Run(c *call.Call) error {
 		return nil
 	}
 	n := needOf(settings.Recording.Rules, c.Caller, at)
+	if c.Service != "" && r.OnCall(c.Caller, at.cluster) {
+		n.recorded, n.required = true, true
+	}
 	var t *tap
 	switch {
 	case route == prelude:

@@ -20,11 +20,12 @@ const lastWords = 5 * time.Second
 
 // tap is one recorded session.
 type tap struct {
-	recorder *Recorder
-	call     *call.Call
-	name     string
-	need     need
-	at       place
+	recorder   *Recorder
+	call       *call.Call
+	name       string
+	need       need
+	at         place
+	headerSize int
 	// ready is closed once there is a tape.
 	ready    chan struct{}
 	tape     *tape
@@ -114,7 +115,7 @@ func (t *tap) Close() {
 func (t *tap) conclude() {
 	status, ended := t.call.Status(), errors.As(context.Cause(t.call.Context()), new(*apierrors.StatusError))
 	refused := status >= http.StatusBadRequest && status != call.StatusClientLeft && status != http.StatusBadGateway && !ended
-	if t.Close(); !t.accepted.Load() && refused && t.recorder.discards.Allow() {
+	if t.Close(); !t.accepted.Load() && refused && t.recorder.discards.AllowN(time.Now(), max(t.headerSize, leastDiscard)) {
 		ctx, cancel := context.WithTimeout(context.Background(), lastWords)
 		defer cancel()
 		_ = t.recorder.Store.Delete(ctx, t.name) // Otherwise it stays, marked incomplete.
