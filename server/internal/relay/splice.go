@@ -78,7 +78,7 @@ func (t *tunnel) run(toClient io.Writer, fromClient, fromServer io.Reader) {
 		defer close(sent)
 		stop := t.underClient.Feed(t.underServer)
 		// The server may have stopped reading and still have bytes on their way.
-		_, err := io.Copy(&untilBroken{to: t.server, wrote: func() { t.lingerOn(false) }}, fromClient)
+		_, err := io.Copy(&untilBroken{to: t.server, wrote: func() { t.progress(stop) }}, fromClient)
 		if stop(); err != nil {
 			t.abort()
 			return
@@ -88,7 +88,7 @@ func (t *tunnel) run(toClient io.Writer, fromClient, fromServer io.Reader) {
 	}()
 	stop := t.underServer.Feed(t.underClient)
 	_, _ = io.Copy(writerFunc(func(data []byte) (int, error) {
-		defer t.lingerOn(false)
+		defer t.progress(stop)
 		return toClient.Write(data)
 	}), fromServer)
 	stop()
@@ -101,8 +101,16 @@ func (t *tunnel) run(toClient io.Writer, fromClient, fromServer io.Reader) {
 	t.lastWord.Stop()
 }
 
-// lingerOn gives the remaining direction more time; start is set when the other ends.
-func (t *tunnel) lingerOn(start bool) {
+// progress follows a write. Once the other direction has ended, each write must be a real one, or a
+// slow reader would seem silent.
+func (t *tunnel) progress(stopFeeding func()) {
+	if t.lingerOn(false) {
+		stopFeeding()
+	}
+}
+
+// lingerOn gives the remaining direction more time, and reports whether there is only one; start is set when the other ends.
+func (t *tunnel) lingerOn(start bool) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.lastWord != nil {
@@ -110,6 +118,7 @@ func (t *tunnel) lingerOn(start bool) {
 	} else if start {
 		t.lastWord = time.AfterFunc(linger, t.abort)
 	}
+	return t.lastWord != nil
 }
 
 func (t *tunnel) writeToClient(data []byte) (int, error) {
