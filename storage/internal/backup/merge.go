@@ -18,8 +18,12 @@ import (
 	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
-// spentFolder holds the challenges that have been used.
-const spentFolder = "spent"
+const (
+	// spentFolder holds the challenges that have been used.
+	spentFolder = "spent"
+	// consoleSecrets begins the names of the console's links and sessions.
+	consoleSecrets = "console-"
+)
 
 // merger decides each key from its record in the backup and the current one. Deciding a key
 // again from the result gives that result, which is what makes a restore repeatable.
@@ -116,10 +120,13 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 			m.leftOut[folder]++
 		}
 	case registry.RecordingsFolder:
-		wanted = cmp.Or(current, saved)
+		// What the store has had and has no more was deleted, perhaps for what it showed.
+		if wanted = current; current == nil && (m.options.Undelete || m.known == 0 || saved.Created > m.known) {
+			wanted = saved
+		}
 	case seal.Folder:
-		// A provider may take a refresh token that has been rotated since for a stolen one.
-		if wanted = current; !strings.HasPrefix(name, registry.RefreshTokens) {
+		// A provider may take a refresh token that has been rotated since for a stolen one, and a browser may have signed out.
+		if wanted = current; !strings.HasPrefix(name, registry.RefreshTokens) && !strings.HasPrefix(name, consoleSecrets) {
 			wanted = m.secret(name, saved, current)
 		}
 	}
