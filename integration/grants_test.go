@@ -273,6 +273,13 @@ func TestAGrantDoesNotOutliveItself(t *testing.T) {
 	for right, use := range lasting {
 		use().is(t, 403, plain, "leaves out "+right)
 	}
+	for action, refusal := range map[v1.Action]string{{Verb: "create", Resource: "configmaps"}: "", {Verb: "create", Resource: "secrets"}: "leaves out writing secrets"} {
+		review := decode[v1.ResourceAccessReview](t, ok(t, g.admin().cli(t, "who-can", action.Verb, action.Resource, "-n", w.namespace, "-o", "json")))
+		at := slices.IndexFunc(review.Status.Allowances, func(a v1.Allowance) bool { return a.Subject.Name == w.asker.name })
+		if at < 0 || (review.Status.Allowances[at].RefusedBy == "") != (refusal == "") || !strings.Contains(review.Status.Allowances[at].RefusedBy, refusal) {
+			t.Errorf("who can %v: %v", action, review.Status.Allowances)
+		}
+	}
 	equal(t, strings.TrimSpace(w.asker.kubectl(t, "auth", "can-i", "create", "rolebindings", "-n", w.namespace).Stdout), "no")
 	// With a right of their own to write bindings, the cluster's check against escalation is all that is left.
 	allow(t, user(w.asker.name), `{apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}`)

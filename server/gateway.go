@@ -101,7 +101,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		return err
 	}
 	g.own, err = ownapi.New(ownapi.Options{
-		Resources: g.features.resources, Paths: g.features.paths, WithGrants: g.withGrants,
+		Resources: g.features.resources, Paths: g.features.paths, WithGrants: g.withGrants, GrantHolder: g.grants.index.Holder,
 		Store: g.store, Policy: g.policy, Streams: g.sessions, Hooks: g.hooks, Groups: g.config.Authorization, Destination: g.destination,
 		Template: g.identity.Template, Challenge: g.authenticator.SSH.Challenge, Ready: g.ready, Diagnose: g.diagnose, Log: g.log,
 	})

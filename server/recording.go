@@ -8,10 +8,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/recording"
-	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
 // recordingState is what the gateway keeps for recording sessions.

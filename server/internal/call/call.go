@@ -100,7 +100,7 @@ type Call struct {
 	AuthorizedAs *v1.Action
 	// Prefix is the part of the path that chose the destination.
 	Prefix string
-	// Public marks the two routes that answer anyone.
+	// Public marks the routes that need no credential.
 	Public bool
 	Info   *request.RequestInfo
 

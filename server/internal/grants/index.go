@@ -3,10 +3,12 @@ package grants
 import (
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -58,6 +60,19 @@ func (x *Index) all() []*v1.Grant {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return slices.Collect(maps.Values(x.byName))
+}
+
+// Holder reports whether a subject is a grant's group, and while that is active, whose.
+func (x *Index) Holder(subject rbacv1.Subject) (user string, ofGrant bool) {
+	if subject.Kind != rbacv1.GroupKind || !strings.HasPrefix(subject.Name, grant.GroupPrefix) {
+		return "", false
+	}
+	for _, g := range x.all() {
+		if grant.Group(g) == subject.Name && g.Status.Phase == v1.GrantActive && !isOverdue(g) {
+			user = g.Spec.User
+		}
+	}
+	return user, true
 }
 
 // Apply returns a caller with their active grants in a cluster.

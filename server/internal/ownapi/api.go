@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/admission"
@@ -68,6 +69,8 @@ type Options struct {
 	Destination func(name string) (string, call.Decider, error)
 	// WithGrants returns a caller as a cluster's routes would know them.
 	WithGrants func(caller *identity.Caller, cluster string) *identity.Caller
+	// GrantHolder reports whether a subject is a grant's group, and while that is active, whose.
+	GrantHolder func(rbacv1.Subject) (user string, ofGrant bool)
 	// Template returns a kubeconfig without a credential.
 	Template func() ([]byte, error)
 	// Challenge returns one for an SSH login.

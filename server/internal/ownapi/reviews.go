@@ -157,6 +157,13 @@ func (a *API) whoCan(ctx context.Context, review *v1.ResourceAccessReview) error
 	review.Status.Allowances = destination.Authorizer().Allowances(nil, &request)
 	for i := range review.Status.Allowances {
 		allowance := &review.Status.Allowances[i]
+		holder, ofGrant := a.options.GrantHolder(allowance.Subject)
+		if holder != "" {
+			allowance.Subject = rbacv1.Subject{Kind: rbacv1.UserKind, APIGroup: rbacv1.GroupName, Name: holder}
+		} else if ofGrant {
+			allowance.RefusedBy = "it is the group of no active grant of this gateway"
+			continue
+		}
 		name, groups := allowance.Subject.Name, []string(nil)
 		switch allowance.Subject.Kind {
 		case rbacv1.ServiceAccountKind:
@@ -168,6 +175,10 @@ func (a *API) whoCan(ctx context.Context, review *v1.ResourceAccessReview) error
 		if err != nil {
 			return err
 		}
+		if stored != nil {
+			subject.Credential.UserUID = stored.UID
+			subject = a.options.WithGrants(subject, spec.Cluster)
+		}
 		asked := call.Ask(subject.User, spec.Action)
 		asked.Final = false
 		switch decision, err := destination.Decide(ctx, subject, &asked); {
@@ -175,7 +186,7 @@ func (a *API) whoCan(ctx context.Context, review *v1.ResourceAccessReview) error
 			return err
 		case stored != nil && stored.Spec.Disabled:
 			allowance.RefusedBy = "the user is disabled"
-		case decision.LacksRight():
+		case decision.LacksRight() && !ofGrant:
 			allowance.RefusedBy = fmt.Sprintf("a stream needs the verb %q as well", asked.Verb)
 		case !decision.Allowed:
 			allowance.RefusedBy = decision.Reason()

@@ -150,6 +150,7 @@ func TestRestore(t *testing.T) {
 		"takes absence as deletion only if it knows":   knowsWhatItHasHad,
 		"keeps leases and the secrets that open":       keepsLeases,
 		"revives no login, and no provider's word":     revivesNoLogin,
+		"revives no grant, session or deleted cast":    revivesNothingOfPeoples,
 		"gives way to a second restore":                givesWay,
 		"reads one revision across pages":              readsOneRevision,
 	} {
@@ -158,6 +159,23 @@ func TestRestore(t *testing.T) {
 			test(t, root)
 		})
 	}
+}
+
+func revivesNothingOfPeoples(t *testing.T, root place) {
+	sealer, err := seal.New(make([]byte, 32))
+	root.check(err)
+	p := root.begun(t, "store")
+	p.put(keys{
+		"grants/revoked": "active", "grants/deleted": "active", "recordings/casts/kept": "a", "recordings/casts/deleted": "b",
+		"sealed/console-sessions/1": string(sealer.Seal("console-sessions/1", []byte("signed out since"))),
+	})
+	file := p.backup()
+	p.put(keys{"grants/revoked": "revoked", "grants/deleted": "", "recordings/casts/deleted": "", "recordings/casts/new": "c", "sealed/console-sessions/1": ""})
+	p.restore(file, Options{})
+	p.holds(keys{"grants/revoked": "revoked", "recordings/casts/kept": "a", "recordings/casts/new": "c"})
+	elsewhere := root.empty(t, "elsewhere")
+	elsewhere.restore(file, Options{})
+	elsewhere.holds(keys{"recordings/casts/kept": "a", "recordings/casts/deleted": "b"})
 }
 
 func revivesNoLogin(t *testing.T, root place) {
