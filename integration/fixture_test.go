@@ -3,12 +3,17 @@ package integration
 import (
 	"crypto/tls"
 	"encoding/hex"
+	"fmt"
 	"log/slog"
 	"maps"
+	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
 	"github.com/gatehouse/gatehouse/internal/pki"
@@ -17,9 +22,9 @@ import (
 
 const fixtureDir = "testdata/format-1"
 
-func fixtureKeys(t testing.TB) map[string]string {
+func fixtureKeys(t testing.TB, dir string) map[string]string {
 	keys := map[string]string{}
-	for line := range strings.Lines(readFile(t, filepath.Join(fixtureDir, "store.jsonl"))) {
+	for line := range strings.Lines(readFile(t, filepath.Join(dir, "store.jsonl"))) {
 		stored := decode[struct {
 			Key, Text string
 			Base64    []byte
@@ -31,7 +36,7 @@ func fixtureKeys(t testing.TB) map[string]string {
 
 func TestStoredDataOfFormat1OpensWhole(t *testing.T) {
 	t.Parallel()
-	keys, etcd, prefix := fixtureKeys(t), etcdClient(t), "/"+unique("fixture")
+	keys, etcd, prefix := fixtureKeys(t, fixtureDir), etcdClient(t), "/"+unique("fixture")
 	config := onEtcd(theEtcd.Addr, prefix, "")
 
 	// The backup gives the same keys, and the CA.
@@ -87,13 +92,55 @@ func TestStoredDataOfFormat1OpensWhole(t *testing.T) {
 	g.withToken(t, strings.TrimSpace(ok(t, g.login(t, nil, "--key", writeFile(t, "id", has.SSHKey))))).get(usersPath).is(t, 200)
 
 	// No route shows a sealed secret.
+	store, vault := openVault(t, g, prefix)
+	equal(t, string(must(vault.Recall(t.Context(), "component-tokens/"+strings.Repeat("0", 64)))(t)), "for tests only")
+	equal(t, must(store.Spend(t.Context(), "ssh-challenges/for-tests-only", patience))(t), false)
+}
+
+func openVault(t *testing.T, g *gateway, prefix string) (*storage.Store, *storage.Vault) {
 	store := must(storage.Open(t.Context(), storage.Options{
 		Endpoints: []string{theEtcd.URL()}, Prefix: prefix, LookOnly: true, Log: slog.Default(), TLS: func() *tls.Config {
 			return &tls.Config{RootCAs: must(pki.ReadBundle(theEtcd.CAFile))(t).Pool, Certificates: []tls.Certificate{*must(pki.ReadPair(theEtcd.CertFile, theEtcd.KeyFile))(t)}}
 		},
 	}))(t)
-	defer store.Close()
-	vault := must(store.Vault(must(hex.DecodeString(strings.TrimSpace(readFile(t, g.Data("pki/seal.key")))))(t)))(t)
-	equal(t, string(must(vault.Recall(t.Context(), "component-tokens/"+strings.Repeat("0", 64)))(t)), "for tests only")
-	equal(t, must(store.Spend(t.Context(), "ssh-challenges/for-tests-only", patience))(t), false)
+	t.Cleanup(store.Close)
+	return store, must(store.Vault(must(hex.DecodeString(strings.TrimSpace(readFile(t, g.Data("pki/seal.key")))))(t)))(t)
+}
+
+func TestPeoplesDataOfFormat1OpensWhole(t *testing.T) {
+	t.Parallel()
+	const dir = "testdata/format-1-people"
+	keys, etcd, prefix := fixtureKeys(t, dir), etcdClient(t), "/"+unique("fixture")
+	for key, value := range keys {
+		must(etcd.Put(t.Context(), prefix+"/"+key, value))(t)
+	}
+	has := decode[struct{ SealKey, Token string }](t, readFile(t, filepath.Join(dir, "credentials-for-tests-only.json")))
+	home := must(theLab.NewDir("gateway"))(t)
+	check(t, os.MkdirAll(filepath.Join(home, "data", "pki"), 0o700))
+	check(t, os.WriteFile(filepath.Join(home, "data", "pki", "seal.key"), []byte(has.SealKey), 0o600))
+	g := startGatewayIn(t, home, onEtcd(theEtcd.Addr, prefix, ""), "--upstream-kubeconfig", enrolled)
+	_, vault := openVault(t, g, prefix)
+
+	type object struct{ Spec, Status map[string]any }
+	admin, seen := g.as(t, g.admin()), map[string]bool{}
+	for key, value := range keys {
+		switch folder, name := path.Split(key); folder {
+		case "users/", "accesstokens/", "grants/":
+			stored, got := decode[object](t, value), admin.get(ownPath+key)
+			if end, _ := stored.Status["expiresAt"].(string); got.code == 404 && end < "2100" {
+				continue // What has ended is deleted in time.
+			}
+			served := decode[object](t, got.is(t, 200).body)
+			delete(served.Status, "actions")
+			equal(t, served, stored)
+			seen[folder] = true
+		case "recordings/by-name/":
+			equal(t, g.cast(t, name)["o"], "recorded in the fixture\n")
+			seen[folder] = true
+		case "sealed/refresh-tokens/":
+			seen[folder] = len(must(vault.RefreshToken(t.Context(), types.UID(name)))(t)) > 0
+		}
+	}
+	equal(t, fmt.Sprint(seen), "map[accesstokens/:true grants/:true recordings/by-name/:true sealed/refresh-tokens/:true users/:true]")
+	g.withToken(t, has.Token).awaitRight("kube-public")
 }
