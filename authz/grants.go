@@ -21,7 +21,7 @@ import (
 func (a *Authorizer) UserFor(caller *identity.Caller, request *authorizer.AttributesRecord) *user.DefaultInfo {
 	u := caller.User
 	for _, g := range grantsOf(caller) {
-		if !a.reachedBy(g, request) && !isWhoami(request) {
+		if !a.reachedBy(g, request) && !a.lendsCreation(g, request) && !isWhoami(request) {
 			narrower := *u
 			narrower.Groups = slices.DeleteFunc(slices.Clone(u.Groups), func(group string) bool { return group == grant.Group(g) })
 			u = &narrower
@@ -48,6 +48,15 @@ func (a *Authorizer) reachedBy(g *v1.Grant, request *authorizer.AttributesRecord
 	bound, err := a.Rules(&user.DefaultInfo{Groups: []string{grant.Group(g)}}, request.Namespace)
 	covered, _ := validation.Covers(g.Status.Rules, bound)
 	return err == nil && covered
+}
+
+// lendsCreation is true if a request rests on another right, and needs only the "create" that the cluster
+// checks beside it from the grant.
+func (a *Authorizer) lendsCreation(g *v1.Grant, request *authorizer.AttributesRecord) bool {
+	creation := *request
+	creation.Verb = "create"
+	return (request.Verb == "update" || request.Verb == "patch" || IsShell(request.APIGroup, request.Subresource)) &&
+		!a.bound(g, request) && a.reachedBy(g, &creation)
 }
 
 // grantsOf is empty under --as, where the target's rights alone count.

@@ -138,7 +138,8 @@ func TestPeoplesDataOfFormat1OpensWhole(t *testing.T) {
 			equal(t, g.cast(t, name)["o"], "recorded in the fixture\n")
 			seen[folder] = true
 		case "sealed/refresh-tokens/":
-			seen[folder] = len(must(vault.RefreshToken(t.Context(), types.UID(name)))(t)) > 0
+			secret, _, err := vault.RefreshToken(t.Context(), types.UID(name))
+			seen[folder] = err == nil && len(secret) > 0
 		}
 	}
 	equal(t, fmt.Sprint(seen), "map[accesstokens/:true grants/:true recordings/by-name/:true sealed/refresh-tokens/:true users/:true]")

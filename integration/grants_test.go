@@ -213,6 +213,7 @@ func TestOnlyWhoCouldCreateTheBindingDecides(t *testing.T) {
 	decide(g.as(t, w.approver), asked, "approve").is(t, 403, barred)
 	ok(t, g.admin().own(t, "delete", "denyrule", barred))
 
+	seed(t, w.bindings(), fmt.Sprintf("{metadata: {name: %q}, roleRef: {kind: ClusterRole, name: view}}", groupOf(asked)))
 	policy := g.admissionPolicy(t, "namespaces: [%s], %s, %s", w.namespace, rulesFor("rbac.authorization.k8s.io", "rolebindings", "CREATE"), validating("false"))
 	decide(g.as(t, w.approver), asked, "approve").is(t, 403, "could not create its binding", policy)
 	ok(t, g.admin().own(t, "delete", "admissionpolicy", policy))

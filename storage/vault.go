@@ -39,13 +39,15 @@ func (v *Vault) KeepRefreshToken(ctx context.Context, user types.UID, secret []b
 	return v.client.Set(ctx, seal.Folder+"/"+name, v.sealer.Seal(name, secret))
 }
 
-// RefreshToken returns what KeepRefreshToken stored, or nil. One of another key counts as none, since
-// signing in again replaces it.
-func (v *Vault) RefreshToken(ctx context.Context, user types.UID) ([]byte, error) {
+// RefreshToken returns what KeepRefreshToken stored, or nil. otherKey is set if there is one that this key does not open.
+func (v *Vault) RefreshToken(ctx context.Context, user types.UID) (secret []byte, otherKey bool, _ error) {
 	name := registry.RefreshTokens + string(user)
 	sealed, err := v.client.Read(ctx, seal.Folder+"/"+name)
-	secret, _ := v.sealer.Open(name, sealed)
-	return secret, err
+	if err != nil || sealed == nil {
+		return nil, false, err
+	}
+	secret, err = v.sealer.Open(name, sealed)
+	return secret, err != nil, nil
 }
 
 // Recall returns a secret, or nil if there is none.

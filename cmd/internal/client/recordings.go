@@ -20,7 +20,7 @@ func (c *Client) Recording(ctx context.Context, name string) (*v1.Recording, err
 	return recording, do(ctx, c.rest.Get().Resource("recordings").Name(name), recording)
 }
 
-// Cast copies a recording's asciicast, however long that takes.
+// Cast copies a recording's asciicast, which may take as long as etcd keeps its history.
 func (c *Client) Cast(ctx context.Context, name string, to io.Writer) error {
 	config := rest.CopyConfig(c.config)
 	config.Timeout = 0

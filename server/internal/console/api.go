@@ -16,7 +16,7 @@ import (
 
 const own = kubeconfig.OwnPath + "/apis/" + v1.GroupName + "/v1/"
 
-// reachable reports whether the pages need a route. None of these is a stream, or answers with
+// reachable reports whether the pages need a route. None of these is an upgrade, or answers with
 // what a pod or a service wrote.
 func reachable(method, path string) bool {
 	const cluster = kubeconfig.ClustersPath + "/*/"

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -95,8 +96,16 @@ func (r *reply) Write(data []byte) (int, error) {
 	return r.body.Write(data)
 }
 
-// Flush does nothing, since the console passes no stream on.
+// Flush does nothing, since no page waits for a part of an answer.
 func (*reply) Flush() {}
+
+// SetWriteDeadline lets a call be ended while its browser does not read, as in a recording's download.
+func (r *reply) SetWriteDeadline(deadline time.Time) error {
+	if browser, ok := r.body.(http.ResponseWriter); ok {
+		return http.NewResponseController(browser).SetWriteDeadline(deadline)
+	}
+	return nil
+}
 
 // fetch returns the body of an answer, or its refusal.
 func (s site) fetch(from *http.Request, e errand) ([]byte, error) {

@@ -3,11 +3,13 @@ package grants
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -117,7 +119,10 @@ func create(ctx context.Context, cluster Cluster, g *v1.Grant) (err error) {
 
 // rehearse has an approver create the binding in a dry run, which admission may refuse where RBAC does not.
 func rehearse(ctx context.Context, cluster Cluster, approver *identity.Caller, g *v1.Grant) error {
-	object, err := json.Marshal(bindingOf(g))
+	// Under a name that nobody can have taken, since a conflict would come before the gateway's admission.
+	binding := bindingOf(g)
+	binding.Name += "-" + strings.ToLower(rand.Text())
+	object, err := json.Marshal(binding)
 	if err != nil || cluster.Decider == nil {
 		return cmp.Or(err, call.Unavailable("cluster %q has just been removed", g.Spec.Cluster))
 	}
@@ -125,9 +130,8 @@ func rehearse(ctx context.Context, cluster Cluster, approver *identity.Caller, g
 	if g.Spec.ClusterWide {
 		resource = "clusterrolebindings"
 	}
-	// A name is found taken only after all else has passed.
 	switch err = cluster.Rehearse(ctx, approver, "/apis/"+rbacv1.SchemeGroupVersion.String()+"/"+resource, object); {
-	case err == nil, apierrors.IsAlreadyExists(err):
+	case err == nil:
 		return nil
 	case apierrors.IsNotFound(err):
 		return notTaken(cluster, err)

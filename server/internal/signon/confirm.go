@@ -209,10 +209,13 @@ func (c *Confirmer) ask(ctx context.Context, was *v1.User) (*v1.User, error) {
 	case c.standing(u) != nil || time.Now().Before(c.due(u)):
 		return u, c.standing(u)
 	}
-	token, err := c.recall(ctx, u)
-	if err != nil {
+	token, otherKey, err := c.recall(ctx, u)
+	switch {
+	case err != nil:
 		return nil, err
-	} else if token == "" {
+	case otherKey:
+		return nil, call.Unavailable("this gateway's seal.key does not open their refresh token; if that key has been replaced, sign in again with `gatehouse login`")
+	case token == "":
 		return nil, refuse("the user %q must sign in again with `gatehouse login`: the gateway has no refresh token to confirm them with", u.Name)
 	}
 	confirmed, err := c.refresh(ctx, u, token)
@@ -267,7 +270,7 @@ func (c *Confirmer) signOn(ctx context.Context, person *identity.Caller, answer 
 		// Some providers give one only at the first consent.
 		token := answer.refreshToken
 		if token == "" {
-			token, err = c.recall(ctx, u)
+			token, _, err = c.recall(ctx, u)
 		} else {
 			err = c.keep(ctx, u, token)
 		}
@@ -294,14 +297,14 @@ func (c *Confirmer) keep(ctx context.Context, u *v1.User, token string) error {
 }
 
 // recall is empty if there is none of the user's present identity.
-func (c *Confirmer) recall(ctx context.Context, u *v1.User) (string, error) {
-	secret, err := c.vault.RefreshToken(ctx, u.UID)
-	if err != nil {
-		return "", err
+func (c *Confirmer) recall(ctx context.Context, u *v1.User) (token string, otherKey bool, _ error) {
+	secret, otherKey, err := c.vault.RefreshToken(ctx, u.UID)
+	if err != nil || otherKey {
+		return "", otherKey, err
 	}
 	var k kept
 	if json.Unmarshal(secret, &k) != nil || k.Identity != *u.Spec.Identity {
-		return "", nil
+		return "", false, nil
 	}
-	return k.Token, nil
+	return k.Token, false, nil
 }

@@ -28,9 +28,9 @@ const (
 // merger decides each key from its record in the backup and the current one. Deciding a key
 // again from the result gives that result, which is what makes a restore repeatable.
 type merger struct {
-	options Options
-	sealer  seal.Sealer
-	revoked map[string]bool
+	options                    Options
+	sealer                     seal.Sealer
+	revoked, deletedRecordings map[string]bool
 	// The store has had every key that the backup's store had made by the revision known.
 	known int64
 	// The backup comes from a successor of this store, which took over at the revision superseded.
@@ -40,7 +40,7 @@ type merger struct {
 
 func newMerger(ctx context.Context, client *etcd.Client, state etcd.State, from backupfile.Header, options Options) (_ *merger, err error) {
 	m := &merger{options: options, revoked: map[string]bool{}, known: state.Seen()[from.Lineage.ID], superseded: from.Lineage.Ancestors[state.Lineage.ID]}
-	m.kept, m.leftOut = map[string]int{}, map[string]int{}
+	m.kept, m.leftOut, m.deletedRecordings = map[string]int{}, map[string]int{}, map[string]bool{}
 	if m.sealer, err = seal.New(options.SealKey); err != nil {
 		return nil, err
 	}
@@ -120,10 +120,7 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 			m.leftOut[folder]++
 		}
 	case registry.RecordingsFolder:
-		// What the store has had and has no more was deleted, perhaps for what it showed.
-		if wanted = current; current == nil && (m.options.Undelete || m.known == 0 || saved.Created > m.known) {
-			wanted = saved
-		}
+		wanted = m.recording(name, saved, current)
 	case seal.Folder:
 		// A provider may take a refresh token that has been rotated since for a stolen one, and a browser may have signed out.
 		if wanted = current; !strings.HasPrefix(name, registry.RefreshTokens) && !strings.HasPrefix(name, consoleSecrets) {
@@ -134,6 +131,25 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 		m.removed++
 	}
 	return wanted
+}
+
+// recording leaves out what the store has had and has no more, since it may have been deleted for what it showed.
+// A recording's name comes before its parts, which may be newer.
+func (m *merger) recording(key string, saved, current *backupfile.Record) *backupfile.Record {
+	folder, rest, _ := strings.Cut(key, "/")
+	name, _, _ := strings.Cut(rest, "/")
+	switch {
+	case current != nil:
+		return current
+	case folder == "casts" && m.deletedRecordings[name]:
+		return nil
+	case m.options.Undelete || m.known == 0 || saved.Created > m.known:
+		return saved
+	case folder == "by-name":
+		m.deletedRecordings[name] = true
+		m.leftOut[registry.RecordingsFolder]++
+	}
+	return nil
 }
 
 // isNews is false for what the backup's store took over from this one, and may have undone since.

@@ -33,7 +33,7 @@ func (m *merger) report(log *slog.Logger, from backupfile.Header) {
 	}
 	tell("Kept from the store, as revoked, denied or disabled", m.kept, registry.RevocationsResource, registry.DenyRulesResource, registry.UsersResource)
 	tell("Left out of the backup, as revoked, deleted or dropped", m.leftOut, registry.TokensResource, registry.SSHKeysResource, registry.UsersResource,
-		registry.GrantsResource)
+		registry.GrantsResource, registry.RecordingsFolder)
 	if m.removed > 0 {
 		log.Info("Removed what the backup does not have", "keys", m.removed)
 	}
