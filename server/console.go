@@ -26,9 +26,6 @@ type consoleState struct {
 	activity *activity.Counter
 }
 
-// readConsole has no file to read: the pages are embedded, and the certificate is the gateway's.
-func (in *inputs) readConsole() error { return nil }
-
 // listenConsole claims the console's port, if there is a console.
 func (g *gateway) listenConsole() (err error) {
 	if g.config.Console.Listen == "" {

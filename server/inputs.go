@@ -69,7 +69,7 @@ func readInputs(options Options) (*inputs, error) {
 	in.audit, faults[4] = audit.New(settings.Audit, log)
 	in.hooks, faults[5] = in.arrangeHooks(options.AdmissionHooks)
 	first, err := in.readDestinations(settings, &destinations{})
-	if err = errors.Join(append(faults, err, in.readSignOn(), in.readGrants(), in.readRecording(), in.readConsole())...); err != nil {
+	if err = errors.Join(append(faults, err, in.readSignOn(), in.readGrants())...); err != nil {
 		return nil, config.Report(options.ConfigFile, err)
 	}
 	in.enforce(first)

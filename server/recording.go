@@ -17,9 +17,6 @@ import (
 // recordingState is what the gateway keeps for recording sessions.
 type recordingState struct{ recorder *recording.Recorder }
 
-// readRecording has no file to read.
-func (in *inputs) readRecording() error { return nil }
-
 func (g *gateway) openRecording(context.Context) (feature, error) {
 	// The seal's own key is not used for a second purpose.
 	key := sha256.Sum256(append([]byte("recordings "), g.sealKey...))
