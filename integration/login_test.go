@@ -88,6 +88,8 @@ func TestPeopleLogIn(t *testing.T) {
 		"the kubeconfig's other entries stay":            r.otherEntriesStay,
 		"the gateway is never trusted blindly":           r.neverBlindly,
 		"the device flow where there is no browser":      r.deviceFlow,
+		"the browser where the provider refuses that":    r.noDeviceFlowAtTheProvider,
+		"a merge that fails leaves no login":             r.failedMergeLeavesNoLogin,
 		"a name is not taken over":                       r.namesStay,
 		"a state works once, for its own client":         r.stateWorksOnce,
 		"streams and credentials end with the login":     r.endWithTheLogin,

@@ -23,13 +23,14 @@ type confirmRig struct {
 func TestTheProviderConfirmsItsUsersOnEveryReplica(t *testing.T) {
 	t.Parallel()
 	r := confirmRig{signOnRig: newSignOnRig(t)}
-	store := onEtcd(theEtcd.Addr, r.prefix, "")
+	store := onEtcd(theEtcd.Addr, r.prefix, "") + "\nrecording: {rules: [{}]}\n"
 	first := startReplica(t, nil, store+r.provider.config("confirmWithin: 2s"), "--upstream-kubeconfig", enrolled)
 	r.gateway = first.gateway
 	r.hasty = startReplica(t, []*replica{first}, store+r.provider.config("confirmWithin: 2s", "tokenTTL: 2s", "maxAge: 5s"), "--upstream-kubeconfig", enrolled).gateway
 	t.Run("a stream outlasts its token, and not its login", r.streamFollowsTheLogin)
 	t.Run("rotation survives replicas and logins", r.rotation)
 	t.Run("a refusal ends every credential", r.refusal)
+	t.Run("a refresh token under another key is 503, until the next sign-on", r.otherKey)
 	t.Run("an outage is 503, and ends no login", r.outage)
 }
 
@@ -39,8 +40,8 @@ func (r confirmRig) watch(c *caller) liveStreams {
 	return open
 }
 
-// watchSoon opens a watch with a token that may expire before it is used.
-func (r confirmRig) watchSoon(t *testing.T, issue func() loginapi.Issued) (open liveStreams, c *caller) {
+// openSoon opens a watch and a recorded shell with a token that may expire before it is used.
+func (r confirmRig) openSoon(t *testing.T, issue func() loginapi.Issued) (open liveStreams, c *caller) {
 	eventually(t, func() error {
 		c = r.hasty.withToken(t, issue().Token)
 		res, err := (&http.Client{Transport: c.client.Transport}).Do(c.request("GET", configMaps(r.namespace)+"?watch=1", nil))
@@ -49,7 +50,11 @@ func (r confirmRig) watchSoon(t *testing.T, issue func() loginapi.Issued) (open 
 		}
 		open = liveStreams{}
 		open.follow("watch", res.Body)
-		return nil
+		w := c.dial()
+		opened := w.ask("GET /api/v1/namespaces/"+r.namespace+"/pods/p/exec?command=cat&stdin=1&stdout=1", upgrade("Sec-WebSocket-Protocol: v5.channel.k8s.io")...)
+		check(t, w.SetDeadline(time.Time{}))
+		open.follow("shell", w.reader)
+		return errors.Join(opened.expect(http.StatusSwitchingProtocols), containing(opened.header.Get("Warning"), toldOfOutput))
 	})
 	return open, c
 }
@@ -57,10 +62,10 @@ func (r confirmRig) watchSoon(t *testing.T, issue func() loginapi.Issued) (open 
 func (r confirmRig) streamFollowsTheLogin(t *testing.T) {
 	who := r.provider.addPerson("patient", r.dev)
 	login := loginapi.Login{Secret: r.provider.signOn(t, r.gateway, who).LoginSecret}
-	open, c := r.watchSoon(t, func() loginapi.Issued {
+	open, c := r.openSoon(t, func() loginapi.Issued {
 		return decode[loginapi.Issued](t, postLogin(r.hasty.anonymous(t), loginapi.RenewPath, login).is(t, 200).body)
 	})
-	aging, _ := r.watchSoon(t, func() loginapi.Issued {
+	aging, _ := r.openSoon(t, func() loginapi.Issued {
 		finished := postLogin(r.hasty.anonymous(t), loginapi.FinishPath, r.provider.authorize(t, r.hasty, who))
 		return decode[loginapi.Issued](t, finished.body)
 	})
@@ -153,6 +158,19 @@ func (r confirmRig) refusal(t *testing.T) {
 	given.awaitRight(r.namespace)
 	login.get("/api").is(t, 401)
 	made.get("/api").is(t, 401)
+}
+
+func (r confirmRig) otherKey(t *testing.T) {
+	who := r.provider.addPerson("rekeyed", r.dev)
+	c := r.withToken(t, r.provider.signOn(t, r.gateway, who).Token)
+	key := r.prefix + "/sealed/refresh-tokens/" + c.whoami("").UID
+	eventually(t, func() error {
+		// Again, since a confirmation that was under way stores a new one.
+		must(etcdClient(t).Put(t.Context(), key, strings.Repeat("x", 100)))(t)
+		return c.get("/api").expect(503, "seal.key", "gatehouse login")
+	})
+	r.provider.signOn(t, r.gateway, who)
+	c.awaitRight(r.namespace)
 }
 
 func (r confirmRig) outage(t *testing.T) {

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -43,8 +44,8 @@ type signOnProvider struct {
 	*examplestorage.Storage
 	url, secretFile, caFile string
 	client                  *http.Client
-	// down answers 503, and skewed gives ID tokens that have expired.
-	down, skewed atomic.Bool
+	// down answers 503, skewed gives ID tokens that have expired, and noDevices refuses the client that flow.
+	down, skewed, noDevices atomic.Bool
 
 	// mu is held for each request, since the library's example storage shares its records.
 	mu     sync.Mutex
@@ -63,6 +64,8 @@ type person struct {
 	unverified bool
 	// session is how long ago they signed in, unless a client asks with max_age.
 	session time.Duration
+	// nonce replaces the client's in their ID token, and answersAs their subject on a refresh.
+	nonce, answersAs string
 	// refreshes counts the gateway's.
 	refreshes int
 }
@@ -161,6 +164,7 @@ func (p *signOnProvider) SetUserinfoFromScopes(_ context.Context, info *oidc.Use
 type gatewayClient struct {
 	op.Client
 	idTokenLife time.Duration
+	noDevices   bool
 }
 
 func (c gatewayClient) IDTokenLifetime() time.Duration { return c.idTokenLife }
@@ -171,30 +175,42 @@ func (gatewayClient) RedirectURIGlobs() []string {
 	return []string{"{http,https}://{127.0.0.1,localhost}:*/callback"}
 }
 
-func (gatewayClient) GrantTypes() []oidc.GrantType {
+func (c gatewayClient) GrantTypes() []oidc.GrantType {
+	if c.noDevices {
+		return []oidc.GrantType{oidc.GrantTypeCode, oidc.GrantTypeRefreshToken}
+	}
 	return []oidc.GrantType{oidc.GrantTypeCode, oidc.GrantTypeRefreshToken, oidc.GrantTypeDeviceCode}
 }
 
 func (p *signOnProvider) GetClientByClientID(ctx context.Context, id string) (op.Client, error) {
 	client, err := p.Storage.GetClientByClientID(ctx, id)
 	if p.skewed.Load() {
-		return gatewayClient{client, -time.Hour}, err
+		return gatewayClient{client, -time.Hour, false}, err
 	}
-	return gatewayClient{client, time.Hour}, err
+	return gatewayClient{client, time.Hour, p.noDevices.Load()}, err
 }
 
 // oldSession is a sign-in for which the provider did not ask again.
 type oldSession struct {
 	*examplestorage.AuthRequest
-	age time.Duration
+	who *person
 }
 
-func (s oldSession) GetAuthTime() time.Time { return time.Now().Add(-s.age) }
+func (s oldSession) GetAuthTime() time.Time { return time.Now().Add(-s.who.session) }
+func (s oldSession) GetNonce() string       { return cmp.Or(s.who.nonce, s.Nonce) }
+
+// anotherSubject is a refresh as a provider's faulty cache might answer it.
+type anotherSubject struct {
+	op.RefreshTokenRequest
+	subject string
+}
+
+func (r anotherSubject) GetSubject() string { return r.subject }
 
 func (p *signOnProvider) AuthRequestByCode(ctx context.Context, code string) (op.AuthRequest, error) {
 	found, err := p.Storage.AuthRequestByCode(ctx, code)
 	if request, ok := found.(*examplestorage.AuthRequest); ok && request.MaxAuthAge == nil {
-		return oldSession{request, p.people[request.UserID].session}, nil
+		return oldSession{request, p.people[request.UserID]}, nil
 	}
 	return found, err
 }
@@ -207,6 +223,9 @@ func (p *signOnProvider) TokenRequestByRefreshToken(ctx context.Context, token s
 	who := p.people[request.GetSubject()]
 	if who.refreshes++; who.locked {
 		return nil, errors.New("the account is locked")
+	}
+	if who.answersAs != "" {
+		return anotherSubject{request, who.answersAs}, nil
 	}
 	return request, nil
 }

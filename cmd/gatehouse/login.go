@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -109,17 +110,31 @@ func (l *loginRun) run(address string) error {
 	if err != nil {
 		return err
 	}
+	if l.format.value != "merge" {
+		return l.print(gateway, issued)
+	}
+	login := logincache.New(place, issued, workload)
+	if err = l.merge(config, gateway, login, issued); err != nil {
+		// Nobody holds it, so no logout would find it. If this fails too, it ends by itself.
+		_ = login.Revoke(context.WithoutCancel(l.cmd.Context()))
+	}
+	return err
+}
+
+func (l *loginRun) template(gateway *client.Client, issued loginapi.Issued) (client.Template, error) {
+	gateway, err := gateway.WithBearer(issued.Token)
+	if err != nil {
+		return nil, err
+	}
+	return gateway.Template(l.cmd.Context())
+}
+
+func (l *loginRun) print(gateway *client.Client, issued loginapi.Issued) (err error) {
 	var template client.Template
 	if l.format.value != "token" {
-		if gateway, err = gateway.WithBearer(issued.Token); err == nil {
-			template, err = gateway.Template(l.cmd.Context())
-		}
-		if err != nil {
+		if template, err = l.template(gateway, issued); err != nil {
 			return err
 		}
-	}
-	if l.format.value == "merge" {
-		return l.merge(config, logincache.New(place, issued, workload), template, issued)
 	}
 	token := &v1.AccessToken{Spec: v1.AccessTokenSpec{User: issued.User, Clusters: issued.Clusters}}
 	token.Name, _ = identity.TokenName(issued.Token)
@@ -197,7 +212,11 @@ func (l *loginRun) logIn(gateway *client.Client, workload *signin.Workload) (log
 	return issued, err
 }
 
-func (l *loginRun) merge(config *kubemerge.Kubeconfig, login *logincache.Login, template client.Template, issued loginapi.Issued) error {
+func (l *loginRun) merge(config *kubemerge.Kubeconfig, gateway *client.Client, login *logincache.Login, issued loginapi.Issued) error {
+	template, err := l.template(gateway, issued)
+	if err != nil {
+		return err
+	}
 	clusters, err := kubemerge.ClustersOf(template, issued.Clusters)
 	if err != nil {
 		return err
@@ -206,14 +225,19 @@ func (l *loginRun) merge(config *kubemerge.Kubeconfig, login *logincache.Login, 
 	if err != nil {
 		return err
 	}
-	cache, err := logincache.For(login.Place.URL, file)
-	if err == nil {
-		err = cache.Save(l.cmd.Context(), login)
+	var named []logincache.File
+	for _, plugin := range config.Logins(login.Place.URL) {
+		named = append(named, logincache.File(plugin.Cache))
 	}
+	cache, err := logincache.For(login.Place.URL, file, named)
 	if err != nil {
 		return err
 	}
+	// The kubeconfig first: if it cannot be written, the login that it has goes on working.
 	result, err := config.Merge(l.cmd.Context(), file, kubemerge.Login{Place: login.Place, Cache: string(cache), Clusters: clusters})
+	if login.Kubeconfig = file; err == nil {
+		err = cache.Save(l.cmd.Context(), login)
+	}
 	if err != nil {
 		return err
 	}

@@ -40,6 +40,8 @@ var ErrNone = errors.New("you are not logged in")
 type Login struct {
 	Place client.Place `json:"place"`
 	User  string       `json:"user"`
+	// Kubeconfig is the file that it was made for.
+	Kubeconfig string `json:"kubeconfig,omitempty"`
 	// Either Secret or Workload renews the token.
 	Secret   Secret           `json:"secret,omitzero"`
 	Workload *signin.Workload `json:"workload,omitempty"`
@@ -51,6 +53,14 @@ type Login struct {
 	Received time.Time `json:"received"`
 	RenewAt  time.Time `json:"renewAt"`
 	Expires  time.Time `json:"expires"`
+	// Failure is the last renewal's, for the processes that waited for it.
+	Failure Failure `json:"failure,omitzero"`
+}
+
+// Failure is why a renewal left no token.
+type Failure struct {
+	Message string    `json:"message"`
+	At      time.Time `json:"at"`
 }
 
 // Secret is a login's own.
@@ -71,7 +81,7 @@ func New(place client.Place, issued loginapi.Issued, workload *signin.Workload) 
 // take leaves a third of a token's life for requests that are on their way, and for an outage.
 func (l *Login) take(issued loginapi.Issued) {
 	life := issued.ExpiresAt.Sub(issued.IssuedAt)
-	l.User, l.Token, l.Received = issued.User, issued.Token, time.Now()
+	l.User, l.Token, l.Received, l.Failure = issued.User, issued.Token, time.Now(), Failure{}
 	l.RenewAt, l.Expires = l.Received.Add(life*2/3), l.Received.Add(life)
 	if issued.ExpiresAt.Equal(issued.LoginExpiresAt) {
 		l.RenewAt = l.Expires // No later token would last longer.
@@ -88,8 +98,14 @@ func (l *Login) current() bool {
 type File string
 
 // For returns the file of a gateway's login in a kubeconfig. Each kubeconfig has its own, so that
-// one person can hold several.
-func For(gatewayURL, kubeconfig string) (File, error) {
+// one person can hold several. One that the kubeconfig names is kept if it was made for it, though by
+// another path or under another cache folder, so that a logout finds the logins that it has had.
+func For(gatewayURL, kubeconfig string, named []File) (File, error) {
+	for _, f := range named {
+		if l, err := f.read(gatewayURL); err == nil && atomicfile.Target(l.Kubeconfig) == atomicfile.Target(kubeconfig) {
+			return f, nil
+		}
+	}
 	dir, err := os.UserCacheDir()
 	if err == nil {
 		dir, err = filepath.Abs(dir)
@@ -152,15 +168,23 @@ func (f File) Save(ctx context.Context, l *Login) error {
 func (f File) Current(ctx context.Context, gatewayURL string) (*Login, error) {
 	// The usual case reads under the lock too: Windows replaces no file that is open.
 	var l *Login
+	began := time.Now()
 	err := f.locked(ctx, func() (err error) {
 		if l, err = f.read(gatewayURL); err != nil || l.current() {
 			return err
+		}
+		if l.Failure.At.After(began) && !l.Failure.At.After(time.Now()) {
+			return errors.New(l.Failure.Message)
 		}
 		switch issued, err := l.renew(ctx); {
 		case err == nil:
 			l.take(issued)
 		// A workload's ID token may expire before the token that it got.
 		case apierrors.IsUnauthorized(err) && l.Workload == nil || time.Until(l.Expires) < time.Second || time.Now().Before(l.Received):
+			// An interrupt is this process's own.
+			if l.Failure = (Failure{err.Error(), time.Now()}); ctx.Err() == nil {
+				_ = f.write(l) // Or the others try for themselves.
+			}
 			return err
 		default:
 			l.RenewAt = time.Now().Add(min(retryPause, time.Until(l.Expires)))
@@ -188,7 +212,7 @@ func (f File) End(ctx context.Context, gatewayURL string) (user string, _ error)
 		if err != nil {
 			return err
 		}
-		if user, err = l.User, l.revoke(ctx); err != nil {
+		if user, err = l.User, l.Revoke(ctx); err != nil {
 			return fmt.Errorf("the login has not been revoked, and is kept so that you can try again: %w", err)
 		}
 		return os.Remove(string(f))
@@ -196,7 +220,8 @@ func (f File) End(ctx context.Context, gatewayURL string) (user string, _ error)
 	return user, err
 }
 
-func (l *Login) revoke(ctx context.Context) error {
+// Revoke ends the login, and the earlier ones, at the gateway.
+func (l *Login) Revoke(ctx context.Context) error {
 	gateway, err := client.Anonymous(l.Place, io.Discard)
 	if err != nil {
 		return err

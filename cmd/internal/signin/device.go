@@ -37,12 +37,19 @@ func (s SignOn) OnDevice(ctx context.Context) (loginapi.Issued, error) {
 		}
 		issued, err := s.Gateway.FinishSignOn(ctx, loginapi.DevicePollPath, loginapi.Finish{State: started.State})
 		switch {
-		case (apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err)) && failed < outages:
+		case mayPass(err) && failed < outages:
 			failed++
 		case err != nil || issued.Pending == "":
 			return issued, err
 		case issued.Pending == loginapi.SlowDown:
-			pause += slowDown
+			pause, failed = pause+slowDown, 0
+		default:
+			failed = 0
 		}
 	}
+}
+
+// mayPass is true of a gateway that is busy, or out of reach as during a restart.
+func mayPass(err error) bool {
+	return err != nil && (apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) || !errors.As(err, new(*apierrors.StatusError)))
 }

@@ -93,7 +93,8 @@ func (l *Login) applyDefaults(c *Config) {
 	if name := &p.ClaimMappings.Username; name.Expression == "" {
 		orElse(&name.Claim, "email")
 		// Beside sources whose names have no User to guard them, the operator has to choose.
-		if len(c.Authentication.JWT)+len(c.Authentication.ClientCAFiles) == 0 {
+		if len(c.Authentication.JWT)+len(c.Authentication.ClientCAFiles) == 0 &&
+			!slices.ContainsFunc(c.Clusters, func(cluster Cluster) bool { return len(cluster.ClientCAFiles) > 0 }) {
 			orElse(&name.Prefix, new(""))
 		}
 	}
@@ -144,7 +145,7 @@ func (p *Provider) validate(f *faults) {
 		f.add(key+".clientID", "%v", err)
 	}
 	if name := p.ClaimMappings.Username; name.Expression == "" && name.Prefix == nil {
-		f.add(key+".claimMappings.username.prefix", `must be given beside authentication.jwt or clientCAFiles, whose users' names a sign-on could otherwise take: `+
+		f.add(key+".claimMappings.username.prefix", `must be given beside authentication.jwt or any clientCAFiles, whose users' names a sign-on could otherwise take: `+
 			`such as "sso:", or "" if a name means the same person everywhere`)
 	}
 	if !slices.Contains(p.Scopes, "openid") {

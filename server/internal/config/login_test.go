@@ -16,7 +16,8 @@ func TestFaultsOfLoginNameTheirKeys(t *testing.T) {
 		provider + "redirectURIs: ['http://example.com/']}":                                              "redirectURIs[0]",
 		provider + "}}\nauthentication: {clientCAFiles: [ca.crt]":                                        "username.prefix: must be given",
 		provider + "claimMappings: {username: {prefix: ''}}}}\nauthentication: {clientCAFiles: [ca.crt]": "",
-		"confirmWithin: soon":                                                                            "login.confirmWithin",
+		provider + "}}\nclusters: [{kubeconfig: k, clientCAFiles: [ca.crt]}]\naudit: {":                  "username.prefix: must be given",
+		"confirmWithin: soon": "login.confirmWithin",
 
 		workload + "claims: {repository: 'acme/*'}}]": "",
 		workload + "}]": "must say which workloads",

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"log/slog"
 	"strings"
 	"sync"
@@ -15,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -75,12 +73,6 @@ func (a *attempt) wait(ctx context.Context) (*v1.User, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-}
-
-// kept is a refresh token as it is sealed. The identity tells one from before a user was linked anew.
-type kept struct {
-	Identity v1.Identity `json:"identity"`
-	Token    string      `json:"token"`
 }
 
 func newConfirmer(o Options) *Confirmer {
@@ -286,25 +278,4 @@ func (c *Confirmer) record(ctx context.Context, u *v1.User, person *identity.Cal
 	return c.store.Logins().SetStatus(ctx, u, v1.UserStatus{
 		Groups: person.User.Groups, ConfirmedAt: metav1.NewMicroTime(answer.asked), Series: cmp.Or(u.Status.Series, rand.Text()),
 	})
-}
-
-// keep tries until the turn ends, since the token cannot be had again.
-func (c *Confirmer) keep(ctx context.Context, u *v1.User, token string) error {
-	secret, _ := json.Marshal(kept{*u.Spec.Identity, token}) // Strings cannot fail.
-	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
-		return c.vault.KeepRefreshToken(ctx, u.UID, secret) == nil, nil
-	})
-}
-
-// recall is empty if there is none of the user's present identity.
-func (c *Confirmer) recall(ctx context.Context, u *v1.User) (token string, otherKey bool, _ error) {
-	secret, otherKey, err := c.vault.RefreshToken(ctx, u.UID)
-	if err != nil || otherKey {
-		return "", otherKey, err
-	}
-	var k kept
-	if json.Unmarshal(secret, &k) != nil || k.Identity != *u.Spec.Identity {
-		return "", false, nil
-	}
-	return k.Token, false, nil
 }

@@ -146,6 +146,10 @@ func (p *Provider) authorizeDevice(ctx context.Context, fresh bool) (*oauth2.Dev
 		options = append(options, oauth2.SetAuthURLParam("client_secret", client.ClientSecret))
 	}
 	device, err := client.DeviceAuth(context.WithValue(ctx, oauth2.HTTPClient, &sender), options...)
+	if reply := (*oauth2.RetrieveError)(nil); errors.As(err, &reply) && (reply.ErrorCode == "unauthorized_client" || reply.ErrorCode == "unsupported_grant_type") {
+		p.log.Warn("the provider refuses this client the device flow; allow it there, or turn login.provider.deviceFlow off", "error", reply.ErrorCode)
+		return nil, call.NotFound("the provider does not allow this gateway the device flow; sign in with a browser")
+	}
 	if err != nil {
 		return nil, p.explain(err, client.ClientSecret)
 	}

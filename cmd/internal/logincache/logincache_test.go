@@ -1,0 +1,78 @@
+package logincache
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/gatehouse/gatehouse/cmd/internal/client"
+	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/loginapi"
+	"github.com/gatehouse/gatehouse/internal/pki"
+)
+
+func TestAllWhoWaitShareOneRenewalAndItsFailure(t *testing.T) {
+	var asked, status atomic.Int32
+	var started sync.WaitGroup
+	gateway := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		asked.Add(1)
+		// Slow enough for all the others to be waiting.
+		started.Wait()
+		time.Sleep(500 * time.Millisecond)
+		w.Header().Set(kubeconfig.OwnHeader, "v1")
+		w.WriteHeader(int(status.Load()))
+		json.NewEncoder(w).Encode(loginapi.Issued{Token: "renewed", IssuedAt: time.Now(), ExpiresAt: time.Now().Add(time.Hour)})
+	}))
+	defer gateway.Close()
+	file := File(filepath.Join(t.TempDir(), "login.json"))
+	if err := file.Save(t.Context(), &Login{Place: client.Place{URL: gateway.URL, CA: string(pki.Encode(gateway.Certificate()))}, Token: "expired"}); err != nil {
+		t.Fatal(err)
+	}
+	// The second round shows that those who come after a failure try again.
+	for _, answer := range []int32{http.StatusServiceUnavailable, http.StatusOK} {
+		const callers = 8
+		status.Store(answer)
+		started.Add(callers)
+		var running sync.WaitGroup
+		for range callers {
+			running.Go(func() {
+				started.Done()
+				l, err := file.Current(t.Context(), gateway.URL)
+				if answer == http.StatusOK && (err != nil || l.Token != "renewed") || answer != http.StatusOK && (err == nil || !strings.Contains(err.Error(), "unable to handle")) {
+					t.Errorf("after %d, got %+v, %v", answer, l, err)
+				}
+			})
+		}
+		if running.Wait(); asked.Swap(0) != 1 {
+			t.Errorf("with %d, the gateway was not asked exactly once", answer)
+		}
+	}
+}
+
+func TestAKubeconfigKeepsItsFileAndACopyGetsItsOwn(t *testing.T) {
+	const url = "https://gateway.example"
+	dir := t.TempDir()
+	config, link, copied := filepath.Join(dir, "config"), filepath.Join(dir, "link"), filepath.Join(dir, "copy")
+	kept := File(filepath.Join(dir, "another-cache", "login.json"))
+	for _, err := range []error{
+		os.WriteFile(config, nil, 0o600), os.WriteFile(copied, nil, 0o600), os.Symlink(config, link),
+		kept.Save(t.Context(), &Login{Place: client.Place{URL: url}, Kubeconfig: config}),
+	} {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	t.Setenv("HOME", dir)
+	for path, keeps := range map[string]bool{config: true, link: true, copied: false} {
+		if got, err := For(url, path, []File{"absent", kept}); err != nil || (got == kept) != keeps {
+			t.Errorf("%s got %s, %v", path, got, err)
+		}
+	}
+}

@@ -1,0 +1,38 @@
+package signon
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+)
+
+// kept is a refresh token as it is sealed. The identity tells one from before a user was linked anew.
+type kept struct {
+	Identity v1.Identity `json:"identity"`
+	Token    string      `json:"token"`
+}
+
+// keep tries until the turn ends, since the token cannot be had again.
+func (c *Confirmer) keep(ctx context.Context, u *v1.User, token string) error {
+	secret, _ := json.Marshal(kept{*u.Spec.Identity, token}) // Strings cannot fail.
+	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+		return c.vault.KeepRefreshToken(ctx, u.UID, secret) == nil, nil
+	})
+}
+
+// recall is empty if there is none of the user's present identity.
+func (c *Confirmer) recall(ctx context.Context, u *v1.User) (token string, otherKey bool, _ error) {
+	secret, otherKey, err := c.vault.RefreshToken(ctx, u.UID)
+	if err != nil || otherKey {
+		return "", otherKey, err
+	}
+	var k kept
+	if json.Unmarshal(secret, &k) != nil || k.Identity != *u.Spec.Identity {
+		return "", false, nil
+	}
+	return k.Token, false, nil
+}
