@@ -31,7 +31,8 @@ func (a *Authorizer) UserFor(caller *identity.Caller, request *authorizer.Attrib
 }
 
 // reachedBy holds a grant to what was approved, though its role may have been widened since, or
-// another bound to its group. That goes for what the cluster checks beside the request, too.
+// another bound to its group. That goes for the two checks that the cluster's RBAC makes beside the
+// request, too: of "create" for an update, and against escalation.
 func (a *Authorizer) reachedBy(g *v1.Grant, request *authorizer.AttributesRecord) bool {
 	if !approved(g, request) || leftOut(g, request) != "" {
 		return false

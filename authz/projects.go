@@ -80,7 +80,8 @@ func (a *Authorizer) InProject(caller *identity.Caller, verb, name string) bool 
 // some, and they must not show every namespace to all.
 func (a *Authorizer) seesNamespace(caller *identity.Caller, name string) bool {
 	return identity.Privileged(caller.User) || slices.ContainsFunc([]string{"get", "list"}, func(verb string) bool {
-		return rbac(a.Policy, caller.User, new(namespaceRequest(verb, name))).Allowed
+		request := namespaceRequest(verb, name)
+		return rbac(a.Policy, a.UserFor(caller, &request), &request).Allowed
 	})
 }
 

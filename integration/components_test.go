@@ -79,7 +79,7 @@ func TestEachComponentIsRefusedOutsideItsRules(t *testing.T) {
 		{"GET", "/api", "", "someone", []string{"forwarder"}},
 		{"GET", "/apis/rbac.authorization.k8s.io/v1/rolebindings?limit=1", "", "", []string{"policy-cache"}},
 		{"GET", "/api/v1/namespaces?limit=1", "", "", []string{"project-cache", "namespace-lifecycle"}},
-		{"GET", "/api/v1/namespaces/default", "", "", []string{"admission", "namespace-lifecycle"}},
+		{"GET", "/api/v1/namespaces/default", "", "", []string{"admission", "grants", "namespace-lifecycle"}},
 		{"GET", "/api/v1/namespaces/default/secrets/any", "", "", []string{"admission"}},
 		{"POST", "/apis/authentication.k8s.io/v1/tokenreviews", `{"spec":{"token":"t"}}`, "", []string{"token-reviewer"}},
 		{"POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", `{"spec":{"user":"u","nonResourceAttributes":{"path":"/"}}}`, "", []string{"access-reviewer"}},

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -39,6 +38,17 @@ func (w workplace) request(role string, flags ...string) []string {
 func (w workplace) ask(t *testing.T, role string, flags ...string) string {
 	t.Helper()
 	return strings.TrimSpace(ok(t, w.asker.cli(t, w.request(role, flags...)...)))
+}
+
+// askOnceKnown is for a role that has just been made.
+func askOnceKnown(t *testing.T, asker account, request ...string) (name string) {
+	t.Helper()
+	eventually(t, func() error {
+		asked := asker.cli(t, request...)
+		name = strings.TrimSpace(asked.Stdout)
+		return containing(asked.Stderr, "is pending")
+	})
+	return name
 }
 
 func (w workplace) approve(t *testing.T, name string, flags ...string) string {
@@ -252,76 +262,20 @@ func TestOnlyWhoCouldCreateTheBindingDecides(t *testing.T) {
 	ok(t, w.asker.cli(t, "grant", "revoke", wide))
 }
 
-func TestAGrantDoesNotOutliveItself(t *testing.T) {
+func TestARequestersIDTokenDecidesNothingUnderAnotherName(t *testing.T) {
 	t.Parallel()
-	g := theGateway
-	w := newWorkplace(t, g)
-	c := g.as(t, w.asker)
-	seed(t, w.path("serviceaccounts"), "{metadata: {name: robot}}")
-	ownBinding := fmt.Sprintf(`{"metadata":{"name":"mine"},"roleRef":{"kind":"ClusterRole","name":"admin"},"subjects":[{"kind":"User","name":%q}]}`, w.asker.name)
-	lasting := map[string]func() reply{
-		"writing RBAC":                   func() reply { return c.send("POST", w.bindings()+"?dryRun=All", ownBinding) },
-		"minting service account tokens": func() reply { return c.send("POST", w.path("serviceaccounts/robot/token"), `{"spec":{}}`) },
-		"writing secrets":                func() reply { return c.send("POST", w.path("secrets?dryRun=All"), `{"metadata":{"name":"s"}}`) },
-		"impersonating": func() reply {
-			return c.get("/version", "Impersonate-User: system:serviceaccount:"+w.namespace+":robot")
-		},
+	issuer, namespace, admins := startProvider(t), newNamespace(t), unique("admins")
+	g := startGateway(t, fmt.Sprintf("login: {provider: {issuer: %q, clientID: gatehouse, claimMappings: {username: {prefix: 'sso:'}}}}\nauthentication:\n  jwt:", issuer.url)+
+		issuer.entry(`claimMappings: {username: {claim: sub, prefix: "oidc:"}, groups: {claim: groups, prefix: ""}}`), "--upstream-kubeconfig", enrolled)
+	bind(t, namespace, "admin", group(admins))
+	w := workplace{g: g, namespace: namespace, asker: g.newAccount(t, "asker")}
+	asked := g.grantNamed(t, w.ask(t, "edit"))
+	ok(t, g.admin().cli(t, "user", "link", w.asker.name, "--subject", "same"))
+	as := func(subject string) *caller {
+		return g.withToken(t, issuer.idToken(t, login{subject: subject, claims: map[string]any{"groups": []string{admins}}})).awaitRight(namespace)
 	}
-	asked := w.asker.cli(t, w.request("admin")...)
-	contains(t, asked.Stderr, "leaves out writing RBAC, impersonating", "--lasting")
-	plain := w.approve(t, strings.TrimSpace(ok(t, asked)))
-	c.awaitRight(w.namespace).send("POST", w.path("configmaps"), `{"metadata":{"name":"m"}}`).is(t, 201)
-	for right, use := range lasting {
-		use().is(t, 403, plain, "leaves out "+right)
-	}
-	for action, refusal := range map[v1.Action]string{{Verb: "create", Resource: "configmaps"}: "", {Verb: "create", Resource: "secrets"}: "leaves out writing secrets"} {
-		review := decode[v1.ResourceAccessReview](t, ok(t, g.admin().cli(t, "who-can", action.Verb, action.Resource, "-n", w.namespace, "-o", "json")))
-		at := slices.IndexFunc(review.Status.Allowances, func(a v1.Allowance) bool { return a.Subject.Name == w.asker.name })
-		if at < 0 || (review.Status.Allowances[at].RefusedBy == "") != (refusal == "") || !strings.Contains(review.Status.Allowances[at].RefusedBy, refusal) {
-			t.Errorf("who can %v: %v", action, review.Status.Allowances)
-		}
-	}
-	equal(t, strings.TrimSpace(w.asker.kubectl(t, "auth", "can-i", "create", "rolebindings", "-n", w.namespace).Stdout), "no")
-	// With a right of their own to write bindings, the cluster's check against escalation is all that is left.
-	allow(t, user(w.asker.name), `{apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}`)
-	eventually(t, func() error { return lasting["writing RBAC"]().expect(403, "not currently held") })
-
-	name := w.ask(t, "admin", "--lasting")
-	contains(t, ok(t, w.approver.cli(t, "grant", "show", name)), "LASTING    writing RBAC")
-	contains(t, ok(t, w.approver.cli(t, "grant", "list")), "admin (lasting)")
-	fails(t, w.approver.cli(t, "grant", "approve", name), "writing RBAC", "--lasting")
-	w.approve(t, name, "--lasting")
-	for right, use := range lasting {
-		eventually(t, func() error {
-			if got := use(); got.code/100 != 2 {
-				return fmt.Errorf("%s: %v", right, got)
-			}
-			return nil
-		})
-	}
-}
-
-func TestAGrantGivesNoMoreThanItsRoleHadAndHas(t *testing.T) {
-	t.Parallel()
-	g := theGateway
-	w := newWorkplace(t, g)
-	c, roles := g.as(t, w.asker), theCluster.Admin.RbacV1().Roles(w.namespace)
-	reading := func(resources ...string) *rbacv1.Role {
-		return &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "reader"}, Rules: []rbacv1.PolicyRule{{Verbs: []string{"list"}, APIGroups: []string{""}, Resources: resources}}}
-	}
-	must(roles.Create(t.Context(), reading("pods", "services"), metav1.CreateOptions{}))(t)
-	var name string
-	eventually(t, func() error {
-		asked := w.asker.cli(t, w.request("Role/reader")...)
-		name = strings.TrimSpace(asked.Stdout)
-		return containing(asked.Stderr, "is pending")
-	})
-	w.approve(t, name)
-	eventually(t, func() error { return c.get(w.path("services")).expect(200) })
-	must(roles.Update(t.Context(), reading("pods", "secrets"), metav1.UpdateOptions{}))(t)
-	eventually(t, func() error { return c.get(w.path("services")).expect(403) })
-	c.get(w.path("secrets")).is(t, 403, "has been widened")
-	c.get(w.path("pods")).is(t, 200)
+	decide(as("same"), asked, "approve").is(t, 403, "they asked for it")
+	decide(as("another"), asked, "approve").is(t, 201)
 }
 
 func TestARequestThatCannotBeGrantedSaysWhy(t *testing.T) {

@@ -85,7 +85,7 @@ func shellUser(t *testing.T, g *gateway, namespace string, groups ...string) tri
 
 func shellNamespace(t *testing.T) string {
 	namespace := newNamespace(t)
-	addPod(t, namespace, "")
+	addPod(t, namespace, "echo first; exec sleep 100")
 	bind(t, namespace, "edit", group("shells"))
 	return namespace
 }
@@ -316,12 +316,13 @@ func TestAnOnCallSessionIsRecordedWithNoRule(t *testing.T) {
 	t.Parallel()
 	namespace := shellNamespace(t)
 	g := startGateway(t, fmt.Sprintf(`
+authentication: {clientCAFiles: [%s]}
 grants: {onCall: [{groups: [shells], roles: [edit]}]}
 services: [{name: builds, component: builder}]
 clusters:
 - kubeconfig: %s
   components: [{name: builder, rules: [{apiGroups: [""], resources: [pods, pods/exec], verbs: [get, create]}]}]
-`, theCluster.AdminKubeconfig))
+`, writeFile(t, "ca.crt", partnerCA.Pair.Cert), theCluster.AdminKubeconfig))
 	r := shellUser(t, g, namespace)
 	equal(t, r.script("exec p -- echo off duty"), "off duty\nexit 0\n")
 	equal(t, len(g.recordings(t, r.account.name)), 0)
@@ -334,6 +335,24 @@ clusters:
 	g.allowOwn(t, r.account, `{apiGroups: [""], resources: [pods, pods/exec], verbs: [get, create]}`)
 	contains(t, r.script("exec p --server "+g.URL()+"/services/builds -- echo served"), toldOfOutput, "exit 0")
 	equal(t, g.cast(t, g.lastRecording(t, r.account.name).Name)["o"], "served\n")
+
+	unbound := g.withCert(t, must(partnerCA.Client(r.account.name, "shells"))(t))
+	contains(t, unbound.raw("GET /api/v1/namespaces/"+namespace+"/pods/p/exec?stdout=1&command=true", upgrade()...).is(t, 101).header.Get("Warning"), toldOfOutput)
+}
+
+func TestARuleThatIsAddedEndsTheShellsThatItWouldRecord(t *testing.T) {
+	t.Parallel()
+	selected, spared, cluster := shellNamespace(t), shellNamespace(t), "clusters: [{kubeconfig: "+enrolled+"}]\n"
+	g := startReplica(t, nil, cluster)
+	c := g.as(t, shellUser(t, g.gateway, selected).account).awaitRight(spared)
+	shells, others := openStreams(c, selected), openStreams(c, spared)
+	for _, kind := range []string{"watch", "websocket watch", "log", "port-forward"} {
+		others[kind+" where the rule holds"] = shells[kind]
+		delete(shells, kind)
+	}
+	g.rewrite(t, "OPS\n"+cluster+"recording: {rules: [{namespaces: ["+selected+"]}]}", reloaded)
+	shells.allEnd(t)
+	others.allOpen(t)
 }
 
 func (r trial) exec(env []string, command string) lab.Result {

@@ -89,17 +89,19 @@ func (g *gateway) recheck(c *call.Call) (caller *identity.Caller, provisional bo
 	if caller, err = g.authenticator.Recheck(ctx, c.Caller, credentialsOf(c)); err == nil {
 		caller, err = g.grants.index.Reapply(caller, c.Caller.Grants), g.requireStore(caller)
 	}
-	if err == nil && c.Requested != nil {
-		caller, provisional, err = impersonate.Recheck(c, caller)
-	}
 	if err != nil {
 		return nil, false, err
 	}
-	if len(caller.Grants) < len(c.CurrentCaller().Grants) {
+	if lostAGrant(c, caller) {
 		// The stream may rest on the one that has ended, so a slow review must not keep it open.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, 700*time.Millisecond)
 		defer cancel()
+	}
+	if c.Requested != nil {
+		if caller, provisional, err = impersonate.Recheck(ctx, c, caller); err != nil {
+			return nil, false, err
+		}
 	}
 	question := c.Question()
 	// The cluster decided once, when the stream began.
@@ -114,13 +116,23 @@ func (g *gateway) recheck(c *call.Call) (caller *identity.Caller, provisional bo
 	return caller, provisional || decision.ByReview(), nil
 }
 
-// glance is the part of recheck that needs no SubjectAccessReview.
+func lostAGrant(c *call.Call, now *identity.Caller) bool {
+	return len(now.Grants) < len(c.CurrentCaller().Grants)
+}
+
+// glance is the part of recheck that needs no SubjectAccessReview; after a grant's end it is all of it, which then waits little.
 func (g *gateway) glance(c *call.Call) error {
 	caller, err := g.authenticator.Recheck(c.Context(), c.Caller, credentialsOf(c))
-	if err != nil || c.Decision.Narrowed {
+	if err != nil {
 		return err
 	}
-	if caller = g.grants.index.Reapply(caller, c.Caller.Grants); c.Requested != nil {
+	switch caller = g.grants.index.Reapply(caller, c.Caller.Grants); {
+	case lostAGrant(c, caller):
+		_, _, err = g.recheck(c)
+		return err
+	case c.Decision.Narrowed:
+		return nil
+	case c.Requested != nil:
 		caller = &identity.Caller{User: c.CurrentCaller().User, Impersonator: caller.User, Credential: caller.Credential}
 	}
 	question := c.Question()

@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"k8s.io/apiserver/pkg/registry/rest"
-	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
+	"k8s.io/client-go/kubernetes"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -32,7 +32,7 @@ func (g *gateway) openGrants(context.Context) (feature, error) {
 	}
 	service := &grants.Service{
 		Settings: g.config.Grants, Store: store, Index: &g.grants.index, Changed: g.grantChanged, Notices: g.grants.notices,
-		Clusters: g.grantClusters, Own: func() call.Decider { return g.own }, Audit: g.audit.Own, Log: g.log,
+		Clusters: g.grantClusters, User: g.store.User, Own: func() call.Decider { return g.own }, Audit: g.audit.Own, Log: g.log,
 	}
 	return feature{resources: service.Resources(), run: []func(context.Context){service.Notices.Run}, lead: []func(context.Context){service.Keep}}, nil
 }
@@ -41,8 +41,8 @@ func (g *gateway) grantClusters() (clusters []grants.Cluster, fallback string) {
 	now := g.now()
 	for _, c := range now.clusters {
 		if *c.Config.Grants.Enabled {
-			clusters = append(clusters, grants.Cluster{Decider: c, Name: c.Config.Name, Rehearse: c.Rehearse, Client: func() rbacclient.RbacV1Interface {
-				return c.ClientFor(grants.Component()).RbacV1()
+			clusters = append(clusters, grants.Cluster{Decider: c, Name: c.Config.Name, Rehearse: c.Rehearse, Client: func() kubernetes.Interface {
+				return c.ClientFor(grants.Component())
 			}})
 		}
 	}

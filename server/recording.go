@@ -8,7 +8,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/recording"
@@ -25,10 +24,7 @@ func (g *gateway) openRecording(context.Context) (feature, error) {
 		return feature{}, err
 	}
 	g.recording.recorder = recording.New(recording.Options{
-		Store: archive, Settings: func() *config.Config { return g.now().config }, Session: g.sessions.Of, Log: g.log,
-		OnCall: func(caller *identity.Caller, cluster string) bool {
-			return g.withGrants(&identity.Caller{User: caller.Real(), Credential: caller.Credential}, cluster).MustBeRecorded()
-		},
+		Store: archive, Settings: func() *config.Config { return g.now().config }, Session: g.sessions.Of, OnCall: g.grants.index.OnCall, Log: g.log,
 	})
 	settings := g.config.Recording
 	// Often enough that little room is held by what has expired.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -147,8 +148,9 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *running) (wait
 	next.awaitReplacements(ctx, old)
 	g.enforce(next)
 	g.identity.Serve(settings.Clusters)
+	recordsOthers := !reflect.DeepEqual(old.config.Recording.Rules, settings.Recording.Rules)
 	g.streams.CheckAll(func(c *call.Call) bool {
-		return !next.stillServes(c) || next.home != old.home && c.Cluster == kubeconfig.OwnContext
+		return !next.stillServes(c) || next.home != old.home && c.Cluster == kubeconfig.OwnContext || recordsOthers && c.Info.Verb != "watch"
 	})
 	tasks.stopAllBut(next)
 	for _, route := range old.routes() {

@@ -87,6 +87,10 @@ type GrantStatus struct {
 	// +optional
 	UserUID types.UID `json:"userUID,omitempty"`
 
+	// NamespaceUID is that of the namespace for which it was approved. A later one of that name is another's.
+	// +optional
+	NamespaceUID types.UID `json:"namespaceUID,omitempty"`
+
 	// Rules are the role's when it was asked for. The grant never gives more.
 	// +optional
 	// +listType=atomic

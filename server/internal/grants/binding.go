@@ -1,7 +1,6 @@
 package grants
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -15,6 +14,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -30,13 +30,17 @@ const (
 	callTimeout = 10 * time.Second
 )
 
-var errNoRole = errors.New("its role is gone, or has no rules")
+var (
+	errNoRole      = errors.New("its role is gone, or has no rules")
+	errNoNamespace = errors.New("its namespace has been deleted")
+)
 
 // Component keeps the bindings in a cluster.
 func Component() component.Component {
 	return component.Component{Name: "grants", Rules: []rbacv1.PolicyRule{
 		component.Rule("create get delete", rbacv1.GroupName, "rolebindings clusterrolebindings"),
 		component.Rule("bind", rbacv1.GroupName, "roles clusterroles"),
+		component.Rule("get", "", "namespaces"),
 	}}
 }
 
@@ -68,11 +72,28 @@ func isBound(cluster Cluster, g *v1.Grant) bool {
 	return false
 }
 
+// namespaceOf returns the UID of the namespace that has the name in a grant now, or none for a whole cluster.
+func namespaceOf(ctx context.Context, cluster Cluster, g *v1.Grant) (types.UID, error) {
+	if cluster.Decider == nil {
+		return "", call.Unavailable("cluster %q has just been removed", g.Spec.Cluster)
+	}
+	if g.Spec.ClusterWide {
+		return "", nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	switch namespace, err := cluster.Client().CoreV1().Namespaces().Get(ctx, g.Spec.Namespace, metav1.GetOptions{}); {
+	case apierrors.IsNotFound(err), err == nil && namespace.DeletionTimestamp != nil:
+		return "", errNoNamespace
+	case err != nil:
+		return "", call.Unavailable("the gateway could not read the grant's namespace in cluster %q: %v", cluster.Name, err)
+	default:
+		return namespace.UID, nil
+	}
+}
+
 // bind returns once the mirror has the binding.
 func bind(ctx context.Context, cluster Cluster, g *v1.Grant) error {
-	if cluster.Decider == nil {
-		return call.Unavailable("cluster %q has just been removed", g.Spec.Cluster)
-	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	err := create(ctx, cluster, g)
@@ -110,9 +131,9 @@ func bindingOf(g *v1.Grant) *rbacv1.RoleBinding {
 
 func create(ctx context.Context, cluster Cluster, g *v1.Grant) (err error) {
 	if b := bindingOf(g); g.Spec.ClusterWide {
-		_, err = cluster.Client().ClusterRoleBindings().Create(ctx, (*rbacv1.ClusterRoleBinding)(b), metav1.CreateOptions{})
+		_, err = cluster.Client().RbacV1().ClusterRoleBindings().Create(ctx, (*rbacv1.ClusterRoleBinding)(b), metav1.CreateOptions{})
 	} else {
-		_, err = cluster.Client().RoleBindings(g.Spec.Namespace).Create(ctx, b, metav1.CreateOptions{})
+		_, err = cluster.Client().RbacV1().RoleBindings(g.Spec.Namespace).Create(ctx, b, metav1.CreateOptions{})
 	}
 	return err
 }
@@ -123,8 +144,8 @@ func rehearse(ctx context.Context, cluster Cluster, approver *identity.Caller, g
 	binding := bindingOf(g)
 	binding.Name += "-" + strings.ToLower(rand.Text())
 	object, err := json.Marshal(binding)
-	if err != nil || cluster.Decider == nil {
-		return cmp.Or(err, call.Unavailable("cluster %q has just been removed", g.Spec.Cluster))
+	if err != nil {
+		return err
 	}
 	resource := "namespaces/" + g.Spec.Namespace + "/rolebindings"
 	if g.Spec.ClusterWide {
@@ -147,17 +168,17 @@ func notTaken(cluster Cluster, why error) error {
 
 func read(ctx context.Context, cluster Cluster, namespace, name string) (*rbacv1.RoleBinding, error) {
 	if namespace != "" {
-		return cluster.Client().RoleBindings(namespace).Get(ctx, name, metav1.GetOptions{})
+		return cluster.Client().RbacV1().RoleBindings(namespace).Get(ctx, name, metav1.GetOptions{})
 	}
-	found, err := cluster.Client().ClusterRoleBindings().Get(ctx, name, metav1.GetOptions{})
+	found, err := cluster.Client().RbacV1().ClusterRoleBindings().Get(ctx, name, metav1.GetOptions{})
 	return (*rbacv1.RoleBinding)(found), err
 }
 
 func unbind(ctx context.Context, cluster Cluster, namespace, name string) (err error) {
 	if namespace == "" {
-		err = cluster.Client().ClusterRoleBindings().Delete(ctx, name, metav1.DeleteOptions{})
+		err = cluster.Client().RbacV1().ClusterRoleBindings().Delete(ctx, name, metav1.DeleteOptions{})
 	} else {
-		err = cluster.Client().RoleBindings(namespace).Delete(ctx, name, metav1.DeleteOptions{})
+		err = cluster.Client().RbacV1().RoleBindings(namespace).Delete(ctx, name, metav1.DeleteOptions{})
 	}
 	if apierrors.IsNotFound(err) {
 		return nil

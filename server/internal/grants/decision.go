@@ -60,10 +60,7 @@ func (d decisions) Create(ctx context.Context, name string, obj runtime.Object, 
 		return nil, apierrors.NewForbidden(groupResource(), name, err)
 	}
 	cluster, _ := s.cluster(g.Spec.Cluster)
-	if err := rehearse(ctx, cluster, asker.Caller, g); err != nil {
-		return nil, err
-	}
-	return s.activate(ctx, cluster, g, step, options.DryRun)
+	return s.activate(ctx, cluster, g, asker.Caller, step, options.DryRun)
 }
 
 // seen makes sure that a decision is about what its maker has looked at.
@@ -81,12 +78,21 @@ func seen(decision v1.GrantDecisionSpec, g *v1.Grant) error {
 	return nil
 }
 
-// activate binds first, so that a grant works from the moment that it is said to.
-func (s *Service) activate(ctx context.Context, cluster Cluster, g *v1.Grant, step v1.GrantStep, dryRun []string) (*v1.Grant, error) {
-	if len(dryRun) == 0 {
-		if err := bind(ctx, cluster, g); err != nil {
-			return nil, err
-		}
+// activate binds first, so that a grant works from the moment that it is said to. On call there is no approver.
+func (s *Service) activate(ctx context.Context, cluster Cluster, g *v1.Grant, approver *identity.Caller, step v1.GrantStep, dryRun []string) (_ *v1.Grant, err error) {
+	g = g.DeepCopy()
+	// Before the rehearsal, so that the approver's right is not one in an earlier namespace of that name.
+	if g.Status.NamespaceUID, err = namespaceOf(ctx, cluster, g); errors.Is(err, errNoNamespace) {
+		err = notTaken(cluster, fmt.Errorf("the namespace %q is not found, or is being deleted", g.Spec.Namespace))
+	}
+	if err == nil && approver != nil {
+		err = rehearse(ctx, cluster, approver, g)
+	}
+	if err == nil && len(dryRun) == 0 {
+		err = bind(ctx, cluster, g)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return s.advance(ctx, g, step, dryRun)
 }
@@ -134,15 +140,34 @@ func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action 
 		return refuse(errors.New("nobody decides under --as"))
 	case revokes && (isOwn(caller, g) || s.administers(ctx, caller, g)):
 		return nil
-	// By the name too, which another source's credential may share.
-	case !revokes && (caller.User.Name == g.Spec.User || caller.Credential.UserUID == g.Status.UserUID):
-		return refuse(errors.New("they asked for it; `gatehouse grant revoke` withdraws it"))
+	case !revokes:
+		if asked, err := s.askedBy(ctx, caller, g); err != nil {
+			return err
+		} else if asked {
+			return refuse(errors.New("they asked for it; `gatehouse grant revoke` withdraws it"))
+		}
 	}
 	err := s.couldBind(ctx, caller, g)
 	if err != nil && !apierrors.IsServiceUnavailable(err) {
 		return refuse(err)
 	}
 	return err
+}
+
+// askedBy knows the requester by their User, by its name, which another source's credential may share,
+// and by their identity at the provider, whose ID token may be mapped to another name.
+func (s *Service) askedBy(ctx context.Context, caller *identity.Caller, g *v1.Grant) (bool, error) {
+	if caller.User.Name == g.Spec.User || caller.Credential.UserUID == g.Status.UserUID {
+		return true, nil
+	}
+	if caller.Credential.Kind != identity.IDToken {
+		return false, nil
+	}
+	requester, err := s.User(ctx, g.Spec.User)
+	if err != nil {
+		return false, call.Unavailable("the user %q, who asked for the grant, could not be read from the store", g.Spec.User)
+	}
+	return requester != nil && requester.Spec.Identity != nil && *requester.Spec.Identity == caller.Credential.Identity, nil
 }
 
 // administers needs no cluster, so a grant can be revoked while its own is out of reach.

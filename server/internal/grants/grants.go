@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
-	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
+	"k8s.io/client-go/kubernetes"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/auditnote"
@@ -43,7 +43,7 @@ type Cluster struct {
 	call.Decider
 	Name string
 	// Client is Component's.
-	Client func() rbacclient.RbacV1Interface
+	Client func() kubernetes.Interface
 	// Rehearse creates an object as a caller, in a dry run.
 	Rehearse func(ctx context.Context, caller *identity.Caller, path string, object []byte) error
 }
@@ -58,6 +58,8 @@ type Service struct {
 	Notices *Notices
 	// Clusters returns those that take grants now, and the name of the default cluster.
 	Clusters func() (_ []Cluster, fallback string)
+	// User returns nil if there is none.
+	User func(ctx context.Context, name string) (*v1.User, error)
 	// Own is the gateway's own policy.
 	Own func() call.Decider
 	// Audit records a step that no request has caused.
@@ -114,6 +116,7 @@ func (s *Service) advance(ctx context.Context, judged *v1.Grant, step v1.GrantSt
 		case v1.GrantActive:
 			// Stored times have whole seconds; rounding down never outlasts what was approved.
 			g.Status.ExpiresAt = metav1.NewTime(time.Now().Add(g.Spec.Duration.Duration).Truncate(time.Second))
+			g.Status.NamespaceUID = judged.Status.NamespaceUID
 		case v1.GrantExpired:
 			step.At, g.Status.Rules = g.Status.ExpiresAt, nil
 		default:

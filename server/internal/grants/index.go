@@ -75,6 +75,23 @@ func (x *Index) Holder(subject rbacv1.Subject) (user string, ofGrant bool) {
 	return user, true
 }
 
+// OnCall reports whether a user has an on-call grant in a cluster. It goes by the name, so that
+// no other credential of theirs escapes being recorded.
+func (x *Index) OnCall(name, cluster string) bool {
+	active := x.active.Load()
+	if active == nil {
+		return false
+	}
+	for _, held := range *active {
+		if slices.ContainsFunc(held, func(g *v1.Grant) bool {
+			return g.Spec.OnCall && g.Spec.User == name && g.Spec.Cluster == cluster && !isOverdue(g)
+		}) {
+			return true
+		}
+	}
+	return false
+}
+
 // Apply returns a caller with their active grants in a cluster.
 func (x *Index) Apply(caller *identity.Caller, cluster string) *identity.Caller {
 	return x.apply(caller, func(g *v1.Grant) bool { return g.Spec.Cluster == cluster })

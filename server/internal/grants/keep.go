@@ -1,7 +1,9 @@
 package grants
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"sync"
 	"time"
@@ -68,7 +70,7 @@ func (s *Service) keepBindings(ctx context.Context, failed map[types.UID]time.Ti
 			if _, waiting := failed[g.UID]; waiting || cluster.Name != g.Spec.Cluster || cluster.Authorizer().Policy.Err() != nil {
 				continue
 			}
-			if err := keepBinding(ctx, cluster, g); err != nil && ctx.Err() == nil {
+			if err := s.keepBinding(ctx, cluster, g); err != nil && ctx.Err() == nil {
 				failed[g.UID] = time.Now()
 				s.Log.Warn("cannot keep a grant's binding; one that is left over opens nothing", "grant", g.Name, "cluster", cluster.Name, "error", err)
 			}
@@ -76,16 +78,32 @@ func (s *Service) keepBindings(ctx context.Context, failed map[types.UID]time.Ti
 	}
 }
 
-func keepBinding(ctx context.Context, cluster Cluster, g *v1.Grant) error {
+func (s *Service) keepBinding(ctx context.Context, cluster Cluster, g *v1.Grant) error {
 	switch bound := isBound(cluster, g); {
 	case g.Status.Phase == v1.GrantActive && !isOverdue(g) && !bound:
-		return bind(ctx, cluster, g)
+		return s.rebind(ctx, cluster, g)
 	case bound && (!isOpen(g) || isOverdue(g)):
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		return unbind(ctx, cluster, g.Spec.Namespace, grant.Group(g))
 	}
 	return nil
+}
+
+// rebind puts a binding back, unless it went with its namespace. Nobody in the next one of that name has approved it.
+func (s *Service) rebind(ctx context.Context, cluster Cluster, g *v1.Grant) error {
+	uid, err := namespaceOf(ctx, cluster, g)
+	switch {
+	case err == nil && uid == cmp.Or(g.Status.NamespaceUID, uid):
+		return bind(ctx, cluster, g)
+	case err != nil && !errors.Is(err, errNoNamespace):
+		return err
+	}
+	ended, err := s.advance(ctx, g, v1.GrantStep{Phase: v1.GrantRevoked, Comment: errNoNamespace.Error()}, nil)
+	if err == nil {
+		s.Audit("revoke", Resource, g.Name, notesOf(ended))
+	}
+	return err
 }
 
 // removeStrays deletes the bindings of grants that are gone, as after a restore.

@@ -65,11 +65,24 @@ func (r resource) Create(ctx context.Context, obj runtime.Object, admit rest.Val
 		return g, nil
 	}
 	// Only now is there a UID to bind.
-	active, err := s.activate(ctx, cluster, g, v1.GrantStep{Phase: v1.GrantActive, By: caller.User.Name}, nil)
+	active, err := s.activate(ctx, cluster, g, nil, v1.GrantStep{Phase: v1.GrantActive, By: caller.User.Name}, nil)
 	if err != nil {
-		_, _ = s.advance(ctx, g, v1.GrantStep{Phase: v1.GrantRevoked, Comment: "it could not be activated"}, nil) // Or it lapses.
+		s.abandon(context.WithoutCancel(ctx), g)
 	}
 	return active, err
+}
+
+// abandon revokes an on-call grant as it is stored: a write that seemed to fail may have made it active, with no notice.
+func (s *Service) abandon(ctx context.Context, g *v1.Grant) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	stored, err := asGrant(s.Store.Get(ctx, g.Name, &metav1.GetOptions{}))
+	if err == nil && stored.UID == g.UID && isOpen(stored) {
+		_, err = s.advance(ctx, stored, v1.GrantStep{Phase: v1.GrantRevoked, Comment: "it could not be activated"}, nil)
+	}
+	if err != nil {
+		s.Log.Warn("an on-call grant's activation failed, and it may be active all the same; look at it, and revoke it", "grant", g.Name, "user", g.Spec.User, "error", err)
+	}
 }
 
 func (s *Service) store(ctx context.Context, g *v1.Grant, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (*v1.Grant, error) {

@@ -63,9 +63,9 @@ func as(caller *identity.Caller, target *user.DefaultInfo) *identity.Caller {
 
 // Recheck decides an open stream's impersonation again, for the real caller as they are
 // now, and reports whether the cluster gave an answer.
-func Recheck(c *call.Call, caller *identity.Caller) (_ *identity.Caller, byReview bool, _ error) {
+func Recheck(ctx context.Context, c *call.Call, caller *identity.Caller) (_ *identity.Caller, byReview bool, _ error) {
 	for _, record := range c.Impersonation {
-		decision, err := c.Destination.Decide(c.Context(), caller, &call.Question{AttributesRecord: record, Final: true})
+		decision, err := c.Destination.Decide(ctx, caller, &call.Question{AttributesRecord: record, Final: true})
 		if err != nil {
 			return nil, false, err
 		}

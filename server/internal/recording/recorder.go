@@ -22,7 +22,6 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/auditnote"
-	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/recorded"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
@@ -55,8 +54,9 @@ type Options struct {
 	Settings func() *config.Config
 	// Session describes a call that is an open stream.
 	Session func(*call.Call) (v1.Session, bool)
-	// OnCall reports whether a caller has an on-call grant in a cluster, which a service's route does not show.
-	OnCall func(caller *identity.Caller, cluster string) bool
+	// OnCall reports whether a user has an on-call grant in a cluster. A call has none on a service's
+	// route, or with a credential that is bound to no User.
+	OnCall func(user, cluster string) bool
 	Log    *slog.Logger
 }
 
@@ -89,7 +89,7 @@ func (r *Recorder) Run(c *call.Call) error {
 		return nil
 	}
 	n := needOf(settings.Recording.Rules, c.Caller, at)
-	if c.Service != "" && r.OnCall(c.Caller, at.cluster) {
+	if r.OnCall(c.Caller.Real().Name, at.cluster) {
 		n.recorded, n.required = true, true
 	}
 	var t *tap

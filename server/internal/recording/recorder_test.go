@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -57,37 +58,65 @@ func onCall() *identity.Caller {
 type stalledStore struct {
 	terms   recorded.Terms
 	writing chan struct{}
+	deleted int
 }
 
 func (s *stalledStore) Begin(_ context.Context, _ *v1.Recording, _ []byte, terms recorded.Terms) (recorded.Writer, error) {
 	s.terms = terms
 	return s, nil
 }
-func (*stalledStore) Delete(context.Context, string) error { return nil }
-func (*stalledStore) Flush(context.Context) error          { return nil }
-func (*stalledStore) Close(string) error                   { return nil }
+func (s *stalledStore) Delete(context.Context, string) error {
+	s.deleted++
+	return nil
+}
+func (*stalledStore) Flush(context.Context) error { return nil }
+func (*stalledStore) Close(string) error          { return nil }
 func (s *stalledStore) Write(ctx context.Context, _ []byte) error {
 	close(s.writing)
 	<-ctx.Done()
 	return ctx.Err()
 }
 
-func execAs(t *testing.T, caller *identity.Caller) (*call.Call, *stalledStore) {
-	c := call.New(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), "GET", "/?command=sh", nil))
-	t.Cleanup(c.Finish)
-	c.Caller, c.Upgrade, c.Info = caller, call.WebSocket, &request.RequestInfo{Resource: "pods", Subresource: "exec", Namespace: "a"}
+func newRecorder() (*Recorder, *stalledStore) {
 	store, settings := &stalledStore{writing: make(chan struct{})}, &config.Config{Recording: config.Recording{MaxSessionMiB: new(1), MaxUserMiB: new(1), MaxTotalMiB: new(1)}}
-	if err := New(Options{
+	return New(Options{
 		Store: store, Settings: func() *config.Config { return settings }, Log: slog.New(slog.DiscardHandler),
-		Session: func(*call.Call) (v1.Session, bool) { return v1.Session{}, true },
-	}).Run(c); err != nil {
+		OnCall: func(string, string) bool { return true },
+		Session: func(*call.Call) (v1.Session, bool) {
+			return v1.Session{Status: v1.SessionStatus{Action: v1.Action{Subresource: "exec"}}}, true
+		},
+	}), store
+}
+
+func execOnCall(t *testing.T, r *Recorder, command string) *call.Call {
+	c := call.New(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), "GET", "/?command="+command, nil))
+	c.Caller, c.Upgrade, c.Info = onCall(), call.WebSocket, &request.RequestInfo{Resource: "pods", Subresource: "exec", Namespace: "a"}
+	if err := r.Run(c); err != nil {
 		t.Fatal(err)
 	}
-	return c, store
+	return c
+}
+
+func TestRefusedSessionsAreDeletedWithinABudgetOfBytes(t *testing.T) {
+	for command, want := range map[string]int{"sh": discardBurst / leastDiscard, strings.Repeat("x", 2*leastDiscard): discardBurst/(2*leastDiscard) - 1} {
+		synctest.Test(t, func(t *testing.T) {
+			r, store := newRecorder()
+			for range 200 {
+				c := execOnCall(t, r, command)
+				c.Writer().WriteHeader(http.StatusNotFound)
+				c.Finish()
+			}
+			if store.deleted != want {
+				t.Errorf("with a command of %d bytes, %d were deleted and not %d", len(command), store.deleted, want)
+			}
+		})
+	}
 }
 
 func TestEndingACallWaitsForNoStoreAndPassesNothingUnrecorded(t *testing.T) {
-	c, store := execAs(t, onCall())
+	r, store := newRecorder()
+	c := execOnCall(t, r, "sh")
+	defer c.Finish()
 	if err := c.Tap.Accept(http.Header{}); err != nil || store.terms.TotalBytes != 1<<20 {
 		t.Fatalf("%v; one who is on call has %d bytes", err, store.terms.TotalBytes)
 	}

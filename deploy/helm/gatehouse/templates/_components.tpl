@@ -39,6 +39,7 @@ grants:
   rules:
   - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings, clusterrolebindings], verbs: [create, get, delete]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, clusterroles], verbs: [bind]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 {{- end }}
 {{- if .ownsNamespaces }}
 namespace-lifecycle:

@@ -2070,6 +2070,13 @@ func schema_gatehouse_gatehouse_api_v1_GrantStatus(ref common.ReferenceCallb
 							Format:      "",
 						},
 					},
+					"namespaceUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "NamespaceUID is that of the namespace for which it was approved. A later one of that name is another's.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 					"rules": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
