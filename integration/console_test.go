@@ -192,6 +192,7 @@ spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s]
 		admin.send("POST", path, "", "Impersonate-User: "+g.addUser(t, unique("other"))).is(t, 403, "--as")
 		admin.send("POST", path, "", "Origin: "+g.URL()).is(t, 403, "web page")
 		admin.get(path).is(t, 405)
+		equal(t, time.Until(decode[struct{ ExpiresAt time.Time }](t, admin.send("POST", path, "").is(t, 201).body).ExpiresAt) <= 5*time.Minute, true)
 		g.anonymous(t).send("POST", path, "").is(t, 403)
 		barred := g.newAccount(t, "barred")
 		denyPost(t, barred.name, "console-link")
@@ -219,7 +220,8 @@ spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s]
 		v.do("POST", consoleWhoami, whoamiBody, "Cookie: "+consoleCookie+"="+other.cookie+"x", "Origin: https://"+addr,
 			"Impersonate-User: someone", "Authorization: Bearer x").is(t, 201, "system:admin")
 		v.get("/", "Host: elsewhere.example").is(t, 421, "https://"+addr)
-		contains(t, v.get("/").is(t, 200).header.Get("Content-Security-Policy"), "default-src 'none'", "frame-ancestors 'none'")
+		equal(t, v.get("/").is(t, 200).header.Get("Content-Security-Policy"), "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "+
+			"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'")
 
 		v.do("DELETE", "/api/session", "").is(t, 200)
 		v.whoami().is(t, 401, "not signed in")

@@ -151,6 +151,7 @@ func TestRestore(t *testing.T) {
 		"keeps leases and the secrets that open":       keepsLeases,
 		"revives no login, and no provider's word":     revivesNoLogin,
 		"revives no grant, session or deleted cast":    revivesNothingOfPeoples,
+		"leaves no later part of a deleted recording":  leavesNoOrphanParts,
 		"gives way to a second restore":                givesWay,
 		"reads one revision across pages":              readsOneRevision,
 	} {
@@ -176,6 +177,17 @@ func revivesNothingOfPeoples(t *testing.T, root place) {
 	elsewhere := root.empty(t, "elsewhere")
 	elsewhere.restore(file, Options{})
 	elsewhere.holds(keys{"recordings/casts/kept": "a", "recordings/casts/deleted": "b"})
+}
+
+func leavesNoOrphanParts(t *testing.T, root place) {
+	first, second := root.begun(t, "first"), root.empty(t, "second")
+	kept := keys{"recordings/by-name/kept": "1", "recordings/casts/kept/0-1": "a"}
+	first.put(with(kept, keys{"recordings/by-name/deleted": "2", "recordings/casts/deleted/0-1": "b"}))
+	second.restore(first.backup(), Options{})
+	second.put(keys{"recordings/by-name/deleted": "", "recordings/casts/deleted/0-1": ""})
+	first.put(keys{"recordings/casts/kept/1-2": "c", "recordings/casts/deleted/1-2": "d"})
+	second.restore(first.backup(), Options{})
+	second.holds(with(kept, keys{"recordings/casts/kept/1-2": "c"}))
 }
 
 func revivesNoLogin(t *testing.T, root place) {
