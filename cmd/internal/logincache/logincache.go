@@ -154,13 +154,15 @@ func (f File) locked(ctx context.Context, work func() error) error {
 	return work()
 }
 
-// Save replaces the login that is there, and remembers it for a logout.
+// Save replaces the login that is there, and remembers it for a logout. Only the file does, so that
+// revoking a login that could not be saved leaves the earlier ones.
 func (f File) Save(ctx context.Context, l *Login) error {
 	return f.locked(ctx, func() error {
+		saved := *l
 		if old, err := f.read(l.Place.URL); err == nil {
-			l.Earlier = slices.DeleteFunc(append(old.Earlier, old.Secret), func(s Secret) bool { return time.Now().After(s.Expires) })
+			saved.Earlier = slices.DeleteFunc(append(old.Earlier, old.Secret), func(s Secret) bool { return time.Now().After(s.Expires) })
 		}
-		return f.write(l)
+		return f.write(&saved)
 	})
 }
 

@@ -2,10 +2,14 @@ package logincache
 
 import (
 	"encoding/json"
+	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -74,5 +78,34 @@ func TestAKubeconfigKeepsItsFileAndACopyGetsItsOwn(t *testing.T) {
 		if got, err := For(url, path, []File{"absent", kept}); err != nil || (got == kept) != keeps {
 			t.Errorf("%s got %s, %v", path, got, err)
 		}
+	}
+}
+
+func TestOnlyALogoutEndsEarlierLogins(t *testing.T) {
+	ended := make(chan string, 8)
+	gateway := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		ended <- regexp.MustCompile("earlier|later").FindString(string(body) + r.Header.Get("Authorization"))
+		w.Header().Set(kubeconfig.OwnHeader, "v1")
+		io.WriteString(w, "{}")
+	}))
+	defer gateway.Close()
+	file := File(filepath.Join(t.TempDir(), "login.json"))
+	login := func(secret string) *Login {
+		return &Login{Place: client.Place{URL: gateway.URL, CA: string(pki.Encode(gateway.Certificate()))}, Secret: Secret{secret, time.Now().Add(time.Hour)}}
+	}
+	later := login("later")
+	err := errors.Join(file.Save(t.Context(), login("earlier")), file.Save(t.Context(), later), later.Revoke(t.Context()))
+	ended <- "logout"
+	if _, ending := file.End(t.Context(), gateway.URL); err != nil || ending != nil {
+		t.Fatal(err, ending)
+	}
+	close(ended)
+	var got []string
+	for secret := range ended {
+		got = append(got, secret)
+	}
+	if want := []string{"later", "logout", "earlier", "later"}; !slices.Equal(got, want) {
+		t.Errorf("ended %v, want %v", got, want)
 	}
 }
