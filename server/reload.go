@@ -134,7 +134,9 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *running) (wait
 	if config.IsEmpty(text) && len(old.config.Clusters)+len(old.config.Services) > len(settings.Clusters) {
 		return nil, errors.New(path + " is empty; to serve no cluster, write `clusters: []`")
 	}
-	settings, waiting = g.config.With(settings)
+	if settings, waiting, err = g.config.With(settings); err != nil {
+		return nil, err
+	}
 	next, err := g.readDestinations(settings, old)
 	if err != nil {
 		return nil, config.Report(path, err)

@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"errors"
 	"reflect"
 	"slices"
 
@@ -10,11 +11,14 @@ import (
 
 // With returns the configuration that a running gateway has after reading next, and the keys
 // whose new values have to wait for a restart.
-func (c *Config) With(next *Config) (_ *Config, waiting []string) {
+func (c *Config) With(next *Config) (_ *Config, waiting []string, _ error) {
 	merged := *c
 	merged.Clusters, merged.DefaultCluster, merged.Services = next.Clusters, next.DefaultCluster, next.Services
 	// Or a cluster that is added with its rule would go unrecorded until a restart.
 	merged.Recording.Rules = next.Recording.Rules
+	if !c.hasUnguardedNames() && merged.hasUnguardedNames() && c.Login.givesBareNames() && !next.Login.givesBareNames() {
+		return nil, nil, errors.New("a cluster's clientCAFiles would act at once, and the change to login.provider's names only after a restart; restart to apply both")
+	}
 	have, want := reflect.ValueOf(merged), reflect.ValueOf(*next)
 	for i := range have.NumField() {
 		if !reflect.DeepEqual(have.Field(i).Interface(), want.Field(i).Interface()) {
@@ -23,7 +27,7 @@ func (c *Config) With(next *Config) (_ *Config, waiting []string) {
 	}
 	merged.Clusters = slices.Clone(next.Clusters)
 	merged.assignNamespaces()
-	return &merged, waiting
+	return &merged, waiting, nil
 }
 
 // SameAs reports whether two entries differ at most in their place in the file, and in which

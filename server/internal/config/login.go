@@ -93,8 +93,7 @@ func (l *Login) applyDefaults(c *Config) {
 	if name := &p.ClaimMappings.Username; name.Expression == "" {
 		orElse(&name.Claim, "email")
 		// Beside sources whose names have no User to guard them, the operator has to choose.
-		if len(c.Authentication.JWT)+len(c.Authentication.ClientCAFiles) == 0 &&
-			!slices.ContainsFunc(c.Clusters, func(cluster Cluster) bool { return len(cluster.ClientCAFiles) > 0 }) {
+		if !c.hasUnguardedNames() {
 			orElse(&name.Prefix, new(""))
 		}
 	}
@@ -103,6 +102,20 @@ func (l *Login) applyDefaults(c *Config) {
 		orElse(&groups.Claim, "groups")
 		orElse(&groups.Prefix, new("sso:"))
 	}
+}
+
+func (c *Config) hasUnguardedNames() bool {
+	return len(c.Authentication.JWT)+len(c.Authentication.ClientCAFiles) > 0 ||
+		slices.ContainsFunc(c.Clusters, func(cluster Cluster) bool { return len(cluster.ClientCAFiles) > 0 })
+}
+
+// givesBareNames reports whether a sign-on's name is a claim as it comes.
+func (l *Login) givesBareNames() bool {
+	if l.Provider == nil {
+		return false
+	}
+	prefix := l.Provider.ClaimMappings.Username.Prefix
+	return prefix != nil && *prefix == ""
 }
 
 func (l *Login) paths() (paths []*string) {

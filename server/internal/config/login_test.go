@@ -34,3 +34,28 @@ func TestFaultsOfLoginNameTheirKeys(t *testing.T) {
 		}
 	}
 }
+
+func TestAClustersCAsWaitForThePrefixThatGuardsThem(t *testing.T) {
+	read := func(name, cas string) *Config {
+		c, err := load(t, t.TempDir(), "login: {provider: {issuer: 'https://id.example.com', clientID: g, claimMappings: {username: {"+name+"}}}}\n"+
+			"clusters: [{kubeconfig: k, clientCAFiles: ["+cas+"]}]", Flags{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return c
+	}
+	for _, c := range []struct {
+		running, next, cas string
+		refused            bool
+	}{
+		{"", "prefix: 'sso:'", "ca.crt", true},
+		{"", "expression: claims.sub", "ca.crt", true},
+		{"", "prefix: ''", "ca.crt", false},
+		{"", "prefix: 'sso:'", "", false},
+		{"prefix: 'id:'", "prefix: 'sso:'", "ca.crt", false},
+	} {
+		if _, _, err := read(c.running, "").With(read(c.next, c.cas)); (err != nil) != c.refused {
+			t.Errorf("%+v: got %v", c, err)
+		}
+	}
+}
