@@ -140,3 +140,13 @@ func TestAGrantLendsTheCreateThatAnotherRightNeeds(t *testing.T) {
 	apply("after").is(t, 403)
 	shell().is(t, 403)
 }
+
+func TestAnOnCallGrantThatCannotBeginIsRevoked(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, "grants: {onCall: [{groups: [duty], roles: [view]}]}", "--upstream-kubeconfig", enrolled)
+	w := workplace{g: g, namespace: unique("absent"), asker: g.newAccount(t, "asker", "duty")}
+	fails(t, w.asker.cli(t, w.request("view", "--on-call")...), w.namespace, "is not found")
+	left := decode[v1.GrantList](t, g.as(t, w.asker).get(grantsPath).is(t, 200).body).Items
+	equal(t, len(left), 1)
+	equal(t, string(left[0].Status.Phase)+": "+left[0].Status.Steps[1].Comment, "Revoked: it could not be activated")
+}

@@ -262,20 +262,31 @@ func TestOnlyWhoCouldCreateTheBindingDecides(t *testing.T) {
 	ok(t, w.asker.cli(t, "grant", "revoke", wide))
 }
 
-func TestARequestersIDTokenDecidesNothingUnderAnotherName(t *testing.T) {
+func TestARequestersIDTokenIsTheirsUnderAnotherName(t *testing.T) {
 	t.Parallel()
 	issuer, namespace, admins := startProvider(t), newNamespace(t), unique("admins")
-	g := startGateway(t, fmt.Sprintf("login: {provider: {issuer: %q, clientID: gatehouse, claimMappings: {username: {prefix: 'sso:'}}}}\nauthentication:\n  jwt:", issuer.url)+
+	g := startGateway(t, fmt.Sprintf(`
+login: {provider: {issuer: %q, clientID: gatehouse, claimMappings: {username: {prefix: 'sso:'}}}}
+grants: {onCall: [{groups: [duty], roles: [view]}]}
+authentication:
+  jwt:`, issuer.url)+
 		issuer.entry(`claimMappings: {username: {claim: sub, prefix: "oidc:"}, groups: {claim: groups, prefix: ""}}`), "--upstream-kubeconfig", enrolled)
 	bind(t, namespace, "admin", group(admins))
-	w := workplace{g: g, namespace: namespace, asker: g.newAccount(t, "asker")}
+	w := workplace{g: g, namespace: namespace, asker: g.newAccount(t, "asker", "duty")}
 	asked := g.grantNamed(t, w.ask(t, "edit"))
+	w.ask(t, "view", "--on-call")
 	ok(t, g.admin().cli(t, "user", "link", w.asker.name, "--subject", "same"))
 	as := func(subject string) *caller {
 		return g.withToken(t, issuer.idToken(t, login{subject: subject, claims: map[string]any{"groups": []string{admins}}})).awaitRight(namespace)
 	}
 	decide(as("same"), asked, "approve").is(t, 403, "they asked for it")
 	decide(as("another"), asked, "approve").is(t, 201)
+
+	addPod(t, namespace, "")
+	for subject, recorded := range map[string]bool{"same": true, "another": false} {
+		opened := as(subject).raw("GET "+w.path("pods/p/exec?stdout=1&command=true"), upgrade()...).is(t, 101)
+		equal(t, strings.Contains(opened.header.Get("Warning"), toldOfOutput), recorded)
+	}
 }
 
 func TestARequestThatCannotBeGrantedSaysWhy(t *testing.T) {

@@ -24,7 +24,10 @@ func (g *gateway) openRecording(context.Context) (feature, error) {
 		return feature{}, err
 	}
 	g.recording.recorder = recording.New(recording.Options{
-		Store: archive, Settings: func() *config.Config { return g.now().config }, Session: g.sessions.Of, OnCall: g.grants.index.OnCall, Log: g.log,
+		Store: archive, Settings: func() *config.Config { return g.now().config }, Session: g.sessions.Of, Log: g.log,
+		OnCall: func(c *call.Call, cluster string) bool {
+			return g.grants.index.OnCall(c.Context(), c.Caller, cluster, g.store.User)
+		},
 	})
 	settings := g.config.Recording
 	// Often enough that little room is held by what has expired.

@@ -87,7 +87,8 @@ type GrantStatus struct {
 	// +optional
 	UserUID types.UID `json:"userUID,omitempty"`
 
-	// NamespaceUID is that of the namespace for which it was approved. A later one of that name is another's.
+	// NamespaceUID is the UID that the namespace had when the grant began; a lost binding is put back
+	// only there. It is empty for a cluster-wide grant.
 	// +optional
 	NamespaceUID types.UID `json:"namespaceUID,omitempty"`
 
@@ -123,10 +124,10 @@ type GrantStep struct {
 	Phase GrantPhase `json:"phase"`
 	// At is when it was taken.
 	At metav1.Time `json:"at"`
-	// By is who took it; nobody for an expiry.
+	// By is who took it. It is empty if the gateway did, as for an expiry.
 	// +optional
 	By string `json:"by,omitempty"`
-	// Comment is theirs.
+	// Comment is the reason that was given for it.
 	// +optional
 	Comment string `json:"comment,omitempty"`
 }

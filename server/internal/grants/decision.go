@@ -141,7 +141,7 @@ func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action 
 	case revokes && (isOwn(caller, g) || s.administers(ctx, caller, g)):
 		return nil
 	case !revokes:
-		if asked, err := s.askedBy(ctx, caller, g); err != nil {
+		if asked, err := s.User.askedFor(ctx, caller, g); err != nil {
 			return err
 		} else if asked {
 			return refuse(errors.New("they asked for it; `gatehouse grant revoke` withdraws it"))
@@ -152,22 +152,6 @@ func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action 
 		return refuse(err)
 	}
 	return err
-}
-
-// askedBy knows the requester by their User, by its name, which another source's credential may share,
-// and by their identity at the provider, whose ID token may be mapped to another name.
-func (s *Service) askedBy(ctx context.Context, caller *identity.Caller, g *v1.Grant) (bool, error) {
-	if caller.User.Name == g.Spec.User || caller.Credential.UserUID == g.Status.UserUID {
-		return true, nil
-	}
-	if caller.Credential.Kind != identity.IDToken {
-		return false, nil
-	}
-	requester, err := s.User(ctx, g.Spec.User)
-	if err != nil {
-		return false, call.Unavailable("the user %q, who asked for the grant, could not be read from the store", g.Spec.User)
-	}
-	return requester != nil && requester.Spec.Identity != nil && *requester.Spec.Identity == caller.Credential.Identity, nil
 }
 
 // administers needs no cluster, so a grant can be revoked while its own is out of reach.

@@ -58,8 +58,7 @@ type Service struct {
 	Notices *Notices
 	// Clusters returns those that take grants now, and the name of the default cluster.
 	Clusters func() (_ []Cluster, fallback string)
-	// User returns nil if there is none.
-	User func(ctx context.Context, name string) (*v1.User, error)
+	User     Users
 	// Own is the gateway's own policy.
 	Own func() call.Decider
 	// Audit records a step that no request has caused.

@@ -1,6 +1,7 @@
 package grants
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -75,18 +76,21 @@ func (x *Index) Holder(subject rbacv1.Subject) (user string, ofGrant bool) {
 	return user, true
 }
 
-// OnCall reports whether a user has an on-call grant in a cluster. It goes by the name, so that
-// no other credential of theirs escapes being recorded.
-func (x *Index) OnCall(name, cluster string) bool {
+// OnCall reports whether a caller has an on-call grant in a cluster, with this credential or
+// another. One who cannot be told from its holder counts too.
+func (x *Index) OnCall(ctx context.Context, caller *identity.Caller, cluster string, users Users) bool {
 	active := x.active.Load()
 	if active == nil {
 		return false
 	}
 	for _, held := range *active {
-		if slices.ContainsFunc(held, func(g *v1.Grant) bool {
-			return g.Spec.OnCall && g.Spec.User == name && g.Spec.Cluster == cluster && !isOverdue(g)
-		}) {
-			return true
+		for _, g := range held {
+			if !g.Spec.OnCall || g.Spec.Cluster != cluster || isOverdue(g) {
+				continue
+			}
+			if asked, err := users.askedFor(ctx, caller, g); asked || err != nil {
+				return true
+			}
 		}
 	}
 	return false

@@ -1,7 +1,6 @@
 package grants
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -94,7 +93,7 @@ func (s *Service) keepBinding(ctx context.Context, cluster Cluster, g *v1.Grant)
 func (s *Service) rebind(ctx context.Context, cluster Cluster, g *v1.Grant) error {
 	uid, err := namespaceOf(ctx, cluster, g)
 	switch {
-	case err == nil && uid == cmp.Or(g.Status.NamespaceUID, uid):
+	case err == nil && uid == g.Status.NamespaceUID:
 		return bind(ctx, cluster, g)
 	case err != nil && !errors.Is(err, errNoNamespace):
 		return err

@@ -46,7 +46,7 @@ func (r *Recorder) begin(c *call.Call, settings config.Recording, n need, at pla
 		UserBytes: int64(*settings.MaxUserMiB) << 20, TotalBytes: int64(*settings.MaxTotalMiB) << 20, Retention: settings.Retention.Duration(), Failed: t.fail,
 	}
 	// The last tenth is kept for an emergency.
-	if !c.Caller.MustBeRecorded() {
+	if !n.onCall {
 		terms.UserBytes, terms.TotalBytes = terms.UserBytes/10*9, terms.TotalBytes/10*9
 	}
 	writer, err := r.Store.Begin(c.Context(), about, header, terms)

@@ -54,9 +54,9 @@ type Options struct {
 	Settings func() *config.Config
 	// Session describes a call that is an open stream.
 	Session func(*call.Call) (v1.Session, bool)
-	// OnCall reports whether a user has an on-call grant in a cluster. A call has none on a service's
+	// OnCall reports whether a call's user has an on-call grant in a cluster. The call itself has none on a service's
 	// route, or with a credential that is bound to no User.
-	OnCall func(user, cluster string) bool
+	OnCall func(c *call.Call, cluster string) bool
 	Log    *slog.Logger
 }
 
@@ -89,8 +89,8 @@ func (r *Recorder) Run(c *call.Call) error {
 		return nil
 	}
 	n := needOf(settings.Recording.Rules, c.Caller, at)
-	if r.OnCall(c.Caller.Real().Name, at.cluster) {
-		n.recorded, n.required = true, true
+	if r.OnCall(c, at.cluster) {
+		n.recorded, n.required, n.onCall = true, true, true
 	}
 	var t *tap
 	switch {

@@ -40,9 +40,9 @@ func TestRulesSelectByPlaceAndByEitherIdentity(t *testing.T) {
 		"excepted":                 {identity.Caller{User: robot}, place{"prod", "a"}, need{}},
 		"as one who is excepted":   {identity.Caller{User: robot, Impersonator: dev}, place{"prod", "a"}, required},
 		"as one who is selected":   {identity.Caller{User: dev, Impersonator: robot}, place{"prod", "a"}, required},
-		"two rules add up":         {identity.Caller{User: dev}, place{"prod", "vault"}, need{true, true, true}},
+		"two rules add up":         {identity.Caller{User: dev}, place{"prod", "vault"}, need{recorded: true, required: true, input: true}},
 		"a node has any namespace": {identity.Caller{User: other}, place{"test", ""}, need{recorded: true, input: true}},
-		"on call, with no rule":    {*onCall(), place{"test", "a"}, required},
+		"on call, with no rule":    {*onCall(), place{"test", "a"}, need{recorded: true, required: true, onCall: true}},
 	} {
 		if got := needOf(rules, &c.caller, c.at); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
@@ -81,7 +81,7 @@ func newRecorder() (*Recorder, *stalledStore) {
 	store, settings := &stalledStore{writing: make(chan struct{})}, &config.Config{Recording: config.Recording{MaxSessionMiB: new(1), MaxUserMiB: new(1), MaxTotalMiB: new(1)}}
 	return New(Options{
 		Store: store, Settings: func() *config.Config { return settings }, Log: slog.New(slog.DiscardHandler),
-		OnCall: func(string, string) bool { return true },
+		OnCall: func(*call.Call, string) bool { return true },
 		Session: func(*call.Call) (v1.Session, bool) {
 			return v1.Session{Status: v1.SessionStatus{Action: v1.Action{Subresource: "exec"}}}, true
 		},
@@ -90,7 +90,7 @@ func newRecorder() (*Recorder, *stalledStore) {
 
 func execOnCall(t *testing.T, r *Recorder, command string) *call.Call {
 	c := call.New(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), "GET", "/?command="+command, nil))
-	c.Caller, c.Upgrade, c.Info = onCall(), call.WebSocket, &request.RequestInfo{Resource: "pods", Subresource: "exec", Namespace: "a"}
+	c.Caller, c.Upgrade, c.Info = &identity.Caller{User: onCall().User}, call.WebSocket, &request.RequestInfo{Resource: "pods", Subresource: "exec", Namespace: "a"}
 	if err := r.Run(c); err != nil {
 		t.Fatal(err)
 	}

@@ -13,19 +13,19 @@ import (
 )
 
 // need is what all the rules that select a session ask for.
-type need struct{ recorded, required, input bool }
+type need struct{ recorded, required, input, onCall bool }
 
 // place is where a call leads. Without a namespace, it may reach any.
 type place struct{ cluster, namespace string }
 
 func needOf(rules []config.RecordingRule, caller *identity.Caller, at place) (n need) {
-	n.required = caller.MustBeRecorded()
-	n.recorded = n.required
+	n.onCall = caller.MustBeRecorded()
+	n.recorded, n.required = n.onCall, n.onCall
 	for i := range rules {
 		rule := &rules[i]
 		if among(rule.Clusters, at.cluster) && (at.namespace == "" || among(rule.Namespaces, at.namespace)) &&
 			(selects(rule, caller.User) || selects(rule, caller.Real())) {
-			n = need{recorded: true, required: n.required || *rule.Required, input: n.input || rule.Input}
+			n.recorded, n.required, n.input = true, n.required || *rule.Required, n.input || rule.Input
 		}
 	}
 	return n

@@ -2072,7 +2072,7 @@ func schema_gatehouse_gatehouse_api_v1_GrantStatus(ref common.ReferenceCallb
 					},
 					"namespaceUID": {
 						SchemaProps: spec.SchemaProps{
-							Description: "NamespaceUID is that of the namespace for which it was approved. A later one of that name is another's.",
+							Description: "NamespaceUID is the UID that the namespace had when the grant began; a lost binding is put back only there. It is empty for a cluster-wide grant.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -2188,14 +2188,14 @@ func schema_gatehouse_gatehouse_api_v1_GrantStep(ref common.ReferenceCallbac
 					},
 					"by": {
 						SchemaProps: spec.SchemaProps{
-							Description: "By is who took it; nobody for an expiry.",
+							Description: "By is who took it. It is empty if the gateway did, as for an expiry.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
 					"comment": {
 						SchemaProps: spec.SchemaProps{
-							Description: "Comment is theirs.",
+							Description: "Comment is the reason that was given for it.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
