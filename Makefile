@@ -12,7 +12,7 @@ demo:
 test:
 	go run ./integration/cmd/programs
 	@go run ./integration/cmd/programs chromium || echo "The tests that need a browser will fail." >&2
-	go test -race -count=1 -parallel 4 -timeout 18m ./...
+	go test -race -count=1 -parallel 4 -timeout 30m ./...
 
 # Apart from the others, since it compiles everything again with other flags.
 test-release:

@@ -28,6 +28,8 @@ type Lab struct {
 	Root string
 	// Programs maps names to paths; "gatehouse" is built from the checkout.
 	Programs map[string]string
+	// plainGatehouse is built without the race detector. A lab around another build has none.
+	plainGatehouse string
 
 	mu        sync.Mutex
 	processes []*Process
@@ -47,12 +49,14 @@ func New(ctx context.Context, needed ...string) (*Lab, error) {
 			return nil, err
 		}
 	}
-	name, args := "gatehouse", []string{"./cmd/gatehouse"}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		name, args = "gatehouse-race", append([]string{"-race"}, args...)
-	}
-	if l.Programs["gatehouse"], err = finder.Build(ctx, name, args...); err != nil {
+	if l.plainGatehouse, err = finder.Build(ctx, "gatehouse", "./cmd/gatehouse"); err != nil {
 		return nil, err
+	}
+	l.Programs["gatehouse"] = l.plainGatehouse
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		if l.Programs["gatehouse"], err = finder.Build(ctx, "gatehouse-race", "-race", "./cmd/gatehouse"); err != nil {
+			return nil, err
+		}
 	}
 	l.Dir, err = os.MkdirTemp("", "gatehouse-lab-")
 	return l, err

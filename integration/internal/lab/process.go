@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -146,9 +147,19 @@ func (r Result) Err() error {
 	return fmt.Errorf("exit code %d: %s", r.Code, strings.TrimSpace(r.Stderr))
 }
 
+// programFor spares the gateway's commands that only call its API, or write files in turn, the race
+// detector: it makes each start take four times as long, and the tests make very many.
+func (l *Lab) programFor(command Command) string {
+	concurrent := []string{"serve", "login", "backup", "restore", "doctor", "session"}
+	if command.Name == "gatehouse" && l.plainGatehouse != "" && (len(command.Args) == 0 || !slices.Contains(concurrent, command.Args[0])) {
+		return l.plainGatehouse
+	}
+	return l.Programs[command.Name]
+}
+
 // Cmd prepares a command without running it.
 func (l *Lab) Cmd(ctx context.Context, command Command) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, l.Programs[command.Name], command.Args...)
+	cmd := exec.CommandContext(ctx, l.programFor(command), command.Args...)
 	cmd.Dir, cmd.Env, cmd.Stdin = command.Dir, append(l.environment(), command.Env...), command.Stdin
 	cmd.SysProcAttr, cmd.WaitDelay = childAttributes(), 5*time.Second
 	return cmd
