@@ -65,6 +65,19 @@ func TestTheDoctorFindsAHealthyGatewayHealthyWhetherOrNotItRuns(t *testing.T) {
 	contains(t, local(), "failed etcd", "cannot be opened", "restore")
 }
 
+func TestTheDoctorAsksTheProviderEachTime(t *testing.T) {
+	t.Parallel()
+	p := startSignOnProvider(t)
+	g := startGateway(t, p.config())
+	p.signOn(t, g, p.addPerson("early"))
+	contains(t, diagnosis(t, g.admin()), "ok sign-on provider: "+p.url)
+	p.down.Store(true)
+	contains(t, diagnosis(t, g.admin()), "failed sign-on provider: discovery: it answered 503")
+	p.down.Store(false)
+	misspelt := writeFile(t, "gatehouse.yaml", []byte(strings.Replace(p.config(), p.url, p.url+"/", 1)))
+	contains(t, diagnosis(t, account{}, "--config", misspelt), "failed sign-on provider", "it calls itself", "must be exactly that")
+}
+
 func certificateUntil(t testing.TB, end time.Time) string {
 	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)
 	template := &x509.Certificate{NotBefore: end.AddDate(-1, 0, 0), NotAfter: end, IsCA: true, BasicConstraintsValid: true}

@@ -24,8 +24,8 @@ import (
 type Finding = finding.Finding
 
 // Diagnose checks what a gateway with these options needs, whether or not it runs: its
-// configuration, certificates and store, each cluster with each component's rights, and each
-// service. It changes nothing.
+// configuration, certificates and store, each cluster with each component's rights, each
+// service, and the sign-on provider. It changes nothing.
 func Diagnose(ctx context.Context, options Options) []Finding {
 	options.Logger = slog.New(slog.DiscardHandler)
 	in, err := readInputs(options)
@@ -143,6 +143,10 @@ func (in *inputs) examineDestinations(ctx context.Context, live []Finding) []Fin
 			})
 		}
 	}
+	var ofProvider []Finding
+	if provider := in.signOn.provider; provider != nil {
+		ofProvider = []Finding{provider.Examine(ctx)}
+	}
 	running.Wait()
-	return slices.Concat(results...)
+	return append(slices.Concat(results...), ofProvider...)
 }

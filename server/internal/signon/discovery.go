@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/gatehouse/gatehouse/internal/finding"
 )
 
 const (
@@ -47,6 +49,16 @@ func (p *Provider) discover(ctx context.Context) (endpoints, error) {
 		}
 	}
 	return d.found, d.err
+}
+
+// Examine asks anew, since what discover remembers hides an outage.
+func (p *Provider) Examine(ctx context.Context) finding.Finding {
+	const check = "sign-on provider"
+	if _, err := p.fetchEndpoints(ctx); err != nil {
+		return finding.Fail(check, "discovery: "+err.Error(),
+			"check login.provider's issuer and caFile, and the way there from this host; its users' credentials stop working within login.confirmWithin")
+	}
+	return finding.Pass(check, "%s answers as that issuer", p.settings.Issuer)
 }
 
 func (p *Provider) fetchEndpoints(ctx context.Context) (found endpoints, _ error) {
