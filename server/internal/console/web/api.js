@@ -1,18 +1,6 @@
 // Talks to the console's server, which passes requests to the gateway as the signed-in user.
 
-/** @typedef {Record<string, any>} Json An object of the API, whose fields `kubectl explain` describes. */
-
-/**
- * @typedef {object} Standing
- * @property {string} gateway
- * @property {boolean} provider
- * @property {string} [ended]
- * @property {string} [user]
- * @property {string[]} [clusters]
- * @property {boolean} [ownsTokens]
- * @property {boolean} [ownsLogin]
- * @property {string} [expiresAt]
- */
+/** @import { Answers, Created, List, Listed, Status, UserInfo, Warned } from '../types.js' */
 
 export const OWN = 'gatehouse/apis/gatehouse.auth/v1/';
 
@@ -32,9 +20,25 @@ export class Refusal extends Error {
 }
 
 /**
+ * @param {unknown} error
+ * @returns {boolean}
+ */
+export function isForbidden(error) {
+  return error instanceof Refusal && error.code === 403;
+}
+
+/**
+ * @param {unknown} error
+ * @returns {string}
+ */
+export function messageOf(error) {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/**
  * @param {string} method
  * @param {string} path
- * @param {Json} [body]
+ * @param {object} [body]
  * @returns {Promise<Response>}
  */
 export async function send(method, path, body) {
@@ -43,6 +47,7 @@ export async function send(method, path, body) {
     throw new Refusal(0, 'The gateway cannot be reached. Check your connection, and try again.');
   });
   if (response.ok) return response;
+  /** @type {Status} */
   const status = await response.json().catch(() => ({}));
   if (response.status === 401 && path.split('/')[0] !== 'session') dispatchEvent(new Event('signedout'));
   // Of an invalid object only what is wrong with it, since its kind and its made-up name mean nothing to the reader.
@@ -60,46 +65,60 @@ export function warningsOf(response) {
 }
 
 /**
+ * The answer's type is taken on trust, since the server that sends it also sent this page.
+ * @template Answer
+ * @param {Response} response
+ * @returns {Promise<Warned<Answer>>}
+ */
+async function read(response) {
+  return { .../** @type {Answer} */ (await response.json()), warnings: warningsOf(response) };
+}
+
+/**
  * Returns the answer, with the gateway's warnings in the field "warnings".
- * @param {string} method
- * @param {string} path
- * @param {Json} [body]
- * @returns {Promise<Json>}
+ * @template {keyof Answers} Method
+ * @template {keyof Answers[Method] & string} Path
+ * @param {Method} method
+ * @param {Path} path
+ * @param {object} [body]
+ * @returns {Promise<Warned<Answers[Method][Path]>>}
  */
 export async function ask(method, path, body) {
-  const response = await send(method, path, body);
-  return { ...await response.json(), warnings: warningsOf(response) };
+  return read(await send(method, path, body));
 }
 
 /**
  * Posts an object of the gateway's own group.
+ * @template {keyof Created} Kind
  * @param {string} resource
- * @param {string} kind
- * @param {Json} [spec]
- * @returns {Promise<Json>}
+ * @param {Kind} kind
+ * @param {object} [spec]
+ * @returns {Promise<Warned<Created[Kind]>>}
  */
-export function create(resource, kind, spec) {
-  return ask('POST', OWN + resource, { apiVersion: 'gatehouse.auth/v1', kind, spec });
+export async function create(resource, kind, spec) {
+  return read(await send('POST', OWN + resource, { apiVersion: 'gatehouse.auth/v1', kind, spec }));
 }
 
 /**
  * Lists a resource of the gateway's own group, the newest first.
- * @param {string} resource
+ * @template {keyof Listed} Resource
+ * @param {Resource} resource
  * @param {string} [field] Selects by this field, if there is a value.
  * @param {string} [value]
  * @param {number} [limit] Only for a resource that the gateway lists the newest first.
- * @returns {Promise<{items: Json[], warnings: string[]}>}
+ * @returns {Promise<Warned<{items: Listed[Resource][]}>>}
  */
 export async function list(resource, field, value, limit) {
   const query = new URLSearchParams(limit ? { limit: String(limit) } : {});
   if (value) query.set('fieldSelector', `${field}=${value.replace(/[\\,=]/g, '\\$&')}`);
-  const { items, metadata, warnings } = await ask('GET', `${OWN}${resource}?${query}`);
+  /** @type {Warned<List<Listed[Resource]>>} */
+  const { items, metadata, warnings } = await read(await send('GET', `${OWN}${resource}?${query}`));
   if (metadata?.continue) warnings.push(`these are the newest ${limit}; name a user, or list them all with kubectl`);
   return { items: (items ?? []).sort((a, b) => Date.parse(b.metadata.creationTimestamp) - Date.parse(a.metadata.creationTimestamp)), warnings };
 }
 
 /**
- * @returns {Promise<Json>} The user, with their groups, and their credential among the extras.
+ * @returns {Promise<UserInfo>} The user, with their groups, and their credential among the extras.
  */
 export async function whoami() {
   const review = { apiVersion: 'authentication.k8s.io/v1', kind: 'SelfSubjectReview' };

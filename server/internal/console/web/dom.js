@@ -1,7 +1,9 @@
 // Makes elements. Every string becomes a text node, so nothing that a user wrote is ever markup.
 
-/** @typedef {Node | string | number | false | null | undefined | Child[]} Child */
-/** @typedef {Record<string, string | number | boolean | undefined | EventListener>} Attributes */
+/** @typedef {import('../types.js').Child} Child */
+/** @typedef {{[Name in keyof HTMLElementEventMap as `on${Name}`]?: (event: HTMLElementEventMap[Name]) => void}} Listeners */
+// Unlike EventListener, a method's type admits the listeners of narrower events.
+/** @typedef {Listeners & Record<string, string | number | boolean | undefined | EventListenerObject['handleEvent']>} Attributes */
 
 /**
  * Spells out the characters that would hide or reorder text.
@@ -22,9 +24,12 @@ export function visible(text) {
  */
 export function fill(parent, ...children) {
   const nodes = document.createDocumentFragment();
-  for (const child of children.flat(Infinity)) {
-    if (child || child === 0) nodes.append(child instanceof Node ? child : visible(String(child)));
-  }
+  /** @type {(child: Child) => void} */
+  const add = (child) => {
+    if (Array.isArray(child)) child.forEach(add);
+    else if (child || child === 0) nodes.append(child instanceof Node ? child : visible(String(child)));
+  };
+  add(children);
   parent.replaceChildren(nodes);
   return parent;
 }
@@ -62,6 +67,16 @@ export function el(tag, attributes, ...children) {
  */
 export function svg(tag, attributes, ...children) {
   return fill(withAttributes(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes), children);
+}
+
+/**
+ * @param {'app' | 'toast'} id
+ * @returns {HTMLElement}
+ */
+export function byId(id) {
+  const element = document.getElementById(id);
+  if (!element) throw new Error(`index.html has no element "${id}"`);
+  return element;
 }
 
 /**

@@ -2,7 +2,7 @@
 
 import { el } from './dom.js';
 
-/** @import { Json } from './api.js' */
+/** @import { Session } from '../types.js' */
 
 /**
  * @param {number} seconds
@@ -10,6 +10,7 @@ import { el } from './dom.js';
  */
 export function span(seconds) {
   const s = Math.round(seconds);
+  /** @type {[number, string][]} */
   const parts = [[Math.floor(s / 86400), 'd'], [Math.floor(s / 3600) % 24, 'h'], [Math.floor(s / 60) % 60, 'min'], [s % 60, 's']];
   const first = parts.findIndex(([count]) => count > 0);
   return first < 0 ? '0 s' : parts.slice(first, first + 2).filter(([count]) => count > 0).map((part) => part.join(' ')).join(' ');
@@ -20,6 +21,7 @@ export function span(seconds) {
  * @returns {number}
  */
 export function secondsOf(duration) {
+  /** @type {Record<string, number>} */
   const units = { h: 3600, m: 60, s: 1, ms: 0.001 };
   return [...duration.matchAll(/([\d.]+)(ms|h|m|s)/g)].reduce((sum, [, count, unit]) => sum + Number(count) * units[unit], 0);
 }
@@ -65,7 +67,7 @@ export function size(bytes) {
 }
 
 /**
- * @param {Json} session A session's status.
+ * @param {Session['status']} session
  * @returns {string}
  */
 export function userOf(session) {
@@ -73,7 +75,7 @@ export function userOf(session) {
 }
 
 /**
- * @param {Json} session A session's status.
+ * @param {Session['status']} session
  * @returns {string}
  */
 export function targetOf({ action }) {

@@ -1,6 +1,7 @@
 // Forms, their fields, and the dialogs that hold them.
 
-import { el, fill } from './dom.js';
+import { messageOf } from './api.js';
+import { byId, el, fill } from './dom.js';
 import { notice, sentence } from './widgets.js';
 
 /** @import { Attributes, Child } from './dom.js' */
@@ -54,6 +55,17 @@ export function checkbox(name, label, attributes = {}) {
 }
 
 /**
+ * @param {Element} parent
+ * @param {string} name
+ * @returns {HTMLInputElement}
+ */
+export function inputIn(parent, name) {
+  const found = parent.querySelector(`[name=${name}]`);
+  if (!(found instanceof HTMLInputElement)) throw new Error(`the page has no input "${name}"`);
+  return found;
+}
+
+/**
  * @param {string} label
  * @param {string} [tone] primary, danger, or empty.
  * @returns {HTMLElement}
@@ -87,9 +99,9 @@ export function form(action, ...body) {
     element.ariaBusy = 'true';
     fill(failure);
     try {
-      await action(Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, value.trim()])));
+      await action(Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, String(value).trim()])));
     } catch (error) {
-      fill(failure, notice('bad', sentence(error.message))).scrollIntoView({ block: 'nearest' });
+      fill(failure, notice('bad', sentence(messageOf(error)))).scrollIntoView({ block: 'nearest' });
     }
     element.ariaBusy = 'false';
   });
@@ -110,7 +122,7 @@ export function dialog({ title, label, tone, action }, ...body) {
     element.close();
   }, el('h2', { id: 'dialog-title' }, title), body);
   content.append(buttons);
-  document.getElementById('app').append(fill(element, content));
+  byId('app').append(fill(element, content));
   element.showModal();
   return element;
 }

@@ -1,5 +1,6 @@
 // Parts of a page that come from the gateway.
 
+import { isForbidden, messageOf } from './api.js';
 import { el, fill } from './dom.js';
 import { trouble } from './widgets.js';
 
@@ -7,10 +8,12 @@ import { trouble } from './widgets.js';
 
 /**
  * @typedef {object} Visit What a page is given.
- * @property {import('./api.js').Standing} standing
+ * @property {import('../types.js').Standing} standing
  * @property {AbortSignal} signal Ends when the user leaves the page.
  * @property {string} name What follows the page's own name in the URL.
  */
+
+/** @typedef {{element: HTMLElement, refresh: () => Promise<void>}} Live */
 
 const EVERY = 5000;
 
@@ -21,7 +24,7 @@ const EVERY = 5000;
  * @param {() => Promise<T>} load
  * @param {(data: T) => Child} draw
  * @param {AbortSignal} [signal] If given, it is loaded again every few seconds until this ends.
- * @returns {{element: HTMLElement, refresh: () => Promise<void>}}
+ * @returns {Live}
  */
 export function live(load, draw, signal) {
   const element = el('div', { class: 'stack', tabindex: -1, 'aria-busy': 'true' }, el('p', { class: 'empty loading' }, 'Loading…'));
@@ -29,6 +32,7 @@ export function live(load, draw, signal) {
   let latest = 0;
   let pending = 0;
   let forbidden = false;
+  const keyed = () => [...element.querySelectorAll('[data-key]')].filter((control) => control instanceof HTMLElement);
 
   /**
    * @param {string} version
@@ -37,17 +41,17 @@ export function live(load, draw, signal) {
    */
   function show(version, content) {
     if (version === shown) return;
-    const focused = element.contains(document.activeElement) && document.activeElement;
-    const before = new Map([...element.querySelectorAll('[data-key]')].map((control) => [control.dataset.key, { open: control.open, top: control.scrollTop }]));
+    const focused = element.contains(document.activeElement) ? document.activeElement : null;
+    const before = new Map(keyed().map((control) => [control.dataset.key, { open: control.hasAttribute('open'), top: control.scrollTop }]));
     fill(element, content()).ariaBusy = 'false';
     shown = version;
     // If its control is gone, the keyboard goes on from here and not from the top of the page.
     if (focused) element.focus({ preventScroll: true });
-    for (const control of element.querySelectorAll('[data-key]')) {
+    for (const control of keyed()) {
       const { open, top } = before.get(control.dataset.key) ?? {};
-      if (open !== undefined) control.open = open;
+      if (open !== undefined) control.toggleAttribute('open', open);
       if (top) control.scrollTop = top;
-      if (control.dataset.key === focused?.dataset?.key) control.focus({ preventScroll: true });
+      if (control.dataset.key === focused?.getAttribute('data-key')) control.focus({ preventScroll: true });
     }
   }
 
@@ -60,8 +64,8 @@ export function live(load, draw, signal) {
       if (turn === latest) show(JSON.stringify(data), () => draw(data));
       forbidden = false;
     } catch (error) {
-      if (turn === latest) show(error.message, () => trouble(error));
-      forbidden = error.code === 403;
+      if (turn === latest) show(messageOf(error), () => trouble(error));
+      forbidden = isForbidden(error);
     }
     pending--;
   }

@@ -1,9 +1,11 @@
 // Finds out who is here, and shows the sign-in page or the console.
 
-import { KEY, ask } from './api.js';
+import { KEY, ask, messageOf } from './api.js';
 import { keepTimes } from './format.js';
 import { showConsole } from './shell.js';
 import { finishSignOn, offerLink, showSignIn, takeArrival } from './signin.js';
+
+/** @import { Standing, Stranger } from '../types.js' */
 
 let shown = new AbortController();
 
@@ -15,6 +17,7 @@ async function start(problem) {
   shown.abort();
   const { signal } = shown = new AbortController();
   const arrival = takeArrival();
+  /** @type {Standing | Stranger} */
   let standing = { provider: false };
   try {
     standing = await ask('GET', 'session');
@@ -24,7 +27,7 @@ async function start(problem) {
       standing = await ask('GET', 'session');
     }
   } catch (error) {
-    problem = error.message;
+    problem = messageOf(error);
   }
   if (signal.aborted) return;
   if (!standing.user) return showSignIn(standing, (!arrival.link && !arrival.callback && standing.ended) || problem);

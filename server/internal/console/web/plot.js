@@ -13,7 +13,7 @@ const HEIGHT = 100;
 function topFor(most) {
   const quarter = Math.max(most / 4, 1);
   const power = 10 ** Math.floor(Math.log10(quarter));
-  return 4 * power * [1, 2, 3, 5, 10].find((step) => step * power >= quarter);
+  return 4 * power * ([1, 2, 3, 5].find((step) => step * power >= quarter) ?? 10);
 }
 
 /**
@@ -42,7 +42,7 @@ export function plot(bars, pointed) {
    */
   function point(index) {
     const at = pointed.at = Math.min(Math.max(index, 0), bars.length - 1);
-    cursor.setAttribute('x', at);
+    cursor.setAttribute('x', String(at));
     fill(readout, `From ${clock(bars[at].from)}: ${bars[at].allowed.toLocaleString()} allowed, ${bars[at].refused.toLocaleString()} refused`);
   }
 

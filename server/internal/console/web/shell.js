@@ -1,7 +1,7 @@
 // The frame around the pages, and the choice of one by the URL.
 
-import { KEY, ask } from './api.js';
-import { el, fill } from './dom.js';
+import { KEY, ask, messageOf } from './api.js';
+import { byId, el, fill } from './dom.js';
 import { button, dialog } from './forms.js';
 import { accessPage } from './pages/access.js';
 import { overviewPage } from './pages/overview.js';
@@ -12,7 +12,7 @@ import { tokensPage } from './pages/tokens.js';
 import { whoPage } from './pages/who.js';
 import { sentence, toast } from './widgets.js';
 
-/** @import { Standing } from './api.js' */
+/** @import { Standing } from '../types.js' */
 
 const PAGES = [
   { path: 'access', title: 'My access', about: 'Who you are to the gateway, and what you may do.', draw: accessPage },
@@ -37,7 +37,7 @@ function account({ user, ownsLogin }, restart) {
     await restart(warning);
   }
   return el('div', { class: 'account' }, el('span', { class: 'name', title: user }, user), button('Sign out', () => {
-    if (!ownsLogin) return signOut().catch((error) => toast(sentence(error.message)));
+    if (!ownsLogin) return signOut().catch((/** @type {unknown} */ error) => toast(sentence(messageOf(error))));
     dialog({ title: 'Sign out?', label: 'Sign out', action: signOut }, el('p', {}, 'Tokens and kubeconfigs that you made during this sign-in stop working too.'));
   }));
 }
@@ -61,7 +61,7 @@ export function showConsole(standing, signal, restart, problem) {
     visit.abort();
     visit = new AbortController();
     document.querySelector('dialog')?.close();
-    fill(document.getElementById('toast'));
+    fill(byId('toast'));
     document.title = `${page.title} · Gatehouse`;
     links.forEach((link, i) => { link.ariaCurrent = PAGES[i] === page ? 'page' : null; });
     fill(main, el('header', {}, el('h1', { tabindex: -1 }, page.title), el('p', { class: 'muted' }, page.about)),
@@ -70,11 +70,11 @@ export function showConsole(standing, signal, restart, problem) {
 
   /** @returns {void} */
   function focusPage() {
-    main.querySelector('h1').focus({ preventScroll: true });
+    main.querySelector('h1')?.focus({ preventScroll: true });
     scrollTo(0, 0);
   }
 
-  fill(document.getElementById('app'), el('div', { class: 'frame' },
+  fill(byId('app'), el('div', { class: 'frame' },
     button('Skip to the page', focusPage, { class: 'skip' }),
     el('aside', {},
       el('div', { class: 'brand' }, el('img', { src: '/icon.svg', alt: '', width: 26, height: 26 }), 'Gatehouse'),

@@ -1,11 +1,11 @@
 // Signing in, by a one-time link or with the identity provider.
 
 import { KEY, Refusal, ask } from './api.js';
-import { el, fill } from './dom.js';
+import { byId, el, fill } from './dom.js';
 import { button, form, submit } from './forms.js';
 import { notice, sentence } from './widgets.js';
 
-/** @import { Standing } from './api.js' */
+/** @import { Standing, Stranger } from '../types.js' */
 /** @import { Child } from './dom.js' */
 
 const PENDING = 'sign-on';
@@ -33,6 +33,7 @@ async function startSignOn() {
  * @returns {Promise<void>}
  */
 export async function finishSignOn(callback) {
+  /** @type {{state?: string, codeVerifier?: string, page?: string}} */
   const { state, codeVerifier, page } = JSON.parse(sessionStorage.getItem(PENDING) ?? '{}');
   // Before the provider's error is shown, since anyone can write one into a URL.
   if (!state || state !== callback.get('state')) throw new Refusal(400, 'This sign-in was not begun in this tab, or has been used. Start again.');
@@ -50,11 +51,11 @@ export async function finishSignOn(callback) {
 function showGate(title, ...body) {
   document.title = `${title} · Gatehouse`;
   const page = el('main', { class: 'gate card' }, el('img', { src: '/icon.svg', alt: '', width: 44, height: 44 }), el('h1', {}, title), body);
-  fill(document.getElementById('app'), page).querySelector('button')?.focus();
+  fill(byId('app'), page).querySelector('button')?.focus();
 }
 
 /**
- * @param {Standing} standing
+ * @param {Standing | Stranger} standing
  * @param {string} [problem]
  * @returns {void}
  */
@@ -68,7 +69,7 @@ export function showSignIn({ provider }, problem) {
 
 /**
  * Asks before it follows a link, since any page can lead a browser to one of its own.
- * @param {Standing} standing
+ * @param {Standing | Stranger} standing
  * @param {string} code
  * @param {() => Promise<void>} restart
  * @returns {Promise<void>}

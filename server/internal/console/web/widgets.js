@@ -1,6 +1,7 @@
 // The parts that pages are made of.
 
-import { el, fill } from './dom.js';
+import { isForbidden, messageOf } from './api.js';
+import { byId, el, fill } from './dom.js';
 
 /** @import { Child } from './dom.js' */
 
@@ -62,14 +63,14 @@ export function warnings(texts) {
 
 /**
  * Says why a part of a page is missing. Lacking a right is no fault.
- * @param {Error & {code?: number}} error
+ * @param {unknown} error
  * @returns {HTMLElement}
  */
 export function trouble(error) {
-  if (error.code !== 403) return notice('bad', sentence(error.message));
+  if (!isForbidden(error)) return notice('bad', sentence(messageOf(error)));
   return el('div', { class: 'notice closed' }, el('strong', {}, 'This is not open to you.'),
     el('p', {}, 'If you need it, an administrator can give you the right. They will want to know what the gateway said:'),
-    el('p', { class: 'muted' }, error.message));
+    el('p', { class: 'muted' }, messageOf(error)));
 }
 
 /**
@@ -81,11 +82,11 @@ export function empty(text) {
 }
 
 /**
- * @param {...([string, Child] | false | undefined)} pairs
+ * @param {...([string, Child] | false | '' | undefined)} pairs
  * @returns {HTMLElement}
  */
 export function facts(...pairs) {
-  return el('dl', {}, pairs.filter(Boolean).map(([name, value]) => [el('dt', {}, name), el('dd', {}, value)]));
+  return el('dl', {}, pairs.map((pair) => pair && [el('dt', {}, pair[0]), el('dd', {}, pair[1])]));
 }
 
 /**
@@ -117,6 +118,6 @@ export function table(headings, items, cells) {
  */
 export function toast(text) {
   const message = el('div', {}, text);
-  fill(document.getElementById('toast'), message);
+  fill(byId('toast'), message);
   setTimeout(() => message.remove(), 6000);
 }

@@ -1,6 +1,6 @@
 // The page of the user's identity and rights.
 
-import { ask, list, whoami } from '../api.js';
+import { ask, isForbidden, list, whoami } from '../api.js';
 import { download, el } from '../dom.js';
 import { shortened, when } from '../format.js';
 import { field, form, input, select, submit } from '../forms.js';
@@ -9,7 +9,7 @@ import { rulesTable } from '../rules.js';
 import { card, chips, empty, facts, table, toast, warnings } from '../widgets.js';
 import { placeOf } from './grant.js';
 
-/** @import { Standing } from '../api.js' */
+/** @import { Standing } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
 
 /**
@@ -69,7 +69,7 @@ async function namespacesOf(cluster) {
   try {
     return (await ask('GET', `clusters/${cluster}/api/v1/namespaces`)).items.map((item) => item.metadata.name);
   } catch (error) {
-    if (error.code === 403) return [];
+    if (isForbidden(error)) return [];
     throw error;
   }
 }

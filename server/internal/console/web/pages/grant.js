@@ -7,14 +7,16 @@ import { button, checkbox, dialog, field, input } from '../forms.js';
 import { rulesTable } from '../rules.js';
 import { badge, chips, facts, notice, toast } from '../widgets.js';
 
-/** @import { Json } from '../api.js' */
+/** @import { Grant, GrantAction, GrantPhase, GrantStep } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
 
+/** @type {Partial<Record<GrantPhase, string>>} */
 const TONES = { Pending: 'warn', Active: 'good', Denied: 'bad' };
+/** @type {Partial<Record<GrantPhase, string>>} */
 const STEPS = { Pending: 'Requested', Active: 'Granted' };
 
 /**
- * @param {Json} spec
+ * @param {Grant['spec']} spec
  * @returns {string}
  */
 export function placeOf(spec) {
@@ -22,7 +24,7 @@ export function placeOf(spec) {
 }
 
 /**
- * @param {Json} grant
+ * @param {Grant} grant
  * @returns {HTMLElement}
  */
 export function phaseOf({ status }) {
@@ -30,7 +32,7 @@ export function phaseOf({ status }) {
 }
 
 /**
- * @param {Json} step
+ * @param {GrantStep} step
  * @returns {HTMLElement}
  */
 export function stepOf({ phase, by, at, comment }) {
@@ -38,7 +40,7 @@ export function stepOf({ phase, by, at, comment }) {
 }
 
 /**
- * @param {Json} grant
+ * @param {Grant} grant
  * @returns {Child}
  */
 function terms({ spec, status }) {
@@ -58,7 +60,7 @@ function terms({ spec, status }) {
 }
 
 /**
- * @param {Json} grant
+ * @param {Grant} grant
  * @returns {HTMLElement}
  */
 function rulesOf({ metadata, status }) {
@@ -66,8 +68,8 @@ function rulesOf({ metadata, status }) {
 }
 
 /**
- * @param {Json} grant
- * @param {string} action approve, deny or revoke.
+ * @param {Grant} grant
+ * @param {GrantAction} action
  * @param {string} label
  * @param {() => Promise<void>} refresh
  * @returns {void}
@@ -91,7 +93,7 @@ function decide(grant, action, label, refresh) {
 }
 
 /**
- * @param {Json} grant One that is pending or active.
+ * @param {Grant} grant One that is pending or active.
  * @param {() => Promise<void>} refresh
  * @returns {HTMLElement}
  */

@@ -8,10 +8,10 @@ import { live } from '../live.js';
 import { plot } from '../plot.js';
 import { card, warnings } from '../widgets.js';
 
-/** @import { Json } from '../api.js' */
+/** @import { Activity } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
 
-// The minutes of one bar, by those of the whole plot.
+/** @type {Record<number, number>} The minutes of one bar, by those of the whole plot. */
 const STEPS = { 15: 1, 60: 1, 360: 5, 1440: 20 };
 
 /**
@@ -32,13 +32,14 @@ function figure(label, value) {
 }
 
 /**
- * @param {Json} report
+ * @param {Activity} report
  * @param {number} minutes
  * @param {{at: number}} pointed
  * @returns {Child}
  */
 function draw(report, minutes, pointed) {
   const step = STEPS[minutes];
+  /** @type {import('../plot.js').Bar[]} */
   const bars = [];
   for (let at = report.allowed.length - minutes; at < report.allowed.length; at += step) {
     const from = new Date(Date.parse(report.start) + at * 60_000);
@@ -60,7 +61,7 @@ function draw(report, minutes, pointed) {
  * @returns {Child}
  */
 export function overviewPage({ signal }) {
-  const minutes = select('period', Object.keys(STEPS).map((count) => [count, `Last ${span(count * 60)}`]), '60');
+  const minutes = select('period', Object.keys(STEPS).map((count) => [count, `Last ${span(Number(count) * 60)}`]), '60');
   const period = el('div', { class: 'toolbar', hidden: true }, field('Period', minutes));
   const pointed = { at: Infinity };
   let drawn = 0;

@@ -10,13 +10,13 @@ import { player } from '../player/player.js';
 import { badge, card, chips, facts, table, warnings } from '../widgets.js';
 import { userList } from './userlist.js';
 
-/** @import { Json } from '../api.js' */
+/** @import { Recording } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
 
 const MOST = 1000;
 
 /**
- * @param {Json} recording
+ * @param {Recording} recording
  * @returns {Child}
  */
 function lengthOf({ metadata, status }) {
@@ -27,7 +27,7 @@ function lengthOf({ metadata, status }) {
 }
 
 /**
- * @param {Json} recording
+ * @param {Recording} recording
  * @returns {Child[]}
  */
 function row(recording) {
@@ -45,8 +45,11 @@ function row(recording) {
  * @returns {Child}
  */
 function recordingPage(name, signal) {
+  /** @type {`${typeof OWN}recordings/${string}`} */
   const path = `${OWN}recordings/${name.replace(/[^\w.%-]/g, '')}`;
-  let text, cast;
+  let text = '';
+  /** @type {import('../player/cast.js').Cast} */
+  let cast;
   const view = live(async () => {
     const recording = await ask('GET', path);
     const response = await send('GET', `${path}/cast`);

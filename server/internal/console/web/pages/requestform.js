@@ -3,19 +3,19 @@
 import { create } from '../api.js';
 import { el } from '../dom.js';
 import { secondsOf, span } from '../format.js';
-import { checkbox, dialog, field, input, select } from '../forms.js';
+import { checkbox, dialog, field, input, inputIn, select } from '../forms.js';
 import { toast } from '../widgets.js';
 
-/** @import { Json } from '../api.js' */
+/** @import { GrantOffer } from '../../types.js' */
 
 const USUAL_MINUTES = [5, 15, 30, 60, 120, 240, 480, 1440];
 
 /**
- * @param {Json} offer What the user may ask for.
+ * @param {GrantOffer['status']} offer What the user may ask for.
  * @param {() => Promise<void>} refresh
  * @returns {void}
  */
-export function askForGrant({ clusters, roles = [], onCallRoles = [], maxDuration }, refresh) {
+export function askForGrant({ clusters = [], roles = [], onCallRoles = [], maxDuration }, refresh) {
   const longest = secondsOf(maxDuration);
   const lengths = [...USUAL_MINUTES.map((minutes) => minutes * 60).filter((seconds) => seconds < longest), longest];
 
@@ -40,7 +40,7 @@ export function askForGrant({ clusters, roles = [], onCallRoles = [], maxDuratio
       field('For', select('duration', lengths.map((seconds) => [`${seconds}s`, span(seconds)]), `${Math.min(3600, longest)}s`))),
     field('Reason', el('textarea', { name: 'reason', required: true, rows: 2, placeholder: 'What you need it for. The approver reads this.' })),
     checkbox('clusterWide', 'In the whole cluster, not one namespace', {
-      onchange: (event) => { shown.querySelector('[name=namespace]').disabled = event.target.checked; },
+      onchange: () => { inputIn(shown, 'namespace').disabled = inputIn(shown, 'clusterWide').checked; },
     }),
     checkbox('lasting', 'With the rights that can outlast it: writing RBAC, impersonating, minting credentials'),
     onCallRoles.length > 0 && checkbox('onCall', `I am on call: activate it now, with shells recorded (${onCallRoles.join(', ')})`));

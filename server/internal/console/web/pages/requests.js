@@ -1,6 +1,6 @@
 // The page of grants: those to decide, the open ones and the ended ones.
 
-import { create, list } from '../api.js';
+import { create, isForbidden, list } from '../api.js';
 import { el } from '../dom.js';
 import { button } from '../forms.js';
 import { live } from '../live.js';
@@ -8,16 +8,17 @@ import { card, chips, empty, notice, table, warnings } from '../widgets.js';
 import { grantCard, phaseOf, placeOf, stepOf } from './grant.js';
 import { askForGrant } from './requestform.js';
 
-/** @import { Json } from '../api.js' */
+/** @import { Grant } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
 
 /**
- * @param {Json[]} grants
+ * @param {Grant[]} grants
  * @param {() => Promise<void>} refresh
  * @returns {Child}
  */
 function draw(grants, refresh) {
   if (grants.length === 0) return card('', empty('There are no requests: none of yours, and none for you to decide.'));
+  /** @type {Grant[][]} */
   const [waiting, open, ended] = [[], [], []];
   for (const grant of grants) {
     const { actions, phase } = grant.status;
@@ -37,11 +38,12 @@ function draw(grants, refresh) {
  * @returns {Child}
  */
 export function requestsPage({ signal }) {
+  /** @type {import('../live.js').Live} */
   const view = live(() => list('grants'), (found) => [warnings(found.warnings), draw(found.items, view.refresh)], signal);
   // Whoever may ask for nothing may still have requests to decide.
-  const offer = live(() => create('grantoffers', 'GrantOffer').catch((error) => (error.code === 403 ? {} : Promise.reject(error))),
-    ({ status }) => (status?.clusters?.length
-      ? el('div', { class: 'toolbar' }, button('Request access', () => askForGrant(status, view.refresh), { class: 'primary' }))
+  const offer = live(() => create('grantoffers', 'GrantOffer').catch((/** @type {unknown} */ error) => (isForbidden(error) ? null : Promise.reject(error))),
+    (found) => (found?.status.clusters?.length
+      ? el('div', { class: 'toolbar' }, button('Request access', () => askForGrant(found.status, view.refresh), { class: 'primary' }))
       : notice('', 'There is no cluster in which you can request access.')));
   return [offer.element, view.element];
 }

@@ -7,11 +7,11 @@ import { button, dialog } from '../forms.js';
 import { badge, table, toast } from '../widgets.js';
 import { userList } from './userlist.js';
 
-/** @import { Json } from '../api.js' */
+/** @import { Session } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
 
 /**
- * @param {Json} session
+ * @param {Session} session
  * @param {() => Promise<void>} refresh
  * @returns {Child[]}
  */

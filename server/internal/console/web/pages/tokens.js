@@ -7,18 +7,18 @@ import { button, dialog, field, input, select } from '../forms.js';
 import { live } from '../live.js';
 import { badge, card, chips, empty, notice, table, toast, warnings } from '../widgets.js';
 
-/** @import { Json, Standing } from '../api.js' */
+/** @import { AccessToken, IssuedToken, Standing, Warned } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
 
 /**
- * @param {Json} token One that has just been made.
+ * @param {Warned<IssuedToken>} token
  * @returns {Child}
  */
 function secretOf({ status, warnings: texts }) {
   const secret = el('pre', { class: 'secret' }, status.token);
   /** @returns {Promise<void>} */
   function copy() {
-    getSelection().selectAllChildren(secret);
+    getSelection()?.selectAllChildren(secret);
     return navigator.clipboard.writeText(status.token).then(() => toast('Copied.'), () => toast('The token is selected; copy it by hand.'));
   }
   return [
@@ -29,7 +29,7 @@ function secretOf({ status, warnings: texts }) {
 
 /**
  * @param {Standing} standing
- * @param {(token: Json) => void} made
+ * @param {(token: Warned<IssuedToken>) => void} made
  * @returns {void}
  */
 function askForToken({ clusters = [], ownsLogin }, made) {
@@ -47,7 +47,7 @@ function askForToken({ clusters = [], ownsLogin }, made) {
 }
 
 /**
- * @param {Json} token
+ * @param {AccessToken} token
  * @param {() => Promise<void>} refresh
  * @returns {Child[]}
  */
@@ -81,8 +81,9 @@ export function tokensPage({ standing, signal }) {
   }
   const fresh = el('div', { class: 'stack' });
   // A login stands for its short-lived tokens, which come and go.
-  /** @type {() => Promise<Json[]>} */
+  /** @type {() => Promise<AccessToken[]>} */
   const load = async () => (await list('accesstokens', 'spec.user', standing.user)).items.filter((token) => !token.status.login);
+  /** @type {import('../live.js').Live} */
   const view = live(load, (items) => card('', items.length === 0
     ? empty('You have no tokens.')
     : table(['Token', 'Limits', 'Last used', 'Expires', ''], items, (token) => row(token, view.refresh))), signal);

@@ -5,18 +5,20 @@ import { field, form, input, submit } from '../forms.js';
 import { live } from '../live.js';
 import { card, empty, warnings } from '../widgets.js';
 
-/** @import { Json } from '../api.js' */
+/** @import { Warned } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
 
 /**
- * @param {(user: string) => Promise<{items: Json[], warnings: string[]}>} load
+ * @template Item
+ * @param {(user: string) => Promise<Warned<{items: Item[]}>>} load
  * @param {string} none What to say of an empty list.
- * @param {(items: Json[], refresh: () => Promise<void>) => Child} draw
+ * @param {(items: Item[], refresh: () => Promise<void>) => Child} draw
  * @param {AbortSignal} [signal] Keeps it current until this ends.
  * @returns {Child}
  */
 export function userList(load, none, draw, signal) {
   let user = '';
+  /** @type {import('../live.js').Live} */
   const view = live(() => load(user),
     (found) => [warnings(found.warnings), card('', found.items.length > 0 ? draw(found.items, view.refresh) : empty(none))], signal);
   const filter = form((values) => {

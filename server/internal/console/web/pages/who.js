@@ -1,20 +1,20 @@
 // The page that asks who may do something, and why.
 
-import { create } from '../api.js';
+import { create, isForbidden } from '../api.js';
 import { el, fill } from '../dom.js';
 import { words } from '../format.js';
-import { button, field, form, input, select, submit } from '../forms.js';
+import { button, field, form, input, inputIn, select, submit } from '../forms.js';
 import { rulesTable } from '../rules.js';
 import { badge, card, chips, empty, notice, sentence, table, trouble, warnings } from '../widgets.js';
 
-/** @import { Json } from '../api.js' */
+/** @import { AccessReview, Allowance, ResourceAccessReview, Subject, Warned } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
 
 const VERBS = ['get', 'list', 'watch', 'create', 'update', 'patch', 'delete'];
 const RESOURCES = ['pods', 'pods/exec', 'pods/log', 'secrets', 'configmaps', 'deployments', 'services', 'nodes', 'rolebindings'];
 
 /**
- * @param {Json} spec A review's, as the gateway understood it.
+ * @param {ResourceAccessReview['spec']} spec A review's, as the gateway understood it.
  * @returns {string}
  */
 function deed({ cluster, action: a }) {
@@ -23,15 +23,15 @@ function deed({ cluster, action: a }) {
 }
 
 /**
- * @param {Json[]} allowances
- * @param {(subject: Json) => void} [explain]
+ * @param {Allowance[]} allowances
+ * @param {(subject: Subject) => void} [explain]
  * @returns {HTMLElement}
  */
 function allowancesTable(allowances, explain) {
   const headings = ['Subject', 'Binding', 'Role', ...explain ? ['Outcome', ''] : []];
   return table(headings, allowances, ({ subject, binding, role, refusedBy }) => [
     [el('strong', {}, [subject.namespace, subject.name].filter(Boolean).join('/')), el('div', { class: 'muted' }, subject.kind)],
-    binding ?? el('span', { class: 'muted' }, 'needs none'), chips(role && [role]),
+    binding ?? el('span', { class: 'muted' }, 'needs none'), chips(role ? [role] : []),
     ...explain ? [
       refusedBy ? [badge('Refused', 'bad'), el('div', { class: 'muted' }, refusedBy)] : badge('Allowed', 'good'),
       subject.kind !== 'Group' && button('Why', () => explain(subject), { 'aria-label': `Why ${subject.name}` }),
@@ -40,23 +40,24 @@ function allowancesTable(allowances, explain) {
 }
 
 /**
- * @param {Json} review An AccessReview.
+ * @param {Warned<AccessReview>} review
  * @returns {Child}
  */
 function why({ spec, status, warnings: texts }) {
   const allowances = status.allowances ?? [];
+  const rules = allowances.flatMap(({ rule }) => rule ?? []);
   return [warnings(texts), card([badge(status.allowed ? 'Allowed' : 'Refused', status.allowed ? 'good' : 'bad'),
     ` ${spec.user} may ${status.allowed ? '' : 'not '}${deed(spec)}`],
   el('p', {}, sentence(status.reason)),
   allowances.length > 0 && allowancesTable(allowances),
-  allowances.some(({ rule }) => rule) && [el('h3', {}, 'The rules that allow it'), rulesTable(allowances.map(({ rule }) => rule).filter(Boolean))],
+  rules.length > 0 && [el('h3', {}, 'The rules that allow it'), rulesTable(rules)],
   status.missing && [el('h3', {}, 'The rule that is missing'), rulesTable([status.missing])],
   status.notes?.map((note) => notice('', sentence(note))))];
 }
 
 /**
- * @param {Json} review A ResourceAccessReview.
- * @param {(subject: Json) => void} explain
+ * @param {Warned<ResourceAccessReview>} review
+ * @param {(subject: Subject) => void} explain
  * @returns {Child}
  */
 function whoCan({ spec, status, warnings: texts }, explain) {
@@ -71,12 +72,12 @@ export function whoPage({ standing }) {
   const answer = el('div', { class: 'stack', 'aria-live': 'polite' });
 
   /**
-   * @param {Json} subject
+   * @param {Subject} subject
    * @returns {void}
    */
   function explain({ kind, namespace, name }) {
-    question.elements.user.value = kind === 'ServiceAccount' ? `system:serviceaccount:${namespace}:${name}` : name;
-    question.elements.user.focus();
+    inputIn(question, 'user').value = kind === 'ServiceAccount' ? `system:serviceaccount:${namespace}:${name}` : name;
+    inputIn(question, 'user').focus();
     question.requestSubmit();
   }
 
@@ -88,9 +89,9 @@ export function whoPage({ standing }) {
         ? why(await create('accessreviews', 'AccessReview', { cluster, action, user, groups: words(groups) }))
         : whoCan(await create('resourceaccessreviews', 'ResourceAccessReview', { cluster, action }), explain));
     } catch (error) {
-      fill(answer, trouble(error), error.code === 403 && user !== standing.user &&
+      fill(answer, trouble(error), isForbidden(error) && user !== standing.user &&
         el('div', {}, button('Ask about myself instead', () => {
-          question.elements.groups.value = '';
+          inputIn(question, 'groups').value = '';
           explain({ kind: 'User', name: standing.user });
         })));
     }

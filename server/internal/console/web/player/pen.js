@@ -16,6 +16,7 @@
 export const PLAIN = Object.freeze({});
 
 // Concealing (8) is not among them: whoever reviews a recording should see everything.
+/** @type {Record<number, Pen | undefined>} */
 const STYLES = {
   1: { bold: true }, 2: { faint: true }, 3: { italic: true }, 4: { underline: true }, 7: { inverse: true }, 9: { struck: true },
   22: { bold: false, faint: false }, 23: { italic: false }, 24: { underline: false }, 27: { inverse: false }, 29: { struck: false },
@@ -36,7 +37,7 @@ function rgb(channels) {
  */
 function indexed(index) {
   if (index < 16) return `var(--ansi-${index})`;
-  if (index >= 232) return rgb(Array(3).fill(8 + 10 * (index - 232)));
+  if (index >= 232) return rgb([0, 1, 2].map(() => 8 + 10 * (index - 232)));
   return rgb([36, 6, 1].map((unit) => Math.floor((index - 16) / unit) % 6).map((level) => level && 55 + 40 * level));
 }
 
@@ -49,7 +50,7 @@ export function restyled(pen, parameters) {
   const queue = parameters.split(';').map((part) => part.split(':').map((number) => Number(number) || 0));
   let next = { ...pen };
   while (queue.length > 0) {
-    const [code, ...parts] = queue.shift();
+    const [code, ...parts] = queue.shift() ?? [];
     if (code === 0) {
       next = {};
     } else if (code === 38 || code === 48 || code === 58) {

@@ -4,22 +4,25 @@ import { Terminal } from './terminal.js';
 
 // A long jump is made in slices of so many milliseconds, between which the page responds.
 const SLICE = 20;
+/** @type {Record<string, string | undefined>} */
 const KEYS = { '\r': '⏎', '\n': '⏎', '\t': '⇥', '\x7f': '⌫', '\x1b': '⎋' };
 
 export class Playback {
+  /** The last that the user typed. */
+  typed = '';
+  /** The index of the first event that has not been played. */
+  next = 0;
+
   /** @param {import('./cast.js').Cast} cast */
   constructor(cast) {
     this.cast = cast;
-    this.#rewind();
+    this.terminal = new Terminal(cast.columns, cast.rows);
   }
 
   /** @returns {void} */
   #rewind() {
     this.terminal = new Terminal(this.cast.columns, this.cast.rows);
-    /** The last that the user typed. */
-    this.typed = '';
-    /** The index of the first event that has not been played. */
-    this.next = 0;
+    [this.typed, this.next] = ['', 0];
   }
 
   /** @returns {number} When the next event comes, or infinity. */
@@ -44,7 +47,10 @@ export class Playback {
    */
   #play([, kind, data]) {
     if (kind === 'o') this.terminal.write(data);
-    if (kind === 'r' && /^[1-9]\d*x[1-9]\d*$/.test(data)) this.terminal.screen.resize(...data.split('x').map(Number));
+    if (kind === 'r' && /^[1-9]\d*x[1-9]\d*$/.test(data)) {
+      const [columns, rows] = data.split('x').map(Number);
+      this.terminal.screen.resize(columns, rows);
+    }
     if (kind === 'i') this.typed = (this.typed + data.replace(/[\0-\x1f\x7f]/g, (c) => KEYS[c] ?? '^' + String.fromCharCode(c.charCodeAt(0) + 64))).slice(-200);
   }
 }

@@ -1,7 +1,7 @@
 // The player's controls and its clock.
 
 import { el, fill } from '../dom.js';
-import { button, checkbox, select } from '../forms.js';
+import { button, checkbox, inputIn, select } from '../forms.js';
 import { Playback } from './playback.js';
 import { drawHistory, drawScreen } from './view.js';
 
@@ -28,7 +28,7 @@ export function player(cast, signal) {
   const typed = el('code', {});
   const position = el('span', { class: 'position' });
   const toggle = button('Play', () => play(!playing), { class: 'primary' });
-  const slider = el('input', { type: 'range', 'aria-label': 'Position', min: 0, max: 1000, oninput: () => seek(slider.value / 1000 * cast.length) });
+  const slider = el('input', { type: 'range', 'aria-label': 'Position', min: 0, max: 1000, oninput: () => seek(Number(slider.value) / 1000 * cast.length) });
   const speed = select('speed', [0.5, 1, 2, 4, 8, 16].map((factor) => [String(factor), `${factor}×`]), '1');
   const skip = checkbox('skip', 'Skip pauses', { checked: true });
   const earlier = el('pre', { tabindex: 0 });
@@ -40,8 +40,8 @@ export function player(cast, signal) {
     const now = performance.now();
     if (playing) {
       // A hidden tab gets no frames, and must not jump ahead when it is back.
-      time += Math.min(now - lastTick, 250) / 1000 * speed.value;
-      if (skip.control.checked) time = Math.max(time, playback.nextTime - LONGEST_PAUSE);
+      time += Math.min(now - lastTick, 250) / 1000 * Number(speed.value);
+      if (inputIn(skip, 'skip').checked) time = Math.max(time, playback.nextTime - LONGEST_PAUSE);
       time = Math.min(time, cast.length);
     }
     lastTick = now;
@@ -53,7 +53,7 @@ export function player(cast, signal) {
       drawn = playback.next;
     }
     if (history.open && arrived && !playing) drawHistory(earlier, playback.terminal.screen);
-    slider.value = cast.length ? time / cast.length * 1000 : 1000;
+    slider.value = String(cast.length ? time / cast.length * 1000 : 1000);
     slider.ariaValueText = position.textContent = `${clock(time)} / ${clock(cast.length)}`;
     const label = playing ? 'Pause' : time < cast.length ? 'Play' : 'Replay';
     if (toggle.textContent !== label) toggle.textContent = label;

@@ -22,6 +22,11 @@ function clamp(value, least, most) {
 }
 
 export class Screen {
+  columns = 0;
+  rows = 0;
+  /** The scrolling region's first and last lines. */
+  top = 0;
+  bottom = 0;
   /** @type {Line[]} */
   lines = [];
   /** @type {Line[] | undefined} The main screen, while the alternate one is shown. */
@@ -54,8 +59,9 @@ export class Screen {
   resize(columns, rows) {
     [this.columns, this.rows] = [clamp(columns, 2, MOST_COLUMNS), clamp(rows, 1, MOST_ROWS)];
     this.y -= this.lines.splice(0, Math.max(this.y + 1 - this.rows, 0)).length;
-    [this.lines, this.main] = [this.lines, this.main].map(
-      (lines) => lines && Array.from({ length: this.rows }, (_, y) => lines[y]?.slice(0, this.columns) ?? []));
+    /** @type {(lines: Line[]) => Line[]} */
+    const fitted = (lines) => Array.from({ length: this.rows }, (_, y) => lines[y]?.slice(0, this.columns) ?? []);
+    [this.lines, this.main] = [fitted(this.lines), this.main && fitted(this.main)];
     [this.top, this.bottom] = [0, this.rows - 1];
     this.moveTo(this.x, this.y);
   }
@@ -133,12 +139,22 @@ export class Screen {
 
   /** @returns {Cell | undefined} What erasing leaves: the present background. */
   blank() {
-    return this.pen.background && { text: ' ', pen: { background: this.pen.background } };
+    return this.pen.background ? { text: ' ', pen: { background: this.pen.background } } : undefined;
+  }
+
+  /**
+   * @param {number} count
+   * @returns {Line}
+   */
+  blanks(count) {
+    /** @type {Line} */
+    const cells = Array(count);
+    return cells.fill(this.blank());
   }
 
   /** @returns {Line} */
   blankLine() {
-    return this.pen.background ? Array(this.columns).fill(this.blank()) : [];
+    return this.pen.background ? this.blanks(this.columns) : [];
   }
 
   /**
@@ -167,7 +183,7 @@ export class Screen {
    */
   insertCells(count) {
     const line = this.lines[this.y];
-    line.splice(this.x, 0, ...Array(Math.min(count, this.columns)).fill(this.blank()));
+    line.splice(this.x, 0, ...this.blanks(Math.min(count, this.columns)));
     line.length = Math.min(line.length, this.columns);
   }
 

@@ -5,13 +5,15 @@ import { PLAIN } from './pen.js';
 import { MOST_HISTORY } from './screen.js';
 
 /** @import { Cell, Line, Screen } from './screen.js' */
+/** @typedef {Cell & {cursor: boolean}} Run */
 
+/** @type {(keyof Cell['pen'])[]} */
 const FLAGS = ['bold', 'faint', 'italic', 'underline', 'struck'];
 // A screen that changes its pen more often is drawn without colours, or its author could stall the page.
 const MOST_CHANGES = 5000;
 
 /**
- * @param {Cell & {cursor: boolean}} run
+ * @param {Run} run
  * @returns {HTMLElement}
  */
 function drawRun({ text, pen, wide, cursor }) {
@@ -27,6 +29,7 @@ function drawRun({ text, pen, wide, cursor }) {
  * @returns {HTMLElement}
  */
 function drawLine(line, cursorAt) {
+  /** @type {Run[]} */
   const runs = [];
   const last = Math.max(line.findLastIndex(Boolean), cursorAt);
   for (let x = 0; x <= last; x++) {
@@ -54,7 +57,7 @@ function textOf(line) {
  */
 export function drawScreen(element, screen) {
   const cursorAt = screen.cursorShown ? Math.min(screen.x, screen.columns - 1) : -1;
-  element.style.setProperty('--columns', screen.columns);
+  element.style.setProperty('--columns', String(screen.columns));
   let changes = 0;
   for (const line of screen.lines) line.forEach((cell, x) => { changes += Number(cell?.pen !== line[x - 1]?.pen || Boolean(cell?.wide)); });
   fill(element, screen.lines.map((line, y) => (changes > MOST_CHANGES ? el('div', {}, textOf(line)) : drawLine(line, y === screen.y ? cursorAt : -1))));

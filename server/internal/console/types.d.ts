@@ -1,0 +1,226 @@
+// What the pages read of the API. This file is outside web/, all of which is embedded and served.
+// A field that Go may omit is optional here, unless the server always sets it.
+
+/** What an element can hold. It is here since JSDoc cannot make an array of the type that it defines. */
+export type Child = Node | string | number | false | null | undefined | Child[];
+
+// The console's own answers, from the Go files beside this one.
+
+export interface Standing {
+  gateway: string;
+  provider: boolean;
+  ended?: undefined;
+  user: string;
+  clusters?: string[];
+  ownsTokens?: boolean;
+  ownsLogin?: boolean;
+  expiresAt: string;
+}
+
+/** The standing of someone who is not signed in. */
+export interface Stranger {
+  provider: boolean;
+  ended?: string;
+  user?: undefined;
+  ownsLogin?: undefined;
+}
+
+export interface Activity {
+  start: string;
+  allowed: number[];
+  refused: number[];
+  replicas: number;
+  gaps?: string[];
+}
+
+// Kubernetes' objects.
+
+export interface Metadata {
+  name: string;
+  creationTimestamp: string;
+}
+
+export interface List<Item> {
+  metadata?: { continue?: string };
+  items: Item[] | null;
+}
+
+export interface Status {
+  message?: string;
+  details?: { causes?: { field?: string; message?: string }[] };
+}
+
+/** A PolicyRule, a ResourceRule or a NonResourceRule. */
+export interface Rule {
+  verbs: string[];
+  apiGroups?: string[];
+  resources?: string[];
+  resourceNames?: string[];
+  nonResourceURLs?: string[];
+}
+
+export interface Subject {
+  kind: string;
+  name: string;
+  namespace?: string;
+}
+
+export interface UserInfo {
+  username: string;
+  groups?: string[];
+  extra: { 'gatehouse.auth/credential': string[]; 'gatehouse.auth/scopes'?: string[] };
+}
+
+export interface SelfSubjectRulesReview {
+  status: { resourceRules: Rule[] | null; nonResourceRules: Rule[] | null; evaluationError?: string };
+}
+
+// The gateway's objects, from api/v1.
+
+export interface AccessToken {
+  metadata: Metadata;
+  spec: { description?: string; scopes?: string[]; clusters?: string[]; login?: boolean };
+  status: { expiresAt: string; lastUsedAt?: string; login?: string };
+}
+
+/** An AccessToken in the answer that made it, which alone has its secret. */
+export interface IssuedToken {
+  status: { token: string };
+}
+
+export type GrantPhase = 'Pending' | 'Active' | 'Denied' | 'Revoked' | 'Expired';
+export type GrantAction = 'approve' | 'deny' | 'revoke';
+
+export interface Grant {
+  metadata: Metadata & { uid: string };
+  spec: {
+    user: string;
+    cluster: string;
+    namespace?: string;
+    clusterWide?: boolean;
+    role: string;
+    roleKind: string;
+    duration: string;
+    reason: string;
+    lasting?: boolean;
+    onCall?: boolean;
+  };
+  status: {
+    phase: GrantPhase;
+    rules?: Rule[];
+    lastingRights?: string[];
+    expiresAt: string;
+    steps?: GrantStep[];
+    actions?: GrantAction[];
+  };
+}
+
+export interface GrantStep {
+  phase: GrantPhase;
+  at: string;
+  by?: string;
+  comment?: string;
+}
+
+export interface GrantOffer {
+  status: { clusters?: string[]; roles?: string[]; maxDuration: string; onCallRoles?: string[] };
+}
+
+export interface Action {
+  verb: string;
+  apiGroup?: string;
+  resource?: string;
+  subresource?: string;
+  namespace?: string;
+  name?: string;
+  path?: string;
+}
+
+export interface Session {
+  metadata: Metadata;
+  status: {
+    user: string;
+    impersonatedUser?: string;
+    credential: string;
+    cluster: string;
+    service?: string;
+    action: Action;
+    clientAddress: string;
+  };
+}
+
+export interface Recording {
+  metadata: Metadata;
+  status: {
+    session: Session['status'];
+    container?: string;
+    grants?: string[];
+    input?: boolean;
+    bytes?: number;
+    endedAt?: string;
+    incomplete?: string;
+    expiresAt?: string;
+  };
+}
+
+export interface Allowance {
+  subject: Subject;
+  binding?: string;
+  role?: string;
+  rule?: Rule;
+  refusedBy?: string;
+}
+
+export interface AccessReview {
+  spec: { cluster: string; action: Action; user: string };
+  status: { allowed: boolean; reason: string; allowances?: Allowance[]; missing?: Rule; notes?: string[] };
+}
+
+export interface ResourceAccessReview {
+  spec: { cluster: string; action: Action };
+  status: { allowances: Allowance[] };
+}
+
+// Which request has which answer.
+
+export type Warned<Answer> = Answer & { warnings: string[] };
+
+/** By method, and then by the path after /api/. */
+export interface Answers {
+  GET: {
+    session: Standing | Stranger;
+    'gatehouse/activity': Activity;
+    [path: `gatehouse/apis/gatehouse.auth/v1/recordings/${string}`]: Recording;
+    [path: `clusters/${string}/api/v1/namespaces`]: { items: { metadata: { name: string } }[] };
+  };
+  POST: {
+    'session/offer': { user: string };
+    'session/link': { key: string };
+    'session/start': { url: string; state: string; codeVerifier: string };
+    'session/finish': { key: string };
+    kubeconfig: { kubeconfig: string; expiresAt?: string };
+    'gatehouse/apis/authentication.k8s.io/v1/selfsubjectreviews': { status: { userInfo: UserInfo } };
+    [path: `clusters/${string}/apis/authorization.k8s.io/v1/selfsubjectrulesreviews`]: SelfSubjectRulesReview;
+  };
+  DELETE: {
+    session: { warning: string };
+  };
+}
+
+/** By the kind that is posted. */
+export interface Created {
+  AccessReview: AccessReview;
+  AccessToken: IssuedToken;
+  Grant: Grant;
+  GrantDecision: Grant;
+  GrantOffer: GrantOffer;
+  ResourceAccessReview: ResourceAccessReview;
+}
+
+/** By resource. */
+export interface Listed {
+  accesstokens: AccessToken;
+  grants: Grant;
+  recordings: Recording;
+  sessions: Session;
+}
