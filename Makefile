@@ -1,6 +1,6 @@
 MODULE := github.com/gatehouse/gatehouse
 
-.PHONY: build demo test test-release soak bench dist image lint generate check-generated
+.PHONY: build demo test test-release soak bench dist image lint check-console generate check-generated
 
 build:
 	go build -o bin/gatehouse ./cmd/gatehouse
@@ -46,6 +46,10 @@ image:
 lint:
 	go vet -tags release ./...
 	"$$(go run ./integration/cmd/programs golangci-lint)" run ./...
+
+# Apart from lint, since nothing else needs Node.js.
+check-console:
+	npx --yes --package typescript@5.9.3 tsc -p server/internal/console/jsconfig.json
 
 # Packages of other modules whose types the own API serves or embeds.
 SERVED := k8s.io/api/rbac/v1 k8s.io/api/authentication/v1 \
