@@ -1,6 +1,7 @@
 package grants
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -93,7 +94,8 @@ func (s *Service) keepBinding(ctx context.Context, cluster Cluster, g *v1.Grant)
 func (s *Service) rebind(ctx context.Context, cluster Cluster, g *v1.Grant) error {
 	uid, err := namespaceOf(ctx, cluster, g)
 	switch {
-	case err == nil && uid == g.Status.NamespaceUID:
+	// Format 1 allows a grant without the UID.
+	case err == nil && uid == cmp.Or(g.Status.NamespaceUID, uid):
 		return bind(ctx, cluster, g)
 	case err != nil && !errors.Is(err, errNoNamespace):
 		return err
