@@ -168,6 +168,16 @@ func switchProtocols(w http.ResponseWriter, r *http.Request) *tls.Conn {
 
 func flush(w http.ResponseWriter) { http.NewResponseController(w).Flush() }
 
+func serveNoNamespaces(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	if r.URL.Query().Has("watch") {
+		flush(w)
+		<-r.Context().Done()
+		return
+	}
+	io.WriteString(w, `{"apiVersion":"v1","kind":"NamespaceList","metadata":{"resourceVersion":"1"},"items":[]}`)
+}
+
 func serveMockPolicy(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	if r.URL.Query().Has("watch") {

@@ -237,7 +237,10 @@ func TestARevocationsExpiryCannotBeBroughtForward(t *testing.T) {
 
 func TestAChangeChecksOnlyItsOwnStreamsAndARevocationWaitsForNoCheck(t *testing.T) {
 	t.Parallel()
+	// A stream that opens during any change is checked again, so none may come then. A mirror
+	// that cannot be read counts as one twice a second.
 	m := startMock(t)
+	m.answerComponent("namespace-lifecycle", serveNoNamespaces)
 	g := startGateway(t, fmt.Sprintf("audit: {path: audit.log}\nclusters: [{name: c, kubeconfig: %s, authorization: {modes: [RBAC, Upstream]}}]", m.kubeconfig))
 	a, asked := g.newAccount(t, "deferred"), make(chan struct{}, 100)
 	m.answer(func(w http.ResponseWriter, r *http.Request) {
@@ -249,9 +252,10 @@ func TestAChangeChecksOnlyItsOwnStreamsAndARevocationWaitsForNoCheck(t *testing.
 		<-r.Context().Done()
 	})
 	bystander := g.newAccount(t, "bystander")
+	g.deny(t, "nobody", readMaps) // It is acknowledged only once the gateway has seen every write before it.
 	g.as(t, bystander).stream(configMaps("n") + "?watch=1")
 	watch := g.as(t, a).stream(configMaps("n") + "?watch=1")
-	m.take()
+	equal(t, len(m.take()), 2)
 	ok(t, g.admin().own(t, "patch", "user", a.name, "--type=merge", "-p", `{"spec":{"groups":["other"]}}`))
 	receive(t, "the review", asked)
 	ok(t, g.admin().cli(t, "token", "revoke", a.token))
