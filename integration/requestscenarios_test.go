@@ -8,7 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
+	"regexp"
 	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -138,9 +138,10 @@ func helmScenarioWith(r trial, env ...string) (seen string) {
 	check(r, os.Mkdir(filepath.Join(chart, "templates"), 0o700))
 	check(r, os.WriteFile(filepath.Join(chart, "templates", "map.yaml"),
 		[]byte("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: released}\ndata: {k: {{ .Values.k }} }\n"), 0o600))
+	// The time, and what helm may log when it cancels its own watch. A watch that a server cuts has another cause.
+	incidental := regexp.MustCompile(`(?m)^(LAST DEPLOYED|I\d+ .*unable to decode an event from the watch stream: context canceled).*\n`)
 	for _, line := range []string{"install r CHART --set k=first --wait", "upgrade r CHART --set k=second --wait", "rollback r 1", "uninstall r --wait"} {
-		lines := strings.Split(r.run("helm", nil, env, strings.Fields(strings.Replace(line, "CHART", chart, 1))...), "\n")
-		seen += strings.Join(slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "LAST DEPLOYED") }), "\n")
+		seen += incidental.ReplaceAllString(r.run("helm", nil, env, strings.Fields(strings.Replace(line, "CHART", chart, 1))...), "")
 		seen += r.script("get configmap released -o jsonpath={.data.k}")
 	}
 	return seen
