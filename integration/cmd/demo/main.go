@@ -22,11 +22,20 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx)
-	interrupted := ctx.Err() != nil
 	stop()
-	if err != nil && !interrupted {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
 		os.Exit(1)
+	}
+}
+
+// unlessInterrupted drops an error that Ctrl-C has caused.
+func unlessInterrupted(ctx context.Context, err error) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	default:
+		return err
 	}
 }
 
@@ -34,9 +43,9 @@ func run(ctx context.Context) (err error) {
 	fmt.Println("Getting the programs and building the gateway; the first time takes some minutes.")
 	l, err := lab.New(ctx, "etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
 	if err != nil {
-		return err
+		return unlessInterrupted(ctx, err)
 	}
-	defer func() { err = errors.Join(err, l.Close()) }()
+	defer func() { err = errors.Join(unlessInterrupted(ctx, err), l.Close()) }()
 
 	fmt.Println("Starting etcd, kube-apiserver and kube-controller-manager.")
 	etcd, err := l.StartEtcd(ctx)
