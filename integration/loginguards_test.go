@@ -126,3 +126,19 @@ func TestAUsersOldestLoginGivesWay(t *testing.T) {
 	oldest.get("/gatehouse/apis").is(t, 401)
 	equal(t, len(g.tokensOf(t, who.email, func(token v1.AccessToken) bool { return token.Spec.Login })), 50)
 }
+
+func TestAReloadRefusesOnlyNewCAsThatComeWithAPrefix(t *testing.T) {
+	t.Parallel()
+	bare := startSignOnProvider(t).config()
+	prefixed := strings.Replace(bare, "prefix: ''", "prefix: 'sso:'", 1)
+	cluster := "clusters: [{name: a, kubeconfig: " + startMock(t).kubeconfig + "}]\n"
+	withCAs := strings.Replace(cluster, "}", ", clientCAFiles: ["+theCluster.CAFile+"]}", 1)
+	g := startReplica(t, nil, bare+cluster)
+
+	g.rewrite(t, "OPS\n"+prefixed+withCAs, "restart to apply both")
+	g.rewrite(t, "OPS\n"+bare+withCAs, reloaded)
+	g.rewrite(t, "OPS\n"+prefixed+withCAs, `take a restart" keys=login`)
+	// What counts is the configuration in force, and not that of the start.
+	g.rewrite(t, "OPS\n"+bare+cluster, reloaded)
+	g.rewrite(t, "OPS\n"+prefixed+withCAs, "restart to apply both")
+}

@@ -134,7 +134,7 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *running) (wait
 	if config.IsEmpty(text) && len(old.config.Clusters)+len(old.config.Services) > len(settings.Clusters) {
 		return nil, errors.New(path + " is empty; to serve no cluster, write `clusters: []`")
 	}
-	if settings, waiting, err = g.config.With(settings); err != nil {
+	if settings, waiting, err = old.config.With(settings); err != nil {
 		return nil, err
 	}
 	next, err := g.readDestinations(settings, old)
