@@ -88,7 +88,8 @@ type GrantStatus struct {
 	UserUID types.UID `json:"userUID,omitempty"`
 
 	// NamespaceUID is the UID that the namespace had when the grant began; a lost binding is put back
-	// only there. It is empty for a cluster-wide grant.
+	// only there. It is empty for a cluster-wide grant. A namespaced one that was stored without it
+	// goes by the namespace's name.
 	// +optional
 	NamespaceUID types.UID `json:"namespaceUID,omitempty"`
 

@@ -2072,7 +2072,7 @@ func schema_gatehouse_gatehouse_api_v1_GrantStatus(ref common.ReferenceCallb
 					},
 					"namespaceUID": {
 						SchemaProps: spec.SchemaProps{
-							Description: "NamespaceUID is the UID that the namespace had when the grant began; a lost binding is put back only there. It is empty for a cluster-wide grant.",
+							Description: "NamespaceUID is the UID that the namespace had when the grant began; a lost binding is put back only there. It is empty for a cluster-wide grant. A namespaced one that was stored without it goes by the namespace's name.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
