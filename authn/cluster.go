@@ -14,7 +14,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/authn/internal/verdicts"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/vitals"
+	"github.com/gatehouse/gatehouse/internal/observe/stats"
 )
 
 // Cluster is one cluster's own identities. They may be system: ones, and count on
@@ -59,7 +59,7 @@ func NewCluster(name string, cas func() *x509.CertPool, review func(context.Cont
 }
 
 // Vitals describes the cache of reviewed tokens, for metrics.
-func (c *Cluster) Vitals() (v vitals.Cache) {
+func (c *Cluster) Vitals() (v stats.Cache) {
 	if c.tokens != nil {
 		v = c.tokens.verdicts.Vitals()
 	}

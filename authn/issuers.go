@@ -22,8 +22,8 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authn/internal/verdicts"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/issuerclient"
-	"github.com/gatehouse/gatehouse/internal/vitals"
+	"github.com/gatehouse/gatehouse/internal/identity/issuerclient"
+	"github.com/gatehouse/gatehouse/internal/observe/stats"
 )
 
 // The library keeps an issuer's keys until it meets a token that none verifies, so a
@@ -184,8 +184,8 @@ func unreachable(err error) bool {
 }
 
 // Vitals describes the caches of verified tokens together, for metrics.
-func (s *Issuers) Vitals() vitals.Cache {
-	sum := vitals.Cache{Name: "id-tokens"}
+func (s *Issuers) Vitals() stats.Cache {
+	sum := stats.Cache{Name: "id-tokens"}
 	for _, i := range s.byURL {
 		v := i.verdicts.Vitals()
 		sum.Entries, sum.Hits, sum.Misses = sum.Entries+v.Entries, sum.Hits+v.Hits, sum.Misses+v.Misses

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/sshkey"
+	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
 )
 
 // challengeLife allows for a passphrase, or the touch of a security key.

@@ -11,8 +11,8 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/scope"
-	"github.com/gatehouse/gatehouse/internal/sshkey"
+	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
+	"github.com/gatehouse/gatehouse/internal/policy/scope"
 )
 
 // token picks the one authenticator for a token. None falls through to another.

@@ -11,8 +11,8 @@ import (
 	"k8s.io/component-helpers/auth/rbac/validation"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/grant"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/grant"
 )
 
 // UserFor returns whom a request runs as: the caller's user, out of the group of each grant that

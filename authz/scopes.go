@@ -8,10 +8,9 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/defaultroles"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
-	"github.com/gatehouse/gatehouse/internal/scope"
+	"github.com/gatehouse/gatehouse/internal/policy/scope"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 const (
@@ -22,7 +21,7 @@ const (
 // byLimits holds a request against a token's clusters and scopes. They are the
 // credential's, so they bind under --as too.
 func (a *Authorizer) byLimits(credential *identity.Credential, request *authorizer.AttributesRecord) (Decision, bool) {
-	own := a.Cluster == kubeconfig.OwnContext
+	own := a.Cluster == routes.OwnAPIName
 	if own && (IsDiscovery(request) || isWhoami(request) || isTokenItself(credential, request) || isConsoleLink(request)) {
 		return Decision{}, false
 	}
@@ -56,7 +55,7 @@ func IsDiscovery(request *authorizer.AttributesRecord) bool {
 		return false
 	}
 	first, _, _ := strings.Cut(strings.TrimPrefix(request.Path, "/"), "/")
-	return slices.Contains([]string{"api", "apis", "openapi", "version", "healthz", "livez", "readyz"}, first) || request.Path == kubeconfig.TemplatePath
+	return slices.Contains([]string{"api", "apis", "openapi", "version", "healthz", "livez", "readyz"}, first) || request.Path == routes.Kubeconfig
 }
 
 func isWhoami(r *authorizer.AttributesRecord) bool {
@@ -74,7 +73,7 @@ func isTokenItself(credential *identity.Credential, r *authorizer.AttributesReco
 
 // isConsoleLink widens nothing: the console's session has the limits of the token that asked.
 func isConsoleLink(r *authorizer.AttributesRecord) bool {
-	return !r.ResourceRequest && r.Verb == "post" && r.Path == defaultroles.ConsoleLinkPath
+	return !r.ResourceRequest && r.Verb == "post" && r.Path == routes.ConsoleLink
 }
 
 func readsNamespaces(r *authorizer.AttributesRecord) bool {

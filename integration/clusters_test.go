@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
-	"github.com/gatehouse/gatehouse/internal/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
 )
 
 // rewrite changes the running gateway's configuration, and waits for a further line in its log.

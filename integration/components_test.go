@@ -22,7 +22,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
-	"github.com/gatehouse/gatehouse/internal/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
 )
 
 // enrollment is a test's own, in a namespace and a folder of its own.

@@ -22,8 +22,8 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 // plugin is the arguments of the account's exec plugin.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 // confirmRig has a second replica, whose tokens last 2 s and whose logins 5 s.

@@ -11,7 +11,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 func TestWhatASignOnAndAConfirmationRefuse(t *testing.T) {

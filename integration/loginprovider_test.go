@@ -28,8 +28,8 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
-	"github.com/gatehouse/gatehouse/internal/sshkey"
+	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
 )
 
 const sshKeysPath = "/gatehouse/apis/gatehouse.auth/v1/sshkeys"

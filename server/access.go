@@ -10,8 +10,8 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
@@ -34,7 +34,7 @@ func credentialsOf(c *call.Call) authn.Request {
 func (g *gateway) authenticate(c *call.Call) (err error) {
 	request := credentialsOf(c)
 	request.Tokens, c.Tokens = c.Tokens, authn.Presented{}
-	request.AsksForToken = c.Info.Verb == "create" && c.Route == kubeconfig.OwnPath && c.Info.Path == "/apis/"+v1.GroupName+"/v1/accesstokens" &&
+	request.AsksForToken = c.Info.Verb == "create" && c.Route == routes.OwnAPI && c.Info.Path == "/apis/"+v1.GroupName+"/v1/accesstokens" &&
 		!sanitize.AsksToImpersonate(c.Request.Header)
 	if was := g.resumed(c); was != nil {
 		c.Caller, err = g.authenticator.Recheck(c.Context(), was, request)
@@ -147,10 +147,10 @@ func (g *gateway) observe() storage.Observer {
 	g.streams.Check, g.streams.Glance = g.recheck, g.glance
 	g.lifecycle.OnChange = func(namespace string) {
 		g.streams.CheckAll(func(c *call.Call) bool {
-			return c.Cluster == kubeconfig.OwnContext && (c.Action().Namespace == namespace || c.Requested != nil)
+			return c.Cluster == routes.OwnAPIName && (c.Action().Namespace == namespace || c.Requested != nil)
 		})
 	}
-	g.policy.Authorizer.Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(kubeconfig.OwnContext, change) }
+	g.policy.Authorizer.Policy.OnChange = func(change policycache.Change) { g.streams.PolicyChanged(routes.OwnAPIName, change) }
 	g.clientCAs.Replaced = g.caChanged
 	return storage.Observer{
 		Revoked:         g.streams.CredentialChanged,
@@ -179,7 +179,7 @@ func (g *gateway) watchStaleness(ctx context.Context) {
 			g.streams.CheckAll(nil)
 		}
 		if g.lifecycle.Err() != nil {
-			g.streams.CheckAll(func(c *call.Call) bool { return c.Cluster == kubeconfig.OwnContext && c.Action().Namespace != "" })
+			g.streams.CheckAll(func(c *call.Call) bool { return c.Cluster == routes.OwnAPIName && c.Action().Namespace != "" })
 		}
 		for _, stale := range g.now().clusters {
 			if errors.Is(stale.Err(), policycache.ErrStale) {

@@ -10,8 +10,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/gatehouse/gatehouse/internal/defaultroles"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/console"
 	"github.com/gatehouse/gatehouse/server/internal/console/activity"
@@ -46,7 +46,7 @@ func (g *gateway) openConsole(context.Context) (feature, error) {
 		off := func(*call.Call) error {
 			return call.NotFound("this gateway has no console; set console.listen in its configuration")
 		}
-		return feature{paths: map[string]func(*call.Call) error{defaultroles.ConsoleLinkPath: off, defaultroles.ActivityPath: off}}, nil
+		return feature{paths: map[string]func(*call.Call) error{routes.ConsoleLink: off, routes.Activity: off}}, nil
 	}
 	// The seal's own key is not used for a second purpose.
 	key := sha256.Sum256(append([]byte("console "), g.sealKey...))
@@ -63,7 +63,7 @@ func (g *gateway) openConsole(context.Context) (feature, error) {
 	})
 	state.server, state.activity = g.identity.ConsoleServer(), activity.New(g.store.Replicas())
 	return feature{
-		paths:   map[string]func(*call.Call) error{defaultroles.ConsoleLinkPath: state.site.IssueLink, defaultroles.ActivityPath: g.reportActivity},
+		paths:   map[string]func(*call.Call) error{routes.ConsoleLink: state.site.IssueLink, routes.Activity: g.reportActivity},
 		answers: map[string]func([]byte) []byte{activity.Topic: state.activity.Answer},
 		run:     []func(context.Context){state.activity.Run},
 	}, err

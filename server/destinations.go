@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/config"
@@ -81,18 +81,18 @@ func (d *destinations) stillServes(c *call.Call) bool {
 	if c.Service != "" {
 		return d.services[c.Service] == c.Destination
 	}
-	return c.Cluster == kubeconfig.OwnContext || d.cluster(c.Cluster) == c.Destination
+	return c.Cluster == routes.OwnAPIName || d.cluster(c.Cluster) == c.Destination
 }
 
 // routes returns the prefix of each cluster and service.
-func (d *destinations) routes() (routes []string) {
+func (d *destinations) routes() (prefixes []string) {
 	for _, c := range d.clusters {
-		routes = append(routes, kubeconfig.ClustersPath+"/"+c.Config.Name)
+		prefixes = append(prefixes, routes.Clusters+"/"+c.Config.Name)
 	}
 	for name := range d.services {
-		routes = append(routes, kubeconfig.ServicesPath+"/"+name)
+		prefixes = append(prefixes, routes.Services+"/"+name)
 	}
-	return routes
+	return prefixes
 }
 
 // task is something of a destination's that runs for as long as that is in force.
@@ -143,8 +143,8 @@ func (g *gateway) destination(name string) (string, call.Decider, error) {
 	if c := now.cluster(name); c != nil {
 		return name, c, nil
 	}
-	if name == kubeconfig.OwnContext || name == "" && len(now.clusters) == 0 {
-		return kubeconfig.OwnContext, g.own, nil
+	if name == routes.OwnAPIName || name == "" && len(now.clusters) == 0 {
+		return routes.OwnAPIName, g.own, nil
 	}
-	return "", nil, fmt.Errorf("must be one of %q", append(g.clusterNames(), kubeconfig.OwnContext))
+	return "", nil, fmt.Errorf("must be one of %q", append(g.clusterNames(), routes.OwnAPIName))
 }

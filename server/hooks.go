@@ -7,7 +7,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/admit"
 )
 
@@ -39,7 +39,7 @@ func (in *inputs) arrangeHooks(further []AdmissionHook) (*admit.Chain, error) {
 			return nil, fmt.Errorf("the plugin of the admission hook %q has neither a method Validate nor a method Admit", hook.Name)
 		}
 		available = append(available, admit.Hook{Name: hook.Name, Plugin: hook.Plugin, Selects: func(r admit.Request) admit.Interest {
-			if (validates || r.Cluster == kubeconfig.OwnContext) && (len(hook.Rules) == 0 || r.CoveredBy(hook.Rules)) {
+			if (validates || r.Cluster == routes.OwnAPIName) && (len(hook.Rules) == 0 || r.CoveredBy(hook.Rules)) {
 				return admit.Enforce
 			}
 			return admit.None

@@ -9,8 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
-	"github.com/gatehouse/gatehouse/internal/vitals"
+	"github.com/gatehouse/gatehouse/internal/observe/stats"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/doctor"
@@ -52,7 +52,7 @@ func (s scrape) flag(name, help string, set bool, labels ...string) {
 	s.gauge(name, help, map[bool]float64{true: 1}[set], labels...)
 }
 
-func (s scrape) cache(c vitals.Cache, cluster string) {
+func (s scrape) cache(c stats.Cache, cluster string) {
 	const help = "Look-ups in a cache."
 	s.counter("cache_lookups_total", help, c.Hits, "cache", c.Name, "cluster", cluster, "result", "hit")
 	s.counter("cache_lookups_total", help, c.Misses, "cache", c.Name, "cluster", cluster, "result", "miss")
@@ -84,10 +84,10 @@ func (g state) Collect(to chan<- prometheus.Metric) {
 		s.counter("audit_events_dropped_total", "Audit events that a destination never got.", count(), "sink", sink)
 	}
 	store := g.store.Vitals()
-	s.age("store", kubeconfig.OwnContext, store.Age)
-	s.policy(kubeconfig.OwnContext, g.policy.Authorizer.Policy)
+	s.age("store", routes.OwnAPIName, store.Age)
+	s.policy(routes.OwnAPIName, g.policy.Authorizer.Policy)
 	for _, c := range append(store.Caches, g.issuers.Vitals()) {
-		s.cache(c, kubeconfig.OwnContext)
+		s.cache(c, routes.OwnAPIName)
 	}
 	for _, member := range store.Members {
 		s.flag("etcd_member_up", "Whether a member of the store answers a read that needs a quorum.", member.Up, "endpoint", member.Address)
@@ -115,7 +115,7 @@ func (s scrape) cluster(c *cluster.Cluster) {
 func (g state) collectStreams(s scrape) {
 	type key struct{ route, kind string }
 	open := map[key]int{}
-	for _, route := range append(g.now().routes(), kubeconfig.OwnPath) {
+	for _, route := range append(g.now().routes(), routes.OwnAPI) {
 		open[key{route, "watch"}] = 0
 	}
 	for _, stream := range g.streams.List() {

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/finding"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/observe/finding"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
@@ -152,7 +152,7 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *running) (wait
 	g.identity.Serve(settings.Clusters)
 	recordsOthers := !reflect.DeepEqual(old.config.Recording.Rules, settings.Recording.Rules)
 	g.streams.CheckAll(func(c *call.Call) bool {
-		return !next.stillServes(c) || next.home != old.home && c.Cluster == kubeconfig.OwnContext || recordsOthers && c.Info.Verb != "watch"
+		return !next.stillServes(c) || next.home != old.home && c.Cluster == routes.OwnAPIName || recordsOthers && c.Info.Verb != "watch"
 	})
 	tasks.stopAllBut(next)
 	for _, route := range old.routes() {

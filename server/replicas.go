@@ -12,7 +12,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gatehouse/gatehouse/internal/finding"
+	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/replicas"
 	"github.com/gatehouse/gatehouse/server/internal/sessions"

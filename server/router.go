@@ -9,8 +9,8 @@ import (
 
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
+	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi"
@@ -36,7 +36,7 @@ type target struct {
 func newRouter(own *ownapi.API, d *destinations) *router {
 	r := &router{own: own, services: d.services, byName: map[string]*target{}, byHost: map[string]*target{}}
 	for _, entry := range d.config.Clusters {
-		t := &target{cluster: d.cluster(entry.Name), where: fmt.Sprintf("cluster %q", entry.Name), prefix: kubeconfig.ClustersPath + "/" + entry.Name}
+		t := &target{cluster: d.cluster(entry.Name), where: fmt.Sprintf("cluster %q", entry.Name), prefix: routes.Clusters + "/" + entry.Name}
 		r.byName[entry.Name] = t
 		for _, host := range entry.Hosts {
 			r.byHost[host] = t
@@ -51,11 +51,11 @@ func (r *router) route(c *call.Call) error {
 	first, rest, _ := strings.Cut(c.Request.URL.Path[1:], "/")
 	name, _, _ := strings.Cut(rest, "/")
 	switch first {
-	case kubeconfig.OwnPath[1:]:
+	case routes.OwnAPI[1:]:
 		r.toOwnAPI(c)
-	case kubeconfig.ClustersPath[1:]:
+	case routes.Clusters[1:]:
 		r.toNamedCluster(c, name)
-	case kubeconfig.ServicesPath[1:]:
+	case routes.Services[1:]:
 		r.toService(c, name)
 	default:
 		r.toClusterOfHost(c)
@@ -68,15 +68,15 @@ func (r *router) has(c *call.Call) bool {
 	if c.Service != "" {
 		return r.services[c.Service] != nil
 	}
-	return c.Cluster == "" || c.Cluster == kubeconfig.OwnContext || r.byName[c.Cluster] != nil
+	return c.Cluster == "" || c.Cluster == routes.OwnAPIName || r.byName[c.Cluster] != nil
 }
 
 func (r *router) toOwnAPI(c *call.Call) {
-	c.Destination, c.Where, c.Route, c.Prefix = r.own, "its own API", kubeconfig.OwnPath, kubeconfig.OwnPath
-	c.Cluster = kubeconfig.OwnContext
-	path := c.Request.URL.Path[len(kubeconfig.OwnPath):]
-	c.Public = path == ownapi.ReadyPath || path == kubeconfig.ChallengePath || loginapi.IsPublic(path)
-	c.SetHeader(kubeconfig.OwnHeader, "v1")
+	c.Destination, c.Where, c.Route, c.Prefix = r.own, "its own API", routes.OwnAPI, routes.OwnAPI
+	c.Cluster = routes.OwnAPIName
+	path := c.Request.URL.Path[len(routes.OwnAPI):]
+	c.Public = path == routes.Ready || path == routes.SSHChallenge || loginapi.IsPublic(path)
+	c.SetHeader(routes.OwnAPIHeader, "v1")
 }
 
 func (r *router) toNamedCluster(c *call.Call, name string) {
@@ -104,7 +104,7 @@ func (r *router) toClusterOfHost(c *call.Call) {
 	if t := cmp.Or(r.byHost[strings.ToLower(strings.TrimSuffix(host, "."))], r.fallback); t != nil {
 		t.receive(c)
 	} else {
-		toNowhere(c, call.NotFound("no cluster has the host name %q and there is no defaultCluster; use %s/NAME", host, kubeconfig.ClustersPath))
+		toNowhere(c, call.NotFound("no cluster has the host name %q and there is no defaultCluster; use %s/NAME", host, routes.Clusters))
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/backupfile"
+	"github.com/gatehouse/gatehouse/internal/files/backupfile"
 	"github.com/gatehouse/gatehouse/storage/internal/backup"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 )

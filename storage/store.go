@@ -23,9 +23,9 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/observe/stats"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/replicas"
-	"github.com/gatehouse/gatehouse/internal/vitals"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 	"github.com/gatehouse/gatehouse/storage/internal/lookup"
 	"github.com/gatehouse/gatehouse/storage/internal/registry"
@@ -267,9 +267,9 @@ func (s *Store) API() (*runtime.Scheme, map[string]map[string]rest.Storage) {
 func (s *Store) Replicas() *replicas.Group { return s.replicas }
 
 // Vitals describes the store for metrics.
-func (s *Store) Vitals() vitals.Store {
-	return vitals.Store{
+func (s *Store) Vitals() stats.Store {
+	return stats.Store{
 		Age: s.follower.Age(), Members: s.client.Members(),
-		Caches: []vitals.Cache{s.tokens.Vitals("tokens"), s.users.Vitals("users"), s.sshKeys.Vitals("sshkeys")},
+		Caches: []stats.Cache{s.tokens.Vitals("tokens"), s.users.Vitals("users"), s.sshKeys.Vitals("sshkeys")},
 	}
 }

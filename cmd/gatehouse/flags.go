@@ -11,7 +11,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
-	"github.com/gatehouse/gatehouse/internal/timespan"
+	"github.com/gatehouse/gatehouse/internal/files/timespan"
 )
 
 // spanFlag is a positive length of time, or zero if the flag is absent.

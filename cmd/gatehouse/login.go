@@ -19,8 +19,8 @@ import (
 	"github.com/gatehouse/gatehouse/cmd/internal/signin"
 	"github.com/gatehouse/gatehouse/cmd/internal/sshlogin"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 // loginRun is one run of `gatehouse login`.

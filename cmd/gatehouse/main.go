@@ -19,7 +19,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/sshkey"
+	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
 )
 
 func main() {

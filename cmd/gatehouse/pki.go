@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
-	"github.com/gatehouse/gatehouse/internal/pkiplan"
+	"github.com/gatehouse/gatehouse/internal/pki/pkiplan"
 	"github.com/gatehouse/gatehouse/internal/reconcile"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
 	"github.com/gatehouse/gatehouse/cmd/internal/openstack"
-	"github.com/gatehouse/gatehouse/internal/sshkey"
-	"github.com/gatehouse/gatehouse/internal/textfile"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
+	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
 )
 
 func sshKeyCommand() *cobra.Command {

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/vitals"
+	"github.com/gatehouse/gatehouse/internal/observe/stats"
 )
 
 const (
@@ -29,7 +29,7 @@ type Key = [sha256.Size]byte
 type Cache struct {
 	entries *lru.Cache[Key, entry]
 	flights singleflight.Group
-	lookups vitals.Lookups
+	lookups stats.Lookups
 }
 
 type entry struct {
@@ -91,4 +91,4 @@ func (c *Cache) Check(ctx context.Context, key Key, ask func(context.Context) (*
 }
 
 // Vitals describes the cache.
-func (c *Cache) Vitals() vitals.Cache { return c.lookups.Of("", c.entries.Len()) }
+func (c *Cache) Vitals() stats.Cache { return c.lookups.Of("", c.entries.Len()) }

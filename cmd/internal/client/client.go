@@ -25,8 +25,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/finding"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/observe/finding"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // Target says which gateway to talk to. Empty fields mean what they do to kubectl.
@@ -115,7 +116,7 @@ func (c *Client) WithBearer(token string) (*Client, error) {
 
 // Challenge returns one for an SSH login.
 func (c *Client) Challenge(ctx context.Context) (string, error) {
-	challenge, err := c.fetch(ctx, kubeconfig.ChallengePath)
+	challenge, err := c.fetch(ctx, routes.SSHChallenge)
 	return string(challenge), err
 }
 
@@ -129,7 +130,7 @@ func (g onlyGateway) RoundTrip(r *http.Request) (*http.Response, error) {
 	switch {
 	case errors.As(err, &dial) && dial.Op == "dial":
 		return nil, fmt.Errorf("cannot reach the gateway at %s: %w; is `gatehouse serve` running?", r.URL.Host, dial.Err)
-	case err == nil && res.Header.Get(kubeconfig.OwnHeader) == "" && res.StatusCode != http.StatusBadRequest:
+	case err == nil && res.Header.Get(routes.OwnAPIHeader) == "" && res.StatusCode != http.StatusBadRequest:
 		_ = res.Body.Close()
 		return nil, fmt.Errorf("%s answered %q and is not a Gatehouse gateway; choose one of the gateway's contexts with --kubeconfig or --context",
 			r.URL.Host, res.Status)
@@ -159,12 +160,12 @@ type Template []byte
 
 // Template fetches the kubeconfig that issued credentials are put into.
 func (c *Client) Template(ctx context.Context) (Template, error) {
-	return c.fetch(ctx, kubeconfig.TemplatePath)
+	return c.fetch(ctx, routes.Kubeconfig)
 }
 
 // Diagnose has the gateway run the doctor's checks.
 func (c *Client) Diagnose(ctx context.Context) (findings []finding.Finding, err error) {
-	text, err := c.fetch(ctx, kubeconfig.DoctorPath)
+	text, err := c.fetch(ctx, routes.Doctor)
 	if err == nil {
 		err = json.Unmarshal(text, &findings)
 	}

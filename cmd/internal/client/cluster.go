@@ -13,7 +13,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // Cluster is one of the gateway's, as the caller reaches it.
@@ -34,9 +35,9 @@ func (c *Client) Through(ctx context.Context, name string) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	delete(known.Contexts, kubeconfig.OwnContext)
+	delete(known.Contexts, routes.OwnAPIName)
 	names := slices.Sorted(maps.Keys(known.Contexts))
-	if name == "" && c.cluster != kubeconfig.OwnContext {
+	if name == "" && c.cluster != routes.OwnAPIName {
 		name = c.cluster
 	}
 	if name == "" && len(names) == 1 {
@@ -49,7 +50,7 @@ func (c *Client) Through(ctx context.Context, name string) (*Cluster, error) {
 		return nil, fmt.Errorf("the gateway's clusters are %q; choose one with --cluster", names)
 	}
 	config := rest.CopyConfig(c.config)
-	config.Host = strings.TrimSuffix(config.Host, kubeconfig.OwnPath) + kubeconfig.ClustersPath + "/" + name
+	config.Host = strings.TrimSuffix(config.Host, routes.OwnAPI) + routes.Clusters + "/" + name
 	core, err := coreclient.NewForConfig(config)
 	return &Cluster{name, core, template}, err
 }

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/defaultroles"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // ConsoleLink signs a browser in to the console, once.
@@ -17,7 +17,7 @@ type ConsoleLink struct {
 
 // ConsoleLink asks for one that stands for the client's own credential.
 func (c *Client) ConsoleLink(ctx context.Context) (link ConsoleLink, _ error) {
-	reply := c.rest.Post().AbsPath(defaultroles.ConsoleLinkPath).Do(ctx)
+	reply := c.rest.Post().AbsPath(routes.ConsoleLink).Do(ctx)
 	if err := reply.Error(); err != nil {
 		return link, plain(err)
 	}

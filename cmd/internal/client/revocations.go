@@ -19,9 +19,9 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/pki"
-	"github.com/gatehouse/gatehouse/internal/textfile"
 )
 
 // Certificates is the certificates that the gateway issued, to one user or to all.

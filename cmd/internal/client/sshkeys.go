@@ -15,7 +15,7 @@ import (
 	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/sshkey"
+	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
 )
 
 const sshKeys = "sshkeys"

@@ -22,7 +22,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // Kubeconfig is the user's, of one file or of several.
@@ -167,9 +167,9 @@ func (k *Kubeconfig) entries(login Login, command string) (*clientcmdapi.Config,
 		InteractiveMode: clientcmdapi.NeverExecInteractiveMode, InstallHint: "Install gatehouse, and run: gatehouse login " + place.URL,
 	}}
 	for _, name := range login.Clusters {
-		server := place.URL + kubeconfig.ClustersPath + "/" + name
-		if name == kubeconfig.OwnContext {
-			server = place.URL + kubeconfig.OwnPath
+		server := place.URL + routes.Clusters + "/" + name
+		if name == routes.OwnAPIName {
+			server = place.URL + routes.OwnAPI
 		}
 		cluster := firstFitting("gatehouse:"+hostOf(place.URL)+"/"+name, "", func(name string) bool {
 			return k.merged.Clusters[name] == nil || k.merged.Clusters[name].Server == server
@@ -226,7 +226,7 @@ func ClustersOf(template client.Template, limit []string) ([]string, error) {
 		limit = append([]string{config.CurrentContext}, slices.Sorted(maps.Keys(config.Contexts))...)
 	}
 	var names []string
-	for _, name := range slices.Concat(limit, []string{kubeconfig.OwnContext}) {
+	for _, name := range slices.Concat(limit, []string{routes.OwnAPIName}) {
 		if config.Contexts[name] != nil && !slices.Contains(names, name) {
 			names = append(names, name)
 		}

@@ -21,8 +21,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	jsonyaml "sigs.k8s.io/yaml"
 
-	"github.com/gatehouse/gatehouse/internal/atomicfile"
-	"github.com/gatehouse/gatehouse/internal/textfile"
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
 )
 
 // rewrite puts entries into a file under kubectl's lock. A link stays one, and a file keeps its mode.

@@ -17,9 +17,9 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 func TestAllWhoWaitShareOneRenewalAndItsFailure(t *testing.T) {
@@ -30,7 +30,7 @@ func TestAllWhoWaitShareOneRenewalAndItsFailure(t *testing.T) {
 		// Slow enough for all the others to be waiting.
 		started.Wait()
 		time.Sleep(500 * time.Millisecond)
-		w.Header().Set(kubeconfig.OwnHeader, "v1")
+		w.Header().Set(routes.OwnAPIHeader, "v1")
 		w.WriteHeader(int(status.Load()))
 		json.NewEncoder(w).Encode(loginapi.Issued{Token: "renewed", IssuedAt: time.Now(), ExpiresAt: time.Now().Add(time.Hour)})
 	}))
@@ -86,7 +86,7 @@ func TestOnlyALogoutEndsEarlierLogins(t *testing.T) {
 	gateway := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		ended <- regexp.MustCompile("earlier|later").FindString(string(body) + r.Header.Get("Authorization"))
-		w.Header().Set(kubeconfig.OwnHeader, "v1")
+		w.Header().Set(routes.OwnAPIHeader, "v1")
 		io.WriteString(w, "{}")
 	}))
 	defer gateway.Close()

@@ -17,8 +17,8 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/rbaccheck"
-	"github.com/gatehouse/gatehouse/internal/textfile"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
+	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 )
 
 // header is what tells one sort of value from another.

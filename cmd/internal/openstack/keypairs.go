@@ -13,8 +13,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
 	"github.com/gatehouse/gatehouse/internal/reconcile"
-	"github.com/gatehouse/gatehouse/internal/sshkey"
 )
 
 // PairName maps a key's name to one that every version of Nova takes.

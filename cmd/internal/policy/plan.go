@@ -26,7 +26,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/cmd/internal/manifest"
-	"github.com/gatehouse/gatehouse/internal/defaultroles"
+	"github.com/gatehouse/gatehouse/internal/policy/defaultroles"
 )
 
 // setLabel marks what an apply has made; its value is the set's name.

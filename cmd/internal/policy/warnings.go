@@ -12,9 +12,9 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/cmd/internal/manifest"
-	"github.com/gatehouse/gatehouse/internal/component"
-	"github.com/gatehouse/gatehouse/internal/defaultroles"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/policy/defaultroles"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // AbsentRoles warns of the bindings whose role is not in the files. exists, if not nil, says
@@ -75,7 +75,7 @@ func risksOf(rule rbacv1.PolicyRule) (found []string) {
 		}
 	}
 	if slices.ContainsFunc(rule.NonResourceURLs, func(url string) bool {
-		services, prefix := kubeconfig.ServicesPath+"/", strings.TrimRight(url, "*")
+		services, prefix := routes.Services+"/", strings.TrimRight(url, "*")
 		return prefix != url && strings.HasPrefix(services, prefix)
 	}) {
 		found = append(found, "reach every service, later ones too")

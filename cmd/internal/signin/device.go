@@ -7,7 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/gatehouse/gatehouse/internal/loginapi"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 // Run signs in with the browser where there is one, and else by the device flow if the gateway has it.

@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 func TestTheDeviceFlowOutlastsOutagesThatPass(t *testing.T) {
@@ -22,7 +22,7 @@ func TestTheDeviceFlowOutlastsOutagesThatPass(t *testing.T) {
 			t.Parallel()
 			var polled atomic.Int32
 			server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				w.Header().Set(kubeconfig.OwnHeader, "v1")
+				w.Header().Set(routes.OwnAPIHeader, "v1")
 				if strings.HasSuffix(r.URL.Path, loginapi.DeviceStartPath) {
 					json.NewEncoder(w).Encode(loginapi.Started{URL: "https://provider.example"})
 					return

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
-	"github.com/gatehouse/gatehouse/internal/textfile"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 // Workload is where a workload's ID token comes from. It holds no secret.

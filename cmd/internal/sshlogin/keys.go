@@ -14,8 +14,8 @@ import (
 	"golang.org/x/crypto/ssh/agent"
 	"golang.org/x/term"
 
-	"github.com/gatehouse/gatehouse/internal/sshkey"
-	"github.com/gatehouse/gatehouse/internal/textfile"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
+	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
 )
 
 // Keys is what there is to sign with, in the order of trying.

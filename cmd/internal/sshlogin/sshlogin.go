@@ -17,7 +17,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/sshkey"
+	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
 )
 
 // LogIn tries each key until the gateway knows one. gateway must present no credential.

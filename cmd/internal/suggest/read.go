@@ -26,7 +26,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // Activity is what one user did.
@@ -109,9 +109,9 @@ func (a *Activity) add(e *auditv1.Event) {
 	if actor == a.User && e.Annotations["gatehouse.auth/narrowed"] == "" {
 		actions = append(actions, needs(e, destination)...)
 	}
-	cluster := strings.TrimPrefix(strings.TrimPrefix(destination, kubeconfig.ClustersPath), "/")
-	if strings.HasPrefix(destination, kubeconfig.ServicesPath+"/") {
-		cluster = kubeconfig.OwnContext // Whose policy decided.
+	cluster := strings.TrimPrefix(strings.TrimPrefix(destination, routes.Clusters), "/")
+	if strings.HasPrefix(destination, routes.Services+"/") {
+		cluster = routes.OwnAPIName // Whose policy decided.
 	}
 	if a.ByCluster == nil {
 		a.ByCluster = map[string]sets.Set[v1.Action]{}

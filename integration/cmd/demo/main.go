@@ -16,7 +16,7 @@ import (
 	"syscall"
 
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
-	"github.com/gatehouse/gatehouse/internal/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
 )
 
 func main() {

@@ -13,7 +13,7 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
 )
 
 func (f *Finder) install(ctx context.Context, name string, p program) (string, error) {

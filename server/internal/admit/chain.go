@@ -17,9 +17,9 @@ import (
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/warning"
 
-	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -82,7 +82,7 @@ func (c *Chain) Selects(r Request) (interest Interest) {
 
 func (h *Hook) exempts(r Request) bool {
 	credential := &r.Caller.Credential
-	return r.Cluster == kubeconfig.OwnContext &&
+	return r.Cluster == routes.OwnAPIName &&
 		(credential.Kind == identity.Loopback || credential.BreakGlass && r.Caller.Impersonator == nil && !h.BindsAdmin)
 }
 
@@ -126,7 +126,7 @@ func traced(ctx context.Context, hook *Hook, run func() error) (err error) {
 func (c *Chain) each(ctx context.Context, a admission.Attributes, run func(*Hook, admission.Attributes) error) error {
 	r, err := RequestOf(ctx, a)
 	// The own API's one CONNECT reads a recording.
-	if err != nil || r.isReview() || r.Operation == admission.Connect && r.Cluster == kubeconfig.OwnContext {
+	if err != nil || r.isReview() || r.Operation == admission.Connect && r.Cluster == routes.OwnAPIName {
 		return err
 	}
 	for i := range c.hooks {

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -106,12 +106,12 @@ func ClusterFrom(ctx context.Context) string {
 	if name, ok := ctx.Value(clusterKey{}).(string); ok {
 		return name
 	}
-	return kubeconfig.OwnContext
+	return routes.OwnAPIName
 }
 
 // Where words a request's destination.
 func (r Request) Where() string {
-	if r.Cluster == kubeconfig.OwnContext {
+	if r.Cluster == routes.OwnAPIName {
 		return "its own API"
 	}
 	return fmt.Sprintf("cluster %q", r.Cluster)

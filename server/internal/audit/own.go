@@ -15,7 +15,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // Own records what the gateway has done to one of its objects unasked.
@@ -27,8 +27,8 @@ func (l *Log) Own(verb, resource, name string, notes map[string]string) {
 	}
 	f := facts{
 		level: auditv1.LevelMetadata, stage: auditv1.StageResponseComplete, received: now, noted: now,
-		id: uuid.NewString(), verb: verb, uri: path.Join(kubeconfig.OwnPath, "apis", v1.GroupName, "v1", resource, name),
-		client: netip.IPv6Loopback(), peer: netip.IPv6Loopback(), route: kubeconfig.OwnPath, notes: notes, code: http.StatusOK,
+		id: uuid.NewString(), verb: verb, uri: path.Join(routes.OwnAPI, "apis", v1.GroupName, "v1", resource, name),
+		client: netip.IPv6Loopback(), peer: netip.IPv6Loopback(), route: routes.OwnAPI, notes: notes, code: http.StatusOK,
 		info:   &request.RequestInfo{IsResourceRequest: true, APIGroup: v1.GroupName, APIVersion: "v1", Resource: resource, Name: name},
 		caller: &identity.Caller{User: u, Credential: identity.Credential{Kind: identity.Loopback}},
 	}

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/strictfile"
+	"github.com/gatehouse/gatehouse/internal/files/strictfile"
 )
 
 // defaultPolicy records every request, and with each change of users or of RBAC what

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/vitals"
+	"github.com/gatehouse/gatehouse/internal/observe/stats"
 )
 
 const (
@@ -99,9 +99,9 @@ func stateBy(ctx context.Context, check Check, fresh bool) (int32, error) {
 }
 
 // Servers returns each endpoint as it was last found.
-func (e *Endpoints) Servers() (servers []vitals.Server) {
+func (e *Endpoints) Servers() (servers []stats.Server) {
 	for _, one := range e.all {
-		servers = append(servers, vitals.Server{Address: one.host, Up: one.state.Load() == ready})
+		servers = append(servers, stats.Server{Address: one.host, Up: one.state.Load() == ready})
 	}
 	return servers
 }

@@ -11,7 +11,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authz"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // Proxied reports whether the rest of the path belongs to a pod, service or node,
@@ -27,7 +27,7 @@ func (c *Call) IsStream() bool {
 	case "attach", "exec", "log", "portforward":
 		return true
 	}
-	if c.Route == kubeconfig.OwnPath && (c.Info.Path == kubeconfig.BackupPath || c.Info.Subresource == "cast") {
+	if c.Route == routes.OwnAPI && (c.Info.Path == routes.Backup || c.Info.Subresource == "cast") {
 		return true
 	}
 	return c.Proxied() || c.Info.IsResourceRequest && (c.Info.Verb == "watch" || c.Info.Verb == "proxy")

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/component"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
 )
 
 // Resource is a resource, or with a Subresource one of its parts.

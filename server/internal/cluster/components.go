@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/gatehouse/gatehouse/authz"
-	"github.com/gatehouse/gatehouse/internal/component"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/admit/writes"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"

@@ -6,7 +6,7 @@ import (
 	"net/http/httptrace"
 	"sync/atomic"
 
-	"github.com/gatehouse/gatehouse/internal/vitals"
+	"github.com/gatehouse/gatehouse/internal/observe/stats"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
 )
 
@@ -38,9 +38,9 @@ func (c *Cluster) checkHealth(ctx context.Context, fresh bool) (int, error) {
 
 // Servers returns the API servers' health. One that is alone is not checked, and counts as up
 // while its RBAC can be watched.
-func (c *Cluster) Servers() []vitals.Server {
+func (c *Cluster) Servers() []stats.Server {
 	if len(c.Config.Endpoints) > 0 {
 		return c.endpoints.Servers()
 	}
-	return []vitals.Server{{Address: c.server.Host, Up: c.policy.LastFailure() == nil && c.policy.Err() == nil}}
+	return []stats.Server{{Address: c.server.Host, Up: c.policy.LastFailure() == nil && c.policy.Err() == nil}}
 }

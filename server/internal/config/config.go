@@ -14,7 +14,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/authz"
-	"github.com/gatehouse/gatehouse/internal/timespan"
+	"github.com/gatehouse/gatehouse/internal/files/timespan"
 )
 
 // Config is the whole file.

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/gatehouse/gatehouse/authz"
-	"github.com/gatehouse/gatehouse/internal/strictfile"
+	"github.com/gatehouse/gatehouse/internal/files/strictfile"
 )
 
 const sample = `apiVersion: gatehouse.auth/v1

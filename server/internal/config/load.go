@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/strictfile"
-	"github.com/gatehouse/gatehouse/internal/textfile"
+	"github.com/gatehouse/gatehouse/internal/files/strictfile"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
 )
 
 // Flags override the file. Their paths are relative to the working folder.

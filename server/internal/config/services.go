@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/rbaccheck"
+	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 )
 
 // Component is a further client of a cluster. Under the name of one of the gateway's own, it

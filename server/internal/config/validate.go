@@ -15,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/files/timespan"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/pki"
-	"github.com/gatehouse/gatehouse/internal/timespan"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // faults collects what is wrong, so that one run reports all of it.
@@ -203,7 +203,7 @@ func (f *faults) clusters(c *Config) {
 		switch {
 		case len(validation.IsDNS1123Subdomain(cluster.Name)) > 0:
 			f.add(key+".name", `%q must consist of lower-case letters, digits, "-" and "."`, cluster.Name)
-		case cluster.Name == kubeconfig.OwnContext:
+		case cluster.Name == routes.OwnAPIName:
 			f.add(key+".name", "%q is the context of the gateway's own API; choose another", cluster.Name)
 		case slices.Contains(names, cluster.Name):
 			f.add(key+".name", "another cluster is already called %q", cluster.Name)

@@ -9,30 +9,30 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/defaultroles"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
-const own = kubeconfig.OwnPath + "/apis/" + v1.GroupName + "/v1/"
+const own = routes.OwnAPI + "/apis/" + v1.GroupName + "/v1/"
 
 // reachable reports whether the pages need a route. None of these is an upgrade, or answers with
 // what a pod or a service wrote.
 func reachable(method, path string) bool {
-	const cluster = kubeconfig.ClustersPath + "/*/"
-	routes := map[string][]string{
+	const cluster = routes.Clusters + "/*/"
+	patterns := map[string][]string{
 		http.MethodGet: {
 			own + "accesstokens", own + "grants", own + "sessions", own + "recordings", own + "recordings/*", own + "recordings/*/cast",
-			kubeconfig.OwnPath + defaultroles.ActivityPath, cluster + "api/v1/namespaces",
+			routes.OwnAPI + routes.Activity, cluster + "api/v1/namespaces",
 		},
 		http.MethodPost: {
 			own + "accesstokens", own + "grants", own + "grants/*/decision", own + "grantoffers", own + "accessreviews", own + "resourceaccessreviews",
-			kubeconfig.OwnPath + "/apis/authentication.k8s.io/v1/selfsubjectreviews", cluster + "apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
+			routes.OwnAPI + "/apis/authentication.k8s.io/v1/selfsubjectreviews", cluster + "apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
 		},
 		http.MethodDelete: {own + "accesstokens/*", own + "sessions/*"},
 	}
 	segments := strings.Split(path, "/")
-	return slices.ContainsFunc(routes[method], func(route string) bool {
+	return slices.ContainsFunc(patterns[method], func(route string) bool {
 		return slices.EqualFunc(strings.Split(route, "/"), segments, func(want, got string) bool {
 			return want == got || want == "*" && got != "" && got != "." && got != ".."
 		})

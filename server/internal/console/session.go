@@ -11,8 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/gatehouse/gatehouse/internal/defaultroles"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -62,7 +61,7 @@ func (s site) beginSession(w http.ResponseWriter, r *http.Request, value *record
 // endSession ends a session even if its login cannot be ended now, and then returns a warning.
 func (s site) endSession(r *http.Request, value *record, secret string) (warning string, _ error) {
 	if value.OwnsLogin {
-		_, err := s.fetch(r, errand{method: http.MethodPost, path: kubeconfig.OwnPath + defaultroles.LogoutPath, as: value})
+		_, err := s.fetch(r, errand{method: http.MethodPost, path: routes.OwnAPI + routes.Logout, as: value})
 		if err != nil && !apierrors.IsUnauthorized(err) {
 			warning = "you are signed out, but tokens that you made here may still work until their login is revoked: " + err.Error()
 		}
@@ -121,7 +120,7 @@ func (s site) describeSession(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s site) template(r *http.Request, as *record) ([]byte, error) {
-	return s.fetch(r, errand{method: http.MethodGet, path: kubeconfig.OwnPath + kubeconfig.TemplatePath, as: as})
+	return s.fetch(r, errand{method: http.MethodGet, path: routes.OwnAPI + routes.Kubeconfig, as: as})
 }
 
 // clusters names those that the session's credential is for, in the order of a kubeconfig: the current one first.
@@ -137,6 +136,6 @@ func (s site) clusters(r *http.Request, as *record) ([]string, error) {
 	delete(config.Contexts, config.CurrentContext)
 	names, only := append([]string{config.CurrentContext}, slices.Sorted(maps.Keys(config.Contexts))...), as.Credential.Clusters
 	return slices.DeleteFunc(names, func(name string) bool {
-		return name == kubeconfig.OwnContext || len(only) > 0 && !slices.Contains(only, name)
+		return name == routes.OwnAPIName || len(only) > 0 && !slices.Contains(only, name)
 	}), nil
 }

@@ -6,9 +6,8 @@ import (
 
 	"golang.org/x/oauth2"
 
-	"github.com/gatehouse/gatehouse/internal/defaultroles"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
+	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 // This file signs people in with the identity provider. The page keeps the state and the verifier
@@ -16,7 +15,7 @@ import (
 
 func (s site) startSignOn(w http.ResponseWriter, r *http.Request) error {
 	verifier := oauth2.GenerateVerifier()
-	started, err := post[loginapi.Started](s, r, errand{path: kubeconfig.OwnPath + loginapi.StartPath},
+	started, err := post[loginapi.Started](s, r, errand{path: routes.OwnAPI + loginapi.StartPath},
 		loginapi.Start{RedirectURI: s.options.URL + callbackPath, CodeChallenge: oauth2.S256ChallengeFromVerifier(verifier)})
 	if err != nil {
 		return err
@@ -30,13 +29,13 @@ func (s site) finishSignOn(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	login, err := post[loginapi.Issued](s, r, errand{path: kubeconfig.OwnPath + loginapi.FinishPath}, asked)
+	login, err := post[loginapi.Issued](s, r, errand{path: routes.OwnAPI + loginapi.FinishPath}, asked)
 	if err != nil {
 		return err
 	}
 	if err = s.adopt(w, r, login.Token); err != nil {
 		// Nobody holds the login now. If this fails too, it ends at its maximum age.
-		_, _ = post[struct{}](s, r, errand{path: kubeconfig.OwnPath + loginapi.EndPath}, loginapi.Login{Secret: login.LoginSecret})
+		_, _ = post[struct{}](s, r, errand{path: routes.OwnAPI + loginapi.EndPath}, loginapi.Login{Secret: login.LoginSecret})
 	}
 	return err
 }
@@ -44,7 +43,7 @@ func (s site) finishSignOn(w http.ResponseWriter, r *http.Request) error {
 // adopt spends a login's token on a link, so that every session begins in one way. The token is
 // then forgotten, and never reaches the browser.
 func (s site) adopt(w http.ResponseWriter, r *http.Request, token string) error {
-	issued, err := post[issuedLink](s, r, errand{path: kubeconfig.OwnPath + defaultroles.ConsoleLinkPath, token: token}, struct{}{})
+	issued, err := post[issuedLink](s, r, errand{path: routes.OwnAPI + routes.ConsoleLink, token: token}, struct{}{})
 	if err != nil {
 		return err
 	}

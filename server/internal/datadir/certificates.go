@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/gatehouse/gatehouse/internal/pki"
-	"github.com/gatehouse/gatehouse/internal/pkiplan"
+	"github.com/gatehouse/gatehouse/internal/pki/pkiplan"
 )
 
 // PKI is the folder that replicas share.

@@ -13,9 +13,9 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
-	"github.com/gatehouse/gatehouse/internal/atomicfile"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // local is where the gateway that runs on the folder listens, and the certificate that it shows.
@@ -55,7 +55,7 @@ func (d Dir) Client(limit time.Duration) (rest.Interface, error) {
 		return nil, err
 	}
 	client, err := discovery.NewDiscoveryClientForConfig(&rest.Config{
-		Host: "https://" + at.Address + kubeconfig.OwnPath, Timeout: limit, Proxy: http.ProxyURL(nil),
+		Host: "https://" + at.Address + routes.OwnAPI, Timeout: limit, Proxy: http.ProxyURL(nil),
 		TLSClientConfig: rest.TLSClientConfig{
 			CAData: pki.Encode(serving), ServerName: anyName(serving), CertData: admin.ClientCertificateData, KeyData: admin.ClientKeyData,
 		},

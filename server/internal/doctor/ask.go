@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/finding"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/observe/finding"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/datadir"
 )
 
@@ -17,7 +17,7 @@ func Ask(ctx context.Context, dir datadir.Dir) (findings []finding.Finding, err 
 	if err != nil {
 		return nil, err
 	}
-	text, err := client.Get().AbsPath(kubeconfig.DoctorPath).DoRaw(ctx)
+	text, err := client.Get().AbsPath(routes.Doctor).DoRaw(ctx)
 	if err == nil {
 		err = json.Unmarshal(text, &findings)
 	}

@@ -16,7 +16,7 @@ import (
 
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/gatehouse/gatehouse/internal/finding"
+	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/datadir"

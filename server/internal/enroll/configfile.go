@@ -15,8 +15,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	jsonyaml "sigs.k8s.io/yaml"
 
-	"github.com/gatehouse/gatehouse/internal/atomicfile"
-	"github.com/gatehouse/gatehouse/internal/textfile"
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 

@@ -19,8 +19,8 @@ import (
 	"k8s.io/apiserver/pkg/storage/names"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/grant"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/grant"
 )
 
 const (

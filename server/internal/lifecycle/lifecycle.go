@@ -28,8 +28,8 @@ import (
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/component"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/admit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -98,7 +98,7 @@ func (l *Lifecycle) Admit(ctx context.Context, a admission.Attributes, _ admissi
 // object to get back in, and whom an outage does not hold up.
 func (l *Lifecycle) Hook() admit.Hook {
 	return admit.Hook{Name: config.LifecycleHook, Plugin: l, BindsAdmin: true, MutatesLast: true, Selects: func(r admit.Request) admit.Interest {
-		if r.Cluster == kubeconfig.OwnContext && r.Namespace != "" {
+		if r.Cluster == routes.OwnAPIName && r.Namespace != "" {
 			return admit.Enforce
 		}
 		return admit.None

@@ -7,8 +7,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/backupfile"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/files/backupfile"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/datadir"
 	"github.com/gatehouse/gatehouse/storage"
 )
@@ -76,7 +76,7 @@ func (s Site) ask(ctx context.Context, use func(*backupfile.Backup) error) error
 	if err != nil {
 		return err
 	}
-	stream, err := client.Get().AbsPath(kubeconfig.BackupPath).Stream(ctx)
+	stream, err := client.Get().AbsPath(routes.Backup).Stream(ctx)
 	if err != nil {
 		return fmt.Errorf("a gateway runs on %s, and gave no backup: %w; run this on its host, or stop it", s.Dir, err)
 	}

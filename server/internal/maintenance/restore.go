@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/atomicfile"
-	"github.com/gatehouse/gatehouse/internal/backupfile"
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/backupfile"
 	"github.com/gatehouse/gatehouse/server/internal/datadir"
 	"github.com/gatehouse/gatehouse/storage"
 )

@@ -29,11 +29,11 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authz"
-	"github.com/gatehouse/gatehouse/internal/auditnote"
-	"github.com/gatehouse/gatehouse/internal/component"
-	"github.com/gatehouse/gatehouse/internal/finding"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/internal/observe/finding"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/admit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -43,9 +43,6 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/yamlsize"
 	"github.com/gatehouse/gatehouse/storage"
 )
-
-// ReadyPath answers anyone.
-const ReadyPath = "/readyz"
 
 // API is the own API.
 type API struct {
@@ -154,30 +151,30 @@ func (a *API) denied(caller *identity.Caller, request *authorizer.AttributesReco
 // Serve answers a call.
 func (a *API) Serve(c *call.Call) error {
 	switch path := c.Info.Path; {
-	case path == ReadyPath:
+	case path == routes.Ready:
 		if err := a.options.Ready(); err != nil {
 			return call.Unavailable("%v", err)
 		}
 		return serveText(c, "text/plain; charset=utf-8", []byte("ok\n"))
 	case a.options.Paths[path] != nil:
 		return a.options.Paths[path](c)
-	case path == kubeconfig.ChallengePath:
+	case path == routes.SSHChallenge:
 		return serveText(c, "text/plain; charset=utf-8", []byte(a.options.Challenge()))
 	case c.Caller == nil:
 		return errors.New("a call reached the own API without a caller")
-	case path == kubeconfig.TemplatePath:
+	case path == routes.Kubeconfig:
 		template, err := a.options.Template()
 		if err != nil {
 			return err
 		}
 		return serveText(c, "application/yaml", template)
-	case path == kubeconfig.DoctorPath:
+	case path == routes.Doctor:
 		report, err := json.Marshal(a.options.Diagnose(c.Context()))
 		if err != nil {
 			return err
 		}
 		return serveText(c, "application/json", report)
-	case path == kubeconfig.BackupPath:
+	case path == routes.Backup:
 		return a.serveBackup(c)
 	case !isLibraryPath(path):
 		return notFound(c)
@@ -187,7 +184,7 @@ func (a *API) Serve(c *call.Call) error {
 	}
 	ctx := request.WithRequestInfo(identity.NewContext(auditnote.NewContext(c.Context(), &c.Notes), c.Caller), c.Info)
 	if c.Info.Verb == "deletecollection" {
-		if err := a.options.Hooks.CheckCollection(ctx, admit.RequestFor(c, kubeconfig.OwnContext, admission.Delete)); err != nil {
+		if err := a.options.Hooks.CheckCollection(ctx, admit.RequestFor(c, routes.OwnAPIName, admission.Delete)); err != nil {
 			return err
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 	"k8s.io/component-helpers/auth/rbac/reconciliation"
 
-	"github.com/gatehouse/gatehouse/internal/component"
-	"github.com/gatehouse/gatehouse/internal/defaultroles"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/policy/defaultroles"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 

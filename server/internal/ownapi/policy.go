@@ -10,7 +10,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
@@ -35,7 +35,7 @@ type Namespaces interface {
 func NewPolicy(maxStaleness time.Duration, denyRules *authz.DenyRules, namespaces Namespaces) *Policy {
 	p := &Policy{namespaces: namespaces}
 	p.Authorizer = &authz.Authorizer{
-		Cluster: kubeconfig.OwnContext, Policy: policycache.New(maxStaleness), Modes: []authz.Mode{authz.RBAC},
+		Cluster: routes.OwnAPIName, Policy: policycache.New(maxStaleness), Modes: []authz.Mode{authz.RBAC},
 		DenyRules: denyRules, ClusterScoped: p.catalog.ClusterScoped, Namespaced: p.catalog.Namespaced,
 	}
 	p.Authorizer.Policy.Stands = namespaces.Stands

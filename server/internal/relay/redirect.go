@@ -5,7 +5,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
 )
@@ -38,7 +38,7 @@ func confine(location string, asked, server *url.URL, prefix string) (string, bo
 		return "", false
 	}
 	// Without a prefix the cluster shares its paths with the gateway's other routes.
-	for _, route := range [...]string{kubeconfig.OwnPath, kubeconfig.ClustersPath, kubeconfig.ServicesPath} {
+	for _, route := range [...]string{routes.OwnAPI, routes.Clusters, routes.Services} {
 		if prefix == "" && strings.HasPrefix(decoded+"/", route+"/") {
 			return "", false
 		}

@@ -23,7 +23,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/gatehouse/gatehouse/internal/component"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
@@ -39,7 +39,7 @@ func New(settings *config.Config, policy *ownapi.Policy, clusters []*cluster.Clu
 	var errs []error
 	for i, entry := range settings.Services {
 		key := fmt.Sprintf("services[%d]", i)
-		b := base{name: entry.Name, prefix: kubeconfig.ServicesPath + "/" + entry.Name, where: fmt.Sprintf("service %q", entry.Name), policy: policy}
+		b := base{name: entry.Name, prefix: routes.Services + "/" + entry.Name, where: fmt.Sprintf("service %q", entry.Name), policy: policy}
 		at := slices.IndexFunc(clusters, func(c *cluster.Cluster) bool { return c.Config.Name == entry.Cluster })
 		switch {
 		case entry.Component != "" && cluster.IsBuiltIn(clusters[at].Config, entry.Component):
@@ -62,7 +62,7 @@ type base struct {
 
 func (b *base) receive(c *call.Call, destination call.Destination) {
 	c.Destination, c.Service, c.Where, c.Route, c.Prefix = destination, b.name, b.where, b.prefix, b.prefix
-	c.Cluster = kubeconfig.OwnContext
+	c.Cluster = routes.OwnAPIName
 }
 
 // Authorizer is that of the gateway's own policy.

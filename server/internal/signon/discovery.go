@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/finding"
+	"github.com/gatehouse/gatehouse/internal/observe/finding"
 )
 
 const (

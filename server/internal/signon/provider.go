@@ -17,11 +17,11 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/issuerclient"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
+	"github.com/gatehouse/gatehouse/internal/identity/issuerclient"
 	"github.com/gatehouse/gatehouse/internal/pki"
-	"github.com/gatehouse/gatehouse/internal/textfile"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )

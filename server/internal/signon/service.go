@@ -22,9 +22,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gatehouse/gatehouse/authn"
-	"github.com/gatehouse/gatehouse/internal/auditnote"
-	"github.com/gatehouse/gatehouse/internal/defaultroles"
-	"github.com/gatehouse/gatehouse/internal/loginapi"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/storage"
@@ -102,7 +102,7 @@ func (s *Service) Paths() map[string]func(*call.Call) error {
 		loginapi.RenewPath:       posted(s.renew),
 		loginapi.EndPath:         posted(s.end),
 		loginapi.ExchangePath:    posted(s.exchange),
-		defaultroles.LogoutPath:  s.logout,
+		routes.Logout:            s.logout,
 	}
 }
 

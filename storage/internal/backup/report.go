@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/backupfile"
+	"github.com/gatehouse/gatehouse/internal/files/backupfile"
 	"github.com/gatehouse/gatehouse/storage/internal/registry"
 	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )

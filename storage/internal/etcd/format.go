@@ -11,7 +11,7 @@ import (
 	"github.com/google/uuid"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/gatehouse/gatehouse/internal/backupfile"
+	"github.com/gatehouse/gatehouse/internal/files/backupfile"
 )
 
 // Format is the newest version of the key layout and of the objects' encoding, and that of a new store.

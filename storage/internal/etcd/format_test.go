@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/backupfile"
+	"github.com/gatehouse/gatehouse/internal/files/backupfile"
 )
 
 func TestAnUpgradeIsExplicitAndCanBeRepeated(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/client-go/util/connrotation"
 
-	"github.com/gatehouse/gatehouse/internal/vitals"
+	"github.com/gatehouse/gatehouse/internal/observe/stats"
 )
 
 const (
@@ -116,9 +116,9 @@ func (all members) check(ctx context.Context, key string) (some bool) {
 }
 
 // Members returns an external etcd's members, if there are several.
-func (c *Client) Members() (servers []vitals.Server) {
+func (c *Client) Members() (servers []stats.Server) {
 	for _, m := range c.members {
-		servers = append(servers, vitals.Server{Address: m.address, Up: m.answers.Load()})
+		servers = append(servers, stats.Server{Address: m.address, Up: m.answers.Load()})
 	}
 	return servers
 }

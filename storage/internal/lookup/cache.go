@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
-	"github.com/gatehouse/gatehouse/internal/vitals"
+	"github.com/gatehouse/gatehouse/internal/observe/stats"
 )
 
 // Cache holds the most recently used objects of one kind. They are shared and
@@ -19,7 +19,7 @@ import (
 type Cache[T any] struct {
 	fetch      func(ctx context.Context, name string) (*T, error)
 	keepAbsent bool
-	lookups    vitals.Lookups
+	lookups    stats.Lookups
 
 	mu      sync.Mutex
 	entries *simplelru.LRU[string, *T]
@@ -116,7 +116,7 @@ func (c *Cache[T]) ForgetAll() {
 }
 
 // Vitals describes the cache under a name.
-func (c *Cache[T]) Vitals(name string) vitals.Cache {
+func (c *Cache[T]) Vitals(name string) stats.Cache {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.lookups.Of(name, c.entries.Len())

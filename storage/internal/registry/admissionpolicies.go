@@ -13,8 +13,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
-	"github.com/gatehouse/gatehouse/internal/rbaccheck"
+	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 const (
@@ -152,7 +152,7 @@ func validateWebhook(path *field.Path, spec *v1.AdmissionPolicySpec) field.Error
 	if webhook.TimeoutSeconds < 1 || webhook.TimeoutSeconds > maxWebhookSeconds {
 		errs = append(errs, field.Invalid(path.Child("timeoutSeconds"), webhook.TimeoutSeconds, "must be between 1 and 30"))
 	}
-	if webhook.Mutating && !slices.Equal(spec.Clusters, []string{kubeconfig.OwnContext}) {
+	if webhook.Mutating && !slices.Equal(spec.Clusters, []string{routes.OwnAPIName}) {
 		errs = append(errs, field.Forbidden(path.Child("mutating"),
 			"takes clusters: [gatehouse]; to change a cluster's objects, use a MutatingWebhookConfiguration in that cluster"))
 	}

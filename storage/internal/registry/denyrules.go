@@ -12,8 +12,8 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
-	"github.com/gatehouse/gatehouse/internal/rbaccheck"
+	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 func (r *Registry) denyRuleKind() kind[*v1.DenyRule] {
@@ -73,7 +73,7 @@ func (r *Registry) validateDenied(path *field.Path, rule *rbacv1.PolicyRule, spe
 	namespaced := len(spec.Namespaces) > 0
 	verbs := "get|list|watch|create|update|patch|delete|deletecollection|impersonate"
 	// A cluster checks bind and escalate by itself, out of the gateway's sight.
-	if slices.Equal(spec.Clusters, []string{kubeconfig.OwnContext}) {
+	if slices.Equal(spec.Clusters, []string{routes.OwnAPIName}) {
 		verbs += "|bind|escalate|issue|assign"
 	}
 	if len(rule.NonResourceURLs) > 0 {

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 )
 
 // These bound what sign-ons, renewals and exchanges can put into etcd for one user.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/rest"
 
-	"github.com/gatehouse/gatehouse/internal/rbaccheck"
+	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 )
 
 // rbacStores are the roles of the gateway's own policy, which bindings are

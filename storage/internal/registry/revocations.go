@@ -15,8 +15,8 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 )
 
 const certificateUserField = "status.user"

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
-	"github.com/gatehouse/gatehouse/internal/rbaccheck"
+	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // A mistake in an RBAC rule grants nothing and is soon noticed. One in a deny rule or an
@@ -40,7 +40,7 @@ func defaultSelection(subjects, except []rbacv1.Subject, mode *v1.Mode) {
 // been taken away must not make it impossible to edit.
 func (r *Registry) validateSelection(path *field.Path, s selection, before []string) field.ErrorList {
 	errs := rbaccheck.OneOf(path.Child("mode"), string(s.mode), string(v1.ModeEnforce), string(v1.ModeWarn), string(v1.ModeAudit))
-	clusters := slices.Concat(r.options.Clusters(), []string{kubeconfig.OwnContext}, before)
+	clusters := slices.Concat(r.options.Clusters(), []string{routes.OwnAPIName}, before)
 	for i, cluster := range s.clusters {
 		errs = append(errs, rbaccheck.OneOf(path.Child("clusters").Index(i), cluster, clusters...)...)
 	}

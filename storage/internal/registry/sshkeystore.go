@@ -16,8 +16,8 @@ import (
 	"k8s.io/apiserver/pkg/util/dryrun"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/auditnote"
-	"github.com/gatehouse/gatehouse/internal/sshkey"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
 )
 
 // sshKeys is the resource sshkeys. As with tokens, a caller whose verb holds only on

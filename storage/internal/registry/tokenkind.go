@@ -18,8 +18,8 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/rbaccheck"
-	"github.com/gatehouse/gatehouse/internal/scope"
+	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
+	"github.com/gatehouse/gatehouse/internal/policy/scope"
 )
 
 const (

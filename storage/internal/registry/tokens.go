@@ -19,8 +19,8 @@ import (
 	"k8s.io/apiserver/pkg/util/dryrun"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/auditnote"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 )
 

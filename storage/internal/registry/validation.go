@@ -3,7 +3,7 @@ package registry
 import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/gatehouse/gatehouse/internal/rbaccheck"
+	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 )
 
 // validateRemark checks optional text that is shown to people.

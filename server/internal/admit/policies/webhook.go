@@ -27,7 +27,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/auditnote"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/server/internal/admit"
 	"github.com/gatehouse/gatehouse/server/internal/peer"
 	"github.com/gatehouse/gatehouse/server/internal/relay"

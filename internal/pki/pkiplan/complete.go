@@ -14,9 +14,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/gatehouse/gatehouse/internal/files/timespan"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/pki"
-	"github.com/gatehouse/gatehouse/internal/timespan"
 )
 
 // completion fills in a declaration, and collects what is wrong with it.

@@ -1,6 +1,6 @@
-// Package vitals is what the gateway's parts tell of themselves, for metrics. It trusts
+// Package stats is what the gateway's parts tell of themselves, for metrics. It trusts
 // nothing and holds no secret.
-package vitals
+package stats
 
 import (
 	"sync/atomic"

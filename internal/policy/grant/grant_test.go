@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gatehouse/gatehouse/internal/component"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
 )
 
 func TestNoSpellingHidesALastingRight(t *testing.T) {

@@ -11,10 +11,10 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/gatehouse/gatehouse/internal/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/reconcile"
-	"github.com/gatehouse/gatehouse/internal/textfile"
 )
 
 // The modes of folders, of certificates, and of keys and kubeconfigs.

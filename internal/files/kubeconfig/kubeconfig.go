@@ -14,28 +14,8 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-)
 
-const (
-	// OwnContext names the context of the gateway's own API.
-	OwnContext = "gatehouse"
-	// OwnPath is the prefix of the own API.
-	OwnPath = "/gatehouse"
-	// ClustersPath is followed by a cluster's name.
-	ClustersPath = "/clusters"
-	// ServicesPath is followed by a service's name.
-	ServicesPath = "/services"
-	// OwnHeader marks the own API's responses, so that a client can tell when it
-	// has been pointed at something else.
-	OwnHeader = "Gatehouse-Api"
-	// TemplatePath is where, below OwnPath, the gateway serves its template.
-	TemplatePath = "/kubeconfig"
-	// ChallengePath is where, below OwnPath, anyone gets a challenge for an SSH login.
-	ChallengePath = "/login/ssh"
-	// DoctorPath is where, below OwnPath, it reports on itself.
-	DoctorPath = "/doctor"
-	// BackupPath is where, below OwnPath, it streams its store.
-	BackupPath = "/backup"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // Template returns a kubeconfig without a credential: one context for each
@@ -51,9 +31,9 @@ func Template(externalURL string, caPEM []byte, clusters []string) ([]byte, erro
 		}
 	}
 	for _, name := range clusters {
-		add(name, ClustersPath+"/"+name)
+		add(name, routes.Clusters+"/"+name)
 	}
-	add(OwnContext, OwnPath)
+	add(routes.OwnAPIName, routes.OwnAPI)
 	return clientcmd.Write(*config)
 }
 
@@ -63,12 +43,12 @@ func WithCredential(template []byte, name string, credential *clientcmdapi.AuthI
 	if err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig template: %w", err)
 	}
-	if config.Contexts[OwnContext] == nil {
+	if config.Contexts[routes.OwnAPIName] == nil {
 		return nil, errors.New("the kubeconfig template has no context for the gateway")
 	}
 	config.AuthInfos = map[string]*clientcmdapi.AuthInfo{name: credential}
 	for cluster, context := range config.Contexts {
-		if context.AuthInfo = name; len(clusters) > 0 && cluster != OwnContext && !slices.Contains(clusters, cluster) {
+		if context.AuthInfo = name; len(clusters) > 0 && cluster != routes.OwnAPIName && !slices.Contains(clusters, cluster) {
 			delete(config.Contexts, cluster)
 			delete(config.Clusters, cluster)
 		}
@@ -89,7 +69,7 @@ func OwnAPI(server string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: OwnPath}).String(), nil
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: routes.OwnAPI}).String(), nil
 }
 
 // ClusterOf returns the context's name that a server's path stands for, or "".
@@ -98,11 +78,11 @@ func ClusterOf(server string) string {
 	if err != nil {
 		return ""
 	}
-	if name, ok := strings.CutPrefix(u.Path, ClustersPath+"/"); ok {
+	if name, ok := strings.CutPrefix(u.Path, routes.Clusters+"/"); ok {
 		return name
 	}
-	if u.Path == OwnPath {
-		return OwnContext
+	if u.Path == routes.OwnAPI {
+		return routes.OwnAPIName
 	}
 	return ""
 }
@@ -110,8 +90,8 @@ func ClusterOf(server string) string {
 // CAOf returns what a template trusts, in PEM form; nothing means the system's roots.
 func CAOf(template []byte) ([]byte, error) {
 	config, err := clientcmd.Load(template)
-	if err != nil || config.Clusters[OwnContext] == nil {
+	if err != nil || config.Clusters[routes.OwnAPIName] == nil {
 		return nil, errors.Join(errors.New("the kubeconfig template has no cluster for the gateway"), err)
 	}
-	return config.Clusters[OwnContext].CertificateAuthorityData, nil
+	return config.Clusters[routes.OwnAPIName].CertificateAuthorityData, nil
 }

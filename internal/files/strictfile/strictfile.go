@@ -18,8 +18,8 @@ import (
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
-	"github.com/gatehouse/gatehouse/internal/textfile"
-	"github.com/gatehouse/gatehouse/internal/timespan"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
+	"github.com/gatehouse/gatehouse/internal/files/timespan"
 )
 
 // Read reads a YAML or JSON file, however it was saved, and returns it as JSON

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // The roles that allow everything, and reading everything.
@@ -22,13 +22,6 @@ const (
 const (
 	ConfiguredAdmins   = "gatehouse:configured-admins"
 	ConfiguredAuditors = "gatehouse:configured-auditors"
-)
-
-// Routes of the own API that the roles name.
-const (
-	LogoutPath      = "/logout"
-	ConsoleLinkPath = "/console-link"
-	ActivityPath    = "/activity"
 )
 
 // Role is a ClusterRole, and a binding of the same name if it has a group.
@@ -49,7 +42,7 @@ func All() []Role {
 		{Name: Auditor, Rules: []rbacv1.PolicyRule{
 			{Verbs: list("get", "list", "watch"), APIGroups: list(v1.GroupName, rbacv1.GroupName), Resources: list("*")},
 			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews", "resourceaccessreviews")},
-			{Verbs: list("get"), NonResourceURLs: list(ActivityPath)},
+			{Verbs: list("get"), NonResourceURLs: list(routes.Activity)},
 		}},
 		{Name: "gatehouse:self-service", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{
 			{Verbs: list("create", "get", "list", "watch", "update", "patch", "delete"), APIGroups: list(v1.GroupName), Resources: list("accesstokens/self")},
@@ -58,10 +51,10 @@ func All() []Role {
 			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews/self", "grantoffers", "grants/decision")},
 			{Verbs: list("create", "get", "list"), APIGroups: list(v1.GroupName), Resources: list("grants/self")},
 			{Verbs: list("get", "list"), APIGroups: list(v1.GroupName), Resources: list("recordings/self")},
-			{Verbs: list("post"), NonResourceURLs: list(LogoutPath, ConsoleLinkPath)},
+			{Verbs: list("post"), NonResourceURLs: list(routes.Logout, routes.ConsoleLink)},
 		}},
 		{Name: "gatehouse:discovery", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{
-			{Verbs: list("get"), NonResourceURLs: list("/api", "/api/*", "/apis", "/apis/*", "/openapi/*", "/version", kubeconfig.TemplatePath)},
+			{Verbs: list("get"), NonResourceURLs: list("/api", "/api/*", "/apis", "/apis/*", "/openapi/*", "/version", routes.Kubeconfig)},
 			{Verbs: list("create"), APIGroups: list(authenticationv1.GroupName), Resources: list("selfsubjectreviews")},
 			{Verbs: list("create"), APIGroups: list(authorizationv1.GroupName), Resources: list("selfsubjectaccessreviews", "selfsubjectrulesreviews")},
 		}},

@@ -14,8 +14,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/strictfile"
-	"github.com/gatehouse/gatehouse/internal/timespan"
+	"github.com/gatehouse/gatehouse/internal/files/strictfile"
+	"github.com/gatehouse/gatehouse/internal/files/timespan"
 )
 
 // Spec is the whole declaration.

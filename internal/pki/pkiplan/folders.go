@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
 	"github.com/gatehouse/gatehouse/internal/reconcile"
 )
 
