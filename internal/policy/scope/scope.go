@@ -24,14 +24,15 @@ const (
 // AllNamespaces in a role scope also covers what lies outside namespaces.
 const AllNamespaces = "*"
 
-// Scope is one scope.
+// Scope is one scope. The console's sessions store it under these JSON names.
 type Scope struct {
 	// Text is the scope as it was written.
-	Text string
+	Text string `json:"Text"`
 	// Role and Namespace are set for a role scope alone.
-	Role, Namespace string
+	Role      string `json:"Role"`
+	Namespace string `json:"Namespace"`
 	// Escalating is ":!", which keeps the rights that yield other credentials.
-	Escalating bool
+	Escalating bool `json:"Escalating"`
 }
 
 // Parse reads a scope. With an error it returns one that allows nothing.

@@ -46,7 +46,7 @@ func Resume(c *call.Call) *identity.Caller {
 func (s site) send(to *reply, from *http.Request, e errand) error {
 	ctx, state := from.Context(), &tls.ConnectionState{}
 	if e.as != nil {
-		ctx = context.WithValue(ctx, callerKey{}, &identity.Caller{User: e.as.User, Credential: e.as.Credential.Credential})
+		ctx = context.WithValue(ctx, callerKey{}, e.as.caller())
 		var err error
 		if state.PeerCertificates, err = x509.ParseCertificates(bytes.Join(e.as.Certificates, nil)); err != nil {
 			return err

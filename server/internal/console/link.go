@@ -68,7 +68,7 @@ func (c *Console) IssueLink(asked *call.Call) error {
 	if err != nil {
 		return err
 	}
-	value := &record{User: caller.User, Credential: storedCredential{Credential: caller.Credential}, Issuers: c.options.Issuers}
+	value := &record{User: storedUser(*caller.User), Credential: storedCredential(caller.Credential), Issuers: c.options.Issuers}
 	if caller.Credential.Kind == identity.Certificate {
 		for _, cert := range asked.Request.TLS.PeerCertificates {
 			value.Certificates = append(value.Certificates, cert.Raw)

@@ -10,8 +10,6 @@ import (
 	"log/slog"
 	"time"
 
-	"k8s.io/apiserver/pkg/authentication/user"
-
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
@@ -24,25 +22,6 @@ type Vault interface {
 	Keep(ctx context.Context, name string, value []byte, life time.Duration) error
 	// Recall returns nil if there is none.
 	Recall(ctx context.Context, name string) ([]byte, error)
-}
-
-// record is what a link or a session stands for.
-type record struct {
-	User       *user.DefaultInfo
-	Credential storedCredential
-	// Certificates is the chain that a certificate's holder presented, in DER.
-	Certificates [][]byte
-	// OwnsLogin is set if the login was made for this session, and so ends with it.
-	OwnsLogin bool
-	// Issuers is their configuration when an ID token was verified, which cannot be done again.
-	Issuers string
-	Expires time.Time
-}
-
-// storedCredential hides the two functions from the encoder. No caller who has one gets a link.
-type storedCredential struct {
-	identity.Credential
-	Permits, Secret struct{} `json:",omitzero"`
 }
 
 // kind is a sort of record.
