@@ -22,22 +22,14 @@ func (s feedStore) Add(object any) error { return s.Update(object) }
 func (s feedStore) Update(object any) error {
 	s.cache.writing.Lock()
 	defer s.cache.writing.Unlock()
-	_, err := s.set(object)
+	_, err := s.cache.set(object)
 	return err
 }
 
 func (s feedStore) Delete(object any) error {
-	named, ok := object.(interface {
-		GetNamespace() string
-		GetName() string
-	})
-	if !ok {
-		return fmt.Errorf("unexpected %T among %s", object, s.feed.resource)
-	}
 	s.cache.writing.Lock()
 	defer s.cache.writing.Unlock()
-	s.remove(objectKey{named.GetNamespace(), named.GetName()})
-	return nil
+	return s.cache.remove(object)
 }
 
 // Replace follows a list. Whatever the list lacks was deleted while no watch ran.
@@ -46,7 +38,7 @@ func (s feedStore) Replace(objects []any, _ string) error {
 	defer s.cache.writing.Unlock()
 	listed := make(map[objectKey]bool, len(objects))
 	for _, object := range objects {
-		key, err := s.set(object)
+		key, err := s.cache.set(object)
 		if err != nil {
 			return err
 		}
@@ -54,7 +46,7 @@ func (s feedStore) Replace(objects []any, _ string) error {
 	}
 	for key := range s.keys() {
 		if (key.namespace != "") == s.feed.namespaced && !listed[key] {
-			s.remove(key)
+			s.removeKey(key)
 		}
 	}
 	s.feed.confirm()
@@ -63,28 +55,44 @@ func (s feedStore) Replace(objects []any, _ string) error {
 
 func (feedStore) Resync() error { return nil }
 
-func (s feedStore) set(object any) (objectKey, error) {
+func (c *Cache) set(object any) (objectKey, error) {
 	var key objectKey
 	switch o := object.(type) {
 	case *rbacv1.ClusterRole:
 		key = objectKey{name: o.Name}
-		s.cache.setRole(key, o.Rules)
+		c.setRole(key, o.Rules)
 	case *rbacv1.Role:
 		key = objectKey{o.Namespace, o.Name}
-		s.cache.setRole(key, o.Rules)
+		c.setRole(key, o.Rules)
 	case *rbacv1.ClusterRoleBinding:
 		key = objectKey{name: o.Name}
-		s.cache.setBinding(key, o.RoleRef, o.Subjects, "")
+		c.setBinding(key, o.RoleRef, SubjectsOf("", o.Subjects), "")
 	case *rbacv1.RoleBinding:
 		key = objectKey{o.Namespace, o.Name}
-		s.cache.setBinding(key, o.RoleRef, o.Subjects, o.Annotations[v1.NamespaceUIDAnnotation])
+		c.setBinding(key, o.RoleRef, SubjectsOf(o.Namespace, o.Subjects), o.Annotations[v1.NamespaceUIDAnnotation])
 	default:
-		return key, fmt.Errorf("unexpected %T among %s", object, s.feed.resource)
+		return key, fmt.Errorf("%T is neither a role nor a binding", object)
 	}
 	return key, nil
 }
 
-func (s feedStore) remove(key objectKey) {
+func (c *Cache) remove(object any) error {
+	switch o := object.(type) {
+	case *rbacv1.ClusterRole:
+		c.deleteRole(objectKey{name: o.Name})
+	case *rbacv1.Role:
+		c.deleteRole(objectKey{o.Namespace, o.Name})
+	case *rbacv1.ClusterRoleBinding:
+		c.deleteBinding(objectKey{name: o.Name})
+	case *rbacv1.RoleBinding:
+		c.deleteBinding(objectKey{o.Namespace, o.Name})
+	default:
+		return fmt.Errorf("%T is neither a role nor a binding", object)
+	}
+	return nil
+}
+
+func (s feedStore) removeKey(key objectKey) {
 	if s.feed.bindings {
 		s.cache.deleteBinding(key)
 	} else {

@@ -65,12 +65,12 @@ func roleKey(namespace string, ref rbacv1.RoleRef) objectKey {
 	return objectKey{}
 }
 
-func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, subjects []rbacv1.Subject, namespaceUID string) {
+func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, subjects []Subject, namespaceUID string) {
 	binding := &Binding{
 		Namespace: key.namespace,
 		Name:      key.name,
 		RoleRef:   ref,
-		subjects:  SubjectsOf(key.namespace, subjects),
+		subjects:  subjects,
 	}
 	if namespaceUID != "" {
 		binding.stands, binding.namespaceUID = c.Stands, namespaceUID
