@@ -13,6 +13,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/policycache"
 )
 
@@ -147,7 +148,7 @@ func (a *Authorizer) reaches(namespaces []string, r *authorizer.AttributesRecord
 	switch {
 	case !r.ResourceRequest || r.Namespace != "":
 		return apart
-	case !isCollection(r.Verb):
+	case !isCollection(r):
 		// Only a question has this shape, and it is about every namespace.
 		if a.Namespaced == nil || !a.Namespaced(r.APIGroup, r.Resource) {
 			return apart
@@ -162,9 +163,9 @@ func (a *Authorizer) reaches(namespaces []string, r *authorizer.AttributesRecord
 	return partly
 }
 
-// isCollection is true of "*" too, which in a question stands for every verb.
-func isCollection(verb string) bool {
-	return verb == "list" || verb == "watch" || verb == "deletecollection" || verb == "*"
+// isCollection is true of the verb "*" too, which in a question stands for every verb.
+func isCollection(r *authorizer.AttributesRecord) bool {
+	return r.Verb == "*" || effect.Of(r).Has(effect.OnCollection)
 }
 
 func ruleOverlap(rule *rbacv1.PolicyRule, r *authorizer.AttributesRecord) overlap {
@@ -183,7 +184,7 @@ func ruleOverlap(rule *rbacv1.PolicyRule, r *authorizer.AttributesRecord) overla
 	case len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, r.Name) || slices.Contains(rule.ResourceNames, objectName(r)):
 		return within
 	// A POST's name is in its body, so a rule that spells out "create" must refuse them all.
-	case r.Name == "" && (isCollection(r.Verb) || r.Verb == "create" && slices.Contains(rule.Verbs, "create")):
+	case r.Name == "" && (isCollection(r) || r.Verb == "create" && slices.Contains(rule.Verbs, "create")):
 		return partly
 	}
 	return apart
@@ -191,7 +192,8 @@ func ruleOverlap(rule *rbacv1.PolicyRule, r *authorizer.AttributesRecord) overla
 
 // IsShell is true of exec, attach and port-forward, which a GET and a POST open alike.
 func IsShell(group, subresource string) bool {
-	return group == "" && (subresource == "exec" || subresource == "attach" || subresource == "portforward")
+	request := authorizer.AttributesRecord{ResourceRequest: true, APIGroup: group, Subresource: subresource}
+	return subresource != "" && effect.Of(&request).Has(effect.OpensShell)
 }
 
 // objectName leaves out the scheme and the port that a proxy's path may add to a name.

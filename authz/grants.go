@@ -12,6 +12,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 )
 
@@ -21,7 +22,7 @@ import (
 func (a *Authorizer) UserFor(caller *identity.Caller, request *authorizer.AttributesRecord) *user.DefaultInfo {
 	u := caller.User
 	for _, g := range grantsOf(caller) {
-		if !a.reachedBy(g, request) && !a.lendsCreation(g, request) && !isWhoami(request) {
+		if !a.reachedBy(g, request) && !a.lendsCreation(g, request) && !effect.Of(request).Has(effect.AsksWhoAmI) {
 			narrower := *u
 			narrower.Groups = slices.DeleteFunc(slices.Clone(u.Groups), func(group string) bool { return group == grant.Group(g) })
 			u = &narrower

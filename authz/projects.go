@@ -7,12 +7,13 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/internal/policy/scope"
 )
 
 // ListsNamespaces reports whether a request is a list or a watch of namespaces.
 func ListsNamespaces(r *authorizer.AttributesRecord) bool {
-	return r.Verb != "get" && readsNamespaces(r)
+	return r.Resource == "namespaces" && r.Verb != "get" && effect.Of(r).Has(effect.ReadsNamespaces)
 }
 
 // AsProjects turns the refusal of a list or a watch of namespaces into the project

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 )
 
 // GroupPrefix begins each grant's group, which no source of identities may assert.
@@ -32,29 +32,13 @@ func Describe(spec *v1.GrantSpec) string {
 	return fmt.Sprintf("the %s %q in %s of cluster %q for %s", spec.RoleKind, spec.Role, where, spec.Cluster, spec.Duration.Duration)
 }
 
-type lastingRight struct {
-	name string
-	rule rbacv1.PolicyRule
-}
-
-func lastingRights() []lastingRight {
-	return []lastingRight{
-		{"writing RBAC", component.Rule("create update patch delete deletecollection bind escalate", rbacv1.GroupName, "*")},
-		{"impersonating", component.Rule("impersonate", "*", "*")},
-		{"minting service account tokens", component.Rule("create", "", "serviceaccounts/token")},
-		// The cluster fills one type with a token that never expires, and takes another as a bootstrap token.
-		{"writing secrets", component.Rule("create update patch", "", "secrets")},
-		{"getting certificates signed", component.Rule("create update patch approve sign attest", "certificates.k8s.io", "*")},
-	}
-}
-
 // LastingRights names those that some rules have any part of.
 func LastingRights(rules ...rbacv1.PolicyRule) (names []string) {
-	for _, right := range lastingRights() {
+	for name, right := range effect.LastingRights() {
 		if slices.ContainsFunc(rules, func(rule rbacv1.PolicyRule) bool {
-			return meet(rule.Verbs, right.rule.Verbs) && meet(rule.APIGroups, right.rule.APIGroups) && meet(rule.Resources, right.rule.Resources)
+			return meet(rule.Verbs, right.Verbs) && meet(rule.APIGroups, right.APIGroups) && meet(rule.Resources, right.Resources)
 		}) {
-			names = append(names, right.name)
+			names = append(names, name)
 		}
 	}
 	return names
