@@ -1,0 +1,154 @@
+package access
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
+)
+
+// Ask decides a question about what a caller may do at this destination.
+func (p *Policy) Ask(ctx context.Context, purpose Purpose, caller *identity.Caller, action Action) (Verdict, error) {
+	return p.Decide(ctx, &Request{Caller: caller, Target: p.Target, Action: action, Purpose: purpose})
+}
+
+// Decide answers a request. It fails only if it cannot decide, and then the verdict refuses.
+func (p *Policy) Decide(ctx context.Context, r *Request) (Verdict, error) {
+	if r.Target != p.Target {
+		return Verdict{}, fmt.Errorf("a request for %s reached the policy of %s", r.Target, p.Target)
+	}
+	v := Verdict{Request: r, Effects: r.Effects(), RunAs: RunAs{Caller: r.Caller}, ValidUntil: r.Caller.Credential.RecheckAt}
+	err := p.checkLocally(ctx, &v)
+	if err == nil && r.Purpose != RecheckLocally {
+		err = p.askCluster(ctx, &v)
+	}
+	if err == nil && v.Deciding().Allowed {
+		err = p.allow(&v)
+	}
+	if err != nil {
+		return Verdict{}, err
+	}
+	return v, nil
+}
+
+// checkLocally makes every check as far as the gateway can by itself, and stops at the first refusal.
+func (p *Policy) checkLocally(ctx context.Context, v *Verdict) error {
+	r := v.Request
+	if r.As != nil {
+		if r.Caller.Credential.Kind == identity.Anonymous {
+			// It would reach a cluster that has anonymous access turned off.
+			v.Checks = []Check{{r.As.Needs[0], authz.Refused("an anonymous caller cannot impersonate")}}
+			return nil
+		}
+		// The cluster sees only the gateway's right to impersonate, so the caller's is checked here, in every mode.
+		if err := p.checkEach(v, r.As.Needs...); err != nil || !v.Deciding().Allowed {
+			return err
+		}
+		v.RunAs.Caller = &identity.Caller{User: r.As.User, Impersonator: r.Caller.User, Credential: r.Caller.Credential, Grants: r.Caller.Grants}
+	}
+	actions := []Action{r.Action}
+	// A websocket begins with GET, so a read-only role could otherwise open a shell.
+	opensTunnel := v.Effects.Has(effect.OpensShell) || v.Effects.Has(effect.Proxies) && r.Action.Upgrade != ""
+	if post := r.Action.asPost(); opensTunnel && post.Verb != r.Action.Verb && !r.Target.IsOwnAPI() {
+		actions = append(actions, post)
+	}
+	if err := p.checkEach(v, actions...); err != nil || !v.Deciding().Allowed {
+		return err
+	}
+	p.checkRecording(ctx, v)
+	return nil
+}
+
+func (p *Policy) checkEach(v *Verdict, actions ...Action) (err error) {
+	for _, action := range actions {
+		v.Checks = append(v.Checks, Check{Action: action})
+		check := v.Deciding()
+		if check.Decision, err = p.check(v.RunAs.Caller, &check.Action); err != nil || !check.Allowed {
+			break
+		}
+	}
+	return err
+}
+
+// askCluster settles by SubjectAccessReview the checks that a mode has left to the cluster.
+func (p *Policy) askCluster(ctx context.Context, v *Verdict) error {
+	r, firstOwn := v.Request, v.Request.impersonationChecks()
+	pending := v.Checks
+	if !v.Deciding().Allowed {
+		if !p.refusalTellsOfAnother(v) {
+			return nil
+		}
+		pending = pending[:firstOwn]
+	}
+	for i := range pending {
+		check, caller := &pending[i], v.RunAs.Caller
+		if i < firstOwn {
+			caller = r.Caller
+		}
+		// A cluster checks the request's own verb again. None checks --as or a proxy's "create", nor a
+		// shell's before 1.35; and the gateway must know of a refusal to serve the project list instead.
+		if !check.Deferred() || i == firstOwn && (r.Purpose == Send || r.Purpose == Survey) && !p.mayBeProjects(&check.Action) {
+			continue
+		}
+		allowed, err := p.review(ctx, p.authorizer.UserFor(caller, check.Action.Attributes()), &check.Action)
+		if err != nil {
+			return err
+		}
+		check.Decision = p.orProjects(caller, &check.Action, check.Reviewed(allowed))
+		if !check.Allowed {
+			v.Checks, v.RunAs.Caller = v.Checks[:i+1], caller
+			break
+		}
+	}
+	return nil
+}
+
+// refusalTellsOfAnother reports the one local refusal that waits for the cluster. Someone who may
+// not impersonate a user must not learn what that user is refused. The caller's own scopes and
+// deny rules tell nothing of the kind, and an open stream's impersonation was allowed before.
+func (p *Policy) refusalTellsOfAnother(v *Verdict) bool {
+	r := v.Request
+	if r.As == nil || v.RefusesImpersonation() || r.Purpose.ofOpenStream() {
+		return false
+	}
+	_, refused := p.authorizer.Limit(r.Caller, v.Deciding().Action.Attributes())
+	return !refused
+}
+
+// allow completes a verdict whose checks have all passed.
+func (p *Policy) allow(v *Verdict) error {
+	v.Allowed, v.RunAs.Component = true, p.Target.Component
+	v.RunAs.User = p.authorizer.UserFor(v.RunAs.Caller, v.Request.Action.Attributes())
+	switch {
+	case !v.Deciding().Narrowed:
+		v.View = Whole
+	case p.Target.IsOwnAPI():
+		v.View = OwnObjects
+	default:
+		v.View = Projects
+	}
+	return p.checkCreation(v)
+}
+
+// checkCreation keeps a PUT or an apply from creating what the caller may only change. A cluster
+// asks for "create" then, but it knows nothing of scopes and deny rules, and behind a service it
+// sees only the component. The own API's handlers ask when it comes to that; see AuthorizeCreation.
+func (p *Policy) checkCreation(v *Verdict) (err error) {
+	if !v.Request.Action.MayCreate || p.Target.IsOwnAPI() {
+		return nil
+	}
+	check := Check{Action: v.Request.Action}
+	check.Action.Verb = "create"
+	if p.Target.Component != "" {
+		check.Decision, err = p.check(v.RunAs.Caller, &check.Action)
+	} else {
+		decision, refused := p.authorizer.Limit(v.RunAs.Caller, check.Action.Attributes())
+		check.Decision, check.Allowed = decision, !refused
+	}
+	if !check.Allowed || len(check.Notices) > 0 {
+		v.Must.IfCreates = &Verdict{Allowed: check.Allowed, Request: v.Request, Checks: []Check{check}, RunAs: v.RunAs}
+	}
+	return err
+}

@@ -1,0 +1,111 @@
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/catalog"
+	"github.com/gatehouse/gatehouse/server/internal/config"
+)
+
+// Rules is what the policies of all destinations share.
+type Rules struct {
+	Deny authz.DenyRules
+	// Recording returns the recording rules that are in force.
+	Recording func() []config.RecordingRule
+	// OnCall reports whether a caller's user has an on-call grant in a cluster. The caller itself has
+	// no grants on a service's route, or with a credential that is bound to no User.
+	OnCall func(ctx context.Context, caller *identity.Caller, cluster string) bool
+	// Service returns a service's policy, or nil if there is no such service.
+	Service func(name string) *Policy
+}
+
+// Policy decides the requests of one destination.
+type Policy struct {
+	Target Target
+	// RBAC is the roles and bindings that decide, and Catalog the destination's resources.
+	RBAC    *policycache.Cache
+	Catalog *catalog.Catalog
+	explainer
+
+	rules      *Rules
+	authorizer *authz.Authorizer
+	// check answers one question in the way of the destination's kind, and asks no cluster.
+	check func(*identity.Caller, *Action) (authz.Decision, error)
+	// review is nil for the own API and for services.
+	review Reviewer
+	// servesProjects is set for a cluster that has a project list.
+	servesProjects bool
+	// namespaces is set for the own API and for services.
+	namespaces Namespaces
+	// application is set for a URL service.
+	application *config.Service
+}
+
+// explainer is the part of the authorizer that decides nothing.
+type explainer interface {
+	Allowances(u *user.DefaultInfo, request *authorizer.AttributesRecord) []v1.Allowance
+	NearMisses(u *user.DefaultInfo, request authorizer.AttributesRecord) []string
+	Rules(u user.Info, namespace string) ([]rbacv1.PolicyRule, error)
+	Enforced(caller *identity.Caller) []string
+	Defers(u *user.DefaultInfo) bool
+	Projects(caller *identity.Caller, verb string, all iter.Seq[string]) iter.Seq[string]
+	InProject(caller *identity.Caller, verb, name string) bool
+}
+
+// Reviewer asks a cluster whether a user may do something. Its error is a refusal for the client.
+type Reviewer func(ctx context.Context, u *user.DefaultInfo, action *Action) (allowed bool, err error)
+
+func (r *Rules) newPolicy(name string, rbac *policycache.Cache, modes ...authz.Mode) *Policy {
+	resources := &catalog.Catalog{}
+	a := &authz.Authorizer{
+		Cluster: name, Policy: rbac, Modes: modes, DenyRules: &r.Deny,
+		ClusterScoped: resources.ClusterScoped, Namespaced: resources.Namespaced,
+	}
+	return &Policy{Target: Target{Cluster: name}, RBAC: rbac, Catalog: resources, explainer: a, rules: r, authorizer: a}
+}
+
+// ForCluster returns the policy of a cluster whose RBAC is mirrored in a cache.
+func (r *Rules) ForCluster(settings config.Cluster, rbac *policycache.Cache, review Reviewer) *Policy {
+	p := r.newPolicy(settings.Name, rbac, settings.Authorization.Modes...)
+	p.check, p.review, p.servesProjects = p.checkCluster, review, *settings.Projects.Enabled
+	return p
+}
+
+func (p *Policy) checkCluster(caller *identity.Caller, action *Action) (authz.Decision, error) {
+	decision, err := p.authorizer.Authorize(caller, action.Attributes())
+	switch {
+	case errors.Is(err, policycache.ErrStale):
+		return decision, unavailable("%s has been out of reach for longer than storage.maxStaleness, so %v", p.Target, err)
+	case err != nil:
+		return decision, unavailable("the gateway is waiting for %s: %v; its log says why", p.Target, err)
+	}
+	return p.orProjects(caller, action, decision), nil
+}
+
+// orProjects turns a refused list or watch of namespaces into the project list.
+func (p *Policy) orProjects(caller *identity.Caller, action *Action, decision authz.Decision) authz.Decision {
+	if decision.Allowed || !p.mayBeProjects(action) {
+		return decision
+	}
+	return p.authorizer.AsProjects(caller, action.Attributes(), decision)
+}
+
+func (p *Policy) mayBeProjects(action *Action) bool {
+	return p.servesProjects && authz.ListsNamespaces(action.Attributes())
+}
+
+func unavailable(format string, args ...any) error {
+	return apierrors.NewServiceUnavailable(fmt.Sprintf(format, args...))
+}
