@@ -109,12 +109,18 @@ func (a *Authenticator) Recheck(ctx context.Context, was *identity.Caller, reque
 	case identity.Certificate:
 		return a.certificate(ctx, request)
 	case identity.ClusterToken:
+		// What the gateway knows by itself must not wait for the cluster's TokenReview.
+		if _, err := a.unlessShutOut(ctx, &identity.Caller{User: was.Real(), Credential: credential}, request); err != nil {
+			return nil, err
+		}
 		return a.token(ctx, credential.Secret(), request)
 	case identity.IDToken, identity.Anonymous, identity.Loopback, identity.SSHKey:
 	}
 	if !credential.Expires.IsZero() && !time.Now().Before(credential.Expires) {
 		return nil, refuse("the ID token of user %q has expired", was.Real().Name)
 	}
+	// An earlier moment came from the User of this name, who may since have been unlinked or deleted.
+	credential.RecheckAt = credential.Expires
 	return a.underName(ctx, &identity.Caller{User: was.Real(), Credential: credential})
 }
 

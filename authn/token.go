@@ -33,6 +33,11 @@ func (a *Authenticator) token(ctx context.Context, token string, request Request
 	if err != nil {
 		return nil, err
 	}
+	return a.unlessShutOut(ctx, caller, request)
+}
+
+// unlessShutOut holds the caller of a foreign token to what the gateway itself knows against them.
+func (a *Authenticator) unlessShutOut(ctx context.Context, caller *identity.Caller, request Request) (*identity.Caller, error) {
 	if request.Cluster.shuns(caller) {
 		return nil, refuse("the token of %q has been revoked", caller.User.Name)
 	}

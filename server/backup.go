@@ -57,7 +57,7 @@ func UpgradeStore(ctx context.Context, options Options) error {
 
 func siteOf(options Options) (maintenance.Site, error) {
 	options.Logger = cmp.Or(options.Logger, slog.Default())
-	in, err := readInputs(options)
+	in, _, err := load(options, nil)
 	if err != nil {
 		return maintenance.Site{}, err
 	}

@@ -1,26 +1,24 @@
 package server
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"log/slog"
 	"net/http"
 	"runtime"
-	"runtime/debug"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/trial"
+	"github.com/gatehouse/gatehouse/server/internal/access/explain"
 	"github.com/gatehouse/gatehouse/server/internal/audit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
-	"github.com/gatehouse/gatehouse/server/internal/cani"
+	"github.com/gatehouse/gatehouse/server/internal/console"
 	"github.com/gatehouse/gatehouse/server/internal/impersonate"
 	"github.com/gatehouse/gatehouse/server/internal/limit"
 	"github.com/gatehouse/gatehouse/server/internal/origin"
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
+	"github.com/gatehouse/gatehouse/server/internal/stage/authenticate"
+	"github.com/gatehouse/gatehouse/server/internal/streams"
 	"github.com/gatehouse/gatehouse/server/internal/telemetry"
 )
 
@@ -28,64 +26,92 @@ import (
 type stage struct {
 	// name is what spans and metrics call it.
 	name string
-	run  func(*call.Call) error
+	run  func(*passage) error
 }
 
-const handOffStage = "hand-off"
+// The stages that code outside the list knows by name.
+const (
+	impersonateStage = "impersonate"
+	authorizeStage   = "authorize"
+	recordStage      = "record"
+	handOffStage     = "hand-off"
+)
 
-// handler builds the chain. Every request goes through it, whatever its route.
-func (g *gateway) handler() http.Handler {
+// stages is the way of every request, whatever its route.
+func (g *gateway) stages() []stage {
 	sanitizer := sanitize.Stage{TokenParam: g.config.Authentication.TokenParam, Console: g.consoleURL()}
 	// Behind PROXY headers TLS is passed through, so X-Forwarded-For is the client's own.
 	if proxies := g.config.TrustedProxies; !proxies.ProxyProtocol {
 		sanitizer.Forwarders = proxies.Networks()
 	}
-	stages := []stage{
+	authentication := &authenticate.Stage{
+		Authenticator: g.authenticator, StoreErr: g.store.Err, WithGrants: g.withGrants, KeepGrants: g.grants.Reapply, Resume: console.Resume,
+	}
+	checker := &streams.Checker{Authenticate: authentication.Recheck, StillServed: g.stillServed}
+	return []stage{
 		// First, so that no later stage, refusal or log line can see a token.
-		{"sanitize", sanitizer.Run},
-		{"route", func(c *call.Call) error { return g.now().router.route(c) }},
+		{"sanitize", always(sanitizer.Run)},
+		{"route", always(g.route)},
 		// Before request info, to which a preflight's OPTIONS is no verb.
-		{"origin", origin.New(g.identity.URL, g.config.AllowedOrigins).Run},
+		{"origin", always(origin.New(g.identity.URL, g.config.AllowedOrigins).Run)},
 		// Before authentication, which honours a token in the URL only on streams.
-		{"request-info", sanitize.NewParser().Run},
+		{"request-info", always(sanitize.NewParser().Run)},
 		// Before anything that can wait.
-		{"deadline", g.bound},
-		{"authenticate", unlessPublic(g.authenticate)},
+		{"deadline", always(g.setDeadline)},
+		{"authenticate", unlessPublic(authentication.Run)},
 		// Before --as, whose refusals cost work too.
 		{"limit", unlessPublic(limit.New(g.config.Limits.Callers).Run)},
-		{"impersonate", unlessPublic(impersonate.Run)},
-		{"authorize", unlessPublic(authorize)},
+		{impersonateStage, unlessPublic(impersonate.Run)},
+		{authorizeStage, unlessPublic(authorize)},
+		{"register", func(p *passage) error { return g.register(p.call, p.mark, checker) }},
+		// After the decision, so that the first event carries it.
+		{"audit", func(p *passage) error { return p.audit.Admit() }},
+		// Last before the hand-off, since a command may start with the upgrade.
+		{recordStage, always(g.features.recorder.Run)},
+		// Admission runs within the destination, where the object is known.
+		{handOffStage, always(handOff)},
 	}
+}
+
+// passage is one call on its way through the stages.
+type passage struct {
+	call  *call.Call
+	stage string
+	// mark is from before the call was authenticated, so that a stream misses no change since.
+	mark  uint64
+	audit *audit.Record
+	trace *telemetry.Trace
+}
+
+// newChain returns the handler that takes each request through the stages.
+func (g *gateway) newChain() http.Handler {
+	stages := g.stages()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		growStack(false)
 		c := call.New(w, r)
 		defer c.Finish()
-		// The record spans the chain, so that a refusal at any stage is audited.
-		p := passage{began: time.Now(), record: g.audit.Begin(c), trace: g.tracer.Begin(c)}
+		// The audit record spans the chain, so that a refusal at any stage is audited.
+		p := &passage{call: c, mark: g.streams.Mark(), audit: g.audit.Begin(c), trace: g.monitor.tracer.Begin(c)}
 		var err error
-		defer func() { g.conclude(c, &p, err, recover()) }()
-		mark := g.streams.Mark()
+		defer func() { g.conclude(p, err, recover()) }()
 		for _, s := range stages {
 			p.enter(s.name)
-			if err = s.run(c); err != nil {
+			if err = s.run(p); err != nil {
 				return
 			}
 		}
-		p.enter("register")
-		if err = g.register(c, mark); err != nil {
-			return
-		}
-		p.enter("audit")
-		if err = p.record.Admit(); err != nil {
-			return
-		}
-		p.stage = "record"
-		if err = g.record(c); err == nil {
-			p.stage = handOffStage
-			p.trace.HandOff(handOffStage, c)
-			err = handOff(c)
-		}
 	})
+}
+
+func (p *passage) enter(stage string) {
+	p.stage = stage
+	switch stage {
+	case recordStage: // It has work for few calls, and no span of its own.
+	case handOffStage:
+		p.trace.HandOff(stage, p.call)
+	default:
+		p.trace.Stage(stage)
+	}
 }
 
 // growStack has the runtime give the goroutine the 16 KiB that a call needs now, when there is next
@@ -100,30 +126,31 @@ func growStack(use bool) {
 	}
 }
 
-// passage is what is kept about a call for those who look on.
-type passage struct {
-	began  time.Time
-	stage  string
-	record *audit.Record
-	trace  *telemetry.Trace
+func always(run func(*call.Call) error) func(*passage) error {
+	return func(p *passage) error { return run(p.call) }
 }
 
-func (p *passage) enter(stage string) {
-	p.stage = stage
-	p.trace.Stage(stage)
-}
-
-func unlessPublic(run func(*call.Call) error) func(*call.Call) error {
-	return func(c *call.Call) error {
-		if c.Public {
+func unlessPublic(run func(*call.Call) error) func(*passage) error {
+	return func(p *passage) error {
+		if p.call.Route.Public {
 			return nil
 		}
-		return run(c)
+		return run(p.call)
 	}
 }
 
-// bound gives an ordinary call its deadline. A stream has none.
-func (g *gateway) bound(c *call.Call) error {
+func (g *gateway) route(c *call.Call) error {
+	g.destinations.Current().Route(c, g.own)
+	return nil
+}
+
+func (g *gateway) stillServed(c *call.Call) bool {
+	_, same := g.destinations.Current().Serves(c)
+	return same
+}
+
+// setDeadline gives an ordinary call its deadline. A stream has none.
+func (g *gateway) setDeadline(c *call.Call) error {
 	if c.LongRunning() {
 		return nil
 	}
@@ -136,47 +163,32 @@ func (g *gateway) bound(c *call.Call) error {
 	return nil
 }
 
-// handOff answers a call that has passed every stage.
-func handOff(c *call.Call) error {
-	if answered, err := cani.Serve(c); answered {
+func authorize(c *call.Call) (err error) {
+	if c.Route.Destination == nil {
+		return c.Route.NotFound
+	}
+	if c.Verdict, err = c.Route.Destination.Policy().Decide(c.Context(), &c.Access); err != nil {
 		return err
 	}
-	return c.Destination.Serve(c)
+	trial.Report(c.Context(), c.Verdict.Trials())
+	return c.Verdict.Err()
 }
 
-// conclude answers a call that a stage refused, and audits, counts and logs it.
-func (g *gateway) conclude(c *call.Call, p *passage, err error, panicked any) {
-	// The proxy panics this way to break off a reply that it cannot complete.
-	aborted := panicked == http.ErrAbortHandler //nolint:errorlint // net/http compares it the same way.
-	if panicked != nil && !aborted {
-		err, aborted = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack()), c.Status() != 0
+// register has a stream decided again, from now on, whenever something changes that it depends on.
+func (g *gateway) register(c *call.Call, mark uint64, checker *streams.Checker) error {
+	if c.Route.Public || !c.LongRunning() {
+		return nil
 	}
-	var refusal *metav1.Status
-	var refusedAt string
-	if err != nil && !errors.Is(err, call.ErrAnswered) {
-		if !errors.As(err, new(*apierrors.StatusError)) && (c.Context().Err() == nil || panicked != nil) {
-			g.log.Error("a request failed", "error", identity.Redact(err.Error()))
-		}
-		refusal, refusedAt = c.Refuse(err), p.stage
+	if credential := &c.Caller().Credential; credential.Kind == identity.Token {
+		c.Defer(g.store.HoldToken(credential.Name))
 	}
-	if g.now().router.has(c) {
-		g.requests.Count(c, time.Since(p.began), refusedAt)
+	return g.streams.Add(c, mark, checker)
+}
+
+// handOff answers a call that has passed every other stage.
+func handOff(c *call.Call) error {
+	if answered, err := explain.CanI(c); answered {
+		return err
 	}
-	g.noteActivity(c)
-	p.trace.End(c, refusedAt)
-	p.record.End(refusal, panicked != nil && panicked != http.ErrAbortHandler) //nolint:errorlint // As above.
-	if g.log.Enabled(context.Background(), slog.LevelDebug) {
-		// The query is left out: exec's holds a command line.
-		fields := []any{"method", c.Request.Method, "path", identity.Redact(c.Request.URL.Path), "to", c.Where, "client", c.Client, "status", c.Status()}
-		if c.Caller != nil {
-			fields = append(fields, "user", c.Caller.User.Name, "credential", c.Caller.Credential.ID())
-		}
-		if refusal != nil {
-			fields = append(fields, "refusal", refusal.Message)
-		}
-		g.log.Debug("request", fields...)
-	}
-	if aborted {
-		panic(http.ErrAbortHandler)
-	}
+	return c.Route.Destination.Serve(c)
 }

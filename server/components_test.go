@@ -17,11 +17,10 @@ import (
 
 // A loopback client cannot be had from outside, so this test is not among the black-box ones.
 func TestEachComponentOfTheOwnAPIIsRefusedOutsideItsRules(t *testing.T) {
-	in, err := readInputs(Options{Listen: "127.0.0.1:0", DataDir: t.TempDir(), Logger: slog.New(slog.DiscardHandler)})
+	g, err := newGateway(Options{Listen: "127.0.0.1:0", DataDir: t.TempDir(), Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}
-	g := &gateway{inputs: in}
 	defer g.close()
 	if err := g.open(t.Context()); err != nil {
 		t.Fatal(err)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/server/internal/datadir"
+	"github.com/gatehouse/gatehouse/server/internal/destination"
 	"github.com/gatehouse/gatehouse/server/internal/doctor"
 	"github.com/gatehouse/gatehouse/server/internal/service"
 	"github.com/gatehouse/gatehouse/storage"
@@ -28,14 +29,14 @@ type Finding = finding.Finding
 // service, and the sign-on provider. It changes nothing.
 func Diagnose(ctx context.Context, options Options) []Finding {
 	options.Logger = slog.New(slog.DiscardHandler)
-	in, err := readInputs(options)
+	in, p, err := load(options, nil)
 	if err != nil {
 		return []Finding{finding.Fail("configuration", err.Error(), "mend that, and run the doctor again")}
 	}
 	findings := append([]Finding{finding.Pass("configuration", "it is valid")}, doctor.Files(in.config)...)
-	ofStore, live := in.examineStore(ctx)
+	ofStore, live := in.examineStore(ctx, p.destinations.Current())
 	findings = append(findings, ofStore...)
-	findings = append(findings, in.examineDestinations(ctx, live)...)
+	findings = append(findings, in.examineDestinations(ctx, p.destinations.Current(), live)...)
 	// The gateway that runs may have read other files than those that are there now.
 	for _, f := range live {
 		if f.Result == finding.Failed && !slices.Contains(findings, f) {
@@ -47,8 +48,11 @@ func Diagnose(ctx context.Context, options Options) []Finding {
 
 // diagnose is Diagnose from within.
 func (g *gateway) diagnose(ctx context.Context) []Finding {
-	return slices.Concat(g.reloaded.Load().findings(), doctor.Files(g.now().config), []Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))},
-		g.examineReplicas(ctx), g.examineDestinations(ctx, nil))
+	now := g.destinations.Current()
+	return slices.Concat(
+		g.reloaded.Load().findings(), doctor.Files(now.Config), []Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))},
+		g.examineReplicas(ctx), g.examineDestinations(ctx, now, nil),
+	)
 }
 
 const storeCheck = "etcd"
@@ -66,7 +70,7 @@ func (in *inputs) storeFinding(err error) Finding {
 
 // examineStore also gives the clusters their renewed tokens. An embedded store is open only to
 // the gateway that runs on it, so that one is then asked, and live is its findings.
-func (in *inputs) examineStore(ctx context.Context) (findings, live []Finding) {
+func (in *inputs) examineStore(ctx context.Context, d *destination.Set) (findings, live []Finding) {
 	options := in.storeOptions()
 	if options.LookOnly = true; len(options.Endpoints) == 0 {
 		if _, err := os.Stat(options.Dir); errors.Is(err, os.ErrNotExist) {
@@ -90,13 +94,13 @@ func (in *inputs) examineStore(ctx context.Context) (findings, live []Finding) {
 	}
 	defer store.Close()
 	findings = []Finding{in.storeFinding(store.Check(ctx))}
-	if err := in.recall(ctx, store); err != nil {
+	if err := in.recall(ctx, store, d); err != nil {
 		findings = append(findings, finding.Warn("renewed tokens", err.Error(), "give this host the pki folder of the gateway that renewed them"))
 	}
 	return findings, nil
 }
 
-func (in *inputs) recall(ctx context.Context, store *storage.Store) error {
+func (in *inputs) recall(ctx context.Context, store *storage.Store, d *destination.Set) error {
 	ca, err := in.dir().ReadCA()
 	if err != nil {
 		return nil //nolint:nilerr // Without a CA nothing can be unsealed, and its own check says so.
@@ -106,7 +110,7 @@ func (in *inputs) recall(ctx context.Context, store *storage.Store) error {
 		return err
 	}
 	vault, err := store.Vault(key)
-	for _, c := range in.now().clusters {
+	for _, c := range d.Clusters {
 		if err == nil {
 			err = c.Recall(ctx, vault)
 		}
@@ -115,12 +119,11 @@ func (in *inputs) recall(ctx context.Context, store *storage.Store) error {
 }
 
 // examineDestinations asks all at once, since each may take its whole time.
-func (in *inputs) examineDestinations(ctx context.Context, live []Finding) []Finding {
-	d := in.now()
-	names := slices.Sorted(maps.Keys(d.services))
-	results := make([][]Finding, len(d.clusters)+len(names))
+func (in *inputs) examineDestinations(ctx context.Context, d *destination.Set, live []Finding) []Finding {
+	names := slices.Sorted(maps.Keys(d.Services))
+	results := make([][]Finding, len(d.Clusters)+len(names))
 	var running sync.WaitGroup
-	for i, c := range d.clusters {
+	for i, c := range d.Clusters {
 		running.Go(func() {
 			if c.NeedsStore() {
 				results[i] = slices.DeleteFunc(slices.Clone(live), func(f Finding) bool { return !strings.HasPrefix(f.Check+",", "cluster "+c.Config.Name+",") })
@@ -131,7 +134,7 @@ func (in *inputs) examineDestinations(ctx context.Context, live []Finding) []Fin
 		})
 	}
 	for i, name := range names {
-		if s, ok := d.services[name].(*service.URL); ok {
+		if s, ok := d.Services[name].(*service.URL); ok {
 			running.Go(func() {
 				ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 				defer cancel()
@@ -139,12 +142,12 @@ func (in *inputs) examineDestinations(ctx context.Context, live []Finding) []Fin
 				if err := s.Knock(ctx); err != nil {
 					result = finding.Fail(result.Check, err.Error(), "check that it runs, and its url and caFile")
 				}
-				results[len(d.clusters)+i] = []Finding{result}
+				results[len(d.Clusters)+i] = []Finding{result}
 			})
 		}
 	}
 	var ofProvider []Finding
-	if provider := in.signOn.provider; provider != nil {
+	if provider := in.provider; provider != nil {
 		ofProvider = []Finding{provider.Examine(ctx)}
 	}
 	running.Wait()

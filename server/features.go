@@ -2,16 +2,22 @@ package server
 
 import (
 	"context"
+	"errors"
 	"maps"
 
 	"k8s.io/apiserver/pkg/registry/rest"
 
+	"github.com/gatehouse/gatehouse/server/internal/access/explain"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/reaper"
+	"github.com/gatehouse/gatehouse/server/internal/recording"
+	"github.com/gatehouse/gatehouse/server/internal/sessions"
+	"github.com/gatehouse/gatehouse/server/internal/signon"
 )
 
 // feature is what one part of the gateway adds to the whole. Each field is optional.
 type feature struct {
-	// resources join the own API's group, and paths its routes that are no resources.
+	// resources join the own API's group, and paths its routes that are no resources, such as "POST /logout".
 	resources map[string]rest.Storage
 	paths     map[string]func(*call.Call) error
 	// answers are for other replicas' questions, by topic.
@@ -20,19 +26,42 @@ type feature struct {
 	run, lead []func(context.Context)
 }
 
+// features is all of them together, with the two that the chain itself calls.
+type features struct {
+	feature
+	recorder *recording.Recorder
+	console  *consoleServer
+}
+
 // openFeatures comes after the store and the authenticator, and before the own API.
-func (g *gateway) openFeatures(ctx context.Context) error {
+func (g *gateway) openFeatures(confirmer *signon.Confirmer) (features, error) {
+	open := sessions.New(&g.streams, g.store.Replicas(), g.listeners.replicaName())
+	reviews := &explain.Reviews{PolicyOf: g.destinations.PolicyOf, User: g.store.User, WithGrants: g.withGrants, GrantHolder: g.grants.Holder}
+	signOn, signOnErr := g.openSignOn(confirmer)
+	granting, grantsErr := g.openGrants()
+	recordings, recorder, recordingErr := g.openRecording(open)
+	pages, console, consoleErr := g.openConsole()
+	all := merge(
+		signOn, granting, recordings, pages,
+		feature{resources: reviews.Resources()},
+		feature{resources: open.Resources(), answers: map[string]func([]byte) []byte{sessions.Topic: open.Answer}},
+		feature{lead: []func(context.Context){g.reapCredentials}},
+	)
+	return features{all, recorder, console}, errors.Join(signOnErr, grantsErr, recordingErr, consoleErr)
+}
+
+func merge(parts ...feature) feature {
 	all := feature{resources: map[string]rest.Storage{}, paths: map[string]func(*call.Call) error{}, answers: map[string]func([]byte) []byte{}}
-	for _, open := range []func(context.Context) (feature, error){g.openSignOn, g.openGrants, g.openRecording, g.openConsole} {
-		f, err := open(ctx)
-		if err != nil {
-			return err
-		}
+	for _, f := range parts {
 		maps.Copy(all.resources, f.resources)
 		maps.Copy(all.paths, f.paths)
 		maps.Copy(all.answers, f.answers)
 		all.run, all.lead = append(all.run, f.run...), append(all.lead, f.lead...)
 	}
-	g.features = all
-	return nil
+	return all
+}
+
+// reapCredentials deletes those that have ended.
+func (g *gateway) reapCredentials(ctx context.Context) {
+	(&reaper.Reaper{Client: g.own.Client(reaper.Component()), LastUse: g.store.LastUse, Log: g.log}).Run(ctx)
 }

@@ -30,10 +30,9 @@ type AdmissionHook struct {
 // write goes to. The own API is "gatehouse".
 func AdmissionCluster(ctx context.Context) string { return admit.ClusterFrom(ctx) }
 
-// arrangeHooks puts the gateway's own hooks first, unless the configuration orders them.
-func (in *inputs) arrangeHooks(further []AdmissionHook) (*admit.Chain, error) {
-	available := []admit.Hook{in.lifecycle.Hook(), in.policies.Hook()}
-	for _, hook := range further {
+// arrangeHooks adds the program's hooks after the gateway's own, unless the configuration orders them.
+func (in *inputs) arrangeHooks(available ...admit.Hook) (*admit.Chain, error) {
+	for _, hook := range in.options.AdmissionHooks {
 		_, validates := hook.Plugin.(admission.ValidationInterface)
 		if _, mutates := hook.Plugin.(admission.MutationInterface); !validates && !mutates {
 			return nil, fmt.Errorf("the plugin of the admission hook %q has neither a method Validate nor a method Admit", hook.Name)

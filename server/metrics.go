@@ -1,7 +1,9 @@
 package server
 
 import (
+	"context"
 	"errors"
+	"log/slog"
 	"runtime/debug"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/stats"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/cluster"
@@ -17,10 +20,19 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/telemetry"
 )
 
-func (g *gateway) registerMetrics() {
-	g.metrics = prometheus.NewRegistry()
-	g.requests = telemetry.NewRequests(g.metrics)
-	g.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), state{g})
+// monitor is the gateway's metrics and traces.
+type monitor struct {
+	registry *prometheus.Registry
+	requests *telemetry.Requests
+	// tracer is nil unless traces are exported.
+	tracer *telemetry.Tracer
+}
+
+func newMonitor(ctx context.Context, replica string, state prometheus.Collector, log *slog.Logger) (monitor, error) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), state)
+	tracer, err := telemetry.NewTracer(ctx, replica, log)
+	return monitor{registry, telemetry.NewRequests(registry), tracer}, err
 }
 
 // state is the metrics that are read at each scrape, so that they follow a reload by themselves.
@@ -85,14 +97,14 @@ func (g state) Collect(to chan<- prometheus.Metric) {
 	}
 	store := g.store.Vitals()
 	s.age("store", routes.OwnAPIName, store.Age)
-	s.policy(routes.OwnAPIName, g.policy.Authorizer.Policy)
+	s.policy(routes.OwnAPIName, g.destinations.Own.RBAC)
 	for _, c := range append(store.Caches, g.issuers.Vitals()) {
 		s.cache(c, routes.OwnAPIName)
 	}
 	for _, member := range store.Members {
 		s.flag("etcd_member_up", "Whether a member of the store answers a read that needs a quorum.", member.Up, "endpoint", member.Address)
 	}
-	for _, c := range g.now().clusters {
+	for _, c := range g.destinations.Current().Clusters {
 		s.cluster(c)
 	}
 	g.collectStreams(s)
@@ -102,7 +114,7 @@ func (g state) Collect(to chan<- prometheus.Metric) {
 func (s scrape) cluster(c *cluster.Cluster) {
 	name := c.Config.Name
 	s.flag("cluster_ready", "Whether a cluster's routes are served.", c.Err() == nil, "cluster", name)
-	s.policy(name, c.Authorizer().Policy)
+	s.policy(name, c.Policy().RBAC)
 	s.cache(c.Identities.Vitals(), name)
 	for _, server := range c.Servers() {
 		s.flag("upstream_up", "Whether an API server is ready.", server.Up, "cluster", name, "endpoint", server.Address)
@@ -115,7 +127,7 @@ func (s scrape) cluster(c *cluster.Cluster) {
 func (g state) collectStreams(s scrape) {
 	type key struct{ route, kind string }
 	open := map[key]int{}
-	for _, route := range append(g.now().routes(), routes.OwnAPI) {
+	for _, route := range append(g.destinations.Current().RouteNames(), routes.OwnAPI) {
 		open[key{route, "watch"}] = 0
 	}
 	for _, stream := range g.streams.List() {
@@ -123,7 +135,7 @@ func (g state) collectStreams(s scrape) {
 		switch {
 		case stream.Call.Info.Verb == "watch":
 			kind = "watch"
-		case kind != "exec" && kind != "attach" && kind != "portforward" && kind != "log":
+		case kind != "log" && !stream.Call.Effects.Has(effect.OpensShell):
 			kind = "proxy"
 		}
 		open[key{telemetry.Route(stream.Call), kind}]++
@@ -134,9 +146,9 @@ func (g state) collectStreams(s scrape) {
 }
 
 func (g state) collectCertificates(s scrape) {
-	ends := doctor.Expiries(g.now().config)
+	ends := doctor.Expiries(g.destinations.Current().Config)
 	// These two go by what is in use, which a broken or rotated file does not show.
-	ends["ca"], ends["serving"] = g.ca.Cert.NotAfter, g.identity.Certificate().NotAfter
+	ends["ca"], ends["serving"] = g.store.ca.Cert.NotAfter, g.identity.Certificate().NotAfter
 	for name, end := range ends {
 		s.gauge("certificate_expiry_timestamp_seconds", "When a certificate ends: ca, serving, or that of a configured file.", float64(end.Unix()), "certificate", name)
 	}

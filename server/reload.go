@@ -8,42 +8,16 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/server/internal/destination"
 )
 
 // This file puts destinations in force: at the start, and whenever the configuration changes.
-
-// running holds the tasks of the destinations, each with what stops it.
-type running struct {
-	stops map[task]context.CancelFunc
-	all   sync.WaitGroup
-}
-
-func (r *running) start(ctx context.Context, d *destinations) {
-	for _, t := range d.tasks() {
-		if r.stops[t] == nil {
-			ctx, stop := context.WithCancel(ctx) //nolint:gosec // stopAllBut calls it.
-			r.stops[t] = stop
-			r.all.Go(func() { t.Run(ctx) })
-		}
-	}
-}
-
-func (r *running) stopAllBut(d *destinations) {
-	kept := d.tasks()
-	for t, stop := range r.stops {
-		if !slices.Contains(kept, t) {
-			stop()
-			delete(r.stops, t)
-		}
-	}
-}
 
 // reloadState is how the configuration file stands to what is in force.
 type reloadState struct {
@@ -62,25 +36,23 @@ func (s *reloadState) findings() (findings []Finding) {
 	return findings
 }
 
-// prepare readies the clusters that d adds to old, before they run.
-func (g *gateway) prepare(ctx context.Context, d, old *destinations) {
-	for _, c := range d.clusters {
-		if old.cluster(c.Config.Name) == c {
+// recallTokens gives the clusters that next adds to old their renewed tokens, before they run.
+func (g *gateway) recallTokens(ctx context.Context, next, old *destination.Set) {
+	for _, c := range next.Clusters {
+		if old.Cluster(c.Config.Name) == c {
 			continue
 		}
-		g.observeCluster(c)
-		if err := c.Recall(ctx, g.vault); err != nil {
+		if err := c.Recall(ctx, g.store.vault); err != nil {
 			g.log.Warn("starting with the kubeconfig's own tokens", "cluster", c.Config.Name, "error", err)
 		}
 	}
-	d.router = newRouter(g.own, d)
 }
 
 // followConfig runs the destinations, and replaces them as the file changes, until the context ends.
 func (g *gateway) followConfig(ctx context.Context) {
-	tasks := &running{stops: map[task]context.CancelFunc{}}
-	defer tasks.all.Wait()
-	tasks.start(ctx, g.now())
+	tasks := destination.NewTasks()
+	defer tasks.Wait()
+	tasks.Start(ctx, g.destinations.Current())
 	// A pipe can be read only once, and opening it again may block for ever.
 	if info, err := os.Stat(g.options.ConfigFile); g.options.ConfigFile == "" || err == nil && !info.Mode().IsRegular() {
 		return
@@ -116,7 +88,7 @@ func (g *gateway) followConfig(ctx context.Context) {
 func (g *gateway) report(state *reloadState, asked bool) {
 	switch before := g.reloaded.Swap(state); {
 	case state.err == nil:
-		g.log.Info("reloaded the configuration", "clusters", strings.Join(g.clusterNames(), ","))
+		g.log.Info("reloaded the configuration", "clusters", strings.Join(g.destinations.ClusterNames(), ","))
 	case asked || before.err == nil || before.err.Error() != state.err.Error():
 		g.log.Error("the changed configuration is refused; the last good one stays in force", "error", state.err)
 	}
@@ -125,55 +97,41 @@ func (g *gateway) report(state *reloadState, asked bool) {
 	}
 }
 
-func (g *gateway) reload(ctx context.Context, text []byte, tasks *running) (waiting []string, err error) {
-	path, old := g.options.ConfigFile, g.now()
+func (g *gateway) reload(ctx context.Context, text []byte, tasks *destination.Tasks) (waiting []string, err error) {
+	path, old := g.options.ConfigFile, g.destinations.Current()
 	settings, err := config.Parse(path, text, g.options.flags())
 	if err != nil {
 		return nil, err
 	}
-	if config.IsEmpty(text) && len(old.config.Clusters)+len(old.config.Services) > len(settings.Clusters) {
+	if config.IsEmpty(text) && len(old.Config.Clusters)+len(old.Config.Services) > len(settings.Clusters) {
 		return nil, errors.New(path + " is empty; to serve no cluster, write `clusters: []`")
 	}
-	if settings, waiting, err = old.config.With(settings); err != nil {
+	if settings, waiting, err = old.Config.With(settings); err != nil {
 		return nil, err
 	}
-	next, err := g.readDestinations(settings, old)
+	next, err := g.destinations.Build(settings)
 	if err != nil {
 		return nil, config.Report(path, err)
 	}
-	if old.config.DefaultCluster != "" && settings.DefaultCluster == "" && len(next.clusters) > 0 {
+	if old.Config.DefaultCluster != "" && settings.DefaultCluster == "" && len(next.Clusters) > 0 {
 		g.log.Warn("there is no default cluster any more, so a request must name its cluster, and RoleBindings of the gateway's own "+
-			"follow no namespace's life; set defaultCluster to keep one", "was", old.config.DefaultCluster)
+			"follow no namespace's life; set defaultCluster to keep one", "was", old.Config.DefaultCluster)
 	}
-	g.prepare(ctx, next, old)
-	tasks.start(ctx, next)
-	next.awaitReplacements(ctx, old)
-	g.enforce(next)
+	g.recallTokens(ctx, next, old)
+	tasks.Start(ctx, next)
+	next.AwaitReplacements(ctx, old)
+	g.destinations.Enforce(next)
 	g.identity.Serve(settings.Clusters)
-	recordsOthers := !reflect.DeepEqual(old.config.Recording.Rules, settings.Recording.Rules)
+	recordsOthers := !reflect.DeepEqual(old.Config.Recording.Rules, settings.Recording.Rules)
 	g.streams.CheckAll(func(c *call.Call) bool {
-		return !next.stillServes(c) || next.home != old.home && c.Cluster == routes.OwnAPIName || recordsOthers && c.Info.Verb != "watch"
+		return !g.stillServed(c) || next.Home != old.Home && c.Access.Target.Cluster == routes.OwnAPIName ||
+			recordsOthers && c.Info.Verb != "watch"
 	})
-	tasks.stopAllBut(next)
-	for _, route := range old.routes() {
-		if !slices.Contains(next.routes(), route) {
-			g.requests.Forget(route)
+	tasks.StopAllBut(next)
+	for _, route := range old.RouteNames() {
+		if !slices.Contains(next.RouteNames(), route) {
+			g.monitor.requests.Forget(route)
 		}
 	}
 	return waiting, nil
-}
-
-// awaitReplacements spares the callers of a changed cluster a moment of 503.
-func (d *destinations) awaitReplacements(ctx context.Context, old *destinations) {
-	for _, c := range d.clusters {
-		if was := old.cluster(c.Config.Name); was != nil && was != c {
-			select {
-			case <-ctx.Done():
-			case <-c.Tried():
-			}
-		}
-	}
-	if d.home != old.home {
-		d.home.WaitForFirstTry(ctx, 10*time.Second)
-	}
 }

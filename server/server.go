@@ -53,12 +53,10 @@ func Run(ctx context.Context, options Options) error {
 	if options.Logger == nil {
 		options.Logger = slog.Default()
 	}
-	in, err := readInputs(options)
+	g, err := newGateway(options)
 	if err != nil {
 		return err
 	}
-	g := &gateway{inputs: in}
-	g.reloaded.Store(&reloadState{})
 	defer g.close()
 	if err = g.open(ctx); err == nil {
 		err = g.run(ctx, options.OnReady)
@@ -75,7 +73,7 @@ func CheckConfig(path string, hooks ...AdmissionHook) error {
 	if path == "" {
 		return errors.New("the configuration file's name is empty")
 	}
-	_, err := readInputs(Options{ConfigFile: path, AdmissionHooks: hooks, Logger: slog.Default()})
+	_, _, err := load(Options{ConfigFile: path, AdmissionHooks: hooks, Logger: slog.Default()}, nil)
 	return err
 }
 

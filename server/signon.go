@@ -3,47 +3,39 @@ package server
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
+	"log/slog"
 
 	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
+	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/signon"
 )
 
-// signOnState is what has been read for logins.
-type signOnState struct {
-	// provider is nil if there is none.
-	provider *signon.Provider
-}
-
-// readSignOn reads the files that the key login names.
-func (in *inputs) readSignOn() error {
-	settings := in.config.Login
-	var providerErr error
-	if settings.Enabled() {
-		in.signOn.provider, providerErr = signon.NewProvider(settings.Provider, in.log)
+// readProvider reads the files that the key login names. It returns nil if there is no provider.
+func readProvider(settings *config.Config, log *slog.Logger) (provider *signon.Provider, providerErr error) {
+	if settings.Login.Enabled() {
+		provider, providerErr = signon.NewProvider(settings.Login.Provider, log)
 	}
 	// Only to check them: their default audience is known once the port is.
-	_, err := signon.NewWorkloads(settings.Workloads, cmp.Or(in.config.ExternalURL, "https://"+in.config.Listen), in.log)
-	return errors.Join(providerErr, err)
+	_, err := signon.NewWorkloads(settings.Login.Workloads, cmp.Or(settings.ExternalURL, "https://"+settings.Listen), log)
+	return provider, errors.Join(providerErr, err)
 }
 
-func (g *gateway) openSignOn(context.Context) (feature, error) {
-	workloads, err := signon.NewWorkloads(g.config.Login.Workloads, g.identity.URL, g.log)
-	if err != nil {
+func (g *gateway) signOnOptions() signon.Options {
+	return signon.Options{
+		Config: g.config, Provider: g.provider, Store: g.store.Store, Vault: g.store.vault,
+		StateKey: g.store.keyFor("sign-on state"), CA: g.trustedCA, ConsoleURL: g.consoleURL, Log: g.log,
+	}
+}
+
+func (g *gateway) openSignOn(confirmer *signon.Confirmer) (_ feature, err error) {
+	options := g.signOnOptions()
+	options.Authenticator, options.Confirmer = g.authenticator, confirmer
+	if options.Workloads, err = signon.NewWorkloads(g.config.Login.Workloads, g.identity.URL, g.log); err != nil {
 		return feature{}, err
 	}
-	// The seal's own key is not used for a second purpose.
-	key := sha256.Sum256(append([]byte("sign-on state "), g.sealKey...))
-	service, err := signon.New(signon.Options{
-		Config: g.config, Provider: g.signOn.provider, Workloads: workloads, Store: g.store, Vault: g.vault, Authenticator: g.authenticator,
-		StateKey: key[:], CA: g.trustedCA, ConsoleURL: g.consoleURL, Log: g.log,
-	})
-	if err != nil {
-		return feature{}, err
-	}
-	g.authenticator.Confirm = service.Confirmer.Confirm
-	return feature{paths: service.Paths(), run: []func(context.Context){service.Run}}, nil
+	service, err := signon.New(options)
+	return feature{paths: service.Paths(), run: []func(context.Context){service.Run}}, err
 }
 
 // trustedCA is what the gateway's kubeconfigs verify it with.

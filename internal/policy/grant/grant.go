@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 )
 
@@ -61,4 +62,13 @@ func meet(held, lasting []string) bool {
 			return h == l || h == "*" || l == "*" || strings.HasPrefix(h, "*/") && strings.HasSuffix(l, h[1:])
 		})
 	})
+}
+
+// Component keeps the grants' bindings in a cluster.
+func Component() component.Component {
+	return component.Component{Name: "grants", Rules: []rbacv1.PolicyRule{
+		component.Rule("create get delete", rbacv1.GroupName, "rolebindings clusterrolebindings"),
+		component.Rule("bind", rbacv1.GroupName, "roles clusterroles"),
+		component.Rule("get", "", "namespaces"),
+	}}
 }

@@ -75,6 +75,14 @@ type Obligations struct {
 // Decided is false of the zero value.
 func (v *Verdict) Decided() bool { return len(v.Checks) > 0 }
 
+// Word is "allow" or "forbid", as Kubernetes' audit events have it.
+func (v *Verdict) Word() string {
+	if v.Allowed {
+		return "allow"
+	}
+	return "forbid"
+}
+
 // Deciding returns the check that refused, or else the last one that allowed.
 func (v *Verdict) Deciding() *Check {
 	if !v.Decided() {
@@ -85,7 +93,7 @@ func (v *Verdict) Deciding() *Check {
 
 // LeftToCluster reports whether some check passed only because a mode leaves it to the cluster.
 func (v *Verdict) LeftToCluster() bool {
-	return slices.ContainsFunc(v.Checks, func(check Check) bool { return check.Deferred() })
+	return slices.ContainsFunc(v.Checks, Check.Deferred)
 }
 
 // RefusesImpersonation reports whether it is --as that was refused, and not the request itself.

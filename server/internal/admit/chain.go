@@ -20,7 +20,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/routes"
-	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/telemetry"
 )
 
 // Hook is one entry of the list.
@@ -94,7 +94,7 @@ func (c *Chain) Admit(ctx context.Context, a admission.Attributes, o admission.O
 	for _, last := range []bool{false, true} {
 		err := c.each(ctx, a, func(hook *Hook, a admission.Attributes) error {
 			if mutating, ok := hook.Plugin.(admission.MutationInterface); ok && hook.MutatesLast == last {
-				return traced(ctx, hook, func() error { return mutating.Admit(ctx, a, o) })
+				return telemetry.Span(ctx, "admit "+hook.Name, func() error { return mutating.Admit(ctx, a, o) })
 			}
 			return nil
 		})
@@ -109,18 +109,10 @@ func (c *Chain) Admit(ctx context.Context, a admission.Attributes, o admission.O
 func (c *Chain) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
 	return c.each(ctx, a, func(hook *Hook, a admission.Attributes) error {
 		if validating, ok := hook.Plugin.(admission.ValidationInterface); ok {
-			return traced(ctx, hook, func() error { return validating.Validate(ctx, a, o) })
+			return telemetry.Span(ctx, "admit "+hook.Name, func() error { return validating.Validate(ctx, a, o) })
 		}
 		return nil
 	})
-}
-
-func traced(ctx context.Context, hook *Hook, run func() error) (err error) {
-	if c := call.From(ctx); c != nil && c.Span != nil {
-		end := c.Span("admit " + hook.Name)
-		defer func() { end(err != nil) }()
-	}
-	return run()
 }
 
 func (c *Chain) each(ctx context.Context, a admission.Attributes, run func(*Hook, admission.Attributes) error) error {

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,11 +10,14 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -40,10 +44,40 @@ type Request struct {
 	Namespace string
 }
 
-// RequestFor describes a call as one operation.
-func RequestFor(c *call.Call, cluster string, operation admission.Operation) Request {
-	i := c.Info
-	return Request{cluster, c.Caller, operation, i.APIGroup, i.Resource, i.Subresource, i.Namespace}
+// RequestFor describes an allowed request as one operation.
+func RequestFor(v *access.Verdict, operation admission.Operation) Request {
+	a := &v.Request.Action
+	return Request{v.Request.Target.UpstreamCluster(), v.RunAs.Caller, operation, a.APIGroup, a.Resource, a.Subresource, a.Namespace}
+}
+
+// OperationOf returns the operation of a request with some effects, or none for a read.
+func OperationOf(effects effect.Set) admission.Operation {
+	switch {
+	case effects.Has(effect.Connects):
+		return admission.Connect
+	case effects.Has(effect.Creates):
+		return admission.Create
+	case effects.Has(effect.Updates):
+		return admission.Update
+	case effects.Has(effect.Deletes):
+		return admission.Delete
+	}
+	return ""
+}
+
+// SideEffects returns the other writes that a write amounts to.
+func (r Request) SideEffects() (all []Request) {
+	verb := map[admission.Operation]string{admission.Create: "create", admission.Update: "update", admission.Delete: "delete"}[r.Operation]
+	for _, write := range effect.AlsoWrites(r.attributes(verb)) {
+		also := r
+		also.Operation, also.Resource, also.Subresource = OperationOf(write.Effect), cmp.Or(write.Resource, r.Resource), write.Subresource
+		all = append(all, also)
+	}
+	return all
+}
+
+func (r Request) attributes(verb string) *authorizer.AttributesRecord {
+	return &authorizer.AttributesRecord{ResourceRequest: true, Verb: verb, APIGroup: r.Group, Resource: r.Resource, Subresource: r.Subresource}
 }
 
 // RequestOf describes what a hook has been given.
@@ -64,7 +98,7 @@ func (r Request) IsNamespace() bool { return r.Group == "" && r.Resource == "nam
 
 // isReview is true of the questions that are POSTed and never stored. Some hold a token.
 func (r Request) isReview() bool {
-	return strings.HasSuffix(r.Resource, "reviews") && (r.Group == "authentication.k8s.io" || r.Group == "authorization.k8s.io" || r.Group == v1.GroupName)
+	return effect.Of(r.attributes("create")).Has(effect.Review)
 }
 
 // CoveredBy reports whether any rule selects the request.
@@ -110,12 +144,7 @@ func ClusterFrom(ctx context.Context) string {
 }
 
 // Where words a request's destination.
-func (r Request) Where() string {
-	if r.Cluster == routes.OwnAPIName {
-		return "its own API"
-	}
-	return fmt.Sprintf("cluster %q", r.Cluster)
-}
+func (r Request) Where() string { return access.Target{Cluster: r.Cluster}.String() }
 
 // Refuse words a refusal with who, what, where and why.
 func Refuse(r Request, a admission.Attributes, why string) error {
@@ -135,7 +164,7 @@ func Refuse(r Request, a admission.Attributes, why string) error {
 // all that selects it is on trial.
 func Unjudged(ctx context.Context, r Request, interest Interest, why string) error {
 	if interest == Enforce {
-		return call.Refusal(403, "Forbidden", "%s is forbidden: User %q cannot %s it: refused by Gatehouse for %s: %s",
+		return call.Forbidden("%s is forbidden: User %q cannot %s it: refused by Gatehouse for %s: %s",
 			r.Resource, r.Caller.User.Name, strings.ToLower(string(r.Operation)), r.Where(), why)
 	}
 	auditnote.Add(ctx, UnjudgedNote, why)

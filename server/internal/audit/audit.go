@@ -19,6 +19,7 @@ import (
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	k8saudit "k8s.io/apiserver/pkg/audit"
 
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
@@ -90,9 +91,8 @@ func (l *Log) Dropped() map[string]func() uint64 {
 
 // Record is the audit trail of one call. A nil Record records nothing.
 type Record struct {
-	log      *Log
-	call     *call.Call
-	received time.Time
+	log  *Log
+	call *call.Call
 
 	rule              *k8saudit.RequestAuditConfig
 	request, response *body
@@ -105,7 +105,7 @@ func (l *Log) Begin(c *call.Call) *Record {
 	}
 	c.AuditID = uuid.NewString()
 	c.SetHeader(auditinternal.HeaderAuditID, c.AuditID)
-	return &Record{log: l, call: c, received: time.Now()}
+	return &Record{log: l, call: c}
 }
 
 // Admit records that an authorized call is about to be handed off.
@@ -127,9 +127,9 @@ func (r *Record) Admit() error {
 		r.emit(auditv1.StageRequestReceived, nil)
 	}
 	if r.call.LongRunning() {
-		r.call.OnResponse = func() { r.emit(auditv1.StageResponseStarted, nil) }
+		r.call.OnResponse(func() { r.emit(auditv1.StageResponseStarted, nil) })
 	}
-	if !r.call.IsStream() {
+	if !r.call.Effects.Has(effect.Streams) {
 		r.captureBodies()
 	}
 	return nil

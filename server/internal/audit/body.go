@@ -50,7 +50,7 @@ func (r *Record) captureBodies() {
 	}{io.TeeReader(c.Request.Body, r.request), c.Request.Body}
 	if r.rule.Level.GreaterOrEqual(auditinternal.LevelRequestResponse) {
 		r.response = &body{}
-		c.CopyResponse = r.response
+		c.CopyResponse(r.response)
 	}
 }
 

@@ -57,8 +57,8 @@ func (f *facts) event() *auditv1.Event {
 	if f.caller != nil {
 		e.User = identity.UserInfo(f.caller.Real())
 	}
-	if f.requested != nil {
-		e.ImpersonatedUser = requested(f.requested)
+	if f.as != nil {
+		e.ImpersonatedUser = requested(f.as.User)
 	}
 	if info := f.info; info != nil && info.IsResourceRequest {
 		e.ObjectRef = &auditv1.ObjectReference{
@@ -106,19 +106,15 @@ func (f *facts) annotations() map[string]string {
 	if f.caller != nil {
 		annotations["gatehouse.auth/credential"] = f.caller.Credential.ID()
 	}
-	if f.component != "" {
-		annotations["gatehouse.auth/component"] = f.componentCluster + "/" + f.component
+	if f.target.Component != "" {
+		annotations["gatehouse.auth/component"] = f.target.ComponentCluster + "/" + f.target.Component
 	}
-	if f.decision.Narrowed {
+	if f.narrowed {
 		annotations["gatehouse.auth/narrowed"] = "true"
 	}
-	if f.decision.Allowed || f.forbidden {
-		decision := "forbid"
-		if f.decision.Allowed {
-			decision = "allow"
-		}
-		annotations["authorization.k8s.io/decision"] = decision
-		annotations["authorization.k8s.io/reason"] = cut(f.decision.Reason(), maxMessage)
+	if f.deciding != nil {
+		annotations["authorization.k8s.io/decision"] = f.decision
+		annotations["authorization.k8s.io/reason"] = cut(f.deciding.Reason(), maxMessage)
 	}
 	return annotations
 }

@@ -8,11 +8,10 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 )
 
 // facts is all that an event is made from, save bodies. Nothing that it points to changes any more,
@@ -26,25 +25,31 @@ type facts struct {
 	client, peer             netip.Addr
 	info                     *request.RequestInfo
 	caller                   *identity.Caller
-	requested                *user.DefaultInfo
+	as                       *access.Impersonation
 
-	route, componentCluster, component string
-	decision                           authz.Decision
-	forbidden                          bool
-	notes                              map[string]string
+	route  string
+	target access.Target
+	// decision is the verdict's word, or empty if there is no verdict.
+	decision string
+	deciding *access.Check
+	narrowed bool
+	notes    map[string]string
 
 	code    int
 	refusal *metav1.Status
 }
 
 func (r *Record) facts(stage auditv1.Stage, refusal *metav1.Status) facts {
-	c := r.call
-	return facts{
-		level: auditv1.Level(r.rule.Level), stage: stage, received: r.received, noted: time.Now(),
+	c, v := r.call, r.call.Outcome()
+	f := facts{
+		level: auditv1.Level(r.rule.Level), stage: stage, received: c.Access.Context.Time, noted: time.Now(),
 		id: c.AuditID, uri: c.URI, verb: r.verb(), userAgent: c.Request.UserAgent(),
-		client: c.Client, peer: c.Peer, info: c.Info, caller: c.Caller, requested: c.Requested,
-		route: c.Route, componentCluster: c.ComponentCluster, component: c.Component,
-		decision: c.Decision, forbidden: c.Forbidden, notes: c.Notes.Copy(),
+		client: c.Client(), peer: c.Peer, info: c.Info, caller: c.Caller(), as: c.Access.As,
+		route: c.Route.Name, target: c.Access.Target, narrowed: v.View.Narrowed(), notes: c.Notes(),
 		code: cmp.Or(c.Status(), http.StatusOK), refusal: refusal,
 	}
+	if v.Decided() {
+		f.decision, f.deciding = v.Word(), v.Deciding()
+	}
+	return f
 }

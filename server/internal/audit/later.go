@@ -25,7 +25,7 @@ type later struct {
 func (l *later) take(f *facts) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.wake == nil || len(l.waiting) == mostLater || len(f.uri)+len(f.userAgent) > mostLaterBytes || f.requested != nil {
+	if l.wake == nil || len(l.waiting) == mostLater || len(f.uri)+len(f.userAgent) > mostLaterBytes || f.as != nil {
 		return false
 	}
 	if l.waiting = append(l.waiting, *f); len(l.waiting) == 1 {

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"sigs.k8s.io/yaml"
 
-	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/files/strictfile"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 )
 
 // defaultPolicy records every request, and with each change of users or of RBAC what
@@ -52,29 +52,16 @@ func (r *Record) wanted() bool {
 	if r.rule == nil {
 		request := authorizer.AttributesRecord{Verb: r.verb(), Path: c.Request.URL.Path}
 		if c.Info != nil {
-			request = c.Question().AttributesRecord
+			request = *c.Access.Action.Attributes()
 		}
-		if c.Caller != nil {
-			request.User = c.Caller.Real()
+		if c.Caller() != nil {
+			request.User = c.Caller().Real()
 		}
 		r.rule = new(r.log.policy.EvaluatePolicyRule(request))
-		if r.rule.Level.GreaterOrEqual(auditinternal.LevelRequest) && mayHoldCredential(request) {
+		if r.rule.Level.GreaterOrEqual(auditinternal.LevelRequest) && effect.Of(&request).Has(effect.HoldsCredential) {
 			r.rule.Level = auditinternal.LevelMetadata
 		}
 	}
 	// Probes would drown the log; sign-ons are posted.
-	return r.rule.Level != auditinternal.LevelNone && (!c.Public || c.Request.Method == http.MethodPost)
-}
-
-func mayHoldCredential(request authorizer.AttributesRecord) bool {
-	switch request.APIGroup {
-	case "":
-		return request.Resource == "secrets" || request.Subresource == "token"
-	case "authentication.k8s.io":
-		return request.Resource == "tokenreviews"
-	case v1.GroupName:
-		// A private key may be sent as a public one.
-		return request.Resource == "accesstokens" || request.Resource == "sshkeys" || request.Subresource == "certificate"
-	}
-	return false
+	return r.rule.Level != auditinternal.LevelNone && (!c.Route.Public || c.Request.Method == http.MethodPost)
 }

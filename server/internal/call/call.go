@@ -17,17 +17,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/warning"
 
-	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authn"
-	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
-	"github.com/gatehouse/gatehouse/server/internal/catalog"
-	"github.com/gatehouse/gatehouse/server/internal/gather"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 )
 
 // farewell is how long an ended call may still write, to say why or to close its
@@ -40,22 +37,6 @@ const strangerFlush = 10 * time.Second
 // ErrAnswered ends the chain for a call that a stage has answered in full.
 var ErrAnswered = errors.New("the call has been answered")
 
-// Decider answers questions as a destination would treat the real request.
-type Decider interface {
-	// Decide fails only if it cannot decide. It sets the question's verb to the one
-	// that decided.
-	Decide(ctx context.Context, caller *identity.Caller, question *Question) (authz.Decision, error)
-	Authorizer() *authz.Authorizer
-	Catalog() *catalog.Catalog
-}
-
-// Destination is where a route leads.
-type Destination interface {
-	Decider
-	// Serve answers an authorized call, or returns a refusal having written nothing.
-	Serve(c *Call) error
-}
-
 // Tap sees the bytes of an upgraded connection before they are passed on.
 type Tap interface {
 	// Accept gets the server's 101, to which it may add. An error refuses the call.
@@ -66,68 +47,30 @@ type Tap interface {
 	Close()
 }
 
-// Call is one request.
+// Call is one request. The stages fill in its fields, in this order.
 type Call struct {
-	// Request has no token in it, and once routed no Prefix in its path.
+	// Request has no token in it, and once routed no prefix in its path.
 	Request *http.Request
-	// URI is the request's, with its prefix and without a token.
-	URI string
-	// Client is the address that the request came from, and Peer that of the
-	// connection, which may be a trusted proxy's.
-	Client, Peer netip.Addr
-	// Connection is the one that it came on.
-	Connection *Connection
-	// Dialed is the one that has been made for it alone, as for an upgrade.
-	Dialed atomic.Pointer[gather.Conn]
-	// Tokens is what was lifted from the request.
-	Tokens authn.Presented
-	// Upgrade is the protocol that the client asks to switch to, if any.
-	Upgrade string
-
-	Destination Destination
-	// Identities is the destination's own, if it is a cluster.
-	Identities *authn.Cluster
-	// Where names the destination in messages, and Route in the audit log.
-	Where, Route string
-	// Cluster names the destination whose policy decides, as tokens and deny rules do.
-	Cluster string
-	// Service is set on a service's route. Component, of the cluster ComponentCluster, is set
-	// if the request goes on under that one's credential.
-	Service, Component, ComponentCluster string
-	// Describe, if set, fills in Info for a destination that is no Kubernetes API, and
-	// perhaps AuthorizedAs, which then stands in for it.
-	Describe     func(*Call) error
-	AuthorizedAs *v1.Action
-	// Prefix is the part of the path that chose the destination.
-	Prefix string
-	// Public marks the routes that need no credential.
-	Public bool
-	Info   *request.RequestInfo
-
-	Caller *identity.Caller
-	// Requested is the target of --as, whether or not that is allowed.
-	Requested *user.DefaultInfo
-	// Impersonation holds the questions that --as depends on.
-	Impersonation []authorizer.AttributesRecord
-	Decision      authz.Decision
-	// Forbidden is set when Decision is a refusal, and not merely unset.
-	Forbidden bool
-
+	Arrival
 	// AuditID is empty if there is no audit log.
 	AuditID string
-	Notes   auditnote.Notes
-	// Span, set if the call is traced, times a part of the present stage.
-	Span func(name string) (end func(failed bool))
-	// OnResponse, if set, is called as the response begins.
-	OnResponse func()
-	// CopyResponse, if set, gets the response's body too.
-	CopyResponse io.Writer
+	Route   Route
+	// Info is the request's path as an API server reads it, and Effects what the request does.
+	Info    *request.RequestInfo
+	Effects effect.Set
+	// Access is what is put to the destination's policy, and Verdict the answer.
+	Access  access.Request
+	Verdict access.Verdict
 	// Tap is set if the call is recorded.
 	Tap Tap
 
 	body   *trackedBody
 	writer writer
+	notes  auditnote.Notes
 	cancel context.CancelCauseFunc
+	// overruled is the verdict of a refusal that came after Verdict had allowed the call.
+	overruled *access.Verdict
+	rechecks  rechecks
 
 	// mu orders End against the handler's return, after which the response must
 	// not be touched.
@@ -136,9 +79,18 @@ type Call struct {
 	hijacked net.Conn
 	cleanups []func()
 	// room spares the usual cleanups their allocations.
-	room      [4]func()
-	current   *identity.Caller
-	onRefresh func()
+	room [4]func()
+}
+
+// Arrival is how a request reached the gateway.
+type Arrival struct {
+	Connection *Connection
+	// Peer is the connection's address, which may be a trusted proxy's.
+	Peer netip.Addr
+	// URI is the request's, with its prefix and without a token.
+	URI string
+	// Tokens is what was lifted from the request, until it has been authenticated.
+	Tokens authn.Presented
 }
 
 // The protocols that a request may upgrade to.
@@ -151,21 +103,42 @@ type contextKey struct{}
 
 // New begins a call. Finish must follow before the handler returns.
 func New(w http.ResponseWriter, r *http.Request) *Call {
-	c := &Call{Connection: connectionOf(r.Context())}
+	c := &Call{Arrival: Arrival{Connection: connectionOf(r.Context())}}
 	c.cleanups = c.room[:0]
 	c.writer = writer{ResponseWriter: w, call: c}
-	ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), contextKey{}, c))
-	c.Request, c.cancel = r.WithContext(ctx), cancel
+	// Any layer can add to the call's audit event, and warn its client, through the context.
+	ctx := warning.WithWarningRecorder(auditnote.NewContext(r.Context(), &c.notes), &c.writer)
+	ctx, c.cancel = context.WithCancelCause(context.WithValue(ctx, contextKey{}, c))
+	c.Request = r.WithContext(ctx)
 	if peer, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
 		c.Peer = peer.Addr().Unmap().WithZone("")
 	}
-	c.Client = c.Peer
+	c.Access = access.Request{Purpose: access.Send, Context: access.Context{Time: time.Now(), Client: c.Peer}}
 	if r.ProtoMajor == 1 && r.ContentLength != 0 {
 		c.body = &trackedBody{ReadCloser: r.Body}
 		c.Request.Body = c.body
 	}
 	return c
 }
+
+// Caller is whom the call runs as: under an allowed --as, the impersonated user. It is nil until
+// the call has been authenticated.
+func (c *Call) Caller() *identity.Caller { return cmp.Or(c.Verdict.RunAs.Caller, c.Access.Caller) }
+
+// Client is the address that the request came from.
+func (c *Call) Client() netip.Addr { return c.Access.Context.Client }
+
+// Upgrade is the protocol that the client asks to switch to, if any.
+func (c *Call) Upgrade() string { return c.Access.Action.Upgrade }
+
+// LongRunning reports whether the call may last for as long as its client likes.
+func (c *Call) LongRunning() bool { return c.Upgrade() != "" || c.Effects.Has(effect.Streams) }
+
+// Outcome is Verdict, unless a later refusal has overruled that. Audit events, metrics and traces show it.
+func (c *Call) Outcome() *access.Verdict { return cmp.Or(c.overruled, &c.Verdict) }
+
+// Notes returns the annotations for the call's audit event, or nil.
+func (c *Call) Notes() map[string]string { return c.notes.Copy() }
 
 // From returns the call that a context descends from, or nil.
 func From(ctx context.Context) *Call {
@@ -184,29 +157,6 @@ func (c *Call) Status() int { return c.writer.status }
 
 // Defer runs cleanup when the call finishes.
 func (c *Call) Defer(cleanup func()) { c.cleanups = append(c.cleanups, cleanup) }
-
-// Refresh tells a stream that it has been checked again, and who its caller is now.
-func (c *Call) Refresh(caller *identity.Caller) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.current = caller; c.onRefresh != nil {
-		c.onRefresh()
-	}
-}
-
-// OnRefresh has Refresh call a function, which must not block.
-func (c *Call) OnRefresh(notify func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.onRefresh = notify
-}
-
-// CurrentCaller is Caller as of the last Refresh.
-func (c *Call) CurrentCaller() *identity.Caller {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return cmp.Or(c.current, c.Caller)
-}
 
 // End stops the call. If the response has not begun, cause becomes its refusal.
 func (c *Call) End(cause error) {
@@ -252,7 +202,7 @@ func (c *Call) Finish() {
 
 // stranger reports whether the caller has proved no identity.
 func (c *Call) stranger() bool {
-	return c.Caller == nil || c.Caller.Credential.Kind == identity.Anonymous
+	return c.Access.Caller == nil || c.Access.Caller.Credential.Kind == identity.Anonymous
 }
 
 // trackedBody knows whether an HTTP/1 request has been read to its end.

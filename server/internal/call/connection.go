@@ -22,10 +22,10 @@ type Connection struct {
 	mostSpared int64
 }
 
-// outstays reports whether an answer to a stranger ends their HTTP/2 connection, so that opening and
+// closeAfterUnauthenticated reports whether an answer to a stranger ends their HTTP/2 connection, so that opening and
 // resetting streams costs them handshakes. A refusal costs far less than a handshake does, so from a
 // 429 on, which is a flood, closing after each would only make that dearer for the gateway.
-func (c *Connection) outstays(status int) bool {
+func (c *Connection) closeAfterUnauthenticated(status int) bool {
 	flood := status == http.StatusTooManyRequests || status == http.StatusUnauthorized && c.spared.Load() > 0
 	return !flood || c.spared.Add(1) >= c.mostSpared
 }

@@ -10,14 +10,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
-	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 )
 
 // StatusClientLeft is nginx's code for a request that its client gave up.
@@ -36,6 +31,11 @@ func BadRequest(format string, args ...any) error {
 	return Refusal(http.StatusBadRequest, metav1.StatusReasonBadRequest, format, args...)
 }
 
+// Forbidden is a refusal with code 403.
+func Forbidden(format string, args ...any) error {
+	return Refusal(http.StatusForbidden, metav1.StatusReasonForbidden, format, args...)
+}
+
 // NotFound is a refusal with code 404.
 func NotFound(format string, args ...any) error {
 	return Refusal(http.StatusNotFound, metav1.StatusReasonNotFound, format, args...)
@@ -46,33 +46,12 @@ func Unavailable(format string, args ...any) error {
 	return Refusal(http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable, format, args...)
 }
 
-// Forbid records a refused decision, and words it as Kubernetes does, with where and why.
-func (c *Call) Forbid(request *authorizer.AttributesRecord, decision authz.Decision) error {
-	c.Decision, c.Forbidden = decision, true
-	return c.Forbidding(request, decision)
-}
-
-// Notice tells the client and the audit log of the deny rules that are only being tried.
-func (c *Call) Notice(decision authz.Decision) {
-	for _, rule := range decision.Notices {
-		auditnote.Add(auditnote.NewContext(c.Context(), &c.Notes), "gatehouse.auth/would-deny", rule.Name)
-		if rule.Spec.Mode != v1.ModeWarn {
-			continue
-		}
-		if warning, err := utilnet.NewWarningHeader(299, "", fmt.Sprintf("the deny rule %q would refuse this", rule.Name)+authz.Message(rule)); err == nil {
-			c.Writer().Header().Add("Warning", warning)
-		}
-	}
-}
-
-// Forbidding is Forbid without the record.
-func (c *Call) Forbidding(request *authorizer.AttributesRecord, decision authz.Decision) error {
-	return responsewriters.ForbiddenStatusError(request, fmt.Sprintf("refused by Gatehouse for %s: %s", c.Where, decision.Reason()))
-}
-
 // Refuse answers the call with a Status, unless its response has begun. It returns
 // that Status.
 func (c *Call) Refuse(err error) *metav1.Status {
+	if late, ok := errors.AsType[access.LateRefusal](err); ok {
+		c.overruled = late.Verdict
+	}
 	w := c.Writer()
 	var refusal *apierrors.StatusError
 	switch {

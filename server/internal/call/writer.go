@@ -2,10 +2,13 @@ package call
 
 import (
 	"bufio"
+	"io"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
 // writer is the last to see a response. It has every method that k8s.io/apiserver
@@ -19,6 +22,25 @@ type writer struct {
 	// own is the gateway's headers, as names and values. They are kept apart because
 	// the proxy clears the header map after a 1xx, and adds to it rather than replace.
 	own [][2]string
+
+	onBegin []func()
+	copies  []io.Writer
+}
+
+// OnResponse adds a hook that runs as the response begins, when Status is known and nothing has been sent.
+func (c *Call) OnResponse(hook func()) { c.writer.onBegin = append(c.writer.onBegin, hook) }
+
+// CopyResponse adds a writer that gets the response's body too.
+func (c *Call) CopyResponse(to io.Writer) { c.writer.copies = append(c.writer.copies, to) }
+
+// AddWarning makes the writer a warning.Recorder.
+func (w *writer) AddWarning(agent, text string) { AddWarning(w.Header(), agent, text) }
+
+// AddWarning adds a Warning header, once. It leaves out a text with a control character.
+func AddWarning(header http.Header, agent, text string) {
+	if value, err := utilnet.NewWarningHeader(299, agent, text); err == nil && !slices.Contains(header["Warning"], value) {
+		header.Add("Warning", value)
+	}
 }
 
 // SetHeader sets a header of the response, over any that the destination sends.
@@ -73,17 +95,17 @@ func (w *writer) begin(status int) {
 	}
 	// A destination knows nothing of the prefix that it is served under.
 	if IsRedirect(status) && strings.HasPrefix(header.Get("Location"), "/") {
-		header.Set("Location", c.Prefix+header.Get("Location"))
+		header.Set("Location", c.Route.Prefix+header.Get("Location"))
 	}
-	if c.Request.ProtoMajor == 2 && c.stranger() && c.Connection.outstays(status) {
+	if c.Request.ProtoMajor == 2 && c.stranger() && c.Connection.closeAfterUnauthenticated(status) {
 		header.Set("Connection", "close") // net/http sends GOAWAY.
 	}
 	if c.body.unread() && status != http.StatusSwitchingProtocols {
 		// Or net/http would wait for the rest of the request before it sent the answer.
 		header.Set("Connection", "close")
 	}
-	if c.OnResponse != nil {
-		c.OnResponse()
+	for _, hook := range w.onBegin {
+		hook()
 	}
 }
 
@@ -94,8 +116,8 @@ func IsRedirect(status int) bool {
 
 func (w *writer) Write(data []byte) (int, error) {
 	w.begin(http.StatusOK)
-	if w.call.CopyResponse != nil {
-		_, _ = w.call.CopyResponse.Write(data)
+	for _, to := range w.copies {
+		_, _ = to.Write(data)
 	}
 	n, err := w.ResponseWriter.Write(data)
 	w.written += n

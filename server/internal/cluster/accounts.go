@@ -48,7 +48,7 @@ type sources struct {
 	brought map[string]*peer.Source
 }
 
-func newSources(c *Cluster) *sources {
+func newSources(c *connections) *sources {
 	s := &sources{cluster: &peer.Source{Path: c.Config.Kubeconfig}, brought: map[string]*peer.Source{}}
 	if c.Config.InCluster {
 		s.cluster.Path, s.cluster.InCluster = c.Config.ServiceAccountDir, true
@@ -61,7 +61,7 @@ func newSources(c *Cluster) *sources {
 	return s
 }
 
-func (c *Cluster) files(s *sources) []string {
+func (c *connections) files(s *sources) []string {
 	files := append(s.cluster.Files(), c.Config.FrontProxy.CertFile, c.Config.FrontProxy.KeyFile)
 	for _, m := range c.members {
 		if source := s.brought[m.Name]; source != nil {
@@ -73,7 +73,7 @@ func (c *Cluster) files(s *sources) []string {
 
 // openAccounts never lends one component's context to another: in an enrolled cluster the
 // current one is the forwarder's.
-func (c *Cluster) openAccounts(u *upstream, s *sources, current *rest.Config) error {
+func (c *connections) openAccounts(u *upstream, s *sources, current *rest.Config) error {
 	contexts, err := s.cluster.Components()
 	if err != nil {
 		return err
@@ -109,7 +109,7 @@ func (c *Cluster) openAccounts(u *upstream, s *sources, current *rest.Config) er
 }
 
 // carryOver keeps a renewed token through a reload that leaves its context as it was.
-func (c *Cluster) carryOver(name string, token *renewal.Token) *renewal.Token {
+func (c *connections) carryOver(name string, token *renewal.Token) *renewal.Token {
 	if c.upstream != nil && token.SameOrigin(c.upstream.Get().accounts[name].token) {
 		return c.upstream.Get().accounts[name].token
 	}
@@ -141,7 +141,7 @@ func hasOtherCredential(client *rest.Config) bool {
 }
 
 // Member returns a component as the configuration has it. One that is not in use has no rules.
-func (c *Cluster) Member(name string) component.Component {
+func (c *connections) Member(name string) component.Component {
 	for _, m := range c.members {
 		if m.Name == name {
 			return m.Component
@@ -151,13 +151,13 @@ func (c *Cluster) Member(name string) component.Component {
 }
 
 // ClientFor returns a component's client, which sends only what the component declares.
-func (c *Cluster) ClientFor(declared component.Component) *kubernetes.Clientset {
+func (c *connections) ClientFor(declared component.Component) *kubernetes.Clientset {
 	m := c.Member(declared.Name)
 	return newClient(c.server, m.UserAgent(), m.Bound(c.server.Path, c.unbounded(m.Name)))
 }
 
 // unbounded is also for what a component does about itself: renewing, and asking for its rights.
-func (c *Cluster) unbounded(name string) http.RoundTripper {
+func (c *connections) unbounded(name string) http.RoundTripper {
 	return relay.Transport(func(r *http.Request) (*http.Response, error) {
 		return c.upstream.Get().accounts[name].short.RoundTrip(r)
 	})
@@ -177,7 +177,7 @@ func newClient(server *url.URL, userAgent string, via http.RoundTripper) *kubern
 
 // Recall takes up the tokens that an earlier run or another replica has renewed. Later ones are
 // kept in the same vault.
-func (c *Cluster) Recall(ctx context.Context, vault renewal.Vault) error {
+func (c *connections) Recall(ctx context.Context, vault renewal.Vault) error {
 	c.vault = vault
 	for _, a := range c.upstream.Get().accounts {
 		if a.token != nil {
@@ -189,7 +189,7 @@ func (c *Cluster) Recall(ctx context.Context, vault renewal.Vault) error {
 	return nil
 }
 
-func (c *Cluster) keepRenewing(ctx context.Context) {
+func (c *connections) keepRenewing(ctx context.Context) {
 	clients := map[string]*kubernetes.Clientset{}
 	for _, m := range c.members {
 		clients[m.Name] = newClient(c.server, m.UserAgent(), c.unbounded(m.Name))
@@ -208,7 +208,7 @@ func (c *Cluster) keepRenewing(ctx context.Context) {
 }
 
 // TokenExpiries returns when each token that renews itself ends, by component.
-func (c *Cluster) TokenExpiries() map[string]time.Time {
+func (c *connections) TokenExpiries() map[string]time.Time {
 	ends := map[string]time.Time{}
 	for name, a := range c.upstream.Get().accounts {
 		if a.token != nil {

@@ -4,13 +4,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/policy/grant"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/admit/writes"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/grants"
 	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/projects"
 )
@@ -39,10 +38,10 @@ func parts(settings config.Cluster) []part {
 		{projects.Component(), *settings.Projects.Enabled},
 		{tokenReviewer(), *settings.TokenReview.Enabled},
 		// With RBAC alone the mirror decides everything.
-		{accessReviewer(), !slices.Equal(settings.Authorization.Modes, []authz.Mode{authz.RBAC})},
+		{accessReviewer(), settings.LeavesChecksToCluster()},
 		{writes.Component(), true},
 		{lifecycle.Component(), settings.OwnsNamespaces},
-		{grants.Component(), *settings.Grants.Enabled},
+		{grant.Component(), *settings.Grants.Enabled},
 		{frontProxyChecker(), !impersonates},
 	}
 }
@@ -70,7 +69,7 @@ func Members(settings config.Cluster) []Member {
 	return members
 }
 
-func (c *Cluster) membersInUse() []Member {
+func (c *connections) membersInUse() []Member {
 	return slices.DeleteFunc(slices.Clone(c.members), func(m Member) bool { return m.Name == lifecycle.Component().Name && !c.OwnsNamespaces.Load() })
 }
 

@@ -19,13 +19,13 @@ import (
 
 const examineTimeout = 20 * time.Second
 
-func (c *Cluster) enrollAgain() string {
+func (c *connections) enrollAgain() string {
 	return fmt.Sprintf("run `gatehouse cluster enroll --cluster %s` with an administrator's kubeconfig", c.Config.Name)
 }
 
 // Examine asks the cluster whether each component can do its job. reached is false if
 // the cluster gave no answer.
-func (c *Cluster) Examine(ctx context.Context) (findings []finding.Finding, reached bool) {
+func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, reached bool) {
 	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
 	defer cancel()
 	u, check := c.upstream.Get(), "cluster "+c.Config.Name
@@ -70,7 +70,7 @@ func (c *Cluster) Examine(ctx context.Context) (findings []finding.Finding, reac
 
 // knock sends no credential, and takes any answer, so that it tells the network's faults
 // from an account's.
-func (c *Cluster) knock(ctx context.Context, u *upstream) error {
+func (c *connections) knock(ctx context.Context, u *upstream) error {
 	err := newClient(c.server, "gatehouse/doctor", u.anonymous.upgrades).RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
 	if status := apierrors.APIStatus(nil); errors.As(err, &status) && status.Status().Code < 500 {
 		return nil
@@ -78,7 +78,7 @@ func (c *Cluster) knock(ctx context.Context, u *upstream) error {
 	return err
 }
 
-func (c *Cluster) examineMember(ctx context.Context, check string, m Member, a *account) finding.Finding {
+func (c *connections) examineMember(ctx context.Context, check string, m Member, a *account) finding.Finding {
 	grant, replace := c.enrollAgain(), c.enrollAgain()
 	switch a.origin {
 	case absent:
@@ -114,7 +114,7 @@ func (c *Cluster) examineMember(ctx context.Context, check string, m Member, a *
 
 // NeedsStore reports whether a component's token is no longer fresh, so that only the
 // store can say whether there is a later one.
-func (c *Cluster) NeedsStore() bool {
+func (c *connections) NeedsStore() bool {
 	return slices.ContainsFunc(c.membersInUse(), func(m Member) bool {
 		token := c.upstream.Get().accounts[m.Name].token
 		return token != nil && time.Until(token.Expires()) < token.Life/2
@@ -123,7 +123,7 @@ func (c *Cluster) NeedsStore() bool {
 
 // keepExamining logs what is wrong with each version of the credentials, as soon as the
 // cluster answers.
-func (c *Cluster) keepExamining(ctx context.Context, tried func()) {
+func (c *connections) keepExamining(ctx context.Context, tried func()) {
 	var examined *upstream
 	logged := map[finding.Finding]bool{}
 	for ctx.Err() == nil {

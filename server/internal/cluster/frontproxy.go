@@ -77,7 +77,7 @@ func (a aliases) drop(header http.Header) {
 	}
 }
 
-func (c *Cluster) checkFrontProxy(ctx context.Context, u *upstream) (*proof, error) {
+func (c *connections) checkFrontProxy(ctx context.Context, u *upstream) (*proof, error) {
 	p := c.prove(ctx, u, proofLife)
 	if p.err == nil && !u.endpoints.AnyHolds(p.proved) {
 		p = c.prove(ctx, u, proofRetry)
@@ -89,7 +89,7 @@ func (c *Cluster) checkFrontProxy(ctx context.Context, u *upstream) (*proof, err
 }
 
 // keepProving renews the proof before a request has to wait for it.
-func (c *Cluster) keepProving(ctx context.Context) {
+func (c *connections) keepProving(ctx context.Context) {
 	for ctx.Err() == nil {
 		if u := c.upstream.Get(); u.frontProxy != nil {
 			if p := c.prove(ctx, u, proofRenewal); !slices.Equal(p.asked, u.endpoints.InUse()) {
@@ -103,7 +103,7 @@ func (c *Cluster) keepProving(ctx context.Context) {
 	}
 }
 
-func (c *Cluster) prove(ctx context.Context, u *upstream, maxAge time.Duration) *proof {
+func (c *connections) prove(ctx context.Context, u *upstream, maxAge time.Duration) *proof {
 	f := u.frontProxy
 	if p := f.last.Load(); p.newerThan(maxAge) {
 		return p
@@ -164,7 +164,7 @@ func probeEach(ctx context.Context, u *upstream, servers []balance.Stamp) (prove
 func probe(ctx context.Context, u *upstream) error {
 	ask := func(asserted *user.DefaultInfo) (authenticationv1.UserInfo, error) {
 		// On connections of their own, since an API server closes one after a 401.
-		client := newClient(u.server, frontProxyChecker().UserAgent(), asserting(asserted, u.vouched.upgrades))
+		client := newClient(u.server, frontProxyChecker().UserAgent(), asserting(asserted, u.gatewayCredential.upgrades))
 		review, err := client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 		if apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) && strings.Contains(err.Error(), `"`+user.Anonymous+`"`) {
 			return authenticationv1.UserInfo{Username: user.Anonymous}, nil
@@ -200,7 +200,7 @@ func asserting(u *user.DefaultInfo, next http.RoundTripper) http.RoundTripper {
 }
 
 // readAliases reads the header flags that API servers publish.
-func (c *Cluster) readAliases(ctx context.Context) (aliases, error) {
+func (c *connections) readAliases(ctx context.Context) (aliases, error) {
 	const name = publishedFlags
 	published, err := c.ClientFor(frontProxyChecker()).CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/net/http/httpguts"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -12,9 +13,10 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/relay"
 )
@@ -28,55 +30,58 @@ func forwarder() component.Component {
 	}}
 }
 
-// handOff is the one way from a caller to the cluster. It is the proxy's transport,
-// so it runs after hop-by-hop headers have been dropped, for upgrades too.
-func (c *Cluster) handOff(out *http.Request) (*http.Response, error) {
-	in := call.From(out.Context())
-	if !relay.Checked(in, out) {
+// sender sends callers' requests to the cluster.
+type sender struct {
+	*connections
+	// held counts the bytes of bodies that are kept for a retry.
+	held atomic.Int64
+}
+
+// handOff is the one way from a caller to the cluster, and writes their identity. It runs last,
+// after hop-by-hop headers have been dropped, for upgrades too.
+func (s *sender) handOff(v *access.Verdict, out *http.Request) (*http.Response, error) {
+	if !relay.Checked(v, out) || v.Request.Target.UpstreamCluster() != s.Config.Name {
 		return nil, relay.ErrUnchecked
 	}
-	upstream, u := c.upstream.Get(), in.Caller.User
-	if len(in.Caller.Grants) > 0 {
-		u = c.authorizer.UserFor(in.Caller, new(in.Question().AttributesRecord))
-	}
-	via := upstream.vouched
+	upstream, as := s.upstream.Get(), &v.RunAs
+	via := upstream.gatewayCredential
 	switch {
-	case in.Component != "":
-		// Decide has asked already; this is the last hop's check.
-		if asked := in.Question().AttributesRecord; !authz.IsDiscovery(&asked) && !c.Member(in.Component).Allows(&asked) {
-			return nil, in.Forbid(&asked, authz.Refused("it is outside the component's rules"))
+	case as.Component != "":
+		// The verdict has covered this already; it is the last hop's check.
+		if !v.Effects.Has(effect.Discovery) && !s.Member(as.Component).Allows(v.Request.Action.Attributes()) {
+			return nil, call.Forbidden("the request is outside the rules of the component %q", as.Component)
 		}
-		via = upstream.accounts[in.Component].pools
-	case !vouchedFor(in.Caller):
+		via = upstream.accounts[as.Component].pools
+	case !usesGatewayCredential(as.Caller):
 		via = upstream.anonymous
-		if token := in.Caller.Credential.Secret; token != nil {
-			via = upstream.bare
+		if token := as.Caller.Credential.Secret; token != nil {
+			via = upstream.passthrough
 			out.Header["Authorization"] = []string{"Bearer " + token()}
 		}
 	case upstream.frontProxy != nil:
-		proof, err := c.checkFrontProxy(out.Context(), upstream)
+		proof, err := s.checkFrontProxy(out.Context(), upstream)
 		if err != nil {
 			return nil, err
 		}
-		out = out.WithContext(c.endpoints.Among(out.Context(), proof.proved))
+		out = out.WithContext(s.endpoints.Among(out.Context(), proof.proved))
 		proof.aliases.drop(out.Header)
-		remoteHeaders().write(out.Header, u, u.Groups, in.Caller.Impersonator)
+		remoteHeaders().write(out.Header, as.User, as.User.Groups, as.Caller.Impersonator)
 	default:
-		impersonationHeaders().write(out.Header, u, groupsToImpersonate(u), in.Caller.Impersonator)
+		impersonationHeaders().write(out.Header, as.User, groupsToImpersonate(as.User), as.Caller.Impersonator)
 	}
 	switch {
-	case needsOwnConnection(out, in):
-		return c.send(via.upgrades, out, in)
-	case in.LongRunning():
-		return c.send(via.streams, out, in)
+	case needsOwnConnection(v, out):
+		return s.send(via.upgrades, v, out)
+	case v.Effects.Has(effect.Streams):
+		return s.send(via.streams, v, out)
 	}
-	return c.send(via.short, out, in)
+	return s.send(via.short, v, out)
 }
 
-// vouchedFor reports whether a caller's requests carry the gateway's credential. A
+// usesGatewayCredential reports whether a caller's requests carry the gateway's credential. A
 // cluster's own token loses nothing by going as it is, and without a credential the
 // cluster's own --anonymous-auth still decides.
-func vouchedFor(caller *identity.Caller) bool {
+func usesGatewayCredential(caller *identity.Caller) bool {
 	kind := caller.Credential.Kind
 	return caller.Impersonator != nil || kind != identity.Anonymous && kind != identity.ClusterToken
 }

@@ -12,7 +12,7 @@ import (
 
 // checkHealth goes under discovery's account, since an API server closes a stranger's connection
 // and may refuse to tell one whether it is ready.
-func (c *Cluster) checkHealth(ctx context.Context, fresh bool) (int, error) {
+func (c *connections) checkHealth(ctx context.Context, fresh bool) (int, error) {
 	var left atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { left.Store(true) }})
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.server.String()+"/readyz", nil)
@@ -42,5 +42,5 @@ func (c *Cluster) Servers() []stats.Server {
 	if len(c.Config.Endpoints) > 0 {
 		return c.endpoints.Servers()
 	}
-	return []stats.Server{{Address: c.server.Host, Up: c.policy.LastFailure() == nil && c.policy.Err() == nil}}
+	return []stats.Server{{Address: c.server.Host, Up: c.policy.RBAC.LastFailure() == nil && c.policy.RBAC.Err() == nil}}
 }

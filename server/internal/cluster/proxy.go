@@ -7,6 +7,9 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 	"k8s.io/cluster-bootstrap/util/secrets"
 
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/admit/writes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/projects"
@@ -14,7 +17,7 @@ import (
 
 // Serve forwards a call.
 func (c *Cluster) Serve(in *call.Call) error {
-	if in.Decision.Narrowed {
+	if in.Verdict.View == access.Projects {
 		return c.projects.Serve(in)
 	}
 	if in.Info.Resource == "namespaces" && in.Info.APIGroup == "" {
@@ -27,12 +30,13 @@ func (c *Cluster) Serve(in *call.Call) error {
 
 // inspect sees each response before the client does.
 func (c *Cluster) inspect(in *call.Call, res *http.Response) error {
-	if !in.Proxied() && len(in.Request.Header["Origin"]) > 0 {
+	proxied := in.Effects.Has(effect.Proxies)
+	if !proxied && len(in.Request.Header["Origin"]) > 0 {
 		// The cluster's own list must not open the gateway's credentials to a page.
 		res.Header.Del("Access-Control-Allow-Origin")
 	}
 	switch {
-	case res.StatusCode == http.StatusUnauthorized && (in.Component != "" || vouchedFor(in.Caller)) && !in.Proxied():
+	case res.StatusCode == http.StatusUnauthorized && !proxied && (in.Verdict.RunAs.Component != "" || usesGatewayCredential(in.Caller())):
 		// Passed on, it would tell the caller that their own credential is bad.
 		c.failures.Do(func() { c.log.Warn("the cluster answered 401; if it does to every request, run `gatehouse doctor`") })
 		return c.relay.BadGateway("it answered 401; if it does to every request, it has refused the gateway's own credential")
@@ -56,5 +60,5 @@ func (c *Cluster) noteDeletion(in *call.Call) {
 		return
 	}
 	c.Identities.Shun(bootstrapapi.BootstrapUserPrefix + id)
-	c.Shunned(bootstrapapi.BootstrapUserPrefix + id)
+	c.streams.SubjectsChanged(policycache.Subject{Name: bootstrapapi.BootstrapUserPrefix + id})
 }

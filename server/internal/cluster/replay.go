@@ -2,11 +2,14 @@ package cluster
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"sync/atomic"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -27,19 +30,20 @@ type replay struct {
 	touched atomic.Bool
 }
 
-func (c *Cluster) newReplay(out *http.Request, in *call.Call, read bool) (*replay, error) {
+func (s *sender) newReplay(v *access.Verdict, out *http.Request, read bool) (*replay, error) {
 	if out.Body == nil {
 		// net/http's HTTP/2 repeats any request without a body, so a write gets an empty one.
-		return &replay{none: read || needsOwnConnection(out, in)}, nil
+		return &replay{none: read || needsOwnConnection(v, out)}, nil
 	}
 	r := &replay{rest: out.Body}
-	if read || in.Caller.Credential.Kind == identity.Anonymous || out.ContentLength > maxReplay || out.ContentLength < 0 && in.Proxied() {
+	if read || v.RunAs.Caller.Credential.Kind == identity.Anonymous ||
+		out.ContentLength > maxReplay || out.ContentLength < 0 && v.Effects.Has(effect.Proxies) {
 		return r, nil
 	}
 	var held int64
-	in.Defer(func() { c.held.Add(-held) })
+	defer func() { context.AfterFunc(out.Context(), func() { s.held.Add(-held) }) }()
 	for r.head.Len() <= maxReplay {
-		if held += holdStep; c.held.Add(holdStep) > maxHeld {
+		if held += holdStep; s.held.Add(holdStep) > maxHeld {
 			break
 		}
 		if _, err := io.CopyN(&r.head, out.Body, holdStep); err == io.EOF { //nolint:errorlint // A wrapped one is a broken body, not a whole one.
@@ -55,8 +59,9 @@ func (c *Cluster) newReplay(out *http.Request, in *call.Call, read bool) (*repla
 // needsOwnConnection reports the requests that go over a new HTTP/1.1 connection, on
 // which net/http repeats nothing: upgrades, and a write without a body to an
 // application, which might not take an empty one of unknown length.
-func needsOwnConnection(out *http.Request, in *call.Call) bool {
-	return in.Upgrade != "" || in.Proxied() && out.Body == nil && out.Method != http.MethodGet && out.Method != http.MethodHead
+func needsOwnConnection(v *access.Verdict, out *http.Request) bool {
+	return v.Request.Action.Upgrade != "" ||
+		v.Effects.Has(effect.Proxies) && out.Body == nil && out.Method != http.MethodGet && out.Method != http.MethodHead
 }
 
 func (r *replay) open() io.ReadCloser {

@@ -1,19 +1,17 @@
 package cluster
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"net/http"
 	"net/http/httptrace"
-	"net/url"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/relay"
 )
 
@@ -30,10 +28,10 @@ const (
 
 // send hides what servers and load balancers ordinarily do to connections. It repeats
 // a read after any failure, and a write only if the cluster cannot have acted on it.
-func (c *Cluster) send(via http.RoundTripper, out *http.Request, in *call.Call) (*http.Response, error) {
+func (s *sender) send(via http.RoundTripper, v *access.Verdict, out *http.Request) (*http.Response, error) {
 	// A websocket's GET starts a command.
-	read := (out.Method == http.MethodGet || out.Method == http.MethodHead) && in.Upgrade == ""
-	body, err := c.newReplay(out, in, read)
+	read := (out.Method == http.MethodGet || out.Method == http.MethodHead) && v.Request.Action.Upgrade == ""
+	body, err := s.newReplay(v, out, read)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +52,7 @@ func (c *Cluster) send(via http.RoundTripper, out *http.Request, in *call.Call) 
 		} else if !read {
 			return nil, err
 		}
-		if attempt == maxAttempts || time.Since(began) > retryWindow || !body.repeatable() || unverified && !c.endpoints.Several() {
+		if attempt == maxAttempts || time.Since(began) > retryWindow || !body.repeatable() || unverified && !s.endpoints.Several() {
 			return nil, err
 		}
 		wait := firstPause
@@ -106,18 +104,5 @@ func hideIdempotencyKeys(header http.Header) {
 			delete(header, name)
 			header[strings.ToLower(name)] = values
 		}
-	}
-}
-
-// review asks the cluster a question, which is safe to repeat, over a broken connection too.
-func review[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
-	defer cancel()
-	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
-		answer, err := ask(ctx)
-		if !errors.As(err, new(*url.Error)) || attempt == maxAttempts || ctx.Err() != nil {
-			return answer, err
-		}
-		time.Sleep(pause)
 	}
 }

@@ -23,9 +23,9 @@ type upstream struct {
 	server *url.URL
 	// accounts has an entry for each component.
 	accounts map[string]*account
-	// vouched presents the forwarder's credential, and the others none. An API server
-	// closes a connection after an anonymous request, so those have their own.
-	vouched, bare, anonymous pools
+	// gatewayCredential presents the forwarder's credential. passthrough, which is for the cluster's own tokens,
+	// and anonymous present none. An API server closes a connection after an anonymous request, so those have their own.
+	gatewayCredential, passthrough, anonymous pools
 	// frontProxy is nil where the hand-off is impersonation.
 	frontProxy *frontProxy
 
@@ -47,7 +47,7 @@ func (p pools) wrapped(wrap func(http.RoundTripper) http.RoundTripper) pools {
 	return pools{wrap(p.short), wrap(p.streams), wrap(p.upgrades)}
 }
 
-func (c *Cluster) loadUpstream(s *sources) (*upstream, error) {
+func (c *connections) loadUpstream(s *sources) (*upstream, error) {
 	server, client, err := s.cluster.Load()
 	if err != nil {
 		return nil, err
@@ -63,14 +63,14 @@ func (c *Cluster) loadUpstream(s *sources) (*upstream, error) {
 }
 
 func (u *upstream) connect(settings config.Cluster, client *rest.Config) (err error) {
-	if u.bare, err = u.newPools(rest.AnonymousClientConfig(client)); err != nil {
+	if u.passthrough, err = u.newPools(rest.AnonymousClientConfig(client)); err != nil {
 		return err
 	}
 	if u.anonymous, err = u.newPools(rest.AnonymousClientConfig(client)); err != nil {
 		return err
 	}
 	if settings.Handoff == config.Impersonate {
-		u.vouched = u.accounts[forwarder().Name].pools
+		u.gatewayCredential = u.accounts[forwarder().Name].pools
 		return nil
 	}
 	for _, a := range u.accounts {
@@ -83,7 +83,7 @@ func (u *upstream) connect(settings config.Cluster, client *rest.Config) (err er
 	}
 	u.frontProxy = &frontProxy{}
 	if client, err = withFrontProxyCertificate(client, settings.FrontProxy); err == nil {
-		u.vouched, err = u.newPools(client)
+		u.gatewayCredential, err = u.newPools(client)
 	}
 	return err
 }

@@ -316,3 +316,8 @@ func (c *Config) paths() []*string {
 	}
 	return paths
 }
+
+// LeavesChecksToCluster reports whether a mode other than RBAC is in use.
+func (c Cluster) LeavesChecksToCluster() bool {
+	return !slices.Equal(c.Authorization.Modes, []authz.Mode{authz.RBAC})
+}

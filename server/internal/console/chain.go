@@ -37,7 +37,7 @@ type callerKey struct{}
 func Resume(c *call.Call) *identity.Caller {
 	caller, _ := c.Context().Value(callerKey{}).(*identity.Caller)
 	if caller != nil {
-		auditnote.Add(auditnote.NewContext(c.Context(), &c.Notes), "gatehouse.auth/console", "true")
+		auditnote.Add(c.Context(), "gatehouse.auth/console", "true")
 	}
 	return caller
 }

@@ -128,7 +128,7 @@ func (s site) serve(w http.ResponseWriter, r *http.Request) error {
 func (s site) checkSender(r *http.Request) error {
 	origin, fetchSite := r.Header.Get("Origin"), r.Header.Get("Sec-Fetch-Site")
 	if r.Header.Get(keyHeader) == "" || origin != "" && origin != s.options.URL || fetchSite != "" && fetchSite != "same-origin" {
-		return call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden, "the console takes requests only from its own pages")
+		return call.Forbidden("the console takes requests only from its own pages")
 	}
 	return nil
 }

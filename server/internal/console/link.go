@@ -12,7 +12,6 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -51,18 +50,16 @@ func (l *linkLimit) allow(user string) bool {
 
 // IssueLink answers a call on the gateway's own API with a link that signs its caller in, once.
 func (c *Console) IssueLink(asked *call.Call) error {
-	switch credential := asked.Caller.Credential; {
-	case asked.Request.Method != http.MethodPost:
-		return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "a link to the console is asked for with POST")
-	case asked.Caller.Impersonator != nil:
-		return call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden, "user %q cannot get a link to the console under --as", asked.Caller.Real().Name)
+	switch credential := asked.Caller().Credential; {
+	case asked.Caller().Impersonator != nil:
+		return call.Forbidden("user %q cannot get a link to the console under --as", asked.Caller().Real().Name)
 	case asked.Request.Header.Get("Origin") != "":
 		// A browser presents a client certificate unasked, for a pod's page too.
-		return call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden, "a web page cannot get a link to the console; run `gatehouse console`")
+		return call.Forbidden("a web page cannot get a link to the console; run `gatehouse console`")
 	case slices.Contains([]identity.Kind{identity.Anonymous, identity.ClusterToken, identity.Loopback, identity.SSHKey}, credential.Kind):
-		return call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden, "a credential of the kind %q cannot sign in to the console", credential.Kind)
-	case !c.links.allow(asked.Caller.User.Name):
-		return apierrors.NewTooManyRequests(fmt.Sprintf("user %q has signed in to the console too often; wait a minute", asked.Caller.User.Name), 0)
+		return call.Forbidden("a credential of the kind %q cannot sign in to the console", credential.Kind)
+	case !c.links.allow(asked.Caller().User.Name):
+		return apierrors.NewTooManyRequests(fmt.Sprintf("user %q has signed in to the console too often; wait a minute", asked.Caller().User.Name), 0)
 	}
 	caller, err := c.options.Recheck(asked)
 	if err != nil {

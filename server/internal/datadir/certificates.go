@@ -37,7 +37,7 @@ func (d Dir) servingFolder() string {
 // ReadCA loads the gateway's CA.
 func (d Dir) ReadCA() (*pki.CA, error) {
 	certFile, keyFile := d.CAFiles()
-	if absent(certFile) {
+	if Absent(certFile) {
 		return nil, fmt.Errorf("%s is not a gateway's data folder: it has no pki/ca.crt; name the folder that `gatehouse serve` uses", d)
 	}
 	ca, err := pki.ReadCA(certFile, keyFile)
@@ -51,8 +51,8 @@ func (d Dir) ReadCA() (*pki.CA, error) {
 // EnsureCA loads the gateway's CA, or makes it. The folder must be locked.
 func (d Dir) EnsureCA(log *slog.Logger) (*pki.CA, error) {
 	certFile, keyFile := d.CAFiles()
-	if absent(certFile) {
-		if absent(keyFile) && !absent(d.template()) {
+	if Absent(certFile) {
+		if Absent(keyFile) && !Absent(d.template()) {
 			log.Warn("the CA is missing; making a new one, so earlier certificates and kubeconfigs stop working", "file", keyFile)
 		}
 		if err := apply(d.PKI(), pkiplan.Authority{}); err != nil {

@@ -51,8 +51,8 @@ func (d Dir) Lock() (unlock func(), err error) {
 	return func() { _ = lock.Unlock() }, nil
 }
 
-// absent is false for a file that cannot be examined, which must not be overwritten.
-func absent(path string) bool {
+// Absent is false for a file that cannot be examined, which must not be overwritten.
+func Absent(path string) bool {
 	_, err := os.Lstat(path)
 	return errors.Is(err, fs.ErrNotExist)
 }

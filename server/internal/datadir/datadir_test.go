@@ -25,7 +25,7 @@ func TestTheCAsKeyIsNeverReplaced(t *testing.T) {
 	}
 
 	os.Remove(keyFile)
-	if _, err := dir.EnsureCA(slog.Default()); err == nil || !strings.Contains(err.Error(), "ca.key") || !absent(keyFile) {
+	if _, err := dir.EnsureCA(slog.Default()); err == nil || !strings.Contains(err.Error(), "ca.key") || !Absent(keyFile) {
 		t.Fatalf("a certificate without its key gave %v", err)
 	}
 }

@@ -15,7 +15,7 @@ func (d Dir) sealFile() string { return d.path("pki", "seal.key") }
 // SealKey returns the key that seals secrets in the store. Until it has a file it follows
 // from the CA's key, so that gateways which share a CA arrive at the same one.
 func (d Dir) SealKey(ca *pki.CA) ([]byte, error) {
-	if absent(d.sealFile()) {
+	if Absent(d.sealFile()) {
 		return ca.DeriveKey("gatehouse seal key")
 	}
 	text, err := textfile.Read(d.sealFile())
@@ -32,7 +32,7 @@ func (d Dir) SealKey(ca *pki.CA) ([]byte, error) {
 // EnsureSealKey gives the key its file, so that it outlives the CA.
 func (d Dir) EnsureSealKey(ca *pki.CA) ([]byte, error) {
 	key, err := d.SealKey(ca)
-	if err == nil && absent(d.sealFile()) {
+	if err == nil && Absent(d.sealFile()) {
 		// In a pki folder that is mounted read-only, deriving it each time does as well.
 		_ = atomicfile.Write(d.sealFile(), []byte(hex.EncodeToString(key)+"\n"), secret)
 	}

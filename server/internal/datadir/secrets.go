@@ -137,7 +137,7 @@ func (d Dir) WriteSecrets(wanted Secrets) error {
 			err = atomicfile.Write(path, wanted[name], public)
 		case wanted[name] != nil:
 			err = atomicfile.Write(path, wanted[name], secret)
-		case !absent(path):
+		case !Absent(path):
 			err = os.Remove(path)
 		}
 		if err != nil {

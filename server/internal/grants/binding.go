@@ -19,7 +19,6 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
@@ -35,20 +34,11 @@ var (
 	errNoNamespace = errors.New("its namespace has been deleted")
 )
 
-// Component keeps the bindings in a cluster.
-func Component() component.Component {
-	return component.Component{Name: "grants", Rules: []rbacv1.PolicyRule{
-		component.Rule("create get delete", rbacv1.GroupName, "rolebindings clusterrolebindings"),
-		component.Rule("bind", rbacv1.GroupName, "roles clusterroles"),
-		component.Rule("get", "", "namespaces"),
-	}}
-}
-
 func rulesOf(cluster Cluster, spec *v1.GrantSpec) ([]rbacv1.PolicyRule, error) {
-	if cluster.Decider == nil {
+	if cluster.Policy == nil {
 		return nil, call.Unavailable("cluster %q has just been removed", spec.Cluster)
 	}
-	policy := cluster.Authorizer().Policy
+	policy := cluster.Policy.RBAC
 	if err := policy.Err(); err != nil {
 		return nil, call.Unavailable("cluster %q: %v", cluster.Name, err)
 	}
@@ -64,7 +54,7 @@ func rulesOf(cluster Cluster, spec *v1.GrantSpec) ([]rbacv1.PolicyRule, error) {
 
 // isBound reports whether the cluster's mirror has a grant's binding.
 func isBound(cluster Cluster, g *v1.Grant) bool {
-	for b := range cluster.Authorizer().Policy.Bindings("", []string{grant.Group(g)}, g.Spec.Namespace) {
+	for b := range cluster.Policy.RBAC.Bindings("", []string{grant.Group(g)}, g.Spec.Namespace) {
 		if b.Name == grant.Group(g) && b.Namespace == g.Spec.Namespace && b.RoleRef.Kind == g.Spec.RoleKind && b.RoleRef.Name == g.Spec.Role {
 			return true
 		}
@@ -74,7 +64,7 @@ func isBound(cluster Cluster, g *v1.Grant) bool {
 
 // namespaceOf returns the UID of the namespace that has the name in a grant now, or none for a whole cluster.
 func namespaceOf(ctx context.Context, cluster Cluster, g *v1.Grant) (types.UID, error) {
-	if cluster.Decider == nil {
+	if cluster.Policy == nil {
 		return "", call.Unavailable("cluster %q has just been removed", g.Spec.Cluster)
 	}
 	if g.Spec.ClusterWide {
@@ -138,8 +128,8 @@ func create(ctx context.Context, cluster Cluster, g *v1.Grant) (err error) {
 	return err
 }
 
-// rehearse has an approver create the binding in a dry run, which admission may refuse where RBAC does not.
-func rehearse(ctx context.Context, cluster Cluster, approver *identity.Caller, g *v1.Grant) error {
+// dryRunBinding has an approver create the binding in a dry run, which admission may refuse where RBAC does not.
+func dryRunBinding(ctx context.Context, cluster Cluster, approver *identity.Caller, g *v1.Grant) error {
 	// Under a name that nobody can have taken, since a conflict would come before the gateway's admission.
 	binding := bindingOf(g)
 	binding.Name += "-" + strings.ToLower(rand.Text())
@@ -151,7 +141,7 @@ func rehearse(ctx context.Context, cluster Cluster, approver *identity.Caller, g
 	if g.Spec.ClusterWide {
 		resource = "clusterrolebindings"
 	}
-	switch err = cluster.Rehearse(ctx, approver, "/apis/"+rbacv1.SchemeGroupVersion.String()+"/"+resource, object); {
+	switch err = cluster.DryRunAs(ctx, approver, "/apis/"+rbacv1.SchemeGroupVersion.String()+"/"+resource, object); {
 	case err == nil:
 		return nil
 	case apierrors.IsNotFound(err):

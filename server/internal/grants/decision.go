@@ -1,6 +1,7 @@
 package grants
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/trial"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -28,7 +31,7 @@ func (decisions) Destroy()            {}
 
 func (d decisions) Create(ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
 	s := d.service
-	asker, err := askerOf(ctx)
+	caller, err := callerOf(ctx)
 	decision, ok := obj.(*v1.GrantDecision)
 	if err != nil || !ok {
 		return nil, errors.Join(err, errors.New("a decision came without its call"))
@@ -40,7 +43,7 @@ func (d decisions) Create(ctx context.Context, name string, obj runtime.Object, 
 	}
 	g, err := asGrant(s.Store.Get(ctx, name, &metav1.GetOptions{}))
 	if err == nil {
-		err = s.may(ctx, asker.Caller, spec.Action, g)
+		err = s.may(ctx, caller, spec.Action, g, func(trials []*v1.DenyRule) { trial.Report(ctx, trials) })
 	}
 	if err == nil {
 		err = seen(spec, g)
@@ -51,7 +54,7 @@ func (d decisions) Create(ctx context.Context, name string, obj runtime.Object, 
 	if err != nil {
 		return nil, err
 	}
-	step := v1.GrantStep{Phase: phase, By: asker.Caller.User.Name, Comment: spec.Comment}
+	step := v1.GrantStep{Phase: phase, By: caller.User.Name, Comment: spec.Comment}
 	if spec.Action != v1.GrantApprove {
 		return s.advance(ctx, g, step, options.DryRun)
 	}
@@ -60,7 +63,7 @@ func (d decisions) Create(ctx context.Context, name string, obj runtime.Object, 
 		return nil, apierrors.NewForbidden(groupResource(), name, err)
 	}
 	cluster, _ := s.cluster(g.Spec.Cluster)
-	return s.activate(ctx, cluster, g, asker.Caller, step, options.DryRun)
+	return s.activate(ctx, cluster, g, caller, step, options.DryRun)
 }
 
 // seen makes sure that a decision is about what its maker has looked at.
@@ -81,12 +84,12 @@ func seen(decision v1.GrantDecisionSpec, g *v1.Grant) error {
 // activate binds first, so that a grant works from the moment that it is said to. On call there is no approver.
 func (s *Service) activate(ctx context.Context, cluster Cluster, g *v1.Grant, approver *identity.Caller, step v1.GrantStep, dryRun []string) (_ *v1.Grant, err error) {
 	g = g.DeepCopy()
-	// Before the rehearsal, so that the approver's right is not one in an earlier namespace of that name.
+	// Before the dry run, so that the approver's right is not one in an earlier namespace of that name.
 	if g.Status.NamespaceUID, err = namespaceOf(ctx, cluster, g); errors.Is(err, errNoNamespace) {
 		err = notTaken(cluster, fmt.Errorf("the namespace %q is not found, or is being deleted", g.Spec.Namespace))
 	}
 	if err == nil && approver != nil {
-		err = rehearse(ctx, cluster, approver, g)
+		err = dryRunBinding(ctx, cluster, approver, g)
 	}
 	if err == nil && len(dryRun) == 0 {
 		err = bind(ctx, cluster, g)
@@ -107,92 +110,107 @@ func (s *Service) actions(ctx context.Context, caller *identity.Caller, g *v1.Gr
 	if !isOpen(g) {
 		return nil
 	}
-	if g.Status.Phase == v1.GrantPending && s.may(ctx, caller, v1.GrantApprove, g) == nil {
+	silent := func([]*v1.DenyRule) {}
+	if g.Status.Phase == v1.GrantPending && s.may(ctx, caller, v1.GrantApprove, g, silent) == nil {
 		return []v1.GrantAction{v1.GrantApprove, v1.GrantDeny}
 	}
-	if s.may(ctx, caller, v1.GrantRevoke, g) == nil {
+	if s.may(ctx, caller, v1.GrantRevoke, g, silent) == nil {
 		return []v1.GrantAction{v1.GrantRevoke}
 	}
 	return nil
 }
 
-// may asks for the right first, so that a stranger learns nothing of a grant's phase.
-func (s *Service) may(ctx context.Context, caller *identity.Caller, action v1.GrantAction, g *v1.Grant) error {
+// may asks for the right first, so that a stranger learns nothing of a grant's phase. report gets
+// the deny rules on trial that would refuse.
+func (s *Service) may(ctx context.Context, caller *identity.Caller, action v1.GrantAction, g *v1.Grant, report func([]*v1.DenyRule)) error {
 	phase := g.Status.Phase
 	if isOverdue(g) {
 		phase = v1.GrantExpired
 	}
-	err := s.hasRight(ctx, caller, action, g)
+	trials, err := s.hasRight(ctx, caller, action, g)
+	report(trials)
 	if err == nil && phase != v1.GrantPending && (phase != v1.GrantActive || action != v1.GrantRevoke) {
 		return apierrors.NewConflict(groupResource(), g.Name, fmt.Errorf("it is already %s", strings.ToLower(string(phase))))
 	}
 	return err
 }
 
-// hasRight takes the caller as the own API knows them, and so in no grant's group.
-func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action v1.GrantAction, g *v1.Grant) error {
+// hasRight takes the caller as the own API knows them, and so in no grant's group. It returns the
+// deny rules on trial that would take the right away.
+func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action v1.GrantAction, g *v1.Grant) ([]*v1.DenyRule, error) {
 	refuse := func(why error) error {
 		return apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("user %q cannot %s it: %w", caller.Real().Name, action, why))
 	}
-	revokes := action == v1.GrantRevoke
 	switch {
 	case caller.Impersonator != nil:
-		return refuse(errors.New("nobody decides under --as"))
-	case revokes && (isOwn(caller, g) || s.administers(ctx, caller, g)):
-		return nil
-	case !revokes:
+		return nil, refuse(errors.New("nobody decides under --as"))
+	case action != v1.GrantRevoke:
 		if asked, err := s.User.askedFor(ctx, caller, g); err != nil {
-			return err
+			return nil, err
 		} else if asked {
-			return refuse(errors.New("they asked for it; `gatehouse grant revoke` withdraws it"))
+			return nil, refuse(errors.New("they asked for it; `gatehouse grant revoke` withdraws it"))
+		}
+	case isOwn(caller, g):
+		return nil, nil
+	default:
+		if administers, trials := s.administers(ctx, caller, g); administers {
+			return trials, nil
 		}
 	}
-	err := s.couldBind(ctx, caller, g)
+	trials, err := s.couldBind(ctx, caller, g)
 	if err != nil && !apierrors.IsServiceUnavailable(err) {
-		return refuse(err)
+		return nil, refuse(err)
 	}
-	return err
+	return trials, err
 }
 
 // administers needs no cluster, so a grant can be revoked while its own is out of reach.
-func (s *Service) administers(ctx context.Context, caller *identity.Caller, g *v1.Grant) bool {
-	decision, err := s.Own().Decide(ctx, caller, new(call.Ask(caller.User, v1.Action{Verb: "delete", APIGroup: v1.GroupName, Resource: Resource, Name: g.Name})))
-	return err == nil && decision.Allowed && !decision.Narrowed
+func (s *Service) administers(ctx context.Context, caller *identity.Caller, g *v1.Grant) (_ bool, trials []*v1.DenyRule) {
+	deletion := v1.Action{Verb: "delete", APIGroup: v1.GroupName, Resource: Resource, Name: g.Name}
+	verdict, _ := s.Own.Ask(ctx, access.Answer, caller, access.Action{Action: deletion})
+	return verdict.View == access.Whole, verdict.Trials()
 }
 
 // couldBind applies an API server's rule for a new binding: the verb create, and then either the
-// verb bind on the role, or all of its rules. Scopes and deny rules count, as they would.
-func (s *Service) couldBind(ctx context.Context, caller *identity.Caller, g *v1.Grant) error {
+// verb bind on the role, or all of its rules. Scopes and deny rules count, as they would. It
+// returns the deny rules on trial that would refuse.
+func (s *Service) couldBind(ctx context.Context, caller *identity.Caller, g *v1.Grant) ([]*v1.DenyRule, error) {
 	spec := &g.Spec
 	cluster, ok := s.cluster(spec.Cluster)
 	if !ok {
-		return errors.New("its cluster takes no grants any more")
+		return nil, errors.New("its cluster takes no grants any more")
 	}
 	create := v1.Action{Verb: "create", APIGroup: rbacv1.GroupName, Resource: "rolebindings", Namespace: spec.Namespace}
 	if spec.ClusterWide {
 		create.Resource = "clusterrolebindings"
 	}
-	decision, err := cluster.Decide(ctx, caller, new(call.Ask(caller.User, create)))
-	if err != nil {
-		return err
-	} else if !decision.Allowed {
-		return fmt.Errorf("they could not create its binding in the cluster: %s", decision.Reason())
+	creation, err := cluster.Policy.Ask(ctx, access.Answer, caller, access.Action{Action: create})
+	if err != nil || !creation.Allowed {
+		return nil, cmp.Or(err, fmt.Errorf("they could not create its binding in the cluster: %s", creation.Deciding().Reason()))
 	}
-	role := v1.Action{Verb: "bind", APIGroup: rbacv1.GroupName, Resource: strings.ToLower(spec.RoleKind) + "s", Namespace: spec.Namespace, Name: spec.Role}
-	if decision, err = cluster.Decide(ctx, caller, new(call.Ask(caller.User, role))); err != nil || decision.Allowed {
+	return creation.Trials(), mayGiveRole(ctx, cluster, caller, g)
+}
+
+func mayGiveRole(ctx context.Context, cluster Cluster, caller *identity.Caller, g *v1.Grant) error {
+	spec := &g.Spec
+	bind := v1.Action{
+		Verb: "bind", APIGroup: rbacv1.GroupName, Resource: strings.ToLower(spec.RoleKind) + "s", Namespace: spec.Namespace, Name: spec.Role,
+	}
+	if verdict, err := cluster.Policy.Ask(ctx, access.Answer, caller, access.Action{Action: bind}); err != nil || verdict.Allowed {
 		return err
 	}
 	now, err := rulesOf(cluster, spec)
 	if err != nil {
 		return err
 	}
-	held, err := cluster.Authorizer().Rules(caller.User, spec.Namespace)
+	held, err := cluster.Policy.Rules(caller.User, spec.Namespace)
 	if err != nil {
 		return call.Unavailable("cluster %q: %v", cluster.Name, err)
 	}
 	// The role may come to have again what it had when it was asked for.
 	if covered, _ := validation.Covers(held, slices.Concat(now, g.Status.Rules)); !covered {
-		return errors.New(`they could not create its binding in the cluster: they have neither all of the role's rights there, nor the verb "bind" on it`)
+		return errors.New(`they could not create its binding in the cluster: ` +
+			`they have neither all of the role's rights there, nor the verb "bind" on it`)
 	}
 	return nil
 }

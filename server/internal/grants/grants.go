@@ -24,7 +24,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
-	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 
@@ -40,12 +40,12 @@ const (
 
 // Cluster is one that takes grants.
 type Cluster struct {
-	call.Decider
-	Name string
-	// Client is Component's.
+	Policy *access.Policy
+	Name   string
+	// Client is that of grant.Component.
 	Client func() kubernetes.Interface
-	// Rehearse creates an object as a caller, in a dry run.
-	Rehearse func(ctx context.Context, caller *identity.Caller, path string, object []byte) error
+	// DryRunAs creates an object as a caller, in a dry run.
+	DryRunAs func(ctx context.Context, caller *identity.Caller, path string, object []byte) error
 }
 
 // Service is the grants of one gateway.
@@ -60,7 +60,7 @@ type Service struct {
 	Clusters func() (_ []Cluster, fallback string)
 	User     Users
 	// Own is the gateway's own policy.
-	Own func() call.Decider
+	Own *access.Policy
 	// Audit records a step that no request has caused.
 	Audit func(verb, resource, name string, notes map[string]string)
 	Log   *slog.Logger

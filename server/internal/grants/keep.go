@@ -67,7 +67,7 @@ func (s *Service) keepBindings(ctx context.Context, failed map[types.UID]time.Ti
 	clusters, _ := s.Clusters()
 	for _, g := range s.Index.all() {
 		for _, cluster := range clusters {
-			if _, waiting := failed[g.UID]; waiting || cluster.Name != g.Spec.Cluster || cluster.Authorizer().Policy.Err() != nil {
+			if _, waiting := failed[g.UID]; waiting || cluster.Name != g.Spec.Cluster || cluster.Policy.RBAC.Err() != nil {
 				continue
 			}
 			if err := s.keepBinding(ctx, cluster, g); err != nil && ctx.Err() == nil {
@@ -115,7 +115,7 @@ func (s *Service) removeStrays(ctx context.Context) {
 	}
 	clusters, _ := s.Clusters()
 	for _, cluster := range clusters {
-		policy := cluster.Authorizer().Policy
+		policy := cluster.Policy.RBAC
 		// The first look comes as the gateway starts.
 		_ = wait.PollUntilContextTimeout(ctx, interval, callTimeout, true, func(context.Context) (bool, error) { return policy.Err() == nil, nil })
 		for _, b := range policy.AllBindings() {

@@ -61,13 +61,13 @@ func (offers) NamespaceScoped() bool   { return false }
 func (offers) GetSingularName() string { return "grantoffer" }
 
 func (o offers) Create(ctx context.Context, _ runtime.Object, _ rest.ValidateObjectFunc, _ *metav1.CreateOptions) (runtime.Object, error) {
-	asker, err := askerOf(ctx)
+	caller, err := callerOf(ctx)
 	if err != nil {
 		return nil, err
 	}
 	s := o.service
 	status := v1.GrantOfferStatus{Clusters: s.clusterNames(), Roles: s.Settings.Roles, MaxDuration: metav1.Duration{Duration: s.Settings.MaxDuration.Duration()}}
-	for _, entry := range s.rotasOf(asker.Caller.User.Groups) {
+	for _, entry := range s.rotasOf(caller.User.Groups) {
 		status.OnCallRoles = append(status.OnCallRoles, entry.Roles...)
 	}
 	slices.Sort(status.OnCallRoles)

@@ -21,6 +21,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
+	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
 )
 
 const (
@@ -36,12 +37,12 @@ const (
 
 func (r resource) Create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
 	s := r.service
-	asker, err := askerOf(ctx)
+	caller, err := callerOf(ctx)
 	g, err := asGrant(obj.DeepCopyObject(), err)
 	if err != nil {
 		return nil, err
 	}
-	caller := asker.Caller
+	selfservice.CheckedByHandler(ctx)
 	self, bound := caller.Self()
 	if !bound || cmp.Or(g.Spec.User, caller.User.Name) != caller.User.Name {
 		return nil, apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("user %q can ask only for themselves, without --as, "+
@@ -61,7 +62,7 @@ func (r resource) Create(ctx context.Context, obj runtime.Object, admit rest.Val
 		s.announce(ctx, g)
 	}
 	if len(options.DryRun) > 0 || !g.Spec.OnCall {
-		s.present(ctx, asker, g)
+		s.present(ctx, caller, g)
 		return g, nil
 	}
 	// Only now is there a UID to bind.

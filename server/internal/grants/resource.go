@@ -15,7 +15,8 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
 )
 
 // resource is grants. It has no update, and the store is not embedded, so that no method escapes
@@ -31,51 +32,51 @@ func (resource) Destroy()                {}
 func (resource) NamespaceScoped() bool   { return false }
 func (resource) GetSingularName() string { return "grant" }
 
-func askerOf(ctx context.Context) (*call.Call, error) {
-	if c := call.From(ctx); c != nil && c.Caller != nil {
-		return c, nil
+func callerOf(ctx context.Context) (*identity.Caller, error) {
+	if caller, ok := identity.FromContext(ctx); ok {
+		return caller, nil
 	}
-	return nil, errors.New("a request about grants came without its call")
+	return nil, errors.New("a request about grants has no caller")
 }
 
 // present completes a grant for a reader, and reports whether they may see it.
-func (s *Service) present(ctx context.Context, asker *call.Call, g *v1.Grant) bool {
+func (s *Service) present(ctx context.Context, caller *identity.Caller, g *v1.Grant) bool {
 	if isOverdue(g) {
 		g.Status.Phase = v1.GrantExpired
 	}
-	g.Status.Actions = s.actions(ctx, asker.Caller, g)
-	if asker.Decision.Narrowed && g.Status.Phase != v1.GrantActive && !slices.Contains(g.Status.Actions, v1.GrantApprove) {
+	g.Status.Actions = s.actions(ctx, caller, g)
+	if selfservice.OnlyOwn(ctx) && g.Status.Phase != v1.GrantActive && !slices.Contains(g.Status.Actions, v1.GrantApprove) {
 		g.Status.Rules = nil // Or asking would be a way to read any role.
 	}
 	// Under --as a name is nobody's own.
-	took := asker.Caller.Impersonator == nil && slices.ContainsFunc(g.Status.Steps[min(1, len(g.Status.Steps)):], func(step v1.GrantStep) bool {
-		return step.By == asker.Caller.User.Name && step.By != g.Spec.User
+	took := caller.Impersonator == nil && slices.ContainsFunc(g.Status.Steps[min(1, len(g.Status.Steps)):], func(step v1.GrantStep) bool {
+		return step.By == caller.User.Name && step.By != g.Spec.User
 	})
-	return !asker.Decision.Narrowed || isOwn(asker.Caller, g) || took || len(g.Status.Actions) > 0
+	return !selfservice.OnlyOwn(ctx) || isOwn(caller, g) || took || len(g.Status.Actions) > 0
 }
 
 func (r resource) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
-	asker, err := askerOf(ctx)
+	caller, err := callerOf(ctx)
 	if err != nil {
 		return nil, err
 	}
 	g, err := asGrant(r.service.Store.Get(ctx, name, options))
-	if err != nil || r.service.present(ctx, asker, g) {
+	if err != nil || r.service.present(ctx, caller, g) {
 		return g, err
 	}
-	if why := r.service.couldBind(ctx, asker.Caller, g); apierrors.IsServiceUnavailable(why) {
+	if _, why := r.service.couldBind(ctx, caller, g); apierrors.IsServiceUnavailable(why) {
 		return nil, why
 	}
 	return nil, apierrors.NewForbidden(groupResource(), name,
-		fmt.Errorf("it is not of user %q, nor open and one whose binding they could create in its cluster", asker.Caller.User.Name))
+		fmt.Errorf("it is not of user %q, nor open and one whose binding they could create in its cluster", caller.User.Name))
 }
 
 func (r resource) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
-	asker, err := askerOf(ctx)
+	caller, err := callerOf(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if asker.Decision.Narrowed {
+	if selfservice.OnlyOwn(ctx) {
 		// A page's continuation would name a grant that is not theirs.
 		whole := *options
 		whole.Limit, whole.Continue, options = 0, "", &whole
@@ -87,13 +88,13 @@ func (r resource) List(ctx context.Context, options *internalversion.ListOptions
 	}
 	clusters, _ := r.service.Clusters()
 	for _, cluster := range clusters {
-		if cluster.Authorizer().Policy.Err() != nil {
+		if cluster.Policy.RBAC.Err() != nil {
 			warning.AddWarning(ctx, "", fmt.Sprintf("the list lacks what you could decide in cluster %q, which is out of reach", cluster.Name))
 		}
 	}
 	shown := list.Items[:0]
 	for i := range list.Items {
-		if r.service.present(ctx, asker, &list.Items[i]) {
+		if r.service.present(ctx, caller, &list.Items[i]) {
 			shown = append(shown, list.Items[i])
 		}
 	}
@@ -123,9 +124,8 @@ func (r resource) Delete(ctx context.Context, name string, admit rest.ValidateOb
 }
 
 func requireWhole(ctx context.Context, verb string) error {
-	asker, err := askerOf(ctx)
-	if err == nil && asker.Decision.Narrowed {
+	if selfservice.OnlyOwn(ctx) {
 		return apierrors.NewForbidden(groupResource(), "", fmt.Errorf("the verb %q counts on grants, and not on grants/self", verb))
 	}
-	return err
+	return nil
 }

@@ -1,7 +1,7 @@
-// Package impersonate is the stage behind `kubectl --as`.
+// Package impersonate is the stage that reads what `kubectl --as` asks for.
 //
-// It trusts the destination's policy, and no header. The cluster will see only the
-// gateway's right to impersonate, so the caller's is decided here, in every mode. A
+// It trusts no header, and decides nothing: package access does, in the next stage. It takes the
+// headers out of the request, and refuses any that Kubernetes would pass over in silence, so a
 // request that asks for it either runs as exactly the target, or not at all.
 package impersonate
 
@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/filters/impersonation"
@@ -19,11 +18,12 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
 )
 
-// Run replaces an authenticated call's user, if it asks for that and may.
+// Run notes whom an authenticated call asks to run as, if anyone.
 func Run(c *call.Call) error {
 	header := c.Request.Header
 	if !sanitize.AsksToImpersonate(header) {
@@ -39,42 +39,8 @@ func Run(c *call.Call) error {
 	if err := identity.Check(target, identity.CheckSystemName); err != nil {
 		return call.BadRequest("cannot impersonate: %v", err)
 	}
-	c.Requested, c.Impersonation = target, questions
-	if c.Caller.Credential.Kind == identity.Anonymous {
-		// It would reach a cluster that has anonymous access turned off.
-		return call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden, "an anonymous caller cannot impersonate on %s", c.Where)
-	}
-	for _, record := range questions {
-		decision, err := c.Destination.Decide(c.Context(), c.Caller, &call.Question{AttributesRecord: record, Final: true})
-		if err != nil {
-			return err
-		}
-		if c.Notice(decision); !decision.Allowed {
-			return c.Forbid(&record, decision)
-		}
-	}
-	c.Caller = as(c.Caller, target)
+	c.Access.As = &access.Impersonation{User: target, Needs: questions}
 	return nil
-}
-
-func as(caller *identity.Caller, target *user.DefaultInfo) *identity.Caller {
-	return &identity.Caller{User: target, Impersonator: caller.User, Credential: caller.Credential, Grants: caller.Grants}
-}
-
-// Recheck decides an open stream's impersonation again, for the real caller as they are
-// now, and reports whether the cluster gave an answer.
-func Recheck(ctx context.Context, c *call.Call, caller *identity.Caller) (_ *identity.Caller, byReview bool, _ error) {
-	for _, record := range c.Impersonation {
-		decision, err := c.Destination.Decide(ctx, caller, &call.Question{AttributesRecord: record, Final: true})
-		if err != nil {
-			return nil, false, err
-		}
-		if !decision.Allowed {
-			return nil, false, c.Forbidding(&record, decision)
-		}
-		byReview = byReview || decision.ByReview()
-	}
-	return as(caller, c.Requested), byReview, nil
 }
 
 // checkHeaders refuses what Kubernetes' filter would pass over in silence.
@@ -98,9 +64,9 @@ func checkHeaders(header http.Header) error {
 
 // read has Kubernetes' own filter take the headers out, and returns the user that
 // they describe with the questions that the filter would have had answered.
-func read(c *call.Call) (target *user.DefaultInfo, questions []authorizer.AttributesRecord) {
+func read(c *call.Call) (target *user.DefaultInfo, questions []access.Action) {
 	collect := authorizer.AuthorizerFunc(func(_ context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
-		questions = append(questions, call.Record(a))
+		questions = append(questions, access.ActionOf(a))
 		return authorizer.DecisionAllow, "", nil
 	})
 	capture := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
@@ -109,7 +75,7 @@ func read(c *call.Call) (target *user.DefaultInfo, questions []authorizer.Attrib
 		}
 	})
 	impersonation.WithImpersonation(capture, collect, scheme.Codecs).
-		ServeHTTP(discard{}, c.Request.WithContext(request.WithUser(c.Context(), c.Caller.User)))
+		ServeHTTP(discard{}, c.Request.WithContext(request.WithUser(c.Context(), c.Caller().User)))
 	return target, questions
 }
 

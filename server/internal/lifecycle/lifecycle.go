@@ -43,13 +43,10 @@ func Component() component.Component {
 	return component.Component{Name: "namespace-lifecycle", Rules: []rbacv1.PolicyRule{component.Rule("get list watch", "", "namespaces")}}
 }
 
-// Lifecycle is the hook and its reaper. Its exported fields must be set, and MoveTo called,
-// before it is used.
+// Lifecycle is the hook and its reaper. MoveTo must be called before it is used.
 type Lifecycle struct {
-	// Own is ReaperComponent's client.
-	Own rbacclient.RbacV1Interface
-	// OnChange is called with each namespace that has changed. It must not block.
-	OnChange func(namespace string)
+	own      func() rbacclient.RbacV1Interface
+	onChange func(namespace string)
 
 	home         atomic.Pointer[Home]
 	maxStaleness time.Duration
@@ -66,9 +63,13 @@ type Home struct {
 	mirror  *policycache.Namespaces
 }
 
-// New connects to nothing.
-func New(maxStaleness time.Duration, log *slog.Logger) *Lifecycle {
-	return &Lifecycle{maxStaleness: maxStaleness, changed: make(chan struct{}, 1), log: log, failures: rate.Sometimes{Interval: time.Minute}}
+// New connects to nothing. own returns ReaperComponent's client of the own API, which is built
+// later, since this hook is a part of it. onChange gets each namespace that has changed, and must not block.
+func New(maxStaleness time.Duration, own func() rbacclient.RbacV1Interface, onChange func(namespace string), log *slog.Logger) *Lifecycle {
+	return &Lifecycle{
+		own: own, onChange: onChange, maxStaleness: maxStaleness,
+		changed: make(chan struct{}, 1), log: log, failures: rate.Sometimes{Interval: time.Minute},
+	}
 }
 
 // NewHome takes the default cluster's name, and its Component's client. With no default

@@ -26,7 +26,7 @@ func (h *Home) Run(ctx context.Context) {
 		return
 	}
 	h.mirror.OnChange = func(namespace string) {
-		h.OnChange(namespace)
+		h.onChange(namespace)
 		h.wake()
 	}
 	h.mirror.Run(ctx, h.core.RESTClient())
@@ -72,7 +72,7 @@ func (l *Lifecycle) Reap(ctx context.Context) {
 func (h *Home) reap(ctx context.Context, namespace string) error {
 	var errs []error
 	for _, resource := range []string{"rolebindings", "roles"} {
-		list, err := h.Own.RESTClient().Get().Namespace(namespace).Resource(resource).Do(ctx).Get()
+		list, err := h.own().RESTClient().Get().Namespace(namespace).Resource(resource).Do(ctx).Get()
 		if err != nil {
 			return err
 		}
@@ -110,7 +110,7 @@ func (h *Home) inDoubt(object metav1.Object, distrustMirror bool) bool {
 }
 
 func (h *Home) settle(ctx context.Context, resource string, item runtime.Object, object metav1.Object, now state) error {
-	client, namespace, name := h.Own.RESTClient(), object.GetNamespace(), object.GetName()
+	client, namespace, name := h.own().RESTClient(), object.GetNamespace(), object.GetName()
 	update := func() error {
 		return client.Put().Namespace(namespace).Resource(resource).Name(name).Body(item).Do(ctx).Into(item)
 	}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
@@ -67,19 +68,19 @@ func matches(rule *config.CallerLimit, u *user.DefaultInfo) bool {
 
 // Run takes from the caller's allowance until the call finishes.
 func (s *Stage) Run(c *call.Call) error {
-	if c.Caller.Credential.BreakGlass {
+	if c.Caller().Credential.BreakGlass {
 		return nil
 	}
-	u, at := c.Caller.Real(), 0
+	u, at := c.Caller().Real(), 0
 	for !matches(&s.rules[at], u) {
 		at++
 	}
 	// By the path, or an Upgrade header would move any request to the larger allowance.
-	taken := slot{holder{rule: at, route: c.Route}, c.IsStream()}
+	taken := slot{holder{rule: at, route: c.Route.Name}, c.Effects.Has(effect.Streams)}
 	switch {
 	case s.rules[at].Shared:
-	case c.Caller.Credential.Kind == identity.Anonymous:
-		taken.network = identity.NetworkOf(c.Client)
+	case c.Caller().Credential.Kind == identity.Anonymous:
+		taken.network = identity.NetworkOf(c.Client())
 	default:
 		taken.user = u.Name
 	}
@@ -130,5 +131,5 @@ func (s *Stage) refusal(c *call.Call, at int, over string) error {
 		source += ", which is shared with others"
 	}
 	// No rate is under one a second, so a second is always enough.
-	return apierrors.NewTooManyRequests(fmt.Sprintf("User %q has reached the limit of %s: refused by Gatehouse for %s, by %s", c.Caller.Real().Name, over, c.Where, source), 1)
+	return apierrors.NewTooManyRequests(fmt.Sprintf("User %q has reached the limit of %s: refused by Gatehouse for %s, by %s", c.Caller().Real().Name, over, c.Access.Target, source), 1)
 }

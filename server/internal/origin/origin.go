@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -47,10 +45,10 @@ func (s *Stage) Run(c *call.Call) error {
 	origin := canonical(strings.Join(origins, " "))
 	if !slices.Contains(s.allowed, origin) {
 		// An API server takes no body that a page can send without a preflight. A service may.
-		posts := c.Service != "" && r.Method == http.MethodPost
-		if (c.Upgrade != "" || posts) && origin != s.own && origin != canonical("https://"+r.Host) {
-			return call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden,
-				"a page of the origin %q may not open a stream or post to %s; it is not in the gateway's allowedOrigins", origins[0], c.Where)
+		posts := c.Access.Target.Service != "" && r.Method == http.MethodPost
+		if (c.Upgrade() != "" || posts) && origin != s.own && origin != canonical("https://"+r.Host) {
+			return call.Forbidden(
+				"a page of the origin %q may not open a stream or post to %s; it is not in the gateway's allowedOrigins", origins[0], c.Access.Target)
 		}
 		return nil
 	}

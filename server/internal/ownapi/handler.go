@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/filters"
@@ -25,41 +26,30 @@ import (
 	basecompatibility "k8s.io/component-base/compatibility"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/server/internal/access"
+	"github.com/gatehouse/gatehouse/server/internal/access/explain"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/ownapi/openapi"
 )
 
-// isLibraryPath keeps out the library's health and debugging pages, which describe
-// a server that is never run.
-func isLibraryPath(path string) bool {
-	return path == "/apis" || path == "/version" || strings.HasPrefix(path, "/apis/") || strings.HasPrefix(path, "/openapi/")
-}
-
-// newHandler builds the generic API server and returns its handler, without the
+// newLibraryHandler builds the generic API server and returns its handler, without the
 // library's own authentication, authorization or listener.
-func (a *API) newHandler() (http.Handler, error) {
+func (a *API) newLibraryHandler() (http.Handler, error) {
 	scheme, stored := a.options.Store.API()
 	resources, policy := maps.Clone(stored), a.options.Policy
-	resources[authenticationv1.GroupName] = map[string]rest.Storage{"selfsubjectreviews": question[*authenticationv1.SelfSubjectReview]{
-		"selfsubjectreview", func() *authenticationv1.SelfSubjectReview { return &authenticationv1.SelfSubjectReview{} }, whoami,
-	}}
+	resources[authenticationv1.GroupName] = map[string]rest.Storage{"selfsubjectreviews": explain.WhoAmI()}
 	own := maps.Clone(resources[v1.GroupName])
 	maps.Copy(own, a.options.Resources)
-	own["sessions"] = sessions{a.options.Streams}
-	own["accessreviews"] = question[*v1.AccessReview]{"accessreview", func() *v1.AccessReview { return &v1.AccessReview{} }, a.why}
-	own["resourceaccessreviews"] = question[*v1.ResourceAccessReview]{
-		"resourceaccessreview", func() *v1.ResourceAccessReview { return &v1.ResourceAccessReview{} }, a.whoCan,
-	}
 	resources[v1.GroupName] = own
-	policy.catalog.Set(catalogOf(resources))
+	policy.Catalog.Set(catalogOf(resources))
 
 	codecs := serializer.NewCodecFactory(scheme)
 	config, err := newConfig(codecs, policy)
 	if err != nil {
 		return nil, err
 	}
-	config.AdmissionControl = a.options.Hooks
+	config.AdmissionControl = admission.NewChainHandler(selfServiceGuard{}, a.options.Hooks)
 	missing := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if c := call.From(r.Context()); c != nil {
 			c.Refuse(notFound(c))
@@ -106,7 +96,7 @@ func catalogOf(resources map[string]map[string]rest.Storage) (all []catalog.Reso
 	return all
 }
 
-func newConfig(codecs serializer.CodecFactory, policy *Policy) (*genericserver.Config, error) {
+func newConfig(codecs serializer.CodecFactory, policy *access.Policy) (*genericserver.Config, error) {
 	// The served versions only: the internal one would show in OpenAPI.
 	served := runtime.NewScheme()
 	if err := errors.Join(v1.AddToScheme(served), rbacv1.AddToScheme(served), authenticationv1.AddToScheme(served)); err != nil {
@@ -121,7 +111,7 @@ func newConfig(codecs serializer.CodecFactory, policy *Policy) (*genericserver.C
 	config.OpenAPIConfig.Info.Title, config.OpenAPIV3Config.Info.Title = "Gatehouse", "Gatehouse"
 	config.EffectiveVersion = apiVersion{compatibility.DefaultBuildEffectiveVersion()}
 	config.EnableIndex, config.EnableProfiling, config.EnableMetrics = false, false, false
-	config.Authorization.Authorizer = authorizer.AuthorizerFunc(policy.forLibrary)
+	config.Authorization.Authorizer = authorizer.AuthorizerFunc(policy.AuthorizeCreation)
 	// The library demands these two, and uses them only when it listens itself.
 	config.ExternalAddress, config.LoopbackClientConfig = "gatehouse:443", &clientrest.Config{}
 	config.BuildHandlerChainFunc = func(handler http.Handler, _ *genericserver.Config) http.Handler {

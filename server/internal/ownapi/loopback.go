@@ -18,6 +18,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
 )
 
@@ -27,7 +28,7 @@ func (a *API) loopback(c component.Component) *rest.Config {
 	return &rest.Config{
 		Host: "http://loopback", QPS: -1, UserAgent: c.UserAgent(), WarningHandler: rest.NoWarnings{},
 		ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON},
-		Transport: c.Bound("", &loopback{handler: a.handler, parser: sanitize.NewParser(), caller: &identity.Caller{
+		Transport: c.Bound("", &loopback{handler: a.library, parser: sanitize.NewParser(), caller: &identity.Caller{
 			User:       &user.DefaultInfo{Name: "system:gatehouse:" + c.Name},
 			Credential: identity.Credential{Kind: identity.Loopback, Permits: c.Allows},
 		}}),
@@ -40,12 +41,16 @@ func (a *API) RBACClient(c component.Component) *rbacclient.RbacV1Client {
 }
 
 // Client is a component's client of gatehouse.auth/v1.
-func (a *API) Client(c component.Component) (rest.Interface, error) {
+func (a *API) Client(c component.Component) rest.Interface {
 	scheme, _ := a.options.Store.API()
 	config := a.loopback(c)
 	config.APIPath, config.GroupVersion = "/apis", new(v1.GroupVersion())
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	return rest.RESTClientFor(config)
+	client, err := rest.RESTClientFor(config)
+	if err != nil {
+		panic(err) // It cannot fail on these constants.
+	}
+	return client
 }
 
 // loopback is a transport that calls the handler directly.
@@ -65,7 +70,9 @@ func (l *loopback) RoundTrip(out *http.Request) (*http.Response, error) {
 		// The store bounds it. Cut short by a shutdown, it would be logged as a failure.
 		parent = context.WithoutCancel(parent)
 	}
-	ctx, cancel := context.WithCancel(request.WithRequestInfo(identity.NewContext(parent, l.caller), info))
+	// The component's rules, which have let the request through, know nothing of self-service.
+	parent = selfservice.NewContext(identity.NewContext(parent, l.caller), true)
+	ctx, cancel := context.WithCancel(request.WithRequestInfo(parent, info))
 	in := out.Clone(ctx)
 	if in.Body == nil {
 		in.Body = http.NoBody

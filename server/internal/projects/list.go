@@ -37,7 +37,7 @@ type view struct {
 
 // visible returns the selected namespaces by name, and their version.
 func (v *view) visible(options *internalversion.ListOptions) ([]*corev1.Namespace, string) {
-	names := slices.Sorted(v.projects.authorizer.Projects(v.call.CurrentCaller(), v.call.Info.Verb, v.projects.namespaces.Names()))
+	names := slices.Sorted(v.projects.policy.Projects(v.call.CurrentCaller(), v.call.Info.Verb, v.projects.namespaces.Names()))
 	var seen []*corev1.Namespace
 	digest := sha256.New()
 	for _, name := range slices.Compact(names) {

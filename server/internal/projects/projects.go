@@ -1,7 +1,7 @@
 // Package projects serves the list and the watch of namespaces to callers who may not
 // list them all.
 //
-// It trusts the namespace mirror, and authz to say which ones a caller sees. It keeps
+// It trusts the namespace mirror, and the cluster's policy to say which ones a caller sees. It keeps
 // nothing between requests: a resource version here is a digest of what the caller saw,
 // so a watch resumes, on any run of the gateway, exactly if nothing has been missed, and
 // otherwise gets 410, on which clients list again.
@@ -29,16 +29,16 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/rest"
 
-	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
 // Projects is one cluster's project list.
 type Projects struct {
-	authorizer *authz.Authorizer
+	policy     *access.Policy
 	namespaces *policycache.Namespaces
 	scope      *handlers.RequestScope
 	log        *slog.Logger
@@ -49,9 +49,9 @@ type Projects struct {
 }
 
 // New returns a project list, which Run fills.
-func New(authorizer *authz.Authorizer, maxStaleness time.Duration, log *slog.Logger) (*Projects, error) {
+func New(policy *access.Policy, maxStaleness time.Duration, log *slog.Logger) (*Projects, error) {
 	p := &Projects{
-		authorizer: authorizer, namespaces: policycache.NewNamespaces(maxStaleness), watchers: map[*watcher]struct{}{},
+		policy: policy, namespaces: policycache.NewNamespaces(maxStaleness), watchers: map[*watcher]struct{}{},
 		log: log, warning: rate.Sometimes{Interval: time.Minute},
 	}
 	p.namespaces.OnChange = p.namespaceChanged
@@ -89,10 +89,10 @@ func (p *Projects) Serve(c *call.Call) error {
 		p.warning.Do(func() {
 			p.log.Warn("no project list; check that the kubeconfig may list and watch namespaces", "error", err)
 		})
-		return call.Unavailable("the gateway cannot read the namespaces of %s; its log says why", c.Where)
+		return call.Unavailable("the gateway cannot read the namespaces of %s; its log says why", c.Access.Target)
 	}
 	const watchLife = 30 * time.Minute // An API server's.
-	ctx := audit.WithAuditContext(request.WithRequestInfo(identity.NewContext(c.Context(), c.Caller), c.Info))
+	ctx := audit.WithAuditContext(request.WithRequestInfo(identity.NewContext(c.Context(), c.Caller()), c.Info))
 	view := &view{projects: p, call: c}
 	c.Writer().Header().Set("Cache-Control", "no-cache, private")
 	handlers.ListResource(view, view, p.scope, c.Info.Verb == "watch", watchLife)(c.Writer(), c.Request.WithContext(ctx))

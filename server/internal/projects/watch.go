@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/gatehouse/gatehouse/server/internal/access"
 )
 
 // watcher sends the difference between what its client has and what it sees now. It
@@ -34,7 +36,7 @@ func (p *Projects) namespaceChanged(name string) {
 	defer p.mu.Unlock()
 	for w := range p.watchers {
 		// One that the watcher no longer sees went with a change of policy, which wakes it too.
-		if p.authorizer.InProject(w.call.CurrentCaller(), "watch", name) {
+		if p.policy.InProject(w.call.CurrentCaller(), "watch", name) {
 			w.poke()
 		}
 	}
@@ -52,7 +54,10 @@ func (v *view) Watch(ctx context.Context, options *internalversion.ListOptions) 
 	w := &watcher{view: v, options: options, wake: make(chan struct{}, 1), events: make(chan watch.Event)}
 	// Before the first look, so that no change falls in between.
 	v.projects.track(w, true)
-	v.call.OnRefresh(w.poke)
+	v.call.OnRecheck(func(*access.Verdict) error {
+		w.poke()
+		return nil
+	})
 	seen, version := v.visible(options)
 	fresh := options.ResourceVersion == "" || options.ResourceVersion == "0"
 	initial := options.SendInitialEvents == nil && fresh || options.SendInitialEvents != nil && *options.SendInitialEvents

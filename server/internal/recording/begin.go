@@ -10,6 +10,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/recorded"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/recording/cast"
@@ -20,17 +21,17 @@ import (
 const mostHeader = 256 << 10
 
 // begin stores the recording before the cluster hears of the call, since a command may start with the upgrade.
-func (r *Recorder) begin(c *call.Call, settings config.Recording, n need, at place) (*tap, error) {
+func (r *Recorder) begin(c *call.Call, settings config.Recording, need access.Recording) (*tap, error) {
 	session, registered := r.Session(c)
 	if !registered {
 		return nil, errors.New("a session reached the recorder without being registered")
 	}
 	query := c.Request.URL.Query()
 	about := &v1.Recording{ObjectMeta: session.ObjectMeta, Status: v1.RecordingStatus{
-		Session: session.Status, UserUID: c.Caller.Credential.UserUID, Container: identity.Excerpt(query.Get("container"), 256), Input: n.input,
+		Session: session.Status, UserUID: c.Caller().Credential.UserUID, Container: identity.Excerpt(query.Get("container"), 256), Input: need.Input,
 	}}
-	about.Status.Session.Cluster = at.cluster
-	for _, grant := range c.Caller.Grants {
+	about.Status.Session.Cluster = c.Access.Target.UpstreamCluster()
+	for _, grant := range c.Caller().Grants {
 		about.Status.Grants = append(about.Status.Grants, grant.Name)
 	}
 	header := headerOf(about, query)
@@ -40,13 +41,13 @@ func (r *Recorder) begin(c *call.Call, settings config.Recording, n need, at pla
 	if err := r.admit(c); err != nil {
 		return nil, err
 	}
-	t := &tap{recorder: r, call: c, name: about.Name, need: n, at: at, headerSize: len(header), ready: make(chan struct{})}
-	t.required.Store(n.required)
+	t := &tap{recorder: r, call: c, name: about.Name, need: need, headerSize: len(header), ready: make(chan struct{})}
+	t.required.Store(need.Required)
 	terms := recorded.Terms{
 		UserBytes: int64(*settings.MaxUserMiB) << 20, TotalBytes: int64(*settings.MaxTotalMiB) << 20, Retention: settings.Retention.Duration(), Failed: t.fail,
 	}
 	// The last tenth is kept for an emergency.
-	if !n.onCall {
+	if !need.OnCall {
 		terms.UserBytes, terms.TotalBytes = terms.UserBytes/10*9, terms.TotalBytes/10*9
 	}
 	writer, err := r.Store.Begin(c.Context(), about, header, terms)

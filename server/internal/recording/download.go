@@ -10,7 +10,6 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
 // castResource is the subresource "cast". It connects, since the library would refuse a get that asks for its media type.
@@ -33,7 +32,6 @@ func (c castResource) Connect(ctx context.Context, name string, _ runtime.Object
 	if text.Size < recording.Status.Bytes {
 		warning.AddWarning(ctx, "", "a part of the recording is missing from the store, so it ends early")
 	}
-	call.From(ctx).CopyResponse = nil // The audit log is no place for what a session printed.
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		begun := false
 		for part, err := range text.Parts {

@@ -1,7 +1,6 @@
 package recording
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -17,42 +16,12 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/internal/recorded"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
-
-func TestRulesSelectByPlaceAndByEitherIdentity(t *testing.T) {
-	rules := []config.RecordingRule{
-		{Clusters: []string{"prod"}, Groups: []string{"dev"}, ExceptUsers: []string{"robot"}, Required: new(true)},
-		{Namespaces: []string{"vault"}, Input: true, Required: new(false)},
-	}
-	dev, robot, other := &user.DefaultInfo{Name: "ann", Groups: []string{"dev"}}, &user.DefaultInfo{Name: "robot", Groups: []string{"dev"}}, &user.DefaultInfo{Name: "bo"}
-	required := need{recorded: true, required: true}
-	for name, c := range map[string]struct {
-		caller identity.Caller
-		at     place
-		want   need
-	}{
-		"selected":                 {identity.Caller{User: dev}, place{"prod", "a"}, required},
-		"another cluster":          {identity.Caller{User: dev}, place{"test", "a"}, need{}},
-		"another user":             {identity.Caller{User: other}, place{"prod", "a"}, need{}},
-		"excepted":                 {identity.Caller{User: robot}, place{"prod", "a"}, need{}},
-		"as one who is excepted":   {identity.Caller{User: robot, Impersonator: dev}, place{"prod", "a"}, required},
-		"as one who is selected":   {identity.Caller{User: dev, Impersonator: robot}, place{"prod", "a"}, required},
-		"two rules add up":         {identity.Caller{User: dev}, place{"prod", "vault"}, need{recorded: true, required: true, input: true}},
-		"a node has any namespace": {identity.Caller{User: other}, place{"test", ""}, need{recorded: true, input: true}},
-		"on call, with no rule":    {*onCall(), place{"test", "a"}, need{recorded: true, required: true, onCall: true}},
-	} {
-		if got := needOf(rules, &c.caller, c.at); got != c.want {
-			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
-		}
-	}
-}
-
-func onCall() *identity.Caller {
-	return &identity.Caller{User: &user.DefaultInfo{Name: "bo"}, Grants: []*v1.Grant{{Spec: v1.GrantSpec{OnCall: true}}}}
-}
 
 // stalledStore begins recordings, and then answers no write.
 type stalledStore struct {
@@ -78,10 +47,9 @@ func (s *stalledStore) Write(ctx context.Context, _ []byte) error {
 }
 
 func newRecorder() (*Recorder, *stalledStore) {
-	store, settings := &stalledStore{writing: make(chan struct{})}, &config.Config{Recording: config.Recording{MaxSessionMiB: new(1), MaxUserMiB: new(1), MaxTotalMiB: new(1)}}
+	store, settings := &stalledStore{writing: make(chan struct{})}, config.Recording{MaxSessionMiB: new(1), MaxUserMiB: new(1), MaxTotalMiB: new(1)}
 	return New(Options{
-		Store: store, Settings: func() *config.Config { return settings }, Log: slog.New(slog.DiscardHandler),
-		OnCall: func(*call.Call, string) bool { return true },
+		Store: store, Settings: func() config.Recording { return settings }, Log: slog.New(slog.DiscardHandler),
 		Session: func(*call.Call) (v1.Session, bool) {
 			return v1.Session{Status: v1.SessionStatus{Action: v1.Action{Subresource: "exec"}}}, true
 		},
@@ -90,7 +58,9 @@ func newRecorder() (*Recorder, *stalledStore) {
 
 func execOnCall(t *testing.T, r *Recorder, command string) *call.Call {
 	c := call.New(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), "GET", "/?command="+command, nil))
-	c.Caller, c.Upgrade, c.Info = &identity.Caller{User: onCall().User}, call.WebSocket, &request.RequestInfo{Resource: "pods", Subresource: "exec", Namespace: "a"}
+	c.Access.Caller, c.Access.Action.Upgrade = &identity.Caller{User: &user.DefaultInfo{Name: "bo"}}, call.WebSocket
+	c.Info, c.Effects = &request.RequestInfo{Resource: "pods", Subresource: "exec", Namespace: "a"}, effect.RunsCommand
+	c.Verdict.Must.Record = access.Recording{Recorded: true, Required: true, OnCall: true}
 	if err := r.Run(c); err != nil {
 		t.Fatal(err)
 	}
@@ -130,28 +100,12 @@ func TestEndingACallWaitsForNoStoreAndPassesNothingUnrecorded(t *testing.T) {
 	}
 }
 
-func TestOtherWaysToACommandAreToldFromWhatIsHarmless(t *testing.T) {
-	settings := &config.Config{Services: []config.Service{
-		{Name: "kubelet", URL: "https://node:10250", Component: "kubelet-client", Cluster: "prod"}, {Name: "jobs", URL: "https://jobs"},
-	}}
-	for name, c := range map[string]struct {
-		service, method, path, kubectl string
-		info                           request.RequestInfo
-		want                           route
-	}{
-		"a kubelet's run":           {service: "kubelet", method: "POST", path: "/run/a/p/c", want: detour},
-		"a kubelet's metrics":       {service: "kubelet", method: "GET", path: "/metrics"},
-		"a run with no certificate": {service: "jobs", method: "POST", path: "/run"},
-		"a node's proxy as a verb":  {method: "POST", info: request.RequestInfo{Resource: "nodes", Verb: "proxy"}, want: detour},
-		"kubectl run that waits":    {method: "GET", kubectl: "kubectl run", info: request.RequestInfo{Resource: "pods", Namespace: "a", Verb: "watch"}, want: prelude},
-		"kubectl run that does not": {method: "POST", kubectl: "kubectl run", info: request.RequestInfo{Resource: "pods", Namespace: "a", Verb: "create"}},
-	} {
-		in := &call.Call{Request: httptest.NewRequestWithContext(t.Context(), c.method, cmp.Or(c.path, "/"), nil), Cluster: "prod", Service: c.service, Info: &c.info}
-		if in.Request.Header.Set("Kubectl-Command", c.kubectl); c.service != "" {
-			in.Cluster, in.Describe = "gatehouse", func(*call.Call) error { return nil }
-		}
-		if got, at := routeOf(in, settings); got != c.want || got != elsewhere && at.cluster != "prod" {
-			t.Errorf("%s: got %v in %+v, want %v", name, got, at, c.want)
+func TestKubectlRunIsWarnedOnlyIfItWaitsToAttach(t *testing.T) {
+	for verb, want := range map[string]bool{"watch": true, "create": false} {
+		in := &call.Call{Request: &http.Request{Header: http.Header{"Kubectl-Command": {"kubectl run"}}}}
+		in.Info = &request.RequestInfo{Resource: "pods", Namespace: "a", Verb: verb}
+		if got := precedesShell(in); got != want {
+			t.Errorf("%s: got %t", verb, got)
 		}
 	}
 }

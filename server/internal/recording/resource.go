@@ -21,6 +21,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
 	"github.com/gatehouse/gatehouse/internal/recorded"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
@@ -58,12 +59,12 @@ func (resource) GetSingularName() string { return "recording" }
 
 // visible limits a caller whose right is on recordings/self to those of their User, whose name it returns.
 func visible(ctx context.Context) (user string, _ func(*v1.Recording) bool) {
-	asker := call.From(ctx)
-	if asker == nil || !asker.Decision.Narrowed {
-		return "", func(*v1.Recording) bool { return asker != nil }
+	if !selfservice.OnlyOwn(ctx) {
+		return "", func(*v1.Recording) bool { return true }
 	}
-	uid, bound := asker.Caller.Self()
-	return asker.Caller.User.Name, func(r *v1.Recording) bool { return bound && r.Status.UserUID == uid }
+	caller, _ := identity.FromContext(ctx)
+	uid, bound := caller.Self()
+	return caller.User.Name, func(r *v1.Recording) bool { return bound && r.Status.UserUID == uid }
 }
 
 func (r resource) unavailable(ctx context.Context, err error) error {
@@ -113,7 +114,7 @@ func (r resource) Delete(ctx context.Context, name string, admit rest.ValidateOb
 	if err != nil {
 		return nil, false, err
 	}
-	if call.From(ctx).Decision.Narrowed {
+	if selfservice.OnlyOwn(ctx) {
 		return nil, false, apierrors.NewForbidden(groupResource(), name, errors.New("a right on recordings/self deletes nothing"))
 	}
 	if recording.Status.EndedAt.IsZero() {
@@ -149,7 +150,7 @@ func (resource) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav
 		}
 		length := end.Truncate(time.Second).Sub(recording.CreationTimestamp.Truncate(time.Second))
 		return []any{
-			name, s.User, s.Cluster, a.Subresource, plain(a.Namespace + "/" + a.Name), plain(status.Container),
+			name, s.User, s.Cluster, a.Subresource, identity.Printable(a.Namespace + "/" + a.Name), identity.Printable(status.Container),
 			length.String(), fmt.Sprintf("%dKi", (status.Bytes+1023)>>10), state, s.ClientAddress, age,
 		}, nil
 	})
@@ -162,12 +163,4 @@ func (resource) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav
 	}
 	table.ColumnDefinitions[0].Format, table.ColumnDefinitions[5].Priority, table.ColumnDefinitions[9].Priority = "name", 1, 1
 	return table, err
-}
-
-// plain is for what the client chose, since kubectl prints cells as they are.
-func plain(text string) string {
-	if text != "" && identity.CheckText(text) != nil {
-		return fmt.Sprintf("%q", text)
-	}
-	return text
 }

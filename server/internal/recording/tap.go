@@ -11,6 +11,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/recording/channels"
 )
@@ -23,8 +25,7 @@ type tap struct {
 	recorder   *Recorder
 	call       *call.Call
 	name       string
-	need       need
-	at         place
+	need       access.Recording
 	headerSize int
 	// ready is closed once there is a tape.
 	ready    chan struct{}
@@ -43,16 +44,16 @@ type tap struct {
 // Accept learns the protocol from the server's 101.
 func (t *tap) Accept(reply http.Header) (err error) {
 	t.accepted.Store(true)
-	note(t.call, recordedNote, t.name)
+	auditnote.Add(t.call.Context(), recordedNote, t.name)
 	protocol := channels.SPDY
-	if t.call.Upgrade == call.WebSocket {
+	if t.call.Upgrade() == call.WebSocket {
 		protocol = channels.WebSocket
 	}
-	if t.protocol, err = protocol(reply, t.need.input); err != nil {
+	if t.protocol, err = protocol(reply, t.need.Input); err != nil {
 		t.fail(explained(err.Error()))
 	}
 	if why := t.failure.Load(); why == nil {
-		warn(reply, t.need, t.at)
+		warn(reply, t.call, t.need)
 	} else if t.required.Load() {
 		return unrecordable(t.call, *why)
 	}
@@ -76,7 +77,7 @@ func (t *tap) fail(err error) {
 			return
 		}
 		refusal := unrecordable(t.call, why)
-		note(t.call, closedNote, refusal.Error())
+		auditnote.Add(t.call.Context(), call.ClosedNote, refusal.Error())
 		time.AfterFunc(lastWords, func() { t.call.End(refusal) })
 		if server := t.server.Load(); server != nil {
 			go func() { _ = (*server).Close() }()
@@ -86,9 +87,9 @@ func (t *tap) fail(err error) {
 
 // require makes the recording a required one, and reports whether it has all that is needed. A session
 // that is being ended for its failure needs nothing.
-func (t *tap) require(n need) bool {
+func (t *tap) require(need access.Recording) bool {
 	already := t.required.Swap(true)
-	return (t.need.input || !n.input) && (already || t.failure.Load() == nil)
+	return (t.need.Input || !need.Input) && (already || t.failure.Load() == nil)
 }
 
 // Close returns once the recording's end is stored, or cannot be.

@@ -17,7 +17,7 @@ func (r *Relay) confineRedirect(in *call.Call, res *http.Response) error {
 	if res.Header.Del("Location"); location == "" {
 		return nil
 	}
-	path, ok := confine(location, res.Request.URL, r.options.Server, in.Prefix)
+	path, ok := confine(location, res.Request.URL, r.options.Server, in.Route.Prefix)
 	if !ok {
 		return r.BadGateway("it redirected to somewhere outside itself")
 	}

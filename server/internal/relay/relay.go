@@ -1,18 +1,16 @@
 // Package relay passes a call to a server and its answer back, streams and upgrades
 // included.
 //
-// It trusts its transport to write the caller's identity. The server's address never comes
+// It trusts its HandOff to write the caller's identity. The server's address never comes
 // from a request, a connection is joined only after a 101, and no redirect leads outside
 // the server.
 package relay
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -23,18 +21,22 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
-	"github.com/gatehouse/gatehouse/server/internal/gather"
 	"github.com/gatehouse/gatehouse/server/internal/sanitize"
 )
 
 // ErrUnchecked is a transport's refusal of a request that has no checked identity.
 var ErrUnchecked = errors.New("a request reached the hand-off without a checked identity")
 
-// Checked reports whether a request has an authorized caller, and no header that could
-// stand in for them.
-func Checked(in *call.Call, out *http.Request) bool {
-	return in != nil && in.Caller != nil && in.Decision.Allowed && in.Caller.User.Name != "" &&
+// Sender sends a request that a verdict has allowed, as whom the verdict names.
+type Sender func(v *access.Verdict, out *http.Request) (*http.Response, error)
+
+// Checked reports whether a request has an authorized caller who may see the whole reply, and
+// no header that could stand in for them.
+func Checked(v *access.Verdict, out *http.Request) bool {
+	return v.Allowed && v.Request.Purpose == access.Send && v.View == access.Whole && v.RunAs.User.Name != "" &&
 		!sanitize.AsksToImpersonate(out.Header) && len(out.Header["Authorization"]) == 0
 }
 
@@ -59,8 +61,8 @@ type Options struct {
 	Where string
 	// Server has no final slash.
 	Server *url.URL
-	// Transport runs after hop-by-hop headers have been dropped, for upgrades too.
-	Transport http.RoundTripper
+	// HandOff runs after hop-by-hop headers have been dropped, for upgrades too.
+	HandOff Sender
 	// Inspect sees each response first.
 	Inspect      func(*call.Call, *http.Response) error
 	PingInterval time.Duration
@@ -93,8 +95,10 @@ func New(options Options) *Relay {
 
 func (r *Relay) newProxy(bufferSize int) *httputil.ReverseProxy {
 	return &httputil.ReverseProxy{
-		Rewrite:        r.rewrite,
-		Transport:      r.options.Transport,
+		Rewrite: rewrite,
+		Transport: Transport(func(out *http.Request) (*http.Response, error) {
+			return r.send(&call.From(out.Context()).Verdict, out)
+		}),
 		ModifyResponse: r.inspect,
 		BufferPool:     &buffers{size: bufferSize},
 		ErrorLog:       slog.NewLogLogger(r.options.Log.Handler(), slog.LevelDebug),
@@ -114,15 +118,50 @@ func (r *Relay) Serve(in *call.Call) error {
 	if in.LongRunning() {
 		proxy = r.streams
 	}
-	proxy.ServeHTTP(w, in.Request)
+	request := in.Request
+	if in.Upgrade() != "" {
+		request = request.WithContext(context.WithValue(in.Context(), dialedKey{}, new(dialed)))
+	}
+	proxy.ServeHTTP(w, request)
 	if w.err == nil || errors.Is(w.err, errServed) {
 		return nil
 	}
-	if in.Context().Err() != nil || errors.Is(w.err, ErrUnchecked) || errors.As(w.err, new(*apierrors.StatusError)) {
-		return w.err
+	return r.refusal(in.Context(), w.err)
+}
+
+// Send sends one request under a verdict, and needs no call. The request's URL is a path and a
+// query below the server's. Send changes the request, whose context must end some time.
+func (r *Relay) Send(v *access.Verdict, out *http.Request) (*http.Response, error) {
+	res, err := r.send(v, out)
+	if err != nil {
+		return nil, r.refusal(out.Context(), err)
 	}
-	r.failures.Do(func() { r.options.Log.Warn("a forwarded request failed", "error", w.err) })
-	if errors.As(w.err, new(NotSentError)) {
+	return res, nil
+}
+
+func (r *Relay) send(v *access.Verdict, out *http.Request) (*http.Response, error) {
+	server, asked := r.options.Server, out.URL
+	// What was authorized is what is forwarded.
+	if !Checked(v, out) || out.Method != v.Request.Action.Method || asked.Path != v.Request.Action.URLPath {
+		return nil, ErrUnchecked
+	}
+	out.Host, out.URL = "", &url.URL{
+		Scheme: server.Scheme, Host: server.Host,
+		Path: server.Path + asked.Path, RawPath: server.EscapedPath() + asked.EscapedPath(), RawQuery: asked.RawQuery,
+	}
+	if client := v.Request.Context.Client; client.IsValid() {
+		out.Header["X-Forwarded-For"] = []string{client.String()}
+	}
+	return r.options.HandOff(v, out)
+}
+
+// refusal words a failure for the client, and logs its cause.
+func (r *Relay) refusal(ctx context.Context, err error) error {
+	if ctx.Err() != nil || errors.Is(err, ErrUnchecked) || errors.As(err, new(*apierrors.StatusError)) {
+		return err
+	}
+	r.failures.Do(func() { r.options.Log.Warn("a forwarded request failed", "error", err) })
+	if errors.As(err, new(NotSentError)) {
 		refusal := apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway cannot reach %s; the request was not carried out", r.options.Where))
 		refusal.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
 		return refusal
@@ -136,20 +175,11 @@ func (r *Relay) BadGateway(why string) error {
 	return call.Refusal(http.StatusBadGateway, metav1.StatusReasonInternalError, "the gateway got no usable answer from %s: %s", r.options.Where, why)
 }
 
-func (r *Relay) rewrite(p *httputil.ProxyRequest) {
-	server, asked := r.options.Server, p.In.URL
-	p.Out.Host, p.Out.URL = "", &url.URL{
-		Scheme: server.Scheme, Host: server.Host,
-		Path: server.Path + asked.Path, RawPath: server.EscapedPath() + asked.EscapedPath(), RawQuery: asked.RawQuery,
-	}
+func rewrite(p *httputil.ProxyRequest) {
 	// Trailers arrive after the headers have been checked.
-	p.Out.Trailer = nil
-	in := call.From(p.In.Context())
-	if in.Client.IsValid() {
-		p.Out.Header["X-Forwarded-For"] = []string{in.Client.String()}
-	}
-	if in.AuditID != "" {
-		p.Out.Header["Audit-Id"] = []string{in.AuditID}
+	p.Out.URL, p.Out.Trailer = p.In.URL, nil
+	if id := call.From(p.In.Context()).AuditID; id != "" {
+		p.Out.Header["Audit-Id"] = []string{id}
 	}
 }
 
@@ -161,47 +191,12 @@ func (r *Relay) inspect(res *http.Response) error {
 		return err
 	case res.StatusCode == http.StatusSwitchingProtocols:
 		return r.splice(in, res)
-	case res.StatusCode == http.StatusOK && in.Info.Verb == "watch" && !in.Proxied():
+	case res.StatusCode == http.StatusOK && in.Info.Verb == "watch" && !in.Effects.Has(effect.Proxies):
 		return r.watch(in, res)
 	case call.IsRedirect(res.StatusCode):
 		return r.confineRedirect(in, res)
 	}
 	return nil
-}
-
-// NewPool returns connections to one server. Those for upgrades speak only HTTP/1.1 and
-// are never reused.
-func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
-	dialer := &net.Dialer{Timeout: 5 * time.Second, KeepAlive: pingInterval}
-	dialed := func(ctx context.Context, conn *gather.Conn) {
-		if !upgrades {
-			conn.Begin()
-		} else if in := call.From(ctx); in != nil {
-			in.Dialed.Store(conn)
-		}
-	}
-	t := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         new(gather.Pool).Dialing(dialer, dialed),
-		TLSClientConfig:     tlsConfig,
-		TLSHandshakeTimeout: 10 * time.Second,
-		// Encodings are between the client and the server.
-		DisableCompression:  true,
-		DisableKeepAlives:   upgrades,
-		MaxIdleConnsPerHost: 256,
-		// Under the minute after which many load balancers close a connection.
-		IdleConnTimeout: 50 * time.Second,
-		Protocols:       &http.Protocols{},
-		HTTP2: &http.HTTP2Config{
-			SendPingTimeout: pingInterval, PingTimeout: max(pingInterval, 5*time.Second),
-			// What a client that stops reading can hold. A thousand of them fit in a
-			// connection's window of 1 GiB.
-			MaxReceiveBufferPerStream: 1 << 20,
-		},
-	}
-	t.Protocols.SetHTTP1(true)
-	t.Protocols.SetHTTP2(!upgrades)
-	return t
 }
 
 // buffers is a proxy's BufferPool.

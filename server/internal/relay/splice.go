@@ -24,7 +24,7 @@ const linger = 30 * time.Second
 // drops the reply's tail when a write to the server fails, and outlives its context.
 func (r *Relay) splice(in *call.Call, res *http.Response) error {
 	server, ok := res.Body.(io.ReadWriteCloser)
-	if !ok || in.Upgrade == "" || !strings.EqualFold(res.Header.Get("Upgrade"), in.Upgrade) {
+	if !ok || in.Upgrade() == "" || !strings.EqualFold(res.Header.Get("Upgrade"), in.Upgrade()) {
 		return r.BadGateway("it switched to a protocol that was not asked for")
 	}
 	if in.Tap != nil {
@@ -41,10 +41,13 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 	}
 	defer func() { _ = client.Close() }()
 	if in.AddOwnHeaders(res.Header); writeSwitch(buffered.Writer, res.Header) == nil {
-		t := &tunnel{client: client, server: server, underClient: in.Connection.Wire, underServer: in.Dialed.Load()}
+		t := &tunnel{client: client, server: server, underClient: in.Connection.Wire}
+		if upgrade, ok := res.Request.Context().Value(dialedKey{}).(*dialed); ok {
+			t.underServer = upgrade.Load()
+		}
 		defer context.AfterFunc(in.Context(), t.abort)()
 		var toClient io.Writer = writerFunc(t.writeToClient)
-		if in.Upgrade == call.WebSocket {
+		if in.Upgrade() == call.WebSocket {
 			toClient = newPinger(toClient, r.options.PingInterval) // SPDY's clients ping by themselves.
 		}
 		// Read through net/http's buffer, the client's half-close would cancel the call.

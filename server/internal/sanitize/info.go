@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -45,33 +47,50 @@ func listQuery(u *url.URL) string {
 	return url.Values{"watch": query["watch"]}.Encode()
 }
 
-// Run takes the route's prefix off a sanitized call's path, and sets its Info.
+// Run takes the route's prefix off a sanitized call's path, and works out what the call asks for.
 func (p *Parser) Run(c *call.Call) error {
-	r := c.Request
-	u, err := withoutPrefix(r.URL, c.Prefix)
+	r, upgrade := c.Request, c.Upgrade()
+	u, err := withoutPrefix(r.URL, c.Route.Prefix)
 	if err != nil {
 		return err
 	}
-	if r.URL = u; c.Describe != nil {
-		return c.Describe(c)
+	r.URL = u
+	if c.Access.Target.IsURLService() {
+		if err := checkApplicationPath(u); err != nil {
+			return err
+		}
+		c.Info = &request.RequestInfo{Path: c.Route.Prefix + u.Path, Verb: strings.ToLower(r.Method)}
+		c.Access.Action = c.Route.Destination.Policy().ApplicationAction(r.Method, u.Path)
+	} else {
+		if c.Info, err = p.parseStrictly(r); err != nil {
+			return err
+		}
+		c.Access.Action = access.KubernetesAction(r, c.Info)
 	}
-	info, err := p.Parse(r)
-	if err != nil {
-		return err
-	}
-	if info.Verb == "" && info.Subresource != "proxy" {
-		// A rule with the verb "*" would match the empty verb.
-		return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "the method %s is no verb on a resource", r.Method)
-	}
-	if hasEncodedSlash(u, info) {
-		return call.BadRequest(`the path has an encoded "/" outside the subpath of a proxy`)
-	}
-	if c.Info = info; r.Method != http.MethodGet && !c.IsStream() && (r.Method != http.MethodPost || info.Subresource == "") {
+	c.Effects = c.Access.Effects()
+	if r.Method == http.MethodGet || c.Effects.Has(effect.Streams) || r.Method == http.MethodPost && c.Info.Subresource != "" {
+		c.Access.Action.Upgrade = upgrade
+	} else {
 		// An API server would carry out the write and ignore the upgrade.
-		c.Upgrade = ""
 		r.Header.Del("Upgrade")
 	}
 	return nil
+}
+
+// parseStrictly refuses what the authorizer and an API server could read differently.
+func (p *Parser) parseStrictly(r *http.Request) (*request.RequestInfo, error) {
+	info, err := p.Parse(r)
+	switch {
+	case err != nil:
+		return nil, err
+	case info.Verb == "" && info.Subresource != "proxy":
+		// A rule with the verb "*" would match the empty verb.
+		return nil, call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+			"the method %s is no verb on a resource", r.Method)
+	case hasEncodedSlash(r.URL, info):
+		return nil, call.BadRequest(`the path has an encoded "/" outside the subpath of a proxy`)
+	}
+	return info, nil
 }
 
 func withoutPrefix(u *url.URL, prefix string) (*url.URL, error) {

@@ -32,7 +32,7 @@ func (s Stage) Run(c *call.Call) error {
 	r := c.Request
 	c.Tokens = authn.Lift(r, s.TokenParam)
 	c.URI = r.URL.RequestURI()
-	c.Client = forwardedClient(c.Peer, r.Header["X-Forwarded-For"], s.Forwarders)
+	c.Access.Context.Client = forwardedClient(c.Peer, r.Header["X-Forwarded-For"], s.Forwarders)
 	dropClaims(r.Header)
 	dropConsoleCookie(r.Header)
 	if r.URL.RawQuery != "" {
@@ -97,16 +97,16 @@ func readUpgrade(c *call.Call) error {
 	}
 	for _, protocol := range []string{call.WebSocket, call.SPDY} {
 		if len(header["Upgrade"]) == 1 && strings.EqualFold(header["Upgrade"][0], protocol) {
-			c.Upgrade = protocol
+			c.Access.Action.Upgrade = protocol
 			return nil
 		}
 	}
 	return call.BadRequest("the gateway upgrades only to %s and %s", call.WebSocket, call.SPDY)
 }
 
-// CheckApplicationPath refuses what some web servers resolve as a dot segment or a slash, and
+// checkApplicationPath refuses what some web servers resolve as a dot segment or a slash, and
 // others do not.
-func CheckApplicationPath(u *url.URL) error {
+func checkApplicationPath(u *url.URL) error {
 	for segment := range strings.SplitSeq(u.Path, "/") {
 		if name, _, _ := strings.Cut(segment, ";"); name == "." || name == ".." || strings.Contains(segment, `\`) {
 			return call.BadRequest("the path has a dot segment or a backslash")

@@ -30,7 +30,7 @@ func FuzzTarget(f *testing.F) {
 		}
 		c := call.New(httptest.NewRecorder(), r)
 		defer c.Finish()
-		c.Prefix = "/p"
+		c.Route.Prefix = "/p"
 		if (Stage{}).Run(c) != nil || parser.Run(c) != nil {
 			return
 		}

@@ -11,42 +11,38 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
-	"k8s.io/apiserver/pkg/endpoints/request"
-
-	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/authz"
-	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/peer"
 	"github.com/gatehouse/gatehouse/server/internal/relay"
 	"github.com/gatehouse/gatehouse/server/internal/reload"
-	"github.com/gatehouse/gatehouse/server/internal/sanitize"
 )
 
 // URL is an HTTP API.
 type URL struct {
-	base
-	attributes *config.ResourceAttributes
-	server     *url.URL
-	pools      *reload.Value[pools]
-	relay      *relay.Relay
-	log        *slog.Logger
+	policy *access.Policy
+	prefix string
+	server *url.URL
+	pools  *reload.Value[pools]
+	relay  *relay.Relay
+	log    *slog.Logger
 }
 
 type pools struct{ plain, upgrades *http.Transport }
 
-func newURL(b base, key string, settings config.Service, lender *config.Component, pingInterval time.Duration, log *slog.Logger) (_ *URL, err error) {
-	s := &URL{base: b, attributes: settings.ResourceAttributes, log: log}
+func newURL(key string, settings config.Service, all *config.Config, policy *access.Policy, log *slog.Logger) (_ *URL, err error) {
+	s := &URL{policy: policy, prefix: routes.Services + "/" + settings.Name, log: log}
+	pingInterval := all.PingInterval.Duration()
 	if s.server, err = url.Parse(strings.TrimSuffix(settings.URL, "/")); err != nil {
 		return nil, err
 	}
 	var source *peer.Source
 	files := reload.Files(settings.CAFile)
-	if lender != nil {
+	if lender := all.ComponentOf(settings); lender != nil {
 		source = &peer.Source{Path: lender.Kubeconfig}
 		files = func() []string { return append(source.Files(), settings.CAFile) }
 	}
@@ -65,7 +61,7 @@ func newURL(b base, key string, settings config.Service, lender *config.Componen
 	}
 	s.pools.Replaced = func(old *pools) { old.plain.CloseIdleConnections() }
 	s.relay = relay.New(relay.Options{
-		Where: b.where, Server: s.server, Transport: relay.Transport(s.handOff), Inspect: s.inspect, PingInterval: pingInterval, Log: log,
+		Where: policy.Target.String(), Server: s.server, HandOff: s.handOff, Inspect: s.inspect, PingInterval: pingInterval, Log: log,
 	})
 	return s, nil
 }
@@ -104,57 +100,21 @@ func (s *URL) Run(ctx context.Context) {
 	s.pools.Get().plain.CloseIdleConnections()
 }
 
-// Receive makes the service a call's destination.
-func (s *URL) Receive(c *call.Call) {
-	s.receive(c, s)
-	c.Describe = s.describe
-}
-
-// describe says what a request, whose path has lost its prefix, is authorized as.
-func (s *URL) describe(c *call.Call) error {
-	r := c.Request
-	if err := sanitize.CheckApplicationPath(r.URL); err != nil {
-		return err
-	}
-	c.Info = &request.RequestInfo{Path: s.prefix + r.URL.Path, Verb: strings.ToLower(r.Method)}
-	if a := s.attributes; a != nil {
-		verb := map[string]string{http.MethodPost: "create", http.MethodPut: "update", http.MethodPatch: "patch", http.MethodDelete: "delete"}[r.Method]
-		if verb == "" {
-			verb = "get"
-		}
-		c.AuthorizedAs = &v1.Action{Verb: verb, APIGroup: a.APIGroup, Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace, Name: a.Name}
-	}
-	return nil
-}
-
-// Decide asks for a write verb too for an upgrade: a websocket begins with GET, and then
-// carries anything.
-func (s *URL) Decide(_ context.Context, caller *identity.Caller, q *call.Question) (authz.Decision, error) {
-	decision, err := s.decide(caller, q)
-	if err != nil || !decision.Allowed || !q.Upgrade {
-		return decision, err
-	}
-	if q.Verb = "post"; q.ResourceRequest {
-		q.Verb = "create"
-	}
-	q.Method = http.MethodPost
-	second, err := s.decide(caller, q)
-	return second.WithNotices(decision), err
-}
+// Policy is the gateway's own, applied to the service.
+func (s *URL) Policy() *access.Policy { return s.policy }
 
 // Serve forwards a call.
 func (s *URL) Serve(c *call.Call) error { return s.relay.Serve(c) }
 
 // handOff is the one way from a caller to the service.
-func (s *URL) handOff(out *http.Request) (*http.Response, error) {
-	in := call.From(out.Context())
-	if !relay.Checked(in, out) {
+func (s *URL) handOff(v *access.Verdict, out *http.Request) (*http.Response, error) {
+	if !relay.Checked(v, out) || v.Request.Target != s.policy.Target {
 		return nil, relay.ErrUnchecked
 	}
-	out.Header["X-Remote-User"], out.Header["X-Remote-Group"] = []string{in.Caller.User.Name}, in.Caller.User.Groups
+	out.Header["X-Remote-User"], out.Header["X-Remote-Group"] = []string{v.RunAs.User.Name}, v.RunAs.User.Groups
 	out.Header["X-Forwarded-Prefix"] = []string{s.prefix}
 	via := s.pools.Get().plain
-	if in.Upgrade != "" {
+	if v.Request.Action.Upgrade != "" {
 		via = s.pools.Get().upgrades
 	}
 	res, err := via.RoundTrip(out)

@@ -9,7 +9,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -149,12 +148,12 @@ func (f *Finder) here(q Query) (found []v1.Session) {
 	}
 	slices.SortFunc(open, func(a, b *streams.Stream) int { return a.Began.Compare(b.Began) })
 	for _, s := range open {
-		caller := s.Call.Caller
+		caller := s.Call.Caller()
 		if cmp.Or(q.User, caller.Real().Name) != caller.Real().Name || cmp.Or(q.Owner, caller.Credential.UserUID) != caller.Credential.UserUID {
 			continue
 		}
 		if found = append(found, f.describe(s)); q.Name != "" && q.EndedBy != "" {
-			s.End(call.Refusal(http.StatusForbidden, metav1.StatusReasonForbidden, "the session was ended by user %q", q.EndedBy))
+			s.Call.Close(call.Forbidden("the session was ended by user %q", q.EndedBy))
 		}
 	}
 	return found
@@ -180,12 +179,13 @@ func (f *Finder) describe(s *streams.Stream) v1.Session {
 	session := v1.Session{
 		ObjectMeta: metav1.ObjectMeta{Name: s.Name, CreationTimestamp: metav1.NewTime(s.Began)},
 		Status: v1.SessionStatus{
-			User: c.Caller.Real().Name, Credential: c.Caller.Credential.ID(), Cluster: c.Cluster, Service: c.Service,
-			Action: c.Action(), ClientAddress: c.Client.String(), Replica: f.replica,
+			User: c.Caller().Real().Name, Credential: c.Caller().Credential.ID(),
+			Cluster: c.Access.Target.Cluster, Service: c.Access.Target.Service,
+			Action: c.Access.Action.Action, ClientAddress: c.Client().String(), Replica: f.replica,
 		},
 	}
-	if c.Caller.Impersonator != nil {
-		session.Status.ImpersonatedUser = c.Caller.User.Name
+	if c.Caller().Impersonator != nil {
+		session.Status.ImpersonatedUser = c.Caller().User.Name
 	}
 	// The client chose these, and must not crowd others out of an answer with them.
 	a := &session.Status.Action

@@ -75,7 +75,8 @@ func (a *attempt) wait(ctx context.Context) (*v1.User, error) {
 	}
 }
 
-func newConfirmer(o Options) *Confirmer {
+// NewConfirmer reads the options Config, Provider, Store, Vault and Log.
+func NewConfirmer(o Options) *Confirmer {
 	return &Confirmer{
 		provider: o.Provider, store: o.Store, vault: o.Vault, within: o.Config.Login.ConfirmWithin.Duration(), log: o.Log, attempts: map[types.UID]*attempt{},
 	}

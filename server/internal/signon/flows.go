@@ -68,7 +68,7 @@ func (s *Service) finish(ctx context.Context, c *call.Call, in loginapi.Finish) 
 }
 
 func (s *Service) startDevice(ctx context.Context, c *call.Call, in loginapi.Start) (out loginapi.Started, _ error) {
-	if err := cmp.Or(s.requireProvider(), s.limits[onDevice].admit(c.Client)); err != nil {
+	if err := cmp.Or(s.requireProvider(), s.limits[onDevice].admit(c.Client())); err != nil {
 		return out, err
 	}
 	device, err := s.Provider.authorizeDevice(ctx, in.Fresh)
@@ -110,7 +110,7 @@ func replayed() error { return refuse("the sign-on's state has been used; begin 
 func (s *Service) resume(ctx context.Context, c *call.Call, flow, sealed string) (state, error) {
 	st, err := s.states.open(flow, sealed)
 	if err = cmp.Or(s.requireProvider(), err); err == nil {
-		err = s.limits[flow].admit(c.Client)
+		err = s.limits[flow].admit(c.Client())
 	}
 	if err != nil {
 		return state{}, err

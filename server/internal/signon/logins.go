@@ -10,17 +10,16 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
 func (s *Service) renew(ctx context.Context, c *call.Call, in loginapi.Login) (loginapi.Issued, error) {
-	caller, err := s.Authenticator.AuthenticateLogin(ctx, in.Secret, c.Client)
+	caller, err := s.Authenticator.AuthenticateLogin(ctx, in.Secret, c.Client())
 	if err != nil {
 		return loginapi.Issued{}, err
 	}
-	c.Caller = caller
+	c.Access.Caller = caller
 	life := s.Config.Login.TokenTTL.Duration()
 	if bySSH := caller.Credential.Series == ""; bySSH {
 		life = min(life, s.Config.Authentication.SSHLoginTTL.Duration())
@@ -46,7 +45,7 @@ func (s *Service) end(ctx context.Context, c *call.Call, in loginapi.Login) (met
 	if !ok {
 		return metav1.Status{}, call.BadRequest("loginSecret is malformed")
 	}
-	if err := s.limits[loginapi.EndPath].admit(c.Client); err != nil {
+	if err := s.limits[loginapi.EndPath].admit(c.Client()); err != nil {
 		return metav1.Status{}, err
 	}
 	switch login, err := s.Store.Token(ctx, name); {
@@ -55,19 +54,16 @@ func (s *Service) end(ctx context.Context, c *call.Call, in loginapi.Login) (met
 	case !login.Spec.Login:
 		return metav1.Status{}, call.BadRequest("that is a token and no login; `gatehouse token revoke` revokes it")
 	default:
-		c.Caller = holderOf(login)
+		c.Access.Caller = holderOf(login)
 		return ended(), stored(s.Store.Logins().End(ctx, name))
 	}
 }
 
 func (s *Service) logout(c *call.Call) error {
-	if err := only(c, http.MethodPost); err != nil {
-		return err
+	if !c.Caller().Credential.Login {
+		return call.BadRequest("the credential of user %q is not a login's, so there is none to end", c.Caller().Real().Name)
 	}
-	if !c.Caller.Credential.Login {
-		return call.BadRequest("the credential of user %q is not a login's, so there is none to end", c.Caller.Real().Name)
-	}
-	if err := s.Store.Logins().End(auditnote.NewContext(c.Context(), &c.Notes), c.Caller.Credential.Name); err != nil {
+	if err := s.Store.Logins().End(c.Context(), c.Caller().Credential.Name); err != nil {
 		return stored(err)
 	}
 	return reply(c, ended())

@@ -22,7 +22,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gatehouse/gatehouse/authn"
-	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -43,11 +42,13 @@ const (
 type Options struct {
 	Config *config.Config
 	// Provider is nil if there is none.
-	Provider      *Provider
-	Workloads     *Workloads
-	Store         *storage.Store
-	Vault         *storage.Vault
+	Provider  *Provider
+	Workloads *Workloads
+	Store     *storage.Store
+	Vault     *storage.Vault
+	// Authenticator has Confirmer's method Confirm.
 	Authenticator *authn.Authenticator
+	Confirmer     *Confirmer
 	// StateKey has 32 bytes, and is the same on every replica.
 	StateKey []byte
 	// CA returns what the gateway's kubeconfigs trust, and ConsoleURL the console's origin or nothing.
@@ -59,9 +60,7 @@ type Options struct {
 // Service serves the routes of logins.
 type Service struct {
 	Options
-	// Confirmer is for the authenticator.
-	Confirmer *Confirmer
-	states    states
+	states states
 	// limits has one for each flow, and for each other route that needs one.
 	limits map[string]*limiter
 }
@@ -69,7 +68,7 @@ type Service struct {
 // New returns the service. Run must follow.
 func New(options Options) (*Service, error) {
 	states, err := newStates(options.StateKey)
-	return &Service{Options: options, states: states, Confirmer: newConfirmer(options), limits: map[string]*limiter{
+	return &Service{Options: options, states: states, limits: map[string]*limiter{
 		inBrowser: newLimiter(total), onDevice: newLimiter(total),
 		// With no total, so that others can hold up no logout and no CI job. A forged ID token
 		// makes the library fetch the issuer's keys, but only once at a time.
@@ -91,24 +90,25 @@ func (s *Service) Run(ctx context.Context) {
 	running.Wait()
 }
 
-// Paths returns the routes, below the own API's prefix.
+// Paths returns the routes, by method and path below the own API's prefix.
 func (s *Service) Paths() map[string]func(*call.Call) error {
 	return map[string]func(*call.Call) error{
-		loginapi.InfoPath:        s.info,
-		loginapi.StartPath:       posted(s.start),
-		loginapi.FinishPath:      posted(s.finish),
-		loginapi.DeviceStartPath: posted(s.startDevice),
-		loginapi.DevicePollPath:  posted(s.pollDevice),
-		loginapi.RenewPath:       posted(s.renew),
-		loginapi.EndPath:         posted(s.end),
-		loginapi.ExchangePath:    posted(s.exchange),
-		routes.Logout:            s.logout,
+		"GET " + loginapi.InfoPath:         s.info,
+		"POST " + loginapi.StartPath:       posted(s.start),
+		"POST " + loginapi.FinishPath:      posted(s.finish),
+		"POST " + loginapi.DeviceStartPath: posted(s.startDevice),
+		"POST " + loginapi.DevicePollPath:  posted(s.pollDevice),
+		"POST " + loginapi.RenewPath:       posted(s.renew),
+		"POST " + loginapi.EndPath:         posted(s.end),
+		"POST " + loginapi.ExchangePath:    posted(s.exchange),
+		"POST " + routes.Logout:            s.logout,
 	}
 }
 
 func (s *Service) info(c *call.Call) error {
-	if err := only(c, http.MethodGet); err != nil {
-		return err
+	if c.Upgrade() != "" {
+		// It would have no deadline.
+		return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "%q takes only a plain GET", c.Info.Path)
 	}
 	ca, err := s.CA()
 	if err != nil {
@@ -121,20 +121,9 @@ func (s *Service) info(c *call.Call) error {
 	return reply(c, info)
 }
 
-// only refuses an upgrade too, which would have no deadline.
-func only(c *call.Call, method string) error {
-	if c.Request.Method != method || c.Upgrade != "" {
-		return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "%q takes only a plain %s", c.Info.Path, method)
-	}
-	return nil
-}
-
 // posted takes only JSON by that name, which no page of another origin can send unasked.
 func posted[In, Out any](serve func(context.Context, *call.Call, In) (Out, error)) func(*call.Call) error {
 	return func(c *call.Call) error {
-		if err := only(c, http.MethodPost); err != nil {
-			return err
-		}
 		if kind, _, _ := mime.ParseMediaType(c.Request.Header.Get("Content-Type")); kind != "application/json" {
 			return call.Refusal(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "%q takes application/json", c.Info.Path)
 		}
@@ -143,7 +132,7 @@ func posted[In, Out any](serve func(context.Context, *call.Call, In) (Out, error
 		if body, err := io.ReadAll(io.LimitReader(c.Request.Body, maxBody+1)); err != nil || len(body) > maxBody || json.Unmarshal(body, &in) != nil {
 			return call.BadRequest("the body must be one JSON object with this route's fields, of at most %d KiB", maxBody>>10)
 		}
-		out, err := serve(auditnote.NewContext(c.Context(), &c.Notes), c, in)
+		out, err := serve(c.Context(), c, in)
 		if err != nil {
 			return err
 		}

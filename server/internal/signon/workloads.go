@@ -86,7 +86,7 @@ func (w *Workloads) find(ctx context.Context, token string) (*workload, error) {
 }
 
 func (s *Service) exchange(ctx context.Context, c *call.Call, in loginapi.Exchange) (loginapi.Issued, error) {
-	if err := s.limits[loginapi.ExchangePath].admit(c.Client); err != nil {
+	if err := s.limits[loginapi.ExchangePath].admit(c.Client()); err != nil {
 		return loginapi.Issued{}, err
 	}
 	rule, err := s.Workloads.find(ctx, in.IDToken)
@@ -101,6 +101,6 @@ func (s *Service) exchange(ctx context.Context, c *call.Call, in loginapi.Exchan
 	if err != nil {
 		return loginapi.Issued{}, stored(err)
 	}
-	c.Caller = holderOf(token)
+	c.Access.Caller = holderOf(token)
 	return issued(token), nil
 }

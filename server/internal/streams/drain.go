@@ -22,13 +22,13 @@ func (r *Registry) Close(ctx context.Context, spread time.Duration) {
 	r.mu.Unlock()
 	// A watch resumes and a shell does not, so upgraded ones get the most time.
 	open, due := r.List(), time.Now()
-	slices.SortFunc(open, func(a, b *Stream) int { return cmp.Compare(a.Call.Upgrade, b.Call.Upgrade) })
+	slices.SortFunc(open, func(a, b *Stream) int { return cmp.Compare(a.Call.Upgrade(), b.Call.Upgrade()) })
 	for _, s := range open {
 		select {
 		case <-ctx.Done():
 		case <-time.After(time.Until(due)):
 		}
-		s.End(shuttingDown())
+		s.Call.Close(shuttingDown())
 		due = due.Add(max(min(longestGap, spread/time.Duration(len(open))), time.Since(due)-mostCatchUp))
 	}
 	done := make(chan struct{})

@@ -21,10 +21,11 @@ func TestStreamsDrainEvenlyAndShellsLast(t *testing.T) {
 			began, ends := time.Now(), make([]time.Duration, streams)
 			for i := range streams {
 				c := call.New(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil))
-				if c.Caller = (&identity.Caller{User: &user.DefaultInfo{Name: "alice"}}); i == 0 {
-					c.Upgrade = call.SPDY
+				c.Verdict.RunAs.Caller = &identity.Caller{User: &user.DefaultInfo{Name: "alice"}}
+				if i == 0 {
+					c.Access.Action.Upgrade = call.SPDY
 				}
-				if err := r.Add(c, r.Mark()); err != nil {
+				if err := r.Add(c, r.Mark(), nil); err != nil {
 					t.Fatal(err)
 				}
 				context.AfterFunc(c.Context(), func() {

@@ -8,7 +8,6 @@
 package streams
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -18,19 +17,14 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
 // Registry is the set of open streams.
 type Registry struct {
-	// Check decides a call again. It returns the caller as they are now, and whether the
-	// answer came from a cluster that may not have caught up.
-	Check func(c *call.Call) (caller *identity.Caller, provisional bool, err error)
-	// Glance is the quick part of Check, for a change that comes while Check waits on a cluster.
-	Glance func(c *call.Call) error
-
 	// changes counts what might concern a stream that is not registered yet.
 	changes atomic.Uint64
 
@@ -46,6 +40,8 @@ type Stream struct {
 	Name  string
 	Began time.Time
 	Call  *call.Call
+
+	checker *Checker
 
 	// The rest is guarded by Registry.mu.
 	keys                    []key
@@ -91,8 +87,8 @@ func (r *Registry) Mark() uint64 { return r.changes.Load() }
 
 // Add registers an authorized call until it finishes. mark is from before it was
 // authenticated.
-func (r *Registry) Add(c *call.Call, mark uint64) error {
-	s := &Stream{Name: c.AuditID, Began: time.Now(), Call: c}
+func (r *Registry) Add(c *call.Call, mark uint64, checker *Checker) error {
+	s := &Stream{Name: c.AuditID, Began: time.Now(), Call: c, checker: checker}
 	if s.Name == "" {
 		s.Name = uuid.NewString()
 	}
@@ -106,7 +102,7 @@ func (r *Registry) Add(c *call.Call, mark uint64) error {
 	}
 	r.byName[s.Name] = s
 	r.active.Add(1)
-	r.follow(s, c.Caller, c.Caller.Credential.RecheckAt)
+	r.follow(s, &c.Verdict)
 	if r.changes.Load() != mark {
 		r.recheck(s)
 	}
@@ -122,17 +118,17 @@ func (r *Registry) Add(c *call.Call, mark uint64) error {
 }
 
 // follow indexes a stream under what its caller depends on, and sets its next check.
-func (r *Registry) follow(s *Stream, caller *identity.Caller, next time.Time) {
+func (r *Registry) follow(s *Stream, v *access.Verdict) {
 	r.forget(s)
-	s.keys = keysOf(caller)
+	s.keys = keysOf(v.RunAs.Caller)
 	for _, k := range s.keys {
 		if r.index[k] == nil {
 			r.index[k] = map[*Stream]struct{}{}
 		}
 		r.index[k][s] = struct{}{}
 	}
-	if !next.IsZero() {
-		s.timer = time.AfterFunc(max(time.Until(next), 10*time.Millisecond), func() {
+	if !v.ValidUntil.IsZero() {
+		s.timer = time.AfterFunc(max(time.Until(v.ValidUntil), 10*time.Millisecond), func() {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.recheck(s)
@@ -153,12 +149,14 @@ func (r *Registry) forget(s *Stream) {
 
 // recheck gives each stream a goroutine, so that one that waits on a cluster holds up no other.
 func (r *Registry) recheck(s *Stream) {
-	switch s.again = s.checking; {
+	s.again = s.checking
+	switch {
 	case s.closed:
 	case s.checking:
+		// The check that is under way may be waiting for a cluster.
 		go func() {
-			if err := r.Glance(s.Call); err != nil {
-				s.End(err)
+			if err := s.checker.recheckLocally(s.Call); err != nil {
+				s.Call.Close(err)
 			}
 		}()
 	default:
@@ -172,19 +170,18 @@ func (r *Registry) check(s *Stream) {
 	const catchUp = 400 * time.Millisecond
 	for confirmed := false; ; {
 		mark := r.Mark()
-		caller, provisional, err := r.Check(s.Call)
+		v, err := s.checker.recheck(s.Call)
 		if err != nil {
-			s.End(err)
+			s.Call.Close(err)
 			return
 		}
-		s.Call.Refresh(caller)
 		r.mu.Lock()
 		if !s.closed {
 			// A change under a key that the stream has only now would have been missed.
-			s.again = s.again || r.Mark() != mark && !slices.Equal(s.keys, keysOf(caller))
-			r.follow(s, caller, caller.Credential.RecheckAt)
+			s.again = s.again || r.Mark() != mark && !slices.Equal(s.keys, keysOf(v.RunAs.Caller))
+			r.follow(s, v)
 		}
-		again, wait := s.again, !s.again && provisional && !confirmed
+		again, wait := s.again, !s.again && !confirmed && slices.ContainsFunc(v.Checks, access.Check.ByReview)
 		s.again, s.checking = false, !s.closed && (again || wait)
 		goOn := s.checking
 		r.mu.Unlock()
@@ -195,14 +192,6 @@ func (r *Registry) check(s *Stream) {
 			time.Sleep(catchUp)
 		}
 	}
-}
-
-// End ends a stream, and tells the audit log why.
-func (s *Stream) End(why error) {
-	if s.Call.Context().Err() == nil {
-		auditnote.Add(auditnote.NewContext(context.Background(), &s.Call.Notes), "gatehouse.auth/closed", why.Error())
-	}
-	s.Call.End(why)
 }
 
 func (r *Registry) changed(concerns func(*call.Call) bool, keys ...key) {
@@ -234,8 +223,8 @@ func (r *Registry) PolicyChanged(cluster string, change policycache.Change) {
 	}
 	r.changed(func(c *call.Call) bool {
 		// A project list gains from any namespace, and --as may rest on another namespace's binding.
-		return c.Cluster == cluster && (c.Decision.Narrowed ||
-			!change.OnlyAdds && (change.Namespace == "" || change.Namespace == c.Action().Namespace || c.Requested != nil))
+		return c.Access.Target.Cluster == cluster && (c.Verdict.View.Narrowed() ||
+			!change.OnlyAdds && (change.Namespace == "" || change.Namespace == c.Access.Action.Namespace || c.Access.As != nil))
 	}, keys...)
 }
 
@@ -273,4 +262,9 @@ func (r *Registry) List() []*Stream {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Collect(maps.Values(r.byName))
+}
+
+// CAsChanged checks the streams of client certificates, after a change of the CAs that count.
+func (r *Registry) CAsChanged(*pki.Bundle) {
+	r.CheckAll(func(c *call.Call) bool { return c.Access.Caller.Credential.Kind == identity.Certificate })
 }

@@ -42,23 +42,23 @@ func NewRequests(registry *prometheus.Registry) *Requests {
 }
 
 // Route is a call's destination, as a label.
-func Route(c *call.Call) string { return cmp.Or(c.Route, "none") }
+func Route(c *call.Call) string { return cmp.Or(c.Route.Name, "none") }
 
 // Count records a call that has ended. refusedAt is the stage that refused it, if one did.
-func (r *Requests) Count(c *call.Call, took time.Duration, refusedAt string) {
+func (r *Requests) Count(c *call.Call, refusedAt string) {
 	route, verb := Route(c), verbOf(c)
 	r.total.WithLabelValues(route, verb, codeOf(c.Status())).Inc()
 	if c.Info == nil || !c.LongRunning() {
-		r.duration.WithLabelValues(route, verb).Observe(took.Seconds())
+		r.duration.WithLabelValues(route, verb).Observe(time.Since(c.Access.Context.Time).Seconds())
 	}
 	if refusedAt != "" {
 		r.refusals.WithLabelValues(route, refusedAt).Inc()
 	}
-	if c.Caller != nil {
-		r.authentications.WithLabelValues(string(c.Caller.Credential.Kind)).Inc()
+	if c.Caller() != nil {
+		r.authentications.WithLabelValues(string(c.Caller().Credential.Kind)).Inc()
 	}
-	if c.Decision.Allowed || c.Forbidden {
-		r.decisions.WithLabelValues(route, decisionOf(c), c.Decision.Cause()).Inc()
+	if v := c.Outcome(); v.Decided() {
+		r.decisions.WithLabelValues(route, v.Word(), v.Deciding().Cause()).Inc()
 	}
 }
 
@@ -67,13 +67,6 @@ func (r *Requests) Forget(route string) {
 	for _, family := range []*prometheus.MetricVec{r.total.MetricVec, r.refusals.MetricVec, r.decisions.MetricVec, r.duration.MetricVec} {
 		family.DeletePartialMatch(prometheus.Labels{"route": route})
 	}
-}
-
-func decisionOf(c *call.Call) string {
-	if c.Forbidden {
-		return "forbid"
-	}
-	return "allow"
 }
 
 func verbOf(c *call.Call) string {

@@ -40,7 +40,7 @@ func (t *Tracer) Begin(c *call.Call) *Trace {
 	}
 	tr := &Trace{tracer: t.tracer}
 	_, tr.root = t.tracer.Start(parent, "request", trace.WithSpanKind(trace.SpanKindServer))
-	c.Span = tr.within
+	c.Request = c.Request.WithContext(context.WithValue(c.Context(), traceKey{}, tr))
 	return tr
 }
 
@@ -69,12 +69,19 @@ func (t *Trace) HandOff(name string, c *call.Call) {
 	}
 }
 
-func (t *Trace) within(name string) (end func(failed bool)) {
-	span := t.child(t.stage, name)
-	return func(failed bool) {
-		span.SetAttributes(attribute.Bool("gatehouse.refused", failed))
-		span.End()
+type traceKey struct{}
+
+// Span runs a part of the present stage, and times it if the context's call is traced.
+func Span(ctx context.Context, name string, run func() error) error {
+	t, traced := ctx.Value(traceKey{}).(*Trace)
+	if !traced {
+		return run()
 	}
+	span := t.child(t.stage, name)
+	defer span.End()
+	err := run()
+	span.SetAttributes(attribute.Bool("gatehouse.refused", err != nil))
+	return err
 }
 
 // End is called once the call has been answered. refusedAt is as for Count.
@@ -96,20 +103,20 @@ func (t *Trace) End(c *call.Call, refusedAt string) {
 	t.root.SetName(verbOf(c) + " " + Route(c))
 	t.root.SetAttributes(attribute.Int("http.response.status_code", c.Status()))
 	set("http.request.method", c.Request.Method)
-	set("http.route", c.Route)
+	set("http.route", c.Route.Name)
 	path, _, _ := strings.Cut(c.URI, "?")
 	if path, err := url.PathUnescape(path); err == nil {
 		set("url.path", path)
 	}
-	set("client.address", c.Client.String())
+	set("client.address", c.Client().String())
 	set("gatehouse.audit_id", c.AuditID)
 	set("gatehouse.refused_at", refusedAt)
-	if c.Caller != nil {
-		set("user.name", c.Caller.Real().Name)
+	if c.Caller() != nil {
+		set("user.name", c.Caller().Real().Name)
 	}
-	if c.Decision.Allowed || c.Forbidden {
-		set("gatehouse.decision", decisionOf(c))
-		set("gatehouse.decided_by", c.Decision.Cause())
+	if v := c.Outcome(); v.Decided() {
+		set("gatehouse.decision", v.Word())
+		set("gatehouse.decided_by", v.Deciding().Cause())
 	}
 	if c.Status() >= http.StatusInternalServerError {
 		t.root.SetStatus(codes.Error, "")

@@ -36,10 +36,9 @@ func (s *rbacStores) authorizeRole(ctx context.Context, resource, name string, r
 	if info, ok := request.RequestInfoFrom(ctx); ok {
 		escalate.name = info.Name
 	}
-	if allowed, err := s.registry.holds(ctx, escalate); err != nil || allowed {
-		return err
-	}
-	return s.requireRules(ctx, rbacv1.Resource(resource), name, rules, escalate.verb)
+	return s.registry.holdsOr(ctx, escalate, func() error {
+		return s.requireRules(ctx, rbacv1.Resource(resource), name, rules, escalate.verb)
+	})
 }
 
 // authorizeBinding lets a caller bind a role with "bind", or by holding its rules.
@@ -48,16 +47,15 @@ func (s *rbacStores) authorizeBinding(ctx context.Context, resource, name string
 		verb: "bind", resource: rbacv1.Resource(strings.ToLower(role.Kind) + "s"),
 		namespace: request.NamespaceValue(ctx), name: role.Name,
 	}
-	if allowed, err := s.registry.holds(ctx, bind); err != nil || allowed {
-		return err
-	}
-	rules, err := s.rulesOf(ctx, role)
-	if apierrors.IsNotFound(err) {
-		return apierrors.NewNotFound(bind.resource, role.Name)
-	} else if err != nil {
-		return err
-	}
-	return s.requireRules(ctx, rbacv1.Resource(resource), name, rules, bind.verb)
+	return s.registry.holdsOr(ctx, bind, func() error {
+		rules, err := s.rulesOf(ctx, role)
+		if apierrors.IsNotFound(err) {
+			return apierrors.NewNotFound(bind.resource, role.Name)
+		} else if err != nil {
+			return err
+		}
+		return s.requireRules(ctx, rbacv1.Resource(resource), name, rules, bind.verb)
+	})
 }
 
 // rulesOf reads from etcd, since a role and its binding often arrive together.

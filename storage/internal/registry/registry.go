@@ -24,6 +24,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/policy/trial"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 )
 
@@ -152,31 +153,43 @@ type right struct {
 	namespace, name string
 }
 
-func (r *Registry) holds(ctx context.Context, right right) (bool, error) {
+// trialPolicy is a Policy that also knows the deny rules on trial that would take a right away.
+type trialPolicy interface {
+	Trials(caller *identity.Caller, request *authorizer.AttributesRecord) []*v1.DenyRule
+}
+
+// holdsOr lets a caller pass who has a right, and any other whom fallback lets pass. If only a deny
+// rule's being on trial lets the caller pass, that is reported.
+func (r *Registry) holdsOr(ctx context.Context, right right, fallback func() error) error {
 	caller, err := callerOf(ctx)
 	if err != nil {
-		return false, err
+		return err
 	}
-	allowed, err := r.options.Policy.Allows(caller, &authorizer.AttributesRecord{
+	request := &authorizer.AttributesRecord{
 		User: caller.User, ResourceRequest: true, Verb: right.verb,
 		APIGroup: right.resource.Group, Resource: right.resource.Resource, Namespace: right.namespace, Name: right.name,
-	})
-	if err != nil {
-		return false, apierrors.NewServiceUnavailable(err.Error())
 	}
-	return allowed, nil
+	if allowed, err := r.options.Policy.Allows(caller, request); err != nil {
+		return apierrors.NewServiceUnavailable(err.Error())
+	} else if !allowed {
+		return fallback()
+	}
+	if policy, ok := r.options.Policy.(trialPolicy); ok {
+		if trials := policy.Trials(caller, request); len(trials) > 0 && fallback() != nil {
+			trial.Report(ctx, trials)
+		}
+	}
+	return nil
 }
 
 // require refuses a caller who lacks a right; action says what it was needed for.
 func (r *Registry) require(ctx context.Context, right right, action string) error {
-	allowed, err := r.holds(ctx, right)
-	if err != nil || allowed {
-		return err
-	}
-	caller, _ := identity.FromContext(ctx)
-	return apierrors.NewForbidden(right.resource, right.name, fmt.Errorf(
-		"%s needs the verb %q on resource %q in API group %q at the gateway, which user %q lacks or is limited from",
-		action, right.verb, right.resource.Resource, right.resource.Group, caller.User.Name))
+	return r.holdsOr(ctx, right, func() error {
+		caller, _ := identity.FromContext(ctx)
+		return apierrors.NewForbidden(right.resource, right.name, fmt.Errorf(
+			"%s needs the verb %q on resource %q in API group %q at the gateway, which user %q lacks or is limited from",
+			action, right.verb, right.resource.Resource, right.resource.Group, caller.User.Name))
+	})
 }
 
 // byComponent reports whether a request is the gateway's own.

@@ -114,23 +114,39 @@ func (r *Registry) authorizeSSHKey(ctx context.Context, k, old *v1.SSHKey) error
 	if k.Spec.User == "" {
 		k.Spec.User = caller.User.Name
 	}
-	issues, err := r.holds(ctx, right{verb: "issue", resource: ownResource(UsersResource), name: k.Spec.User})
+	var owner *v1.User
+	err = r.holdsOr(ctx, right{verb: "issue", resource: ownResource(UsersResource), name: k.Spec.User}, func() (err error) {
+		owner, err = r.ownerOfNewKey(ctx, k, caller, false)
+		return err
+	})
+	if err == nil && owner == nil {
+		owner, err = r.ownerOfNewKey(ctx, k, caller, true)
+	}
 	if err != nil {
 		return err
 	}
+	k.Status.UserUID, k.Status.AddedBy = owner.UID, caller.Real().Name
+	auditnote.Add(ctx, auditnote.Issued, k.Status.Fingerprint)
+	auditnote.Add(ctx, auditnote.IssuedFor, owner.Name)
+	return nil
+}
+
+// ownerOfNewKey returns a key's User if the caller may add the key, and otherwise nil and why not.
+// issues says whether the caller has the verb "issue" on that user.
+func (r *Registry) ownerOfNewKey(ctx context.Context, k *v1.SSHKey, caller *identity.Caller, issues bool) (*v1.User, error) {
 	forbidden := func(why error) error { return apierrors.NewForbidden(ownResource(SSHKeysResource), k.Name, why) }
 	switch {
 	case caller.Credential.Limited():
-		return forbidden(errors.New("a key has no scopes, so it would be wider than the token that asks"))
+		return nil, forbidden(errors.New("a key has no scopes, so it would be wider than the token that asks"))
 	case fromSSHLogin(caller.Credential) && caller.Real().Name == k.Spec.User:
-		return forbidden(errors.New("an SSH login cannot add a key for its own user, which would outlive the deletion of the first; use another credential"))
+		return nil, forbidden(errors.New("an SSH login cannot add a key for its own user, which would outlive the deletion of the first; use another credential"))
 	case !issues && loggedInAs(caller, k.Spec.User) && time.Since(caller.Credential.SignedOn) > freshSignOn:
-		return forbidden(fmt.Errorf("adding a key takes a sign-on of the last %s, by the provider's auth_time; run `gatehouse login --fresh` first", freshSignOn))
+		return nil, forbidden(fmt.Errorf("adding a key takes a sign-on of the last %s, by the provider's auth_time; run `gatehouse login --fresh` first", freshSignOn))
 	case loggedInAs(caller, k.Spec.User):
 	case !issues && signedOnAs(caller, k.Spec.User) && caller.Credential.SignedOn.IsZero():
-		return forbidden(errors.New("the ID token has no auth_time, so it may be a silent refresh; have the client ask for max_age, or ask an administrator"))
+		return nil, forbidden(errors.New("the ID token has no auth_time, so it may be a silent refresh; have the client ask for max_age, or ask an administrator"))
 	case !issues && (!signedOnAs(caller, k.Spec.User) || time.Since(caller.Credential.SignedOn) > freshSignOn):
-		return forbidden(fmt.Errorf(`user %q may not add a key for %q: that takes the verb "issue" on that user, as an administrator has, `+
+		return nil, forbidden(fmt.Errorf(`user %q may not add a key for %q: that takes the verb "issue" on that user, as an administrator has, `+
 			"or that user's own single sign-on of the last %s", caller.User.Name, k.Spec.User, freshSignOn))
 	}
 	owner, err := r.issuableUser(ctx, k.Spec.User)
@@ -141,12 +157,9 @@ func (r *Registry) authorizeSSHKey(ctx context.Context, k, old *v1.SSHKey) error
 		err = r.checkOwnKey(ctx, k, owner, caller, forbidden)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	k.Status.UserUID, k.Status.AddedBy = owner.UID, caller.Real().Name
-	auditnote.Add(ctx, auditnote.Issued, k.Status.Fingerprint)
-	auditnote.Add(ctx, auditnote.IssuedFor, owner.Name)
-	return nil
+	return owner, nil
 }
 
 func fromSSHLogin(c identity.Credential) bool {

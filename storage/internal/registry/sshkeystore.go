@@ -18,6 +18,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
+	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
 )
 
 // sshKeys is the resource sshkeys. As with tokens, a caller whose verb holds only on
@@ -52,6 +53,7 @@ func (s *sshKeys) Create(ctx context.Context, obj runtime.Object, admit rest.Val
 	if key, err := sshkey.Parse(k.Spec.PublicKey); err == nil && k.Name+k.GenerateName == "" {
 		k.Name = sshkey.NamePrefix(k.Spec.User) + key.Hash()[:12]
 	}
+	selfservice.CheckedByHandler(ctx) // See authorizeSSHKey.
 	return s.all.Create(ctx, k, admit, options)
 }
 
@@ -61,11 +63,10 @@ func (s *sshKeys) visible(ctx context.Context) (fields.Selector, error) {
 	if !ok {
 		return nil, errors.New("a request for keys has no verb")
 	}
-	all, err := s.registry.holds(ctx, right{verb: info.Verb, resource: ownResource(SSHKeysResource), name: info.Name})
-	if err != nil || all {
+	caller, err := callerOf(ctx)
+	if err != nil || !selfservice.OnlyOwn(ctx) {
 		return fields.Everything(), err
 	}
-	caller, _ := callerOf(ctx)
 	// Whoever could add a key can see it, and take it away.
 	if signedOnAs(caller, caller.User.Name) {
 		return fields.OneTermEqualSelector(userField, caller.User.Name), nil

@@ -21,6 +21,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 )
 
@@ -74,6 +75,7 @@ func (t *tokens) Create(ctx context.Context, obj runtime.Object, admit rest.Vali
 	if record.Spec.Login && caller.Credential.Kind != identity.SSHKey {
 		return nil, apierrors.NewInvalid(kind, "", field.ErrorList{field.Forbidden(field.NewPath("spec", "login"), "a login begins with `gatehouse login`")})
 	}
+	selfservice.CheckedByHandler(ctx)
 	terms, err := t.registry.termsFor(ctx, kind, record.Spec.User, record.Spec.TTL, record.Spec.Login)
 	if err != nil {
 		return nil, err
@@ -121,13 +123,12 @@ func (t *tokens) checkRoom(ctx context.Context, user string, most int64) error {
 	return nil
 }
 
-// visible selects the tokens on which the caller may use a verb.
+// visible selects the tokens that the request may reach. verb and name are for its refusal.
 func (t *tokens) visible(ctx context.Context, verb, name string) (fields.Selector, error) {
-	all, err := t.registry.holds(ctx, right{verb: verb, resource: ownResource(TokensResource), name: name})
-	if err != nil || all {
+	caller, err := callerOf(ctx)
+	if err != nil || !selfservice.OnlyOwn(ctx) {
 		return fields.Everything(), err
 	}
-	caller, _ := identity.FromContext(ctx)
 	uid, bound := caller.Self()
 	if !bound {
 		return nil, apierrors.NewForbidden(ownResource(TokensResource), name, fmt.Errorf(

@@ -8,21 +8,14 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
-
-// connects reports the subresources whose operation is CONNECT, whatever the method.
-func connects(info *request.RequestInfo) bool {
-	return authz.IsShell(info.APIGroup, info.Subresource) || info.APIGroup == "" && info.Subresource == "proxy"
-}
 
 // judgeConnect reads the query with an API server's own conversions. Every field that is
 // known is present, so that an expression needs no has() for one that is false or empty.
 func (w *write) judgeConnect(ctx context.Context) error {
-	info, query := w.in.Info, w.out.URL.Query()
+	info, query := w.info, w.out.URL.Query()
 	options := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1"}}
 	switch info.Subresource {
 	case "proxy":
@@ -41,7 +34,7 @@ func (w *write) judgeConnect(ctx context.Context) error {
 		// Over SPDY, also inside a websocket, each stream names its port and the query binds
 		// nothing. Without the field, an expression about it fails and so refuses.
 		offered := strings.ToLower(strings.Join(w.out.Header["Sec-Websocket-Protocol"], ","))
-		if w.in.Upgrade == call.WebSocket && !strings.Contains(offered, "spdy") {
+		if w.verdict.Request.Action.Upgrade == call.WebSocket && !strings.Contains(offered, "spdy") {
 			options.Object["ports"] = each(ports, func(port int32) any { return int64(port) })
 		}
 	default:

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/gatehouse/gatehouse/internal/policy/trial"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/admit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
@@ -46,7 +48,7 @@ func (w *write) view(r admit.Request, object, old *unstructured.Unstructured) vi
 func (w *write) validate(ctx context.Context, v view) error {
 	var object, old runtime.Object
 	var kind schema.GroupVersionKind
-	name := w.in.Info.Name
+	name := w.info.Name
 	if v.old != nil {
 		old, kind = v.old, v.old.GroupVersionKind()
 	}
@@ -55,8 +57,8 @@ func (w *write) validate(ctx context.Context, v view) error {
 			name = v.object.GetName()
 		}
 	}
-	resource := schema.GroupVersionResource{Group: v.Group, Version: w.in.Info.APIVersion, Resource: v.Resource}
-	return w.gate.hooks.Validate(ctx,
+	resource := schema.GroupVersionResource{Group: v.Group, Version: w.info.APIVersion, Resource: v.Resource}
+	return w.gate.Hooks.Validate(ctx,
 		admission.NewAttributesRecord(object, old, kind, v.Namespace, name, resource, v.Subresource, v.Operation, v.options, v.dryRun, v.Caller.User),
 		admission.NewObjectInterfacesFromScheme(scheme.Scheme))
 }
@@ -64,7 +66,7 @@ func (w *write) validate(ctx context.Context, v view) error {
 // judgeByDryRun is for a POST, a PUT and every patch.
 func (w *write) judgeByDryRun(ctx context.Context) (payload, error) {
 	rehearsed := w.original()
-	if w.in.Info.Verb != "create" {
+	if w.info.Verb != "create" {
 		var err error
 		if rehearsed, err = rehearsed.pin(version{}); err != nil {
 			return payload{}, err
@@ -74,11 +76,14 @@ func (w *write) judgeByDryRun(ctx context.Context) (payload, error) {
 	switch {
 	case err != nil:
 		return payload{}, err
-	case w.in.Info.Verb == "create":
+	case w.info.Verb == "create":
 		return w.original(), w.validate(ctx, w.view(w.request(admission.Create), result, nil))
 	case created:
-		if w.in.Notice(w.creation); !w.creation.Allowed {
-			return payload{}, w.in.Forbid(&w.creationAsked.AttributesRecord, w.creation)
+		if creation := w.verdict.Must.IfCreates; creation != nil {
+			trial.Report(ctx, creation.Trials())
+			if !creation.Allowed {
+				return payload{}, access.LateRefusal{Verdict: creation}
+			}
 		}
 		err = w.validate(ctx, w.view(w.request(admission.Create), result, nil))
 	default:
@@ -115,8 +120,8 @@ func (w *write) dryRun(p payload) (result *unstructured.Unstructured, created bo
 	result, created = &unstructured.Unstructured{}, res.StatusCode == http.StatusCreated
 	text, err := io.ReadAll(io.LimitReader(res.Body, maxObject))
 	if err != nil || result.UnmarshalJSON(text) != nil || result.GetKind() == "Status" && result.GetAPIVersion() == "v1" ||
-		!created && w.in.Info.Verb != "create" && result.GetResourceVersion() == "" {
-		return nil, false, call.Unavailable("the write was not carried out: the answer of cluster %q to its dry run is not the object", w.gate.cluster)
+		!created && w.info.Verb != "create" && result.GetResourceVersion() == "" {
+		return nil, false, call.Unavailable("the write was not carried out: the answer of cluster %q to its dry run is not the object", w.gate.Policy.Target.Cluster)
 	}
 	return result, created, nil
 }
@@ -125,7 +130,7 @@ func (w *write) judgeUpdate(ctx context.Context, result *unstructured.Unstructur
 	r := w.request(admission.Update)
 	parent, scales := r, r.Subresource == "scale"
 	parent.Subresource = ""
-	if w.gate.hooks.Selects(r) != admit.None {
+	if w.gate.Hooks.Selects(r) != admit.None {
 		path := w.objectPath()
 		if scales {
 			path += "/scale"
@@ -138,7 +143,7 @@ func (w *write) judgeUpdate(ctx context.Context, result *unstructured.Unstructur
 			return err
 		}
 	}
-	if !scales || w.gate.hooks.Selects(parent) == admit.None {
+	if !scales || w.gate.Hooks.Selects(parent) == admit.None {
 		return nil
 	}
 	old, err := w.readVersion(ctx, w.objectPath(), versionOf(result))
@@ -181,5 +186,5 @@ func (w *write) send(p payload, change func(*http.Request)) (*http.Response, err
 	if out.Header.Del("Expect"); change != nil {
 		change(out)
 	}
-	return w.gate.handOff(out)
+	return w.gate.HandOff(w.verdict, out)
 }

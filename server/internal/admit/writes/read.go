@@ -17,22 +17,22 @@ import (
 
 // objectPath is the request's path without its subresource.
 func (w *write) objectPath() string {
-	parts := strings.Split(strings.Trim(w.in.Info.Path, "/"), "/")
-	return "/" + strings.Join(parts[:len(parts)-max(0, len(w.in.Info.Parts)-2)], "/")
+	parts := strings.Split(strings.Trim(w.info.Path, "/"), "/")
+	return "/" + strings.Join(parts[:len(parts)-max(0, len(w.info.Parts)-2)], "/")
 }
 
 func (w *write) resource() schema.GroupResource {
-	return schema.GroupResource{Group: w.in.Info.APIGroup, Resource: w.in.Info.Resource}
+	return schema.GroupResource{Group: w.info.APIGroup, Resource: w.info.Resource}
 }
 
 func (w *write) conflict(why string) error {
-	return apierrors.NewConflict(w.resource(), w.in.Info.Name, errors.New(why))
+	return apierrors.NewConflict(w.resource(), w.info.Name, errors.New(why))
 }
 
 // read gets an object as the admission component. Its only error that is the cluster's is NotFound.
 func (w *write) read(ctx context.Context, path string) (*unstructured.Unstructured, error) {
 	g, object := w.gate, &unstructured.Unstructured{}
-	reply := g.reader.Get().AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
+	reply := g.Reader.Get().AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
 	text, _ := reply.Raw()
 	err := reply.Error()
 	if err == nil && object.UnmarshalJSON(text) != nil {
@@ -42,13 +42,13 @@ func (w *write) read(ctx context.Context, path string) (*unstructured.Unstructur
 	case err == nil:
 		return object, nil
 	case apierrors.IsNotFound(err):
-		return nil, apierrors.NewNotFound(w.resource(), w.in.Info.Name)
+		return nil, apierrors.NewNotFound(w.resource(), w.info.Name)
 	case ctx.Err() == nil:
-		g.failures.Do(func() {
-			g.log.Warn("admission cannot read an object; `gatehouse doctor` checks its rights", "error", err)
+		g.Failures.Do(func() {
+			g.Log.Warn("admission cannot read an object; `gatehouse doctor` checks its rights", "error", err)
 		})
 	}
-	return nil, call.Unavailable("the write was not carried out: the gateway could not read from cluster %q what it would replace; its log says why", g.cluster)
+	return nil, call.Unavailable("the write was not carried out: the gateway could not read from cluster %q what it would replace; its log says why", g.Policy.Target.Cluster)
 }
 
 // readVersion is read for the version that a dry run started from.
@@ -60,7 +60,7 @@ func (w *write) readVersion(ctx context.Context, path string, want version) (*un
 	return object, err
 }
 
-func (w *write) builtIn() bool { return scheme.Scheme.IsGroupRegistered(w.in.Info.APIGroup) }
+func (w *write) builtIn() bool { return scheme.Scheme.IsGroupRegistered(w.info.APIGroup) }
 
 // isAggregated reports whether another server than the API server serves the group. One that
 // ignored a dry run would store what has not been judged.
@@ -68,7 +68,7 @@ func (w *write) isAggregated(ctx context.Context) (bool, error) {
 	if w.builtIn() {
 		return false, nil
 	}
-	service, err := w.read(ctx, "/apis/apiregistration.k8s.io/v1/apiservices/"+w.in.Info.APIVersion+"."+w.in.Info.APIGroup)
+	service, err := w.read(ctx, "/apis/apiregistration.k8s.io/v1/apiservices/"+w.info.APIVersion+"."+w.info.APIGroup)
 	if err != nil {
 		// Without an APIService only the API server itself can answer.
 		return false, ignoreNotFound(err)
@@ -97,7 +97,7 @@ func (w *write) replicasField(ctx context.Context) (string, error) {
 	var field string
 	versions, _, _ := unstructured.NestedSlice(definition.Object, "spec", "versions")
 	for _, entry := range versions {
-		if served, ok := entry.(map[string]any); ok && served["name"] == w.in.Info.APIVersion {
+		if served, ok := entry.(map[string]any); ok && served["name"] == w.info.APIVersion {
 			field, _, _ = unstructured.NestedString(served, "subresources", "scale", "specReplicasPath")
 		}
 	}

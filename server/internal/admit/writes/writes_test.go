@@ -18,6 +18,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/admit"
 	"github.com/gatehouse/gatehouse/server/internal/admit/policies"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -81,14 +82,15 @@ func unselected(t testing.TB, count int) func() {
 	}
 	hooks, _ := admit.Arrange(nil, []admit.Hook{set.Hook()})
 	answer := &http.Response{}
-	gate := NewGate("c", hooks, nil, func(*http.Request) (*http.Response, error) { return answer, nil }, log)
+	gate := &Gate{Hooks: hooks, HandOff: func(*access.Verdict, *http.Request) (*http.Response, error) { return answer, nil }}
 	c := call.New(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), "POST", "/api/v1/namespaces/n/pods", nil))
-	c.Caller = &identity.Caller{User: &user.DefaultInfo{Name: "alice"}}
+	c.Access.Caller, c.Access.Target.Cluster = &identity.Caller{User: &user.DefaultInfo{Name: "alice"}}, "c"
 	if err := sanitize.NewParser().Run(c); err != nil {
 		t.Fatal(err)
 	}
+	verdict := &access.Verdict{Allowed: true, Request: &c.Access, Effects: c.Effects, RunAs: access.RunAs{Caller: c.Access.Caller}}
 	return func() {
-		if res, err := gate.RoundTrip(c.Request); res != answer {
+		if res, err := gate.Send(verdict, c.Request); res != answer {
 			t.Fatal(err)
 		}
 	}

@@ -1,9 +1,8 @@
-package ownapi
+package sessions
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -20,35 +19,37 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
 	"github.com/gatehouse/gatehouse/server/internal/call"
-	open "github.com/gatehouse/gatehouse/server/internal/sessions"
 )
 
-// sessions shows the open streams as a resource.
-type sessions struct{ finder *open.Finder }
+// Resources returns what the own API serves.
+func (f *Finder) Resources() map[string]rest.Storage {
+	return map[string]rest.Storage{"sessions": resource{f}}
+}
 
-func (sessions) New() runtime.Object     { return &v1.Session{} }
-func (sessions) NewList() runtime.Object { return &v1.SessionList{} }
-func (sessions) Destroy()                {}
-func (sessions) NamespaceScoped() bool   { return false }
-func (sessions) GetSingularName() string { return "session" }
+// resource shows the open streams.
+type resource struct{ finder *Finder }
+
+func (resource) New() runtime.Object     { return &v1.Session{} }
+func (resource) NewList() runtime.Object { return &v1.SessionList{} }
+func (resource) Destroy()                {}
+func (resource) NamespaceScoped() bool   { return false }
+func (resource) GetSingularName() string { return "session" }
 
 // search limits a caller whose right is on sessions/self to the streams of their User.
-func (s sessions) search(ctx context.Context, q open.Query) ([]v1.Session, []string, error) {
-	asker := call.From(ctx)
-	if asker == nil {
-		return nil, nil, nil
-	}
-	if asker.Decision.Narrowed {
+func (s resource) search(ctx context.Context, q Query) ([]v1.Session, []string, error) {
+	if selfservice.OnlyOwn(ctx) {
+		caller, _ := identity.FromContext(ctx)
 		var bound bool
-		if q.Owner, bound = asker.Caller.Self(); !bound || q.Owner == "" {
+		if q.Owner, bound = caller.Self(); !bound {
 			return nil, nil, nil
 		}
 	}
 	return s.finder.Find(ctx, q)
 }
 
-func (s sessions) one(ctx context.Context, q open.Query) (*v1.Session, error) {
+func (s resource) one(ctx context.Context, q Query) (*v1.Session, error) {
 	switch found, gaps, err := s.search(ctx, q); {
 	case err != nil:
 		return nil, err
@@ -60,12 +61,12 @@ func (s sessions) one(ctx context.Context, q open.Query) (*v1.Session, error) {
 	return nil, apierrors.NewNotFound(v1.GroupVersion().WithResource("sessions").GroupResource(), q.Name)
 }
 
-func (s sessions) Get(ctx context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
-	return s.one(ctx, open.Query{Name: name})
+func (s resource) Get(ctx context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
+	return s.one(ctx, Query{Name: name})
 }
 
-func (s sessions) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
-	selector, q := options.FieldSelector, open.Query{}
+func (s resource) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
+	selector, q := options.FieldSelector, Query{}
 	if selector == nil {
 		selector = fields.Everything()
 	}
@@ -84,13 +85,13 @@ func (s sessions) List(ctx context.Context, options *internalversion.ListOptions
 	return list, err
 }
 
-func (s sessions) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
-	session, err := s.one(ctx, open.Query{Name: name})
+func (s resource) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+	session, err := s.one(ctx, Query{Name: name})
 	if err == nil {
 		err = admit(ctx, session)
 	}
 	if caller, _ := identity.FromContext(ctx); err == nil && !dryrun.IsDryRun(options.DryRun) {
-		_, err = s.one(ctx, open.Query{Name: name, EndedBy: caller.Real().Name})
+		_, err = s.one(ctx, Query{Name: name, EndedBy: caller.Real().Name})
 	}
 	if err != nil {
 		return nil, false, err
@@ -99,7 +100,7 @@ func (s sessions) Delete(ctx context.Context, name string, admit rest.ValidateOb
 	return &metav1.Status{Status: metav1.StatusSuccess, Details: &metav1.StatusDetails{Name: name, Kind: "sessions"}}, true, nil
 }
 
-func (sessions) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav1.Table, error) {
+func (resource) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav1.Table, error) {
 	rows, err := metatable.MetaToTableRow(obj, func(item runtime.Object, _ metav1.Object, name, age string) ([]any, error) {
 		session, ok := item.(*v1.Session)
 		if !ok {
@@ -118,7 +119,7 @@ func (sessions) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav
 		}
 		target := strings.Join(slices.DeleteFunc([]string{a.Namespace, a.Resource, a.Name, a.Path}, func(part string) bool { return part == "" }), "/")
 		// The client chose these two, and kubectl prints cells as they are.
-		return []any{name, s.User, s.Cluster, plain(kind), plain(target), s.ClientAddress, s.Credential, s.Replica, age}, nil
+		return []any{name, s.User, s.Cluster, identity.Printable(kind), identity.Printable(target), s.ClientAddress, s.Credential, s.Replica, age}, nil
 	})
 	table := &metav1.Table{Rows: rows}
 	for _, name := range []string{"Name", "User", "Cluster", "Kind", "Target", "From", "Credential", "Replica", "Age"} {
@@ -126,11 +127,4 @@ func (sessions) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav
 	}
 	table.ColumnDefinitions[0].Format, table.ColumnDefinitions[6].Priority, table.ColumnDefinitions[7].Priority = "name", 1, 1
 	return table, err
-}
-
-func plain(text string) string {
-	if identity.CheckText(text) != nil {
-		return fmt.Sprintf("%q", text)
-	}
-	return text
 }

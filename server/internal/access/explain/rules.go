@@ -1,4 +1,4 @@
-package cani
+package explain
 
 import (
 	"fmt"
@@ -11,6 +11,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -28,8 +29,8 @@ func answerRules(c *call.Call, review *authorizationv1.SelfSubjectRulesReview) e
 	if review.Spec.Namespace == "" {
 		return call.BadRequest("no namespace on request")
 	}
-	authorizer, caller := c.Destination.Authorizer(), c.Caller
-	held, err := authorizer.Rules(caller.User, review.Spec.Namespace)
+	policy, caller := c.Route.Destination.Policy(), c.Caller()
+	held, err := policy.Rules(caller.User, review.Spec.Namespace)
 	if err != nil {
 		return call.Unavailable("%v", err)
 	}
@@ -40,10 +41,11 @@ func answerRules(c *call.Call, review *authorizationv1.SelfSubjectRulesReview) e
 	list := &ruleList{call: c, namespace: review.Spec.Namespace, verbs: map[v1.Action][]string{}}
 	status := authorizationv1.SubjectRulesReviewStatus{ResourceRules: []authorizationv1.ResourceRule{}, NonResourceRules: []authorizationv1.NonResourceRule{}}
 	var caveats []string
-	if denies := authorizer.Enforced(caller); len(denies) > 0 || len(caller.Grants) > 0 || caller.Credential.Limited() || c.Component != "" {
+	denies := policy.Enforced(caller)
+	if len(denies) > 0 || len(caller.Grants) > 0 || caller.Credential.Limited() || policy.Target.Component != "" {
 		// A scope's role may allow by name what the user's own rule allows in general.
 		for _, s := range caller.Credential.Scopes {
-			rules, _ := authorizer.Policy.ClusterRole(s.Role)
+			rules, _ := policy.RBAC.ClusterRole(s.Role)
 			held = append(held, rules...)
 		}
 		list.addAll(append(held, rbacv1.PolicyRule{Verbs: []string{"get"}, NonResourceURLs: []string{"/api", "/apis", "/openapi/*", "/version"}}))
@@ -62,7 +64,7 @@ func answerRules(c *call.Call, review *authorizationv1.SelfSubjectRulesReview) e
 			status.NonResourceRules = append(status.NonResourceRules, authorizationv1.NonResourceRule{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
 		}
 	}
-	if authorizer.Defers(caller.User) {
+	if policy.Defers(caller.User) {
 		caveats = append(caveats, "the cluster's other authorizers may allow more")
 	}
 	status.Incomplete, status.EvaluationError = len(caveats) > 0, strings.Join(caveats, "; ")
@@ -103,7 +105,7 @@ func (l *ruleList) resources(rule rbacv1.PolicyRule) (actions []v1.Action) {
 				actions = append(actions, v1.Action{APIGroup: group, Resource: resource, Subresource: subresource})
 				continue
 			}
-			for _, r := range l.call.Destination.Catalog().All() {
+			for _, r := range l.call.Route.Destination.Policy().Catalog.All() {
 				if (group == "*" || group == r.Group) && (written == "*" || (resource == "*" || resource == r.Name) && subresource == r.Subresource) {
 					actions = append(actions, v1.Action{APIGroup: r.Group, Resource: r.Name, Subresource: r.Subresource})
 				}
@@ -120,12 +122,10 @@ func (l *ruleList) add(action v1.Action, verbs []string) {
 		}
 		asked := action
 		asked.Verb, asked.Namespace = verb, l.namespace
-		l.call.Destination.Catalog().Locate(&asked)
-		// Not final: a review for each of a thousand rights would be too much.
-		question := call.Ask(l.call.Caller.User, asked)
-		question.Final = false
-		decision, err := l.call.Destination.Decide(l.call.Context(), l.call.Caller, &question)
-		if l.err = err; decision.Allowed && !decision.Deferred() {
+		// A SubjectAccessReview for each of a thousand rights would be too much.
+		var verdict access.Verdict
+		verdict, l.err = ask(l.call, access.Survey, access.Action{Action: asked})
+		if verdict.Allowed && !verdict.Deciding().Deferred() {
 			l.verbs[action] = append(l.verbs[action], verb)
 		}
 	}
@@ -133,7 +133,20 @@ func (l *ruleList) add(action v1.Action, verbs []string) {
 
 func (l *ruleList) rules() (rules []rbacv1.PolicyRule) {
 	for _, action := range slices.SortedFunc(maps.Keys(l.verbs), func(a, b v1.Action) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
-		rules = append(rules, call.RuleFor(action, l.verbs[action]...))
+		rules = append(rules, ruleFor(action, l.verbs[action]...))
 	}
 	return rules
+}
+
+// ruleFor returns the RBAC rule that allows just an action, with some verbs.
+func ruleFor(a v1.Action, verbs ...string) rbacv1.PolicyRule {
+	if a.Path != "" {
+		return rbacv1.PolicyRule{Verbs: verbs, NonResourceURLs: []string{a.Path}}
+	}
+	resource := strings.TrimSuffix(a.Resource+"/"+a.Subresource, "/")
+	rule := rbacv1.PolicyRule{Verbs: verbs, APIGroups: []string{a.APIGroup}, Resources: []string{resource}}
+	if a.Name != "" {
+		rule.ResourceNames = []string{a.Name}
+	}
+	return rule
 }

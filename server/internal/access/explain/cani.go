@@ -1,9 +1,10 @@
-// Package cani answers `kubectl auth can-i`, which a cluster would answer without
-// knowing of scopes, deny rules or the project list.
+// Package explain answers questions about access: `kubectl auth can-i` and `whoami`, `gatehouse why`
+// and `who-can`. A cluster would answer them without knowing of scopes, deny rules, recording or
+// the project list.
 //
-// It trusts the destination, and asks it exactly as the chain would for the real
-// request, so the two cannot disagree.
-package cani
+// It trusts the destination's policy, and asks it exactly as the chain would for the real request,
+// so an answer and an outcome cannot disagree.
+package explain
 
 import (
 	"cmp"
@@ -19,15 +20,17 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/yamlsize"
 )
 
 const maxBody = 64 << 10
 
-// Serve answers an authorized call if it is a self-review, and reports whether it was.
-func Serve(c *call.Call) (bool, error) {
-	if info := c.Info; info.Verb != "create" || info.APIGroup != authorizationv1.GroupName || info.APIVersion != "v1" || len(info.Parts) != 1 || info.Namespace != "" {
+// CanI answers an allowed call if it is a review of the caller's own rights, and reports whether it was.
+func CanI(c *call.Call) (bool, error) {
+	if info := c.Info; !c.Effects.Has(effect.AsksCanI) || info.APIVersion != "v1" || len(info.Parts) != 1 || info.Namespace != "" {
 		return false, nil
 	}
 	switch c.Info.Resource {
@@ -62,30 +65,35 @@ func exchange[T runtime.Object](c *call.Call, review T, answer func(*call.Call, 
 }
 
 func answerAccess(c *call.Call, review *authorizationv1.SelfSubjectAccessReview) error {
-	var action v1.Action
-	var selector string
+	var action access.Action
 	switch resource, other := review.Spec.ResourceAttributes, review.Spec.NonResourceAttributes; {
 	case (resource == nil) == (other == nil):
 		return call.Refusal(http.StatusUnprocessableEntity, "Invalid", "spec: exactly one of resourceAttributes and nonResourceAttributes must be given")
 	case resource != nil:
-		action = v1.Action{
+		action.Action = v1.Action{
 			Verb: resource.Verb, APIGroup: resource.Group, Resource: resource.Resource, Subresource: resource.Subresource,
 			Namespace: resource.Namespace, Name: resource.Name,
 		}
 		if resource.FieldSelector != nil {
-			selector = resource.FieldSelector.RawSelector
+			action.FieldSelector = resource.FieldSelector.RawSelector
 		}
 	default:
-		action = v1.Action{Verb: other.Verb, Path: cmp.Or(other.Path, "/")}
+		action.Action = v1.Action{Verb: other.Verb, Path: cmp.Or(other.Path, "/")}
 	}
-	c.Destination.Catalog().Locate(&action)
-	question := call.Ask(c.Caller.User, action)
-	question.Select(selector)
-	decision, err := c.Destination.Decide(c.Context(), c.Caller, &question)
+	verdict, err := ask(c, access.Answer, action)
+	decision := verdict.Deciding()
 	review.Status = authorizationv1.SubjectAccessReviewStatus{Allowed: decision.Allowed, Denied: !decision.Allowed && !decision.LacksRight()}
 	// A plain no has no reason in Kubernetes, and kubectl would print one.
 	if !decision.LacksRight() {
 		review.Status.Reason = decision.Reason()
 	}
 	return err
+}
+
+// ask decides what a call's own caller may do at its destination.
+func ask(c *call.Call, purpose access.Purpose, question access.Action) (access.Verdict, error) {
+	policy := c.Route.Destination.Policy()
+	policy.Catalog.Locate(&question.Action)
+	policy, action := policy.Route(question)
+	return policy.Ask(c.Context(), purpose, c.Caller(), action)
 }

@@ -1,18 +1,25 @@
-package ownapi
+package explain
 
 import (
 	"context"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/registry/rest"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
+// WhoAmI returns the own API's resource selfsubjectreviews.
+func WhoAmI() rest.Storage {
+	empty := func() *authenticationv1.SelfSubjectReview { return &authenticationv1.SelfSubjectReview{} }
+	return question[*authenticationv1.SelfSubjectReview]{"selfsubjectreview", empty, whoami}
+}
+
 // whoami answers `kubectl auth whoami`, with the credential and its limits as extras.
 func whoami(ctx context.Context, review *authenticationv1.SelfSubjectReview) error {
-	caller := call.From(ctx).Caller
+	caller := call.From(ctx).Caller()
 	info := identity.UserInfo(caller.User)
 	for key, values := range map[string][]string{
 		"gatehouse.auth/credential": {caller.Credential.ID()},

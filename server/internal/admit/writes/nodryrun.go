@@ -26,8 +26,8 @@ func (w *write) judgeAsSent(ctx context.Context) (payload, error) {
 	if err := w.validate(ctx, w.view(r, object.DeepCopy(), nil)); err != nil {
 		return payload{}, err
 	}
-	for also := range sideEffects(r) {
-		if w.gate.hooks.Selects(also) == admit.None {
+	for _, also := range r.SideEffects() {
+		if w.gate.Hooks.Selects(also) == admit.None {
 			continue
 		}
 		switch also.Operation {
@@ -63,7 +63,7 @@ func (w *write) judgeEviction(ctx context.Context, r admit.Request, eviction *un
 // binding's labels and annotations onto the pod.
 func (w *write) judgeBinding(ctx context.Context, r admit.Request, binding *unstructured.Unstructured) error {
 	name := binding.GetName()
-	if name == "" || len(content.IsPathSegmentName(name)) > 0 || w.in.Info.Name != "" && name != w.in.Info.Name {
+	if name == "" || len(content.IsPathSegmentName(name)) > 0 || w.info.Name != "" && name != w.info.Name {
 		return call.BadRequest("a binding needs its pod's name")
 	}
 	old, err := w.read(ctx, path.Join("/api/v1/namespaces", r.Namespace, "pods", name))

@@ -1,0 +1,191 @@
+package explain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/warning"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
+	"github.com/gatehouse/gatehouse/server/internal/access"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// Reviews answers `gatehouse why` and `who-can`.
+type Reviews struct {
+	// PolicyOf finds the policy of a cluster, or of the own API, by name; empty means the default one.
+	PolicyOf func(name string) (*access.Policy, error)
+	// User returns nil if there is none of that name.
+	User func(ctx context.Context, name string) (*v1.User, error)
+	// WithGrants returns a caller as a cluster's routes would know them.
+	WithGrants func(caller *identity.Caller, cluster string) *identity.Caller
+	// GrantHolder reports whether a subject is a grant's group, and while that is active, whose.
+	GrantHolder func(rbacv1.Subject) (user string, ofGrant bool)
+}
+
+// Resources returns what the own API serves.
+func (r *Reviews) Resources() map[string]rest.Storage {
+	return map[string]rest.Storage{
+		"accessreviews": question[*v1.AccessReview]{"accessreview", func() *v1.AccessReview { return &v1.AccessReview{} }, r.why},
+		"resourceaccessreviews": question[*v1.ResourceAccessReview]{
+			"resourceaccessreview", func() *v1.ResourceAccessReview { return &v1.ResourceAccessReview{} }, r.whoCan,
+		},
+	}
+}
+
+// resolve finds a review's destination, and spells its action as that would.
+func (r *Reviews) resolve(ctx context.Context, kind string, cluster *string, action *v1.Action) (*access.Policy, error) {
+	var errs field.ErrorList
+	policy, err := r.PolicyOf(*cluster)
+	if err != nil {
+		errs = append(errs, field.Invalid(field.NewPath("spec", "cluster"), *cluster, err.Error()))
+	}
+	if action.Verb == "" || (action.Resource == "") == (action.Path == "") {
+		errs = append(errs, field.Required(field.NewPath("spec", "action"), "it needs a verb, and a resource or a path"))
+	}
+	if len(errs) > 0 {
+		return nil, apierrors.NewInvalid(v1.GroupVersion().WithKind(kind).GroupKind(), "", errs)
+	}
+	*cluster = policy.Target.Cluster
+	if err := policy.RBAC.Err(); err != nil {
+		return nil, call.Unavailable("cluster %q: %v", *cluster, err)
+	}
+	if !policy.Catalog.Resolve(action) {
+		warning.AddWarning(ctx, "", fmt.Sprintf("%s has no resource %q; it is taken as it is written", *cluster, action.Resource))
+	}
+	return policy, nil
+}
+
+// knownAs returns a user with the groups and grants in a cluster that the gateway can know, and their User, if any.
+func (r *Reviews) knownAs(ctx context.Context, cluster, name string, groups ...string) (*identity.Caller, *v1.User, error) {
+	u := &user.DefaultInfo{Name: name, Groups: slices.Clone(groups)}
+	stored, err := r.User(ctx, name)
+	namespace, _, notAccount := serviceaccount.SplitUsername(name)
+	switch {
+	case stored != nil:
+		u.UID, u.Groups = string(stored.UID), append(u.Groups, stored.AllGroups()...)
+	case notAccount == nil:
+		u.Groups = append(u.Groups, serviceaccount.MakeGroupNames(namespace)...)
+	case name == identity.Admin:
+		u.Groups = append(u.Groups, user.SystemPrivilegedGroup)
+	}
+	if name == user.Anonymous || slices.Contains(groups, user.AllUnauthenticated) {
+		return &identity.Caller{User: &user.DefaultInfo{Name: name, Groups: []string{user.AllUnauthenticated}}, Credential: identity.Credential{Kind: identity.Anonymous}}, nil, err
+	}
+	u.Groups = append(u.Groups, user.AllAuthenticated)
+	caller := &identity.Caller{User: u, Credential: identity.Credential{BreakGlass: name == identity.Admin}}
+	if stored != nil {
+		caller.Credential.UserUID = stored.UID
+	}
+	return r.WithGrants(caller, cluster), stored, err
+}
+
+// why answers an AccessReview.
+func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
+	asker, spec := call.From(ctx).Caller(), &review.Spec
+	self := (spec.User == "" || spec.User == asker.User.Name) && len(spec.Groups) == 0
+	if selfservice.OnlyOwn(ctx) && !self {
+		return apierrors.NewForbidden(v1.GroupVersion().WithResource("accessreviews").GroupResource(), "", fmt.Errorf(
+			`user %q may ask only about themselves; others need the verb "create" on accessreviews at the gateway`, asker.User.Name))
+	}
+	policy, err := r.resolve(ctx, "AccessReview", &spec.Cluster, &spec.Action)
+	if err != nil {
+		return err
+	}
+	subject, stored := r.WithGrants(asker, spec.Cluster), (*v1.User)(nil)
+	if spec.User == "" {
+		spec.User = subject.User.Name
+	}
+	if !self {
+		if subject, stored, err = r.knownAs(ctx, spec.Cluster, spec.User, spec.Groups...); err != nil {
+			return err
+		}
+	}
+	policy, action := policy.Route(access.Action{Action: spec.Action})
+	verdict, err := policy.Ask(ctx, access.Answer, subject, action)
+	if err != nil {
+		return err
+	}
+	spec.Groups = subject.User.Groups
+	review.Status = describe(policy, &verdict)
+	switch {
+	case stored != nil && stored.Spec.Disabled:
+		review.Status.Allowed, review.Status.Reason = false, "the user is disabled"
+	case !self && stored == nil && !identity.IsSystem(spec.User):
+		review.Status.Notes = append(review.Status.Notes, "the gateway has no User of this name, so it knows only the groups that were given")
+	}
+	return nil
+}
+
+func describe(policy *access.Policy, v *access.Verdict) v1.AccessReviewStatus {
+	subject, deciding := v.RunAs.Caller.User, v.Deciding()
+	asked := &deciding.Action
+	status := v1.AccessReviewStatus{Allowed: v.Allowed, Reason: deciding.Reason(), Allowances: policy.Allowances(subject, asked.Attributes())}
+	if asked.Verb != v.Request.Action.Verb {
+		status.Notes = append(status.Notes, fmt.Sprintf("a stream needs the verb %q as well", asked.Verb))
+	}
+	if !v.Allowed && len(status.Allowances) == 0 {
+		status.Missing = new(ruleFor(asked.Action, asked.Verb))
+		status.Notes = append(status.Notes, policy.NearMisses(subject, *asked.Attributes())...)
+	}
+	for _, rule := range v.Trials() {
+		status.Notes = append(status.Notes, fmt.Sprintf("the deny rule %q would refuse it, but is in the mode %s", rule.Name, rule.Spec.Mode))
+	}
+	return status
+}
+
+// whoCan answers a ResourceAccessReview.
+func (r *Reviews) whoCan(ctx context.Context, review *v1.ResourceAccessReview) error {
+	spec := &review.Spec
+	policy, err := r.resolve(ctx, "ResourceAccessReview", &spec.Cluster, &spec.Action)
+	if err != nil {
+		return err
+	}
+	if policy.Defers(&user.DefaultInfo{}) {
+		warning.AddWarning(ctx, "", "this lists RBAC's subjects; the cluster's other authorizers may allow more")
+	}
+	policy, action := policy.Route(access.Action{Action: spec.Action})
+	review.Status.Allowances = policy.Allowances(nil, action.Attributes())
+	for i := range review.Status.Allowances {
+		allowance := &review.Status.Allowances[i]
+		holder, ofGrant := r.GrantHolder(allowance.Subject)
+		if holder != "" {
+			allowance.Subject = rbacv1.Subject{Kind: rbacv1.UserKind, APIGroup: rbacv1.GroupName, Name: holder}
+		} else if ofGrant {
+			allowance.RefusedBy = "it is the group of no active grant of this gateway"
+			continue
+		}
+		name, groups := allowance.Subject.Name, []string(nil)
+		switch allowance.Subject.Kind {
+		case rbacv1.ServiceAccountKind:
+			name = serviceaccount.MakeUsername(allowance.Subject.Namespace, name)
+		case rbacv1.GroupKind:
+			name, groups = "system:a member of "+strings.ReplaceAll(name, "/", " "), []string{name}
+		}
+		subject, stored, err := r.knownAs(ctx, spec.Cluster, name, groups...)
+		if err != nil {
+			return err
+		}
+		switch verdict, err := policy.Ask(ctx, access.Survey, subject, action); {
+		case err != nil:
+			return err
+		case stored != nil && stored.Spec.Disabled:
+			allowance.RefusedBy = "the user is disabled"
+		case verdict.Deciding().LacksRight() && !ofGrant:
+			allowance.RefusedBy = fmt.Sprintf("a stream needs the verb %q as well", verdict.Deciding().Action.Verb)
+		case !verdict.Allowed:
+			allowance.RefusedBy = verdict.Deciding().Reason()
+		}
+	}
+	return nil
+}

@@ -1,0 +1,100 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"strings"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/server/internal/access"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+func accessReviewer() component.Component {
+	return component.Component{Name: "access-reviewer", Rules: []rbacv1.PolicyRule{component.Rule("create", authorizationv1.GroupName, "subjectaccessreviews")}}
+}
+
+// reviewer puts questions to the cluster. It acts as the gateway, and never for a caller.
+type reviewer struct {
+	*connections
+	tokens, access *kubernetes.Clientset
+}
+
+func newReviewer(c *connections) *reviewer {
+	return &reviewer{connections: c, tokens: c.ClientFor(tokenReviewer()), access: c.ClientFor(accessReviewer())}
+}
+
+// reviewAccess is an access.Reviewer.
+func (r *reviewer) reviewAccess(ctx context.Context, u *user.DefaultInfo, a *access.Action) (bool, error) {
+	asked := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		User: u.Name, UID: u.UID, Groups: u.Groups, Extra: map[string]authorizationv1.ExtraValue{},
+	}}
+	for key, values := range u.Extra {
+		asked.Spec.Extra[key] = values
+	}
+	if a.Path == "" {
+		asked.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
+			Verb: a.Verb, Group: a.APIGroup, Version: a.APIVersion,
+			Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace, Name: a.Name,
+		}
+		// A node may watch only the pods that are its own.
+		if selector, err := fields.ParseSelector(a.FieldSelector); err == nil && !selector.Empty() {
+			asked.Spec.ResourceAttributes.FieldSelector = &authorizationv1.FieldSelectorAttributes{RawSelector: selector.String()}
+		}
+	} else {
+		asked.Spec.NonResourceAttributes = &authorizationv1.NonResourceAttributes{Verb: a.Verb, Path: a.Path}
+	}
+	answer, err := review(ctx, func(ctx context.Context) (*authorizationv1.SubjectAccessReview, error) {
+		return r.access.AuthorizationV1().SubjectAccessReviews().Create(ctx, asked, metav1.CreateOptions{})
+	})
+	if err != nil {
+		if ctx.Err() == nil {
+			r.failures.Do(func() { r.log.Warn("a SubjectAccessReview failed", "error", err) })
+		}
+		return false, call.Unavailable("the gateway could not ask cluster %q whether this is allowed; its log says why", r.Config.Name)
+	}
+	return answer.Status.Allowed && !answer.Status.Denied, nil
+}
+
+func tokenReviewer() component.Component {
+	return component.Component{Name: "token-reviewer", Rules: []rbacv1.PolicyRule{component.Rule("create", authenticationv1.GroupName, "tokenreviews")}}
+}
+
+func (r *reviewer) reviewToken(ctx context.Context, token string) (authenticationv1.TokenReviewStatus, error) {
+	answer, err := review(ctx, func(ctx context.Context) (*authenticationv1.TokenReview, error) {
+		return r.tokens.AuthenticationV1().TokenReviews().
+			Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+	})
+	if err != nil {
+		r.failures.Do(func() {
+			r.log.Warn("a TokenReview failed", "error", strings.ReplaceAll(err.Error(), token, "[redacted]"))
+		})
+		return authenticationv1.TokenReviewStatus{}, err
+	}
+	return answer.Status, nil
+}
+
+const reviewTimeout = 10 * time.Second
+
+// review asks the cluster a question, which is safe to repeat, over a broken connection too.
+func review[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
+	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
+		answer, err := ask(ctx)
+		if !errors.As(err, new(*url.Error)) || attempt == maxAttempts || ctx.Err() != nil {
+			return answer, err
+		}
+		time.Sleep(pause)
+	}
+}

@@ -1,0 +1,88 @@
+// Package destination holds the clusters and services that are in force, and routes each call to
+// one of them or to the own API.
+//
+// It trusts the configuration. A request can choose among the configured destinations, and can
+// never name an address. A reload builds a whole new Set and then swaps it in, so a call sees the
+// old one or the new one, and a Set that fails to build changes nothing.
+package destination
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/server/internal/access"
+	"github.com/gatehouse/gatehouse/server/internal/cluster"
+	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
+)
+
+// Registry is the Set that is in force.
+type Registry struct {
+	// Clusters is what each cluster is built with.
+	Clusters cluster.Options
+	// Own is the own API's policy, which decides for services too.
+	Own       *access.Policy
+	Lifecycle *lifecycle.Lifecycle
+
+	current atomic.Pointer[Set]
+}
+
+// Current returns the Set that is in force, or nil before the first Enforce.
+func (r *Registry) Current() *Set { return r.current.Load() }
+
+// Enforce puts a Set in force.
+func (r *Registry) Enforce(s *Set) {
+	for _, c := range s.Clusters {
+		c.OwnsNamespaces.Store(c == s.owner)
+	}
+	r.Lifecycle.MoveTo(s.Home)
+	r.current.Store(s)
+}
+
+// ClusterNames is in the order of the configuration.
+func (r *Registry) ClusterNames() (names []string) {
+	for _, c := range r.Current().Clusters {
+		names = append(names, c.Config.Name)
+	}
+	return names
+}
+
+// PolicyOf finds the policy of a cluster, or of the own API, by name; empty means the default cluster.
+func (r *Registry) PolicyOf(name string) (*access.Policy, error) {
+	now := r.Current()
+	if c := now.Cluster(cmp.Or(name, now.Config.DefaultCluster)); c != nil {
+		return c.Policy(), nil
+	}
+	if name == routes.OwnAPIName || name == "" && len(now.Clusters) == 0 {
+		return r.Own, nil
+	}
+	return nil, fmt.Errorf("must be one of %q", append(r.ClusterNames(), routes.OwnAPIName))
+}
+
+// PolicyOfService returns nil if there is no such service.
+func (r *Registry) PolicyOfService(name string) *access.Policy {
+	if s := r.Current().Services[name]; s != nil {
+		return s.Policy()
+	}
+	return nil
+}
+
+// MayServe is false only if every destination is known to lack a resource.
+func (r *Registry) MayServe(group, resource string) bool {
+	return r.Own.Catalog.MayServe(group, resource) ||
+		slices.ContainsFunc(r.Current().Clusters, func(c *cluster.Cluster) bool { return c.Policy().Catalog.MayServe(group, resource) })
+}
+
+// ClusterScoped is true only if a resource is known, and lies outside namespaces wherever it is known.
+func (r *Registry) ClusterScoped(group, resource string) (known bool) {
+	known = r.Own.Catalog.ClusterScoped(group, resource)
+	for _, c := range r.Current().Clusters {
+		if c.Policy().Catalog.Namespaced(group, resource) {
+			return false
+		}
+		known = known || c.Policy().Catalog.ClusterScoped(group, resource)
+	}
+	return known
+}

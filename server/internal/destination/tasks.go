@@ -1,0 +1,67 @@
+package destination
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// task is something of a destination's that runs for as long as that is in force.
+type task interface{ Run(context.Context) }
+
+func (s *Set) tasks() []task {
+	tasks := []task{s.Home}
+	for _, route := range s.routes {
+		if t, ok := route.Destination.(task); ok {
+			tasks = append(tasks, t)
+		}
+	}
+	return tasks
+}
+
+// Tasks runs the destinations' mirrors, renewals and file watches. It is for one goroutine.
+type Tasks struct {
+	stops map[task]context.CancelFunc
+	sync.WaitGroup
+}
+
+// NewTasks runs nothing yet.
+func NewTasks() *Tasks { return &Tasks{stops: map[task]context.CancelFunc{}} }
+
+// Start runs those tasks of a Set that are not running yet.
+func (r *Tasks) Start(ctx context.Context, s *Set) {
+	for _, t := range s.tasks() {
+		if r.stops[t] == nil {
+			ctx, stop := context.WithCancel(ctx) //nolint:gosec // StopAllBut calls it.
+			r.stops[t] = stop
+			r.Go(func() { t.Run(ctx) })
+		}
+	}
+}
+
+// StopAllBut stops the tasks that a Set does not have.
+func (r *Tasks) StopAllBut(s *Set) {
+	kept := s.tasks()
+	for t, stop := range r.stops {
+		if !slices.Contains(kept, t) {
+			stop()
+			delete(r.stops, t)
+		}
+	}
+}
+
+// AwaitReplacements spares the callers of a changed cluster a moment of 503.
+func (s *Set) AwaitReplacements(ctx context.Context, old *Set) {
+	for _, c := range s.Clusters {
+		if was := old.Cluster(c.Config.Name); was != nil && was != c {
+			select {
+			case <-ctx.Done():
+			case <-c.Tried():
+			}
+		}
+	}
+	if s.Home != old.Home {
+		s.Home.WaitForFirstTry(ctx, 10*time.Second)
+	}
+}

@@ -1,0 +1,109 @@
+package ownapi
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+
+	"github.com/go-chi/chi/v5"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// IsPublic reports whether a path needs no credential.
+func IsPublic(path string) bool {
+	return path == routes.Ready || path == routes.SSHChallenge || loginapi.IsPublic(path)
+}
+
+func (a *API) newRouter() chi.Router {
+	router := chi.NewRouter()
+	router.NotFound(endpoint(notFound).ServeHTTP)
+	router.MethodNotAllowed(endpoint(methodNotAllowed).ServeHTTP)
+	// Only these, which keeps out the library's health and debugging pages: they describe a server that is never run.
+	for _, pattern := range []string{"/apis", "/apis/*", "/openapi/*", "/version"} {
+		router.Handle(pattern, endpoint(a.serveLibrary))
+	}
+	for path, serve := range map[string]endpoint{
+		routes.Ready: a.serveReady, routes.SSHChallenge: a.serveChallenge, routes.Kubeconfig: a.serveKubeconfig, routes.Doctor: a.serveDoctor,
+	} {
+		router.Method(http.MethodGet, path, serve)
+		router.Method(http.MethodHead, path, serve)
+	}
+	router.Method(http.MethodGet, routes.Backup, endpoint(a.serveBackup))
+	for pattern, serve := range a.options.Paths {
+		router.Handle(pattern, endpoint(serve))
+	}
+	return router
+}
+
+// Serve answers a call.
+func (a *API) Serve(c *call.Call) error {
+	if !c.Route.Public && !c.Verdict.Allowed {
+		return errors.New("a call reached the own API without a verdict")
+	}
+	// By the decoded path, which is the one that was authorized.
+	routing, result := chi.NewRouteContext(), &routed{call: c}
+	routing.RoutePath = c.Info.Path
+	a.router.ServeHTTP(result, c.Request.WithContext(context.WithValue(c.Context(), chi.RouteCtxKey, routing)))
+	return result.err
+}
+
+// routed takes a call through chi in place of a ResponseWriter, and brings its refusal back.
+type routed struct {
+	http.ResponseWriter
+	call *call.Call
+	err  error
+}
+
+// endpoint answers a call, or returns a refusal having written nothing.
+type endpoint func(*call.Call) error
+
+func (e endpoint) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	if result, ok := w.(*routed); ok {
+		result.err = e(result.call)
+	}
+}
+
+func notFound(c *call.Call) error {
+	return call.NotFound("the gateway's own API has nothing at %q; a cluster's resources are in that cluster's context", c.Info.Path)
+}
+
+func methodNotAllowed(c *call.Call) error {
+	return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+		"%q does not take the method %s", c.Info.Path, c.Request.Method)
+}
+
+func (a *API) serveReady(c *call.Call) error {
+	if err := a.options.Ready(); err != nil {
+		return call.Unavailable("%v", err)
+	}
+	return reply(c, "text/plain; charset=utf-8", []byte("ok\n"), nil)
+}
+
+func (a *API) serveChallenge(c *call.Call) error {
+	return reply(c, "text/plain; charset=utf-8", []byte(a.options.Challenge()), nil)
+}
+
+func (a *API) serveKubeconfig(c *call.Call) error {
+	template, err := a.options.Template()
+	return reply(c, "application/yaml", template, err)
+}
+
+func (a *API) serveDoctor(c *call.Call) error {
+	report, err := json.Marshal(a.options.Diagnose(c.Context()))
+	return reply(c, "application/json", report, err)
+}
+
+// reply sends a body, unless making it has failed.
+func reply(c *call.Call, contentType string, body []byte, err error) error {
+	if err == nil {
+		c.Writer().Header().Set("Content-Type", contentType)
+		c.Writer().Header().Set("Cache-Control", "no-store")
+		_, _ = c.Writer().Write(body) // It fails only if the client has gone.
+	}
+	return err
+}

@@ -1,0 +1,138 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/access"
+	"github.com/gatehouse/gatehouse/server/internal/admit"
+	admissionpolicies "github.com/gatehouse/gatehouse/server/internal/admit/policies"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/cluster"
+	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/server/internal/destination"
+	"github.com/gatehouse/gatehouse/server/internal/grants"
+	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
+	"github.com/gatehouse/gatehouse/server/internal/streams"
+	"github.com/gatehouse/gatehouse/storage"
+)
+
+// policies is all that requests are judged by, kept in memory, and the open streams that a change
+// in any of it may end. It is empty until the store and the clusters fill it.
+type policies struct {
+	streams      streams.Registry
+	rules        access.Rules
+	grants       grants.Index
+	admission    *admissionpolicies.Set
+	hooks        *admit.Chain
+	destinations *destination.Registry
+}
+
+// openedParts is what the policies need of the store and of the own API. Those are opened later,
+// since each of them in turn asks the policies.
+type openedParts interface {
+	storedUser(ctx context.Context, name string) (*v1.User, error)
+	lifecycleClient() rbacclient.RbacV1Interface
+}
+
+func newPolicies(in *inputs, opened openedParts) (*policies, error) {
+	maxStaleness := in.config.Storage.MaxStaleness.Duration()
+	p := &policies{admission: admissionpolicies.New(in.log)}
+	namespaces := lifecycle.New(maxStaleness, func() rbacclient.RbacV1Interface { return opened.lifecycleClient() }, p.namespaceChanged, in.log)
+	hooks, hooksErr := in.arrangeHooks(namespaces.Hook(), p.admission.Hook())
+
+	ownRBAC := policycache.New(maxStaleness)
+	ownRBAC.Stands = namespaces.Stands
+	ownRBAC.OnChange = func(change policycache.Change) { p.streams.PolicyChanged(routes.OwnAPIName, change) }
+	p.hooks, p.destinations = hooks, &destination.Registry{
+		Own: p.rules.ForOwnAPI(ownRBAC, namespaces), Lifecycle: namespaces,
+		Clusters: cluster.Options{
+			MaxStaleness: maxStaleness, PingInterval: in.config.PingInterval.Duration(),
+			Rules: &p.rules, Hooks: hooks, Streams: &p.streams, Log: in.log,
+		},
+	}
+	p.rules = access.Rules{
+		Service:   p.destinations.PolicyOfService,
+		Recording: func() []config.RecordingRule { return p.destinations.Current().Config.Recording.Rules },
+		OnCall: func(ctx context.Context, caller *identity.Caller, cluster string) bool {
+			return p.grants.OnCall(ctx, caller, cluster, opened.storedUser)
+		},
+	}
+	first, err := p.destinations.Build(in.config)
+	if err == nil {
+		p.destinations.Enforce(first)
+	}
+	return p, errors.Join(hooksErr, err)
+}
+
+// storeObserver takes the store's changes into the policies, and has the streams checked that they concern.
+func (p *policies) storeObserver() storage.Observer {
+	return storage.Observer{
+		Revoked:         p.streams.CredentialChanged,
+		UserChanged:     func(name string) { p.streams.SubjectsChanged(policycache.Subject{Name: name}) },
+		DenyRule:        func(name string, rule *v1.DenyRule) { p.streams.SubjectsChanged(p.rules.Deny.Set(name, rule)...) },
+		AdmissionPolicy: p.admission.Put,
+		Grant:           p.grantChanged,
+		Lost:            func() { p.streams.CheckAll(nil) },
+	}
+}
+
+func (p *policies) namespaceChanged(namespace string) {
+	p.streams.CheckAll(func(c *call.Call) bool {
+		return c.Access.Target.Cluster == routes.OwnAPIName && (c.Access.Action.Namespace == namespace || c.Access.As != nil)
+	})
+}
+
+func (p *policies) grantChanged(name string, grant *v1.Grant) {
+	if loser := p.grants.Set(name, grant); loser != "" {
+		p.streams.SubjectsChanged(policycache.Subject{Name: loser})
+	}
+}
+
+// withGrants returns a caller with those that are active in a cluster, unless that takes none any more.
+func (p *policies) withGrants(caller *identity.Caller, cluster string) *identity.Caller {
+	if with := p.grants.Apply(caller, cluster); with != caller {
+		if c := p.destinations.Current().Cluster(cluster); c != nil && *c.Config.Grants.Enabled {
+			return with
+		}
+	}
+	return caller
+}
+
+// watchStaleness ends the streams whose source has gone stale, of which no event tells.
+func (p *policies) watchStaleness(ctx context.Context, storeErr func() error) {
+	wait.UntilWithContext(ctx, func(context.Context) {
+		if storeErr() != nil {
+			p.streams.CheckAll(nil)
+		}
+		if p.destinations.Lifecycle.Err() != nil {
+			p.streams.CheckAll(func(c *call.Call) bool {
+				return c.Access.Target.Cluster == routes.OwnAPIName && c.Access.Action.Namespace != ""
+			})
+		}
+		for _, stale := range p.destinations.Current().Clusters {
+			if errors.Is(stale.Err(), policycache.ErrStale) {
+				p.streams.CheckAll(func(c *call.Call) bool { return c.Access.Target.Cluster == stale.Config.Name })
+			}
+			if stale.ProjectsStale() {
+				p.endProjectWatches(stale.Config.Name)
+			}
+		}
+	}, 500*time.Millisecond)
+}
+
+func (p *policies) endProjectWatches(cluster string) {
+	for _, s := range p.streams.List() {
+		if s.Call.Access.Target.Cluster == cluster && s.Call.Verdict.View == access.Projects {
+			s.Call.Close(call.Unavailable("the gateway cannot read the namespaces of cluster %q", cluster))
+		}
+	}
+}

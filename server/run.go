@@ -1,0 +1,134 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gatehouse/gatehouse/internal/observe/finding"
+	"github.com/gatehouse/gatehouse/server/internal/gather"
+)
+
+// ready depends on no cluster's health: one's outage must not take the others away.
+func (g *gateway) ready() error {
+	switch {
+	case g.stopping.Load():
+		return errors.New("the gateway is shutting down")
+	case !g.started.Load():
+		return errors.New("the gateway is starting")
+	}
+	return g.store.Err()
+}
+
+func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
+	// The caches outlive ctx, since the last requests still need them.
+	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopBackground()
+	tasks, ctx := errgroup.WithContext(ctx)
+	keep := func(task func(context.Context)) {
+		tasks.Go(func() error { task(background); return nil })
+	}
+	tasks.Go(func() error { return g.store.Run(background) })
+	keep(g.own.Run)
+	keep(g.takePart)
+	keep(g.audit.Run)
+	keep(func(ctx context.Context) { g.watchStaleness(ctx, g.store.Err) })
+	keep(g.issuers.Run)
+	keep(g.identity.Run)
+	keep(func(ctx context.Context) { g.clientCAs.Run(ctx, g.log) })
+	keep(func(ctx context.Context) { g.etcdTLS.cas.Run(ctx, g.log) })
+	keep(func(ctx context.Context) { g.etcdTLS.pair.Run(ctx, g.log) })
+	keep(g.followConfig)
+	for _, task := range g.features.run {
+		keep(task)
+	}
+
+	chain := g.newChain()
+	https := g.identity.Server(chain, g.acceptedCAs)
+	ops := g.opsServer()
+	if g.listeners.ops != nil {
+		tasks.Go(func() error { return unlessClosed(ops.Serve(g.listeners.ops)) })
+	}
+	if g.own.WaitForPolicy(ctx) == nil {
+		tasks.Go(func() error { return unlessClosed(https.ServeTLS(gather.Listener(g.listeners.api), "", "")) })
+		tasks.Go(func() error { return g.features.console.serve(chain) })
+		g.announce(ctx, onReady)
+	}
+
+	<-ctx.Done()
+	g.drain(background, https)
+	_ = ops.Close()
+	stopBackground()
+	return tasks.Wait()
+}
+
+func unlessClosed(err error) error {
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}
+
+func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
+	ready := Ready{URL: g.identity.URL, Addr: g.listeners.api.Addr().String(), AdminKubeconfig: g.dir().AdminKubeconfig()}
+	for _, c := range g.destinations.Current().Clusters {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.Tried():
+		}
+		ready.Clusters = append(ready.Clusters, c.Config.Name)
+		if c.Err() != nil {
+			ready.Waiting = append(ready.Waiting, c.Config.Name)
+		}
+	}
+	select {
+	case <-ctx.Done():
+		return
+	case <-g.store.Replicas().Tried():
+	}
+	for _, f := range g.examineReplicas(ctx) {
+		if f.Result != finding.Passed {
+			g.log.Error("the replicas differ", "check", f.Check, "found", f.Detail, "cure", f.Cure)
+		}
+	}
+	g.issuers.WaitForFirstTry(ctx)
+	g.destinations.Current().Home.WaitForFirstTry(ctx, time.Second) // It began with the cluster's other mirrors.
+	g.started.Store(true)
+	g.log.Info("ready", "listen", ready.Addr, "url", ready.URL)
+	if onReady != nil {
+		onReady(ready)
+	}
+}
+
+// drain stops taking requests, ends the streams, which would never finish by
+// themselves, and waits for the rest.
+func (g *gateway) drain(ctx context.Context, https *http.Server) {
+	g.stopping.Store(true)
+	g.log.Info("shutting down")
+	if g.started.Load() {
+		// Load balancers go on sending until they have seen readiness fail.
+		time.Sleep(g.config.ShutdownDelay.Duration())
+	}
+	ctx, cancel := context.WithTimeout(ctx, g.config.ShutdownTimeout.Duration())
+	defer cancel()
+	var console sync.WaitGroup
+	defer console.Wait()
+	console.Go(func() { g.features.console.drain(ctx) })
+	ended := make(chan struct{})
+	// Once the listener is closed, so that clients reconnect elsewhere.
+	https.RegisterOnShutdown(func() {
+		defer close(ended)
+		// 10 s by default, which leaves the last ones time to end in good order.
+		g.streams.Close(ctx, g.config.ShutdownTimeout.Duration()*2/5)
+	})
+	if https.Shutdown(ctx) != nil {
+		g.log.Warn("shutdownTimeout has passed; cutting off the remaining requests")
+		_ = https.Close()
+	}
+	<-ended
+}
