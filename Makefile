@@ -49,7 +49,7 @@ lint:
 
 # Apart from lint, since nothing else needs Node.js.
 check-console:
-	npx --yes --package typescript@5.9.3 tsc -p server/internal/console/jsconfig.json
+	npx --yes --package typescript@5.9.3 tsc -p server/internal/feature/console/jsconfig.json
 
 # Packages of other modules whose types the own API serves or embeds.
 SERVED := k8s.io/api/rbac/v1 k8s.io/api/authentication/v1 \
@@ -58,7 +58,7 @@ SERVED := k8s.io/api/rbac/v1 k8s.io/api/authentication/v1 \
 generate:
 	go tool deepcopy-gen --go-header-file /dev/null --output-file zz_generated.deepcopy.go ./api/v1
 	go tool openapi-gen --go-header-file /dev/null --report-filename /dev/null \
-		--output-dir server/internal/ownapi/openapi --output-pkg $(MODULE)/server/internal/ownapi/openapi \
+		--output-dir server/internal/destination/ownapi/openapi --output-pkg $(MODULE)/server/internal/destination/ownapi/openapi \
 		--output-file zz_generated.openapi.go --output-model-name-file zz_generated.model_name.go \
 		$(addprefix --readonly-pkg ,$(SERVED)) ./api/v1 $(SERVED)
 

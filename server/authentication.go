@@ -9,7 +9,7 @@ import (
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
-	"github.com/gatehouse/gatehouse/server/internal/signon"
+	"github.com/gatehouse/gatehouse/server/internal/feature/signon"
 )
 
 func (g *gateway) newAuthenticator(confirmer *signon.Confirmer) *authn.Authenticator {

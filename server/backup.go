@@ -7,7 +7,7 @@ import (
 	"io"
 	"log/slog"
 
-	"github.com/gatehouse/gatehouse/server/internal/maintenance"
+	"github.com/gatehouse/gatehouse/server/internal/host/maintenance"
 )
 
 // Backup writes one revision of the store of a gateway with these options, with its CA's key and

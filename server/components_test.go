@@ -10,9 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gatehouse/gatehouse/internal/policy/component"
-	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
-	"github.com/gatehouse/gatehouse/server/internal/ownapi"
-	"github.com/gatehouse/gatehouse/server/internal/reaper"
+	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
+	"github.com/gatehouse/gatehouse/server/internal/destination/ownapi"
+	"github.com/gatehouse/gatehouse/server/internal/feature/reaper"
 )
 
 // A loopback client cannot be had from outside, so this test is not among the black-box ones.

@@ -12,8 +12,8 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
-	"github.com/gatehouse/gatehouse/server/internal/console"
-	"github.com/gatehouse/gatehouse/server/internal/console/activity"
+	"github.com/gatehouse/gatehouse/server/internal/feature/console"
+	"github.com/gatehouse/gatehouse/server/internal/feature/console/activity"
 	"github.com/gatehouse/gatehouse/server/internal/stage/authenticate"
 )
 

@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
-	"github.com/gatehouse/gatehouse/server/internal/datadir"
 	"github.com/gatehouse/gatehouse/server/internal/destination"
-	"github.com/gatehouse/gatehouse/server/internal/doctor"
-	"github.com/gatehouse/gatehouse/server/internal/service"
+	"github.com/gatehouse/gatehouse/server/internal/destination/service"
+	"github.com/gatehouse/gatehouse/server/internal/host/datadir"
+	"github.com/gatehouse/gatehouse/server/internal/host/doctor"
 	"github.com/gatehouse/gatehouse/storage"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/gatehouse/gatehouse/server/internal/enroll"
+	"github.com/gatehouse/gatehouse/server/internal/host/enroll"
 )
 
 // Enrollment says which cluster to enroll, and how.

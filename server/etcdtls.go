@@ -6,7 +6,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/reload"
+	"github.com/gatehouse/gatehouse/server/internal/config/reload"
 )
 
 // etcdTLS follows the files for an external etcd. Either may be nil.

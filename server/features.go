@@ -9,10 +9,10 @@ import (
 
 	"github.com/gatehouse/gatehouse/server/internal/access/explain"
 	"github.com/gatehouse/gatehouse/server/internal/call"
-	"github.com/gatehouse/gatehouse/server/internal/reaper"
-	"github.com/gatehouse/gatehouse/server/internal/recording"
-	"github.com/gatehouse/gatehouse/server/internal/sessions"
-	"github.com/gatehouse/gatehouse/server/internal/signon"
+	"github.com/gatehouse/gatehouse/server/internal/feature/reaper"
+	"github.com/gatehouse/gatehouse/server/internal/feature/recording"
+	"github.com/gatehouse/gatehouse/server/internal/feature/sessions"
+	"github.com/gatehouse/gatehouse/server/internal/feature/signon"
 )
 
 // feature is what one part of the gateway adds to the whole. Each field is optional.

@@ -9,10 +9,10 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/destination"
-	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
-	"github.com/gatehouse/gatehouse/server/internal/ownapi"
-	"github.com/gatehouse/gatehouse/server/internal/signon"
+	"github.com/gatehouse/gatehouse/server/internal/destination/ownapi"
+	"github.com/gatehouse/gatehouse/server/internal/feature/signon"
 )
 
 // gateway is one running server, put together from parts that each have one job.

@@ -9,7 +9,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
-	"github.com/gatehouse/gatehouse/server/internal/grants"
+	"github.com/gatehouse/gatehouse/server/internal/feature/grants"
 )
 
 func (g *gateway) openGrants() (feature, error) {

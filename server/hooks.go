@@ -8,7 +8,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/routes"
-	"github.com/gatehouse/gatehouse/server/internal/admit"
+	"github.com/gatehouse/gatehouse/server/internal/admission/admit"
 )
 
 // AdmissionHook is a program's own admission plugin.

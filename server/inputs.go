@@ -6,13 +6,13 @@ import (
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/pki"
-	"github.com/gatehouse/gatehouse/server/internal/audit"
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/datadir"
-	"github.com/gatehouse/gatehouse/server/internal/grants"
-	"github.com/gatehouse/gatehouse/server/internal/reload"
-	"github.com/gatehouse/gatehouse/server/internal/serving"
-	"github.com/gatehouse/gatehouse/server/internal/signon"
+	"github.com/gatehouse/gatehouse/server/internal/config/reload"
+	"github.com/gatehouse/gatehouse/server/internal/feature/grants"
+	"github.com/gatehouse/gatehouse/server/internal/feature/signon"
+	"github.com/gatehouse/gatehouse/server/internal/host/datadir"
+	"github.com/gatehouse/gatehouse/server/internal/host/serving"
+	"github.com/gatehouse/gatehouse/server/internal/observe/audit"
 	"github.com/gatehouse/gatehouse/storage"
 )
 

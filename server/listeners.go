@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/serving"
+	"github.com/gatehouse/gatehouse/server/internal/host/serving"
 )
 
 // listeners is the gateway's ports. Only api is always there.

@@ -15,9 +15,9 @@ import (
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
-	"github.com/gatehouse/gatehouse/server/internal/cluster"
-	"github.com/gatehouse/gatehouse/server/internal/doctor"
-	"github.com/gatehouse/gatehouse/server/internal/telemetry"
+	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
+	"github.com/gatehouse/gatehouse/server/internal/host/doctor"
+	"github.com/gatehouse/gatehouse/server/internal/observe/telemetry"
 )
 
 // monitor is the gateway's metrics and traces.

@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/recording"
-	"github.com/gatehouse/gatehouse/server/internal/sessions"
+	"github.com/gatehouse/gatehouse/server/internal/feature/recording"
+	"github.com/gatehouse/gatehouse/server/internal/feature/sessions"
 )
 
 func (g *gateway) openRecording(open *sessions.Finder) (feature, *recording.Recorder, error) {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
-	"github.com/gatehouse/gatehouse/server/internal/gather"
+	"github.com/gatehouse/gatehouse/server/internal/call/coalesce"
 )
 
 // ready depends on no cluster's health: one's outage must not take the others away.
@@ -54,7 +54,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 		tasks.Go(func() error { return unlessClosed(ops.Serve(g.listeners.ops)) })
 	}
 	if g.own.WaitForPolicy(ctx) == nil {
-		tasks.Go(func() error { return unlessClosed(https.ServeTLS(gather.Listener(g.listeners.api), "", "")) })
+		tasks.Go(func() error { return unlessClosed(https.ServeTLS(coalesce.Listener(g.listeners.api), "", "")) })
 		tasks.Go(func() error { return g.features.console.serve(chain) })
 		g.announce(ctx, onReady)
 	}

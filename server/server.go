@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/datadir"
+	"github.com/gatehouse/gatehouse/server/internal/host/datadir"
 )
 
 // Options says how to run a gateway. The zero value runs one with no cluster on

@@ -8,7 +8,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/signon"
+	"github.com/gatehouse/gatehouse/server/internal/feature/signon"
 )
 
 // readProvider reads the files that the key login names. It returns nil if there is no provider.

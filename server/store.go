@@ -7,7 +7,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/datadir"
+	"github.com/gatehouse/gatehouse/server/internal/host/datadir"
 	"github.com/gatehouse/gatehouse/storage"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/policycache"
-	"github.com/gatehouse/gatehouse/server/internal/catalog"
+	"github.com/gatehouse/gatehouse/server/internal/access/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 

@@ -8,14 +8,14 @@ import (
 	"sync/atomic"
 
 	"github.com/gatehouse/gatehouse/authn"
-	"github.com/gatehouse/gatehouse/server/internal/gather"
+	"github.com/gatehouse/gatehouse/server/internal/call/coalesce"
 )
 
 // Connection is what the calls of one client's connection share.
 type Connection struct {
 	Certificate authn.Connection
 	// Wire is nil unless the listener gathers writes.
-	Wire *gather.Conn
+	Wire *coalesce.Conn
 	// spared counts the refusals of strangers that have not ended it. mostSpared is its limit on
 	// streams: as many requests as a client can send anyway, before its first is answered.
 	spared     atomic.Int64
@@ -39,7 +39,7 @@ func WithConnection(ctx context.Context, conn net.Conn) context.Context {
 		shared.mostSpared = int64(server.HTTP2.MaxConcurrentStreams)
 	}
 	if secure, ok := conn.(*tls.Conn); ok {
-		shared.Wire, _ = secure.NetConn().(*gather.Conn)
+		shared.Wire, _ = secure.NetConn().(*coalesce.Conn)
 	}
 	return context.WithValue(ctx, connectionKey{}, shared)
 }

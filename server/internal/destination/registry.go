@@ -14,8 +14,8 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/access"
-	"github.com/gatehouse/gatehouse/server/internal/cluster"
-	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
+	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
+	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
 )
 
 // Registry is the Set that is in force.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
-	"github.com/gatehouse/gatehouse/server/internal/ownapi"
+	"github.com/gatehouse/gatehouse/server/internal/destination/ownapi"
 )
 
 // Route finds a call's destination. It goes by the decoded path, which is the one that is authorized.

@@ -8,11 +8,11 @@ import (
 	"slices"
 
 	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/call"
-	"github.com/gatehouse/gatehouse/server/internal/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/config"
-	"github.com/gatehouse/gatehouse/server/internal/lifecycle"
-	"github.com/gatehouse/gatehouse/server/internal/service"
+	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
+	"github.com/gatehouse/gatehouse/server/internal/destination/service"
 )
 
 // Set is the part of the configuration that a reload replaces, as a whole. It is never changed.

@@ -20,10 +20,10 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/files/yamlsize"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
-	"github.com/gatehouse/gatehouse/server/internal/yamlsize"
 )
 
 const maxBody = 64 << 10

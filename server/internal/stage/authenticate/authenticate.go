@@ -11,7 +11,7 @@ import (
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
-	"github.com/gatehouse/gatehouse/server/internal/sanitize"
+	"github.com/gatehouse/gatehouse/server/internal/stage/sanitize"
 )
 
 // Stage authenticates calls.

@@ -1,0 +1,200 @@
+// Package policies is the admission hook that applies AdmissionPolicy objects.
+//
+// It trusts whoever wrote them, who can have every object sent to a server of their
+// choice. An expression that fails or costs too much refuses, and so does a webhook
+// without a usable answer unless its policy says otherwise. An expression's refusal never
+// quotes the stored object, which the caller may have no right to read; a webhook's words are
+// its own.
+package policies
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/warning"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/admission/admit"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/config"
+)
+
+// Set is every policy, in the order of their names, read without a lock.
+type Set struct {
+	log      *slog.Logger
+	compiler compiler
+
+	writing sync.Mutex
+	all     atomic.Pointer[[]*policy]
+}
+
+type policy struct {
+	*v1.AdmissionPolicy
+	subjects, except []policycache.Subject
+	conditions       []condition
+	webhook          *webhook
+}
+
+// New returns an empty set.
+func New(log *slog.Logger) *Set {
+	s := &Set{log: log, compiler: newCompiler()}
+	s.all.Store(new([]*policy))
+	return s
+}
+
+// Hook is the set as an entry of the chain.
+func (s *Set) Hook() admit.Hook {
+	return admit.Hook{Name: config.PolicyHook, Plugin: s, Selects: s.selects}
+}
+
+// CheckExpression says what is wrong with an expression that is being written.
+func (s *Set) CheckExpression(expression string) error {
+	return s.compiler.compile(v1.Validation{Expression: expression}, true).fault
+}
+
+// Put adds or replaces a policy, or with nil removes it.
+func (s *Set) Put(name string, stored *v1.AdmissionPolicy) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	var next []*policy
+	for _, p := range *s.all.Load() {
+		if p.Name != name {
+			next = append(next, p)
+		} else if p.webhook != nil {
+			p.webhook.client.CloseIdleConnections()
+		}
+	}
+	if stored != nil {
+		stored.Name = name
+		next = append(next, s.prepare(stored))
+	}
+	slices.SortFunc(next, func(a, b *policy) int { return strings.Compare(a.Name, b.Name) })
+	s.all.Store(&next)
+}
+
+func (s *Set) prepare(stored *v1.AdmissionPolicy) *policy {
+	spec := &stored.Spec
+	p := &policy{AdmissionPolicy: stored, subjects: policycache.SubjectsOf("", spec.Subjects), except: policycache.SubjectsOf("", spec.ExceptSubjects)}
+	for _, validation := range spec.Validations {
+		compiled := s.compiler.compile(validation, false)
+		if compiled.fault != nil {
+			s.log.Error("a stored admission policy does not compile, so it refuses what it selects", "policy", stored.Name, "error", compiled.fault)
+		}
+		p.conditions = append(p.conditions, compiled)
+	}
+	if spec.Webhook != nil {
+		p.webhook = newWebhook(*spec.Webhook, s.log.With("policy", stored.Name))
+	}
+	return p
+}
+
+func (s *Set) selects(r admit.Request) (interest admit.Interest) {
+	for _, p := range *s.all.Load() {
+		interest = max(interest, p.selects(r))
+	}
+	return interest
+}
+
+func (p *policy) selects(r admit.Request) admit.Interest {
+	spec := &p.Spec
+	switch {
+	case len(spec.Clusters) > 0 && !slices.Contains(spec.Clusters, r.Cluster), !r.CoveredBy(spec.Rules),
+		len(spec.Namespaces) > 0 && !slices.Contains(spec.Namespaces, r.Namespace) && (r.Namespace != "" || !r.IsNamespace()),
+		!p.binds(r.Caller.User) && !p.binds(r.Caller.Impersonator):
+		return admit.None
+	case spec.Mode == v1.ModeWarn || spec.Mode == v1.ModeAudit:
+		return admit.Trial
+	}
+	return admit.Enforce
+}
+
+func (p *policy) binds(u *user.DefaultInfo) bool {
+	if u == nil {
+		return false
+	}
+	is := func(s policycache.Subject) bool { return s.Is(u.Name, u.Groups) }
+	return (len(p.subjects) == 0 || slices.ContainsFunc(p.subjects, is)) && !slices.ContainsFunc(p.except, is)
+}
+
+func (p *policy) mutates() bool { return p.webhook != nil && p.webhook.Mutating }
+
+// Handles leaves the choice to the policies' rules.
+func (*Set) Handles(admission.Operation) bool { return true }
+
+// Admit asks the mutating webhooks.
+func (s *Set) Admit(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
+	return s.apply(ctx, a, o, true)
+}
+
+// Validate applies the other policies.
+func (s *Set) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
+	return s.apply(ctx, a, o, false)
+}
+
+// verdict is a policy's answer. Its zero value allows.
+type verdict struct {
+	// refusal ends the sentence "the policy refuses it".
+	refusal string
+	// failure says why a webhook gave no answer.
+	failure string
+}
+
+func (s *Set) apply(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces, mutating bool) error {
+	r, err := admit.RequestOf(ctx, a)
+	if err != nil {
+		return err
+	}
+	var in *input
+	for _, p := range *s.all.Load() {
+		interest := p.selects(r)
+		if interest == admit.None || p.mutates() != mutating {
+			continue
+		}
+		// Each mutating webhook sees what the one before it made.
+		if in == nil || mutating {
+			if in, err = newInput(r, a); err != nil {
+				return err
+			}
+		}
+		var v verdict
+		if p.webhook != nil {
+			v = p.ask(ctx, in, a, o, interest)
+		} else {
+			v = evaluate(ctx, p.conditions, in)
+		}
+		if err := p.conclude(ctx, r, a, v); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *policy) conclude(ctx context.Context, r admit.Request, a admission.Attributes, v verdict) error {
+	why := v.refusal + v.failure
+	switch {
+	case why == "":
+		return nil
+	case v.failure != "" && p.webhook.FailurePolicy == v1.FailurePolicyIgnore:
+		auditnote.Add(ctx, admit.UnjudgedNote, fmt.Sprintf("%s: %s", p.Name, why))
+		return nil
+	case p.selects(r) == admit.Trial:
+		if auditnote.Add(ctx, admit.WouldRefuseNote, p.Name); p.Spec.Mode == v1.ModeWarn {
+			warning.AddWarning(ctx, "", fmt.Sprintf("the admission policy %q would refuse this: %s", p.Name, why))
+		}
+		return nil
+	}
+	if auditnote.Add(ctx, admit.RefusedNote, p.Name); v.failure != "" {
+		return call.Unavailable("the request of user %q to %s was not carried out: the admission policy %q must judge it, and %s; the gateway's log says more",
+			r.Caller.User.Name, r.Where(), p.Name, why)
+	}
+	return admit.Refuse(r, a, fmt.Sprintf("the admission policy %q refuses it: %s", p.Name, why))
+}

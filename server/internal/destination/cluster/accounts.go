@@ -1,0 +1,219 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
+
+	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/config/peer"
+	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/renewal"
+	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"
+)
+
+// origin is where a component's credential comes from.
+type origin int
+
+const (
+	// shared is the current context of a kubeconfig that has none for any component.
+	shared origin = iota
+	// enrolled is the component's own context in the cluster's kubeconfig.
+	enrolled
+	// brought is a kubeconfig of the component's own.
+	brought
+	// absent is no credential: other components have a context, and this one has none.
+	absent
+)
+
+// account is one component's connections, under its credential.
+type account struct {
+	pools
+	origin origin
+	// token is nil unless the credential renews itself.
+	token *renewal.Token
+}
+
+// sources is the files that a cluster's credentials are read from.
+type sources struct {
+	cluster *peer.Source
+	brought map[string]*peer.Source
+}
+
+func newSources(c *connections) *sources {
+	s := &sources{cluster: &peer.Source{Path: c.Config.Kubeconfig}, brought: map[string]*peer.Source{}}
+	if c.Config.InCluster {
+		s.cluster.Path, s.cluster.InCluster = c.Config.ServiceAccountDir, true
+	}
+	for _, m := range c.members {
+		if m.Kubeconfig != "" {
+			s.brought[m.Name] = &peer.Source{Path: m.Kubeconfig}
+		}
+	}
+	return s
+}
+
+func (c *connections) files(s *sources) []string {
+	files := append(s.cluster.Files(), c.Config.FrontProxy.CertFile, c.Config.FrontProxy.KeyFile)
+	for _, m := range c.members {
+		if source := s.brought[m.Name]; source != nil {
+			files = append(files, source.Files()...)
+		}
+	}
+	return files
+}
+
+// openAccounts never lends one component's context to another: in an enrolled cluster the
+// current one is the forwarder's.
+func (c *connections) openAccounts(u *upstream, s *sources, current *rest.Config) error {
+	contexts, err := s.cluster.Components()
+	if err != nil {
+		return err
+	}
+	for _, m := range c.members {
+		a, client := &account{}, current
+		switch source := s.brought[m.Name]; {
+		case source != nil:
+			var server *url.URL
+			if server, client, err = source.Load(); err == nil && server.String() != u.server.String() {
+				err = fmt.Errorf("%s is for the server %s, and its cluster's is %s", source.Path, server, u.server)
+			}
+			a.origin = brought
+		case contexts[m.Name] != nil:
+			client, a.origin = contexts[m.Name], enrolled
+			a.token = c.carryOver(m.Name, renewal.New(client.BearerToken))
+		case len(contexts) > 0 && !m.BuiltIn && c.upstream == nil:
+			err = errors.New("it has no context in this enrolled kubeconfig; run `gatehouse cluster enroll` again")
+		case len(contexts) > 0:
+			// Neither a new version's further component, nor one that has been taken out while the
+			// gateway runs, may stop the others.
+			a.origin = absent
+		}
+		if err == nil {
+			err = u.open(a, client, fmt.Sprintf("the component %q of cluster %q", m.Name, c.Config.Name))
+		}
+		if err != nil {
+			return fmt.Errorf("the component %q: %w", m.Name, err)
+		}
+		u.accounts[m.Name] = a
+	}
+	return nil
+}
+
+// carryOver keeps a renewed token through a reload that leaves its context as it was.
+func (c *connections) carryOver(name string, token *renewal.Token) *renewal.Token {
+	if c.upstream != nil && token.SameOrigin(c.upstream.Get().accounts[name].token) {
+		return c.upstream.Get().accounts[name].token
+	}
+	return token
+}
+
+func (u *upstream) open(a *account, client *rest.Config, who string) (err error) {
+	switch {
+	case a.origin == absent:
+		refuse := relay.Transport(func(*http.Request) (*http.Response, error) {
+			return nil, call.Unavailable("%s has no credential; run `gatehouse cluster enroll` again", who)
+		})
+		a.pools = pools{refuse, refuse, refuse}
+	case a.token != nil:
+		a.pools, err = u.newPools(rest.AnonymousClientConfig(client))
+		a.pools = a.wrapped(a.token.Wrap)
+	case !hasCertificate(client) && !hasOtherCredential(client):
+		err = errors.New("its current context has no credential; `gatehouse cluster enroll` writes a kubeconfig that has")
+	default:
+		a.pools, err = u.newPools(client)
+	}
+	return err
+}
+
+func hasCertificate(client *rest.Config) bool { return len(client.CertData) > 0 }
+
+func hasOtherCredential(client *rest.Config) bool {
+	return client.BearerToken != "" || client.BearerTokenFile != "" || client.Username != "" || client.ExecProvider != nil || client.AuthProvider != nil
+}
+
+// Member returns a component as the configuration has it. One that is not in use has no rules.
+func (c *connections) Member(name string) component.Component {
+	for _, m := range c.members {
+		if m.Name == name {
+			return m.Component
+		}
+	}
+	return component.Component{Name: name}
+}
+
+// ClientFor returns a component's client, which sends only what the component declares.
+func (c *connections) ClientFor(declared component.Component) *kubernetes.Clientset {
+	m := c.Member(declared.Name)
+	return newClient(c.server, m.UserAgent(), m.Bound(c.server.Path, c.unbounded(m.Name)))
+}
+
+// unbounded is also for what a component does about itself: renewing, and asking for its rights.
+func (c *connections) unbounded(name string) http.RoundTripper {
+	return relay.Transport(func(r *http.Request) (*http.Response, error) {
+		return c.upstream.Get().accounts[name].short.RoundTrip(r)
+	})
+}
+
+func newClient(server *url.URL, userAgent string, via http.RoundTripper) *kubernetes.Clientset {
+	client, err := kubernetes.NewForConfigAndClient(
+		&rest.Config{Host: server.String(), QPS: -1, WarningHandler: rest.NoWarnings{}, ContentConfig: rest.ContentConfig{
+			AcceptContentTypes: "application/vnd.kubernetes.protobuf,application/json",
+		}},
+		peer.Client(transport.NewUserAgentRoundTripper(userAgent, via)))
+	if err != nil {
+		panic(err) // Only an address can be wrong here, and that has been parsed.
+	}
+	return client
+}
+
+// Recall takes up the tokens that an earlier run or another replica has renewed. Later ones are
+// kept in the same vault.
+func (c *connections) Recall(ctx context.Context, vault renewal.Vault) error {
+	c.vault = vault
+	for _, a := range c.upstream.Get().accounts {
+		if a.token != nil {
+			if err := a.token.Recall(ctx, vault); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *connections) keepRenewing(ctx context.Context) {
+	clients := map[string]*kubernetes.Clientset{}
+	for _, m := range c.members {
+		clients[m.Name] = newClient(c.server, m.UserAgent(), c.unbounded(m.Name))
+	}
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		for name, a := range c.upstream.Get().accounts {
+			if a.token == nil {
+				continue
+			}
+			if err := a.token.Maintain(ctx, c.vault, clients[name].CoreV1()); err != nil && ctx.Err() == nil {
+				c.log.Warn("a component's token was not renewed; once it has expired, run `gatehouse cluster enroll` again",
+					"component", name, "expires", a.token.Expires().UTC().Format(time.RFC3339), "error", err)
+			}
+		}
+	}, 500*time.Millisecond)
+}
+
+// TokenExpiries returns when each token that renews itself ends, by component.
+func (c *connections) TokenExpiries() map[string]time.Time {
+	ends := map[string]time.Time{}
+	for name, a := range c.upstream.Get().accounts {
+		if a.token != nil {
+			ends[name] = a.token.Expires()
+		}
+	}
+	return ends
+}

@@ -1,0 +1,71 @@
+package ownapi
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/gatehouse/gatehouse/internal/files/yamlsize"
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
+	"github.com/gatehouse/gatehouse/server/internal/access"
+	"github.com/gatehouse/gatehouse/server/internal/admission/admit"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+)
+
+// serveLibrary passes a call to the handlers of k8s.io/apiserver.
+func (a *API) serveLibrary(c *call.Call) error {
+	if err := checkYAML(c.Request); err != nil {
+		return err
+	}
+	ctx := request.WithRequestInfo(identity.NewContext(c.Context(), c.Caller()), c.Info)
+	ctx = selfservice.NewContext(ctx, c.Verdict.View == access.Whole)
+	c.OnResponse(func() {
+		if err := selfservice.Err(ctx); err != nil && c.Status() < http.StatusBadRequest {
+			panic(err) // The chain logs it, and breaks the reply off before its first byte.
+		}
+	})
+	if c.Info.Verb == "deletecollection" {
+		if err := a.options.Hooks.CheckCollection(ctx, admit.RequestFor(&c.Verdict, admission.Delete)); err != nil {
+			return err
+		}
+	}
+	a.library.ServeHTTP(c.Writer(), c.Request.WithContext(ctx))
+	return nil
+}
+
+// selfServiceGuard is the admission plugin that stops a write whose handler has ignored that the
+// caller may reach only their own objects. A handler has it validate just before storing.
+type selfServiceGuard struct{}
+
+// Handles leaves out CONNECT, which is validated before its handler runs, and only reads.
+func (selfServiceGuard) Handles(operation admission.Operation) bool {
+	return operation != admission.Connect
+}
+
+func (selfServiceGuard) Validate(ctx context.Context, _ admission.Attributes, _ admission.ObjectInterfaces) error {
+	return selfservice.Err(ctx)
+}
+
+// checkYAML keeps the library's decoder from expanding aliases without a bound.
+func checkYAML(r *http.Request) error {
+	const limit = 1 << 20
+	if !strings.Contains(strings.ToLower(r.Header.Get("Content-Type")), "yaml") {
+		return nil
+	}
+	text, err := io.ReadAll(io.LimitReader(r.Body, limit+1))
+	if err != nil {
+		return call.BadRequest("the request's body could not be read to its end")
+	}
+	if !yamlsize.Within(text, limit) {
+		return apierrors.NewRequestEntityTooLargeError("YAML must be well-formed, and at most 1 MiB with its aliases expanded")
+	}
+	r.Body = io.NopCloser(bytes.NewReader(text))
+	return nil
+}

@@ -1,0 +1,71 @@
+package recording
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/gatehouse/gatehouse/internal/recorded"
+	"github.com/gatehouse/gatehouse/server/internal/feature/recording/cast"
+	"github.com/gatehouse/gatehouse/server/internal/feature/recording/channels"
+)
+
+const errTooLong = explained("the recording has reached recording.maxSessionMiB")
+
+// tape turns what both directions of a session carry into one cast.
+type tape struct {
+	writer recorded.Writer
+	began  time.Time
+
+	// mu keeps the events in the order of their times.
+	mu sync.Mutex
+	// room is how many more bytes the cast may have.
+	room                  int
+	stdin, stdout, stderr cast.Text
+	sizes                 channels.Sizes
+}
+
+// add returns once the data is sure of its room.
+func (t *tape) add(ctx context.Context, channel channels.Channel, data []byte) error {
+	if channel == channels.None || len(data) == 0 {
+		return nil
+	}
+	if channel == channels.Status {
+		// So a recording is whole by the time that its client exits.
+		return t.writer.Flush(ctx)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var lines []byte
+	switch at := time.Since(t.began); channel {
+	case channels.Stdin:
+		lines = cast.AppendEvent(nil, at, cast.Input, t.stdin.Next(data))
+	case channels.Stderr:
+		lines = cast.AppendEvent(nil, at, cast.Output, t.stderr.Next(data))
+	case channels.Resize:
+		for _, size := range t.sizes.Next(data) {
+			lines = cast.AppendEvent(lines, at, cast.Resize, []byte(size))
+		}
+	default:
+		lines = cast.AppendEvent(nil, at, cast.Output, t.stdout.Next(data))
+	}
+	return t.write(ctx, lines)
+}
+
+func (t *tape) write(ctx context.Context, lines []byte) error {
+	if t.room -= len(lines); t.room < 0 {
+		return errTooLong
+	}
+	return t.writer.Write(ctx, lines)
+}
+
+func (t *tape) close(incomplete string) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	at := time.Since(t.began)
+	rest := cast.AppendEvent(cast.AppendEvent(nil, at, cast.Input, t.stdin.Rest()), at, cast.Output, append(t.stdout.Rest(), t.stderr.Rest()...))
+	if len(rest) > 0 {
+		_ = t.write(context.Background(), rest) // These are bytes of a character that never came whole.
+	}
+	return t.writer.Close(incomplete)
+}

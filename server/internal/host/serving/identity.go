@@ -1,0 +1,214 @@
+// Package serving is the gateway's face to its clients: its address, its
+// certificate and its HTTPS server.
+//
+// It trusts the configured certificate files. The handshake asks for a client
+// certificate and verifies none: each route does that against its own CAs.
+package serving
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/server/internal/config/reload"
+	"github.com/gatehouse/gatehouse/server/internal/host/datadir"
+)
+
+// Identity is how clients find and verify the gateway.
+type Identity struct {
+	// URL is what generated kubeconfigs point at. Establish sets it.
+	URL string
+
+	config  *config.Config
+	log     *slog.Logger
+	pair    *reload.Value[tls.Certificate]
+	trusted *reload.Value[pki.Bundle] // tls.caFile, or nil
+	ca      *pki.CA
+	// local is the address for programs on the same host.
+	local string
+
+	clusters atomic.Pointer[[]config.Cluster]
+	// changed wakes Run.
+	changed chan struct{}
+}
+
+// NewIdentity reads a brought certificate. It writes nothing.
+func NewIdentity(settings *config.Config, log *slog.Logger) (*Identity, error) {
+	i := &Identity{config: settings, log: log, changed: make(chan struct{}, 1)}
+	i.clusters.Store(&settings.Clusters)
+	var err error
+	if settings.TLS.CAFile != "" {
+		if i.trusted, err = reload.Bundle("tls.caFile", settings.TLS.CAFile); err != nil {
+			return nil, err
+		}
+	}
+	if !i.brought() {
+		return i, nil
+	}
+	if i.pair, err = reload.Pair("tls.certFile", settings.TLS.CertFile, settings.TLS.KeyFile); err != nil {
+		return nil, err
+	}
+	if err := i.pair.Get().Leaf.VerifyHostname(i.host()); err != nil {
+		if settings.ExternalURL == "" {
+			return nil, fmt.Errorf("tls.certFile: %s: %w; set externalURL to a name that it covers", settings.TLS.CertFile, err)
+		}
+		log.Warn("tls.certFile does not cover externalURL; clients can connect only through a load balancer with its own certificate", "error", err)
+	}
+	if err := i.pair.Get().Leaf.VerifyHostname(i.consoleHost()); err != nil && settings.Console.Listen != "" {
+		if settings.Console.ExternalURL == "" {
+			return nil, fmt.Errorf("tls.certFile: %s: %w; set console.externalURL to a name that it covers", settings.TLS.CertFile, err)
+		}
+		log.Warn("tls.certFile does not cover console.externalURL; browsers can connect only through a load balancer with its own certificate", "error", err)
+	}
+	return i, nil
+}
+
+func (i *Identity) brought() bool { return i.config.TLS.CertFile != "" }
+
+// host is the name that clients use.
+func (i *Identity) host() string {
+	if external, err := url.Parse(i.config.ExternalURL); err == nil && external.Host != "" {
+		return external.Hostname()
+	}
+	return i.listenHost()
+}
+
+func (i *Identity) listenHost() string {
+	host, _, _ := net.SplitHostPort(i.config.Listen)
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		return "127.0.0.1"
+	}
+	return host
+}
+
+// hosts are the names on the certificate that the gateway issues itself.
+func (i *Identity) hosts() []string {
+	hosts := []string{"localhost", "127.0.0.1", "::1", strings.ToLower(i.host()), strings.ToLower(i.listenHost()), i.consoleHost()}
+	for _, cluster := range *i.clusters.Load() {
+		hosts = append(hosts, cluster.Hosts...)
+	}
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
+}
+
+// Establish issues the certificate unless one was brought, and points the data
+// folder's kubeconfigs at the gateway.
+func (i *Identity) Establish(ca *pki.CA, listening net.Addr) error {
+	i.ca, i.URL = ca, i.config.ExternalURL
+	_, port, _ := net.SplitHostPort(listening.String())
+	if i.local = net.JoinHostPort(i.listenHost(), port); i.URL == "" {
+		i.URL = "https://" + net.JoinHostPort(i.host(), port)
+	}
+	if !i.brought() {
+		err := i.dir().EnsureServing(ca, i.hosts())
+		if err == nil {
+			certFile, keyFile := i.dir().ServingFiles()
+			i.pair, err = reload.Pair("the serving certificate", certFile, keyFile)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if anchors := i.anchors(); i.trusted == nil && len(anchors) == 1 && !anchors[0].IsCA {
+		i.log.Warn("generated kubeconfigs trust tls.certFile itself and stop working when it is renewed; set tls.caFile to its CA")
+	}
+	return i.publish()
+}
+
+func (i *Identity) dir() datadir.Dir { return datadir.Dir(i.config.DataDir) }
+
+func (i *Identity) publish() error {
+	template, err := i.Template()
+	if err != nil {
+		return err
+	}
+	return errors.Join(i.dir().Announce(i.local, i.Certificate()), i.dir().Publish(i.ca, template))
+}
+
+// Template returns a kubeconfig that lacks only a credential.
+func (i *Identity) Template() ([]byte, error) {
+	var names []string
+	for _, cluster := range *i.clusters.Load() {
+		names = append(names, cluster.Name)
+	}
+	return kubeconfig.Template(i.URL, pki.Encode(i.anchors()...), names)
+}
+
+// anchors is what clients should trust; none means the system's roots.
+func (i *Identity) anchors() []*x509.Certificate {
+	if i.trusted != nil {
+		return i.trusted.Get().Certs
+	}
+	var chain []*x509.Certificate
+	for _, der := range i.pair.Get().Certificate {
+		if cert, err := x509.ParseCertificate(der); err == nil {
+			chain = append(chain, cert)
+		}
+	}
+	if slices.ContainsFunc(i.ca.Trusted, func(ca *x509.Certificate) bool { return chain[0].CheckSignatureFrom(ca) == nil }) {
+		return i.ca.Trusted
+	}
+	if _, err := chain[0].Verify(x509.VerifyOptions{Intermediates: pki.Pool(chain[1:]...)}); err == nil {
+		return nil
+	}
+	return chain[len(chain)-1:]
+}
+
+// Serve puts other clusters into kubeconfigs, and their hosts on the certificate.
+func (i *Identity) Serve(clusters []config.Cluster) {
+	i.clusters.Store(&clusters)
+	i.wake()
+}
+
+func (i *Identity) wake() {
+	select {
+	case i.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Certificate is the one that is being served.
+func (i *Identity) Certificate() *x509.Certificate { return i.pair.Get().Leaf }
+
+// Run follows the certificate's files, and renews the gateway's own, until the
+// context ends.
+func (i *Identity) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	i.pair.Replaced = func(*tls.Certificate) { i.wake() }
+	running.Go(func() { i.pair.Run(ctx, i.log) })
+	if i.trusted != nil {
+		i.trusted.Replaced = func(*pki.Bundle) { i.wake() }
+		running.Go(func() { i.trusted.Run(ctx, i.log) })
+	}
+	hourly := time.NewTicker(time.Hour)
+	defer hourly.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-i.changed:
+		case <-hourly.C:
+		}
+		var err error
+		if !i.brought() {
+			err = i.dir().EnsureServing(i.ca, i.hosts())
+		}
+		if err = errors.Join(err, i.publish()); err != nil {
+			i.log.Error("could not update the data folder's certificate or kubeconfig", "error", err)
+		}
+	}
+}

@@ -1,0 +1,52 @@
+package relay
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/gatehouse/gatehouse/server/internal/call/coalesce"
+)
+
+// dialed holds the connection that has been made for one upgrade. It is in the request's context, under dialedKey.
+type dialed = atomic.Pointer[coalesce.Conn]
+
+type dialedKey struct{}
+
+// NewPool returns connections to one server. Those for upgrades speak only HTTP/1.1 and
+// are never reused.
+func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
+	dialer := &net.Dialer{Timeout: 5 * time.Second, KeepAlive: pingInterval}
+	onDial := func(ctx context.Context, conn *coalesce.Conn) {
+		if !upgrades {
+			conn.Begin()
+		} else if upgrade, ok := ctx.Value(dialedKey{}).(*dialed); ok {
+			upgrade.Store(conn)
+		}
+	}
+	t := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         new(coalesce.Pool).Dialing(dialer, onDial),
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: 10 * time.Second,
+		// Encodings are between the client and the server.
+		DisableCompression:  true,
+		DisableKeepAlives:   upgrades,
+		MaxIdleConnsPerHost: 256,
+		// Under the minute after which many load balancers close a connection.
+		IdleConnTimeout: 50 * time.Second,
+		Protocols:       &http.Protocols{},
+		HTTP2: &http.HTTP2Config{
+			SendPingTimeout: pingInterval, PingTimeout: max(pingInterval, 5*time.Second),
+			// What a client that stops reading can hold. A thousand of them fit in a
+			// connection's window of 1 GiB.
+			MaxReceiveBufferPerStream: 1 << 20,
+		},
+	}
+	t.Protocols.SetHTTP1(true)
+	t.Protocols.SetHTTP2(!upgrades)
+	return t
+}

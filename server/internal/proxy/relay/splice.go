@@ -1,0 +1,175 @@
+package relay
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/call/coalesce"
+)
+
+// linger is how long one direction of a stream may be silent after the other has
+// ended. Closing at once would answer a late ping with a reset, which throws away
+// what a slow client has yet to read.
+const linger = 30 * time.Second
+
+// splice joins the client to the server after a 101. ReverseProxy's own splice
+// drops the reply's tail when a write to the server fails, and outlives its context.
+func (r *Relay) splice(in *call.Call, res *http.Response) error {
+	server, ok := res.Body.(io.ReadWriteCloser)
+	if !ok || in.Upgrade() == "" || !strings.EqualFold(res.Header.Get("Upgrade"), in.Upgrade()) {
+		return r.BadGateway("it switched to a protocol that was not asked for")
+	}
+	if in.Tap != nil {
+		if err := in.Tap.Accept(res.Header); err != nil {
+			return err
+		}
+		// That may wait for the store, which neither side is to notice.
+		defer in.Tap.Close()
+		defer func() { _ = server.Close() }()
+	}
+	client, buffered, err := http.NewResponseController(in.Writer()).Hijack()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = client.Close() }()
+	if in.AddOwnHeaders(res.Header); writeSwitch(buffered.Writer, res.Header) == nil {
+		t := &tunnel{client: client, server: server, underClient: in.Connection.Wire}
+		if upgrade, ok := res.Request.Context().Value(dialedKey{}).(*dialed); ok {
+			t.underServer = upgrade.Load()
+		}
+		defer context.AfterFunc(in.Context(), t.abort)()
+		var toClient io.Writer = writerFunc(t.writeToClient)
+		if in.Upgrade() == call.WebSocket {
+			toClient = newPinger(toClient, r.options.PingInterval) // SPDY's clients ping by themselves.
+		}
+		// Read through net/http's buffer, the client's half-close would cancel the call.
+		early, _ := buffered.Peek(buffered.Reader.Buffered())
+		fromClient, fromServer := io.MultiReader(bytes.NewReader(early), client), io.Reader(server)
+		if in.Tap != nil {
+			// A tap may wait, so no byte is held back for the next.
+			t.underClient = nil
+			fromClient, fromServer = in.Tap.Follow(fromClient, server)
+		}
+		t.run(toClient, fromClient, fromServer)
+	}
+	return errServed
+}
+
+// tunnel is an upgraded connection. When one direction ends, that is passed on as a
+// half-close, and the other has linger to end too.
+type tunnel struct {
+	client net.Conn
+	server io.ReadWriteCloser
+	// These lie under TLS, and either may be nil.
+	underClient, underServer *coalesce.Conn
+
+	mu       sync.Mutex
+	lastWord *time.Timer
+}
+
+func (t *tunnel) run(toClient io.Writer, fromClient, fromServer io.Reader) {
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		stop := t.underClient.Feed(t.underServer)
+		// The server may have stopped reading and still have bytes on their way.
+		_, err := io.Copy(&untilBroken{to: t.server, wrote: func() { t.progress(stop) }}, fromClient)
+		if stop(); err != nil {
+			t.abort()
+			return
+		}
+		closeWrite(t.server)
+		t.lingerOn(true)
+	}()
+	stop := t.underServer.Feed(t.underClient)
+	_, _ = io.Copy(writerFunc(func(data []byte) (int, error) {
+		defer t.progress(stop)
+		return toClient.Write(data)
+	}), fromServer)
+	stop()
+	if p, ok := toClient.(*pinger); ok {
+		p.stop()
+	}
+	closeWrite(t.client)
+	t.lingerOn(true)
+	<-sent
+	t.lastWord.Stop()
+}
+
+// progress follows a write. Once the other direction has ended, each write must be a real one, or a
+// slow reader would seem silent.
+func (t *tunnel) progress(stopFeeding func()) {
+	if t.lingerOn(false) {
+		stopFeeding()
+	}
+}
+
+// lingerOn gives the remaining direction more time, and reports whether there is only one; start is set when the other ends.
+func (t *tunnel) lingerOn(start bool) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.lastWord != nil {
+		t.lastWord.Reset(linger)
+	} else if start {
+		t.lastWord = time.AfterFunc(linger, t.abort)
+	}
+	return t.lastWord != nil
+}
+
+func (t *tunnel) writeToClient(data []byte) (int, error) {
+	n, err := t.client.Write(data)
+	if err != nil {
+		t.abort()
+	}
+	return n, err
+}
+
+// abort wakes whatever is blocked on either side.
+func (t *tunnel) abort() {
+	_ = t.client.SetDeadline(time.Now())
+	t.underServer.Abort()
+	_ = t.server.Close()
+}
+
+func writeSwitch(w *bufio.Writer, header http.Header) error {
+	// A bufio.Writer keeps its first error for Flush.
+	_, _ = w.WriteString("HTTP/1.1 101 Switching Protocols\r\n")
+	_ = header.Write(w)
+	_, _ = w.WriteString("\r\n")
+	return w.Flush()
+}
+
+func closeWrite(w io.Writer) {
+	if half, ok := w.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite() // If it fails the peer is gone, which its reader will find.
+	}
+}
+
+// untilBroken discards what it is given once a write has failed.
+type untilBroken struct {
+	to     io.Writer
+	wrote  func()
+	broken bool
+}
+
+func (w *untilBroken) Write(data []byte) (int, error) {
+	if !w.broken {
+		_, err := w.to.Write(data)
+		if w.broken = err != nil; !w.broken {
+			w.wrote()
+		}
+	}
+	return len(data), nil
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(data []byte) (int, error) { return f(data) }
