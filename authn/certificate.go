@@ -34,7 +34,8 @@ type proven struct {
 
 func (p *proven) holds(clusterCAs, otherCAs *x509.CertPool) bool {
 	now := time.Now()
-	return p != nil && (p.own || p.clusterCAs == clusterCAs && p.otherCAs == otherCAs) && !now.Before(p.from) && !now.After(p.credential.Expires)
+	return p != nil && (p.own || p.clusterCAs == clusterCAs && p.otherCAs == otherCAs) &&
+		!now.Before(p.from) && !now.After(p.credential.Expires)
 }
 
 // certificate verifies a chain once for a connection. Revocations and the user are read each time.
@@ -61,7 +62,8 @@ func (a *Authenticator) certificate(ctx context.Context, request Request) (*iden
 	if p.credential.UserUID != "" {
 		return a.bound(ctx, p.subject.Name, p.credential)
 	}
-	return a.underName(ctx, authenticated(user.DefaultInfo{Name: p.subject.Name, UID: p.subject.UID, Groups: p.subject.Groups}, p.credential))
+	u := user.DefaultInfo{Name: p.subject.Name, UID: p.subject.UID, Groups: p.subject.Groups}
+	return a.underName(ctx, authenticated(u, p.credential))
 }
 
 func (a *Authenticator) prove(chain []*x509.Certificate, clusterCAs, otherCAs *x509.CertPool) (*proven, error) {

@@ -28,15 +28,19 @@ type Cluster struct {
 
 // NewCluster accepts the certificates of a cluster's client CAs and, unless review
 // is nil, the tokens that its TokenReview accepts.
-func NewCluster(name string, cas func() *x509.CertPool, review func(context.Context, string) (authenticationv1.TokenReviewStatus, error)) *Cluster {
+func NewCluster(
+	name string, cas func() *x509.CertPool, review func(context.Context, string) (authenticationv1.TokenReviewStatus, error),
+) *Cluster {
 	c := &Cluster{cas: cas}
 	if review == nil {
 		return c
 	}
-	c.tokens = &foreign{verdicts: verdicts.New(), ask: func(ctx context.Context, token string, credential identity.Credential) (*identity.Caller, error) {
+	c.tokens = &foreign{verdicts: verdicts.New()}
+	c.tokens.ask = func(ctx context.Context, token string, credential identity.Credential) (*identity.Caller, error) {
 		status, err := review(ctx, token)
 		if err != nil {
-			refusal := apierrors.NewServiceUnavailable(fmt.Sprintf("the token could not be checked with cluster %q; the gateway's log says why", name))
+			refusal := apierrors.NewServiceUnavailable(
+				fmt.Sprintf("the token could not be checked with cluster %q; the gateway's log says why", name))
 			refusal.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
 			return nil, refusal
 		}
@@ -54,7 +58,7 @@ func NewCluster(name string, cas func() *x509.CertPool, review func(context.Cont
 		}
 		credential.Kind, credential.Secret = identity.ClusterToken, func() string { return token }
 		return authenticated(u, credential), nil
-	}}
+	}
 	return c
 }
 

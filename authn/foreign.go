@@ -26,7 +26,9 @@ type foreign struct {
 }
 
 // check asks about a token that has no fresh verdict.
-func (f *foreign) check(ctx context.Context, token string, key verdicts.Key, expires time.Time, client netip.Addr) (*identity.Caller, error) {
+func (f *foreign) check(
+	ctx context.Context, token string, key verdicts.Key, expires time.Time, client netip.Addr,
+) (*identity.Caller, error) {
 	known := f.verdicts.Known(key)
 	// Inside the shared look-up, so that its waiters pay once. A token that was good
 	// before is not made to wait for others' failures.
@@ -42,13 +44,16 @@ func (f *foreign) check(ctx context.Context, token string, key verdicts.Key, exp
 }
 
 // budgeted runs a look-up at the client's expense if it finds a bad credential.
-func budgeted(ctx context.Context, b *budget.Budget, free bool, client netip.Addr, look func() (*identity.Caller, error)) (*identity.Caller, error) {
+func budgeted(
+	ctx context.Context, b *budget.Budget, free bool, client netip.Addr, look func() (*identity.Caller, error),
+) (*identity.Caller, error) {
 	if free {
 		return look()
 	}
 	refund, ok := b.Spend(client)
 	if !ok {
-		return nil, apierrors.NewTooManyRequests("the token was not checked, because too many unknown tokens have been tried; wait a second", 1)
+		return nil, apierrors.NewTooManyRequests(
+			"the token was not checked, because too many unknown tokens have been tried; wait a second", 1)
 	}
 	caller, err := look()
 	// Leaving early earns no refund: the look-up goes on without its caller.

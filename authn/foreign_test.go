@@ -23,7 +23,10 @@ func reviewer() (source *foreign, reviews *int) {
 	reviews = new(0)
 	return NewCluster("c", nil, func(_ context.Context, token string) (authenticationv1.TokenReviewStatus, error) {
 		*reviews++
-		return authenticationv1.TokenReviewStatus{Authenticated: strings.HasPrefix(token, "good"), User: authenticationv1.UserInfo{Username: token}}, nil
+		return authenticationv1.TokenReviewStatus{
+			Authenticated: strings.HasPrefix(token, "good"),
+			User:          authenticationv1.UserInfo{Username: token},
+		}, nil
 	}).tokens, reviews
 }
 

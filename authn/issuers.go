@@ -66,7 +66,8 @@ func NewIssuers(entries []apiserverv1.JWTAuthenticator, log *slog.Logger) (*Issu
 	for i := range entries {
 		faults = append(faults, apiserverv1.Convert_v1_JWTAuthenticator_To_apiserver_JWTAuthenticator(&entries[i], &config.JWT[i], nil))
 		if entries[i].Issuer.EgressSelectorType != "" {
-			faults = append(faults, fmt.Errorf("authentication.jwt[%d].issuer.egressSelectorType: the gateway has no egress selector; leave it out", i))
+			faults = append(faults,
+				fmt.Errorf("authentication.jwt[%d].issuer.egressSelectorType: the gateway has no egress selector; leave it out", i))
 		}
 	}
 	compiler := authenticationcel.NewDefaultCompiler()
@@ -146,7 +147,8 @@ func (i *issuer) run(ctx context.Context) {
 
 func (i *issuer) verify(ctx context.Context, token string, credential identity.Credential) (*identity.Caller, error) {
 	url := i.options.JWTAuthenticator.Issuer.URL
-	unavailable := apierrors.NewServiceUnavailable(fmt.Sprintf("the ID token could not be checked, because its issuer %s is out of reach", url))
+	unavailable := apierrors.NewServiceUnavailable(
+		fmt.Sprintf("the ID token could not be checked, because its issuer %s is out of reach", url))
 	current := i.current.Load()
 	if current == nil || time.Since(current.made) > keysMaxAge {
 		return nil, unavailable
@@ -166,7 +168,12 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 	case !ok:
 		return nil, refuse("the ID token of %s is malformed", url)
 	}
-	u := user.DefaultInfo{Name: response.User.GetName(), UID: response.User.GetUID(), Groups: response.User.GetGroups(), Extra: response.User.GetExtra()}
+	u := user.DefaultInfo{
+		Name:   response.User.GetName(),
+		UID:    response.User.GetUID(),
+		Groups: response.User.GetGroups(),
+		Extra:  response.User.GetExtra(),
+	}
 	// The library's own extra, made from jti, would need a grant in every cluster.
 	delete(u.Extra, user.CredentialIDKey)
 	if err := identity.Check(&u, identity.CheckName); err != nil {
@@ -180,7 +187,8 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 
 // unreachable tells an outage from a refusal by its words, since the library flattens errors.
 func unreachable(err error) bool {
-	return err != nil && (strings.Contains(err.Error(), "signature: fetching keys") || strings.Contains(err.Error(), "could not expand distributed claims"))
+	return err != nil &&
+		(strings.Contains(err.Error(), "signature: fetching keys") || strings.Contains(err.Error(), "could not expand distributed claims"))
 }
 
 // Vitals describes the caches of verified tokens together, for metrics.

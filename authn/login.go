@@ -47,7 +47,8 @@ func (a *Authenticator) confirmed(ctx context.Context, u *v1.User, credential *i
 		credential.RecheckBy(again)
 	}
 	if credential.Series != "" && credential.Series != u.Status.Series {
-		return nil, refuse("the login of user %q ended when the provider refused them, or their identity was changed; sign in again with `gatehouse login`", u.Name)
+		return nil, refuse("the login of user %q ended when the provider refused them, or their identity was changed; "+
+			"sign in again with `gatehouse login`", u.Name)
 	}
 	return u, nil
 }

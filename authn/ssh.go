@@ -66,7 +66,8 @@ func (a *Authenticator) sshProof(ctx context.Context, token string, request Requ
 		nonce := a.SSH.nonceOf(proof.Challenge)
 		switch {
 		case !slices.Contains(a.SSH.Origins(), proof.Gateway):
-			return nil, refuse("the challenge was signed for %.200q, and this gateway is %s; log in there, or set its externalURL", proof.Gateway, a.SSH.Origins()[0])
+			return nil, refuse("the challenge was signed for %.200q, and this gateway is %s; log in there, or set its externalURL",
+				proof.Gateway, a.SSH.Origins()[0])
 		case nonce == "":
 			return nil, refuse("the challenge is not this gateway's, or is older than %s", challengeLife)
 		}
@@ -83,7 +84,10 @@ func (a *Authenticator) logIn(ctx context.Context, key sshkey.Key, nonce string)
 		return nil, refuse("%s %s", identity.UnknownSSHKey, key.Fingerprint())
 	}
 	caller, err := a.bound(ctx, record.Spec.User, identity.Credential{
-		Kind: identity.SSHKey, Name: identity.SSHKeyName(record.Name, record.UID), UserUID: record.Status.UserUID, Expires: time.Now().Add(a.SSH.TTL).Truncate(time.Second),
+		Kind:    identity.SSHKey,
+		Name:    identity.SSHKeyName(record.Name, record.UID),
+		UserUID: record.Status.UserUID,
+		Expires: time.Now().Add(a.SSH.TTL).Truncate(time.Second),
 	})
 	if err != nil {
 		return nil, err

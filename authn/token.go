@@ -96,7 +96,8 @@ func (a *Authenticator) gatewayToken(ctx context.Context, name string) (*identit
 // holder takes the record of a token or a login that has not expired.
 func (a *Authenticator) holder(ctx context.Context, record *v1.AccessToken) (*identity.Caller, error) {
 	if lapse := a.lapse(record); !lapse.IsZero() && time.Now().After(lapse) {
-		return nil, refuse("the token of user %q was not used for %s, its inactivity timeout", record.Spec.User, record.Spec.InactivityTimeout.Duration)
+		return nil, refuse("the token of user %q was not used for %s, its inactivity timeout",
+			record.Spec.User, record.Spec.InactivityTimeout.Duration)
 	}
 	caller, err := a.bound(ctx, record.Spec.User, identity.Credential{
 		Kind: identity.Token, Name: record.Name,

@@ -24,7 +24,8 @@ type RestoreOptions = backup.Options
 // revoked. It sets a damaged embedded one aside. options.Log hears what it has done.
 func Restore(ctx context.Context, options Options, from *backupfile.Backup, how RestoreOptions) error {
 	if from.Format > etcd.Format {
-		return fmt.Errorf("the backup's store has format %d and this version reads format %d; run the newer version that wrote it", from.Format, etcd.Format)
+		return fmt.Errorf("the backup's store has format %d and this version reads format %d; run the newer version that wrote it",
+			from.Format, etcd.Format)
 	}
 	client, err := openToRewrite(ctx, options)
 	if errors.Is(err, etcd.ErrDamaged) {
@@ -57,6 +58,12 @@ func Upgrade(ctx context.Context, options Options) (from, to int, _ error) {
 
 func openToRewrite(ctx context.Context, options Options) (*etcd.Client, error) {
 	return etcd.Open(ctx, etcd.Options{
-		Endpoints: options.Endpoints, TLS: options.TLS, Dir: options.Dir, History: history, Prefix: options.Prefix, Rewrite: true, Log: options.Log,
+		Endpoints: options.Endpoints,
+		TLS:       options.TLS,
+		Dir:       options.Dir,
+		History:   history,
+		Prefix:    options.Prefix,
+		Rewrite:   true,
+		Log:       options.Log,
 	})
 }

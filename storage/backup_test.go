@@ -41,8 +41,15 @@ func TestAnEmbeddedStoreThatCannotBeUsedIsRefusedUntouchedOrSetAside(t *testing.
 	var log strings.Builder
 	ctx, options := t.Context(), Options{Dir: filepath.Join(t.TempDir(), "etcd"), Prefix: "/p", Log: slog.New(slog.DiscardHandler)}
 	restore := func(format int, begun error) error {
-		return Restore(ctx, options, &backupfile.Backup{Header: backupfile.Header{Format: format}, Records: func(func(backupfile.Record, error) bool) {}},
-			RestoreOptions{SealKey: make([]byte, 32), Preserve: func(*backupfile.Backup) error { return nil }, Begun: func() error { return begun }})
+		return Restore(ctx, options, &backupfile.Backup{
+			Header:  backupfile.Header{Format: format},
+			Records: func(func(backupfile.Record, error) bool) {},
+		},
+			RestoreOptions{
+				SealKey:  make([]byte, 32),
+				Preserve: func(*backupfile.Backup) error { return nil },
+				Begun:    func() error { return begun },
+			})
 	}
 	open := func() error { _, err := Open(ctx, options); return err }
 

@@ -71,9 +71,12 @@ func (s *Store) setDenyRule(name string, value []byte) {
 		s.options.Log.Error("a stored deny rule cannot be read, so it refuses everything; replace it in etcd", "name", name, "error", err)
 		all := []string{"*"}
 		rule = &v1.DenyRule{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.DenyRuleSpec{
-			Subjects: []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: user.AllAuthenticated}, {Kind: rbacv1.GroupKind, Name: user.AllUnauthenticated}},
-			Rules:    []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}, {Verbs: all, NonResourceURLs: all}},
-			Message:  "it is stored in a form that cannot be read",
+			Subjects: []rbacv1.Subject{
+				{Kind: rbacv1.GroupKind, Name: user.AllAuthenticated},
+				{Kind: rbacv1.GroupKind, Name: user.AllUnauthenticated},
+			},
+			Rules:   []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}, {Verbs: all, NonResourceURLs: all}},
+			Message: "it is stored in a form that cannot be read",
 		}}
 	}
 	s.options.Observer.DenyRule(name, rule)
@@ -82,7 +85,8 @@ func (s *Store) setDenyRule(name string, value []byte) {
 func (s *Store) setAdmissionPolicy(name string, value []byte) {
 	var policy *v1.AdmissionPolicy
 	if err := json.Unmarshal(value, &policy); value != nil && (err != nil || policy == nil) {
-		s.options.Log.Error("a stored admission policy cannot be read, so it refuses every write; replace it in etcd", "name", name, "error", err)
+		s.options.Log.Error("a stored admission policy cannot be read, so it refuses every write; replace it in etcd",
+			"name", name, "error", err)
 		all := []string{"*"}
 		policy = &v1.AdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.AdmissionPolicySpec{
 			Rules:       []v1.AdmissionRule{{APIGroups: all, Resources: []string{"*/*"}, Operations: all}},

@@ -92,7 +92,13 @@ type Store struct {
 // Open connects to the store. Run must follow, or it goes stale.
 func Open(ctx context.Context, options Options) (*Store, error) {
 	client, err := etcd.Open(ctx, etcd.Options{
-		Endpoints: options.Endpoints, TLS: options.TLS, Dir: options.Dir, History: history, Prefix: options.Prefix, LookOnly: options.LookOnly, Log: options.Log,
+		Endpoints: options.Endpoints,
+		TLS:       options.TLS,
+		Dir:       options.Dir,
+		History:   history,
+		Prefix:    options.Prefix,
+		LookOnly:  options.LookOnly,
+		Log:       options.Log,
 	})
 	if err != nil {
 		return nil, err

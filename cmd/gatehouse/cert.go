@@ -12,7 +12,8 @@ import (
 )
 
 func certCommand() *cobra.Command {
-	return group("cert", "Manage client certificates", certIssueCommand(), userListCommand("certificates", client.Certificates), certRevokeCommand())
+	return group("cert", "Manage client certificates",
+		certIssueCommand(), userListCommand("certificates", client.Certificates), certRevokeCommand())
 }
 
 func certIssueCommand() *cobra.Command {
@@ -39,7 +40,8 @@ func certRevokeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "revoke FILE|FINGERPRINT|--node NAME",
 		Short: "Revoke a client certificate of any CA, and the credentials made with it",
-		Long: "Revoke a client certificate of any CA, and the credentials made with it.\nFILE is PEM, or a kubeconfig whose current context has the certificate.\n" +
+		Long: "Revoke a client certificate of any CA, and the credentials made with it.\n" +
+			"FILE is PEM, or a kubeconfig whose current context has the certificate.\n" +
 			"--node shuts out every certificate of a node, also those that it has renewed, with a deny rule.",
 	}
 	cmd.Flags().StringVar(&reason, "reason", "", "why")
@@ -53,7 +55,8 @@ func certRevokeCommand() *cobra.Command {
 				remark(cmd, "Warning: cluster %q has no node %q now; check both names.", rule.Spec.Clusters[0], node)
 			}
 			if err == nil {
-				remark(cmd, "Node %q of cluster %q is shut out, until the deny rule %s is deleted. Revoke any node token that it holds.", node, rule.Spec.Clusters[0], rule.Name)
+				remark(cmd, "Node %q of cluster %q is shut out, until the deny rule %s is deleted. Revoke any node token that it holds.",
+					node, rule.Spec.Clusters[0], rule.Name)
 			}
 			return err
 		case node+cluster != "" || len(args) != 1:
@@ -65,7 +68,8 @@ func certRevokeCommand() *cobra.Command {
 		}
 		remark(cmd, "Certificate %s %s.", revocation.Name, revoked(already))
 		if name, isNode := strings.CutPrefix(revocation.Spec.User, "system:node:"); isNode {
-			remark(cmd, "If the node has ever renewed, its other certificates still count, and can be renewed. `gatehouse cert revoke --node %s` shuts out all.", name)
+			remark(cmd, "If the node has ever renewed, its other certificates still count, and can be renewed. "+
+				"`gatehouse cert revoke --node %s` shuts out all.", name)
 		}
 		return nil
 	})

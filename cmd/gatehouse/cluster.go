@@ -23,9 +23,11 @@ func clusterCommand() *cobra.Command {
 		Args: arguments(0),
 	}
 	flags := cmd.Flags()
-	flags.Var(nameFlag{&admin.Kubeconfig}, "kubeconfig", "the kubeconfig `FILE` of a cluster's administrator (default $KUBECONFIG, else ~/.kube/config)")
+	flags.Var(nameFlag{&admin.Kubeconfig}, "kubeconfig",
+		"the kubeconfig `FILE` of a cluster's administrator (default $KUBECONFIG, else ~/.kube/config)")
 	flags.Var(nameFlag{&admin.Context}, "context", "its context (default the current one)")
-	flags.Var(nameFlag{&enrollment.ConfigFile}, "config", "the gateway's configuration `FILE`, made if it is absent (default gatehouse.yaml)")
+	flags.Var(nameFlag{&enrollment.ConfigFile}, "config",
+		"the gateway's configuration `FILE`, made if it is absent (default gatehouse.yaml)")
 	flags.Var(nameFlag{&enrollment.Cluster}, "cluster", `the cluster's name there (default the only one, else "default")`)
 	flags.VarP(nameFlag{&enrollment.Namespace}, "namespace", "n", "where the accounts go; each gateway needs its own (default gatehouse)")
 	flags.Var(nameFlag{&enrollment.Server}, "server", "the `URL` at which the gateway reaches the API server (default the kubeconfig's)")
@@ -64,7 +66,8 @@ func concludeEnrollment(cmd *cobra.Command, e server.Enrollment, changes int) {
 			remark(cmd, "%s still has the cluster, for the sake of your settings. Take it out, or give it a kubeconfig.", file)
 		}
 	default:
-		remark(cmd, "The cluster is enrolled. A running gateway takes up new tokens by itself, and a changed configuration at a restart:\n\n"+
+		remark(cmd, "The cluster is enrolled. A running gateway takes up new tokens by itself, "+
+			"and a changed configuration at a restart:\n\n"+
 			"  gatehouse serve --config %s\n", file)
 	}
 }

@@ -15,7 +15,9 @@ import (
 func credentialCommand() *cobra.Command {
 	var cache string
 	cmd := &cobra.Command{
-		Use: "credential URL --cache FILE", Short: "Print a login's current token for kubectl, which runs this by itself", Args: arguments(1),
+		Use:   "credential URL --cache FILE",
+		Short: "Print a login's current token for kubectl, which runs this by itself",
+		Args:  arguments(1),
 		Long: "Print a login's current token as an ExecCredential, and renew it first if that is due. It never prompts.\n" +
 			"`gatehouse login` puts this command into the kubeconfig.",
 	}

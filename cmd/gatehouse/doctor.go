@@ -52,7 +52,8 @@ func report(cmd *cobra.Command, findings []finding.Finding, format string) (err 
 	count := map[finding.Result]int{}
 	for _, f := range findings {
 		count[f.Result]++
-		fmt.Fprintf(&text, "%-8s %s\n", output.Line(string(f.Result)), strings.ReplaceAll(output.Lines(f.Check+": "+f.Detail), "\n", "\n         "))
+		fmt.Fprintf(&text, "%-8s %s\n", output.Line(string(f.Result)),
+			strings.ReplaceAll(output.Lines(f.Check+": "+f.Detail), "\n", "\n         "))
 		if f.Cure != "" {
 			fmt.Fprintf(&text, "         cure: %s\n", output.Line(f.Cure))
 		}

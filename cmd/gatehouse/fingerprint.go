@@ -12,7 +12,11 @@ import (
 )
 
 func fingerprintCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "fingerprint", Short: "Print the fingerprint by which others verify the gateway at their login", Args: arguments(0)}
+	cmd := &cobra.Command{
+		Use:   "fingerprint",
+		Short: "Print the fingerprint by which others verify the gateway at their login",
+		Args:  arguments(0),
+	}
 	target := targetFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		place, err := target.Place()
@@ -41,7 +45,8 @@ func fingerprintCommand() *cobra.Command {
 				return emit(cmd, []byte(fingerprint+"\n"))
 			}
 		}
-		return errors.New("none of the gateway's CAs verifies it at this address; if a load balancer has a certificate of its own, set tls.caFile to its CA")
+		return errors.New("none of the gateway's CAs verifies it at this address; " +
+			"if a load balancer has a certificate of its own, set tls.caFile to its CA")
 	}
 	return cmd
 }

@@ -17,7 +17,8 @@ import (
 )
 
 func grantCommand() *cobra.Command {
-	return group("grant", "Ask for a role for a time, and decide such requests", grantRequestCommand(), userListCommand("grants", client.Grants), grantShowCommand(),
+	return group("grant", "Ask for a role for a time, and decide such requests",
+		grantRequestCommand(), userListCommand("grants", client.Grants), grantShowCommand(),
 		grantDecisionCommand(v1.GrantApprove, "Approve a request; the grant begins at once"),
 		grantDecisionCommand(v1.GrantDeny, "Deny a request"),
 		grantDecisionCommand(v1.GrantRevoke, "End a grant, or withdraw a request"))
@@ -26,7 +27,11 @@ func grantCommand() *cobra.Command {
 func grantRequestCommand() *cobra.Command {
 	var spec v1.GrantSpec
 	var wait bool
-	cmd := &cobra.Command{Use: "request --role ROLE -n NAMESPACE --for DURATION --reason TEXT", Short: "Ask for a role, and print the request's name", Args: arguments(0)}
+	cmd := &cobra.Command{
+		Use:   "request --role ROLE -n NAMESPACE --for DURATION --reason TEXT",
+		Short: "Ask for a role, and print the request's name",
+		Args:  arguments(0),
+	}
 	flags := cmd.Flags()
 	flags.Var(nameFlag{&spec.Role}, "role", "a ClusterRole's name, or Role/NAME for one of the namespace")
 	flags.VarP(nameFlag{&spec.Namespace}, "namespace", "n", "where it is to hold")
@@ -34,7 +39,8 @@ func grantRequestCommand() *cobra.Command {
 	flags.Var(nameFlag{&spec.Cluster}, "cluster", "the cluster (default the context's)")
 	flags.Var(spanFlag{&spec.Duration.Duration}, "for", "how long it lasts from its approval, such as 1h")
 	flags.Var(nameFlag{&spec.Reason}, "reason", "why you need it")
-	flags.BoolVar(&spec.Lasting, "lasting", false, "with the role's rights whose use can outlast the grant, such as writing RBAC or secrets")
+	flags.BoolVar(&spec.Lasting, "lasting", false,
+		"with the role's rights whose use can outlast the grant, such as writing RBAC or secrets")
 	flags.BoolVar(&spec.OnCall, "on-call", false, "activate it without an approver, as a member of an on-call group")
 	flags.BoolVar(&wait, "wait", false, "wait for the decision, and fail unless it is an approval")
 	return withClient(cmd, func(gateway *client.Client, _ []string) error {
@@ -42,7 +48,8 @@ func grantRequestCommand() *cobra.Command {
 			return errors.New("a request needs --role, --for, --reason, and either --namespace or --cluster-wide")
 		}
 		if kind, name, ok := strings.Cut(spec.Role, "/"); ok {
-			spec.RoleKind, spec.Role = cmp.Or(map[string]string{"role": "Role", "clusterrole": "ClusterRole"}[strings.ToLower(kind)], kind), name
+			spelled := map[string]string{"role": "Role", "clusterrole": "ClusterRole"}[strings.ToLower(kind)]
+			spec.RoleKind, spec.Role = cmp.Or(spelled, kind), name
 		}
 		g, err := gateway.RequestGrant(cmd.Context(), spec)
 		if err == nil {
@@ -102,7 +109,8 @@ func grantDecisionCommand(action v1.GrantAction, short string) *cobra.Command {
 	cmd := &cobra.Command{Use: string(action) + " NAME", Short: short, Args: arguments(1)}
 	cmd.Flags().StringVar(&decision.Comment, "comment", "", "a remark to keep with the decision")
 	if action == v1.GrantApprove {
-		cmd.Flags().BoolVar(&decision.Lasting, "lasting", false, "also give the rights whose use can outlast the grant, if it asks for them")
+		cmd.Flags().BoolVar(&decision.Lasting, "lasting", false,
+			"also give the rights whose use can outlast the grant, if it asks for them")
 	}
 	return withClient(cmd, func(gateway *client.Client, args []string) error {
 		if action == v1.GrantApprove {
@@ -132,7 +140,8 @@ func grantShowCommand() *cobra.Command {
 			lines = append(lines, map[bool]string{true: "  LASTING    ", false: "  leaves out "}[g.Spec.Lasting]+rights)
 		}
 		for _, step := range g.Status.Steps {
-			lines = append(lines, strings.TrimRight(fmt.Sprintf("  %-10s %s %s %s", strings.ToLower(string(step.Phase)), moment(step.At.Time), step.By, step.Comment), " "))
+			line := fmt.Sprintf("  %-10s %s %s %s", strings.ToLower(string(step.Phase)), moment(step.At.Time), step.By, step.Comment)
+			lines = append(lines, strings.TrimRight(line, " "))
 		}
 		for _, rule := range g.Status.Rules {
 			// A role's author chooses these words, line breaks included.

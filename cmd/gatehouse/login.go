@@ -44,19 +44,23 @@ func loginCommand() *cobra.Command {
 			"The gateway is the one at URL, or else that of your last login or of the current context.",
 	}
 	l, flags := &loginRun{cmd: cmd, target: targetFlags(cmd)}, cmd.Flags()
-	flags.Var(nameFlag{&l.caFile}, "ca-file", "the `FILE` of the CA that verifies URL (default what the kubeconfig has for it, else the system's roots)")
+	flags.Var(nameFlag{&l.caFile}, "ca-file",
+		"the `FILE` of the CA that verifies URL (default what the kubeconfig has for it, else the system's roots)")
 	flags.Var(nameFlag{&l.fingerprint}, "fingerprint", "verify URL by its CA's `SHA256`, as \"gatehouse fingerprint\" prints it")
 	flags.BoolVar(&l.device, "device", false, "sign in on another device (default where there is no browser)")
 	flags.BoolVar(&l.fresh, "fresh", false, "have the provider ask who you are, whatever session it has")
 	flags.BoolVar(&l.ssh, "ssh", false, "log in with an SSH key")
-	flags.VarP(nameFlag{&l.keyFile}, "key", "i", "with --ssh, a private key's `FILE`, or the public one of a key in ssh-agent (default the agent's keys, else id_ed25519, id_ecdsa and id_rsa in ~/.ssh)")
-	flags.Var(spanFlag{&l.request.TTL}, "ttl", "with --ssh, how long it lasts (default and at most the gateway's login.maxAge, or with -o its authentication.sshLoginTTL)")
+	flags.VarP(nameFlag{&l.keyFile}, "key", "i", "with --ssh, a private key's `FILE`, or the public one of a key in ssh-agent "+
+		"(default the agent's keys, else id_ed25519, id_ecdsa and id_rsa in ~/.ssh)")
+	flags.Var(spanFlag{&l.request.TTL}, "ttl",
+		"with --ssh, how long it lasts (default and at most the gateway's login.maxAge, or with -o its authentication.sshLoginTTL)")
 	flags.StringArrayVar(&l.request.Scopes, "scope", nil, "with --ssh, limit it to a `SCOPE`, as with \"token create\"")
 	flags.StringArrayVar(&l.request.Clusters, "cluster", nil, "with --ssh, limit it to a `CLUSTER`; repeat it for more")
 	flags.Var(nameFlag{&l.tokenFile}, "token-file", "exchange the workload's ID token in a `FILE`")
 	flags.BoolVar(&l.gitHub, "github-actions", false, "exchange the ID token of this GitHub Actions job")
 	flags.Var(nameFlag{&l.audience}, "audience", "with --github-actions, the ID token's audience (default URL)")
-	l.format = addChoice(cmd, "output", "o", "merge, or with an SSH key or for a workload store nothing and print", "merge", "token", "kubeconfig")
+	l.format = addChoice(cmd, "output", "o", "merge, or with an SSH key or for a workload store nothing and print",
+		"merge", "token", "kubeconfig")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if len(args) > 1 || len(args) == 1 && args[0] == "" {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
@@ -72,11 +76,13 @@ func (l *loginRun) check(address string) error {
 	case len(ways) > 1:
 		return errors.New("choose one way to log in: the provider (--device, --fresh), --ssh, --token-file or --github-actions")
 	case !l.ssh && slices.ContainsFunc([]string{"key", "ttl", "scope", "cluster"}, l.cmd.Flags().Changed):
-		return errors.New("--key, --ttl, --scope and --cluster go with --ssh; after another login, `gatehouse token create` makes a narrower token")
+		return errors.New("--key, --ttl, --scope and --cluster go with --ssh; " +
+			"after another login, `gatehouse token create` makes a narrower token")
 	case l.audience != "" && !l.gitHub:
 		return errors.New("--audience goes with --github-actions")
 	case l.format.value != "merge" && !l.ssh && l.tokenFile == "" && !l.gitHub:
-		return errors.New("-o goes with --ssh, --token-file or --github-actions; after another login, `gatehouse token create` prints a token")
+		return errors.New("-o goes with --ssh, --token-file or --github-actions; " +
+			"after another login, `gatehouse token create` prints a token")
 	case l.caFile != "" && l.fingerprint != "":
 		return errors.New("give --ca-file or --fingerprint, and not both")
 	case l.caFile+l.fingerprint != "" && address == "":
@@ -205,7 +211,12 @@ func (l *loginRun) logIn(gateway *client.Client, workload *signin.Workload) (log
 		return loginapi.Issued{}, err
 	}
 	if !l.request.Login {
-		return loginapi.Issued{Token: token.Status.Token, User: token.Spec.User, Clusters: token.Spec.Clusters, ExpiresAt: token.Status.ExpiresAt.Time}, nil
+		return loginapi.Issued{
+			Token:     token.Status.Token,
+			User:      token.Spec.User,
+			Clusters:  token.Spec.Clusters,
+			ExpiresAt: token.Status.ExpiresAt.Time,
+		}, nil
 	}
 	issued, err := gateway.Renew(ctx, token.Status.Token)
 	issued.LoginSecret = token.Status.Token
@@ -249,7 +260,8 @@ func (l *loginRun) merge(config *kubemerge.Kubeconfig, gateway *client.Client, l
 	if slices.Contains(result.Contexts, result.Current) {
 		remark(l.cmd, "The current one is %s.", result.Current)
 	} else {
-		remark(l.cmd, "The current one is still %s. To change it: kubectl config use-context %s", result.Current, output.ShellWord(result.Contexts[0]))
+		remark(l.cmd, "The current one is still %s. To change it: kubectl config use-context %s",
+			result.Current, output.ShellWord(result.Contexts[0]))
 	}
 	return nil
 }

@@ -60,8 +60,8 @@ func rootCommand() *cobra.Command {
 	})
 	root.AddCommand(serveCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand(),
 		sessionCommand(), whyCommand(), whoCanCommand(), policyCommand(), clusterCommand(), doctorCommand(), pkiCommand(),
-		nodeTokenCommand(), sshKeyCommand(), loginCommand(), logoutCommand(), credentialCommand(), fingerprintCommand(), grantCommand(), consoleCommand(),
-		backupCommand(), restoreCommand(), storeCommand(), versionCommand())
+		nodeTokenCommand(), sshKeyCommand(), loginCommand(), logoutCommand(), credentialCommand(), fingerprintCommand(),
+		grantCommand(), consoleCommand(), backupCommand(), restoreCommand(), storeCommand(), versionCommand())
 	// cobra's own would take an unknown shell without an error.
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {

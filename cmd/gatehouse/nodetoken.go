@@ -13,7 +13,8 @@ import (
 )
 
 func nodeTokenCommand() *cobra.Command {
-	return group("node-token", "Manage the bootstrap tokens with which nodes join", nodeTokenCreateCommand(), nodeTokenListCommand(), nodeTokenRevokeCommand())
+	return group("node-token", "Manage the bootstrap tokens with which nodes join",
+		nodeTokenCreateCommand(), nodeTokenListCommand(), nodeTokenRevokeCommand())
 }
 
 // withNodeTokens makes a command one about a cluster's bootstrap tokens.
@@ -34,7 +35,8 @@ func nodeTokenCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "create", Short: "Create a bootstrap token and print it, this once", Args: arguments(0)}
 	cmd.Flags().Var(spanFlag{&request.TTL}, "ttl", "how long it lasts, at most 24h (default 1h)")
 	cmd.Flags().StringVar(&request.Description, "description", "", "what it is for")
-	cmd.Flags().StringArrayVar(&request.Groups, "group", nil, "a further `GROUP`, of the form system:bootstrappers:NAME; repeat it for more")
+	cmd.Flags().StringArrayVar(&request.Groups, "group", nil,
+		"a further `GROUP`, of the form system:bootstrappers:NAME; repeat it for more")
 	format := addChoice(cmd, "output", "o", "what to print", "token", "kubeconfig")
 	return withNodeTokens(cmd, func(cluster *client.Cluster, tokens nodetoken.Tokens, _ []string) error {
 		created, token, err := tokens.Create(cmd.Context(), request)
@@ -66,13 +68,17 @@ func nodeTokenListCommand() *cobra.Command {
 			remark(cmd, "No node tokens.")
 			return nil
 		}
-		table := &metav1.Table{ColumnDefinitions: []metav1.TableColumnDefinition{{Name: "ID"}, {Name: "Expires"}, {Name: "Groups"}, {Name: "Description"}}}
+		table := &metav1.Table{ColumnDefinitions: []metav1.TableColumnDefinition{
+			{Name: "ID"}, {Name: "Expires"}, {Name: "Groups"}, {Name: "Description"},
+		}}
 		for _, t := range found {
 			expires := cmp.Or(t.Expires, "never")
 			if t.Expired {
 				expires = "expired"
 			}
-			table.Rows = append(table.Rows, metav1.TableRow{Cells: []any{t.ID, expires, cmp.Or(strings.Join(t.Groups, ","), "<none>"), cmp.Or(t.Description, "<none>")}})
+			table.Rows = append(table.Rows, metav1.TableRow{Cells: []any{
+				t.ID, expires, cmp.Or(strings.Join(t.Groups, ","), "<none>"), cmp.Or(t.Description, "<none>"),
+			}})
 		}
 		return output.Table(cmd.OutOrStdout(), table, false)
 	})

@@ -68,7 +68,9 @@ func carryOut(cmd *cobra.Command, plan *reconcile.Plan, apply bool, format strin
 		}
 		summary = "Created %d, updated %d and deleted %d; %d unchanged, %d skipped."
 	}
-	defer remark(cmd, summary, plan.Count(reconcile.Create), plan.Count(reconcile.Update), plan.Count(reconcile.Delete), plan.Count(reconcile.Keep), plan.Count(reconcile.Skip))
+	defer remark(cmd, summary,
+		plan.Count(reconcile.Create), plan.Count(reconcile.Update), plan.Count(reconcile.Delete),
+		plan.Count(reconcile.Keep), plan.Count(reconcile.Skip))
 	if format != "text" {
 		return output.Data(cmd.OutOrStdout(), format, plan)
 	}

@@ -12,7 +12,8 @@ import (
 )
 
 func policyCommand() *cobra.Command {
-	return group("policy", "Work with RBAC policy", policyApplyCommand(), policyCheckCommand(), policySuggestCommand(), policyProfileCommand())
+	return group("policy", "Work with RBAC policy",
+		policyApplyCommand(), policyCheckCommand(), policySuggestCommand(), policyProfileCommand())
 }
 
 // manifestFlags returns the function that reads what the flags name.

@@ -17,8 +17,10 @@ func policyProfileCommand() *cobra.Command {
 		Long:  "Print ready manifests for a cluster: node-agent, kube-dns or dns-autoscaler. Apply them there with kubectl.",
 	}
 	cmd.Flags().VarP(nameFlag{&options.Namespace}, "namespace", "n", "the service account's namespace (default kube-system)")
-	cmd.Flags().StringArrayVar(&options.Secrets, "secret", nil, "the `NAME`s of the secrets in kube-system that node-agent and bootstrappers may read")
-	cmd.Flags().Var(nameFlag{&options.LeaseNamespace}, "lease-namespace", "where they may hold leases (default "+profile.DefaultLeaseNamespace+")")
+	cmd.Flags().StringArrayVar(&options.Secrets, "secret", nil,
+		"the `NAME`s of the secrets in kube-system that node-agent and bootstrappers may read")
+	cmd.Flags().Var(nameFlag{&options.LeaseNamespace}, "lease-namespace",
+		"where they may hold leases (default "+profile.DefaultLeaseNamespace+")")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 || len(args) > 1 && len(options.Secrets) == 0 {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
@@ -29,7 +31,8 @@ func policyProfileCommand() *cobra.Command {
 			return err
 		}
 		if strings.HasPrefix(options.LeaseNamespace, "kube-") {
-			remark(cmd, "Warning: in %s, whoever has a node token can also take the leases of Kubernetes' own components.", options.LeaseNamespace)
+			remark(cmd, "Warning: in %s, whoever has a node token can also take the leases of Kubernetes' own components.",
+				options.LeaseNamespace)
 		}
 		return emit(cmd, manifests)
 	}

@@ -62,7 +62,8 @@ func checkPromises(t *testing.T, file string, offered []string) {
 
 	if len(broken) > 0 {
 		t.Errorf("These promises of %s are gone or have changed:\n\t%s\n"+
-			"Users' programs, scripts and files depend on them, so they are kept for good. Put them back, and add the new form beside them.",
+			"Users' programs, scripts and files depend on them, so they are kept for good. "+
+			"Put them back, and add the new form beside them.",
 			file, strings.Join(broken, "\n\t"))
 	}
 	if len(added) > 0 && (!*update || len(broken) > 0) {

@@ -46,7 +46,8 @@ func sshKeyAddCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%s: %w", args[0], err)
 			}
-			remark(cmd, "Key %s (%s) of user %q %s.", key.Fingerprint(), key.MD5(), record.Spec.User, map[bool]string{false: "added", true: "was there already; nothing changed"}[already])
+			remark(cmd, "Key %s (%s) of user %q %s.", key.Fingerprint(), key.MD5(), record.Spec.User,
+				map[bool]string{false: "added", true: "was there already; nothing changed"}[already])
 			if err := emit(cmd, []byte(record.Name+"\n")); err != nil {
 				return err
 			}
@@ -82,7 +83,8 @@ func sshKeyDeleteCommand() *cobra.Command {
 			err = gateway.DeleteSSHKey(cmd.Context(), &found[0])
 		}
 		if err == nil {
-			remark(cmd, "Key %s of user %q deleted, and its tokens revoked. Where it has been published, it stays.", found[0].Name, found[0].Spec.User)
+			remark(cmd, "Key %s of user %q deleted, and its tokens revoked. Where it has been published, it stays.",
+				found[0].Name, found[0].Spec.User)
 		}
 		return err
 	})

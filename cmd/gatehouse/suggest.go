@@ -24,7 +24,8 @@ func policySuggestCommand() *cobra.Command {
 		Args:  arguments(0),
 	}
 	cmd.Flags().Var(nameFlag{&activity.User}, "user", "whose requests to cover")
-	cmd.Flags().StringArrayVar(&files, "audit", nil, "an audit log `FILE` of the gateway or of a cluster, or - for stdin; repeat it for more")
+	cmd.Flags().StringArrayVar(&files, "audit", nil,
+		"an audit log `FILE` of the gateway or of a cluster, or - for stdin; repeat it for more")
 	cmd.Flags().Var(nameFlag{&cluster}, "cluster", "whose requests, if the log has several (default the context's)")
 	cmd.Flags().BoolVar(&anyName, "any-name", false, "do not tie rights to objects' names, which for pods change")
 	target := targetFlags(cmd)
@@ -45,7 +46,8 @@ func policySuggestCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		remark(cmd, "Read %d events. Left out: %d refused requests of this user, and %d lines that are no events.", activity.Events, activity.Refused, activity.Unreadable)
+		remark(cmd, "Read %d events. Left out: %d refused requests of this user, and %d lines that are no events.",
+			activity.Events, activity.Refused, activity.Unreadable)
 		if len(manifests) == 0 {
 			remark(cmd, "The user did nothing that needs a role.")
 		}

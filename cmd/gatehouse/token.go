@@ -21,7 +21,8 @@ func tokenCreateCommand() *cobra.Command {
 	cmd.Flags().StringVar(&request.Description, "description", "", "what it is for")
 	cmd.Flags().Var(spanFlag{&request.InactivityTimeout}, "inactivity-timeout", "end it once it has not been used for so long")
 	cmd.Flags().StringArrayVar(&request.Scopes, "scope", nil,
-		"limit it to a `SCOPE`: user:full, user:info, user:check-access, user:list-projects or role:ROLE:NAMESPACE|*[:!]; repeat it for more")
+		"limit it to a `SCOPE`: user:full, user:info, user:check-access, user:list-projects or role:ROLE:NAMESPACE|*[:!]; "+
+			"repeat it for more")
 	cmd.Flags().StringArrayVar(&request.Clusters, "cluster", nil, "limit it to a `CLUSTER`; repeat it for more")
 	format := addChoice(cmd, "output", "o", "what to print", "token", "kubeconfig")
 	return withClient(cmd, func(gateway *client.Client, _ []string) (err error) {

@@ -41,7 +41,8 @@ func userCommand() *cobra.Command {
 
 func userLinkCommand() *cobra.Command {
 	var subject string
-	cmd := userAction("link", "Let an account at the provider sign in as an existing user", "linked; their credentials work again once they have signed in",
+	cmd := userAction("link", "Let an account at the provider sign in as an existing user",
+		"linked; their credentials work again once they have signed in",
 		func(ctx context.Context, gateway *client.Client, name string) error {
 			if subject == "" {
 				return errors.New("--subject is needed; a refused sign-on tells its user what it is")

@@ -15,7 +15,11 @@ import (
 )
 
 // questionCommand is a command about VERB RESOURCE; answer gets the format too.
-func questionCommand(use, short string, answer func(cmd *cobra.Command, gateway *client.Client, cluster string, action v1.Action, format string) error) *cobra.Command {
+func questionCommand(
+	use,
+	short string,
+	answer func(cmd *cobra.Command, gateway *client.Client, cluster string, action v1.Action, format string) error,
+) *cobra.Command {
 	var cluster string
 	var action v1.Action
 	cmd := &cobra.Command{
@@ -57,10 +61,15 @@ func whyCommand() *cobra.Command {
 func explanation(review *v1.AccessReview) string {
 	spec, status := review.Spec, review.Status
 	verdict := map[bool]string{true: "Yes: %s may %s.", false: "No: %s may not %s."}[status.Allowed]
-	lines := []string{fmt.Sprintf(verdict, spec.User, phrase(spec.Cluster, spec.Action)), "  because  " + status.Reason, "  groups   " + strings.Join(spec.Groups, ", ")}
+	lines := []string{
+		fmt.Sprintf(verdict, spec.User, phrase(spec.Cluster, spec.Action)),
+		"  because  " + status.Reason,
+		"  groups   " + strings.Join(spec.Groups, ", "),
+	}
 	for _, a := range status.Allowances {
 		if a.Binding != "" {
-			lines = append(lines, fmt.Sprintf("  binding  %s, for %s", a.Binding, subjectText(a.Subject)), "    role   "+a.Role, "    rule   "+ruleText(a.Rule))
+			lines = append(lines, fmt.Sprintf("  binding  %s, for %s", a.Binding, subjectText(a.Subject)),
+				"    role   "+a.Role, "    rule   "+ruleText(a.Rule))
 		}
 	}
 	if status.Missing != nil {
@@ -118,10 +127,13 @@ func whoCanCommand() *cobra.Command {
 			var refused []string
 			for _, a := range review.Status.Allowances {
 				if a.RefusedBy != "" {
-					refused = append(refused, output.Line(fmt.Sprintf("Not %s, despite %s: %s", subjectText(a.Subject), a.Binding, a.RefusedBy)))
+					line := fmt.Sprintf("Not %s, despite %s: %s", subjectText(a.Subject), a.Binding, a.RefusedBy)
+					refused = append(refused, output.Line(line))
 					continue
 				}
-				table.Rows = append(table.Rows, metav1.TableRow{Cells: []any{subjectText(a.Subject), cmp.Or(a.Binding, "<always>"), cmp.Or(a.Role, "<none>")}})
+				table.Rows = append(table.Rows, metav1.TableRow{Cells: []any{
+					subjectText(a.Subject), cmp.Or(a.Binding, "<always>"), cmp.Or(a.Role, "<none>"),
+				}})
 			}
 			err = output.Table(cmd.OutOrStdout(), table, false)
 			for _, line := range refused {

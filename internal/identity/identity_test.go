@@ -20,7 +20,9 @@ func TestTokenNameIsTheSHA256OfTheWholeToken(t *testing.T) {
 
 func FuzzToken(f *testing.F) {
 	token, _ := NewToken()
-	for _, seed := range []string{token, token + "A", token[:52], token + "\n", "x " + token + token, TokenPrefix + token, "gatehouse_demo"} {
+	for _, seed := range []string{
+		token, token + "A", token[:52], token + "\n", "x " + token + token, TokenPrefix + token, "gatehouse_demo",
+	} {
 		f.Add(seed)
 	}
 	form := regexp.MustCompile(`gatehouse_[A-Za-z0-9_-]{43}`)
@@ -36,7 +38,9 @@ func FuzzToken(f *testing.F) {
 
 // A name that passes arrives as itself, and so never as a reserved one.
 func FuzzCheckName(f *testing.F) {
-	for _, seed := range []string{"alice", "zoë o'neil", " system:masters", "system:masters", "a\r\nb", "\tx", "x\u00a0", "\xff", "gatehouse:x"} {
+	for _, seed := range []string{
+		"alice", "zoë o'neil", " system:masters", "system:masters", "a\r\nb", "\tx", "x\u00a0", "\xff", "gatehouse:x",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, name string) {

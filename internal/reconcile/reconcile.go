@@ -119,7 +119,10 @@ func (p *Plan) Apply(ctx context.Context) error {
 		}
 		if err != nil {
 			// Also after Ctrl-C.
-			return errors.Join(fmt.Errorf("%s: cannot %s %s: %w", c.Item, c.Action, c.Target, err), takeBack(context.WithoutCancel(ctx), undos))
+			return errors.Join(
+				fmt.Errorf("%s: cannot %s %s: %w", c.Item, c.Action, c.Target, err),
+				takeBack(context.WithoutCancel(ctx), undos),
+			)
 		}
 		if undo != nil {
 			undos = append(undos, undo)

@@ -22,7 +22,9 @@ const (
 
 // Ask puts a question to some replicas. It returns their answers by ID, as soon as each has
 // given one or enough is true of one. Any that is missing has been silent.
-func (g *Group) Ask(ctx context.Context, whom []Replica, topic string, question []byte, enough func(answer []byte) bool) (map[string][]byte, error) {
+func (g *Group) Ask(
+	ctx context.Context, whom []Replica, topic string, question []byte, enough func(answer []byte) bool,
+) (map[string][]byte, error) {
 	lease := clientv3.LeaseID(g.lease.Load())
 	if lease == clientv3.NoLease {
 		return nil, errors.New("this replica cannot write to etcd")
@@ -40,7 +42,9 @@ func (g *Group) Ask(ctx context.Context, whom []Replica, topic string, question 
 	defer cancel()
 	answers := map[string][]byte{}
 	// From the question on, since an answer may be there already.
-	for reply := range g.client.Watch(ctx, folder, clientv3.WithPrefix(), clientv3.WithRev(put.Header.GetRevision()+1), clientv3.WithFilterDelete()) {
+	replies := g.client.Watch(ctx, folder,
+		clientv3.WithPrefix(), clientv3.WithRev(put.Header.GetRevision()+1), clientv3.WithFilterDelete())
+	for reply := range replies {
 		for _, event := range reply.Events {
 			if answers[strings.TrimPrefix(string(event.Kv.Key), folder)] = event.Kv.Value; enough(event.Kv.Value) {
 				return answers, nil
@@ -70,7 +74,9 @@ func (g *Group) answer(ctx context.Context, lease clientv3.LeaseID, after int64,
 	defer running.Wait()
 	folder := g.prefix + "questions/"
 	// Without progress reports, an idle watch would resume from a revision that is long compacted.
-	for reply := range g.client.Watch(ctx, folder, clientv3.WithPrefix(), clientv3.WithRev(after+1), clientv3.WithFilterDelete(), clientv3.WithProgressNotify()) {
+	replies := g.client.Watch(ctx, folder,
+		clientv3.WithPrefix(), clientv3.WithRev(after+1), clientv3.WithFilterDelete(), clientv3.WithProgressNotify())
+	for reply := range replies {
 		if err := reply.Err(); err != nil {
 			return fmt.Errorf("watching for questions: %w", err)
 		}

@@ -52,13 +52,17 @@ func (g *Group) Lapsed(ctx context.Context) (names []string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	known, members := g.prefix+"known/", g.prefix+"replicas/"
-	both, err := g.client.Txn(ctx).Then(clientv3.OpGet(known, clientv3.WithPrefix()), clientv3.OpGet(members, clientv3.WithPrefix(), clientv3.WithKeysOnly())).Commit()
+	both, err := g.client.Txn(ctx).Then(
+		clientv3.OpGet(known, clientv3.WithPrefix()),
+		clientv3.OpGet(members, clientv3.WithPrefix(), clientv3.WithKeysOnly()),
+	).Commit()
 	if err != nil {
 		return nil, fmt.Errorf("reading the replicas from etcd: %w", err)
 	}
 	for _, kv := range both.Responses[0].GetResponseRange().GetKvs() {
 		id := strings.TrimPrefix(string(kv.Key), known)
-		if id != g.id && !slices.ContainsFunc(both.Responses[1].GetResponseRange().GetKvs(), func(m *mvccpb.KeyValue) bool { return string(m.Key) == members+id }) {
+		isMember := func(m *mvccpb.KeyValue) bool { return string(m.Key) == members+id }
+		if id != g.id && !slices.ContainsFunc(both.Responses[1].GetResponseRange().GetKvs(), isMember) {
 			names = append(names, string(kv.Value))
 		}
 	}

@@ -132,7 +132,8 @@ func (g onlyGateway) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, fmt.Errorf("cannot reach the gateway at %s: %w; is `gatehouse serve` running?", r.URL.Host, dial.Err)
 	case err == nil && res.Header.Get(routes.OwnAPIHeader) == "" && res.StatusCode != http.StatusBadRequest:
 		_ = res.Body.Close()
-		return nil, fmt.Errorf("%s answered %q and is not a Gatehouse gateway; choose one of the gateway's contexts with --kubeconfig or --context",
+		return nil, fmt.Errorf("%s answered %q and is not a Gatehouse gateway; "+
+			"choose one of the gateway's contexts with --kubeconfig or --context",
 			r.URL.Host, res.Status)
 	}
 	return res, err

@@ -49,7 +49,8 @@ func (c *Client) RevokeToken(ctx context.Context, tokenOrName string) (string, b
 	if !ok {
 		// Not repeated in the error: it may be most of a secret.
 		if name = strings.TrimPrefix(strings.ToLower(tokenOrName), string(identity.Token)+":"); !identity.IsHash(name) {
-			return "", false, errors.New("that is neither a whole token nor the 64-digit name of one; `gatehouse token list` shows the names")
+			return "", false, errors.New("that is neither a whole token nor the 64-digit name of one; " +
+				"`gatehouse token list` shows the names")
 		}
 	}
 	var status metav1.Status

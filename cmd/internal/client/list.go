@@ -30,7 +30,8 @@ type List struct {
 // pages calls each with the JSON of every page.
 func (c *Client) pages(ctx context.Context, collection Collection, accept string, each func([]byte) error) error {
 	for before := (&metav1.ListMeta{}); ; {
-		request := c.rest.Get().Resource(collection.resource).SetHeader("Accept", accept).Param("limit", paging.Limit(before)).Param("continue", before.Continue)
+		request := c.rest.Get().Resource(collection.resource).SetHeader("Accept", accept).
+			Param("limit", paging.Limit(before)).Param("continue", before.Continue)
 		if collection.selector != "" {
 			request.Param("fieldSelector", collection.selector)
 		}

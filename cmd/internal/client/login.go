@@ -102,7 +102,8 @@ func (c *Client) LoginInfo(ctx context.Context) (info loginapi.Info, _ error) {
 func (c *Client) StartSignOn(ctx context.Context, path string, start loginapi.Start) (loginapi.Started, error) {
 	started, err := post[loginapi.Started](ctx, c, path, start)
 	// It is handed to a program that would open any scheme.
-	if u, parseErr := url.Parse(started.URL); err == nil && (parseErr != nil || u.Scheme != "https" || !strings.HasPrefix(started.URL, "https://")) {
+	if u, parseErr := url.Parse(started.URL); err == nil &&
+		(parseErr != nil || u.Scheme != "https" || !strings.HasPrefix(started.URL, "https://")) {
 		err = fmt.Errorf("the provider's page %.200q is not an https URL", started.URL)
 	}
 	return started, err

@@ -38,7 +38,8 @@ func (c *Client) AddSSHKey(ctx context.Context, name, user string, key sshkey.Ke
 	case lookErr != nil:
 		return nil, false, err
 	case record.Status.Fingerprint != key.Fingerprint():
-		return nil, false, fmt.Errorf("%s is another key, %s, and a key's fingerprint is immutable; choose another name, or delete that key", there, record.Status.Fingerprint)
+		return nil, false, fmt.Errorf("%s is another key, %s, and a key's fingerprint is immutable; "+
+			"choose another name, or delete that key", there, record.Status.Fingerprint)
 	case name != "" && name != there:
 		return nil, false, fmt.Errorf("this key is there as %s, and a key's name is immutable; to rename it, delete it first", there)
 	}
@@ -73,7 +74,8 @@ func (c *Client) FindSSHKeys(ctx context.Context, which, users []string) (found 
 			return nil, sshkey.ErrPrivate
 		}
 		if !take(func(k v1.SSHKey) bool { return k.Name == one || k.Status.Fingerprint == strings.TrimRight(one, "=") }) {
-			return nil, fmt.Errorf("you see no key with the name or the SHA-256 fingerprint %.100q; `gatehouse sshkey list` shows them", one)
+			return nil, fmt.Errorf("you see no key with the name or the SHA-256 fingerprint %.100q; "+
+				"`gatehouse sshkey list` shows them", one)
 		}
 	}
 	for _, user := range users {
@@ -97,7 +99,8 @@ func (c *Client) CheckOwners(ctx context.Context, keys []v1.SSHKey) error {
 		}
 		switch {
 		case err != nil && !apierrors.IsNotFound(err):
-			return fmt.Errorf("cannot tell whether the owner of %s is still a user; for your own key, use a token such as `gatehouse login --ssh` gives: %w", key.Name, err)
+			return fmt.Errorf("cannot tell whether the owner of %s is still a user; "+
+				"for your own key, use a token such as `gatehouse login --ssh` gives: %w", key.Name, err)
 		case owner.UID != key.Status.UserUID:
 			return fmt.Errorf("%s is of a user %q who has been deleted; delete the key too", key.Name, key.Spec.User)
 		case owner.Spec.Disabled:

@@ -31,7 +31,8 @@ func (c *Client) SetDisabled(ctx context.Context, name string, disabled bool) er
 // SetIdentity says who signs in as a user, or with nil that no one does.
 func (c *Client) SetIdentity(ctx context.Context, name string, id *v1.Identity) error {
 	value, _ := json.Marshal(id) // Strings cannot fail.
-	return do(ctx, c.rest.Patch(types.MergePatchType).Resource(users).Name(name).Body(fmt.Appendf(nil, `{"spec":{"identity":%s}}`, value)), nil)
+	patch := fmt.Appendf(nil, `{"spec":{"identity":%s}}`, value)
+	return do(ctx, c.rest.Patch(types.MergePatchType).Resource(users).Name(name).Body(patch), nil)
 }
 
 // DeleteUser deletes a user, which ends every credential issued for it.

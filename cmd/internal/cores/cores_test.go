@@ -29,8 +29,10 @@ func TestOneCoreIsKeptOnlyWhileItIsEnough(t *testing.T) {
 		"a core that is partly stolen": {[]phase{idle, {cores: 0.8, length: time.Minute, queue: queue{waiting: 30, slow: true}}}, false},
 		"held up":                      {[]phase{idle, {length: interval, late: 2 * mostWait}}, false},
 		"more than one's work":         {[]phase{{cores: 1.2, length: time.Minute}}, false},
-		"crowds between calm times":    {[]phase{{length: 2 * time.Second}, {length: interval, queue: queue{waiting: 1000}}, {length: 2 * time.Second}}, false},
-		"after the load":               {[]phase{{cores: 8, length: 4 * time.Second}, idle, idle}, true},
+		"crowds between calm times": {[]phase{
+			{length: 2 * time.Second}, {length: interval, queue: queue{waiting: 1000}}, {length: 2 * time.Second},
+		}, false},
+		"after the load": {[]phase{{cores: 8, length: 4 * time.Second}, idle, idle}, true},
 	} {
 		var tuner tuner
 		for _, p := range c.phases {
@@ -50,7 +52,8 @@ func TestOnlyTheTurnsSinceTheLastReadingCount(t *testing.T) {
 		quick, late uint64
 		slow        bool
 	}{{1000, 0, false}, {1008, 2, true}, {1008, 2, false}, {1108, 7, false}} {
-		if slow := g.slowSince(&metrics.Float64Histogram{Counts: []uint64{c.quick, c.late}, Buckets: []float64{0, late.Seconds(), 1}}); slow != c.slow {
+		waits := &metrics.Float64Histogram{Counts: []uint64{c.quick, c.late}, Buckets: []float64{0, late.Seconds(), 1}}
+		if slow := g.slowSince(waits); slow != c.slow {
 			t.Errorf("reading %d: slow is %v", i, slow)
 		}
 	}

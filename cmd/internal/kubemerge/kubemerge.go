@@ -85,7 +85,8 @@ func (k *Kubeconfig) Places(gatewayURL string) (places []client.Place) {
 		if address, _ := client.GatewayURL(cluster.Server); address != gatewayURL {
 			continue
 		}
-		if place, err := (client.Target{Kubeconfig: k.target.Kubeconfig, Context: name}).Place(); err == nil && !slices.Contains(places, place) {
+		target := client.Target{Kubeconfig: k.target.Kubeconfig, Context: name}
+		if place, err := target.Place(); err == nil && !slices.Contains(places, place) {
 			places = append(places, place)
 		}
 	}
@@ -174,7 +175,12 @@ func (k *Kubeconfig) entries(login Login, command string) (*clientcmdapi.Config,
 		cluster := firstFitting("gatehouse:"+hostOf(place.URL)+"/"+name, "", func(name string) bool {
 			return k.merged.Clusters[name] == nil || k.merged.Clusters[name].Server == server
 		})
-		entry := &clientcmdapi.Cluster{Server: server, CertificateAuthorityData: []byte(place.CA), TLSServerName: place.ServerName, ProxyURL: place.Proxy}
+		entry := &clientcmdapi.Cluster{
+			Server:                   server,
+			CertificateAuthorityData: []byte(place.CA),
+			TLSServerName:            place.ServerName,
+			ProxyURL:                 place.Proxy,
+		}
 		entries.Clusters[cluster] = entry
 		context := k.contextOf(cluster, user)
 		if context == "" {

@@ -16,7 +16,8 @@ import (
 
 const (
 	gateway = "https://gateway.example.com"
-	own     = "apiVersion: v1\nkind: Config\n# Mine.\nclusters:\n- name: own\n  cluster: {server: 'https://own', certificate-authority: ca.crt}\n"
+	own     = "apiVersion: v1\nkind: Config\n# Mine.\n" +
+		"clusters:\n- name: own\n  cluster: {server: 'https://own', certificate-authority: ca.crt}\n"
 )
 
 func merge(t *testing.T, target client.Target) (Result, error) {
@@ -70,7 +71,8 @@ func TestAKubeconfigIsMergedHoweverItWasSaved(t *testing.T) {
 			once = read(file)
 		}
 		config, err := clientcmd.LoadFromFile(file)
-		if err != nil || len(config.Contexts) != 2 || !strings.Contains(once, kept) || json.Valid([]byte(text)) != json.Valid([]byte(once)) {
+		if err != nil || len(config.Contexts) != 2 || !strings.Contains(once, kept) ||
+			json.Valid([]byte(text)) != json.Valid([]byte(once)) {
 			t.Errorf("%q became (%v):\n%s", text, err, once)
 		}
 	}
@@ -79,7 +81,8 @@ func TestAKubeconfigIsMergedHoweverItWasSaved(t *testing.T) {
 func TestAKubeconfigThatWouldSufferIsLeftAlone(t *testing.T) {
 	for _, text := range []string{
 		own + "---\n" + own,
-		"clusters:\n- name: gatehouse:gateway.example.com/123\n  cluster: &shared {server: '" + gateway + "/clusters/123'}\n- {name: own, cluster: *shared}\n",
+		"clusters:\n- name: gatehouse:gateway.example.com/123\n  cluster: &shared {server: '" + gateway + "/clusters/123'}\n" +
+			"- {name: own, cluster: *shared}\n",
 	} {
 		file := write(t, text)
 		if _, err := merge(t, client.Target{Kubeconfig: file}); err == nil || read(file) != text {
@@ -89,7 +92,8 @@ func TestAKubeconfigThatWouldSufferIsLeftAlone(t *testing.T) {
 }
 
 func TestOfSeveralFilesNoneIsShadowedAndALoginStaysInItsOwn(t *testing.T) {
-	const taken = "current-context: gatehouse\ncontexts: [{name: gatehouse, context: {}}]\nusers: [{name: 'gatehouse:gateway.example.com', user: {token: t}}]\n"
+	const taken = "current-context: gatehouse\ncontexts: [{name: gatehouse, context: {}}]\n" +
+		"users: [{name: 'gatehouse:gateway.example.com', user: {token: t}}]\n"
 	first, second := write(t, own), write(t, taken)
 	for _, order := range [][]string{{first, second}, {second, first}} {
 		t.Setenv("KUBECONFIG", strings.Join(order, string(filepath.ListSeparator)))

@@ -36,7 +36,8 @@ func TestAllWhoWaitShareOneRenewalAndItsFailure(t *testing.T) {
 	}))
 	defer gateway.Close()
 	file := File(filepath.Join(t.TempDir(), "login.json"))
-	if err := file.Save(t.Context(), &Login{Place: client.Place{URL: gateway.URL, CA: string(pki.Encode(gateway.Certificate()))}, Token: "expired"}); err != nil {
+	place := client.Place{URL: gateway.URL, CA: string(pki.Encode(gateway.Certificate()))}
+	if err := file.Save(t.Context(), &Login{Place: place, Token: "expired"}); err != nil {
 		t.Fatal(err)
 	}
 	// The second round shows that those who come after a failure try again.
@@ -49,7 +50,8 @@ func TestAllWhoWaitShareOneRenewalAndItsFailure(t *testing.T) {
 			running.Go(func() {
 				started.Done()
 				l, err := file.Current(t.Context(), gateway.URL)
-				if answer == http.StatusOK && (err != nil || l.Token != "renewed") || answer != http.StatusOK && (err == nil || !strings.Contains(err.Error(), "unable to handle")) {
+				if answer == http.StatusOK && (err != nil || l.Token != "renewed") ||
+					answer != http.StatusOK && (err == nil || !strings.Contains(err.Error(), "unable to handle")) {
 					t.Errorf("after %d, got %+v, %v", answer, l, err)
 				}
 			})
@@ -92,7 +94,10 @@ func TestOnlyALogoutEndsEarlierLogins(t *testing.T) {
 	defer gateway.Close()
 	file := File(filepath.Join(t.TempDir(), "login.json"))
 	login := func(secret string) *Login {
-		return &Login{Place: client.Place{URL: gateway.URL, CA: string(pki.Encode(gateway.Certificate()))}, Secret: Secret{secret, time.Now().Add(time.Hour)}}
+		return &Login{
+			Place:  client.Place{URL: gateway.URL, CA: string(pki.Encode(gateway.Certificate()))},
+			Secret: Secret{secret, time.Now().Add(time.Hour)},
+		}
 	}
 	later := login("later")
 	err := errors.Join(file.Save(t.Context(), login("earlier")), file.Save(t.Context(), later), later.Revoke(t.Context()))

@@ -54,7 +54,8 @@ func (s *Set) readFile(file string, text []byte) {
 // no other's faults.
 func split(text []byte) (documents []document) {
 	line, from := 1, 0
-	for _, marker := range append(regexp.MustCompile(`(?m)^(---|\.\.\.)([ \t]|$)|^%(YAML|TAG) .*`).FindAllIndex(text, -1), []int{len(text), len(text)}) {
+	markers := regexp.MustCompile(`(?m)^(---|\.\.\.)([ \t]|$)|^%(YAML|TAG) .*`).FindAllIndex(text, -1)
+	for _, marker := range append(markers, []int{len(text), len(text)}) {
 		part := text[from:marker[0]]
 		documents = append(documents, document{part, line})
 		line, from = line+bytes.Count(part, []byte("\n")), marker[1]
@@ -97,7 +98,8 @@ func (d document) fromYAML() ([]byte, error) {
 	// The converter stops at the end of the first value, and would drop what follows in silence.
 	var first, second goyaml.Node
 	if decoder := goyaml.NewDecoder(bytes.NewReader(d.text)); decoder.Decode(&first) == nil && !errors.Is(decoder.Decode(&second), io.EOF) {
-		return nil, fmt.Errorf(`more follows the object that begins on line %d; check the indentation, and put a line "---" between two documents`, d.line+first.Line-1)
+		return nil, fmt.Errorf(`more follows the object that begins on line %d; `+
+			`check the indentation, and put a line "---" between two documents`, d.line+first.Line-1)
 	}
 	value, err := yaml.YAMLToJSON(d.text)
 	if err == nil {
@@ -110,7 +112,8 @@ func (d document) fromYAML() ([]byte, error) {
 		// Again at its place in the file, so that the message has the file's line numbers.
 		_, err = yaml.YAMLToJSON(append(bytes.Repeat([]byte("\n"), d.line-1), d.text...))
 		// These go on to quote a value, which in a Secret is one.
-		if cause := regexp.MustCompile(`invalid map key|unknown anchor|unsupported map key|cannot decode`).FindString(fmt.Sprint(err)); cause != "" {
+		quoting := regexp.MustCompile(`invalid map key|unknown anchor|unsupported map key|cannot decode`)
+		if cause := quoting.FindString(fmt.Sprint(err)); cause != "" {
 			err = fmt.Errorf("after line %d: %s; put values with special characters in quotes", d.line-1, cause)
 		}
 	}

@@ -114,7 +114,8 @@ func expand(path string) (files []string, _ error) {
 	entries, err := os.ReadDir(path)
 	for _, entry := range entries {
 		// Hidden ones are editors' and macOS's.
-		if !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name()))) {
+		if !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") &&
+			slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name()))) {
 			files = append(files, filepath.Join(path, entry.Name()))
 		}
 	}

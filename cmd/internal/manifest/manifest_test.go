@@ -24,7 +24,8 @@ metadata: {name: b}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: r}
 subjects: [{kind: User, name: é}]
 `
-	roleJSON    = `{"apiVersion":"rbac.authorization.k8s.io/v1","kind":"Role","metadata":{"name":"r"},"rules":[{"apiGroups":[""],"resources":["pods"],"verbs":["get"]}]}`
+	roleJSON = `{"apiVersion":"rbac.authorization.k8s.io/v1","kind":"Role","metadata":{"name":"r"},` +
+		`"rules":[{"apiGroups":[""],"resources":["pods"],"verbs":["get"]}]}`
 	bindingJSON = `{"apiVersion":"rbac.authorization.k8s.io/v1","kind":"RoleBinding","metadata":{"name":"b"},` + "\n\t" +
 		`"roleRef":{"kind":"Role","name":"r"},"subjects":[{"kind":"User","name":"\u00e9"}]}`
 	clean = role + "---\n" + binding
@@ -51,15 +52,18 @@ func TestFilesAsPeopleSaveThemReadAsCleanOnes(t *testing.T) {
 		"joined with BOMs": "\ufeff" + role + "---\n\ufeff" + binding,
 		"empty documents":  "%YAML 1.1\n---\n# Nothing.\n--- # One.\n" + role + "...\n---  \n---\n" + binding + "---",
 		"v1beta1":          strings.ReplaceAll(strings.ReplaceAll(clean, "/v1", "/v1beta1"), "apiGroup: rbac.authorization.k8s.io, ", ""),
-		"exported":         strings.ReplaceAll(clean, "metadata: {", "metadata: {uid: u, resourceVersion: '1', creationTimestamp: null, namespace: 'n', "),
-		"a merge":          strings.Replace(clean, `{apiGroups: [""],`, `{<<: {verbs: [list]}, apiGroups: [""],`, 1),
-		"twice":            clean + "---\n" + clean,
-		"JSON values":      roleJSON + "\n" + bindingJSON,
-		"JSON documents":   "--- " + roleJSON + "\n---\n" + bindingJSON,
-		"a JSON array":     "[" + roleJSON + ",\n\t" + bindingJSON + "]",
-		"nested lists":     `{"kind":"List","apiVersion":"v1","items":[` + roleJSON + `,{"kind":"List","items":[` + bindingJSON + `]}]}`,
-		"a typed list":     "{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleList, items: [{metadata: {name: r}, rules: [{apiGroups: [''], resources: [pods], verbs: [get]}]}]}\n---\n" + binding,
-		"other kinds":      clean + "---\n{apiVersion: v1, kind: Pod, a: 1, a: 2}\n---\n{apiVersion: iam.example.com/v1, kind: Role}\n---\n{apiVersion: x/v1, kind: AllowList}",
+		"exported": strings.ReplaceAll(clean, "metadata: {",
+			"metadata: {uid: u, resourceVersion: '1', creationTimestamp: null, namespace: 'n', "),
+		"a merge":        strings.Replace(clean, `{apiGroups: [""],`, `{<<: {verbs: [list]}, apiGroups: [""],`, 1),
+		"twice":          clean + "---\n" + clean,
+		"JSON values":    roleJSON + "\n" + bindingJSON,
+		"JSON documents": "--- " + roleJSON + "\n---\n" + bindingJSON,
+		"a JSON array":   "[" + roleJSON + ",\n\t" + bindingJSON + "]",
+		"nested lists":   `{"kind":"List","apiVersion":"v1","items":[` + roleJSON + `,{"kind":"List","items":[` + bindingJSON + `]}]}`,
+		"a typed list": "{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleList, " +
+			"items: [{metadata: {name: r}, rules: [{apiGroups: [''], resources: [pods], verbs: [get]}]}]}\n---\n" + binding,
+		"other kinds": clean + "---\n{apiVersion: v1, kind: Pod, a: 1, a: 2}\n---\n" +
+			"{apiVersion: iam.example.com/v1, kind: Role}\n---\n{apiVersion: x/v1, kind: AllowList}",
 	} {
 		got, err := objects(text)
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {

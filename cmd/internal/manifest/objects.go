@@ -29,7 +29,8 @@ type header struct {
 
 func mayHoldRBAC(value []byte) bool {
 	var h header
-	return json.Unmarshal(value, &h) != nil || h.Kind == "" || strings.HasSuffix(h.Kind, "List") || strings.HasPrefix(h.APIVersion, rbacv1.GroupName)
+	return json.Unmarshal(value, &h) != nil || h.Kind == "" ||
+		strings.HasSuffix(h.Kind, "List") || strings.HasPrefix(h.APIVersion, rbacv1.GroupName)
 }
 
 // readValue takes the apiVersion and the kind that the items of a typed list may leave out.
@@ -88,7 +89,10 @@ func (s *Set) readItems(place string, list header, kind string) {
 // readObject decodes into the real type, which has only its own kind's fields.
 func (s *Set) readObject(place string, value []byte, kind string) {
 	typed := map[string]metav1.Object{
-		"Role": &rbacv1.Role{}, "ClusterRole": &rbacv1.ClusterRole{}, "RoleBinding": &rbacv1.RoleBinding{}, "ClusterRoleBinding": &rbacv1.ClusterRoleBinding{},
+		"Role":               &rbacv1.Role{},
+		"ClusterRole":        &rbacv1.ClusterRole{},
+		"RoleBinding":        &rbacv1.RoleBinding{},
+		"ClusterRoleBinding": &rbacv1.ClusterRoleBinding{},
 	}[kind]
 	faults, err := strictjson.UnmarshalStrict(value, typed)
 	place += fmt.Sprintf(", %s %q", kind, typed.GetName())
@@ -130,7 +134,12 @@ func (s *Set) warnOfEmptyNames(place string, value []byte) {
 // normalize keeps only what a writer chooses, and fills in what may be left out.
 func (s *Set) normalize(e *Entry, kind string) {
 	e.TypeMeta = metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: kind}
-	e.ObjectMeta = metav1.ObjectMeta{Name: e.Name, Namespace: cmp.Or(e.Namespace, s.namespace), Labels: e.Labels, Annotations: e.Annotations}
+	e.ObjectMeta = metav1.ObjectMeta{
+		Name:        e.Name,
+		Namespace:   cmp.Or(e.Namespace, s.namespace),
+		Labels:      e.Labels,
+		Annotations: e.Annotations,
+	}
 	if strings.HasPrefix(kind, "Cluster") {
 		e.Namespace = ""
 	}
@@ -155,7 +164,8 @@ func (s *Set) normalize(e *Entry, kind string) {
 
 func (o *Object) validate() field.ErrorList {
 	namespaced := o.Namespace != ""
-	errs := apivalidation.ValidateObjectMeta(&o.ObjectMeta, namespaced, func(name string, _ bool) []string { return content.IsPathSegmentName(name) }, field.NewPath("metadata"))
+	errs := apivalidation.ValidateObjectMeta(&o.ObjectMeta, namespaced,
+		func(name string, _ bool) []string { return content.IsPathSegmentName(name) }, field.NewPath("metadata"))
 	if o.Name != "" {
 		errs = append(errs, rbaccheck.Name(o.Name)...)
 	}

@@ -57,7 +57,8 @@ func (t Tokens) Create(ctx context.Context, request Request) (Token, string, err
 	}
 	for _, group := range request.Groups {
 		if bootstraputil.ValidateBootstrapGroupName(group) != nil {
-			return Token{}, "", fmt.Errorf("the group %q must have the form %s:NAME, in lower case", group, bootstrapapi.BootstrapDefaultGroup)
+			return Token{}, "", fmt.Errorf("the group %q must have the form %s:NAME, in lower case",
+				group, bootstrapapi.BootstrapDefaultGroup)
 		}
 	}
 	token, err := bootstraputil.GenerateBootstrapToken()
@@ -66,14 +67,19 @@ func (t Tokens) Create(ctx context.Context, request Request) (Token, string, err
 	}
 	id, secret, _ := strings.Cut(token, ".")
 	data := map[string]string{
-		bootstrapapi.BootstrapTokenIDKey: id, bootstrapapi.BootstrapTokenSecretKey: secret, bootstrapapi.BootstrapTokenUsageAuthentication: "true",
-		bootstrapapi.BootstrapTokenExpirationKey: time.Now().Add(request.TTL).UTC().Format(time.RFC3339), bootstrapapi.BootstrapTokenDescriptionKey: request.Description,
+		bootstrapapi.BootstrapTokenIDKey:               id,
+		bootstrapapi.BootstrapTokenSecretKey:           secret,
+		bootstrapapi.BootstrapTokenUsageAuthentication: "true",
+		bootstrapapi.BootstrapTokenExpirationKey:       time.Now().Add(request.TTL).UTC().Format(time.RFC3339),
+		bootstrapapi.BootstrapTokenDescriptionKey:      request.Description,
 	}
 	if len(request.Groups) > 0 {
 		data[bootstrapapi.BootstrapTokenExtraGroupsKey] = strings.Join(request.Groups, ",")
 	}
 	created, err := t.secrets.Create(ctx, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: bootstraputil.BootstrapTokenSecretName(id)}, Type: bootstrapapi.SecretTypeBootstrapToken, StringData: data,
+		ObjectMeta: metav1.ObjectMeta{Name: bootstraputil.BootstrapTokenSecretName(id)},
+		Type:       bootstrapapi.SecretTypeBootstrapToken,
+		StringData: data,
 	}, metav1.CreateOptions{})
 	if err != nil {
 		return Token{}, "", err
@@ -110,7 +116,8 @@ func (t Tokens) Revoke(ctx context.Context, which string) (string, error) {
 	id, _, _ := strings.Cut(which, ".")
 	// Not repeated in the error: it may be most of a secret.
 	if !bootstraputil.IsValidBootstrapToken(which) && !bootstraputil.IsValidBootstrapTokenID(which) {
-		return "", errors.New("that is neither a node token nor its ID, the six characters before the dot; `gatehouse node-token list` shows those")
+		return "", errors.New("that is neither a node token nor its ID, the six characters before the dot; " +
+			"`gatehouse node-token list` shows those")
 	}
 	err := t.secrets.Delete(ctx, bootstraputil.BootstrapTokenSecretName(id), metav1.DeleteOptions{})
 	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) && strings.Contains(err.Error(), id) {

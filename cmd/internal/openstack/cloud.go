@@ -35,7 +35,10 @@ func Connect(ctx context.Context, cloud, region string) (*gophercloud.ServiceCli
 	}
 	endpoint.Region = cmp.Or(region, endpoint.Region)
 	// A redirect would take the password or the token along.
-	client := http.Client{Timeout: time.Minute, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := http.Client{
+		Timeout:       time.Minute,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	provider, err := config.NewProviderClient(ctx, auth, config.WithHTTPClient(client), config.WithTLSConfig(trust))
 	if err != nil {
 		return nil, fmt.Errorf("cannot sign in to OpenStack: %w", err)
@@ -111,15 +114,18 @@ func withoutValues(err error) error {
 // OS_USER_DOMAIN_NAME and its like, which every openrc file sets.
 func fromEnvironment() ([]clouds.ParseOption, error) {
 	if os.Getenv("OS_AUTH_URL") == "" {
-		return nil, errors.New("no cloud is chosen; name one of clouds.yaml with --cloud or OS_CLOUD, or set OS_AUTH_URL and the other OS_ variables")
+		return nil, errors.New("no cloud is chosen; " +
+			"name one of clouds.yaml with --cloud or OS_CLOUD, or set OS_AUTH_URL and the other OS_ variables")
 	}
 	variable := func(key string) string { return os.Getenv("OS_" + strings.ToUpper(key)) }
 	auth := map[string]string{}
-	for key := range strings.FieldsSeq("auth_url token username user_id password project_id project_name domain_id domain_name user_domain_id user_domain_name " +
+	for key := range strings.FieldsSeq("auth_url token username user_id password project_id project_name " +
+		"domain_id domain_name user_domain_id user_domain_name " +
 		"project_domain_id project_domain_name application_credential_id application_credential_name application_credential_secret") {
 		auth[key] = variable(key)
 	}
-	auth["project_id"], auth["project_name"] = cmp.Or(auth["project_id"], variable("tenant_id")), cmp.Or(auth["project_name"], variable("tenant_name"))
+	auth["project_id"] = cmp.Or(auth["project_id"], variable("tenant_id"))
+	auth["project_name"] = cmp.Or(auth["project_name"], variable("tenant_name"))
 	const name = "environment"
 	type cloud struct {
 		Auth   map[string]string `json:"auth"`
@@ -129,6 +135,8 @@ func fromEnvironment() ([]clouds.ParseOption, error) {
 	}
 	text, err := yaml.Marshal(map[string]map[string]cloud{"clouds": {name: {auth, variable("cacert"), variable("cert"), variable("key")}}})
 	return []clouds.ParseOption{
-		clouds.WithCloudName(name), clouds.WithCloudsYAML(strings.NewReader(string(text))), clouds.WithSecureYAML(strings.NewReader("clouds: {}")),
+		clouds.WithCloudName(name),
+		clouds.WithCloudsYAML(strings.NewReader(string(text))),
+		clouds.WithSecureYAML(strings.NewReader("clouds: {}")),
 	}, err
 }

@@ -49,7 +49,9 @@ func Plan(ctx context.Context, compute *gophercloud.ServiceClient, keys []v1.SSH
 		}
 		plan.Add(item, name, !absent, nil, func(ctx context.Context) (reconcile.Undo, error) {
 			// Without its comment, which older Novas refuse unless it is ASCII.
-			err := keypairs.Create(ctx, compute, keypairs.CreateOpts{Name: name, PublicKey: sshkey.Key{PublicKey: key.PublicKey}.String()}).Err
+			err := keypairs.Create(ctx, compute, keypairs.CreateOpts{
+				Name: name, PublicKey: sshkey.Key{PublicKey: key.PublicKey}.String(),
+			}).Err
 			return func(ctx context.Context) error { return keypairs.Delete(ctx, compute, name, nil).ExtractErr() }, err
 		})
 	}

@@ -20,8 +20,9 @@ func (s *screen) filter(text string) string {
 		switch {
 		case t.kind == character && (!unicode.IsControl(t.final) || strings.ContainsRune("\b\t\n\r", t.final)):
 			out.WriteRune(t.final)
-		// The cursor is saved, restored and moved, and lines are drawn.
-		case t.kind == escape && (t.body == "" && strings.ContainsRune("78DEM", t.final) || t.body == "(" && (t.final == '0' || t.final == 'B')):
+			// The cursor is saved, restored and moved, and lines are drawn.
+		case t.kind == escape && (t.body == "" && strings.ContainsRune("78DEM", t.final) ||
+			t.body == "(" && (t.final == '0' || t.final == 'B')):
 			out.WriteString("\x1b" + t.body + string(t.final))
 		case t.kind == sequence:
 			out.WriteString(s.sequence(t))

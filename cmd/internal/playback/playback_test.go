@@ -46,7 +46,8 @@ func FuzzNothingElseGetsThrough(f *testing.F) {
 		if got := new(screen).filter(text); strings.ContainsFunc(harmless.ReplaceAllString(got, ""), unicode.IsControl) {
 			t.Fatalf("the terminal got %q", got)
 		}
-		if got := new(listing).filter(text); strings.ContainsFunc(got, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }) {
+		isControl := func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }
+		if got := new(listing).filter(text); strings.ContainsFunc(got, isControl) {
 			t.Fatalf("the listing has %q", got)
 		}
 	})
@@ -77,7 +78,9 @@ func TestTheTerminalIsPutBackHoweverPlayingEnds(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		terminal := &interrupting{stop: map[bool]func(){true: stop, false: func() {}}[c.interrupted]}
 		err := cast.Play(ctx, terminal, Pace{Speed: 1, MaxPause: c.maxPause})
-		if stop(); (err != nil) != (name == "damaged") || terminal.String() != "\x1b[?1049h\x1b[?25l"+c.shown+"\x1b[?1049l"+new(screen).restore() {
+		stop()
+		if (err != nil) != (name == "damaged") ||
+			terminal.String() != "\x1b[?1049h\x1b[?25l"+c.shown+"\x1b[?1049l"+new(screen).restore() {
 			t.Errorf("%s: %q, %v", name, terminal.String(), err)
 		}
 	}

@@ -22,7 +22,8 @@ func (p *Plan) try(ctx context.Context, set *manifest.Set) error {
 		err := p.make(ctx, c, true)
 		// The gateway cannot yet compare a role that is still to come with the caller's
 		// rights. That role's own dry run has.
-		if status := (*apierrors.StatusError)(nil); apierrors.IsNotFound(err) && errors.As(err, &status) && c.new != nil && set.Has(c.new.Role()) &&
+		if status := (*apierrors.StatusError)(nil); apierrors.IsNotFound(err) && errors.As(err, &status) &&
+			c.new != nil && set.Has(c.new.Role()) &&
 			status.ErrStatus.Details != nil && slices.Contains([]string{"roles", "clusterroles"}, status.ErrStatus.Details.Kind) {
 			continue
 		}

@@ -60,10 +60,12 @@ func NewPlan(ctx context.Context, api rest.Interface, set *manifest.Set, options
 		return nil, fmt.Errorf(`the set's name %q must consist of lower-case letters, digits and "-"`, options.Set)
 	}
 	if options.Prune && len(set.Entries) == 0 {
-		return nil, errors.New("the files hold no role or binding, so --prune would delete the whole set; if that is meant, use kubectl delete -l " + setLabel + "=" + options.Set)
+		return nil, errors.New("the files hold no role or binding, so --prune would delete the whole set; " +
+			"if that is meant, use kubectl delete -l " + setLabel + "=" + options.Set)
 	}
 	if options.Prune && len(set.Doubts) > 0 {
-		return nil, fmt.Errorf("%s\n--prune would delete what these were meant to hold; mend them, or take them out", strings.Join(set.Doubts, "\n"))
+		return nil, fmt.Errorf("%s\n--prune would delete what these were meant to hold; mend them, or take them out",
+			strings.Join(set.Doubts, "\n"))
 	}
 	p := &Plan{api: api, Warnings: slices.Clone(set.Warnings)}
 	entries := slices.Clone(set.Entries)
@@ -132,7 +134,8 @@ func (p *Plan) compare(ctx context.Context, e *manifest.Entry, set string) error
 			p.unchanged++
 			return nil
 		}
-		if want.Finalizers, want.OwnerReferences = old.Finalizers, old.OwnerReferences; want.AggregationRule != nil && old.AggregationRule != nil {
+		want.Finalizers, want.OwnerReferences = old.Finalizers, old.OwnerReferences
+		if want.AggregationRule != nil && old.AggregationRule != nil {
 			want.Rules = old.Rules // Or its holders would have none until they are gathered again.
 		}
 	}
@@ -160,7 +163,9 @@ func (p *Plan) prune(ctx context.Context, set *manifest.Set, name string) error 
 // chosen leaves out the annotations that the gateway and kubectl write.
 func chosen(annotations map[string]string) map[string]string {
 	annotations = maps.Clone(annotations)
-	for _, key := range []string{v1.ClusterAnnotation, v1.ClusterUIDAnnotation, v1.NamespaceUIDAnnotation, corev1.LastAppliedConfigAnnotation} {
+	for _, key := range []string{
+		v1.ClusterAnnotation, v1.ClusterUIDAnnotation, v1.NamespaceUIDAnnotation, corev1.LastAppliedConfigAnnotation,
+	} {
 		delete(annotations, key)
 	}
 	return annotations

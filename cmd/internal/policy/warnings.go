@@ -25,7 +25,8 @@ func AbsentRoles(set *manifest.Set, exists func(manifest.Key) bool) (warnings []
 		case !e.IsBinding() || set.Has(e.Role()):
 		case exists == nil && e.RoleRef.Kind == "ClusterRole" && slices.Contains(defaultroles.Names(), e.RoleRef.Name):
 		case exists == nil:
-			warnings = append(warnings, fmt.Sprintf("%s: its %s is not in these files; it grants nothing unless the gateway has that", e.Place, e.Role()))
+			warnings = append(warnings,
+				fmt.Sprintf("%s: its %s is not in these files; it grants nothing unless the gateway has that", e.Place, e.Role()))
 		case !exists(e.Role()):
 			warnings = append(warnings, fmt.Sprintf("%s: its %s is absent, so it grants nothing", e.Place, e.Role()))
 		}
@@ -49,11 +50,17 @@ func risks() []risk {
 		{component.Rule("impersonate", "", "users groups serviceaccounts"), "act as others"},
 		{component.Rule("bind escalate", rbacv1.GroupName, "roles clusterroles"), "grant rights that it does not hold"},
 		{component.Rule("update patch", "certificates.k8s.io", "certificatesigningrequests/approval"), "approve certificates"},
-		{component.Rule(writes, "admissionregistration.k8s.io", "mutatingwebhookconfigurations validatingwebhookconfigurations"), "have every write sent to a webhook"},
+		{
+			component.Rule(writes, "admissionregistration.k8s.io", "mutatingwebhookconfigurations validatingwebhookconfigurations"),
+			"have every write sent to a webhook",
+		},
 		{component.Rule("issue", v1.GroupName, "users"), "issue credentials for others"},
 		{component.Rule("assign", v1.GroupName, "groups"), "put users into groups"},
 		{component.Rule(writes, v1.GroupName, "admissionpolicies"), "have every write on every cluster sent to a webhook"},
-		{component.Rule("update patch delete deletecollection", v1.GroupName, "denyrules admissionpolicies certificaterevocations"), "lift the gateway's restrictions"},
+		{
+			component.Rule("update patch delete deletecollection", v1.GroupName, "denyrules admissionpolicies certificaterevocations"),
+			"lift the gateway's restrictions",
+		},
 	}
 }
 
@@ -80,7 +87,8 @@ func risksOf(rule rbacv1.PolicyRule) (found []string) {
 	}) {
 		found = append(found, "reach every service, later ones too")
 	}
-	if len(found) == 0 && (slices.Contains(rule.Verbs, "*") || slices.Contains(rule.Resources, "*") || slices.Contains(rule.APIGroups, "*")) {
+	if len(found) == 0 &&
+		(slices.Contains(rule.Verbs, "*") || slices.Contains(rule.Resources, "*") || slices.Contains(rule.APIGroups, "*")) {
 		found = append(found, "use whatever its wildcard comes to cover")
 	}
 	return found
@@ -99,8 +107,10 @@ func Risks(set *manifest.Set) (warnings []string) {
 		}
 		for i, rule := range e.Rules {
 			// A custom verb may have any spelling, so this is no error.
-			if at := slices.IndexFunc(rule.Verbs, func(verb string) bool { return strings.ContainsAny(verb, ", ") || verb != strings.ToLower(verb) }); at >= 0 {
-				warnings = append(warnings, fmt.Sprintf("%s: rules[%d]: no request has the verb %q; verbs are in lower case, one to an entry", e.Place, i, rule.Verbs[at]))
+			odd := func(verb string) bool { return strings.ContainsAny(verb, ", ") || verb != strings.ToLower(verb) }
+			if at := slices.IndexFunc(rule.Verbs, odd); at >= 0 {
+				warnings = append(warnings, fmt.Sprintf(
+					"%s: rules[%d]: no request has the verb %q; verbs are in lower case, one to an entry", e.Place, i, rule.Verbs[at]))
 			}
 			if found := risksOf(rule); len(found) > 0 {
 				limit := map[bool]string{true: " (by name only)"}[len(rule.ResourceNames) > 0]

@@ -54,12 +54,17 @@ func Render(name string, options Options) ([]byte, error) {
 	}
 	m := &manifests{profile: name}
 	account := rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: options.Namespace, Name: name}
-	m.objects = append(m.objects, &corev1.ServiceAccount{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: m.meta(options.Namespace, name)})
+	m.objects = append(m.objects, &corev1.ServiceAccount{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"},
+		ObjectMeta: m.meta(options.Namespace, name),
+	})
 	switch name {
 	case NodeAgent:
 		m.nodeAgent(account, options)
 	case KubeDNS:
-		m.grant("", "", []rbacv1.Subject{account}, component.Rule("list watch", "", "endpoints services"), component.Rule("list watch", "discovery.k8s.io", "endpointslices"))
+		m.grant("", "", []rbacv1.Subject{account},
+			component.Rule("list watch", "", "endpoints services"),
+			component.Rule("list watch", "discovery.k8s.io", "endpointslices"))
 	case DNSAutoscaler:
 		m.grant("", "", []rbacv1.Subject{account}, component.Rule("list watch", "", "nodes"))
 		m.grant(options.Namespace, "", []rbacv1.Subject{account},
@@ -106,7 +111,10 @@ func (m *manifests) nodeAgent(account rbacv1.Subject, options Options) {
 	both := []rbacv1.Subject{account, bootstrappers}
 	// Any other may be there already, and `kubectl delete -f` would take it along.
 	if options.LeaseNamespace == DefaultLeaseNamespace {
-		m.objects = append(m.objects, &corev1.Namespace{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"}, ObjectMeta: m.meta("", options.LeaseNamespace)})
+		m.objects = append(m.objects, &corev1.Namespace{
+			TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
+			ObjectMeta: m.meta("", options.LeaseNamespace),
+		})
 	}
 	m.grant("", "", []rbacv1.Subject{account},
 		component.Rule("get list watch update patch", "", "nodes nodes/status"),
@@ -117,7 +125,8 @@ func (m *manifests) nodeAgent(account rbacv1.Subject, options Options) {
 	// an earlier one takes its names away.
 	var secrets []rbacv1.PolicyRule
 	if len(options.Secrets) > 0 {
-		secrets = append(secrets, component.Rule("get list watch", "", "secrets", slices.Compact(slices.Sorted(slices.Values(options.Secrets)))...))
+		secrets = append(secrets,
+			component.Rule("get list watch", "", "secrets", slices.Compact(slices.Sorted(slices.Values(options.Secrets)))...))
 	}
 	m.grant(metav1.NamespaceSystem, ":secrets", both, secrets...)
 	const csr = "system:certificates.k8s.io:certificatesigningrequests:"
@@ -143,7 +152,11 @@ func (m *manifests) grant(namespace, suffix string, subjects []rbacv1.Subject, r
 		kind = "ClusterRole"
 	}
 	// A ClusterRole without aggregation has a Role's fields.
-	m.objects = append(m.objects, &rbacv1.Role{TypeMeta: rbacType(kind), ObjectMeta: m.meta(namespace, m.name(suffix)), Rules: append([]rbacv1.PolicyRule{}, rules...)})
+	m.objects = append(m.objects, &rbacv1.Role{
+		TypeMeta:   rbacType(kind),
+		ObjectMeta: m.meta(namespace, m.name(suffix)),
+		Rules:      append([]rbacv1.PolicyRule{}, rules...),
+	})
 	m.bind(namespace, suffix, kind, m.name(suffix), subjects...)
 }
 

@@ -45,7 +45,11 @@ func (s SignOn) InBrowser(ctx context.Context, open Opener) (loginapi.Issued, er
 	}
 	defer func() { _ = listener.Close() }()
 	verifier := oauth2.GenerateVerifier()
-	started, err := s.Gateway.StartSignOn(ctx, loginapi.StartPath, loginapi.Start{RedirectURI: redirect, CodeChallenge: oauth2.S256ChallengeFromVerifier(verifier), Fresh: s.Fresh})
+	started, err := s.Gateway.StartSignOn(ctx, loginapi.StartPath, loginapi.Start{
+		RedirectURI:   redirect,
+		CodeChallenge: oauth2.S256ChallengeFromVerifier(verifier),
+		Fresh:         s.Fresh,
+	})
 	if err != nil {
 		return loginapi.Issued{}, err
 	}
@@ -63,7 +67,8 @@ func (s SignOn) InBrowser(ctx context.Context, open Opener) (loginapi.Issued, er
 	case <-back.done:
 		return back.issued, back.err
 	case <-time.After(browserWait):
-		return loginapi.Issued{}, fmt.Errorf("the browser did not come back within %s; on another machine than the browser's, use --device", browserWait)
+		return loginapi.Issued{}, fmt.Errorf("the browser did not come back within %s; "+
+			"on another machine than the browser's, use --device", browserWait)
 	case <-ctx.Done():
 		return loginapi.Issued{}, errors.New("the login was interrupted")
 	}
@@ -91,7 +96,8 @@ func listen(ctx context.Context, registered []string) (net.Listener, string, err
 		}
 		faults = append(faults, err)
 	}
-	return nil, "", fmt.Errorf("no address that the provider knows is free; end the program that has it, or use --device: %w", errors.Join(faults...))
+	return nil, "", fmt.Errorf("no address that the provider knows is free; end the program that has it, or use --device: %w",
+		errors.Join(faults...))
 }
 
 // callback is where the provider sends the browser back to.
@@ -115,7 +121,8 @@ func (c *callback) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.once.Do(func() {
 		defer close(c.done)
 		if code := query.Get("error"); code != "" {
-			c.err = fmt.Errorf("the provider refused: %s %s", identity.Excerpt(code, 100), identity.Excerpt(query.Get("error_description"), 500))
+			c.err = fmt.Errorf("the provider refused: %s %s",
+				identity.Excerpt(code, 100), identity.Excerpt(query.Get("error_description"), 500))
 		} else {
 			c.issued, c.err = c.finish(query.Get("code"))
 		}
@@ -130,7 +137,8 @@ func (c *callback) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // page is sent whole before it returns, since the program may end next.
 func page(w http.ResponseWriter, status int, text string) {
 	body := `<!doctype html><html lang="en"><meta name="color-scheme" content="light dark"><title>Gatehouse</title>` +
-		`<body style="font: 1.1rem system-ui, sans-serif; max-width: 36rem; margin: 20vh auto"><h1>Gatehouse</h1><p>` + html.EscapeString(text) + `</p></body></html>`
+		`<body style="font: 1.1rem system-ui, sans-serif; max-width: 36rem; margin: 20vh auto"><h1>Gatehouse</h1><p>` +
+		html.EscapeString(text) + `</p></body></html>`
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'")

@@ -51,5 +51,6 @@ func (s SignOn) OnDevice(ctx context.Context) (loginapi.Issued, error) {
 
 // mayPass is true of a gateway that is busy, or out of reach as during a restart.
 func mayPass(err error) bool {
-	return err != nil && (apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) || !errors.As(err, new(*apierrors.StatusError)))
+	return err != nil &&
+		(apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) || !errors.As(err, new(*apierrors.StatusError)))
 }

@@ -64,7 +64,8 @@ func Pinned(ctx context.Context, gatewayURL, fingerprint string) (client.Place, 
 	})
 	if len(matching) == 0 {
 		// What it has is not shown, since it would be pasted.
-		return client.Place{}, fmt.Errorf("the server at %s has no certificate of that fingerprint, so it may not be your gateway; check both with an administrator", gatewayURL)
+		return client.Place{}, fmt.Errorf("the server at %s has no certificate of that fingerprint, "+
+			"so it may not be your gateway; check both with an administrator", gatewayURL)
 	}
 	pinned := client.Place{URL: gatewayURL, CA: string(pki.Encode(matching...))}
 	if said, err = verifiedCA(ctx, pinned); err != nil {

@@ -76,7 +76,8 @@ func (w Workload) fromGitHub(ctx context.Context) (string, error) {
 	}
 	defer func() { _ = response.Body.Close() }()
 	var answer struct{ Value string }
-	if response.StatusCode != http.StatusOK || json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&answer) != nil || answer.Value == "" {
+	if response.StatusCode != http.StatusOK ||
+		json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&answer) != nil || answer.Value == "" {
 		return "", fmt.Errorf("GitHub Actions answered %d, and gave no ID token", response.StatusCode)
 	}
 	return answer.Value, nil

@@ -121,7 +121,8 @@ func (k *Keys) fromFile(path string) (ssh.Signer, error) {
 			return nil, err
 		}
 	} else if err != nil {
-		return nil, fmt.Errorf("%s is no private key that can be used from a file; for a security key, use ssh-add and name its .pub file", path)
+		return nil, fmt.Errorf("%s is no private key that can be used from a file; "+
+			"for a security key, use ssh-add and name its .pub file", path)
 	}
 	if err := sshkey.Check(signer.PublicKey()); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)

@@ -143,7 +143,14 @@ func needs(e *auditv1.Event, prefix string) []v1.Action {
 	if strings.HasPrefix(ref.Resource, "selfsubject") || ref.Resource == "" {
 		return nil
 	}
-	action := v1.Action{Verb: e.Verb, APIGroup: ref.APIGroup, Resource: ref.Resource, Subresource: ref.Subresource, Namespace: ref.Namespace, Name: ref.Name}
+	action := v1.Action{
+		Verb:        e.Verb,
+		APIGroup:    ref.APIGroup,
+		Resource:    ref.Resource,
+		Subresource: ref.Subresource,
+		Namespace:   ref.Namespace,
+		Name:        ref.Name,
+	}
 	if action.Verb == "create" && action.Subresource == "" {
 		// The log has the name from the body, where no authorizer sees it.
 		if action.Name = ""; action.Resource == "namespaces" {
@@ -164,7 +171,8 @@ func impersonation(target *authenticationv1.UserInfo) []v1.Action {
 	const verb = "impersonate"
 	actions, implied := []v1.Action{{Verb: verb, Resource: "users", Name: target.Username}}, []string{"system:authenticated"}
 	if namespace, name, err := serviceaccount.SplitUsername(target.Username); err == nil {
-		actions, implied = []v1.Action{{Verb: verb, Resource: "serviceaccounts", Namespace: namespace, Name: name}}, append(implied, serviceaccount.MakeGroupNames(namespace)...)
+		actions = []v1.Action{{Verb: verb, Resource: "serviceaccounts", Namespace: namespace, Name: name}}
+		implied = append(implied, serviceaccount.MakeGroupNames(namespace)...)
 	}
 	for _, group := range target.Groups {
 		if !slices.Contains(implied, group) {
@@ -177,7 +185,9 @@ func impersonation(target *authenticationv1.UserInfo) []v1.Action {
 	for key, values := range target.Extra {
 		for _, value := range values {
 			if key != identity.OriginalUserExtra {
-				actions = append(actions, v1.Action{Verb: verb, APIGroup: authenticationv1.GroupName, Resource: "userextras", Subresource: key, Name: value})
+				actions = append(actions, v1.Action{
+					Verb: verb, APIGroup: authenticationv1.GroupName, Resource: "userextras", Subresource: key, Name: value,
+				})
 			}
 		}
 	}

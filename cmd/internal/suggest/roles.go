@@ -67,7 +67,9 @@ func group(actions sets.Set[v1.Action], anyName bool) map[string]map[v1.Action]s
 	for action := range kept {
 		unnamed, everywhere, both := action, action, action
 		unnamed.Name, everywhere.Namespace, both.Name, both.Namespace = "", "", "", ""
-		covered := slices.ContainsFunc([]v1.Action{unnamed, everywhere, both}, func(wider v1.Action) bool { return wider != action && kept.Has(wider) })
+		covered := slices.ContainsFunc([]v1.Action{unnamed, everywhere, both}, func(wider v1.Action) bool {
+			return wider != action && kept.Has(wider)
+		})
 		if covered || action.Namespace != "" && len(validation.IsDNS1123Label(action.Namespace)) > 0 {
 			continue
 		}
@@ -84,7 +86,9 @@ func group(actions sets.Set[v1.Action], anyName bool) map[string]map[v1.Action]s
 // no rule allows a combination that did not occur.
 func rules(verbs map[v1.Action]sets.Set[string]) []rbacv1.PolicyRule {
 	var all []rbacv1.PolicyRule
-	for _, a := range slices.SortedFunc(maps.Keys(verbs), func(x, y v1.Action) int { return strings.Compare(fmt.Sprintf("%q", x), fmt.Sprintf("%q", y)) }) {
+	for _, a := range slices.SortedFunc(maps.Keys(verbs), func(x, y v1.Action) int {
+		return strings.Compare(fmt.Sprintf("%q", x), fmt.Sprintf("%q", y))
+	}) {
 		rule := rbacv1.PolicyRule{Verbs: sets.List(verbs[a])}
 		if a.Path != "" {
 			rule.NonResourceURLs = []string{a.Path}

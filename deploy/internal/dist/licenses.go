@@ -13,7 +13,8 @@ import (
 // thirdPartyLicenses gathers the licences and notices of all that is linked in, which most of
 // them demand of whoever passes on a binary.
 func thirdPartyLicenses(ctx context.Context, p platform) (text []byte, _ error) {
-	listed, err := p.runGo(ctx, "list", "-buildvcs=false", "-deps", "-f", "{{with .Module}}{{if not .Main}}{{.Path}} {{.Version}}\t{{.Dir}}\n{{end}}{{end}}", mainPackage)
+	listed, err := p.runGo(ctx, "list", "-buildvcs=false", "-deps", "-f",
+		"{{with .Module}}{{if not .Main}}{{.Path}} {{.Version}}\t{{.Dir}}\n{{end}}{{end}}", mainPackage)
 	if err != nil {
 		return nil, err
 	}

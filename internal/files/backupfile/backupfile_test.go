@@ -19,7 +19,13 @@ type content struct {
 }
 
 var sample = content{
-	Header{Format: 1, Time: time.Unix(1, 0).UTC(), Origin: Origin{Lineage{"b", map[string]int64{"a": 4}}, 9}, Keys: 3, PKI: map[string][]byte{"ca.crt": {1}}},
+	Header{
+		Format: 1,
+		Time:   time.Unix(1, 0).UTC(),
+		Origin: Origin{Lineage{"b", map[string]int64{"a": 4}}, 9},
+		Keys:   3,
+		PKI:    map[string][]byte{"ca.crt": {1}},
+	},
 	[]Record{
 		{Key: "sealed/a", Value: []byte{0xff, 0, '\n'}, Created: 3, Expires: time.Unix(2, 0).UTC()},
 		{Key: "spent/a", Created: 4},

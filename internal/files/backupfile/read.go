@@ -51,7 +51,8 @@ func Read(from io.Reader) (*Backup, error) {
 	case first.Kind != kind:
 		return nil, errors.New("it does not begin as the files of `gatehouse backup` do")
 	case first.Version > version:
-		return nil, fmt.Errorf("the backup's file has version %d and this gateway reads version %d; run the newer one that wrote it", first.Version, version)
+		return nil, fmt.Errorf("the backup's file has version %d and this gateway reads version %d; run the newer one that wrote it",
+			first.Version, version)
 	case decodeErr != nil || first.Version < 1 || first.Format < 1:
 		return nil, r.damaged("it is no header")
 	}

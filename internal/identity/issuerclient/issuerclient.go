@@ -18,8 +18,12 @@ func New(caPEM string) *http.Client {
 		config.RootCAs.AppendCertsFromPEM([]byte(caPEM))
 	}
 	return &http.Client{
-		Timeout:   10 * time.Second,
-		Transport: issuerTransport{&http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config, IdleConnTimeout: 30 * time.Second}},
+		Timeout: 10 * time.Second,
+		Transport: issuerTransport{&http.Transport{
+			Proxy:           http.ProxyFromEnvironment,
+			TLSClientConfig: config,
+			IdleConnTimeout: 30 * time.Second,
+		}},
 	}
 }
 

@@ -34,7 +34,8 @@ func (p *planner) signerOf(authority string) (*signer, error) {
 	case p.refused[authority]:
 		return nil, errRefused
 	}
-	return nil, fmt.Errorf("its authority %q is limited to other host roles; limit this item too, or for a kubelet use `gatehouse node-token`", authority)
+	return nil, fmt.Errorf("its authority %q is limited to other host roles; "+
+		"limit this item too, or for a kubelet use `gatehouse node-token`", authority)
 }
 
 func (s *signer) mustSign() error {
@@ -66,7 +67,8 @@ func (p *planner) authority(a *Authority) (err error) {
 	if time.Now().After(newest.NotAfter) {
 		return fmt.Errorf("%s expired on %s", s.file, newest.NotAfter.Format(time.DateOnly))
 	} else if pki.NearItsEnd(newest, newest.NotAfter.Sub(newest.NotBefore)) {
-		p.plan.Warnings = append(p.plan.Warnings, fmt.Sprintf("%s ends on %s, and no certificate outlasts it; rotate it", s.file, newest.NotAfter.Format(time.DateOnly)))
+		p.plan.Warnings = append(p.plan.Warnings,
+			fmt.Sprintf("%s ends on %s, and no certificate outlasts it; rotate it", s.file, newest.NotAfter.Format(time.DateOnly)))
 	}
 	p.signers[a.Name] = s
 	return nil
@@ -86,8 +88,12 @@ func (s *signer) checkChain() error {
 		return nil
 	}
 	for _, link := range s.ca.Intermediates() {
-		issuers := slices.DeleteFunc(slices.Clone(s.trusted), func(issuer *x509.Certificate) bool { return link.CheckSignatureFrom(issuer) != nil })
-		if len(issuers) > 0 && !slices.ContainsFunc(issuers, func(issuer *x509.Certificate) bool { return time.Now().Before(issuer.NotAfter) }) {
+		issuers := slices.DeleteFunc(slices.Clone(s.trusted), func(issuer *x509.Certificate) bool {
+			return link.CheckSignatureFrom(issuer) != nil
+		})
+		if len(issuers) > 0 && !slices.ContainsFunc(issuers, func(issuer *x509.Certificate) bool {
+			return time.Now().Before(issuer.NotAfter)
+		}) {
 			return fmt.Errorf("its issuer %q expired on %s", issuers[0].Subject.CommonName, issuers[0].NotAfter.Format(time.DateOnly))
 		}
 	}
@@ -131,7 +137,8 @@ func (p *planner) copy(a *Authority, place Place) error {
 		return err
 	}
 	if key != nil && pki.CertificateOf(s.known, key) == nil || len(certs) > 0 && !sharesAKey(s.known, certs[:1]) {
-		return fmt.Errorf("%s or its key is of another CA than %s, and a CA is never replaced unasked; restore that one, or move these away", certFile.path, s.file)
+		return fmt.Errorf("%s or its key is of another CA than %s, and a CA is never replaced unasked; "+
+			"restore that one, or move these away", certFile.path, s.file)
 	}
 	p.wantKey("a copy of "+a.key(), place, keyFile, s.key, key)
 	content, reasons := certFile.content, []string(nil)

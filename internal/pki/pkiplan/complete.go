@@ -214,7 +214,8 @@ func (c *completion) client(client *Client) {
 	c.claim(key, client.file(".kubeconfig"))
 	// The value is not repeated, since a wrong one may hold a password.
 	k.Server = strings.TrimSuffix(k.Server, "/")
-	if u, err := url.Parse(k.Server); err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.ContainsAny(k.Server, "?# ") {
+	if u, err := url.Parse(k.Server); err != nil || u.Scheme != "https" || u.Hostname() == "" ||
+		u.User != nil || strings.ContainsAny(k.Server, "?# ") {
 		c.fault(key, "kubeconfig.server: must have the form https://HOST[:PORT][/PATH]")
 	}
 	switch {

@@ -135,7 +135,9 @@ func (p *planner) planFiles() {
 
 // compareAccess leaves whatever owner there is, unless one is declared.
 func (p *planner) compareAccess(mode, wantedMode fs.FileMode, owner *atomicfile.Owner, wantedOwner string) []string {
-	reasons, _ := reconcile.Compare(reconcile.Field{Name: "mode", Found: fmt.Sprintf("%04o", mode), Wanted: fmt.Sprintf("%04o", wantedMode)})
+	reasons, _ := reconcile.Compare(reconcile.Field{
+		Name: "mode", Found: fmt.Sprintf("%04o", mode), Wanted: fmt.Sprintf("%04o", wantedMode),
+	})
 	if declared, _ := p.owners.find(wantedOwner); wantedOwner != "" && (declared == nil || owner == nil || *declared != *owner) {
 		reasons = append(reasons, "owner: wanted "+wantedOwner)
 	}

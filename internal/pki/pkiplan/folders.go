@@ -52,8 +52,10 @@ func (p *planner) checkNotHeld(dir string, names []string) {
 		return
 	}
 	for _, name := range asSet(names) {
-		if declared, _ := p.owners.find(name); declared != nil && atomicfile.OwnerOf(info) != nil && declared.UID == atomicfile.OwnerOf(info).UID {
-			p.plan.Refuse("folder", fmt.Errorf("%s belongs to %s, who could replace the other items in it; give those another dir, or the folder to root", dir, name))
+		declared, _ := p.owners.find(name)
+		if owner := atomicfile.OwnerOf(info); declared != nil && owner != nil && declared.UID == owner.UID {
+			p.plan.Refuse("folder", fmt.Errorf("%s belongs to %s, who could replace the other items in it; "+
+				"give those another dir, or the folder to root", dir, name))
 		}
 	}
 }
@@ -95,8 +97,10 @@ func (p *planner) planFolder(dir, owner string, ours, made map[string]bool) erro
 	reasons := p.compareAccess(info.Mode().Perm(), folderMode, atomicfile.OwnerOf(info), owner)
 	entries, err := os.ReadDir(dir)
 	// Such as a home folder, or /tmp.
-	if at := slices.IndexFunc(entries, func(e fs.DirEntry) bool { return !ours[filepath.Join(dir, e.Name())] }); at >= 0 && len(reasons) > 0 {
-		p.plan.Warnings = append(p.plan.Warnings, fmt.Sprintf("%s is left as it is (%s), since it also holds %s", dir, strings.Join(reasons, "; "), entries[at].Name()))
+	at := slices.IndexFunc(entries, func(e fs.DirEntry) bool { return !ours[filepath.Join(dir, e.Name())] })
+	if at >= 0 && len(reasons) > 0 {
+		p.plan.Warnings = append(p.plan.Warnings,
+			fmt.Sprintf("%s is left as it is (%s), since it also holds %s", dir, strings.Join(reasons, "; "), entries[at].Name()))
 		return nil
 	}
 	p.plan.Add("folder", dir, true, reasons, func(context.Context) (reconcile.Undo, error) {

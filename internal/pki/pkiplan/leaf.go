@@ -141,7 +141,8 @@ func (l leaf) compare(is pair, certFile, keyFile string) ([]string, error) {
 	case is.key != nil && pki.CertificateOf(is.chain[:1], is.key) == nil:
 		return nil, fmt.Errorf("%w; restore them, or delete both to issue it anew", mismatch(keyFile, certFile))
 	case !slices.ContainsFunc(l.signer.known, signs):
-		return nil, fmt.Errorf("%s: authority is immutable: it was signed by %q, which is not in %s; if that CA is lost, restore it; %s", certFile, cert.Issuer.CommonName, l.signer.file, anew)
+		return nil, fmt.Errorf("%s: authority is immutable: it was signed by %q, which is not in %s; "+
+			"if that CA is lost, restore it; %s", certFile, cert.Issuer.CommonName, l.signer.file, anew)
 	}
 	reasons, err := reconcile.Compare(append(fields, l.fields(cert)...)...)
 	if err != nil {
@@ -158,7 +159,10 @@ func (l leaf) compare(is pair, certFile, keyFile string) ([]string, error) {
 		{ca != nil && signs(ca.Cert) && !bytes.Equal(cert.RawIssuer, ca.Cert.RawSubject), "the CA has another name"},
 		{ca != nil && !slices.EqualFunc(is.chain[1:], ca.Intermediates(), (*x509.Certificate).Equal), "its chain differs"},
 		// A renewal that its CA's end would cut short gains nothing.
-		{pki.NearItsEnd(cert, life) && (ca == nil || cert.NotAfter.Before(ca.Cert.NotAfter)), "it ends on " + cert.NotAfter.UTC().Format(time.DateOnly)},
+		{
+			pki.NearItsEnd(cert, life) && (ca == nil || cert.NotAfter.Before(ca.Cert.NotAfter)),
+			"it ends on " + cert.NotAfter.UTC().Format(time.DateOnly),
+		},
 		{time.Until(cert.NotAfter) > life+time.Hour, "it outlasts its lifetime of " + string(l.Lifetime)},
 	} {
 		if check.holds {
@@ -185,7 +189,9 @@ func (p *planner) kubeconfig(c *Client, issued pair) (err error) {
 		return err
 	}
 	content, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{c.Name: {Server: c.Kubeconfig.Server, CertificateAuthorityData: pki.Encode(trusted...)}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			c.Name: {Server: c.Kubeconfig.Server, CertificateAuthorityData: pki.Encode(trusted...)},
+		},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{c.User: {ClientCertificateData: pki.Encode(issued.chain...), ClientKeyData: key}},
 		Contexts:       map[string]*clientcmdapi.Context{c.Name: {Cluster: c.Name, AuthInfo: c.User}},
 		CurrentContext: c.Name,

@@ -45,8 +45,10 @@ func (p *planner) made(a *Authority, s *signer) error {
 	if err != nil {
 		return err
 	}
-	if newest := m.trusted[0]; !p.Unattended && m.next == nil && (newest.NotAfter.Sub(newest.NotBefore)-a.Lifetime.Duration()).Abs() > 48*time.Hour {
-		p.plan.Warnings = append(p.plan.Warnings, fmt.Sprintf("%s keeps its end; its lifetime of %s counts from its next rotation", m.certFile.path, a.Lifetime))
+	if newest := m.trusted[0]; !p.Unattended && m.next == nil &&
+		(newest.NotAfter.Sub(newest.NotBefore)-a.Lifetime.Duration()).Abs() > 48*time.Hour {
+		p.plan.Warnings = append(p.plan.Warnings,
+			fmt.Sprintf("%s keeps its end; its lifetime of %s counts from its next rotation", m.certFile.path, a.Lifetime))
 	}
 	s.key, s.trusted, s.known = m.key, m.trusted, append(s.known, m.trusted...)
 	// In this order a key is on the disk before its certificate, and a certificate before its key signs.
@@ -75,7 +77,8 @@ func (p *planner) made(a *Authority, s *signer) error {
 func (m *madeCA) establish() (err error) {
 	switch {
 	case m.key == nil && len(m.trusted) > 0:
-		return fmt.Errorf("%s is there, and its key %s is not; restore the key, since a CA is never replaced unasked", m.certFile.path, m.keyFile.path)
+		return fmt.Errorf("%s is there, and its key %s is not; restore the key, since a CA is never replaced unasked",
+			m.certFile.path, m.keyFile.path)
 	case len(m.trusted) > 0 && pki.CertificateOf(m.trusted, m.key) == nil:
 		return mismatch(m.keyFile.path, m.certFile.path)
 	case len(m.trusted) > 0:
@@ -104,18 +107,23 @@ func (m *madeCA) rotate() error {
 	prepared, overlaps, expired := m.next != nil, len(m.trusted) > 1, time.Now().After(current.NotAfter)
 	var err error
 	switch step := m.Rotation; {
-	case !prepared && !expired && slices.ContainsFunc(m.trusted, func(other *x509.Certificate) bool { return other.NotBefore.After(current.NotBefore) }):
-		return fmt.Errorf("%s trusts a successor whose key %s is lost; restore that, or take the newest certificate out and prepare again", m.certFile.path, m.nextFile.path)
+	case !prepared && !expired &&
+		slices.ContainsFunc(m.trusted, func(other *x509.Certificate) bool { return other.NotBefore.After(current.NotBefore) }):
+		return fmt.Errorf("%s trusts a successor whose key %s is lost; "+
+			"restore that, or take the newest certificate out and prepare again", m.certFile.path, m.nextFile.path)
 	case step == "" && (prepared || overlaps), step == finish && prepared, step == prepare && overlaps && !prepared:
 		at, then := switched, finish
 		if prepared {
 			at, then = prepare, switched
 		}
-		return fmt.Errorf("the rotation of %s is at the step %s; set rotation: %s to stay there, or %s to go on", m.certFile.path, at, at, then)
+		return fmt.Errorf("the rotation of %s is at the step %s; set rotation: %s to stay there, or %s to go on",
+			m.certFile.path, at, at, then)
 	case step == switched && !prepared && !overlaps && !expired:
-		return fmt.Errorf("nobody trusts a successor of %s yet; set rotation: %s first, or %s if the rotation is over", m.certFile.path, prepare, finish)
+		return fmt.Errorf("nobody trusts a successor of %s yet; set rotation: %s first, or %s if the rotation is over",
+			m.certFile.path, prepare, finish)
 	case expired && step != switched:
-		return fmt.Errorf("%s expired on %s; set rotation: %s to replace it at once", m.certFile.path, current.NotAfter.Format(time.DateOnly), switched)
+		return fmt.Errorf("%s expired on %s; set rotation: %s to replace it at once",
+			m.certFile.path, current.NotAfter.Format(time.DateOnly), switched)
 	case step == prepare:
 		err = m.prepareNext()
 	case step == switched && (prepared || expired):
@@ -155,7 +163,12 @@ func (m *madeCA) checkImmutable() error {
 		key = m.next
 	}
 	_, err := reconcile.Compare(
-		reconcile.Field{Name: "commonName", Found: quote(pki.CertificateOf(m.trusted, key).Subject.CommonName), Wanted: quote(m.CommonName), Immutable: true},
+		reconcile.Field{
+			Name:      "commonName",
+			Found:     quote(pki.CertificateOf(m.trusted, key).Subject.CommonName),
+			Wanted:    quote(m.CommonName),
+			Immutable: true,
+		},
 		reconcile.Field{Name: "keyType", Found: pki.KeyType(key.Public()), Wanted: m.KeyType, Immutable: true})
 	if err != nil {
 		return fmt.Errorf("%s: %w; rotate the CA to change it", m.certFile.path, err)

@@ -68,15 +68,17 @@ func (p *planner) planOwners() {
 		create := slices.ContainsFunc(p.wanted, func(other wanted) bool { return other.place.Owner == name && other.place.CreateOwner })
 		switch owner, err := p.owners.find(name); {
 		case errors.Is(err, errNoSuchUser) && create:
-			p.plan.Add("system user", name, false, []string{"with no home and no login shell"}, func(ctx context.Context) (reconcile.Undo, error) {
-				return nil, p.owners.create(ctx, name)
-			})
+			p.plan.Add("system user", name, false, []string{"with no home and no login shell"},
+				func(ctx context.Context) (reconcile.Undo, error) {
+					return nil, p.owners.create(ctx, name)
+				})
 		case errors.Is(err, errNoSuchUser):
 			p.plan.Refuse(w.item, fmt.Errorf("%s: its owner %q is unknown; add that user, or set createOwner: true", w.found.path, name))
 		case err != nil:
 			p.plan.Refuse(w.item, fmt.Errorf("%s: its owner %q: %w", w.found.path, name, err))
 		case owner.UID == 0:
-			p.plan.Refuse(w.item, fmt.Errorf("%s: its owner %q has the ID 0; an owner is an unprivileged user, so leave it out", w.found.path, name))
+			p.plan.Refuse(w.item, fmt.Errorf("%s: its owner %q has the ID 0; "+
+				"an owner is an unprivileged user, so leave it out", w.found.path, name))
 		}
 	}
 }

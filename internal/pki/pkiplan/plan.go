@@ -70,7 +70,10 @@ func (p *planner) item(key string, item Item, authority string, plan func() erro
 	} else {
 		err = p.checkLeftBehind(item, p.signers[authority])
 		p.plan.Changes = append(p.plan.Changes, reconcile.Change{
-			Action: reconcile.Skip, Item: key, Target: item.Dir, Reasons: []string{fmt.Sprintf("it is for the host roles %q", item.HostRoles)},
+			Action:  reconcile.Skip,
+			Item:    key,
+			Target:  item.Dir,
+			Reasons: []string{fmt.Sprintf("it is for the host roles %q", item.HostRoles)},
 		})
 	}
 	if err != nil && !errors.Is(err, errRefused) {
@@ -88,13 +91,15 @@ func (p *planner) checkLeftBehind(item Item, s *signer) error {
 	}
 	signs := func(ca *x509.Certificate) bool { return chain[0].CheckSignatureFrom(ca) == nil }
 	if slices.ContainsFunc(s.known, signs) && !slices.ContainsFunc(s.trusted, signs) {
-		return fmt.Errorf("%s is of the CA that would be dropped; apply with --host-role %s, or delete it", item.file(".crt"), item.HostRoles[0])
+		return fmt.Errorf("%s is of the CA that would be dropped; apply with --host-role %s, or delete it",
+			item.file(".crt"), item.HostRoles[0])
 	}
 	return nil
 }
 
 func (p *planner) isHere(place Place) bool {
-	return len(place.HostRoles) == 0 || slices.ContainsFunc(place.HostRoles, func(role string) bool { return slices.Contains(p.HostRoles, role) })
+	return len(place.HostRoles) == 0 ||
+		slices.ContainsFunc(place.HostRoles, func(role string) bool { return slices.Contains(p.HostRoles, role) })
 }
 
 // checkRoles finds a misspelt role, which would skip the items that were meant.
@@ -114,7 +119,8 @@ func checkRoles(s *Spec, given []string) error {
 	}
 	for _, role := range given {
 		if !slices.Contains(known, role) {
-			return fmt.Errorf("no item is limited to the host role %q; the declaration's roles are %q, and every host gets the other items", role, asSet(known))
+			return fmt.Errorf("no item is limited to the host role %q; "+
+				"the declaration's roles are %q, and every host gets the other items", role, asSet(known))
 		}
 	}
 	return nil

@@ -66,14 +66,19 @@ func (c *completion) expand(k *Kubernetes) {
 		{Item: Item{Name: "kube-scheduler", Place: Place{HostRoles: onControlPlane}}, User: user.KubeScheduler},
 		{Item: Item{Name: "kube-proxy"}, User: user.KubeProxy},
 		{Item: Item{Name: "kubelet"}, User: "system:node:" + k.NodeName, Groups: []string{user.NodesGroup}},
-		{Item: Item{Name: frontProxyClient, Place: Place{HostRoles: onControlPlane}}, User: frontProxyClient, Authority: k.FrontProxyAuthority},
+		{
+			Item:      Item{Name: frontProxyClient, Place: Place{HostRoles: onControlPlane}},
+			User:      frontProxyClient,
+			Authority: k.FrontProxyAuthority,
+		},
 	} {
 		if preset.Authority == "" {
 			preset.Authority, preset.Kubeconfig = k.Authority, new(k.Kubeconfig)
 		}
 		client := c.adjusted(preset)
 		// It signs the kubelets' certificates, unless the key is kept from it.
-		if signer := &s.Authorities[named(k.Authority)]; client.Name == controllerManager && (signer.CertFile == "" || signer.KeyFile != "") {
+		if signer := &s.Authorities[named(k.Authority)]; client.Name == controllerManager &&
+			(signer.CertFile == "" || signer.KeyFile != "") {
 			signer.Copies = append(signer.Copies, client.Place)
 		}
 	}
@@ -92,7 +97,9 @@ func (c *completion) adjusted(preset Client) Client {
 		c.fault(client.key(), "authority: must be the front proxy's, %q", preset.Authority)
 	}
 	client.User, client.Groups = preset.User, append(client.Groups, preset.Groups...)
-	client.Dir, client.Authority, client.Kubeconfig = cmp.Or(client.Dir, preset.Name), cmp.Or(client.Authority, preset.Authority), cmp.Or(client.Kubeconfig, preset.Kubeconfig)
+	client.Dir = cmp.Or(client.Dir, preset.Name)
+	client.Authority = cmp.Or(client.Authority, preset.Authority)
+	client.Kubeconfig = cmp.Or(client.Kubeconfig, preset.Kubeconfig)
 	if client.HostRoles == nil {
 		client.HostRoles = preset.HostRoles
 	}

@@ -70,7 +70,8 @@ func Prove(signer ssh.Signer, gateway, challenge string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return ProofPrefix + base64.RawURLEncoding.EncodeToString(ssh.Marshal(wire{gateway, challenge, signer.PublicKey().Marshal(), ssh.Marshal(signature)})), nil
+	encoded := ssh.Marshal(wire{gateway, challenge, signer.PublicKey().Marshal(), ssh.Marshal(signature)})
+	return ProofPrefix + base64.RawURLEncoding.EncodeToString(encoded), nil
 }
 
 // Verify returns a proof whose signature is its key's. Whether the key, the gateway and the

@@ -23,7 +23,8 @@ import (
 const maxComment = 256
 
 // ErrPrivate is the refusal of a private key.
-var ErrPrivate = errors.New("this is a private key; give the public one, usually in the file of that name with .pub, and keep this one to yourself")
+var ErrPrivate = errors.New("this is a private key; " +
+	"give the public one, usually in the file of that name with .pub, and keep this one to yourself")
 
 // Key is a public key that is strong enough.
 type Key struct {
@@ -33,7 +34,9 @@ type Key struct {
 
 // LooksPrivate reports whether text holds a private key in any usual form.
 func LooksPrivate(text string) bool {
-	return strings.Contains(text, "PRIVATE KEY") || strings.Contains(text, "PuTTY-User-Key-File") || strings.Contains(text, "b3BlbnNzaC1rZXktdjE")
+	return strings.Contains(text, "PRIVATE KEY") ||
+		strings.Contains(text, "PuTTY-User-Key-File") ||
+		strings.Contains(text, "b3BlbnNzaC1rZXktdjE")
 }
 
 // ParseAll reads a .pub file, or a list of keys such as authorized_keys.

@@ -23,7 +23,9 @@ func fixedSigner(t testing.TB) ssh.Signer {
 
 func FuzzParseAll(f *testing.F) {
 	line := Key{fixedSigner(f).PublicKey(), "a comment"}.String()
-	for _, seed := range []string{line, "# keys\r\n" + line + "\r\n\r\n" + line, "no-pty " + line, line[:40], "-----BEGIN OPENSSH PRIVATE KEY-----"} {
+	for _, seed := range []string{
+		line, "# keys\r\n" + line + "\r\n\r\n" + line, "no-pty " + line, line[:40], "-----BEGIN OPENSSH PRIVATE KEY-----",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -30,7 +30,12 @@ type Component struct {
 
 // Rule returns a rule; verbs and resources are separated by spaces.
 func Rule(verbs, group, resources string, names ...string) rbacv1.PolicyRule {
-	return rbacv1.PolicyRule{Verbs: strings.Fields(verbs), APIGroups: []string{group}, Resources: strings.Fields(resources), ResourceNames: names}
+	return rbacv1.PolicyRule{
+		Verbs:         strings.Fields(verbs),
+		APIGroups:     []string{group},
+		Resources:     strings.Fields(resources),
+		ResourceNames: names,
+	}
 }
 
 // Describe words a rule.
@@ -69,7 +74,10 @@ func (c Component) Allows(r *authorizer.AttributesRecord) bool {
 // Bound returns a transport that sends only what the component may. base is the path
 // under which the API is served, if any.
 func (c Component) Bound(base string, next http.RoundTripper) http.RoundTripper {
-	return bound{c, base, next, request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}}
+	return bound{c, base, next, request.RequestInfoFactory{
+		APIPrefixes:          sets.NewString("api", "apis"),
+		GrouplessAPIPrefixes: sets.NewString("api"),
+	}}
 }
 
 type bound struct {
@@ -80,7 +88,10 @@ type bound struct {
 }
 
 func (b bound) RoundTrip(r *http.Request) (*http.Response, error) {
-	i, err := b.parser.NewRequestInfo(&http.Request{Method: r.Method, URL: &url.URL{Path: strings.TrimPrefix(r.URL.Path, b.base), RawQuery: r.URL.RawQuery}})
+	i, err := b.parser.NewRequestInfo(&http.Request{
+		Method: r.Method,
+		URL:    &url.URL{Path: strings.TrimPrefix(r.URL.Path, b.base), RawQuery: r.URL.RawQuery},
+	})
 	if err == nil {
 		asked := &authorizer.AttributesRecord{
 			Verb: i.Verb, ResourceRequest: i.IsResourceRequest, Path: i.Path,

@@ -45,7 +45,11 @@ func All() []Role {
 			{Verbs: list("get"), NonResourceURLs: list(routes.Activity)},
 		}},
 		{Name: "gatehouse:self-service", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{
-			{Verbs: list("create", "get", "list", "watch", "update", "patch", "delete"), APIGroups: list(v1.GroupName), Resources: list("accesstokens/self")},
+			{
+				Verbs:     list("create", "get", "list", "watch", "update", "patch", "delete"),
+				APIGroups: list(v1.GroupName),
+				Resources: list("accesstokens/self"),
+			},
 			{Verbs: list("create", "get", "list", "watch", "delete"), APIGroups: list(v1.GroupName), Resources: list("sshkeys/self")},
 			{Verbs: list("get", "list", "delete"), APIGroups: list(v1.GroupName), Resources: list("sessions/self")},
 			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews/self", "grantoffers", "grants/decision")},
@@ -56,7 +60,11 @@ func All() []Role {
 		{Name: "gatehouse:discovery", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{
 			{Verbs: list("get"), NonResourceURLs: list("/api", "/api/*", "/apis", "/apis/*", "/openapi/*", "/version", routes.Kubeconfig)},
 			{Verbs: list("create"), APIGroups: list(authenticationv1.GroupName), Resources: list("selfsubjectreviews")},
-			{Verbs: list("create"), APIGroups: list(authorizationv1.GroupName), Resources: list("selfsubjectaccessreviews", "selfsubjectrulesreviews")},
+			{
+				Verbs:     list("create"),
+				APIGroups: list(authorizationv1.GroupName),
+				Resources: list("selfsubjectaccessreviews", "selfsubjectrulesreviews"),
+			},
 		}},
 	}
 }

@@ -49,7 +49,8 @@ func Parse(text string) (Scope, error) {
 			"with * for all namespaces and perhaps :! after it")
 	}
 	role, namespace := rest[:at], rest[at+1:]
-	if len(content.IsPathSegmentName(role)) > 0 || len(role) > 253 || strings.ContainsFunc(role, func(r rune) bool { return r <= ' ' || r > '~' || r == '*' }) {
+	if len(content.IsPathSegmentName(role)) > 0 || len(role) > 253 ||
+		strings.ContainsFunc(role, func(r rune) bool { return r <= ' ' || r > '~' || r == '*' }) {
 		return Scope{}, errors.New("must name one ClusterRole, in printable ASCII")
 	}
 	if namespace != AllNamespaces && len(validation.IsDNS1123Label(namespace)) > 0 {

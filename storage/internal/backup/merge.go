@@ -39,7 +39,12 @@ type merger struct {
 }
 
 func newMerger(ctx context.Context, client *etcd.Client, state etcd.State, from backupfile.Header, options Options) (_ *merger, err error) {
-	m := &merger{options: options, revoked: map[string]bool{}, known: state.Seen()[from.Lineage.ID], superseded: from.Lineage.Ancestors[state.Lineage.ID]}
+	m := &merger{
+		options:    options,
+		revoked:    map[string]bool{},
+		known:      state.Seen()[from.Lineage.ID],
+		superseded: from.Lineage.Ancestors[state.Lineage.ID],
+	}
 	m.kept, m.leftOut, m.deletedRecordings = map[string]int{}, map[string]int{}, map[string]bool{}
 	if m.sealer, err = seal.New(options.SealKey); err != nil {
 		return nil, err
@@ -175,7 +180,8 @@ func (m *merger) unlessDeleted(folder string, saved, current *backupfile.Record)
 
 // user keeps a name disabled, since that shuts out credentials of every source.
 func (m *merger) user(saved, current *backupfile.Record) *backupfile.Record {
-	if is := factsOf(current); !m.isNews(current) || !is.Spec.Disabled || is.Metadata.DeletionTimestamp != nil || factsOf(saved).Spec.Disabled {
+	if is := factsOf(current); !m.isNews(current) || !is.Spec.Disabled ||
+		is.Metadata.DeletionTimestamp != nil || factsOf(saved).Spec.Disabled {
 		return saved
 	}
 	m.kept[registry.UsersResource]++
@@ -205,7 +211,8 @@ func withCurrentStatus(wanted, current *backupfile.Record) *backupfile.Record {
 	var now struct {
 		Status json.RawMessage `json:"status"`
 	}
-	if is.Metadata.UID == was.Metadata.UID && is.Spec.Identity == was.Spec.Identity && json.Unmarshal(current.Value, &now) == nil && now.Status != nil {
+	if is.Metadata.UID == was.Metadata.UID && is.Spec.Identity == was.Spec.Identity &&
+		json.Unmarshal(current.Value, &now) == nil && now.Status != nil {
 		if confirmed, ok := patched(bare, `{"status":`+string(now.Status)+`}`); ok {
 			return confirmed
 		}

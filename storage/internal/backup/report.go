@@ -31,14 +31,17 @@ func (m *merger) report(log *slog.Logger, from backupfile.Header) {
 			log.LogAttrs(context.Background(), slog.LevelInfo, message, fields...)
 		}
 	}
-	tell("Kept from the store, as revoked, denied or disabled", m.kept, registry.RevocationsResource, registry.DenyRulesResource, registry.UsersResource)
-	tell("Left out of the backup, as revoked, deleted or dropped", m.leftOut, registry.TokensResource, registry.SSHKeysResource, registry.UsersResource,
+	tell("Kept from the store, as revoked, denied or disabled", m.kept,
+		registry.RevocationsResource, registry.DenyRulesResource, registry.UsersResource)
+	tell("Left out of the backup, as revoked, deleted or dropped", m.leftOut,
+		registry.TokensResource, registry.SSHKeysResource, registry.UsersResource,
 		registry.GrantsResource, registry.RecordingsFolder)
 	if m.removed > 0 {
 		log.Info("Removed what the backup does not have", "keys", m.removed)
 	}
 	if n := m.leftOut[seal.Folder]; n > 0 {
-		log.Warn("The data folder's seal key does not open the backup's renewed tokens; if `gatehouse doctor` finds a cluster's token expired, enroll it again", "tokens", n)
+		log.Warn("The data folder's seal key does not open the backup's renewed tokens; "+
+			"if `gatehouse doctor` finds a cluster's token expired, enroll it again", "tokens", n)
 	}
 	since, cure := from.Time.Format(time.RFC3339), "Revoke them again"
 	if !m.options.DropTokens {
@@ -46,7 +49,8 @@ func (m *merger) report(log *slog.Logger, from backupfile.Header) {
 	}
 	switch {
 	case m.known < from.Revision:
-		log.Warn(fmt.Sprintf("This store does not know all that happened where the backup was taken. Tokens, certificates, SSH keys and users "+
+		log.Warn(fmt.Sprintf("This store does not know all that happened where the backup was taken. "+
+			"Tokens, certificates, SSH keys and users "+
 			"that were revoked, deleted or disabled there after %s come back. %s", since, cure))
 	case m.options.Undelete:
 		log.Warn(fmt.Sprintf("Users and SSH keys that were deleted after %s come back, with their credentials. "+
@@ -54,7 +58,8 @@ func (m *merger) report(log *slog.Logger, from backupfile.Header) {
 	}
 	if m.missing > 0 {
 		log.Warn("Some of the backup's users, SSH keys or tokens were left out because the store no longer has them. "+
-			"If the store was itself put back from a snapshot, restore again with --undelete, and repeat later revocations", "keys", m.missing)
+			"If the store was itself put back from a snapshot, restore again with --undelete, "+
+			"and repeat later revocations", "keys", m.missing)
 	}
 	log.Info("Groups, roles, bindings and admission policies are as they were at " + since)
 }

@@ -65,7 +65,8 @@ func Restore(ctx context.Context, client *etcd.Client, from *backupfile.Backup, 
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
-		return fmt.Errorf("%w\nThe store is half restored, and no gateway starts on it. Run the restore again; the store's revocations are still kept", err)
+		return fmt.Errorf("%w\nThe store is half restored, and no gateway starts on it. "+
+			"Run the restore again; the store's revocations are still kept", err)
 	}
 	m.report(log, from.Header)
 	return nil
@@ -94,7 +95,8 @@ func write(ctx context.Context, client *etcd.Client, rewrite *etcd.Rewrite, from
 			}
 		}
 	}
-	return join(content(from.Records), content(client.Scan(ctx, etcd.Range{Except: leftOut()})), func(saved, current *backupfile.Record) error {
+	inStore := client.Scan(ctx, etcd.Range{Except: leftOut()})
+	return join(content(from.Records), content(inStore), func(saved, current *backupfile.Record) error {
 		if saved != nil && !saved.Expires.IsZero() && time.Now().After(saved.Expires) {
 			saved = nil
 		}

@@ -171,7 +171,13 @@ func revivesNothingOfPeoples(t *testing.T, root place) {
 		"sealed/console-sessions/1": string(sealer.Seal("console-sessions/1", []byte("signed out since"))),
 	})
 	file := p.backup()
-	p.put(keys{"grants/revoked": "revoked", "grants/deleted": "", "recordings/casts/deleted": "", "recordings/casts/new": "c", "sealed/console-sessions/1": ""})
+	p.put(keys{
+		"grants/revoked":            "revoked",
+		"grants/deleted":            "",
+		"recordings/casts/deleted":  "",
+		"recordings/casts/new":      "c",
+		"sealed/console-sessions/1": "",
+	})
 	p.restore(file, Options{})
 	p.holds(keys{"grants/revoked": "revoked", "recordings/casts/kept": "a", "recordings/casts/new": "c"})
 	elsewhere := root.empty(t, "elsewhere")
@@ -198,16 +204,29 @@ func revivesNoLogin(t *testing.T, root place) {
 	confirmed := fmt.Sprintf(user, "a", `,"status":{"groups":["old"],"series":"1"}`)
 	p := root.begun(t, "store")
 	p.put(keys{
-		"accesstokens/ended": fmt.Sprintf(login, "ended"), "accesstokens/open": fmt.Sprintf(login, "open"), "users/refused": confirmed, "users/relinked": confirmed,
+		"accesstokens/ended":      fmt.Sprintf(login, "ended"),
+		"accesstokens/open":       fmt.Sprintf(login, "open"),
+		"users/refused":           confirmed,
+		"users/relinked":          confirmed,
 		"users/linked":            `{"metadata":{"uid":"1"},"spec":{}}`,
 		"sealed/refresh-tokens/1": string(sealer.Seal("refresh-tokens/1", []byte("rotated since"))),
 	})
 	file, refused, bare := p.backup(), fmt.Sprintf(user, "a", `,"status":{"refusal":"locked"}`), fmt.Sprintf(user, "a", "")
-	p.put(keys{"accesstokens/ended": "", "sealed/refresh-tokens/1": "", "users/refused": refused, "users/relinked": fmt.Sprintf(user, "b", `,"status":{"series":"2"}`)})
+	p.put(keys{
+		"accesstokens/ended":      "",
+		"sealed/refresh-tokens/1": "",
+		"users/refused":           refused,
+		"users/relinked":          fmt.Sprintf(user, "b", `,"status":{"series":"2"}`),
+	})
 	p.put(keys{"users/linked": refused})
 	for range 2 {
 		p.restore(file, Options{Undelete: true})
-		p.holds(keys{"users/linked": refused, "accesstokens/open": fmt.Sprintf(login, "open"), "users/refused": refused, "users/relinked": bare})
+		p.holds(keys{
+			"users/linked":      refused,
+			"accesstokens/open": fmt.Sprintf(login, "open"),
+			"users/refused":     refused,
+			"users/relinked":    bare,
+		})
 	}
 	elsewhere := root.empty(t, "elsewhere")
 	elsewhere.restore(file, Options{})
@@ -225,17 +244,28 @@ func keepsRevocations(t *testing.T, root place) {
 	})
 	revocations := keys{
 		"accesstokens/deleted": "", "accesstokens/revoked": "", "users/deleted": "", "sshkeys/deleted": "", "users/stranger": disabled,
-		"accesstokens/used":        `{"metadata":{"name":"used","uid":"used"},"spec":{"user":"u"},"status":{"lastUsedAt":"2020-01-01T00:00:00Z"}}`,
-		"revoked-accesstokens/rev": "revoked", "revoked-accesstokens/old": "old1 old2", "denyrules/edited": `"new"`, "denyrules/node": `"new"`,
+		"accesstokens/used": `{"metadata":{"name":"used","uid":"used"},"spec":{"user":"u"},` +
+			`"status":{"lastUsedAt":"2020-01-01T00:00:00Z"}}`,
+		"revoked-accesstokens/rev":   "revoked",
+		"revoked-accesstokens/old":   "old1 old2",
+		"denyrules/edited":           `"new"`,
+		"denyrules/node":             `"new"`,
 		"certificaterevocations/new": "{}", "certificates/new": "{}", "live/message": "mine",
 	}
 	undone := with(tokens("later"), keys{
-		"accesstokens/ending": `{"metadata":{"uid":"ending","deletionTimestamp":"2020-01-01T00:00:00Z"}}`, "accesstokens-by-user/u/orphan": "{}",
-		"users/renewed": object("", "2"), "users/damaged": "{", "users/disabled": disabled, "users/enabled": object("", "2"), "users/later": object("", "1"),
-		"denyrules/lifted": "", "certificaterevocations/lifted": "", "clusterroles/edited": "new", "clusterroles/deleted": "",
+		"accesstokens/ending":           `{"metadata":{"uid":"ending","deletionTimestamp":"2020-01-01T00:00:00Z"}}`,
+		"accesstokens-by-user/u/orphan": "{}",
+		"users/renewed":                 object("", "2"),
+		"users/damaged":                 "{",
+		"users/disabled":                disabled,
+		"users/enabled":                 object("", "2"),
+		"users/later":                   object("", "1"),
+		"denyrules/lifted":              "", "certificaterevocations/lifted": "", "clusterroles/edited": "new", "clusterroles/deleted": "",
 	})
 	want := with(saved, revocations, keys{
-		"accesstokens/ending": "", "users/renewed": "", "users/disabled": `{"metadata":{"uid":"2"},"spec":{"disabled":true,"groups":["old"]}}`,
+		"accesstokens/ending": "",
+		"users/renewed":       "",
+		"users/disabled":      `{"metadata":{"uid":"2"},"spec":{"disabled":true,"groups":["old"]}}`,
 	})
 	p := root.begun(t, "store")
 	p.put(saved)
@@ -259,7 +289,12 @@ func keepsRevocations(t *testing.T, root place) {
 		p.holds(want)
 	}
 	p.restore(file, Options{Undelete: true})
-	want = with(want, tokens("deleted", "ending"), keys{"users/deleted": object("", "1"), "users/renewed": object("", "1"), "sshkeys/deleted": sshKey, "sshkeys-by-hash/000000": sshKey})
+	want = with(want, tokens("deleted", "ending"), keys{
+		"users/deleted":          object("", "1"),
+		"users/renewed":          object("", "1"),
+		"sshkeys/deleted":        sshKey,
+		"sshkeys-by-hash/000000": sshKey,
+	})
 	p.holds(want)
 	p.restore(file, Options{DropTokens: true})
 	maps.DeleteFunc(want, func(key, _ string) bool { return strings.HasPrefix(key, "accesstokens/") })

@@ -83,7 +83,8 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 		config.Endpoints = []string{"http://embedded"}
 		config.DialOptions = append(config.DialOptions, grpc.WithContextDialer(c.embedded.dial))
 	} else if strings.HasPrefix(options.Endpoints[0], "https:") {
-		config.DialOptions = append(config.DialOptions, grpc.WithTransportCredentials(freshTLS{credentials.NewTLS(options.TLS()), options.TLS}))
+		config.DialOptions = append(config.DialOptions,
+			grpc.WithTransportCredentials(freshTLS{credentials.NewTLS(options.TLS()), options.TLS}))
 	}
 	if c.members, err = newMembers(config); len(c.members) > 0 {
 		config.DialOptions = append(slices.Clone(config.DialOptions), grpc.WithContextDialer(c.members.dial))

@@ -34,7 +34,8 @@ func checkDatabase(options Options) error {
 	case errors.As(err, new(*fs.PathError)), errors.As(err, new(syscall.Errno)), errors.Is(err, bolterrors.ErrTimeout):
 		return fmt.Errorf("%s cannot be opened: %w", path, err)
 	case err != nil:
-		return fmt.Errorf("%s cannot be opened: %w (%w); run `gatehouse restore`, or restore the data folder from a backup", path, ErrDamaged, err)
+		return fmt.Errorf("%s cannot be opened: %w (%w); run `gatehouse restore`, or restore the data folder from a backup",
+			path, ErrDamaged, err)
 	case format == nil:
 		return nil
 	}

@@ -79,7 +79,8 @@ func start(ctx context.Context, options Options) (*embedded, error) {
 	if errors.Is(err, syscall.ENOSPC) {
 		return nil, fmt.Errorf("starting etcd in %s: %w; it needs 256 MiB on that disk", options.Dir, err)
 	} else if err != nil {
-		return nil, fmt.Errorf("starting etcd in %s: %w; if the store is damaged, move it away and run `gatehouse restore`", options.Dir, err)
+		return nil, fmt.Errorf("starting etcd in %s: %w; if the store is damaged, move it away and run `gatehouse restore`",
+			options.Dir, err)
 	}
 	select {
 	case <-etcd.Server.ReadyNotify():

@@ -34,7 +34,9 @@ func TestTheEmbeddedEtcdCompactsItsHistory(t *testing.T) {
 }
 
 func TestTheEmbeddedEtcdRecoversFromAFullQuota(t *testing.T) {
-	client, err := Open(t.Context(), Options{Dir: t.TempDir(), Prefix: "/p", Log: slog.New(slog.DiscardHandler), History: time.Hour, Quota: 2 << 20})
+	client, err := Open(t.Context(), Options{
+		Dir: t.TempDir(), Prefix: "/p", Log: slog.New(slog.DiscardHandler), History: time.Hour, Quota: 2 << 20,
+	})
 	if err != nil {
 		t.Fatal(err)
 	}

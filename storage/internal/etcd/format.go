@@ -48,7 +48,8 @@ func (c *Client) CheckFormat(value []byte) error {
 // splitFormat returns the number 0 for what is no format.
 func splitFormat(value []byte) (number int, work string) {
 	digits, work, _ := strings.Cut(string(value), " ")
-	if number, _ = strconv.Atoi(digits); number < 1 || formatValue(number, work) != string(value) || work != "" && work != restoring && work != upgrading {
+	number, _ = strconv.Atoi(digits)
+	if number < 1 || formatValue(number, work) != string(value) || work != "" && work != restoring && work != upgrading {
 		return 0, ""
 	}
 	return number, work
@@ -63,11 +64,13 @@ func checkFormat(prefix string, value []byte, rewrite bool) error {
 	case value == nil:
 		return fmt.Errorf("the store under %s has lost its key %q; stop the gateways, and restore it from a backup", prefix, FormatName)
 	case number == 0 || number > Format:
-		return fmt.Errorf("the store under %s has format %.40q and this version reads format %d; run the newer version that wrote it", prefix, value, Format)
+		return fmt.Errorf("the store under %s has format %.40q and this version reads format %d; run the newer version that wrote it",
+			prefix, value, Format)
 	case work == restoring && !rewrite:
 		return fmt.Errorf("a restore of the store under %s has not finished; if it was interrupted, run `gatehouse restore` again", prefix)
 	case work == upgrading && !rewrite:
-		return fmt.Errorf("an upgrade of the store under %s has not finished; if it was interrupted, run `gatehouse store upgrade` again", prefix)
+		return fmt.Errorf("an upgrade of the store under %s has not finished; "+
+			"if it was interrupted, run `gatehouse store upgrade` again", prefix)
 	}
 	return nil
 }

@@ -52,7 +52,9 @@ func TestAnUpgradeIsExplicitAndCanBeRepeated(t *testing.T) {
 }
 
 func FuzzFormat(f *testing.F) {
-	for _, seed := range []string{"1", "", "2", "01", "+1", "1 ", " 1", "1\n", "-1", "1 restoring", "1 upgrading", "1 other", "2 restoring"} {
+	for _, seed := range []string{
+		"1", "", "2", "01", "+1", "1 ", " 1", "1\n", "-1", "1 restoring", "1 upgrading", "1 other", "2 restoring",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, value string) {

@@ -53,7 +53,10 @@ func (c *Client) claim(ctx context.Context, key string, life time.Duration) (hel
 			return err
 		}
 		key = c.Prefix + key
-		reply, err := c.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(key), "=", 0)).Then(clientv3.OpPut(key, "", clientv3.WithLease(lease.ID))).Commit()
+		reply, err := c.Txn(ctx).
+			If(clientv3.Compare(clientv3.CreateRevision(key), "=", 0)).
+			Then(clientv3.OpPut(key, "", clientv3.WithLease(lease.ID))).
+			Commit()
 		if err == nil && reply.Succeeded {
 			held = lease.ID
 		} else {

@@ -133,7 +133,8 @@ func (b bounded) Watch(ctx context.Context, key string, opts storage.ListOptions
 		err := within(ctx, CallTimeout, func(ctx context.Context) error {
 			reply, err := b.client.Get(ctx, b.client.FormatKey())
 			if err == nil && (from > reply.Header.GetRevision() || len(reply.Kvs) > 0 && from < reply.Kvs[0].ModRevision) {
-				return apierrors.NewResourceExpired("the resource version is from before the gateway's store was made or restored; list again")
+				return apierrors.NewResourceExpired(
+					"the resource version is from before the gateway's store was made or restored; list again")
 			}
 			return err
 		})

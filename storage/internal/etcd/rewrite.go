@@ -31,7 +31,8 @@ type Rewrite struct {
 // its replica's key may be left from a crash.
 func (c *Client) Idle(state State) error {
 	if state.replicas > 0 && c.embedded == nil {
-		return fmt.Errorf("%d gateways run on the store under %s; stop them all. One that was killed counts until its lease in etcd ends", state.replicas, c.Prefix)
+		return fmt.Errorf("%d gateways run on the store under %s; stop them all. "+
+			"One that was killed counts until its lease in etcd ends", state.replicas, c.Prefix)
 	}
 	return nil
 }
@@ -87,7 +88,10 @@ func (r *Rewrite) add(ctx context.Context, op clientv3.Op) error {
 
 func (r *Rewrite) commit(ctx context.Context, further ...clientv3.Cmp) (revision int64, _ error) {
 	err := within(ctx, bulkTimeout, func(ctx context.Context) error {
-		reply, err := r.client.Txn(ctx).If(append(further, clientv3.Compare(clientv3.ModRevision(r.client.FormatKey()), "=", r.marked))...).Then(r.ops...).Commit()
+		reply, err := r.client.Txn(ctx).
+			If(append(further, clientv3.Compare(clientv3.ModRevision(r.client.FormatKey()), "=", r.marked))...).
+			Then(r.ops...).
+			Commit()
 		if err != nil {
 			return err
 		}

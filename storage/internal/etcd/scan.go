@@ -61,7 +61,12 @@ func (c *Client) Scan(ctx context.Context, r Range) iter.Seq2[backupfile.Record,
 				return
 			}
 			for _, kv := range page {
-				record := backupfile.Record{Key: string(kv.Key[len(c.Prefix):]), Value: kv.Value, Created: kv.CreateRevision, Modified: kv.ModRevision}
+				record := backupfile.Record{
+					Key:      string(kv.Key[len(c.Prefix):]),
+					Value:    kv.Value,
+					Created:  kv.CreateRevision,
+					Modified: kv.ModRevision,
+				}
 				if kv.Lease != 0 {
 					if record.Expires, err = c.leaseEnd(ctx, kv.Lease); err == nil && record.Expires.IsZero() {
 						continue

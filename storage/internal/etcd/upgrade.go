@@ -37,7 +37,8 @@ func (c *Client) Upgrade(ctx context.Context, conversions ...Conversion) (from, 
 		state.formatRevision = rewrite.marked
 	}
 	if state.work == upgrading && from == to {
-		return from, to, fmt.Errorf("a newer version began to upgrade the store under %s; finish with that one, or restore a backup", c.Prefix)
+		return from, to, fmt.Errorf("a newer version began to upgrade the store under %s; "+
+			"finish with that one, or restore a backup", c.Prefix)
 	}
 	return from, to, nil
 }

@@ -64,7 +64,13 @@ type Archive struct {
 
 // New reads nothing.
 func New(client *etcd.Client, sealer seal.Sealer, log *slog.Logger) *Archive {
-	return &Archive{client: client, sealer: sealer, log: log, counting: semaphore.NewWeighted(1), bulk: rate.NewLimiter(bytesPerSecond, bytesPerSecond)}
+	return &Archive{
+		client:   client,
+		sealer:   sealer,
+		log:      log,
+		counting: semaphore.NewWeighted(1),
+		bulk:     rate.NewLimiter(bytesPerSecond, bytesPerSecond),
+	}
 }
 
 // record is the stored description of a recording.

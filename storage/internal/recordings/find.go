@@ -46,7 +46,10 @@ func (a *Archive) describe(ctx context.Context, r *record, revision int64) (entr
 	if !status.EndedAt.IsZero() {
 		status.ExpiresAt = metav1.NewTime(status.EndedAt.Add(time.Duration(r.RetentionSeconds) * time.Second))
 	}
-	return entry{r, &v1.Recording{ObjectMeta: metav1.ObjectMeta{Name: r.Name, CreationTimestamp: metav1.NewTime(r.Began)}, Status: status}}, nil
+	return entry{r, &v1.Recording{
+		ObjectMeta: metav1.ObjectMeta{Name: r.Name, CreationTimestamp: metav1.NewTime(r.Began)},
+		Status:     status,
+	}}, nil
 }
 
 // find returns a nil record if there is none.
@@ -121,7 +124,8 @@ func (a *Archive) page(ctx context.Context, user, after string, revision int64) 
 	if user != "" {
 		folder, limit = a.key(userFolder, ownerOf(user)+"/"), userPage
 	}
-	reply, err := a.get(ctx, folder+after+"\x00", clientv3.WithRange(clientv3.GetPrefixRangeEnd(folder)), clientv3.WithLimit(limit), clientv3.WithRev(revision))
+	reply, err := a.get(ctx, folder+after+"\x00",
+		clientv3.WithRange(clientv3.GetPrefixRangeEnd(folder)), clientv3.WithLimit(limit), clientv3.WithRev(revision))
 	if err != nil {
 		return nil, 0, false, err
 	}

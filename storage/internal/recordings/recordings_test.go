@@ -35,7 +35,9 @@ func (t trial) check(err error) {
 func (t trial) begin(name, user string, retention time.Duration) (recorded.Writer, error) {
 	about := &v1.Recording{ObjectMeta: metav1.ObjectMeta{Name: name, CreationTimestamp: metav1.Now()}}
 	about.Status.Session.User = user
-	return t.Begin(t.Context(), about, []byte("header\n"), recorded.Terms{UserBytes: 1 << 20, TotalBytes: 5 << 19, Retention: retention, Failed: func(error) {}})
+	return t.Begin(t.Context(), about, []byte("header\n"), recorded.Terms{
+		UserBytes: 1 << 20, TotalBytes: 5 << 19, Retention: retention, Failed: func(error) {},
+	})
 }
 
 func (t trial) text(name string) (text string) {
@@ -134,7 +136,8 @@ func limits(t trial) {
 	var floods sync.WaitGroup
 	for i := range 4 {
 		floods.Go(func() {
-			if err := flood(fmt.Sprint("robot", i), fmt.Sprint("system:serviceaccount:ci:robot", i)); !errors.Is(err, recorded.ErrUserFull) {
+			err := flood(fmt.Sprint("robot", i), fmt.Sprint("system:serviceaccount:ci:robot", i))
+			if !errors.Is(err, recorded.ErrUserFull) {
 				t.Error(err)
 			}
 		})

@@ -60,9 +60,19 @@ type writer struct {
 
 // Begin stores a recording's description and its first line.
 func (a *Archive) Begin(ctx context.Context, about *v1.Recording, header []byte, terms recorded.Terms) (recorded.Writer, error) {
-	w := &writer{Archive: a, terms: terms, turn: semaphore.NewWeighted(1), tail: slices.Clone(header), fixedRoom: roomOfRecord, record: record{
-		Name: about.Name, Began: about.CreationTimestamp.UTC(), Status: about.Status, RetentionSeconds: int64(terms.Retention / time.Second),
-	}}
+	w := &writer{
+		Archive:   a,
+		terms:     terms,
+		turn:      semaphore.NewWeighted(1),
+		tail:      slices.Clone(header),
+		fixedRoom: roomOfRecord,
+		record: record{
+			Name:             about.Name,
+			Began:            about.CreationTimestamp.UTC(),
+			Status:           about.Status,
+			RetentionSeconds: int64(terms.Retention / time.Second),
+		},
+	}
 	r, first := &w.record, w.pack(w.record.Name, 0, header)
 	w.pieces, w.pieced, w.pieceRoom = []string{first.key}, len(header), first.room()
 	err := persist(ctx, func(ctx context.Context) error {

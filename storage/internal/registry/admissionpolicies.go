@@ -42,7 +42,9 @@ func (r *Registry) admissionPolicyKind() kind[*v1.AdmissionPolicy] {
 			return nil
 		},
 		table: table[*v1.AdmissionPolicy]{
-			{name: "Mode", description: "Whether it refuses, warns or only audits.", cell: func(p *v1.AdmissionPolicy) string { return string(p.Spec.Mode) }},
+			{name: "Mode", description: "Whether it refuses, warns or only audits.", cell: func(p *v1.AdmissionPolicy) string {
+				return string(p.Spec.Mode)
+			}},
 			{name: "Resources", description: "What it judges.", cell: func(p *v1.AdmissionPolicy) string {
 				var resources []string
 				for _, rule := range p.Spec.Rules {
@@ -51,7 +53,9 @@ func (r *Registry) admissionPolicyKind() kind[*v1.AdmissionPolicy] {
 				return listCell(resources...)
 			}},
 			{name: "Clusters", description: "Where it holds.", cell: func(p *v1.AdmissionPolicy) string { return orAll(p.Spec.Clusters) }},
-			{name: "Namespaces", description: "Where it holds.", cell: func(p *v1.AdmissionPolicy) string { return orAll(p.Spec.Namespaces) }},
+			{name: "Namespaces", description: "Where it holds.", cell: func(p *v1.AdmissionPolicy) string {
+				return orAll(p.Spec.Namespaces)
+			}},
 			{name: "Webhook", description: "Whom it asks.", wide: true, cell: func(p *v1.AdmissionPolicy) string {
 				if p.Spec.Webhook == nil {
 					return listCell()
@@ -116,8 +120,10 @@ func (r *Registry) validateAdmissionPolicy(policy, old *v1.AdmissionPolicy) fiel
 func validateAdmissionRule(path *field.Path, rule v1.AdmissionRule) field.ErrorList {
 	errs := slices.Concat(
 		validateGroups(path, rule.APIGroups),
-		matching(path.Child("resources"), rule.Resources, `(\*|[a-z0-9.-]+)(/(\*|[a-z0-9.-]+))?`, "it must be like pods, pods/exec, pods/*, * or */*"),
-		matching(path.Child("operations"), rule.Operations, `\*|CREATE|UPDATE|DELETE|CONNECT`, "the operations are CREATE, UPDATE, DELETE, CONNECT and *"),
+		matching(path.Child("resources"), rule.Resources, `(\*|[a-z0-9.-]+)(/(\*|[a-z0-9.-]+))?`,
+			"it must be like pods, pods/exec, pods/*, * or */*"),
+		matching(path.Child("operations"), rule.Operations, `\*|CREATE|UPDATE|DELETE|CONNECT`,
+			"the operations are CREATE, UPDATE, DELETE, CONNECT and *"),
 	)
 	if len(rule.APIGroups) == 0 || len(rule.Resources) == 0 || len(rule.Operations) == 0 {
 		errs = append(errs, field.Required(path, `a rule needs apiGroups, resources and operations; "" is the core group`))
@@ -133,7 +139,8 @@ func validateAdmissionRule(path *field.Path, rule v1.AdmissionRule) field.ErrorL
 		isStream := inCore && slices.Contains([]string{"exec", "attach", "portforward", "proxy"}, subresource)
 		if subresource != "*" && (isStream && !connects || !isStream && !writes) {
 			errs = append(errs, field.Invalid(path.Child("resources").Index(i), resource,
-				"can match nothing: CONNECT is the operation of the core group's subresources exec, attach, portforward and proxy, and of nothing else"))
+				"can match nothing: CONNECT is the operation of the core group's subresources "+
+					"exec, attach, portforward and proxy, and of nothing else"))
 		}
 	}
 	return errs
@@ -141,12 +148,15 @@ func validateAdmissionRule(path *field.Path, rule v1.AdmissionRule) field.ErrorL
 
 func validateWebhook(path *field.Path, spec *v1.AdmissionPolicySpec) field.ErrorList {
 	webhook := spec.Webhook
-	errs := rbaccheck.OneOf(path.Child("failurePolicy"), string(webhook.FailurePolicy), string(v1.FailurePolicyFail), string(v1.FailurePolicyIgnore))
+	errs := rbaccheck.OneOf(path.Child("failurePolicy"), string(webhook.FailurePolicy),
+		string(v1.FailurePolicyFail), string(v1.FailurePolicyIgnore))
 	// The values are left out: they may hold a password or a key.
-	if u, err := url.Parse(webhook.URL); err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.ContainsAny(webhook.URL, "?# ") {
+	if u, err := url.Parse(webhook.URL); err != nil || u.Scheme != "https" || u.Hostname() == "" ||
+		u.User != nil || strings.ContainsAny(webhook.URL, "?# ") {
 		errs = append(errs, field.Invalid(path.Child("url"), field.OmitValueType{}, "must have the form https://HOST[:PORT][/PATH]"))
 	}
-	if _, err := certutil.ParseCertsPEM(webhook.CABundle); len(webhook.CABundle) > 0 && (err != nil || strings.Contains(string(webhook.CABundle), "PRIVATE KEY")) {
+	if _, err := certutil.ParseCertsPEM(webhook.CABundle); len(webhook.CABundle) > 0 &&
+		(err != nil || strings.Contains(string(webhook.CABundle), "PRIVATE KEY")) {
 		errs = append(errs, field.Invalid(path.Child("caBundle"), field.OmitValueType{}, "must be PEM certificates and no key, in base64"))
 	}
 	if webhook.TimeoutSeconds < 1 || webhook.TimeoutSeconds > maxWebhookSeconds {

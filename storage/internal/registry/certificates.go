@@ -28,7 +28,8 @@ func (c certificates) Create(ctx context.Context, name string, obj runtime.Objec
 	request := as[*v1.CertificateRequest](obj)
 	kind := v1.GroupVersion().WithKind("CertificateRequest").GroupKind()
 	if caller, ok := identity.FromContext(ctx); ok && caller.Credential.Limited() {
-		return nil, apierrors.NewForbidden(ownResource(UsersResource), name, errors.New("a certificate has no scopes, so it would be wider than the token that asks"))
+		return nil, apierrors.NewForbidden(ownResource(UsersResource), name,
+			errors.New("a certificate has no scopes, so it would be wider than the token that asks"))
 	}
 	terms, err := c.registry.termsFor(ctx, kind, name, request.Spec.TTL, false)
 	if err != nil {
@@ -56,7 +57,11 @@ func (c certificates) Create(ctx context.Context, name string, obj runtime.Objec
 		return nil, apierrors.NewInternalError(err)
 	}
 	record := &v1.Certificate{ObjectMeta: metav1.ObjectMeta{Name: pki.Fingerprint(cert)}, Status: v1.CertificateStatus{
-		User: name, UserUID: terms.user.UID, ExpiresAt: metav1.NewTime(cert.NotAfter), IssuedBy: terms.issuedBy, DerivedFrom: terms.derivedFrom,
+		User:        name,
+		UserUID:     terms.user.UID,
+		ExpiresAt:   metav1.NewTime(cert.NotAfter),
+		IssuedBy:    terms.issuedBy,
+		DerivedFrom: terms.derivedFrom,
 	}}
 	// None is handed out that is not on record.
 	if _, err := c.registry.certificates.Create(ctx, record, rest.ValidateAllObjectFunc, &metav1.CreateOptions{}); err != nil {

@@ -26,11 +26,15 @@ func (r *Registry) denyRuleKind() kind[*v1.DenyRule] {
 		authorize: r.warnOfUnknownResources,
 		revokes:   func(*v1.DenyRule) bool { return true },
 		table: table[*v1.DenyRule]{
-			{name: "Mode", description: "Whether it refuses, warns or only audits.", cell: func(d *v1.DenyRule) string { return string(d.Spec.Mode) }},
+			{name: "Mode", description: "Whether it refuses, warns or only audits.", cell: func(d *v1.DenyRule) string {
+				return string(d.Spec.Mode)
+			}},
 			{name: "Subjects", description: "Whom it binds.", cell: func(d *v1.DenyRule) string { return subjectsCell(d.Spec.Subjects) }},
 			{name: "Clusters", description: "Where it holds.", cell: func(d *v1.DenyRule) string { return orAll(d.Spec.Clusters) }},
 			{name: "Namespaces", description: "Where it holds.", cell: func(d *v1.DenyRule) string { return orAll(d.Spec.Namespaces) }},
-			{name: "Message", description: "What the refused are told.", wide: true, cell: func(d *v1.DenyRule) string { return listCell(d.Spec.Message) }},
+			{name: "Message", description: "What the refused are told.", wide: true, cell: func(d *v1.DenyRule) string {
+				return listCell(d.Spec.Message)
+			}},
 		},
 	}
 }
@@ -83,11 +87,14 @@ func (r *Registry) validateDenied(path *field.Path, rule *rbacv1.PolicyRule, spe
 		}
 	}
 	errs = slices.Concat(errs,
-		matching(path.Child("verbs"), rule.Verbs, `\*|`+verbs, "the verbs that the gateway sees here are *, "+strings.ReplaceAll(verbs, "|", ", ")+
-			"; bind, escalate, issue and assign take clusters: [gatehouse]"),
+		matching(path.Child("verbs"), rule.Verbs, `\*|`+verbs,
+			"the verbs that the gateway sees here are *, "+strings.ReplaceAll(verbs, "|", ", ")+
+				"; bind, escalate, issue and assign take clusters: [gatehouse]"),
 		validateGroups(path, rule.APIGroups),
-		matching(path.Child("resources"), rule.Resources, `\*|[a-z0-9.-]+|(\*|[a-z0-9.-]+)/[^*\s]+`, "it must be like *, pods, pods/log or */log; pods/* is no wildcard"),
-		matching(path.Child("resourceNames"), rule.ResourceNames, `[^*/\s]([^*/]*[^*/\s])?`, "names are exact, with no wildcard; leave the list out for all"),
+		matching(path.Child("resources"), rule.Resources, `\*|[a-z0-9.-]+|(\*|[a-z0-9.-]+)/[^*\s]+`,
+			"it must be like *, pods, pods/log or */log; pods/* is no wildcard"),
+		matching(path.Child("resourceNames"), rule.ResourceNames, `[^*/\s]([^*/]*[^*/\s])?`,
+			"names are exact, with no wildcard; leave the list out for all"),
 		matching(path.Child("nonResourceURLs"), rule.NonResourceURLs, `\*|/[^*\s]*\*?`, "it must begin with / and may end in *"),
 	)
 	if len(errs) > 0 {

@@ -44,7 +44,8 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	t := terms{issuedBy: caller.Real().Name, selfService: bound && name == caller.User.Name}
 	login := caller.Credential.Kind == identity.SSHKey
 	if login && !t.selfService {
-		return terms{}, apierrors.NewForbidden(ownResource(UsersResource), name, errors.New("an SSH login yields a token only for the key's own user"))
+		return terms{}, apierrors.NewForbidden(ownResource(UsersResource), name,
+			errors.New("an SSH login yields a token only for the key's own user"))
 	}
 	if !t.selfService {
 		// Before the look-up, so that a refusal does not tell which users exist.
@@ -66,7 +67,8 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	t.expires = time.Now().Add(t.ttl).Truncate(time.Second)
 	parent, tooLong := caller.Credential, "a login's token lasts no longer than the gateway's authentication.sshLoginTTL"
 	if asLogin {
-		parent.Expires, tooLong = time.Now().Add(r.options.LoginMaxAge).Truncate(time.Second), "a login lasts no longer than the gateway's login.maxAge"
+		parent.Expires = time.Now().Add(r.options.LoginMaxAge).Truncate(time.Second)
+		tooLong = "a login lasts no longer than the gateway's login.maxAge"
 	}
 	if limit := parent.Expires; login && (t.expires.After(limit) || ttl == nil && time.Until(limit) <= r.options.MaxTTL) {
 		if ttl != nil && t.expires.Sub(limit) > time.Minute {

@@ -64,7 +64,8 @@ func (l Logins) UserFor(ctx context.Context, id v1.Identity, name string) (*v1.U
 	created, err := r.users.Create(asGateway(ctx), asked, rest.ValidateAllObjectFunc, &metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		return nil, apierrors.NewForbidden(ownResource(UsersResource), name, fmt.Errorf(
-			"the name is another user's, and a sign-on takes none over; if it is yours, have an administrator link it to the subject %q with `gatehouse user link`", id.Subject))
+			"the name is another user's, and a sign-on takes none over; "+
+				"if it is yours, have an administrator link it to the subject %q with `gatehouse user link`", id.Subject))
 	}
 	if err != nil {
 		return nil, err
@@ -75,13 +76,15 @@ func (l Logins) UserFor(ctx context.Context, id v1.Identity, name string) (*v1.U
 // SetStatus records what the provider has said, unless the user has become another since it was read.
 func (l Logins) SetStatus(ctx context.Context, u *v1.User, status v1.UserStatus) (*v1.User, error) {
 	if len(status.Groups) > maxGroups {
-		return nil, apierrors.NewUnauthorized(fmt.Sprintf("the provider names %d groups of user %q, and the gateway takes at most %d", len(status.Groups), u.Name, maxGroups))
+		return nil, apierrors.NewUnauthorized(fmt.Sprintf("the provider names %d groups of user %q, and the gateway takes at most %d",
+			len(status.Groups), u.Name, maxGroups))
 	}
 	key, err := l.registry.users.KeyFunc(ctx, u.Name)
 	if err != nil {
 		return nil, err
 	}
-	changed, updated := apierrors.NewUnauthorized(fmt.Sprintf("the user %q has just been deleted, or given another identity", u.Name)), &v1.User{}
+	changed := apierrors.NewUnauthorized(fmt.Sprintf("the user %q has just been deleted, or given another identity", u.Name))
+	updated := &v1.User{}
 	err = l.registry.users.Storage.Storage.GuaranteedUpdate(ctx, key, updated, false, nil,
 		storage.SimpleUpdate(func(obj runtime.Object) (runtime.Object, error) {
 			now := as[*v1.User](obj)
@@ -98,7 +101,9 @@ func (l Logins) SetStatus(ctx context.Context, u *v1.User, status v1.UserStatus)
 }
 
 // Begin returns a new login of a confirmed user, with its secret. Their oldest ones make room for it.
-func (l Logins) Begin(ctx context.Context, u *v1.User, description string, signedOn time.Time, life time.Duration) (*v1.AccessToken, error) {
+func (l Logins) Begin(
+	ctx context.Context, u *v1.User, description string, signedOn time.Time, life time.Duration,
+) (*v1.AccessToken, error) {
 	defer l.registry.tokens.count(u.Name)()
 	logins, err := l.tokensOf(ctx, u.Name, func(t *v1.AccessToken) bool { return t.Status.Series != "" })
 	if err != nil {
@@ -126,15 +131,27 @@ func (l Logins) Renew(ctx context.Context, login *identity.Caller, life time.Dur
 		return nil, err
 	}
 	if len(live) >= maxTokensOfALogin {
-		return nil, apierrors.NewTooManyRequests(fmt.Sprintf("the login already has %d tokens that have not expired; use one of them", len(live)), 0)
+		return nil, apierrors.NewTooManyRequests(
+			fmt.Sprintf("the login already has %d tokens that have not expired; use one of them", len(live)), 0)
 	}
 	expires := after(life)
 	if expires.After(parent.Expires) {
 		expires.Time = parent.Expires
 	}
 	return l.add(ctx,
-		v1.AccessTokenSpec{User: name, Description: "a login's short-lived token", Scopes: parent.Scopes.Texts(), Clusters: parent.Clusters},
-		v1.AccessTokenStatus{UserUID: parent.UserUID, ExpiresAt: expires, IssuedBy: name, Login: parent.Name, DerivedFrom: append(slices.Clone(parent.DerivedFrom), parent.ID())})
+		v1.AccessTokenSpec{
+			User:        name,
+			Description: "a login's short-lived token",
+			Scopes:      parent.Scopes.Texts(),
+			Clusters:    parent.Clusters,
+		},
+		v1.AccessTokenStatus{
+			UserUID:     parent.UserUID,
+			ExpiresAt:   expires,
+			IssuedBy:    name,
+			Login:       parent.Name,
+			DerivedFrom: append(slices.Clone(parent.DerivedFrom), parent.ID()),
+		})
 }
 
 // IssueToWorkload returns a token for a machine's user, with its secret.
@@ -142,11 +159,13 @@ func (l Logins) IssueToWorkload(ctx context.Context, spec v1.AccessTokenSpec, is
 	u, err := l.registry.issuableUser(ctx, spec.User)
 	switch {
 	case apierrors.IsNotFound(err):
-		return nil, apierrors.NewForbidden(ownResource(UsersResource), spec.User, errors.New("the workload's user does not exist; an administrator adds it with `gatehouse user add`"))
+		return nil, apierrors.NewForbidden(ownResource(UsersResource), spec.User,
+			errors.New("the workload's user does not exist; an administrator adds it with `gatehouse user add`"))
 	case err != nil:
 		return nil, err
 	case u.Spec.Identity != nil:
-		return nil, apierrors.NewForbidden(ownResource(UsersResource), spec.User, errors.New("it is a person's, who signs in with the provider; a workload needs a user of its own"))
+		return nil, apierrors.NewForbidden(ownResource(UsersResource), spec.User,
+			errors.New("it is a person's, who signs in with the provider; a workload needs a user of its own"))
 	}
 	defer l.registry.tokens.count(u.Name)()
 	if err := l.registry.tokens.checkRoom(ctx, u.Name, maxWorkloadTokens); err != nil {

@@ -86,7 +86,9 @@ func (s *rbacStores) clusterRoleKind() kind[*rbacv1.ClusterRole] {
 			return s.authorizeRole(ctx, "clusterroles", role.Name, role.Rules)
 		},
 		table: table[*rbacv1.ClusterRole]{
-			{name: "Rules", description: "How many rules it has.", cell: func(r *rbacv1.ClusterRole) string { return strconv.Itoa(len(r.Rules)) }},
+			{name: "Rules", description: "How many rules it has.", cell: func(r *rbacv1.ClusterRole) string {
+				return strconv.Itoa(len(r.Rules))
+			}},
 			{name: "Aggregated", description: "Whether its rules are gathered from other roles.", cell: func(r *rbacv1.ClusterRole) string {
 				return strconv.FormatBool(r.AggregationRule != nil)
 			}},

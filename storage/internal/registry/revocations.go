@@ -31,8 +31,12 @@ func (r *Registry) revocationKind() kind[*v1.CertificateRevocation] {
 		authorize: r.completeRevocation,
 		revokes:   func(*v1.CertificateRevocation) bool { return true },
 		table: table[*v1.CertificateRevocation]{
-			{name: "User", description: "Whom the certificate names.", cell: func(c *v1.CertificateRevocation) string { return listCell(c.Spec.User) }},
-			{name: "Reason", description: "Why it was revoked.", cell: func(c *v1.CertificateRevocation) string { return listCell(c.Spec.Reason) }},
+			{name: "User", description: "Whom the certificate names.", cell: func(c *v1.CertificateRevocation) string {
+				return listCell(c.Spec.User)
+			}},
+			{name: "Reason", description: "Why it was revoked.", cell: func(c *v1.CertificateRevocation) string {
+				return listCell(c.Spec.Reason)
+			}},
 		},
 	}
 }
@@ -41,7 +45,8 @@ func validateRevocation(c, _ *v1.CertificateRevocation) field.ErrorList {
 	spec := field.NewPath("spec")
 	errs := append(validateRemark(spec.Child("user"), c.Spec.User), validateRemark(spec.Child("reason"), c.Spec.Reason)...)
 	if !identity.IsHash(c.Name) {
-		errs = append(errs, field.Invalid(field.NewPath("metadata", "name"), c.Name, "must be a certificate's SHA-256: 64 digits of lower-case hex"))
+		errs = append(errs, field.Invalid(field.NewPath("metadata", "name"), c.Name,
+			"must be a certificate's SHA-256: 64 digits of lower-case hex"))
 	}
 	return errs
 }
@@ -130,7 +135,9 @@ func (c certificateRecords) Watch(ctx context.Context, options *internalversion.
 	return c.store.Watch(ctx, options)
 }
 
-func (c certificateRecords) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+func (c certificateRecords) Delete(
+	ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions,
+) (runtime.Object, bool, error) {
 	if !byComponent(ctx) {
 		refusal := apierrors.NewMethodNotSupported(ownResource(CertificatesResource), "delete")
 		refusal.ErrStatus.Message = "deleting a certificate's record would not revoke it; use `gatehouse cert revoke`"

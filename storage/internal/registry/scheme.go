@@ -41,7 +41,9 @@ func newScheme() (*runtime.Scheme, error) {
 		&metav1.Status{}, &metav1.APIVersions{}, &metav1.APIGroupList{}, &metav1.APIGroup{}, &metav1.APIResourceList{})
 
 	addDefaults(scheme, &rbacv1.RoleBinding{}, func(b *rbacv1.RoleBinding) { rbaccheck.DefaultBinding(&b.RoleRef, b.Subjects) })
-	addDefaults(scheme, &rbacv1.ClusterRoleBinding{}, func(b *rbacv1.ClusterRoleBinding) { rbaccheck.DefaultBinding(&b.RoleRef, b.Subjects) })
+	addDefaults(scheme, &rbacv1.ClusterRoleBinding{}, func(b *rbacv1.ClusterRoleBinding) {
+		rbaccheck.DefaultBinding(&b.RoleRef, b.Subjects)
+	})
 	addDefaults(scheme, &v1.DenyRule{}, defaultDenyRule)
 	addDefaults(scheme, &v1.AdmissionPolicy{}, defaultAdmissionPolicy)
 	return scheme, errors.Join(

@@ -46,7 +46,8 @@ func (r *Registry) validateSelection(path *field.Path, s selection, before []str
 	}
 	for i, namespace := range s.namespaces {
 		if len(validation.IsDNS1123Label(namespace)) > 0 {
-			errs = append(errs, field.Invalid(path.Child("namespaces").Index(i), namespace, "must be the exact name of a namespace; leave the list out for all"))
+			errs = append(errs, field.Invalid(path.Child("namespaces").Index(i), namespace,
+				"must be the exact name of a namespace; leave the list out for all"))
 		}
 	}
 	for i, subject := range s.except {
@@ -57,7 +58,8 @@ func (r *Registry) validateSelection(path *field.Path, s selection, before []str
 		at := path.Child("subjects").Index(i)
 		switch errs = append(errs, rbaccheck.Subject(at, subject, false)...); {
 		case subject.Name == "*":
-			errs = append(errs, field.Invalid(at.Child("name"), subject.Name, "is no wildcard; for everyone, name the group system:authenticated"))
+			errs = append(errs, field.Invalid(at.Child("name"), subject.Name,
+				"is no wildcard; for everyone, name the group system:authenticated"))
 		case slices.Contains(s.except, subject),
 			slices.Contains(s.except, everyone) && subject.Name != user.Anonymous && subject.Name != user.AllUnauthenticated:
 			errs = append(errs, field.Invalid(at.Child("name"), subject.Name, "is exempt through exceptSubjects"))
@@ -82,13 +84,15 @@ func validateGroups(rule *field.Path, groups []string) field.ErrorList {
 // validateServed holds a well-formed rule's resources against those that exist.
 func (r *Registry) validateServed(path *field.Path, groups, resources []string, namespaced bool) (errs field.ErrorList) {
 	if namespaced && !r.mayBeInNamespace(groups, resources) {
-		return field.ErrorList{field.Invalid(path.Child("resources"), resources, "can match nothing: they lie outside spec.namespaces, and any other")}
+		return field.ErrorList{field.Invalid(path.Child("resources"), resources,
+			"can match nothing: they lie outside spec.namespaces, and any other")}
 	}
 	// A group without a dot cannot be a custom resource's, so what it lacks will not come.
 	for _, resource := range r.unserved(groups, resources) {
 		if !slices.ContainsFunc(groups, func(group string) bool { return group == "*" || strings.Contains(group, ".") }) {
 			errs = append(errs, field.Invalid(path.Child("resources"), resource,
-				fmt.Sprintf("can match nothing: no cluster has it in the API groups %q; resources are plural, as `kubectl api-resources` lists them", groups)))
+				fmt.Sprintf("can match nothing: no cluster has it in the API groups %q; "+
+					"resources are plural, as `kubectl api-resources` lists them", groups)))
 		}
 	}
 	return errs
@@ -108,7 +112,8 @@ func (r *Registry) mayBeInNamespace(groups, resources []string) bool {
 func (r *Registry) unserved(groups, resources []string) []string {
 	return slices.DeleteFunc(slices.Clone(resources), func(resource string) bool {
 		// The last three exist only for RBAC.
-		if strings.HasPrefix(resource, "*") || slices.Contains([]string{"users", "groups", "uids"}, resource) || strings.HasPrefix(resource, "userextras/") {
+		if strings.HasPrefix(resource, "*") || slices.Contains([]string{"users", "groups", "uids"}, resource) ||
+			strings.HasPrefix(resource, "userextras/") {
 			return true
 		}
 		resource = strings.TrimSuffix(strings.TrimSuffix(resource, "/self"), "/*")
@@ -118,7 +123,8 @@ func (r *Registry) unserved(groups, resources []string) []string {
 
 func (r *Registry) warnOfUnserved(ctx context.Context, rule int, groups, resources []string) {
 	for _, resource := range r.unserved(groups, resources) {
-		warning.AddWarning(ctx, "", fmt.Sprintf("spec.rules[%d]: no cluster has the resource %q in those API groups so far", rule, resource))
+		warning.AddWarning(ctx, "",
+			fmt.Sprintf("spec.rules[%d]: no cluster has the resource %q in those API groups so far", rule, resource))
 	}
 }
 

@@ -157,7 +157,9 @@ func (s strategy[T]) beginCreate(ctx context.Context, obj runtime.Object, _ *met
 	return func(context.Context, bool) {}, s.begin(ctx, as[T](obj), none)
 }
 
-func (s strategy[T]) beginUpdate(ctx context.Context, obj, old runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
+func (s strategy[T]) beginUpdate(
+	ctx context.Context, obj, old runtime.Object, _ *metav1.UpdateOptions,
+) (genericregistry.FinishFunc, error) {
 	return func(context.Context, bool) {}, s.begin(ctx, as[T](obj), as[T](old))
 }
 
@@ -182,7 +184,8 @@ func holdsNoToken(obj runtime.Object) field.ErrorList {
 		return field.ErrorList{field.InternalError(field.NewPath("metadata"), err)}
 	}
 	if text := string(encoded); identity.Redact(text) != text {
-		return field.ErrorList{field.Forbidden(field.NewPath("metadata"), "the object holds a gateway token, which is never stored; take it out")}
+		return field.ErrorList{field.Forbidden(field.NewPath("metadata"),
+			"the object holds a gateway token, which is never stored; take it out")}
 	}
 	return nil
 }

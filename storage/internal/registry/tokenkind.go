@@ -48,12 +48,20 @@ func tokenKind() kind[*v1.AccessToken] {
 		copyKey:    tokenCopyKey,
 		table: table[*v1.AccessToken]{
 			{name: "User", description: "Whom it authenticates.", cell: func(t *v1.AccessToken) string { return t.Spec.User }},
-			{name: "Expires", description: "When it stops working.", cell: func(t *v1.AccessToken) string { return expiry(t.Status.ExpiresAt) }},
+			{name: "Expires", description: "When it stops working.", cell: func(t *v1.AccessToken) string {
+				return expiry(t.Status.ExpiresAt)
+			}},
 			{name: "Last Used", description: "How long ago it was used.", cell: lastUsed},
 			{name: "Scopes", description: "What it is limited to.", cell: func(t *v1.AccessToken) string { return orAll(t.Spec.Scopes) }},
-			{name: "Clusters", description: "Where it works.", wide: true, cell: func(t *v1.AccessToken) string { return orAll(t.Spec.Clusters) }},
-			{name: "Description", description: "What it is for.", cell: func(t *v1.AccessToken) string { return listCell(t.Spec.Description) }},
-			{name: "Issued By", description: "Who asked for it.", wide: true, cell: func(t *v1.AccessToken) string { return t.Status.IssuedBy }},
+			{name: "Clusters", description: "Where it works.", wide: true, cell: func(t *v1.AccessToken) string {
+				return orAll(t.Spec.Clusters)
+			}},
+			{name: "Description", description: "What it is for.", cell: func(t *v1.AccessToken) string {
+				return listCell(t.Spec.Description)
+			}},
+			{name: "Issued By", description: "Who asked for it.", wide: true, cell: func(t *v1.AccessToken) string {
+				return t.Status.IssuedBy
+			}},
 		},
 	}
 }
@@ -97,13 +105,15 @@ func validateToken(t, old *v1.AccessToken) field.ErrorList {
 	if old != nil {
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.User, old.Spec.User, spec.Child("user"))...)
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.TTL, old.Spec.TTL, spec.Child("ttl"))...)
-		errs = append(errs, validation.ValidateImmutableField(t.Spec.InactivityTimeout, old.Spec.InactivityTimeout, spec.Child("inactivityTimeout"))...)
+		errs = append(errs,
+			validation.ValidateImmutableField(t.Spec.InactivityTimeout, old.Spec.InactivityTimeout, spec.Child("inactivityTimeout"))...)
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.Login, old.Spec.Login, spec.Child("login"))...)
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.Scopes, old.Spec.Scopes, spec.Child("scopes"))...)
 		errs = append(errs, validation.ValidateImmutableField(t.Spec.Clusters, old.Spec.Clusters, spec.Child("clusters"))...)
 	}
 	if timeout := t.Spec.InactivityTimeout; timeout != nil && timeout.Duration < minInactivity {
-		errs = append(errs, field.Invalid(spec.Child("inactivityTimeout"), timeout.Duration.String(), "must be at least "+minInactivity.String()))
+		errs = append(errs, field.Invalid(spec.Child("inactivityTimeout"), timeout.Duration.String(),
+			"must be at least "+minInactivity.String()))
 	}
 	errs = append(errs, validateRemark(spec.Child("description"), t.Spec.Description)...)
 	if len(t.Finalizers) > 0 {

@@ -42,8 +42,12 @@ func (r *Registry) userKind() kind[*v1.User] {
 		table: table[*v1.User]{
 			{name: "Groups", description: "The user's groups.", cell: func(u *v1.User) string { return listCell(u.AllGroups()...) }},
 			{name: "Status", description: "Whether the user's credentials work.", cell: userStatus},
-			{name: "Subject", description: "Who signs in as the user.", wide: true, cell: func(u *v1.User) string { return listCell(identityOf(u).Subject) }},
-			{name: "UID", description: "What credentials are bound to.", wide: true, cell: func(u *v1.User) string { return string(u.UID) }},
+			{name: "Subject", description: "Who signs in as the user.", wide: true, cell: func(u *v1.User) string {
+				return listCell(identityOf(u).Subject)
+			}},
+			{name: "UID", description: "What credentials are bound to.", wide: true, cell: func(u *v1.User) string {
+				return string(u.UID)
+			}},
 		},
 	}
 }
@@ -81,7 +85,8 @@ func validateIdentity(id *v1.Identity) (errs field.ErrorList) {
 	}
 	path := field.NewPath("spec", "identity")
 	if !strings.HasPrefix(id.Issuer, "https://") || identity.CheckText(id.Issuer) != nil || len(id.Issuer) > maxIdentityBytes {
-		errs = append(errs, field.Invalid(path.Child("issuer"), identity.Excerpt(id.Issuer, 100), "must be the provider's https URL, as in its ID tokens"))
+		errs = append(errs, field.Invalid(path.Child("issuer"), identity.Excerpt(id.Issuer, 100),
+			"must be the provider's https URL, as in its ID tokens"))
 	}
 	if err := identity.CheckText(id.Subject); err != nil {
 		errs = append(errs, field.Invalid(path.Child("subject"), identity.Excerpt(id.Subject, 100), err.Error()))
@@ -121,13 +126,15 @@ func (r *Registry) authorizeUser(ctx context.Context, u, old *v1.User) error {
 	if err := r.authorizeGroups(ctx, u, old); err != nil || identityOf(u) == identityOf(old) || byComponent(ctx) {
 		return err
 	}
-	err := r.require(ctx, right{verb: "issue", resource: ownResource(UsersResource), name: u.Name}, fmt.Sprintf("changing the identity of %q", u.Name))
+	err := r.require(ctx, right{verb: "issue", resource: ownResource(UsersResource), name: u.Name},
+		fmt.Sprintf("changing the identity of %q", u.Name))
 	if err != nil || u.Spec.Identity == nil {
 		return err
 	}
 	other, err := r.userOf(ctx, *u.Spec.Identity)
 	if other != nil && other.Name != u.Name {
-		return apierrors.NewConflict(ownResource(UsersResource), u.Name, fmt.Errorf("an identity has one user, and this one has %q; unlink or delete that first", other.Name))
+		return apierrors.NewConflict(ownResource(UsersResource), u.Name,
+			fmt.Errorf("an identity has one user, and this one has %q; unlink or delete that first", other.Name))
 	}
 	return err
 }
