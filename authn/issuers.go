@@ -154,7 +154,8 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 		return nil, unavailable
 	}
 	response, ok, err := current.AuthenticateToken(ctx, token)
-	if proven := i.proven.Load(); ok {
+	proven := i.proven.Load()
+	if ok {
 		i.proven.Store(current)
 	} else if unreachable(err) && proven != nil && proven != current && time.Since(proven.made) <= keysMaxAge {
 		response, ok, err = proven.AuthenticateToken(ctx, token)

@@ -38,7 +38,8 @@ func FuzzLift(f *testing.F) {
 		if parseErr != nil {
 			return // The chain refuses it and blanks the query.
 		}
-		if want += len(before[DefaultTokenParam]); presented.count < want {
+		want += len(before[DefaultTokenParam])
+		if presented.count < want {
 			t.Fatalf("counted %d tokens, want at least %d", presented.count, want)
 		}
 		before.Del(DefaultTokenParam)

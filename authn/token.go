@@ -128,7 +128,8 @@ func (a *Authenticator) checkParent(ctx context.Context, id string, child *ident
 		if err != nil {
 			return unchecked()
 		}
-		if ended = parent == nil; !ended {
+		ended = parent == nil
+		if !ended {
 			lapse := a.lapse(parent)
 			ended = !lapse.IsZero() && time.Now().After(lapse)
 			child.RecheckBy(lapse)

@@ -65,7 +65,8 @@ func TestAnEmbeddedStoreThatCannotBeUsedIsRefusedUntouchedOrSetAside(t *testing.
 		t.Fatal(err)
 	}
 	_, err = client.Put(ctx, client.FormatKey(), "2")
-	if client.Close(); err != nil {
+	client.Close()
+	if err != nil {
 		t.Fatal(err)
 	}
 	before := describe(t, options.Dir)

@@ -58,8 +58,10 @@ func (s *Store) tables() []*lookup.Table {
 
 func (s *Store) setRevocation(fingerprint string, value []byte) {
 	s.revocations.mu.Lock()
-	if s.revocations.set[fingerprint] = true; value == nil {
+	if value == nil {
 		delete(s.revocations.set, fingerprint)
+	} else {
+		s.revocations.set[fingerprint] = true
 	}
 	s.revocations.mu.Unlock()
 	s.options.Observer.Revoked(identity.Credential{Kind: identity.Certificate, Name: fingerprint}.ID())

@@ -40,7 +40,8 @@ func fingerprintCommand() *cobra.Command {
 		}
 		// While a CA is being rotated, only one of the bundle signs.
 		for _, ca := range bundle {
-			if fingerprint := signin.Fingerprint(ca); signin.Verifies(cmd.Context(), place, ca) {
+			if signin.Verifies(cmd.Context(), place, ca) {
+				fingerprint := signin.Fingerprint(ca)
 				remark(cmd, "Others sign in with: gatehouse login %s --fingerprint %s", output.ShellWord(place.URL), fingerprint)
 				return emit(cmd, []byte(fingerprint+"\n"))
 			}

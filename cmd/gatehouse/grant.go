@@ -58,7 +58,8 @@ func grantRequestCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if remark(cmd, "%s", grantState(g)); !g.Spec.Lasting && len(g.Status.LastingRights) > 0 {
+		remark(cmd, "%s", grantState(g))
+		if !g.Spec.Lasting && len(g.Status.LastingRights) > 0 {
 			remark(cmd, "It leaves out %s; --lasting asks for those too.", strings.Join(g.Status.LastingRights, ", "))
 		}
 		if wait && g.Status.Phase == v1.GrantPending {

@@ -246,7 +246,8 @@ func (l *loginRun) merge(config *kubemerge.Kubeconfig, gateway *client.Client, l
 	}
 	// The kubeconfig first: if it cannot be written, the login that it has goes on working.
 	result, err := config.Merge(l.cmd.Context(), file, kubemerge.Login{Place: login.Place, Cache: string(cache), Clusters: clusters})
-	if login.Kubeconfig = file; err == nil {
+	login.Kubeconfig = file
+	if err == nil {
 		err = cache.Save(l.cmd.Context(), login)
 	}
 	if err != nil {

@@ -76,7 +76,8 @@ func carryOut(cmd *cobra.Command, plan *reconcile.Plan, apply bool, format strin
 	}
 	var text strings.Builder
 	for _, c := range plan.Changes {
-		switch why := strings.TrimSuffix(c.Item+": "+strings.Join(c.Reasons, "; "), ": "); c.Action {
+		why := strings.TrimSuffix(c.Item+": "+strings.Join(c.Reasons, "; "), ": ")
+		switch c.Action {
 		case reconcile.Keep:
 		case reconcile.Skip:
 			remark(cmd, "Skipping %s", why)

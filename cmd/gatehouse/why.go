@@ -31,7 +31,8 @@ func questionCommand(
 	cmd.Flags().Var(nameFlag{&cluster}, "cluster", `the cluster, or "gatehouse" for the own API (default the context's)`)
 	format := addChoice(cmd, "output", "o", "the format", "text", "json", "yaml")
 	return withClient(cmd, func(gateway *client.Client, args []string) error {
-		if action.Verb, action.Resource = args[0], args[1]; strings.HasPrefix(args[1], "/") {
+		action.Verb, action.Resource = args[0], args[1]
+		if strings.HasPrefix(args[1], "/") {
 			action.Resource, action.Path = "", args[1]
 		}
 		return answer(cmd, gateway, cluster, action, format.value)

@@ -77,7 +77,8 @@ func secretLength(s string) int {
 
 // Excerpt returns about the first bytes of a client's text, redacted and as valid UTF-8.
 func Excerpt(text string, bytes int) string {
-	if text = Redact(text); len(text) > bytes {
+	text = Redact(text)
+	if len(text) > bytes {
 		text = text[:bytes] + "…"
 	}
 	return strings.ToValidUTF8(text, "\uFFFD")

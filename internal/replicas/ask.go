@@ -46,7 +46,8 @@ func (g *Group) Ask(
 		clientv3.WithPrefix(), clientv3.WithRev(put.Header.GetRevision()+1), clientv3.WithFilterDelete())
 	for reply := range replies {
 		for _, event := range reply.Events {
-			if answers[strings.TrimPrefix(string(event.Kv.Key), folder)] = event.Kv.Value; enough(event.Kv.Value) {
+			answers[strings.TrimPrefix(string(event.Kv.Key), folder)] = event.Kv.Value
+			if enough(event.Kv.Value) {
 				return answers, nil
 			}
 		}
@@ -62,7 +63,8 @@ func (g *Group) withdraw(ctx context.Context, question, answers string) {
 	for range 3 {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		_, err := g.client.Txn(ctx).Then(clientv3.OpDelete(question), clientv3.OpDelete(answers, clientv3.WithPrefix())).Commit()
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return
 		}
 	}

@@ -112,7 +112,8 @@ func (g *Group) Run(ctx context.Context, self Replica, duties Duties) {
 	running.Go(func() { g.stayKnown(ctx, self.Name) })
 	for quiet := false; ctx.Err() == nil; {
 		err := g.takePart(ctx, self, duties, func() { quiet = false; tried() })
-		if tried(); ctx.Err() == nil && !quiet {
+		tried()
+		if ctx.Err() == nil && !quiet {
 			g.log.Warn("this replica is out of touch with the others; trying again", "error", err)
 			quiet = true
 		}

@@ -47,8 +47,9 @@ func (c *Client) RevokeToken(ctx context.Context, tokenOrName string) (string, b
 	tokenOrName = strings.TrimSpace(tokenOrName)
 	name, ok := identity.TokenName(tokenOrName)
 	if !ok {
-		// Not repeated in the error: it may be most of a secret.
-		if name = strings.TrimPrefix(strings.ToLower(tokenOrName), string(identity.Token)+":"); !identity.IsHash(name) {
+		name = strings.TrimPrefix(strings.ToLower(tokenOrName), string(identity.Token)+":")
+		if !identity.IsHash(name) {
+			// The error does not repeat the text, which may be most of a secret.
 			return "", false, errors.New("that is neither a whole token nor the 64-digit name of one; " +
 				"`gatehouse token list` shows the names")
 		}

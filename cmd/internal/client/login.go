@@ -29,7 +29,8 @@ var errUnverified = errors.New("a login takes a gateway that is verified: https,
 
 // GatewayURL returns a gateway's URL in one spelling, given any of its addresses.
 func GatewayURL(address string) (string, error) {
-	if address = strings.TrimSpace(address); !strings.Contains(address, "://") {
+	address = strings.TrimSpace(address)
+	if !strings.Contains(address, "://") {
 		address = "https://" + address
 	}
 	// The address is not repeated, since a wrong one may hold a password.

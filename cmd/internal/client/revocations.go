@@ -45,7 +45,8 @@ func (c *Client) RevokeCertificate(ctx context.Context, which, reason string) (_
 // ShutOutNode refuses a node of one cluster by its name, since nobody has a list of the
 // certificates that it has renewed. unknown is set if the cluster says that it has no such node.
 func (c *Client) ShutOutNode(ctx context.Context, cluster, node, reason string) (_ *v1.DenyRule, unknown bool, _ error) {
-	if node = strings.TrimPrefix(node, "system:node:"); len(validation.IsDNS1123Subdomain(node)) > 0 {
+	node = strings.TrimPrefix(node, "system:node:")
+	if len(validation.IsDNS1123Subdomain(node)) > 0 {
 		return nil, false, fmt.Errorf("%q is not a node's name", node)
 	}
 	through, err := c.Through(ctx, cluster)
@@ -54,7 +55,8 @@ func (c *Client) ShutOutNode(ctx context.Context, cluster, node, reason string) 
 	}
 	// Both names may hold dots.
 	sum := sha256.Sum256([]byte(through.Name + "/" + node))
-	name, all := fmt.Sprintf("node-%s-%x", strings.TrimRight(node[:min(len(node), 200)], "."), sum[:6]), []string{rbacv1.VerbAll}
+	name := fmt.Sprintf("node-%s-%x", strings.TrimRight(node[:min(len(node), 200)], "."), sum[:6])
+	all := []string{rbacv1.VerbAll}
 	_, lookErr := through.Core.Nodes().Get(ctx, node, metav1.GetOptions{})
 	unknown = apierrors.IsNotFound(lookErr)
 	rule := &v1.DenyRule{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.DenyRuleSpec{
@@ -78,7 +80,8 @@ func (c *Client) ShutOutNode(ctx context.Context, cluster, node, reason string) 
 func revocationOf(which string) (*v1.CertificateRevocation, error) {
 	// As the audit log and openssl print it.
 	bare := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(which)), string(identity.Certificate)+":")
-	if bare = strings.ReplaceAll(strings.TrimPrefix(bare, "sha256 fingerprint="), ":", ""); identity.IsHash(bare) {
+	bare = strings.ReplaceAll(strings.TrimPrefix(bare, "sha256 fingerprint="), ":", "")
+	if identity.IsHash(bare) {
 		return &v1.CertificateRevocation{ObjectMeta: metav1.ObjectMeta{Name: bare}}, nil
 	}
 	text, err := textfile.Read(which)

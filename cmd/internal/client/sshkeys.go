@@ -63,7 +63,8 @@ func (c *Client) FindSSHKeys(ctx context.Context, which, users []string) (found 
 			if !matches(key) {
 				continue
 			}
-			if some = true; !slices.ContainsFunc(found, func(taken v1.SSHKey) bool { return taken.Name == key.Name }) {
+			some = true
+			if !slices.ContainsFunc(found, func(taken v1.SSHKey) bool { return taken.Name == key.Name }) {
 				found = append(found, key)
 			}
 		}

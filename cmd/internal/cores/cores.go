@@ -50,7 +50,8 @@ func Tune(ctx context.Context) {
 		}
 		after, _ := cpuTime()
 		was := t.single
-		switch t.observe(after-before, time.Since(began), scheduler.read()); {
+		t.observe(after-before, time.Since(began), scheduler.read())
+		switch {
 		case t.single == was:
 		case t.single:
 			runtime.GOMAXPROCS(1)

@@ -77,7 +77,8 @@ func TestTuneYieldsToGOMAXPROCSAndLeavesNoTrace(t *testing.T) {
 				idle = min(idle, runtime.GOMAXPROCS(0))
 			}
 			cancel()
-			if synctest.Wait(); idle != want || runtime.GOMAXPROCS(0) != all {
+			synctest.Wait()
+			if idle != want || runtime.GOMAXPROCS(0) != all {
 				t.Errorf("with GOMAXPROCS=%s: %d when idle and %d afterwards", variable, idle, runtime.GOMAXPROCS(0))
 			}
 		})

@@ -26,7 +26,8 @@ func (g *gauge) read() queue {
 func (g *gauge) slowSince(waits *metrics.Float64Histogram) bool {
 	var turns, lateTurns uint64
 	for i, count := range waits.Counts {
-		if turns += count; waits.Buckets[i] >= late.Seconds() {
+		turns += count
+		if waits.Buckets[i] >= late.Seconds() {
 			lateTurns += count
 		}
 	}

@@ -45,8 +45,10 @@ func Tune(ctx context.Context) {
 		}
 		metrics.Read(samples)
 		was := t.percent
-		if t.observe(samples[0].Value.Uint64()-before, samples[1].Value.Uint64()+samples[2].Value.Uint64()); t.percent != was {
-			if debug.SetGCPercent(t.percent); t.percent == usual && t.calm > 0 {
+		t.observe(samples[0].Value.Uint64()-before, samples[1].Value.Uint64()+samples[2].Value.Uint64())
+		if t.percent != was {
+			debug.SetGCPercent(t.percent)
+			if t.percent == usual && t.calm > 0 {
 				debug.FreeOSMemory()
 			}
 		}
@@ -63,7 +65,8 @@ type tuner struct {
 // observe takes one interval's garbage, and what is alive. Room grows at once, and goes all together.
 func (t *tuner) observe(allocated, live uint64) {
 	wanted := min(allocated*uint64(garbageTime/interval), mostRoom)
-	if t.calm += interval; wanted > live {
+	t.calm += interval
+	if wanted > live {
 		t.calm, t.room = 0, max(t.room, wanted)
 	} else if t.calm >= calmTime {
 		t.room = 0

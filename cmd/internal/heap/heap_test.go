@@ -16,7 +16,8 @@ func TestRoomFollowsTheGarbageWithinItsBoundAndIsGivenBack(t *testing.T) {
 			t.Fatalf("after %v, GOGC is %d", step, tuned.percent)
 		}
 	}
-	if tuned.observe(1<<30, 1<<30); tuned.percent != usual {
+	tuned.observe(1<<30, 1<<30)
+	if tuned.percent != usual {
 		t.Errorf("a large heap got GOGC %d", tuned.percent)
 	}
 }

@@ -107,7 +107,8 @@ func hostOf(gatewayURL string) string { return strings.TrimPrefix(gatewayURL, "h
 func firstFitting(name, suffix string, fits func(string) bool) string {
 	candidate := name
 	for n := 1; !fits(candidate); n++ {
-		if candidate = name + suffix; n > 1 {
+		candidate = name + suffix
+		if n > 1 {
 			candidate = fmt.Sprintf("%s%s-%d", name, suffix, n)
 		}
 	}

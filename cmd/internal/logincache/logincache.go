@@ -72,7 +72,8 @@ type Secret struct {
 // New returns a login that has just begun.
 func New(place client.Place, issued loginapi.Issued, workload *signin.Workload) *Login {
 	l := &Login{Place: place, Workload: workload}
-	if l.take(issued); workload == nil {
+	l.take(issued)
+	if workload == nil {
 		l.Secret = Secret{issued.LoginSecret, l.Received.Add(issued.LoginExpiresAt.Sub(issued.IssuedAt))}
 	}
 	return l
@@ -183,8 +184,9 @@ func (f File) Current(ctx context.Context, gatewayURL string) (*Login, error) {
 			l.take(issued)
 		// A workload's ID token may expire before the token that it got.
 		case apierrors.IsUnauthorized(err) && l.Workload == nil || time.Until(l.Expires) < time.Second || time.Now().Before(l.Received):
-			// An interrupt is this process's own.
-			if l.Failure = (Failure{err.Error(), time.Now()}); ctx.Err() == nil {
+			l.Failure = Failure{err.Error(), time.Now()}
+			// An interrupt concerns only this process, so it is not saved for the others.
+			if ctx.Err() == nil {
 				_ = f.write(l) // Or the others try for themselves.
 			}
 			return err
@@ -214,7 +216,8 @@ func (f File) End(ctx context.Context, gatewayURL string) (user string, _ error)
 		if err != nil {
 			return err
 		}
-		if user, err = l.User, l.Revoke(ctx); err != nil {
+		user = l.User
+		if err := l.Revoke(ctx); err != nil {
 			return fmt.Errorf("the login has not been revoked, and is kept so that you can try again: %w", err)
 		}
 		return os.Remove(string(f))

@@ -56,7 +56,8 @@ func TestAllWhoWaitShareOneRenewalAndItsFailure(t *testing.T) {
 				}
 			})
 		}
-		if running.Wait(); asked.Swap(0) != 1 {
+		running.Wait()
+		if asked.Swap(0) != 1 {
 			t.Errorf("with %d, the gateway was not asked exactly once", answer)
 		}
 	}

@@ -99,7 +99,8 @@ func Read(paths []string, stdin io.Reader, namespace string) (*Set, error) {
 			} else {
 				text, err = textfile.Read(file)
 			}
-			if s.faults = append(s.faults, err); err == nil {
+			s.faults = append(s.faults, err)
+			if err == nil {
 				s.readFile(file, text)
 			}
 		}

@@ -66,7 +66,8 @@ func (s *Set) readValue(place string, value []byte, apiVersion, kind string) {
 	case isRBAC && (strings.HasPrefix(strings.ToLower(group), "rbac.auth") || group == "v1"):
 		s.fault(place, "apiVersion: is %q; it must be %s, or v1beta1 of that", h.APIVersion, rbacv1.SchemeGroupVersion)
 	default:
-		if s.Skipped[h.Kind]++; isRBAC || strings.HasPrefix(h.Kind, "ClusterRole") || strings.HasPrefix(h.Kind, "RoleBind") {
+		s.Skipped[h.Kind]++
+		if isRBAC || strings.HasPrefix(h.Kind, "ClusterRole") || strings.HasPrefix(h.Kind, "RoleBind") {
 			s.doubt(place, "this %s is skipped, since it is of %s", h.Kind, h.APIVersion)
 		} else if group == v1.GroupName {
 			s.warn(place, "this %s is skipped; apply it with `kubectl --context gatehouse apply`", h.Kind)

@@ -42,7 +42,8 @@ func Table(w io.Writer, table *metav1.Table, wide bool) error {
 // Data prints a value as "json" or "yaml".
 func Data[T any](w io.Writer, format string, value T) error {
 	data, err := json.MarshalIndent(value, "", "  ")
-	if data = append(data, '\n'); err == nil && format == "yaml" {
+	data = append(data, '\n')
+	if err == nil && format == "yaml" {
 		data, err = yaml.JSONToYAML(data)
 	}
 	if err == nil {

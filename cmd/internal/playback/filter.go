@@ -45,7 +45,8 @@ func (s *screen) sequence(t token) (allowed string) {
 	case private:
 		return ""
 	case t.final == 'm':
-		if params = visible(params); len(params) == 0 {
+		params = visible(params)
+		if len(params) == 0 {
 			return ""
 		}
 		body = strings.Join(params, ";")
@@ -65,7 +66,8 @@ func (s *screen) sequence(t token) (allowed string) {
 func (s *screen) mode(mode string, final rune) string {
 	switch mode {
 	case "47", "1047", "1049":
-		if s.alternate = ""; final == 'h' {
+		s.alternate = ""
+		if final == 'h' {
 			s.alternate = mode
 		}
 	case "7", "25":
@@ -83,7 +85,8 @@ func visible(params []string) (kept []string) {
 		n := 1
 		// A colour's numbers follow it.
 		if name == params[0] && (code == 38 || code == 48 || code == 58) && len(params) > 1 {
-			if n = map[string]int{"5": 3, "2": 5}[params[1]]; n == 0 || n > len(params) {
+			n = map[string]int{"5": 3, "2": 5}[params[1]]
+			if n == 0 || n > len(params) {
 				return kept
 			}
 		}

@@ -36,7 +36,8 @@ func FindKeys(ctx context.Context, file string, prompts io.Writer) (*Keys, error
 		for _, signer := range k.inAgent {
 			k.candidates = append(k.candidates, func() (ssh.Signer, error) { return signer, nil })
 		}
-		if files = nil; len(k.candidates) == 0 {
+		files = nil
+		if len(k.candidates) == 0 {
 			files = defaultFiles()
 		}
 	}
@@ -137,7 +138,8 @@ func (k *Keys) unlock(path string, text []byte) (ssh.Signer, error) {
 	}
 	_, _ = fmt.Fprintf(k.prompts, "Passphrase for %q: ", path)
 	passphrase, err := term.ReadPassword(stdin)
-	if _, _ = fmt.Fprintln(k.prompts); err != nil {
+	_, _ = fmt.Fprintln(k.prompts)
+	if err != nil {
 		return nil, err
 	}
 	signer, err := ssh.ParsePrivateKeyWithPassphrase(text, passphrase)

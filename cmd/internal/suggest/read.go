@@ -153,7 +153,8 @@ func needs(e *auditv1.Event, prefix string) []v1.Action {
 	}
 	if action.Verb == "create" && action.Subresource == "" {
 		// The log has the name from the body, where no authorizer sees it.
-		if action.Name = ""; action.Resource == "namespaces" {
+		action.Name = ""
+		if action.Resource == "namespaces" {
 			action.Namespace = ""
 		}
 	}

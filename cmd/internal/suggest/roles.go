@@ -74,7 +74,8 @@ func group(actions sets.Set[v1.Action], anyName bool) map[string]map[v1.Action]s
 			continue
 		}
 		verb, namespace := action.Verb, action.Namespace
-		if action.Verb = ""; grouped[namespace] == nil {
+		action.Verb = ""
+		if grouped[namespace] == nil {
 			grouped[namespace] = map[v1.Action]sets.Set[string]{}
 		}
 		grouped[namespace][action] = grouped[namespace][action].Union(sets.New(verb))

@@ -80,7 +80,8 @@ func (r *reader) damaged(why string) error {
 }
 
 func (r *reader) next() ([]byte, error) {
-	if r.number++; !r.lines.Scan() {
+	r.number++
+	if !r.lines.Scan() {
 		return nil, r.damaged(cmp.Or(r.lines.Err(), io.ErrUnexpectedEOF).Error())
 	}
 	return r.lines.Bytes(), nil
@@ -102,7 +103,8 @@ func (r *reader) records(yield func(Record, error) bool) error {
 			return r.damaged("its key is out of order")
 		}
 		r.sum.Write(text)
-		if last = l.Key; !yield(Record{Key: l.Key, Value: append(l.Base64, l.Text...), Created: l.Created, Expires: l.Expires}, nil) {
+		last = l.Key
+		if !yield(Record{Key: l.Key, Value: append(l.Base64, l.Text...), Created: l.Created, Expires: l.Expires}, nil) {
 			return nil
 		}
 	}

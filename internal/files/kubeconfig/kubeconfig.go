@@ -48,7 +48,8 @@ func WithCredential(template []byte, name string, credential *clientcmdapi.AuthI
 	}
 	config.AuthInfos = map[string]*clientcmdapi.AuthInfo{name: credential}
 	for cluster, context := range config.Contexts {
-		if context.AuthInfo = name; len(clusters) > 0 && cluster != routes.OwnAPIName && !slices.Contains(clusters, cluster) {
+		context.AuthInfo = name
+		if len(clusters) > 0 && cluster != routes.OwnAPIName && !slices.Contains(clusters, cluster) {
 			delete(config.Contexts, cluster)
 			delete(config.Clusters, cluster)
 		}

@@ -17,7 +17,8 @@ func Parse(text string) (time.Duration, error) {
 	span, err := time.ParseDuration(text)
 	if count, ok := strings.CutSuffix(text, "d"); ok {
 		var days int64
-		if days, err = strconv.ParseInt(count, 10, 64); days > 0 && days <= math.MaxInt64/int64(day) {
+		days, err = strconv.ParseInt(count, 10, 64)
+		if days > 0 && days <= math.MaxInt64/int64(day) {
 			span = time.Duration(days) * day
 		}
 	}

@@ -104,7 +104,8 @@ func (s *signer) readBrought(a *Authority) (err error) {
 	if s.trusted, err = pki.ReadCertificates(a.CertFile); err != nil {
 		return err
 	}
-	if s.known = s.trusted; a.KeyFile == "" {
+	s.known = s.trusted
+	if a.KeyFile == "" {
 		return nil
 	}
 	if s.key, err = pki.ReadKey(a.KeyFile); err == nil && pki.CertificateOf(s.trusted, s.key) == nil {

@@ -128,7 +128,8 @@ func (c *completion) authority(a *Authority, earlier []Authority) {
 	case a.CommonName != "" && identity.CheckText(a.CommonName) != nil:
 		c.fault(key, "commonName: %v", identity.CheckText(a.CommonName))
 	}
-	if c.item(key, &a.Item, "3650d"); a.CertFile == "" {
+	c.item(key, &a.Item, "3650d")
+	if a.CertFile == "" {
 		c.claim(key, a.file(".crt"), a.file(".key"))
 	}
 	for _, path := range []*string{&a.CertFile, &a.KeyFile} {
@@ -174,7 +175,8 @@ func (c *completion) leaf(key string, i *Item, authority *string) {
 }
 
 func (c *completion) server(s *Server) {
-	if c.leaf(s.key(), &s.Item, &s.Authority); len(s.Hosts) == 0 {
+	c.leaf(s.key(), &s.Item, &s.Authority)
+	if len(s.Hosts) == 0 {
 		c.fault(s.key(), "hosts: is missing; list the names and addresses that clients use")
 	}
 	s.Hosts = normalHosts(s.Hosts)

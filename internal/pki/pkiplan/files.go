@@ -100,7 +100,8 @@ func (p *planner) wantKey(item string, place Place, file *found, key, before cry
 		if w.content, err = pki.EncodeKey(key); err != nil {
 			p.plan.Refuse(item, fmt.Errorf("%s: %w", file.path, err))
 		}
-		if w.reasons = []string{"a new " + pki.KeyType(key.Public()) + " key"}; before != nil {
+		w.reasons = []string{"a new " + pki.KeyType(key.Public()) + " key"}
+		if before != nil {
 			w.reasons = []string{"the successor's key"}
 		}
 	}

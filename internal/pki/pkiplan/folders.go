@@ -20,7 +20,8 @@ import (
 func (p *planner) planFolders() {
 	owners, ours := map[string][]string{}, map[string]bool{}
 	for _, w := range p.wanted {
-		owners[w.place.Dir], ours[w.found.path] = append(owners[w.place.Dir], w.place.Owner), true
+		owners[w.place.Dir] = append(owners[w.place.Dir], w.place.Owner)
+		ours[w.found.path] = true
 		for dir := w.place.Dir; filepath.Dir(dir) != dir; dir = filepath.Dir(dir) {
 			ours[dir] = true
 		}

@@ -40,12 +40,13 @@ type merger struct {
 
 func newMerger(ctx context.Context, client *etcd.Client, state etcd.State, from backupfile.Header, options Options) (_ *merger, err error) {
 	m := &merger{
-		options:    options,
-		revoked:    map[string]bool{},
-		known:      state.Seen()[from.Lineage.ID],
-		superseded: from.Lineage.Ancestors[state.Lineage.ID],
+		options:           options,
+		revoked:           map[string]bool{},
+		known:             state.Seen()[from.Lineage.ID],
+		superseded:        from.Lineage.Ancestors[state.Lineage.ID],
+		deletedRecordings: map[string]bool{},
+		tally:             tally{kept: map[string]int{}, leftOut: map[string]int{}},
 	}
-	m.kept, m.leftOut, m.deletedRecordings = map[string]int{}, map[string]int{}, map[string]bool{}
 	if m.sealer, err = seal.New(options.SealKey); err != nil {
 		return nil, err
 	}
@@ -113,7 +114,8 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 			m.kept[folder]++
 		}
 	case registry.RevokedTokensFolder:
-		if wanted = either; saved != nil && current != nil {
+		wanted = either
+		if saved != nil && current != nil {
 			wanted = &backupfile.Record{Key: either.Key, Value: []byte(etcd.JoinRecent(string(saved.Value), string(current.Value)))}
 		}
 	case registry.CertificatesResource, spentFolder:
@@ -121,14 +123,16 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 		wanted = either
 	case registry.GrantsResource:
 		// The backup cannot know of a later revocation, and a grant is soon asked for again.
-		if wanted = current; current == nil {
+		wanted = current
+		if current == nil {
 			m.leftOut[folder]++
 		}
 	case registry.RecordingsFolder:
 		wanted = m.recording(name, saved, current)
 	case seal.Folder:
 		// A provider may take a refresh token that has been rotated since for a stolen one, and a browser may have signed out.
-		if wanted = current; !strings.HasPrefix(name, registry.RefreshTokens) && !strings.HasPrefix(name, consoleSecrets) {
+		wanted = current
+		if !strings.HasPrefix(name, registry.RefreshTokens) && !strings.HasPrefix(name, consoleSecrets) {
 			wanted = m.secret(name, saved, current)
 		}
 	}
@@ -170,7 +174,8 @@ func (m *merger) unlessDeleted(folder string, saved, current *backupfile.Record)
 	was, is := factsOf(saved).Metadata, factsOf(current).Metadata
 	gone := current == nil || is.UID != "" && is.UID != was.UID
 	if gone && m.known > 0 && saved.Created <= m.known || is.UID == was.UID && is.DeletionTimestamp != nil && was.DeletionTimestamp == nil {
-		if m.leftOut[folder]++; gone {
+		m.leftOut[folder]++
+		if gone {
 			m.missing++
 		}
 		return nil
@@ -231,7 +236,8 @@ func (m *merger) token(name string, saved, current *backupfile.Record) *backupfi
 		m.leftOut[registry.TokensResource]++
 		return nil
 	}
-	if saved = m.unlessDeleted(registry.TokensResource, saved, current); saved == nil || current == nil {
+	saved = m.unlessDeleted(registry.TokensResource, saved, current)
+	if saved == nil || current == nil {
 		return saved
 	}
 	// Or a token in daily use would lapse by its inactivity timeout.

@@ -73,7 +73,8 @@ func (p place) try(file []byte, options Options, after int) (string, error) {
 	all := from.Records
 	from.Records = func(yield func(backupfile.Record, error) bool) {
 		for record, err := range all {
-			if after--; after == -1 {
+			after--
+			if after == -1 {
 				err = errCut
 			}
 			if !yield(record, err) {
@@ -403,10 +404,12 @@ func readsOneRevision(t *testing.T, root place) {
 	p.check(err)
 	read := 0
 	for record, err := range taken.Records {
-		if p.check(err); record.Key != fmt.Sprintf("users/%05d", read) || string(record.Value) != "v" {
+		p.check(err)
+		if record.Key != fmt.Sprintf("users/%05d", read) || string(record.Value) != "v" {
 			t.Fatalf("record %d is %s: %s", read, record.Key, record.Value)
 		}
-		if read++; read == 1 {
+		read++
+		if read == 1 {
 			p.put(keys{"users/10050": "", "users/10051": "changed", "users/new": "v"})
 		}
 	}

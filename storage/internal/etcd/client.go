@@ -86,7 +86,8 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 		config.DialOptions = append(config.DialOptions,
 			grpc.WithTransportCredentials(freshTLS{credentials.NewTLS(options.TLS()), options.TLS}))
 	}
-	if c.members, err = newMembers(config); len(c.members) > 0 {
+	c.members, err = newMembers(config)
+	if len(c.members) > 0 {
 		config.DialOptions = append(slices.Clone(config.DialOptions), grpc.WithContextDialer(c.members.dial))
 	}
 	if err == nil {
@@ -108,7 +109,8 @@ func (c *Client) Close() {
 	if c.Client != nil {
 		_ = c.Client.Close() // It reports only its own cancellation.
 	}
-	if c.members.close(); c.embedded != nil {
+	c.members.close()
+	if c.embedded != nil {
 		c.embedded.stop()
 	}
 }

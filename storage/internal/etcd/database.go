@@ -69,7 +69,8 @@ func peek(path string, key []byte) (value []byte, err error) {
 			} else if err := proto.Unmarshal(encoded, &kv); err != nil || !bytes.Equal(kv.Key, key) {
 				return err
 			}
-			if value = bytes.Clone(kv.Value); mvcc.IsTombstone(revision) {
+			value = bytes.Clone(kv.Value)
+			if mvcc.IsTombstone(revision) {
 				value = nil
 			}
 			return nil

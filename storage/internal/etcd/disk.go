@@ -61,7 +61,8 @@ func (d *disk) intercept(ctx context.Context, request any, _ *grpc.UnaryServerIn
 		writes = true
 	case *etcdserverpb.TxnRequest:
 		for _, op := range slices.Concat(r.GetSuccess(), r.GetFailure()) {
-			writes, adds = writes || op.GetRequestRange() == nil, adds || op.GetRequestPut() != nil || op.GetRequestTxn() != nil
+			writes = writes || op.GetRequestRange() == nil
+			adds = adds || op.GetRequestPut() != nil || op.GetRequestTxn() != nil
 		}
 	}
 	if writes {

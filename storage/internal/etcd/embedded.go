@@ -108,7 +108,8 @@ func (e *embedded) dial(ctx context.Context, _ string) (net.Conn, error) {
 
 func (e *embedded) stop() {
 	e.server.Stop()
-	if e.etcd.Close(); e.scratch != "" {
+	e.etcd.Close()
+	if e.scratch != "" {
 		_ = os.RemoveAll(e.scratch) // It holds no secret in clear text.
 	} else {
 		keepNextLog(e.disk.dir)

@@ -59,7 +59,8 @@ func TestTheEmbeddedEtcdRecoversFromAFullQuota(t *testing.T) {
 	defer maintaining.Wait()
 	defer stop()
 	for deadline := time.Now().Add(time.Minute); err != nil; time.Sleep(50 * time.Millisecond) {
-		if err = put(); time.Now().After(deadline) {
+		err = put()
+		if time.Now().After(deadline) {
 			t.Fatalf("it still refuses writes: %v", err)
 		}
 	}

@@ -106,7 +106,8 @@ func (all members) check(ctx context.Context, key string) (some bool) {
 	for _, m := range all {
 		running.Go(func() {
 			_, err := m.probe.Get(ctx, key, clientv3.WithCountOnly())
-			if m.answers.Store(err == nil); err == nil {
+			m.answers.Store(err == nil)
+			if err == nil {
 				startGrace()
 			}
 		})

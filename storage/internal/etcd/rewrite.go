@@ -95,7 +95,8 @@ func (r *Rewrite) commit(ctx context.Context, further ...clientv3.Cmp) (revision
 		if err != nil {
 			return err
 		}
-		if revision = reply.Header.GetRevision(); !reply.Succeeded {
+		revision = reply.Header.GetRevision()
+		if !reply.Succeeded {
 			return errors.New("a gateway, a restore or an upgrade has begun on the same store; let only one run")
 		}
 		return nil

@@ -85,7 +85,8 @@ func (c *Client) Scan(ctx context.Context, r Range) iter.Seq2[backupfile.Record,
 func (c *Client) page(ctx context.Context, r Range, from string) (kvs []*mvccpb.KeyValue, next string, _ error) {
 	end := clientv3.GetPrefixRangeEnd(c.Prefix + r.Folder)
 	for _, folder := range slices.Sorted(slices.Values(r.Except)) {
-		if folder = c.Prefix + folder; strings.HasPrefix(from, folder) {
+		folder = c.Prefix + folder
+		if strings.HasPrefix(from, folder) {
 			from = clientv3.GetPrefixRangeEnd(folder)
 		} else if from < folder {
 			end, next = folder, folder
@@ -103,7 +104,8 @@ func (c *Client) page(ctx context.Context, r Range, from string) (kvs []*mvccpb.
 		if err != nil {
 			return err
 		}
-		if kvs = reply.Kvs; reply.More {
+		kvs = reply.Kvs
+		if reply.More {
 			next = string(kvs[len(kvs)-1].Key) + "\x00"
 		}
 		return nil

@@ -28,7 +28,8 @@ func (c *Client) Upgrade(ctx context.Context, conversions ...Conversion) (from, 
 		if err == nil {
 			err = conversions[to-1](ctx, rewrite)
 		}
-		if rewrite.format++; err == nil {
+		rewrite.format++
+		if err == nil {
 			err = rewrite.Finish(ctx, state.Lineage)
 		}
 		if err != nil {

@@ -49,7 +49,8 @@ func NewCache[T any](size int, keepAbsent bool, fetch func(context.Context, stri
 func (c *Cache[T]) Get(ctx context.Context, name string) (*T, error) {
 	c.mu.Lock()
 	object, ok := c.entries.Get(name)
-	if c.lookups.Count(ok); ok {
+	c.lookups.Count(ok)
+	if ok {
 		c.mu.Unlock()
 		return object, nil
 	}
@@ -94,7 +95,8 @@ func (c *Cache[T]) fly(ctx context.Context, name string, f *flight[T]) {
 func (c *Cache[T]) Replace(name string, object *T) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if delete(c.flights, name); c.entries.Contains(name) {
+	delete(c.flights, name)
+	if c.entries.Contains(name) {
 		c.entries.Add(name, object)
 	}
 }

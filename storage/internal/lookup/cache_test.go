@@ -55,7 +55,8 @@ func TestWhatIsRemembered(t *testing.T) {
 	} {
 		fetches := 0
 		cache, _ := NewCache(2, c.keepAbsent, func(_ context.Context, name string) (*string, error) {
-			switch fetches++; name {
+			fetches++
+			switch name {
 			case "absent":
 				return nil, nil
 			case "fails":

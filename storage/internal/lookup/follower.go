@@ -172,7 +172,8 @@ func (f *Follower) keepProbing(ctx context.Context, watcher clientv3.Watcher, pr
 		case err == nil && failing:
 			f.Log.Info("the store answers again")
 		}
-		if failing = err != nil; failing {
+		failing = err != nil
+		if failing {
 			continue
 		}
 		if p.revision < seen {

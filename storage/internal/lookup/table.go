@@ -24,8 +24,10 @@ func (t *Table) set(name string, value []byte) {
 	if t.names == nil {
 		t.names = map[string]bool{}
 	}
-	if t.names[name] = true; value == nil {
+	if value == nil {
 		delete(t.names, name)
+	} else {
+		t.names[name] = true
 	}
 	t.Set(name, value)
 }

@@ -50,7 +50,8 @@ func testBoundedUses(t *testing.T) {
 	}
 	lapsing := token("lapsing")
 	lapsing.Spec.InactivityTimeout = &metav1.Duration{Duration: time.Hour}
-	if u.Note(lapsing); len(u.tokens) != maxUses+1 || u.Last(lapsing).IsZero() {
+	u.Note(lapsing)
+	if len(u.tokens) != maxUses+1 || u.Last(lapsing).IsZero() {
 		t.Fatalf("%d are held, and the last use is %v", len(u.tokens), u.Last(lapsing))
 	}
 
@@ -65,7 +66,8 @@ func testBoundedUses(t *testing.T) {
 	if err := u.Flush(t.Context(), true); err != nil || len(written) != maxUses+1 {
 		t.Fatalf("%v; %d were written in all", err, len(written))
 	}
-	if u.Flush(t.Context(), false); len(u.tokens) != 1 {
+	u.Flush(t.Context(), false)
+	if len(u.tokens) != 1 {
 		t.Errorf("%d are still held", len(u.tokens))
 	}
 }

@@ -102,7 +102,8 @@ func piecesAndOverlaps(t trial) {
 	}
 	beyondAGap := t.pack("a", int64(len(want)+1), []byte("lost"))
 	_, err = t.commit(t.Context(), nil, t.pack("a", 0, []byte(want[:7])).put(), t.pack("a", 7, []byte(want[7:14])).put(), beyondAGap.put())
-	if t.check(err); t.text("a") != want {
+	t.check(err)
+	if t.text("a") != want {
 		t.Fatal(t.text("a"))
 	}
 	// A part opens under no other name.
@@ -168,7 +169,8 @@ func pagesAndSweeps(t trial) {
 		name, user := fmt.Sprint("r", i), []string{"ann", "bo"}[i%2]
 		w, err := t.begin(name, user, []time.Duration{time.Hour, 0}[i%2])
 		t.check(err)
-		if t.check(w.Close("")); user == "ann" {
+		t.check(w.Close(""))
+		if user == "ann" {
 			anns = slices.Insert(anns, 0, name)
 		}
 		all = append(all, name)
@@ -179,7 +181,8 @@ func pagesAndSweeps(t trial) {
 		for more := true; more; more = q.Continue != "" {
 			page, err := t.List(t.Context(), q)
 			t.check(err)
-			if q.Continue = page.Continue; q.Limit > 0 && len(page.Items) > q.Limit {
+			q.Continue = page.Continue
+			if q.Limit > 0 && len(page.Items) > q.Limit {
 				t.Fatalf("a page has %d", len(page.Items))
 			}
 			for _, r := range page.Items {

@@ -72,13 +72,15 @@ func (a *Archive) Sweep(ctx context.Context) error {
 			return err
 		}
 		short[e.payer()] += e.Room
-		if short[everyone] += e.Room; e.expired() {
+		short[everyone] += e.Room
+		if e.expired() {
 			expired = append(expired, e.record)
 		}
 	}
 	var uncorrected error
 	for payer, by := range short {
-		if key := a.key(usageFolder, payer); by != 0 && uncorrected == nil {
+		if by != 0 && uncorrected == nil {
+			key := a.key(usageFolder, payer)
 			uncorrected = a.swap(ctx, []string{key}, func(found []*mvccpb.KeyValue) ([]clientv3.Op, error) {
 				return []clientv3.Op{setNumber(key, number(found[0])+by)}, nil
 			})

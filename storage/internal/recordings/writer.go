@@ -155,7 +155,8 @@ func (w *writer) renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, flushEvery*2)
 	defer cancel()
 	_, err := w.client.KeepAliveOnce(ctx, w.lease)
-	if lapsed := w.lease; errors.Is(err, rpctypes.ErrLeaseNotFound) {
+	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		lapsed := w.lease
 		if err = w.takeLease(ctx); err == nil {
 			_, err = w.commit(ctx, nil, w.putLive())
 		}
@@ -189,7 +190,8 @@ func (w *writer) Write(ctx context.Context, lines []byte) error {
 				return err
 			}
 		}
-		if w.tail = append(w.tail, lines...); len(w.tail) < chunkBytes {
+		w.tail = append(w.tail, lines...)
+		if len(w.tail) < chunkBytes {
 			return nil
 		}
 		return w.storeChunk(ctx)

@@ -108,7 +108,8 @@ func (r *Registry) validateAdmissionPolicy(policy, old *v1.AdmissionPolicy) fiel
 	}
 	for i, validation := range spec.Validations {
 		at := path.Child("validations").Index(i)
-		if errs = append(errs, validateRemark(at.Child("message"), validation.Message)...); len(validation.Expression) > maxExpression {
+		errs = append(errs, validateRemark(at.Child("message"), validation.Message)...)
+		if len(validation.Expression) > maxExpression {
 			errs = append(errs, field.TooLong(at.Child("expression"), "", maxExpression))
 		} else if err := r.options.CheckExpression(validation.Expression); err != nil {
 			errs = append(errs, field.Invalid(at.Child("expression"), field.OmitValueType{}, err.Error()))

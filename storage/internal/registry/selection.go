@@ -56,7 +56,8 @@ func (r *Registry) validateSelection(path *field.Path, s selection, before []str
 	everyone := rbacv1.Subject{Kind: rbacv1.GroupKind, APIGroup: rbacv1.GroupName, Name: user.AllAuthenticated}
 	for i, subject := range s.subjects {
 		at := path.Child("subjects").Index(i)
-		switch errs = append(errs, rbaccheck.Subject(at, subject, false)...); {
+		errs = append(errs, rbaccheck.Subject(at, subject, false)...)
+		switch {
 		case subject.Name == "*":
 			errs = append(errs, field.Invalid(at.Child("name"), subject.Name,
 				"is no wildcard; for everyone, name the group system:authenticated"))

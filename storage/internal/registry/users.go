@@ -74,7 +74,8 @@ func identityOf(u *v1.User) v1.Identity {
 
 // keepUserStatus forgets what the provider said of another identity.
 func keepUserStatus(u, old *v1.User) {
-	if u.Status = (v1.UserStatus{}); old != nil && identityOf(u) == identityOf(old) {
+	u.Status = v1.UserStatus{}
+	if old != nil && identityOf(u) == identityOf(old) {
 		u.Status = old.Status
 	}
 }
@@ -152,7 +153,8 @@ func (r *Registry) userOf(ctx context.Context, id v1.Identity) (*v1.User, error)
 				return &page.Items[i], nil
 			}
 		}
-		if options.Continue = page.Continue; page.Continue == "" {
+		options.Continue = page.Continue
+		if page.Continue == "" {
 			return nil, nil
 		}
 	}
@@ -190,7 +192,8 @@ func (r *Registry) afterUserDeleted(obj runtime.Object, options *metav1.DeleteOp
 		return
 	}
 	for _, token := range as[*v1.AccessTokenList](found).Items {
-		if _, _, _ = r.tokens.all.Delete(ctx, token.Name, rest.ValidateAllObjectFunc, &metav1.DeleteOptions{}); ctx.Err() != nil {
+		_, _, _ = r.tokens.all.Delete(ctx, token.Name, rest.ValidateAllObjectFunc, &metav1.DeleteOptions{})
+		if ctx.Err() != nil {
 			return
 		}
 	}
