@@ -17,14 +17,14 @@ import (
 
 // Connection remembers what has been worked out about one connection's certificate. Its zero
 // value is ready, and it must serve no other connection.
-type Connection struct{ last atomic.Pointer[proven] }
+type Connection struct{ last atomic.Pointer[verifiedChain] }
 
-// proven is what follows from a chain and the CAs alone. It is shared, and never changed.
-type proven struct {
-	// clusterCAs and otherCAs are the pools that it holds for, unless it is own.
+// verifiedChain is what follows from a chain and the CAs alone. It is shared, and never changed.
+type verifiedChain struct {
+	// own is set if the gateway's CA signed it. Otherwise it is valid only for these two pools.
 	clusterCAs, otherCAs *x509.CertPool
 	own                  bool
-	// from is the start of the time in which every link is valid; its end is credential's.
+	// Every certificate of the chain is valid from this time until credential.Expires.
 	from time.Time
 
 	subject      pki.Subject
@@ -32,7 +32,7 @@ type proven struct {
 	fingerprints []string
 }
 
-func (p *proven) holds(clusterCAs, otherCAs *x509.CertPool) bool {
+func (p *verifiedChain) stillValid(clusterCAs, otherCAs *x509.CertPool) bool {
 	now := time.Now()
 	return p != nil && (p.own || p.clusterCAs == clusterCAs && p.otherCAs == otherCAs) &&
 		!now.Before(p.from) && !now.After(p.credential.Expires)
@@ -49,9 +49,9 @@ func (a *Authenticator) certificate(ctx context.Context, request Request) (*iden
 		connection = &Connection{}
 	}
 	p := connection.last.Load()
-	if !p.holds(clusterCAs, otherCAs) {
+	if !p.stillValid(clusterCAs, otherCAs) {
 		var err error
-		if p, err = a.prove(request.Certificates, clusterCAs, otherCAs); err != nil {
+		if p, err = a.verifyChain(request.Certificates, clusterCAs, otherCAs); err != nil {
 			return nil, err
 		}
 		connection.last.Store(p)
@@ -60,14 +60,14 @@ func (a *Authenticator) certificate(ctx context.Context, request Request) (*iden
 		return nil, refuse("the client certificate of %.100q has been revoked", p.subject.Name)
 	}
 	if p.credential.UserUID != "" {
-		return a.bound(ctx, p.subject.Name, p.credential)
+		return a.callerForUser(ctx, p.subject.Name, p.credential)
 	}
 	u := user.DefaultInfo{Name: p.subject.Name, UID: p.subject.UID, Groups: p.subject.Groups}
 	return a.underName(ctx, authenticated(u, p.credential))
 }
 
-func (a *Authenticator) prove(chain []*x509.Certificate, clusterCAs, otherCAs *x509.CertPool) (*proven, error) {
-	p, check := &proven{clusterCAs: clusterCAs, otherCAs: otherCAs, own: true}, identity.CheckSystemName
+func (a *Authenticator) verifyChain(chain []*x509.Certificate, clusterCAs, otherCAs *x509.CertPool) (*verifiedChain, error) {
+	p, check := &verifiedChain{clusterCAs: clusterCAs, otherCAs: otherCAs, own: true}, identity.CheckSystemName
 	verified, err := verify(chain, a.OwnCA)
 	if errors.As(err, &x509.UnknownAuthorityError{}) {
 		p.own = false
@@ -78,7 +78,7 @@ func (a *Authenticator) prove(chain []*x509.Certificate, clusterCAs, otherCAs *x
 		verified, err = verify(chain, otherCAs)
 	}
 	if err != nil {
-		return nil, unverified(chain[0], err)
+		return nil, certificateRefusal(chain[0], err)
 	}
 	if p.subject, err = pki.SubjectOf(chain[0]); err == nil {
 		err = identity.Check(&user.DefaultInfo{Name: p.subject.Name, UID: p.subject.UID, Groups: p.subject.Groups}, check)
@@ -91,7 +91,7 @@ func (a *Authenticator) prove(chain []*x509.Certificate, clusterCAs, otherCAs *x
 }
 
 // describe takes a verified chain, whose leaf can be revoked in any spelling.
-func (p *proven) describe(chain []*x509.Certificate) {
+func (p *verifiedChain) describe(chain []*x509.Certificate) {
 	leaf := chain[0]
 	p.fingerprints = pki.Fingerprints(leaf, chain[min(1, len(chain)-1)])
 	c := identity.Credential{Kind: identity.Certificate, Name: p.fingerprints[0], Expires: leaf.NotAfter}
@@ -135,7 +135,7 @@ func verify(chain []*x509.Certificate, roots *x509.CertPool) ([]*x509.Certificat
 	return verified[0], nil
 }
 
-func unverified(leaf *x509.Certificate, err error) error {
+func certificateRefusal(leaf *x509.Certificate, err error) error {
 	name := leaf.Subject.CommonName
 	switch {
 	case time.Now().After(leaf.NotAfter):

@@ -65,13 +65,13 @@ func NewCluster(
 // Vitals describes the cache of reviewed tokens, for metrics.
 func (c *Cluster) Vitals() (v stats.Cache) {
 	if c.tokens != nil {
-		v = c.tokens.verdicts.Vitals()
+		v = c.tokens.verdicts.Stats()
 	}
 	v.Name = "token-reviews"
 	return v
 }
 
-// shunFor outlasts an API server's memory of a good token and the gateway's together.
+// shunFor is longer than an API server and the gateway together may cache a good token.
 const shunFor = 30 * time.Second
 
 // Shun refuses a user's tokens until the cluster does so itself. It is for a token that the

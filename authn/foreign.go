@@ -33,7 +33,7 @@ func (f *foreign) check(
 	// Inside the shared look-up, so that its waiters pay once. A token that was good
 	// before is not made to wait for others' failures.
 	caller, err := f.verdicts.Check(ctx, key, func(ctx context.Context) (*identity.Caller, error) {
-		return budgeted(ctx, &f.budget, known, client, func() (*identity.Caller, error) {
+		return withBudget(ctx, &f.budget, known, client, func() (*identity.Caller, error) {
 			return f.ask(ctx, token, identity.Credential{Name: hex.EncodeToString(key[:]), Expires: expires})
 		})
 	})
@@ -43,8 +43,8 @@ func (f *foreign) check(
 	return caller, err
 }
 
-// budgeted runs a look-up at the client's expense if it finds a bad credential.
-func budgeted(
+// withBudget runs a look-up, and charges it to the client's budget if the credential turns out to be bad.
+func withBudget(
 	ctx context.Context, b *budget.Budget, free bool, client netip.Addr, look func() (*identity.Caller, error),
 ) (*identity.Caller, error) {
 	if free {
@@ -71,7 +71,7 @@ type claims struct {
 	expires, signedOn time.Time
 }
 
-func peek(token string) claims {
+func unverifiedClaims(token string) claims {
 	parts := strings.SplitN(token, ".", 4)
 	if len(parts) != 3 {
 		return claims{}

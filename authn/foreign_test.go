@@ -99,12 +99,12 @@ func FuzzPeek(f *testing.F) {
 		f.Add("https://issuer", seed)
 	}
 	f.Fuzz(func(t *testing.T, issuer, exp string) {
-		peek(issuer + "." + exp + ".")
+		unverifiedClaims(issuer + "." + exp + ".")
 		payload, err := json.Marshal(map[string]any{"exp": json.RawMessage(exp), "iss": issuer})
 		if err != nil || !json.Valid(payload) {
 			return
 		}
-		got := peek("h." + base64.RawURLEncoding.EncodeToString(payload) + ".s")
+		got := unverifiedClaims("h." + base64.RawURLEncoding.EncodeToString(payload) + ".s")
 		if got.issuer != string([]rune(issuer)) || exp == "1900000000" && got.expires.Unix() != 1900000000 || got.expires.Year() > 9999 {
 			t.Errorf("%s reads as %+v", payload, got)
 		}

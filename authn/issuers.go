@@ -44,9 +44,9 @@ type issuer struct {
 	options oidc.Options
 	log     *slog.Logger
 	current atomic.Pointer[verifier]
-	// proven is the last verifier that had keys. A new one fetches them at its first token.
-	proven atomic.Pointer[verifier]
-	tried  chan struct{}
+	// lastGood is the last verifier that had keys. A new one fetches them at its first token.
+	lastGood atomic.Pointer[verifier]
+	tried    chan struct{}
 }
 
 type verifier struct {
@@ -109,7 +109,7 @@ func (s *Issuers) WaitForFirstTry(ctx context.Context) {
 
 // Verify returns whom an ID token names. It uses no earlier verdict, and reads no User.
 func (s *Issuers) Verify(ctx context.Context, token string) (*identity.Caller, error) {
-	i := s.byURL[peek(token).issuer]
+	i := s.byURL[unverifiedClaims(token).issuer]
 	if i == nil {
 		return nil, refuse("the ID token is malformed, or of another issuer")
 	}
@@ -154,11 +154,11 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 		return nil, unavailable
 	}
 	response, ok, err := current.AuthenticateToken(ctx, token)
-	proven := i.proven.Load()
+	lastGood := i.lastGood.Load()
 	if ok {
-		i.proven.Store(current)
-	} else if unreachable(err) && proven != nil && proven != current && time.Since(proven.made) <= keysMaxAge {
-		response, ok, err = proven.AuthenticateToken(ctx, token)
+		i.lastGood.Store(current)
+	} else if unreachable(err) && lastGood != nil && lastGood != current && time.Since(lastGood.made) <= keysMaxAge {
+		response, ok, err = lastGood.AuthenticateToken(ctx, token)
 	}
 	switch {
 	case unreachable(err):
@@ -180,7 +180,7 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 	if err := identity.Check(&u, identity.CheckName); err != nil {
 		return nil, refuse("the ID token of %s is refused: %v", url, err)
 	}
-	claims := peek(token)
+	claims := unverifiedClaims(token)
 	credential.Kind, credential.SignedOn = identity.IDToken, claims.signedOn
 	credential.Identity = v1.Identity{Issuer: url, Subject: claims.subject}
 	return authenticated(u, credential), nil
@@ -196,7 +196,7 @@ func unreachable(err error) bool {
 func (s *Issuers) Vitals() stats.Cache {
 	sum := stats.Cache{Name: "id-tokens"}
 	for _, i := range s.byURL {
-		v := i.verdicts.Vitals()
+		v := i.verdicts.Stats()
 		sum.Entries, sum.Hits, sum.Misses = sum.Entries+v.Entries, sum.Hits+v.Hits, sum.Misses+v.Misses
 	}
 	return sum

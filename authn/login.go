@@ -16,7 +16,9 @@ func (a *Authenticator) AuthenticateLogin(ctx context.Context, secret string, cl
 	if !ok {
 		return nil, refuse("the login's secret is malformed")
 	}
-	return budgeted(ctx, &a.lookups, a.Directory.TokenCached(name), client, func() (*identity.Caller, error) { return a.login(ctx, name) })
+	return withBudget(ctx, &a.lookups, a.Directory.TokenCached(name), client, func() (*identity.Caller, error) {
+		return a.login(ctx, name)
+	})
 }
 
 func (a *Authenticator) login(ctx context.Context, name string) (*identity.Caller, error) {
@@ -30,11 +32,11 @@ func (a *Authenticator) login(ctx context.Context, name string) (*identity.Calle
 		return nil, refuse("the login of user %q reached its maximum age at %s; sign in again with `gatehouse login`",
 			record.Spec.User, record.Status.ExpiresAt.UTC().Format(time.RFC3339))
 	}
-	return a.holder(ctx, record)
+	return a.callerForToken(ctx, record)
 }
 
-// confirmed returns a credential's user as their provider, if they have one, has confirmed them.
-func (a *Authenticator) confirmed(ctx context.Context, u *v1.User, credential *identity.Credential) (*v1.User, error) {
+// confirmWithProvider returns a credential's user as their provider, if they have one, has confirmed them.
+func (a *Authenticator) confirmWithProvider(ctx context.Context, u *v1.User, credential *identity.Credential) (*v1.User, error) {
 	if u.Spec.Identity != nil {
 		if a.Confirm == nil {
 			return nil, refuse("the user %q belongs to a provider, and there is none to confirm them", u.Name)

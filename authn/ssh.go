@@ -30,7 +30,7 @@ type SSHLogin struct {
 	TTL time.Duration
 }
 
-func (s *SSHLogin) mark(text string) string {
+func (s *SSHLogin) mac(text string) string {
 	mac := hmac.New(sha256.New, s.Key)
 	mac.Write([]byte("ssh challenge " + text))
 	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
@@ -39,13 +39,13 @@ func (s *SSHLogin) mark(text string) string {
 // Challenge returns a new one: its end, a nonce and the gateway's mark.
 func (s *SSHLogin) Challenge() string {
 	text := strconv.FormatInt(time.Now().Add(challengeLife).Unix(), 10) + "." + rand.Text()
-	return text + "." + s.mark(text)
+	return text + "." + s.mac(text)
 }
 
 // nonceOf is empty unless a challenge is this gateway's, and has not ended.
 func (s *SSHLogin) nonceOf(challenge string) string {
 	parts := strings.Split(challenge, ".")
-	if len(parts) != 3 || !hmac.Equal([]byte(parts[2]), []byte(s.mark(parts[0]+"."+parts[1]))) {
+	if len(parts) != 3 || !hmac.Equal([]byte(parts[2]), []byte(s.mac(parts[0]+"."+parts[1]))) {
 		return ""
 	}
 	if end, err := strconv.ParseInt(parts[0], 10, 64); err != nil || time.Now().Unix() > end {
@@ -58,7 +58,7 @@ func (a *Authenticator) sshProof(ctx context.Context, token string, request Requ
 	if !request.AsksForToken {
 		return nil, refuse("a signed SSH challenge counts only for creating an access token, without --as")
 	}
-	return budgeted(ctx, &a.logins, false, request.Client, func() (*identity.Caller, error) {
+	return withBudget(ctx, &a.logins, false, request.Client, func() (*identity.Caller, error) {
 		proof, err := sshkey.Verify(token)
 		if err != nil {
 			return nil, refuse("the signed SSH challenge is refused: %v", err)
@@ -83,7 +83,7 @@ func (a *Authenticator) logIn(ctx context.Context, key sshkey.Key, nonce string)
 	} else if record == nil {
 		return nil, refuse("%s %s", identity.UnknownSSHKey, key.Fingerprint())
 	}
-	caller, err := a.bound(ctx, record.Spec.User, identity.Credential{
+	caller, err := a.callerForUser(ctx, record.Spec.User, identity.Credential{
 		Kind:    identity.SSHKey,
 		Name:    identity.SSHKeyName(record.Name, record.UID),
 		UserUID: record.Status.UserUID,
@@ -101,9 +101,9 @@ func (a *Authenticator) logIn(ctx context.Context, key sshkey.Key, nonce string)
 	return caller, nil
 }
 
-// sshKeyStands reports whether the key that a token was made with is still there: that very
+// sshKeyExists reports whether the key that a token was made with is still there: that very
 // record, and not one of its name that was added later.
-func (a *Authenticator) sshKeyStands(ctx context.Context, credentialName string, child *identity.Credential) (bool, error) {
+func (a *Authenticator) sshKeyExists(ctx context.Context, credentialName string, child *identity.Credential) (bool, error) {
 	name, uid := identity.SplitSSHKeyName(credentialName)
 	// A deletion is heard of by name alone.
 	child.Aliases = append(child.Aliases, identity.Credential{Kind: identity.SSHKey, Name: name}.ID())

@@ -18,7 +18,7 @@ import (
 // token picks the one authenticator for a token. None falls through to another.
 func (a *Authenticator) token(ctx context.Context, token string, request Request) (*identity.Caller, error) {
 	if name, ok := identity.TokenName(token); ok {
-		return budgeted(ctx, &a.lookups, a.Directory.TokenCached(name), request.Client, func() (*identity.Caller, error) {
+		return withBudget(ctx, &a.lookups, a.Directory.TokenCached(name), request.Client, func() (*identity.Caller, error) {
 			return a.gatewayToken(ctx, name)
 		})
 	}
@@ -61,7 +61,7 @@ func (a *Authenticator) foreignToken(ctx context.Context, token string, request 
 			return caller, nil
 		}
 	}
-	claims := peek(token)
+	claims := unverifiedClaims(token)
 	if issuer := a.Issuers.byURL[claims.issuer]; issuer != nil {
 		source = &issuer.foreign
 	}
@@ -83,7 +83,7 @@ func (a *Authenticator) gatewayToken(ctx context.Context, name string) (*identit
 	case !time.Now().Before(record.Status.ExpiresAt.Time):
 		return nil, refuse("the token of user %q expired at %s", record.Spec.User, record.Status.ExpiresAt.UTC().Format(time.RFC3339))
 	case record.Status.Login == "":
-		return a.holder(ctx, record)
+		return a.callerForToken(ctx, record)
 	}
 	// From here on the login is the credential, so that streams and further credentials follow it.
 	caller, err := a.login(ctx, record.Status.Login)
@@ -93,13 +93,13 @@ func (a *Authenticator) gatewayToken(ctx context.Context, name string) (*identit
 	return caller, err
 }
 
-// holder takes the record of a token or a login that has not expired.
-func (a *Authenticator) holder(ctx context.Context, record *v1.AccessToken) (*identity.Caller, error) {
-	if lapse := a.lapse(record); !lapse.IsZero() && time.Now().After(lapse) {
+// callerForToken returns the caller of a token or a login. The record must not have expired.
+func (a *Authenticator) callerForToken(ctx context.Context, record *v1.AccessToken) (*identity.Caller, error) {
+	if lapse := a.inactivityDeadline(record); !lapse.IsZero() && time.Now().After(lapse) {
 		return nil, refuse("the token of user %q was not used for %s, its inactivity timeout",
 			record.Spec.User, record.Spec.InactivityTimeout.Duration)
 	}
-	caller, err := a.bound(ctx, record.Spec.User, identity.Credential{
+	caller, err := a.callerForUser(ctx, record.Spec.User, identity.Credential{
 		Kind: identity.Token, Name: record.Name,
 		UserUID: record.Status.UserUID, DerivedFrom: record.Status.DerivedFrom, Expires: record.Status.ExpiresAt.Time,
 		Scopes: scope.ParseAll(record.Spec.Scopes), Clusters: record.Spec.Clusters,
@@ -111,8 +111,8 @@ func (a *Authenticator) holder(ctx context.Context, record *v1.AccessToken) (*id
 	return caller, err
 }
 
-// lapse is when a token ends unless it is used, or zero if it has no inactivity timeout.
-func (a *Authenticator) lapse(token *v1.AccessToken) time.Time {
+// inactivityDeadline is when a token ends unless it is used, or zero if it has no inactivity timeout.
+func (a *Authenticator) inactivityDeadline(token *v1.AccessToken) time.Time {
 	if token.Spec.InactivityTimeout == nil {
 		return time.Time{}
 	}
@@ -130,14 +130,14 @@ func (a *Authenticator) checkParent(ctx context.Context, id string, child *ident
 		}
 		ended = parent == nil
 		if !ended {
-			lapse := a.lapse(parent)
+			lapse := a.inactivityDeadline(parent)
 			ended = !lapse.IsZero() && time.Now().After(lapse)
 			child.RecheckBy(lapse)
 			child.Series = cmp.Or(child.Series, parent.Status.Series)
 		}
 	}
 	if kind == identity.SSHKey {
-		stands, err := a.sshKeyStands(ctx, name, child)
+		stands, err := a.sshKeyExists(ctx, name, child)
 		if err != nil {
 			return unchecked()
 		}
@@ -149,8 +149,8 @@ func (a *Authenticator) checkParent(ctx context.Context, id string, child *ident
 	return nil
 }
 
-// bound completes a credential that was issued for a User.
-func (a *Authenticator) bound(ctx context.Context, name string, credential identity.Credential) (*identity.Caller, error) {
+// callerForUser completes a credential that was issued for a User.
+func (a *Authenticator) callerForUser(ctx context.Context, name string, credential identity.Credential) (*identity.Caller, error) {
 	owner, err := a.Directory.User(ctx, name)
 	switch {
 	case err != nil:
@@ -165,7 +165,7 @@ func (a *Authenticator) bound(ctx context.Context, name string, credential ident
 			return nil, err
 		}
 	}
-	if owner, err = a.confirmed(ctx, owner, &credential); err != nil {
+	if owner, err = a.confirmWithProvider(ctx, owner, &credential); err != nil {
 		return nil, err
 	}
 	// The API refuses such names too; this holds for what reached etcd another way.
@@ -176,7 +176,8 @@ func (a *Authenticator) bound(ctx context.Context, name string, credential ident
 	return authenticated(u, credential), nil
 }
 
-// underName holds a credential that only shares a User's name to what shuts that User out.
+// underName checks a credential that has a User's name, but was not issued for that User. It is
+// refused if that User is disabled, or if their provider refuses them.
 func (a *Authenticator) underName(ctx context.Context, caller *identity.Caller) (*identity.Caller, error) {
 	name := caller.User.Name
 	// No User has a system: name, so the administrator does not depend on the store.
@@ -199,7 +200,7 @@ func (a *Authenticator) underName(ctx context.Context, caller *identity.Caller) 
 	if held.Credential.Kind != identity.ClusterToken {
 		held.Credential.RecheckAt = held.Credential.Expires
 	}
-	if _, err := a.confirmed(ctx, namesake, &held.Credential); err != nil {
+	if _, err := a.confirmWithProvider(ctx, namesake, &held.Credential); err != nil {
 		return nil, err
 	}
 	return &held, nil

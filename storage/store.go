@@ -276,6 +276,6 @@ func (s *Store) Replicas() *replicas.Group { return s.replicas }
 func (s *Store) Vitals() stats.Store {
 	return stats.Store{
 		Age: s.follower.Age(), Members: s.client.Members(),
-		Caches: []stats.Cache{s.tokens.Vitals("tokens"), s.users.Vitals("users"), s.sshKeys.Vitals("sshkeys")},
+		Caches: []stats.Cache{s.tokens.Stats("tokens"), s.users.Stats("users"), s.sshKeys.Stats("sshkeys")},
 	}
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/gatehouse/gatehouse/server"
 )
 
-// siteFlags find a gateway's store and CA. The options' logger makes remarks.
-func siteFlags(cmd *cobra.Command) *server.Options {
+// storeFlags find a gateway's store and CA. The options' logger makes remarks.
+func storeFlags(cmd *cobra.Command) *server.Options {
 	options := &server.Options{Logger: remarkLogger(cmd)}
 	inputFlags(cmd, options)
 	return options
@@ -30,7 +30,7 @@ func backupCommand() *cobra.Command {
 			"Give --config and --data-dir as `serve` gets them. Whoever has the file can become an administrator.",
 		Args: arguments(1),
 	}
-	options := siteFlags(cmd)
+	options := storeFlags(cmd)
 	overwrite := cmd.Flags().Bool("overwrite", false, "replace FILE, once the new backup is whole")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		err := writeBackup(args[0], *overwrite, func(to io.Writer) error { return server.Backup(cmd.Context(), *options, to) })
@@ -69,20 +69,20 @@ func restoreCommand() *cobra.Command {
 			"What the store has revoked, denied, disabled or deleted stays so. What is replaced is saved in the data folder.",
 		Args: arguments(1),
 	}
-	options, flags := siteFlags(cmd), cmd.Flags()
+	options, flags := storeFlags(cmd), cmd.Flags()
 	var how server.RestoreOptions
 	flags.BoolVar(&how.DropTokens, "drop-tokens", false, "restore no token")
 	flags.BoolVar(&how.Undelete, "undelete", false, "bring back users and SSH keys that were deleted since, with their credentials")
 	flags.BoolVar(&how.ReplaceCA, "replace-ca", false, "take the backup's CA, if the data folder has another")
 	flags.BoolVar(&how.KeepCA, "keep-ca", false, "keep the data folder's CA, if the backup has another")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return readTwice(args[0], func(file io.ReadSeeker) error { return server.Restore(cmd.Context(), *options, file, how) })
+		return withSeekableFile(args[0], func(file io.ReadSeeker) error { return server.Restore(cmd.Context(), *options, file, how) })
 	}
 	return cmd
 }
 
-// readTwice copies a pipe to a temporary file first.
-func readTwice(path string, use func(io.ReadSeeker) error) (err error) {
+// withSeekableFile copies a pipe to a temporary file first.
+func withSeekableFile(path string, use func(io.ReadSeeker) error) (err error) {
 	file := os.Stdin
 	if path != "-" {
 		if file, err = os.Open(path); err != nil {
@@ -124,7 +124,7 @@ func storeCommand() *cobra.Command {
 			"an older version can be put back. Make a backup and stop every gateway first.",
 		Args: arguments(0),
 	}
-	options := siteFlags(cmd)
+	options := storeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return server.UpgradeStore(cmd.Context(), *options) }
 	return group("store", "Look after the gateway's store", cmd)
 }

@@ -21,7 +21,7 @@ func certIssueCommand() *cobra.Command {
 	var ttl time.Duration
 	cmd := &cobra.Command{Use: "issue --user NAME", Short: "Print a kubeconfig with a new client certificate", Args: arguments(0)}
 	cmd.Flags().Var(nameFlag{&user}, "user", "whom the certificate authenticates")
-	cmd.Flags().Var(spanFlag{&ttl}, "ttl", "how long it lasts, such as 90m or 30d (default 24h)")
+	cmd.Flags().Var(durationFlag{&ttl}, "ttl", "how long it lasts, such as 90m or 30d (default 24h)")
 	return withClient(cmd, func(gateway *client.Client, _ []string) error {
 		if user == "" {
 			return errors.New("say whom the certificate is for with --user NAME")
@@ -30,7 +30,7 @@ func certIssueCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		remark(cmd, "The certificate of user %q lasts until %s.", user, moment(expires))
+		remark(cmd, "The certificate of user %q lasts until %s.", user, formatTime(expires))
 		return emit(cmd, kubeconfig)
 	})
 }
@@ -50,7 +50,7 @@ func certRevokeCommand() *cobra.Command {
 	return withClient(cmd, func(gateway *client.Client, args []string) error {
 		switch {
 		case node != "" && len(args) == 0:
-			rule, unknown, err := gateway.ShutOutNode(cmd.Context(), cluster, node, reason)
+			rule, unknown, err := gateway.DenyNode(cmd.Context(), cluster, node, reason)
 			if err == nil && unknown {
 				remark(cmd, "Warning: cluster %q has no node %q now; check both names.", rule.Spec.Clusters[0], node)
 			}

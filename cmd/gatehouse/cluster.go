@@ -31,7 +31,7 @@ func clusterCommand() *cobra.Command {
 	flags.Var(nameFlag{&enrollment.Cluster}, "cluster", `the cluster's name there (default the only one, else "default")`)
 	flags.VarP(nameFlag{&enrollment.Namespace}, "namespace", "n", "where the accounts go; each gateway needs its own (default gatehouse)")
 	flags.Var(nameFlag{&enrollment.Server}, "server", "the `URL` at which the gateway reaches the API server (default the kubeconfig's)")
-	flags.Var(spanFlag{&enrollment.TokenTTL}, "ttl", "how long each token lasts (default 30d)")
+	flags.Var(durationFlag{&enrollment.TokenTTL}, "ttl", "how long each token lasts (default 30d)")
 	flags.BoolVar(&enrollment.DryRun, "dry-run", false, "print the changes, and make none")
 	flags.BoolVar(&enrollment.Undo, "undo", false, "delete the accounts, their roles and their kubeconfig")
 	flags.BoolVar(&enrollment.Adopt, "adopt", false, "change or delete the namespace's accounts although their kubeconfig is lost")

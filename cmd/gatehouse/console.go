@@ -20,7 +20,7 @@ func consoleCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		remark(cmd, "This link signs a browser in as %s. It works once, until %s.", link.User, moment(link.ExpiresAt))
+		remark(cmd, "This link signs a browser in as %s. It works once, until %s.", link.User, formatTime(link.ExpiresAt))
 		return emit(cmd, []byte(output.Lines(link.URL)+"\n"))
 	})
 }

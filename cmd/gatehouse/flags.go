@@ -14,13 +14,13 @@ import (
 	"github.com/gatehouse/gatehouse/internal/files/timespan"
 )
 
-// spanFlag is a positive length of time, or zero if the flag is absent.
-type spanFlag struct{ value *time.Duration }
+// durationFlag is a positive length of time, or zero if the flag is absent.
+type durationFlag struct{ value *time.Duration }
 
-func (spanFlag) Type() string   { return "duration" }
-func (spanFlag) String() string { return "" }
+func (durationFlag) Type() string   { return "duration" }
+func (durationFlag) String() string { return "" }
 
-func (f spanFlag) Set(text string) (err error) {
+func (f durationFlag) Set(text string) (err error) {
 	*f.value, err = timespan.Parse(text)
 	return err
 }
@@ -116,4 +116,4 @@ func userListCommand(what string, collection func(user string) client.Collection
 	return cmd
 }
 
-func moment(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -37,7 +37,7 @@ func grantRequestCommand() *cobra.Command {
 	flags.VarP(nameFlag{&spec.Namespace}, "namespace", "n", "where it is to hold")
 	flags.BoolVar(&spec.ClusterWide, "cluster-wide", false, "in the whole cluster, instead of a namespace")
 	flags.Var(nameFlag{&spec.Cluster}, "cluster", "the cluster (default the context's)")
-	flags.Var(spanFlag{&spec.Duration.Duration}, "for", "how long it lasts from its approval, such as 1h")
+	flags.Var(durationFlag{&spec.Duration.Duration}, "for", "how long it lasts from its approval, such as 1h")
 	flags.Var(nameFlag{&spec.Reason}, "reason", "why you need it")
 	flags.BoolVar(&spec.Lasting, "lasting", false,
 		"with the role's rights whose use can outlast the grant, such as writing RBAC or secrets")
@@ -95,7 +95,7 @@ func grantState(g *v1.Grant) string {
 	case v1.GrantPending:
 		return fmt.Sprintf("%s is pending. Whoever could create that binding can run `gatehouse grant approve %s`.", text, g.Name)
 	case v1.GrantActive:
-		text += " is active until " + moment(g.Status.ExpiresAt.Time) + "."
+		text += " is active until " + formatTime(g.Status.ExpiresAt.Time) + "."
 	default:
 		text += " is " + strings.ToLower(string(g.Status.Phase)) + "."
 	}
@@ -141,7 +141,7 @@ func grantShowCommand() *cobra.Command {
 			lines = append(lines, map[bool]string{true: "  LASTING    ", false: "  leaves out "}[g.Spec.Lasting]+rights)
 		}
 		for _, step := range g.Status.Steps {
-			line := fmt.Sprintf("  %-10s %s %s %s", strings.ToLower(string(step.Phase)), moment(step.At.Time), step.By, step.Comment)
+			line := fmt.Sprintf("  %-10s %s %s %s", strings.ToLower(string(step.Phase)), formatTime(step.At.Time), step.By, step.Comment)
 			lines = append(lines, strings.TrimRight(line, " "))
 		}
 		for _, rule := range g.Status.Rules {

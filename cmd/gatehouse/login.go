@@ -52,7 +52,7 @@ func loginCommand() *cobra.Command {
 	flags.BoolVar(&l.ssh, "ssh", false, "log in with an SSH key")
 	flags.VarP(nameFlag{&l.keyFile}, "key", "i", "with --ssh, a private key's `FILE`, or the public one of a key in ssh-agent "+
 		"(default the agent's keys, else id_ed25519, id_ecdsa and id_rsa in ~/.ssh)")
-	flags.Var(spanFlag{&l.request.TTL}, "ttl",
+	flags.Var(durationFlag{&l.request.TTL}, "ttl",
 		"with --ssh, how long it lasts (default and at most the gateway's login.maxAge, or with -o its authentication.sshLoginTTL)")
 	flags.StringArrayVar(&l.request.Scopes, "scope", nil, "with --ssh, limit it to a `SCOPE`, as with \"token create\"")
 	flags.StringArrayVar(&l.request.Clusters, "cluster", nil, "with --ssh, limit it to a `CLUSTER`; repeat it for more")
@@ -255,7 +255,7 @@ func (l *loginRun) merge(config *kubemerge.Kubeconfig, gateway *client.Client, l
 	}
 	until := ""
 	if !issued.LoginExpiresAt.IsZero() {
-		until = " until " + moment(issued.LoginExpiresAt)
+		until = " until " + formatTime(issued.LoginExpiresAt)
 	}
 	remark(l.cmd, "Logged in as %q%s.\nContexts in %s: %s.", issued.User, until, file, strings.Join(result.Contexts, ", "))
 	if slices.Contains(result.Contexts, result.Current) {

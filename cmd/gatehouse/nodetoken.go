@@ -22,7 +22,7 @@ func withNodeTokens(cmd *cobra.Command, run func(cluster *client.Cluster, tokens
 	var name string
 	cmd.Flags().Var(nameFlag{&name}, "cluster", "the cluster (default the context's)")
 	return withClient(cmd, func(gateway *client.Client, args []string) error {
-		cluster, err := gateway.Through(cmd.Context(), name)
+		cluster, err := gateway.ClusterClient(cmd.Context(), name)
 		if err != nil {
 			return err
 		}
@@ -33,7 +33,7 @@ func withNodeTokens(cmd *cobra.Command, run func(cluster *client.Cluster, tokens
 func nodeTokenCreateCommand() *cobra.Command {
 	request := nodetoken.Request{TTL: nodetoken.DefaultTTL}
 	cmd := &cobra.Command{Use: "create", Short: "Create a bootstrap token and print it, this once", Args: arguments(0)}
-	cmd.Flags().Var(spanFlag{&request.TTL}, "ttl", "how long it lasts, at most 24h (default 1h)")
+	cmd.Flags().Var(durationFlag{&request.TTL}, "ttl", "how long it lasts, at most 24h (default 1h)")
 	cmd.Flags().StringVar(&request.Description, "description", "", "what it is for")
 	cmd.Flags().StringArrayVar(&request.Groups, "group", nil,
 		"a further `GROUP`, of the form system:bootstrappers:NAME; repeat it for more")

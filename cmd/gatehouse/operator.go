@@ -46,6 +46,6 @@ func adminCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().Var(nameFlag{&dataDir}, "data-dir", "the gateway's data `DIR` (default data)")
-	cmd.Flags().Var(spanFlag{&ttl}, "ttl", "how long the certificate lasts (default 365d)")
+	cmd.Flags().Var(durationFlag{&ttl}, "ttl", "how long the certificate lasts (default 365d)")
 	return group("admin", "Get back in with the data folder", cmd)
 }

@@ -39,9 +39,9 @@ func pkiStep(verb, short string, apply bool) *cobra.Command {
 		if info, err := os.Stat(path); apply && err == nil && info.Mode().IsRegular() && runtime.GOOS != "windows" {
 			lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
 			defer func() { _ = lock.Close() }()
-			patience, cancel := context.WithTimeout(cmd.Context(), time.Minute)
+			lockCtx, cancel := context.WithTimeout(cmd.Context(), time.Minute)
 			defer cancel()
-			if _, err := lock.TryLockContext(patience, 50*time.Millisecond); err != nil && patience.Err() != nil {
+			if _, err := lock.TryLockContext(lockCtx, 50*time.Millisecond); err != nil && lockCtx.Err() != nil {
 				return fmt.Errorf("%s is locked by another process, such as another apply: %w", path, err)
 			}
 		}
@@ -53,13 +53,13 @@ func pkiStep(verb, short string, apply bool) *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("%s cannot be applied, and nothing was changed:\n%w", path, err)
 		}
-		return carryOut(cmd, plan, apply, format.value)
+		return applyAndPrint(cmd, plan, apply, format.value)
 	}
 	return cmd
 }
 
-// carryOut prints a plan, once it has been applied if that is asked for.
-func carryOut(cmd *cobra.Command, plan *reconcile.Plan, apply bool, format string) error {
+// applyAndPrint prints a plan, once it has been applied if that is asked for.
+func applyAndPrint(cmd *cobra.Command, plan *reconcile.Plan, apply bool, format string) error {
 	warn(cmd, plan.Warnings)
 	summary := "Would create %d, update %d and delete %d; %d unchanged, %d skipped."
 	if apply {

@@ -35,7 +35,7 @@ func playCommand() *cobra.Command {
 	}
 	pace := playback.Pace{MaxPause: 2 * time.Second}
 	cmd.Flags().Float64Var(&pace.Speed, "speed", 1, "how many times as fast")
-	cmd.Flags().Var(spanFlag{&pace.MaxPause}, "max-pause", "shorten longer pauses to this (default 2s)")
+	cmd.Flags().Var(durationFlag{&pace.MaxPause}, "max-pause", "shorten longer pauses to this (default 2s)")
 	text := cmd.Flags().Bool("text", false, "print the text alone, with whatever was overwritten or cleared")
 	input := cmd.Flags().Bool("input", false, "print what was typed instead, if that was recorded")
 	return withClient(cmd, func(gateway *client.Client, args []string) error {
@@ -58,7 +58,7 @@ func playCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		introduce(cmd, recording, cast)
+		remarkOnStart(cmd, recording, cast)
 		defer remarkOnEnd(cmd, recording)
 		out := cmd.OutOrStdout()
 		switch file, ok := out.(*os.File); {
@@ -71,8 +71,8 @@ func playCommand() *cobra.Command {
 	})
 }
 
-func introduce(cmd *cobra.Command, recording *v1.Recording, cast *playback.Cast) {
-	remark(cmd, "%s, at %s", output.Line(cast.Title), moment(recording.CreationTimestamp.Time))
+func remarkOnStart(cmd *cobra.Command, recording *v1.Recording, cast *playback.Cast) {
+	remark(cmd, "%s, at %s", output.Line(cast.Title), formatTime(recording.CreationTimestamp.Time))
 	if cast.Command != "" {
 		remark(cmd, "Command: %s", output.Line(cast.Command))
 	}

@@ -124,6 +124,6 @@ func publishOpenStackCommand() *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("nothing was published:\n%w", err)
 		}
-		return carryOut(cmd, plan, !dryRun, format.value)
+		return applyAndPrint(cmd, plan, !dryRun, format.value)
 	})
 }

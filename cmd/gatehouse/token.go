@@ -17,9 +17,9 @@ func tokenCreateCommand() *cobra.Command {
 	var request client.TokenRequest
 	cmd := &cobra.Command{Use: "create", Short: "Create a token and print it, this once", Args: arguments(0)}
 	cmd.Flags().Var(nameFlag{&request.User}, "user", "whom the token authenticates (default you)")
-	cmd.Flags().Var(spanFlag{&request.TTL}, "ttl", "how long it lasts, such as 90m or 30d (default 24h)")
+	cmd.Flags().Var(durationFlag{&request.TTL}, "ttl", "how long it lasts, such as 90m or 30d (default 24h)")
 	cmd.Flags().StringVar(&request.Description, "description", "", "what it is for")
-	cmd.Flags().Var(spanFlag{&request.InactivityTimeout}, "inactivity-timeout", "end it once it has not been used for so long")
+	cmd.Flags().Var(durationFlag{&request.InactivityTimeout}, "inactivity-timeout", "end it once it has not been used for so long")
 	cmd.Flags().StringArrayVar(&request.Scopes, "scope", nil,
 		"limit it to a `SCOPE`: user:full, user:info, user:check-access, user:list-projects or role:ROLE:NAMESPACE|*[:!]; "+
 			"repeat it for more")
@@ -43,7 +43,7 @@ func tokenCreateCommand() *cobra.Command {
 
 // emitToken prints a new token: bare, or in a kubeconfig if there is a template.
 func emitToken(cmd *cobra.Command, token *v1.AccessToken, template client.Template) (err error) {
-	remark(cmd, "Token %s of user %q lasts until %s.", token.Name, token.Spec.User, moment(token.Status.ExpiresAt.Time))
+	remark(cmd, "Token %s of user %q lasts until %s.", token.Name, token.Spec.User, formatTime(token.Status.ExpiresAt.Time))
 	result := []byte(token.Status.Token + "\n")
 	if template != nil {
 		if result, err = template.WithToken(token); err != nil {

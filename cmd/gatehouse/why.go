@@ -63,7 +63,7 @@ func explanation(review *v1.AccessReview) string {
 	spec, status := review.Spec, review.Status
 	verdict := map[bool]string{true: "Yes: %s may %s.", false: "No: %s may not %s."}[status.Allowed]
 	lines := []string{
-		fmt.Sprintf(verdict, spec.User, phrase(spec.Cluster, spec.Action)),
+		fmt.Sprintf(verdict, spec.User, describeAction(spec.Cluster, spec.Action)),
 		"  because  " + status.Reason,
 		"  groups   " + strings.Join(spec.Groups, ", "),
 	}
@@ -85,7 +85,7 @@ func explanation(review *v1.AccessReview) string {
 	return strings.Join(lines, "\n") + "\n"
 }
 
-func phrase(cluster string, a v1.Action) string {
+func describeAction(cluster string, a v1.Action) string {
 	what := strings.TrimSuffix(strings.TrimSuffix(a.Resource+"."+a.APIGroup, ".")+"/"+a.Subresource, "/") + a.Path
 	if a.Name != "" {
 		what += fmt.Sprintf(" %q", a.Name)
@@ -123,7 +123,7 @@ func whoCanCommand() *cobra.Command {
 				review.SetGroupVersionKind(v1.GroupVersion().WithKind("ResourceAccessReview"))
 				return output.Data(cmd.OutOrStdout(), format, review)
 			}
-			remark(cmd, "Who may %s:", phrase(review.Spec.Cluster, review.Spec.Action))
+			remark(cmd, "Who may %s:", describeAction(review.Spec.Cluster, review.Spec.Action))
 			table := &metav1.Table{ColumnDefinitions: []metav1.TableColumnDefinition{{Name: "Subject"}, {Name: "Binding"}, {Name: "Role"}}}
 			var refused []string
 			for _, a := range review.Status.Allowances {

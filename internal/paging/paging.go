@@ -10,14 +10,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// The most is what keeps a page of the largest tokens to 40 MiB.
-const least, most = 500, 5000
+// maxLimit keeps a page of the largest tokens to 40 MiB.
+const minLimit, maxLimit = 500, 5000
 
 // Limit is the limit of the page after another, which for the first is empty.
 func Limit(before metav1.ListInterface) string {
-	limit := int64(least)
+	limit := int64(minLimit)
 	if remaining := before.GetRemainingItemCount(); remaining != nil {
-		limit = min(max(least, *remaining/20), most)
+		limit = min(max(minLimit, *remaining/20), maxLimit)
 	}
 	return strconv.FormatInt(limit, 10)
 }

@@ -73,18 +73,18 @@ func ReadKey(path string) (crypto.Signer, error) {
 	return ParseKey(path, text)
 }
 
-func holds(key crypto.Signer, public crypto.PublicKey) bool {
+func hasPublicKey(key crypto.Signer, public crypto.PublicKey) bool {
 	own, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
 	return ok && own.Equal(public)
 }
 
 // SameKey reports whether two keys are one.
-func SameKey(a, b crypto.Signer) bool { return holds(a, b.Public()) }
+func SameKey(a, b crypto.Signer) bool { return hasPublicKey(a, b.Public()) }
 
 // CertificateOf returns the certificate of a key that lasts longest, or nil.
 func CertificateOf(certs []*x509.Certificate, key crypto.Signer) (found *x509.Certificate) {
 	for _, cert := range certs {
-		if holds(key, cert.PublicKey) && (found == nil || cert.NotAfter.After(found.NotAfter)) {
+		if hasPublicKey(key, cert.PublicKey) && (found == nil || cert.NotAfter.After(found.NotAfter)) {
 			found = cert
 		}
 	}

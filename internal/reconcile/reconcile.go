@@ -121,7 +121,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 			// Also after Ctrl-C.
 			return errors.Join(
 				fmt.Errorf("%s: cannot %s %s: %w", c.Item, c.Action, c.Target, err),
-				takeBack(context.WithoutCancel(ctx), undos),
+				rollBack(context.WithoutCancel(ctx), undos),
 			)
 		}
 		if undo != nil {
@@ -131,8 +131,8 @@ func (p *Plan) Apply(ctx context.Context) error {
 	return nil
 }
 
-// takeBack stops at a failure, since the changes before that one are what it rests on.
-func takeBack(ctx context.Context, undos []Undo) error {
+// rollBack stops at a failure, since the changes before that one are what it rests on.
+func rollBack(ctx context.Context, undos []Undo) error {
 	for _, undo := range slices.Backward(undos) {
 		if err := undo(ctx); err != nil {
 			return fmt.Errorf("not all changes before it could be taken back: %w; mend that, and run it again", err)

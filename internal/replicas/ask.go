@@ -16,8 +16,8 @@ import (
 const (
 	// MaxAnswer is in bytes, and within what etcd takes in one request.
 	MaxAnswer = 1 << 20
-	// patience is how long a replica has to answer.
-	patience = 3 * time.Second
+	// answerTimeout is how long a replica has to answer.
+	answerTimeout = 3 * time.Second
 )
 
 // Ask puts a question to some replicas. It returns their answers by ID, as soon as each has
@@ -29,16 +29,16 @@ func (g *Group) Ask(
 	if lease == clientv3.NoLease {
 		return nil, errors.New("this replica cannot write to etcd")
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout+patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout+answerTimeout)
 	defer cancel()
 	name := topic + "/" + rand.Text()
 	asked, folder := g.prefix+"questions/"+name, g.prefix+"answers/"+name+"/"
-	defer func() { go g.withdraw(context.WithoutCancel(ctx), asked, folder) }()
+	defer func() { go g.deleteQuestion(context.WithoutCancel(ctx), asked, folder) }()
 	put, err := g.client.Put(ctx, asked, string(question), clientv3.WithLease(lease))
 	if err != nil {
 		return nil, fmt.Errorf("writing to etcd: %w", err)
 	}
-	ctx, cancel = context.WithTimeout(ctx, patience)
+	ctx, cancel = context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	answers := map[string][]byte{}
 	// From the question on, since an answer may be there already.
@@ -58,8 +58,8 @@ func (g *Group) Ask(
 	return answers, nil
 }
 
-// withdraw tries for as long as the lease would outlast an outage.
-func (g *Group) withdraw(ctx context.Context, question, answers string) {
+// deleteQuestion tries for as long as the lease would outlast an outage.
+func (g *Group) deleteQuestion(ctx context.Context, question, answers string) {
 	for range 3 {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		_, err := g.client.Txn(ctx).Then(clientv3.OpDelete(question), clientv3.OpDelete(answers, clientv3.WithPrefix())).Commit()
@@ -90,7 +90,7 @@ func (g *Group) answer(ctx context.Context, lease clientv3.LeaseID, after int64,
 				continue
 			}
 			running.Go(func() {
-				ctx, cancel := context.WithTimeout(ctx, patience)
+				ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 				defer cancel()
 				put := clientv3.OpPut(g.prefix+"answers/"+name+"/"+g.id, string(topics[topic](event.Kv.Value)), clientv3.WithLease(lease))
 				// Nobody would delete a late one. The asker reports a failure, as silence.

@@ -25,7 +25,7 @@ func (g *Group) stayKnown(ctx context.Context, name string) {
 	g.leave(ctx, lease)
 }
 
-// renewKnown says nothing of a failure, which takePart reports.
+// renewKnown says nothing of a failure, which runMember reports.
 func (g *Group) renewKnown(ctx context.Context, lease clientv3.LeaseID, name string) clientv3.LeaseID {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

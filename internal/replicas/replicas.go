@@ -111,7 +111,7 @@ func (g *Group) Run(ctx context.Context, self Replica, duties Duties) {
 	defer tried()
 	running.Go(func() { g.stayKnown(ctx, self.Name) })
 	for quiet := false; ctx.Err() == nil; {
-		err := g.takePart(ctx, self, duties, func() { quiet = false; tried() })
+		err := g.runMember(ctx, self, duties, func() { quiet = false; tried() })
 		tried()
 		if ctx.Err() == nil && !quiet {
 			g.log.Warn("this replica is out of touch with the others; trying again", "error", err)
@@ -130,8 +130,8 @@ func (g *Group) lead(ctx context.Context, duties Duties) {
 	duties.Lead(ctx)
 }
 
-// takePart lasts for one lease.
-func (g *Group) takePart(ctx context.Context, self Replica, duties Duties, joined func()) error {
+// runMember lasts for one lease.
+func (g *Group) runMember(ctx context.Context, self Replica, duties Duties, joined func()) error {
 	joining, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	lease, err := g.client.Grant(joining, int64(leaseLife/time.Second))

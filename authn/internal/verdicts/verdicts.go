@@ -90,5 +90,5 @@ func (c *Cache) Check(ctx context.Context, key Key, ask func(context.Context) (*
 	}
 }
 
-// Vitals describes the cache.
-func (c *Cache) Vitals() stats.Cache { return c.lookups.Of("", c.entries.Len()) }
+// Stats describes the cache.
+func (c *Cache) Stats() stats.Cache { return c.lookups.Of("", c.entries.Len()) }

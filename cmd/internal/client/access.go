@@ -7,7 +7,7 @@ import (
 )
 
 // Sessions is the open streams, of one user or of all that the caller may see.
-func Sessions(user string) Collection { return selecting("sessions", "status.user", user) }
+func Sessions(user string) Collection { return byField("sessions", "status.user", user) }
 
 // KillSession ends an open stream.
 func (c *Client) KillSession(ctx context.Context, name string) error {

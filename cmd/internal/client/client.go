@@ -143,13 +143,13 @@ func (g onlyGateway) RoundTrip(r *http.Request) (*http.Response, error) {
 func do(ctx context.Context, request *rest.Request, result runtime.Object) error {
 	reply := request.Do(ctx)
 	if err := reply.Error(); err != nil || result == nil {
-		return plain(err)
+		return withoutURL(err)
 	}
 	return reply.Into(result)
 }
 
-// plain drops the method and URL that net/http puts before an error.
-func plain(err error) error {
+// withoutURL drops the method and URL that net/http puts before an error.
+func withoutURL(err error) error {
 	if wrapped := (*url.Error)(nil); errors.As(err, &wrapped) {
 		return wrapped.Err
 	}
@@ -187,7 +187,7 @@ func (c *Client) Policy() (rest.Interface, error) {
 func (c *Client) fetch(ctx context.Context, path string) ([]byte, error) {
 	reply := c.rest.Get().AbsPath(path).Do(ctx)
 	if err := reply.Error(); err != nil {
-		return nil, plain(err)
+		return nil, withoutURL(err)
 	}
 	return reply.Raw()
 }

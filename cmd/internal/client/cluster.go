@@ -25,8 +25,8 @@ type Cluster struct {
 	template Template
 }
 
-// Through returns the named cluster, or else the context's, or else the only one.
-func (c *Client) Through(ctx context.Context, name string) (*Cluster, error) {
+// ClusterClient returns the named cluster, or else the context's, or else the only one.
+func (c *Client) ClusterClient(ctx context.Context, name string) (*Cluster, error) {
 	template, err := c.Template(ctx)
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ type ConsoleLink struct {
 func (c *Client) ConsoleLink(ctx context.Context) (link ConsoleLink, _ error) {
 	reply := c.rest.Post().AbsPath(routes.ConsoleLink).Do(ctx)
 	if err := reply.Error(); err != nil {
-		return link, plain(err)
+		return link, withoutURL(err)
 	}
 	text, err := reply.Raw()
 	if err == nil {

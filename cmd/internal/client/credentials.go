@@ -20,7 +20,7 @@ import (
 const tokens = "accesstokens"
 
 // Tokens is one user's tokens, or with no user all that the caller may see.
-func Tokens(user string) Collection { return selecting(tokens, "spec.user", user) }
+func Tokens(user string) Collection { return byField(tokens, "spec.user", user) }
 
 // TokenRequest asks for a token. Zero fields take the gateway's defaults.
 type TokenRequest struct {

@@ -9,7 +9,7 @@ import (
 const grants = "grants"
 
 // Grants is those of one user, or all that the caller may see.
-func Grants(user string) Collection { return selecting(grants, "spec.user", user) }
+func Grants(user string) Collection { return byField(grants, "spec.user", user) }
 
 // RequestGrant asks for a role. With no cluster it asks in the context's.
 func (c *Client) RequestGrant(ctx context.Context, spec v1.GrantSpec) (*v1.Grant, error) {

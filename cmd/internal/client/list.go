@@ -13,8 +13,8 @@ import (
 // Collection is a resource to list, perhaps narrowed by a field selector.
 type Collection struct{ resource, selector string }
 
-// selecting narrows a resource by a field, unless the value is empty.
-func selecting(resource, field, value string) Collection {
+// byField narrows a resource by a field, unless the value is empty.
+func byField(resource, field, value string) Collection {
 	if value == "" {
 		return Collection{resource: resource}
 	}
@@ -37,7 +37,7 @@ func (c *Client) pages(ctx context.Context, collection Collection, accept string
 		}
 		reply := request.Do(ctx)
 		if err := reply.Error(); err != nil {
-			return plain(err)
+			return withoutURL(err)
 		}
 		data, _ := reply.Raw()
 		var page struct {

@@ -138,7 +138,7 @@ func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out 
 	}
 	reply := c.rest.Post().AbsPath(path).SetHeader("Content-Type", "application/json").Body(body).Do(ctx)
 	if err := reply.Error(); err != nil {
-		return out, plain(err)
+		return out, withoutURL(err)
 	}
 	text, _ := reply.Raw() // Its error is the one above.
 	return out, json.Unmarshal(text, &out)

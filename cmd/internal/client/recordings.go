@@ -12,7 +12,7 @@ import (
 )
 
 // Recordings is those of a user, or with no name all that the caller may see.
-func Recordings(user string) Collection { return selecting("recordings", "status.session.user", user) }
+func Recordings(user string) Collection { return byField("recordings", "status.session.user", user) }
 
 // Recording describes one.
 func (c *Client) Recording(ctx context.Context, name string) (*v1.Recording, error) {
@@ -24,13 +24,13 @@ func (c *Client) Recording(ctx context.Context, name string) (*v1.Recording, err
 func (c *Client) Cast(ctx context.Context, name string, to io.Writer) error {
 	config := rest.CopyConfig(c.config)
 	config.Timeout = 0
-	patient, err := (&Client{config: config}).complete()
+	untimed, err := (&Client{config: config}).complete()
 	if err != nil {
 		return err
 	}
-	body, err := patient.rest.Get().Resource("recordings").Name(name).SubResource("cast").Stream(ctx)
+	body, err := untimed.rest.Get().Resource("recordings").Name(name).SubResource("cast").Stream(ctx)
 	if err != nil {
-		return plain(err)
+		return withoutURL(err)
 	}
 	defer func() { _ = body.Close() }()
 	if _, err = io.Copy(to, body); errors.Is(err, io.ErrUnexpectedEOF) {

@@ -25,7 +25,7 @@ import (
 )
 
 // Certificates is the certificates that the gateway issued, to one user or to all.
-func Certificates(user string) Collection { return selecting("certificates", "status.user", user) }
+func Certificates(user string) Collection { return byField("certificates", "status.user", user) }
 
 // RevokeCertificate revokes a certificate, given as a file or a fingerprint. It returns
 // the revocation, and whether it had been there before.
@@ -42,26 +42,26 @@ func (c *Client) RevokeCertificate(ctx context.Context, which, reason string) (_
 	return revocation, false, err
 }
 
-// ShutOutNode refuses a node of one cluster by its name, since nobody has a list of the
+// DenyNode refuses a node of one cluster by its name, since nobody has a list of the
 // certificates that it has renewed. unknown is set if the cluster says that it has no such node.
-func (c *Client) ShutOutNode(ctx context.Context, cluster, node, reason string) (_ *v1.DenyRule, unknown bool, _ error) {
+func (c *Client) DenyNode(ctx context.Context, cluster, node, reason string) (_ *v1.DenyRule, unknown bool, _ error) {
 	node = strings.TrimPrefix(node, "system:node:")
 	if len(validation.IsDNS1123Subdomain(node)) > 0 {
 		return nil, false, fmt.Errorf("%q is not a node's name", node)
 	}
-	through, err := c.Through(ctx, cluster)
+	target, err := c.ClusterClient(ctx, cluster)
 	if err != nil {
 		return nil, false, err
 	}
 	// Both names may hold dots.
-	sum := sha256.Sum256([]byte(through.Name + "/" + node))
+	sum := sha256.Sum256([]byte(target.Name + "/" + node))
 	name := fmt.Sprintf("node-%s-%x", strings.TrimRight(node[:min(len(node), 200)], "."), sum[:6])
 	all := []string{rbacv1.VerbAll}
-	_, lookErr := through.Core.Nodes().Get(ctx, node, metav1.GetOptions{})
+	_, lookErr := target.Core.Nodes().Get(ctx, node, metav1.GetOptions{})
 	unknown = apierrors.IsNotFound(lookErr)
 	rule := &v1.DenyRule{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.DenyRuleSpec{
 		Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "system:node:" + node}},
-		Clusters: []string{through.Name},
+		Clusters: []string{target.Name},
 		Rules:    []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}, {Verbs: all, NonResourceURLs: all}},
 		Message:  cmp.Or(reason, "this node has been shut out"),
 	}}
@@ -79,10 +79,10 @@ func (c *Client) ShutOutNode(ctx context.Context, cluster, node, reason string) 
 
 func revocationOf(which string) (*v1.CertificateRevocation, error) {
 	// As the audit log and openssl print it.
-	bare := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(which)), string(identity.Certificate)+":")
-	bare = strings.ReplaceAll(strings.TrimPrefix(bare, "sha256 fingerprint="), ":", "")
-	if identity.IsHash(bare) {
-		return &v1.CertificateRevocation{ObjectMeta: metav1.ObjectMeta{Name: bare}}, nil
+	fingerprint := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(which)), string(identity.Certificate)+":")
+	fingerprint = strings.ReplaceAll(strings.TrimPrefix(fingerprint, "sha256 fingerprint="), ":", "")
+	if identity.IsHash(fingerprint) {
+		return &v1.CertificateRevocation{ObjectMeta: metav1.ObjectMeta{Name: fingerprint}}, nil
 	}
 	text, err := textfile.Read(which)
 	if errors.Is(err, fs.ErrNotExist) {

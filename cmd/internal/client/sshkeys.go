@@ -21,7 +21,7 @@ import (
 const sshKeys = "sshkeys"
 
 // SSHKeys is one user's keys, or with no user all that the caller may see.
-func SSHKeys(user string) Collection { return selecting(sshKeys, "spec.user", user) }
+func SSHKeys(user string) Collection { return byField(sshKeys, "spec.user", user) }
 
 // AddSSHKey returns the key's record, and whether it had been there before. The name and the
 // user may be empty.

@@ -23,8 +23,8 @@ const (
 	// It also counts as full if a tenth of the goroutines' turns come so late, as when a part of it is stolen.
 	late = 4 * time.Millisecond
 	// Nor is it if so many goroutines wait for it, or one for so long.
-	mostWaiting = 64
-	mostWait    = 20 * time.Millisecond
+	maxWaiting = 64
+	maxWait    = 20 * time.Millisecond
 
 	// The others are given up after calmTime at less than calm cores. That much work takes less than
 	// full on one, so a steady load does not go back and forth.
@@ -71,7 +71,7 @@ type tuner struct {
 func (t *tuner) observe(used, lasted time.Duration, q queue) {
 	t.used, t.lasted = t.used+used, t.lasted+lasted
 	switch {
-	case q.waiting > mostWaiting, lasted > interval+mostWait:
+	case q.waiting > maxWaiting, lasted > interval+maxWait:
 		*t = tuner{}
 	case t.single && used.Seconds() < full*lasted.Seconds() && !q.slow:
 		*t = tuner{single: true}

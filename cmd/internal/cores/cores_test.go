@@ -25,9 +25,9 @@ func TestOneCoreIsKeptOnlyWhileItIsEnough(t *testing.T) {
 		"busy, with room":              {[]phase{idle, busy}, true},
 		"full for a moment, twice":     {[]phase{idle, full, busy, full}, true},
 		"full":                         {[]phase{idle, full, {cores: 1, length: interval}}, false},
-		"a crowd":                      {[]phase{idle, {length: interval, queue: queue{waiting: mostWaiting + 1}}}, false},
+		"a crowd":                      {[]phase{idle, {length: interval, queue: queue{waiting: maxWaiting + 1}}}, false},
 		"a core that is partly stolen": {[]phase{idle, {cores: 0.8, length: time.Minute, queue: queue{waiting: 30, slow: true}}}, false},
-		"held up":                      {[]phase{idle, {length: interval, late: 2 * mostWait}}, false},
+		"held up":                      {[]phase{idle, {length: interval, late: 2 * maxWait}}, false},
 		"more than one's work":         {[]phase{{cores: 1.2, length: time.Minute}}, false},
 		"crowds between calm times": {[]phase{
 			{length: 2 * time.Second}, {length: interval, queue: queue{waiting: 1000}}, {length: 2 * time.Second},

@@ -17,9 +17,9 @@ import (
 const (
 	interval = 250 * time.Millisecond
 	// Each collection reads all that the libraries keep alive, however little the requests do. So
-	// there is room for this long's garbage between two, up to mostRoom.
+	// there is room for this long's garbage between two, up to maxRoom.
 	garbageTime = 2 * time.Second
-	mostRoom    = 96 << 20
+	maxRoom     = 96 << 20
 	// calmTime is how long the extra room outlasts the need for it.
 	calmTime = 3 * time.Second
 	usual    = 100
@@ -64,7 +64,7 @@ type tuner struct {
 
 // observe takes one interval's garbage, and what is alive. Room grows at once, and goes all together.
 func (t *tuner) observe(allocated, live uint64) {
-	wanted := min(allocated*uint64(garbageTime/interval), mostRoom)
+	wanted := min(allocated*uint64(garbageTime/interval), maxRoom)
 	t.calm += interval
 	if wanted > live {
 		t.calm, t.room = 0, max(t.room, wanted)

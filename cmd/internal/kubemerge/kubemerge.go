@@ -144,7 +144,7 @@ type Result struct {
 
 // Merge writes a login into the file that FileFor has named.
 func (k *Kubeconfig) Merge(ctx context.Context, file string, login Login) (result Result, _ error) {
-	command, err := ownCommand()
+	command, err := executablePath()
 	if err != nil {
 		return Result{}, err
 	}
@@ -206,9 +206,9 @@ func (k *Kubeconfig) contextOf(cluster, user string) string {
 	return ""
 }
 
-// ownCommand is absolute, since editors and dashboards have another PATH. It prefers the name on
+// executablePath is absolute, since editors and dashboards have another PATH. It prefers the name on
 // PATH, which a package manager keeps across upgrades.
-func ownCommand() (string, error) {
+func executablePath() (string, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return "", err

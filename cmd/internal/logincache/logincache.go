@@ -72,15 +72,15 @@ type Secret struct {
 // New returns a login that has just begun.
 func New(place client.Place, issued loginapi.Issued, workload *signin.Workload) *Login {
 	l := &Login{Place: place, Workload: workload}
-	l.take(issued)
+	l.setToken(issued)
 	if workload == nil {
 		l.Secret = Secret{issued.LoginSecret, l.Received.Add(issued.LoginExpiresAt.Sub(issued.IssuedAt))}
 	}
 	return l
 }
 
-// take leaves a third of a token's life for requests that are on their way, and for an outage.
-func (l *Login) take(issued loginapi.Issued) {
+// setToken leaves a third of a token's life for requests that are on their way, and for an outage.
+func (l *Login) setToken(issued loginapi.Issued) {
 	life := issued.ExpiresAt.Sub(issued.IssuedAt)
 	l.User, l.Token, l.Received, l.Failure = issued.User, issued.Token, time.Now(), Failure{}
 	l.RenewAt, l.Expires = l.Received.Add(life*2/3), l.Received.Add(life)
@@ -181,7 +181,7 @@ func (f File) Current(ctx context.Context, gatewayURL string) (*Login, error) {
 		}
 		switch issued, err := l.renew(ctx); {
 		case err == nil:
-			l.take(issued)
+			l.setToken(issued)
 		// A workload's ID token may expire before the token that it got.
 		case apierrors.IsUnauthorized(err) && l.Workload == nil || time.Until(l.Expires) < time.Second || time.Now().Before(l.Received):
 			l.Failure = Failure{err.Error(), time.Now()}

@@ -18,7 +18,7 @@ func TestOnlyWhatDrawsReachesTheTerminal(t *testing.T) {
 		"\x1b[?1000;25;1004h\x1b[?2004h\x1b[>4;2m\x1b[>1u\x1b=\x1bc\x1b[3J\x1b[5i\x1b[12l":     "\x1b[?25h",
 		"\x1b[8ma\x1b[1;08;4mb\u202ec":                 "a\x1b[1;4mbc",
 		"\x1b]0;never ended\nshown":                    "\nshown",
-		"\x1b]" + strings.Repeat("x", mostCommand+2):   "xx",
+		"\x1b]" + strings.Repeat("x", maxCommand+2):    "xx",
 		"\x1b\x1b[6n\x1b[\x1b]52;c;?\a\x1b[6\x00n\x1b": "n",
 	} {
 		var whole, split screen

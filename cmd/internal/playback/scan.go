@@ -27,7 +27,7 @@ const (
 const (
 	esc = 0x1b
 	// A longer one is given up, so that one that never ends cannot hide what follows.
-	mostSequence, mostCommand = 64, 256
+	maxSequence, maxCommand = 64, 256
 )
 
 // scanner splits output into tokens, across events.
@@ -59,9 +59,9 @@ func (s *scanner) next(r rune) (_ token, whole bool) {
 	case unicode.IsControl(r) || s.within == character:
 		s.begin(character)
 		return token{final: r}, !unicode.Is(unicode.Bidi_Control, r)
-	case s.within == command && len(s.body) < mostCommand,
-		s.within == escape && r < '0' && len(s.body) < mostSequence,
-		s.within == sequence && r < '@' && len(s.body) < mostSequence:
+	case s.within == command && len(s.body) < maxCommand,
+		s.within == escape && r < '0' && len(s.body) < maxSequence,
+		s.within == sequence && r < '@' && len(s.body) < maxSequence:
 		s.body = append(s.body, r)
 	case s.within == escape && len(s.body) == 0 && r == '[':
 		s.begin(sequence)

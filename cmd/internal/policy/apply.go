@@ -15,11 +15,11 @@ import (
 	"github.com/gatehouse/gatehouse/cmd/internal/manifest"
 )
 
-// try reports every change that the gateway would refuse.
-func (p *Plan) try(ctx context.Context, set *manifest.Set) error {
+// dryRun reports every change that the gateway would refuse.
+func (p *Plan) dryRun(ctx context.Context, set *manifest.Set) error {
 	var refusals []error
 	for _, c := range p.changes {
-		err := p.make(ctx, c, true)
+		err := p.send(ctx, c, true)
 		// The gateway cannot yet compare a role that is still to come with the caller's
 		// rights. That role's own dry run has.
 		if status := (*apierrors.StatusError)(nil); apierrors.IsNotFound(err) && errors.As(err, &status) &&
@@ -37,12 +37,12 @@ func (p *Plan) try(ctx context.Context, set *manifest.Set) error {
 // Apply makes the changes. If one fails after all, it takes back those before it.
 func (p *Plan) Apply(ctx context.Context) error {
 	for i, c := range p.changes {
-		err := p.make(ctx, c, false)
+		err := p.send(ctx, c, false)
 		if err == nil {
 			continue
 		}
 		// Also after Ctrl-C; each request has its own time limit.
-		if stuck := p.takeBack(context.WithoutCancel(ctx), p.changes[:i+1], c); stuck != nil {
+		if stuck := p.rollBack(context.WithoutCancel(ctx), p.changes[:i+1], c); stuck != nil {
 			return fmt.Errorf("%s: %w\nThese changes could not be taken back; apply again to finish:\n%w", c.place, err, stuck)
 		}
 		return fmt.Errorf("%s: %w\nThe changes before it were taken back", c.place, err)
@@ -50,9 +50,9 @@ func (p *Plan) Apply(ctx context.Context) error {
 	return nil
 }
 
-// takeBack restores what the changes replaced. The failed one may be somebody else's object by
+// rollBack restores what the changes replaced. The failed one may be somebody else's object by
 // now, so it is only put back if it is gone halfway through a replacement.
-func (p *Plan) takeBack(ctx context.Context, changes []change, failed change) error {
+func (p *Plan) rollBack(ctx context.Context, changes []change, failed change) error {
 	var stuck []error
 	for _, c := range slices.Backward(changes) {
 		if c == failed && !c.replaces() {
@@ -60,7 +60,7 @@ func (p *Plan) takeBack(ctx context.Context, changes []change, failed change) er
 		}
 		now, err := p.get(ctx, c.key())
 		if err == nil && (now != nil || c.old != nil) && (c != failed || now == nil) {
-			err = p.make(ctx, change{old: now, new: c.old}, false)
+			err = p.send(ctx, change{old: now, new: c.old}, false)
 		}
 		if err != nil {
 			stuck = append(stuck, fmt.Errorf("%s: %w", c.key(), err))
@@ -81,14 +81,17 @@ func (c change) replaces() bool {
 	return c.old != nil && c.new != nil && c.old.RoleRef != c.new.RoleRef
 }
 
-func (p *Plan) make(ctx context.Context, c change, dryRun bool) error {
-	var wish []string
+func (p *Plan) send(ctx context.Context, c change, dryRun bool) error {
+	var dryRunOption []string
 	if dryRun {
-		wish = []string{metav1.DryRunAll}
+		dryRunOption = []string{metav1.DryRunAll}
 	}
 	if c.new == nil || c.replaces() {
 		// In the body: beside one, the query's dryRun is ignored.
-		options := &metav1.DeleteOptions{DryRun: wish, Preconditions: &metav1.Preconditions{ResourceVersion: &c.old.ResourceVersion}}
+		options := &metav1.DeleteOptions{
+			DryRun:        dryRunOption,
+			Preconditions: &metav1.Preconditions{ResourceVersion: &c.old.ResourceVersion},
+		}
 		if err := p.request("DELETE", c.key()).Body(options).Do(ctx).Error(); err != nil || c.new == nil {
 			return err
 		}

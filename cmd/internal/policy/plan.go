@@ -87,7 +87,7 @@ func NewPlan(ctx context.Context, api rest.Interface, set *manifest.Set, options
 		pruned := slices.ContainsFunc(p.changes, func(c change) bool { return c.new == nil && c.old.Key() == role })
 		return (found != nil || err != nil) && !pruned
 	})...)
-	return p, p.try(ctx, set)
+	return p, p.dryRun(ctx, set)
 }
 
 func (p *Plan) request(method string, key manifest.Key) *rest.Request {
@@ -123,7 +123,7 @@ func (p *Plan) compare(ctx context.Context, e *manifest.Entry, set string) error
 	want := e.Object
 	want.Labels = map[string]string{}
 	maps.Copy(want.Labels, e.Labels)
-	want.Labels[setLabel], want.Annotations = set, chosen(e.Annotations)
+	want.Labels[setLabel], want.Annotations = set, userAnnotations(e.Annotations)
 	if old != nil {
 		if owner := old.Labels[setLabel]; owner == "" {
 			p.Warnings = append(p.Warnings, fmt.Sprintf("%s: no apply made it; it joins the set %q, and can then be pruned", e.Place, set))
@@ -161,8 +161,8 @@ func (p *Plan) prune(ctx context.Context, set *manifest.Set, name string) error 
 	return nil
 }
 
-// chosen leaves out the annotations that the gateway and kubectl write.
-func chosen(annotations map[string]string) map[string]string {
+// userAnnotations leaves out the annotations that the gateway and kubectl write.
+func userAnnotations(annotations map[string]string) map[string]string {
 	annotations = maps.Clone(annotations)
 	for _, key := range []string{
 		v1.ClusterAnnotation, v1.ClusterUIDAnnotation, v1.NamespaceUIDAnnotation, corev1.LastAppliedConfigAnnotation,
@@ -179,7 +179,12 @@ func text(o *manifest.Object) string {
 	}
 	shown := *o
 	shown.APIVersion = rbacv1.SchemeGroupVersion.String()
-	shown.ObjectMeta = metav1.ObjectMeta{Name: o.Name, Namespace: o.Namespace, Labels: o.Labels, Annotations: chosen(o.Annotations)}
+	shown.ObjectMeta = metav1.ObjectMeta{
+		Name:        o.Name,
+		Namespace:   o.Namespace,
+		Labels:      o.Labels,
+		Annotations: userAnnotations(o.Annotations),
+	}
 	if o.AggregationRule != nil {
 		shown.Rules = nil
 	}

@@ -37,7 +37,7 @@ func (s SignOn) OnDevice(ctx context.Context) (loginapi.Issued, error) {
 		}
 		issued, err := s.Gateway.FinishSignOn(ctx, loginapi.DevicePollPath, loginapi.Finish{State: started.State})
 		switch {
-		case mayPass(err) && failed < outages:
+		case isTransient(err) && failed < outages:
 			failed++
 		case err != nil || issued.Pending == "":
 			return issued, err
@@ -49,8 +49,8 @@ func (s SignOn) OnDevice(ctx context.Context) (loginapi.Issued, error) {
 	}
 }
 
-// mayPass is true of a gateway that is busy, or out of reach as during a restart.
-func mayPass(err error) bool {
+// isTransient is true of a gateway that is busy, or out of reach as during a restart.
+func isTransient(err error) bool {
 	return err != nil &&
 		(apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) || !errors.As(err, new(*apierrors.StatusError)))
 }

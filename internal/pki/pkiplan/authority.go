@@ -48,9 +48,9 @@ func (s *signer) mustSign() error {
 func (p *planner) authority(a *Authority) (err error) {
 	s := &signer{file: cmp.Or(a.CertFile, a.file(".crt"))}
 	if a.CertFile != "" {
-		err = s.readBrought(a)
+		err = s.readProvided(a)
 	} else {
-		err = p.made(a, s)
+		err = p.generated(a, s)
 	}
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func (s *signer) checkChain() error {
 	return nil
 }
 
-func (s *signer) readBrought(a *Authority) (err error) {
+func (s *signer) readProvided(a *Authority) (err error) {
 	if s.trusted, err = pki.ReadCertificates(a.CertFile); err != nil {
 		return err
 	}

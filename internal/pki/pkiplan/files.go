@@ -38,7 +38,7 @@ type found struct {
 // find opens no link: the owner of a folder could otherwise have root copy the CA's key into
 // their kubeconfig.
 func (p *planner) find(path string) (*found, error) {
-	flags := os.O_RDONLY | carefully
+	flags := os.O_RDONLY | noFollowFlags
 	if p.Unattended {
 		flags = os.O_RDONLY
 	}

@@ -38,7 +38,7 @@ func (p *planner) planFolders() {
 		}
 		if len(asSet(within)) > 1 {
 			owner = ""
-			p.checkNotHeld(dir, owners[dir])
+			p.checkNotOwned(dir, owners[dir])
 		}
 		if err := p.planFolder(dir, owner, ours, made); err != nil {
 			p.plan.Refuse("folder", err)
@@ -46,8 +46,8 @@ func (p *planner) planFolders() {
 	}
 }
 
-// checkNotHeld finds a folder that went to an owner before others' files were declared into it.
-func (p *planner) checkNotHeld(dir string, names []string) {
+// checkNotOwned finds a folder that went to an owner before others' files were declared into it.
+func (p *planner) checkNotOwned(dir string, names []string) {
 	info, err := os.Stat(dir)
 	if err != nil {
 		return
@@ -124,7 +124,7 @@ func setAccess(dir string, mode fs.FileMode, owner *atomicfile.Owner) error {
 	if owner == nil {
 		return os.Chmod(dir, mode)
 	}
-	folder, err := os.OpenFile(dir, os.O_RDONLY|carefully, 0)
+	folder, err := os.OpenFile(dir, os.O_RDONLY|noFollowFlags, 0)
 	if err != nil {
 		return err
 	}

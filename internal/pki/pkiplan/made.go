@@ -12,10 +12,10 @@ import (
 	"github.com/gatehouse/gatehouse/internal/reconcile"
 )
 
-// madeCA is the files of a CA that is made here. NAME.crt holds every certificate that is
+// generatedCA is the files of a CA that is made here. NAME.crt holds every certificate that is
 // trusted, and the one that signs is whichever has the key NAME.key. So each step of a
 // rotation takes effect with one write.
-type madeCA struct {
+type generatedCA struct {
 	*Authority
 	certFile, keyFile, nextFile *found
 	trusted                     []*x509.Certificate
@@ -23,8 +23,8 @@ type madeCA struct {
 	reasons                     []string
 }
 
-func (p *planner) made(a *Authority, s *signer) error {
-	m := &madeCA{Authority: a}
+func (p *planner) generated(a *Authority, s *signer) error {
+	m := &generatedCA{Authority: a}
 	var errs [3]error
 	m.certFile, m.trusted, errs[0] = p.findCertificates(a.file(".crt"))
 	m.keyFile, m.key, errs[1] = p.findKey(a.file(".key"))
@@ -38,7 +38,7 @@ func (p *planner) made(a *Authority, s *signer) error {
 		return fmt.Errorf("%s is not there, and the cluster would not trust a CA that this host made; bring the cluster's, "+
 			"or on the first host of a new cluster give --host-role %s", m.keyFile.path, controlPlane)
 	}
-	err := m.establish()
+	err := m.ensureExists()
 	if err == nil && !p.Unattended {
 		err = m.rotate()
 	}
@@ -73,8 +73,8 @@ func (p *planner) made(a *Authority, s *signer) error {
 	return nil
 }
 
-// establish makes the CA, or a lost certificate for the key that is there.
-func (m *madeCA) establish() (err error) {
+// ensureExists makes the CA, or a lost certificate for the key that is there.
+func (m *generatedCA) ensureExists() (err error) {
 	switch {
 	case m.key == nil && len(m.trusted) > 0:
 		return fmt.Errorf("%s is there, and its key %s is not; restore the key, since a CA is never replaced unasked",
@@ -91,7 +91,7 @@ func (m *madeCA) establish() (err error) {
 	return m.trust(m.key, "a new certificate")
 }
 
-func (m *madeCA) trust(key crypto.Signer, reason string) error {
+func (m *generatedCA) trust(key crypto.Signer, reason string) error {
 	cert, err := pki.SelfSign(key, m.CommonName, m.Lifetime.Duration())
 	m.trusted, m.reasons = append(m.trusted, cert), append(m.reasons, reason)
 	return err
@@ -99,7 +99,7 @@ func (m *madeCA) trust(key crypto.Signer, reason string) error {
 
 // rotate takes the CA to the declared step: prepare has a new one trusted, switch has it sign,
 // and finish drops the old one.
-func (m *madeCA) rotate() error {
+func (m *generatedCA) rotate() error {
 	current := pki.CertificateOf(m.trusted, m.key)
 	if m.next != nil && pki.SameKey(m.next, m.key) {
 		m.next = nil // A switch that stopped before its last step.
@@ -144,7 +144,7 @@ func (m *madeCA) rotate() error {
 	return m.checkImmutable()
 }
 
-func (m *madeCA) prepareNext() (err error) {
+func (m *generatedCA) prepareNext() (err error) {
 	if m.next == nil {
 		if m.next, err = pki.GenerateKey(m.KeyType); err != nil {
 			return err
@@ -157,7 +157,7 @@ func (m *madeCA) prepareNext() (err error) {
 }
 
 // checkImmutable looks at the successor, if there is one: a rotation is how these change.
-func (m *madeCA) checkImmutable() error {
+func (m *generatedCA) checkImmutable() error {
 	key := m.key
 	if m.next != nil {
 		key = m.next

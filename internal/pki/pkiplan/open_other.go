@@ -2,5 +2,5 @@
 
 package pkiplan
 
-// carefully is nothing where files have no owners to be wary of.
-const carefully = 0
+// noFollowFlags is nothing where files have no owners to be wary of.
+const noFollowFlags = 0

@@ -65,7 +65,7 @@ func Plan(s *Spec, options Options) (*reconcile.Plan, error) {
 
 // item plans one item of an authority, or skips it. The error that it returns is in the plan.
 func (p *planner) item(key string, item Item, authority string, plan func() error) (err error) {
-	if p.isHere(item.Place) {
+	if p.onThisHost(item.Place) {
 		err = plan()
 	} else {
 		err = p.checkLeftBehind(item, p.signers[authority])
@@ -97,7 +97,7 @@ func (p *planner) checkLeftBehind(item Item, s *signer) error {
 	return nil
 }
 
-func (p *planner) isHere(place Place) bool {
+func (p *planner) onThisHost(place Place) bool {
 	return len(place.HostRoles) == 0 ||
 		slices.ContainsFunc(place.HostRoles, func(role string) bool { return slices.Contains(p.HostRoles, role) })
 }

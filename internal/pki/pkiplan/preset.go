@@ -75,7 +75,7 @@ func (c *completion) expand(k *Kubernetes) {
 		if preset.Authority == "" {
 			preset.Authority, preset.Kubeconfig = k.Authority, new(k.Kubeconfig)
 		}
-		client := c.adjusted(preset)
+		client := c.mergeDeclared(preset)
 		// It signs the kubelets' certificates, unless the key is kept from it.
 		if signer := &s.Authorities[named(k.Authority)]; client.Name == controllerManager &&
 			(signer.CertFile == "" || signer.KeyFile != "") {
@@ -84,7 +84,7 @@ func (c *completion) expand(k *Kubernetes) {
 	}
 }
 
-func (c *completion) adjusted(preset Client) Client {
+func (c *completion) mergeDeclared(preset Client) Client {
 	at := slices.IndexFunc(c.spec.Clients, func(declared Client) bool { return declared.Name == preset.Name })
 	if at < 0 {
 		at, c.spec.Clients = len(c.spec.Clients), append(c.spec.Clients, Client{Item: Item{Name: preset.Name}})

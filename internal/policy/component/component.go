@@ -1,7 +1,7 @@
 // Package component describes the gateway's parts that call an API, and holds each to
 // the rules that it declares.
 //
-// It trusts those declarations. The bound is applied before a request leaves, so it holds
+// It trusts those declarations. The rules are checked before a request leaves, so they hold
 // even where the credential behind a client would allow more.
 package component
 
@@ -74,20 +74,20 @@ func (c Component) Allows(r *authorizer.AttributesRecord) bool {
 // Bound returns a transport that sends only what the component may. base is the path
 // under which the API is served, if any.
 func (c Component) Bound(base string, next http.RoundTripper) http.RoundTripper {
-	return bound{c, base, next, request.RequestInfoFactory{
+	return restrictedTransport{c, base, next, request.RequestInfoFactory{
 		APIPrefixes:          sets.NewString("api", "apis"),
 		GrouplessAPIPrefixes: sets.NewString("api"),
 	}}
 }
 
-type bound struct {
+type restrictedTransport struct {
 	component Component
 	base      string
 	next      http.RoundTripper
 	parser    request.RequestInfoFactory
 }
 
-func (b bound) RoundTrip(r *http.Request) (*http.Response, error) {
+func (b restrictedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	i, err := b.parser.NewRequestInfo(&http.Request{
 		Method: r.Method,
 		URL:    &url.URL{Path: strings.TrimPrefix(r.URL.Path, b.base), RawQuery: r.URL.RawQuery},

@@ -109,7 +109,7 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 		wanted = m.token(name, saved, current)
 	case registry.RevocationsResource, registry.DenyRulesResource:
 		// A damaged one gives way to the backup's, and without one goes on refusing.
-		if m.isNews(current) && (saved == nil || json.Valid(current.Value) && !bytes.Equal(saved.Value, current.Value)) {
+		if m.unknownToBackup(current) && (saved == nil || json.Valid(current.Value) && !bytes.Equal(saved.Value, current.Value)) {
 			wanted = current
 			m.kept[folder]++
 		}
@@ -161,8 +161,9 @@ func (m *merger) recording(key string, saved, current *backupfile.Record) *backu
 	return nil
 }
 
-// isNews is false for what the backup's store took over from this one, and may have undone since.
-func (m *merger) isNews(current *backupfile.Record) bool {
+// unknownToBackup reports whether a record changed after the backup's store took over from this one.
+// That store knew every earlier change, and may have undone it on purpose.
+func (m *merger) unknownToBackup(current *backupfile.Record) bool {
 	return current != nil && current.Modified > m.superseded
 }
 
@@ -185,7 +186,7 @@ func (m *merger) unlessDeleted(folder string, saved, current *backupfile.Record)
 
 // user keeps a name disabled, since that shuts out credentials of every source.
 func (m *merger) user(saved, current *backupfile.Record) *backupfile.Record {
-	if is := factsOf(current); !m.isNews(current) || !is.Spec.Disabled ||
+	if is := factsOf(current); !m.unknownToBackup(current) || !is.Spec.Disabled ||
 		is.Metadata.DeletionTimestamp != nil || factsOf(saved).Spec.Disabled {
 		return saved
 	}
@@ -209,7 +210,7 @@ func withCurrentStatus(wanted, current *backupfile.Record) *backupfile.Record {
 		return wanted
 	}
 	id, _ := json.Marshal(was.Spec.Identity) // Strings cannot fail.
-	bare, ok := patched(wanted, `{"spec":{"identity":`+string(id)+`},"status":null}`)
+	withoutStatus, ok := patched(wanted, `{"spec":{"identity":`+string(id)+`},"status":null}`)
 	if !ok {
 		return nil
 	}
@@ -218,11 +219,11 @@ func withCurrentStatus(wanted, current *backupfile.Record) *backupfile.Record {
 	}
 	if is.Metadata.UID == was.Metadata.UID && is.Spec.Identity == was.Spec.Identity &&
 		json.Unmarshal(current.Value, &now) == nil && now.Status != nil {
-		if confirmed, ok := patched(bare, `{"status":`+string(now.Status)+`}`); ok {
+		if confirmed, ok := patched(withoutStatus, `{"status":`+string(now.Status)+`}`); ok {
 			return confirmed
 		}
 	}
-	return bare
+	return withoutStatus
 }
 
 func (m *merger) token(name string, saved, current *backupfile.Record) *backupfile.Record {

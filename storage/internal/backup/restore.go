@@ -51,7 +51,7 @@ func Restore(ctx context.Context, client *etcd.Client, from *backupfile.Backup, 
 	if err := options.Preserve(replaced); err != nil {
 		return err
 	}
-	rewrite, err := client.BeginRestore(ctx, state, from.Format, common(state.Origin, from.Origin))
+	rewrite, err := client.BeginRestore(ctx, state, from.Format, commonLineage(state.Origin, from.Origin))
 	if err != nil {
 		return err
 	}
@@ -72,9 +72,9 @@ func Restore(ctx context.Context, client *etcd.Client, from *backupfile.Backup, 
 	return nil
 }
 
-// common is the lineage of a half restored store. What both sides had seen is missing from it
+// commonLineage is the lineage of a half restored store. What both sides had seen is missing from it
 // only if it was deleted, wherever the restore stops and whichever backup the next one has.
-func common(store, backup backupfile.Origin) backupfile.Lineage {
+func commonLineage(store, backup backupfile.Origin) backupfile.Lineage {
 	seen, byStore := backup.Seen(), store.Seen()
 	for id, revision := range seen {
 		seen[id] = min(revision, byStore[id])
@@ -96,7 +96,7 @@ func write(ctx context.Context, client *etcd.Client, rewrite *etcd.Rewrite, from
 		}
 	}
 	inStore := client.Scan(ctx, etcd.Range{Except: leftOut()})
-	return join(content(from.Records), content(inStore), func(saved, current *backupfile.Record) error {
+	return join(restorable(from.Records), restorable(inStore), func(saved, current *backupfile.Record) error {
 		if saved != nil && !saved.Expires.IsZero() && time.Now().After(saved.Expires) {
 			saved = nil
 		}

@@ -378,7 +378,7 @@ func keepsLeases(t *testing.T, root place) {
 	p.check(taken.Write(&file))
 	other.restore(file.Bytes(), Options{})
 	other.holds(keys{"sealed/a": string(renewed), "sealed/b": string(only), "spent/a": "x", "spent/b": "x"})
-	for record, err := range content(other.client.Scan(t.Context(), etcd.Range{Folder: "s"})) {
+	for record, err := range restorable(other.client.Scan(t.Context(), etcd.Range{Folder: "s"})) {
 		if left := time.Until(record.Expires); err != nil || left < 30*time.Minute || left > 90*time.Minute && record.Key != "sealed/a" {
 			t.Errorf("%s has %s left (%v)", record.Key, left, err)
 		}

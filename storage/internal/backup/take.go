@@ -24,8 +24,8 @@ type records = iter.Seq2[backupfile.Record, error]
 // leftOut is the folders that no backup has. Copies are made anew, so that they cannot disagree with their objects.
 func leftOut() []string { return append(registry.CopyFolders(), etcd.LiveFolder) }
 
-// content drops the keys that a restore must not take from a backup, or judge by one.
-func content(all records) records {
+// restorable drops the keys that a restore must not take from a backup, or judge by one.
+func restorable(all records) records {
 	folders := leftOut()
 	return func(yield func(backupfile.Record, error) bool) {
 		for record, err := range all {
@@ -53,6 +53,6 @@ func Take(ctx context.Context, client *etcd.Client) (*backupfile.Backup, error) 
 	keys, err := client.Count(ctx, all)
 	return &backupfile.Backup{
 		Header:  backupfile.Header{Format: state.Format, Time: time.Now().UTC().Truncate(time.Second), Origin: state.Origin, Keys: keys},
-		Records: content(client.Scan(ctx, all)),
+		Records: restorable(client.Scan(ctx, all)),
 	}, err
 }

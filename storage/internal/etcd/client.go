@@ -95,7 +95,7 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 	}
 	if err == nil {
 		go c.members.follow(c.Ctx(), c.FormatKey(), c.log)
-		err = c.claimFormat(ctx, options)
+		err = c.initFormat(ctx, options)
 	}
 	if err != nil {
 		c.Close()

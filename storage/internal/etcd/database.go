@@ -29,7 +29,7 @@ func checkDatabase(options Options) error {
 	if info, err := os.Stat(path); err != nil || info.Size() == 0 {
 		return nil //nolint:nilerr // etcd makes it, or says why it cannot.
 	}
-	format, err := peek(path, []byte(prefix+FormatName))
+	format, err := readDatabaseKey(path, []byte(prefix+FormatName))
 	switch {
 	case errors.As(err, new(*fs.PathError)), errors.As(err, new(syscall.Errno)), errors.Is(err, bolterrors.ErrTimeout):
 		return fmt.Errorf("%s cannot be opened: %w", path, err)
@@ -43,8 +43,8 @@ func checkDatabase(options Options) error {
 	return checkFormat(prefix, format, true)
 }
 
-// peek returns a key's last value in a database, or nil.
-func peek(path string, key []byte) (value []byte, err error) {
+// readDatabaseKey returns a key's last value in a database, or nil.
+func readDatabaseKey(path string, key []byte) (value []byte, err error) {
 	// bbolt panics at a bad page, and reads a file that was cut short past its end.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {

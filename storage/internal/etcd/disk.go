@@ -74,7 +74,7 @@ func (d *disk) intercept(ctx context.Context, request any, _ *grpc.UnaryServerIn
 }
 
 func (d *disk) check(urgent bool) error {
-	free, spare := freeBytes(d.dir), d.claim()
+	free, spare := freeBytes(d.dir), d.preallocate()
 	const cure = "Reads go on, and writes resume by themselves once %d MiB are free on the data folder's disk"
 	switch {
 	case free >= minFree:
@@ -87,8 +87,8 @@ func (d *disk) check(urgent bool) error {
 	return nil
 }
 
-// claim keeps the reserve up if it can, and returns what is left of it.
-func (d *disk) claim() int64 {
+// preallocate keeps the reserve up if it can, and returns what is left of it.
+func (d *disk) preallocate() int64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	path, size := datadir.ToBackendFileName(d.dir), d.server.Backend().Size()

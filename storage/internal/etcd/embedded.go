@@ -96,7 +96,7 @@ func start(ctx context.Context, options Options) (*embedded, error) {
 		return nil, fmt.Errorf("starting etcd in %s: %w", options.Dir, err)
 	}
 	e := &embedded{etcd: etcd, listener: bufconn.Listen(256 << 10), disk: &disk{dir: options.Dir, server: etcd.Server}}
-	e.disk.claim()
+	e.disk.preallocate()
 	e.server = v3rpc.Server(etcd.Server, nil, e.disk.intercept)
 	go func() { _ = e.server.Serve(e.listener) }() // It ends only by stop.
 	return e, nil

@@ -42,7 +42,7 @@ func TestTheEmbeddedEtcdRecoversFromAFullQuota(t *testing.T) {
 	}
 	defer client.Close()
 	put := func() error {
-		return within(t.Context(), time.Minute, func(ctx context.Context) error {
+		return withTimeout(t.Context(), time.Minute, func(ctx context.Context) error {
 			_, err := client.Put(ctx, "/p/key", strings.Repeat("x", 64<<10))
 			return err
 		})

@@ -75,7 +75,7 @@ func checkFormat(prefix string, value []byte, rewrite bool) error {
 	return nil
 }
 
-func (c *Client) claimFormat(ctx context.Context, options Options) error {
+func (c *Client) initFormat(ctx context.Context, options Options) error {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	mayWrite := !options.LookOnly && !options.Rewrite
@@ -100,7 +100,7 @@ func (c *Client) claimFormat(ctx context.Context, options Options) error {
 		return fmt.Errorf("etcd at %v did not answer within %s; check that it runs, and storage.etcd's addresses and certificates",
 			c.Endpoints(), openTimeout)
 	case err != nil:
-		return fmt.Errorf("opening %s in etcd: %w", c.FormatKey(), explain(err))
+		return fmt.Errorf("opening %s in etcd: %w", c.FormatKey(), toAPIError(err))
 	case len(found.Kvs) == 0:
 		return fmt.Errorf("etcd holds keys under %s that are not a gateway's; choose another storage.prefix", c.Prefix)
 	}
@@ -120,8 +120,8 @@ func (c *Client) empty() []clientv3.Cmp {
 	}
 }
 
-// usable holds while the store has the format that it was opened with.
-func (c *Client) usable() clientv3.Cmp {
+// formatUnchanged holds while the store has the format that it was opened with.
+func (c *Client) formatUnchanged() clientv3.Cmp {
 	return clientv3.Compare(clientv3.Value(c.FormatKey()), "=", strconv.Itoa(c.format))
 }
 
@@ -134,6 +134,6 @@ func (c *Client) putLineage(lineage backupfile.Lineage) clientv3.Op {
 func (c *Client) ensureLineage(ctx context.Context) {
 	if found, err := c.Read(ctx, LineageName); err == nil && found == nil {
 		absent := clientv3.Compare(clientv3.CreateRevision(c.Prefix+LineageName), "=", 0)
-		_, _ = c.Txn(ctx).If(absent, c.usable()).Then(c.putLineage(backupfile.Lineage{ID: uuid.NewString()})).Commit()
+		_, _ = c.Txn(ctx).If(absent, c.formatUnchanged()).Then(c.putLineage(backupfile.Lineage{ID: uuid.NewString()})).Commit()
 	}
 }

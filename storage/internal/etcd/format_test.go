@@ -32,7 +32,7 @@ func TestAnUpgradeIsExplicitAndCanBeRepeated(t *testing.T) {
 		t.Fatal(err)
 	}
 	expect(FormatName, "1 upgrading")
-	if err := client.claimFormat(ctx, options); err == nil || !strings.Contains(err.Error(), "`gatehouse store upgrade` again") {
+	if err := client.initFormat(ctx, options); err == nil || !strings.Contains(err.Error(), "`gatehouse store upgrade` again") {
 		t.Fatalf("a gateway's start gave %v", err)
 	}
 	if _, _, err := client.Upgrade(ctx); err == nil || !strings.Contains(err.Error(), "newer version") {

@@ -9,7 +9,7 @@ import (
 
 // Read returns the value of a key below the prefix, or nil.
 func (c *Client) Read(ctx context.Context, key string) (value []byte, _ error) {
-	err := within(ctx, CallTimeout, func(ctx context.Context) error {
+	err := withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
 		reply, err := c.Get(ctx, c.Prefix+key)
 		if err == nil && len(reply.Kvs) > 0 {
 			value = reply.Kvs[0].Value
@@ -30,7 +30,7 @@ func (c *Client) lease(ctx context.Context, life time.Duration) (clientv3.LeaseI
 
 // Keep sets a key below the prefix for a time.
 func (c *Client) Keep(ctx context.Context, key string, value []byte, life time.Duration) error {
-	return within(ctx, CallTimeout, func(ctx context.Context) error {
+	return withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
 		lease, err := c.lease(ctx, life)
 		if err == nil {
 			_, err = c.Put(ctx, c.Prefix+key, string(value), clientv3.WithLease(lease))
@@ -41,13 +41,13 @@ func (c *Client) Keep(ctx context.Context, key string, value []byte, life time.D
 
 // Claim makes a key below the prefix for a time, and reports whether it was the first to.
 func (c *Client) Claim(ctx context.Context, key string, life time.Duration) (first bool, _ error) {
-	lease, err := c.claim(ctx, key, life)
+	lease, err := c.createLeased(ctx, key, life)
 	return lease != clientv3.NoLease, err
 }
 
-// claim returns no lease unless it was the first.
-func (c *Client) claim(ctx context.Context, key string, life time.Duration) (held clientv3.LeaseID, _ error) {
-	err := within(ctx, CallTimeout, func(ctx context.Context) error {
+// createLeased returns no lease unless it was the first.
+func (c *Client) createLeased(ctx context.Context, key string, life time.Duration) (held clientv3.LeaseID, _ error) {
+	err := withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
 		lease, err := c.Grant(ctx, int64(life/time.Second))
 		if err != nil {
 			return err
@@ -69,7 +69,7 @@ func (c *Client) claim(ctx context.Context, key string, life time.Duration) (hel
 
 // Has reports whether a key below the prefix is there, whatever its value.
 func (c *Client) Has(ctx context.Context, key string) (has bool, _ error) {
-	err := within(ctx, CallTimeout, func(ctx context.Context) error {
+	err := withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
 		reply, err := c.Get(ctx, c.Prefix+key, clientv3.WithCountOnly())
 		has = err == nil && reply.Count > 0
 		return err
@@ -79,7 +79,7 @@ func (c *Client) Has(ctx context.Context, key string) (has bool, _ error) {
 
 // Set sets a key below the prefix for good.
 func (c *Client) Set(ctx context.Context, key string, value []byte) error {
-	return within(ctx, CallTimeout, func(ctx context.Context) error {
+	return withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
 		_, err := c.Put(ctx, c.Prefix+key, string(value))
 		return err
 	})
@@ -87,7 +87,7 @@ func (c *Client) Set(ctx context.Context, key string, value []byte) error {
 
 // Remove deletes a key below the prefix, if it is there.
 func (c *Client) Remove(ctx context.Context, key string) error {
-	return within(ctx, CallTimeout, func(ctx context.Context) error {
+	return withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
 		_, err := c.Delete(ctx, c.Prefix+key)
 		return err
 	})
@@ -96,14 +96,14 @@ func (c *Client) Remove(ctx context.Context, key string) error {
 // Lock waits until it can claim a key below the prefix. The claim lasts until unlock, or for a time.
 func (c *Client) Lock(ctx context.Context, key string, life time.Duration) (unlock func(), _ error) {
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		lease, err := c.claim(ctx, key, life)
+		lease, err := c.createLeased(ctx, key, life)
 		if err != nil {
 			return nil, err
 		}
 		if lease != clientv3.NoLease {
 			return func() {
 				// By its lease, which frees no later holder's. If this fails, it ends by itself.
-				_ = within(context.WithoutCancel(ctx), CallTimeout, func(ctx context.Context) error {
+				_ = withTimeout(context.WithoutCancel(ctx), CallTimeout, func(ctx context.Context) error {
 					_, err := c.Revoke(ctx, lease)
 					return err
 				})

@@ -32,8 +32,8 @@ type member struct {
 	// probe reaches this member alone.
 	probe *clientv3.Client
 	// conns holds the store's connections to it.
-	conns           *connrotation.Dialer
-	answers, passed atomic.Bool
+	conns            *connrotation.Dialer
+	answers, skipped atomic.Bool
 }
 
 // newMembers has nothing to choose between where there is only one.
@@ -55,7 +55,7 @@ func newMembers(config clientv3.Config) (all members, err error) {
 
 func (all members) dial(ctx context.Context, address string) (net.Conn, error) {
 	at := slices.IndexFunc(all, func(m *member) bool { return m.address == address })
-	if at < 0 || all[at].passed.Load() {
+	if at < 0 || all[at].skipped.Load() {
 		return nil, errors.New("this member is passed over while another answers")
 	}
 	return all[at].conns.DialContext(ctx, "tcp", address)
@@ -76,14 +76,14 @@ func (all members) follow(ctx context.Context, key string, log *slog.Logger) {
 		}
 		for _, m := range all {
 			// If none answers, the fault may be the gateway's own.
-			passed := some && !m.answers.Load()
-			switch was := m.passed.Swap(passed); {
-			case passed && !was:
+			skipped := some && !m.answers.Load()
+			switch was := m.skipped.Swap(skipped); {
+			case skipped && !was:
 				log.Warn("an etcd member is passed over while another answers", "endpoint", m.address)
 			case was && m.answers.Load():
 				log.Info("an etcd member answers again", "endpoint", m.address)
 			}
-			if passed {
+			if skipped {
 				// The client resumes its watches, and repeats its reads, on another.
 				m.conns.CloseAll()
 			}

@@ -48,7 +48,7 @@ func (c *Client) Maintain(ctx context.Context) {
 				continue
 			}
 			began := time.Now()
-			if err := c.reclaim(ctx, alarm); err == nil {
+			if err := c.compactAndDefragment(ctx, alarm); err == nil {
 				c.log.Warn("the embedded etcd reached its quota; dropping its history has made room")
 			} else if ctx.Err() == nil {
 				c.log.Error("the embedded etcd has reached its quota; delete tokens or other objects", "error", err)
@@ -59,7 +59,7 @@ func (c *Client) Maintain(ctx context.Context) {
 	}
 }
 
-func (c *Client) reclaim(ctx context.Context, alarm *etcdserverpb.AlarmMember) error {
+func (c *Client) compactAndDefragment(ctx context.Context, alarm *etcdserverpb.AlarmMember) error {
 	server := c.embedded.etcd.Server
 	if _, err := c.Compact(ctx, server.KV().Rev(), clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 		return err

@@ -29,7 +29,7 @@ func JoinRecent(earlier, later string) string {
 
 // Add remembers a hash in hex.
 func (r Recent) Add(ctx context.Context, hash string) error {
-	return within(urgent(ctx), CallTimeout, func(ctx context.Context) error {
+	return withTimeout(urgent(ctx), CallTimeout, func(ctx context.Context) error {
 		_, err := concurrency.NewSTM(r.Client.Client, func(stm concurrency.STM) error {
 			stm.Put(r.key(hash), JoinRecent(stm.Get(r.key(hash)), hash))
 			return nil
@@ -41,7 +41,7 @@ func (r Recent) Add(ctx context.Context, hash string) error {
 // Has reports whether a hash in hex is remembered.
 func (r Recent) Has(ctx context.Context, hash string) (bool, error) {
 	var reply *clientv3.GetResponse
-	err := within(ctx, CallTimeout, func(ctx context.Context) (err error) {
+	err := withTimeout(ctx, CallTimeout, func(ctx context.Context) (err error) {
 		reply, err = r.Client.Get(ctx, r.key(hash))
 		return err
 	})

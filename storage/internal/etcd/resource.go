@@ -63,24 +63,24 @@ func (c *Client) Storage(resource Resource) (storage.Interface, error) {
 	if err != nil {
 		return nil, err
 	}
-	return bounded{store, c}, nil
+	return timeoutStorage{store, c}, nil
 }
 
-// bounded gives each call a deadline, and turns an outage into 503.
-type bounded struct {
+// timeoutStorage gives each call a deadline, and turns an outage into 503.
+type timeoutStorage struct {
 	storage.Interface
 	client *Client
 }
 
-func within(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
-	return withinPausing(ctx, timeout, func(ctx context.Context, _ pause) error { return call(ctx) })
+func withTimeout(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
+	return withPausableTimeout(ctx, timeout, func(ctx context.Context, _ pause) error { return call(ctx) })
 }
 
 // pause stops a call's clock until resume. Admission runs inside updates and deletions,
 // and a webhook's time is not etcd's.
 type pause func() (resume func())
 
-func withinPausing(ctx context.Context, timeout time.Duration, call func(context.Context, pause) error) error {
+func withPausableTimeout(ctx context.Context, timeout time.Duration, call func(context.Context, pause) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	clock := time.AfterFunc(timeout, cancel)
@@ -89,11 +89,11 @@ func withinPausing(ctx context.Context, timeout time.Duration, call func(context
 		clock.Stop()
 		return func() { clock.Reset(timeout) }
 	})
-	return explain(err)
+	return toAPIError(err)
 }
 
-// explain turns etcd's refusals into the gateway's.
-func explain(err error) error {
+// toAPIError turns etcd's refusals into the gateway's.
+func toAPIError(err error) error {
 	var etcdErr rpctypes.EtcdError
 	switch code := status.Code(err); {
 	case errors.Is(err, rpctypes.ErrRequestTooLarge), code == codes.ResourceExhausted:
@@ -112,25 +112,25 @@ func explain(err error) error {
 	return err
 }
 
-func (b bounded) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
-	return within(ctx, CallTimeout, func(ctx context.Context) error {
+func (b timeoutStorage) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
+	return withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
 		return b.Interface.Create(ctx, key, obj, out, ttl)
 	})
 }
 
-func (b bounded) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
-	return within(ctx, CallTimeout, func(ctx context.Context) error { return b.Interface.Get(ctx, key, opts, out) })
+func (b timeoutStorage) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
+	return withTimeout(ctx, CallTimeout, func(ctx context.Context) error { return b.Interface.Get(ctx, key, opts, out) })
 }
 
-func (b bounded) GetList(ctx context.Context, key string, opts storage.ListOptions, out runtime.Object) error {
-	return within(ctx, listTimeout, func(ctx context.Context) error { return b.Interface.GetList(ctx, key, opts, out) })
+func (b timeoutStorage) GetList(ctx context.Context, key string, opts storage.ListOptions, out runtime.Object) error {
+	return withTimeout(ctx, listTimeout, func(ctx context.Context) error { return b.Interface.GetList(ctx, key, opts, out) })
 }
 
 // Watch refuses to resume from before a restore, or from another store's revision: etcd would go
 // on from that number as if nothing had happened.
-func (b bounded) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
+func (b timeoutStorage) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
 	if from, err := strconv.ParseInt(opts.ResourceVersion, 10, 64); err == nil && from > 0 {
-		err := within(ctx, CallTimeout, func(ctx context.Context) error {
+		err := withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
 			reply, err := b.client.Get(ctx, b.client.FormatKey())
 			if err == nil && (from > reply.Header.GetRevision() || len(reply.Kvs) > 0 && from < reply.Kvs[0].ModRevision) {
 				return apierrors.NewResourceExpired(
@@ -145,10 +145,10 @@ func (b bounded) Watch(ctx context.Context, key string, opts storage.ListOptions
 	return b.Interface.Watch(ctx, key, opts)
 }
 
-func (b bounded) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
+func (b timeoutStorage) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
 	validate storage.ValidateObjectFunc, cached runtime.Object, opts storage.DeleteOptions,
 ) error {
-	return withinPausing(ctx, CallTimeout, func(ctx context.Context, pause pause) error {
+	return withPausableTimeout(ctx, CallTimeout, func(ctx context.Context, pause pause) error {
 		return b.Interface.Delete(ctx, key, out, preconditions, func(ctx context.Context, obj runtime.Object) error {
 			defer pause()()
 			return validate(ctx, obj)
@@ -156,10 +156,10 @@ func (b bounded) Delete(ctx context.Context, key string, out runtime.Object, pre
 	})
 }
 
-func (b bounded) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+func (b timeoutStorage) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *storage.Preconditions, update storage.UpdateFunc, cached runtime.Object,
 ) error {
-	return withinPausing(ctx, CallTimeout, func(ctx context.Context, pause pause) error {
+	return withPausableTimeout(ctx, CallTimeout, func(ctx context.Context, pause pause) error {
 		return b.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions,
 			func(old runtime.Object, meta storage.ResponseMeta) (runtime.Object, *uint64, error) {
 				defer pause()()

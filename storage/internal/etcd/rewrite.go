@@ -58,7 +58,7 @@ func (c *Client) begin(ctx context.Context, state State, format int, work string
 func (r *Rewrite) Put(ctx context.Context, record backupfile.Record) error {
 	var lease clientv3.LeaseID
 	if !record.Expires.IsZero() {
-		err := within(ctx, CallTimeout, func(ctx context.Context) (err error) {
+		err := withTimeout(ctx, CallTimeout, func(ctx context.Context) (err error) {
 			lease, err = r.client.lease(ctx, min(time.Until(record.Expires), clientv3.MaxLeaseTTL*time.Second-time.Second))
 			return err
 		})
@@ -87,7 +87,7 @@ func (r *Rewrite) add(ctx context.Context, op clientv3.Op) error {
 }
 
 func (r *Rewrite) commit(ctx context.Context, further ...clientv3.Cmp) (revision int64, _ error) {
-	err := within(ctx, bulkTimeout, func(ctx context.Context) error {
+	err := withTimeout(ctx, bulkTimeout, func(ctx context.Context) error {
 		reply, err := r.client.Txn(ctx).
 			If(append(further, clientv3.Compare(clientv3.ModRevision(r.client.FormatKey()), "=", r.marked))...).
 			Then(r.ops...).

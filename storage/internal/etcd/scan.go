@@ -34,7 +34,7 @@ type Range struct {
 
 // Count returns the number of keys in a range.
 func (c *Client) Count(ctx context.Context, r Range) (count int64, _ error) {
-	err := within(ctx, bulkTimeout, func(ctx context.Context) error {
+	err := withTimeout(ctx, bulkTimeout, func(ctx context.Context) error {
 		reply, err := c.Get(ctx, c.Prefix+r.Folder, clientv3.WithPrefix(), clientv3.WithCountOnly(), clientv3.WithRev(r.Revision))
 		if err == nil {
 			count = reply.Count
@@ -99,7 +99,7 @@ func (c *Client) page(ctx context.Context, r Range, from string) (kvs []*mvccpb.
 	} else if from < casts && casts < end {
 		end, next = casts, casts
 	}
-	err := within(ctx, bulkTimeout, func(ctx context.Context) error {
+	err := withTimeout(ctx, bulkTimeout, func(ctx context.Context) error {
 		reply, err := c.Get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(limit), clientv3.WithRev(r.Revision))
 		if err != nil {
 			return err
@@ -118,7 +118,7 @@ func (c *Client) page(ctx context.Context, r Range, from string) (kvs []*mvccpb.
 
 // leaseEnd is zero for a lease that has ended.
 func (c *Client) leaseEnd(ctx context.Context, lease int64) (end time.Time, _ error) {
-	err := within(ctx, CallTimeout, func(ctx context.Context) error {
+	err := withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
 		reply, err := c.TimeToLive(ctx, clientv3.LeaseID(lease))
 		if err == nil && reply.TTL >= 0 {
 			// Both the lease's time and this one are cut to whole seconds.

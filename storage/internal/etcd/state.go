@@ -27,7 +27,7 @@ type State struct {
 
 // State reads the store's state.
 func (c *Client) State(ctx context.Context) (state State, _ error) {
-	err := within(ctx, CallTimeout, func(ctx context.Context) error {
+	err := withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
 		reply, err := c.Txn(ctx).Then(clientv3.OpGet(c.FormatKey()), clientv3.OpGet(c.Prefix+LineageName),
 			clientv3.OpGet(c.Prefix+replicasFolder, clientv3.WithPrefix(), clientv3.WithCountOnly())).Commit()
 		if err != nil {

@@ -74,7 +74,7 @@ func (w *writer) commit(ctx context.Context, key string, revision int64, ops []c
 		defer func() { w.resource.Written(write) }()
 	}
 	reply, err := w.client.Txn(ctx).
-		If(append(further, w.client.usable(), clientv3.Compare(clientv3.ModRevision(key), "=", revision))...).
+		If(append(further, w.client.formatUnchanged(), clientv3.Compare(clientv3.ModRevision(key), "=", revision))...).
 		Then(ops...).
 		Else(clientv3.OpGet(key), clientv3.OpGet(w.client.FormatKey())).
 		Commit()

@@ -59,7 +59,7 @@ func (c *Cache[T]) Get(ctx context.Context, name string) (*T, error) {
 		f = &flight[T]{done: make(chan struct{})}
 		c.flights[name] = f
 		// Detached, so that one caller's leaving does not fail the others.
-		go c.fly(context.WithoutCancel(ctx), name, f)
+		go c.runFetch(context.WithoutCancel(ctx), name, f)
 	}
 	c.mu.Unlock()
 	select {
@@ -77,7 +77,7 @@ func (c *Cache[T]) Has(name string) bool {
 	return c.entries.Contains(name) || c.flights[name] != nil
 }
 
-func (c *Cache[T]) fly(ctx context.Context, name string, f *flight[T]) {
+func (c *Cache[T]) runFetch(ctx context.Context, name string, f *flight[T]) {
 	defer close(f.done)
 	f.object, f.err = c.fetch(ctx, name)
 	c.mu.Lock()
@@ -117,8 +117,8 @@ func (c *Cache[T]) ForgetAll() {
 	clear(c.flights)
 }
 
-// Vitals describes the cache under a name.
-func (c *Cache[T]) Vitals(name string) stats.Cache {
+// Stats describes the cache under a name.
+func (c *Cache[T]) Stats(name string) stats.Cache {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.lookups.Of(name, c.entries.Len())

@@ -30,8 +30,8 @@ type Follower struct {
 	seen atomic.Int64
 	// current is the last moment before which every change has been reported.
 	current atomic.Pointer[time.Time]
-	// misread is what the last probe made of the store's format.
-	misread atomic.Pointer[error]
+	// formatErr is what the last probe made of the store's format.
+	formatErr atomic.Pointer[error]
 }
 
 // probe is the store's revision at a moment.
@@ -46,7 +46,7 @@ var errHistoryLost = errors.New("etcd's history was compacted or restored")
 func (f *Follower) Age() time.Duration { return time.Since(*f.current.Load()) }
 
 // Err returns why the store is no longer one that this gateway reads, or nil.
-func (f *Follower) Err() error { return *f.misread.Load() }
+func (f *Follower) Err() error { return *f.formatErr.Load() }
 
 // Start finds the revision to follow from. It must precede every other call.
 func (f *Follower) Start(ctx context.Context) error {
@@ -205,6 +205,6 @@ func (f *Follower) probe(ctx context.Context) (probe, error) {
 		format = append([]byte{}, reply.Kvs[0].Value...)
 	}
 	err = f.Client.CheckFormat(format)
-	f.misread.Store(&err)
+	f.formatErr.Store(&err)
 	return probe{at, reply.Header.GetRevision()}, err
 }

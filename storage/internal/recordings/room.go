@@ -14,20 +14,20 @@ const (
 	roomOfKey    = 512
 )
 
-// standing is what a change of a recording's room is decided on.
-type standing struct {
+// usage is what a change of a recording's room is decided on.
+type usage struct {
 	// stored is nil if the record is not there.
 	stored *record
 	// user and total leave this recording out.
 	user, total int64
 }
 
-// account writes what decide returns, together with the sums that follow from the recording's new room.
+// updateUsage writes what decide returns, together with the sums that follow from the recording's new room.
 // Since it sets that room and does not add to it, it may be repeated.
-func (a *Archive) account(ctx context.Context, r *record, decide func(standing) (room int64, _ []clientv3.Op, _ error)) error {
+func (a *Archive) updateUsage(ctx context.Context, r *record, decide func(usage) (room int64, _ []clientv3.Op, _ error)) error {
 	keys := []string{a.key(indexFolder, r.id()), a.key(usageFolder, r.payer()), a.key(usageFolder, everyone)}
-	return a.swap(ctx, keys, func(found []*mvccpb.KeyValue) ([]clientv3.Op, error) {
-		s := standing{user: number(found[1]), total: number(found[2])}
+	return a.compareAndSwap(ctx, keys, func(found []*mvccpb.KeyValue) ([]clientv3.Op, error) {
+		s := usage{user: number(found[1]), total: number(found[2])}
 		if found[0].ModRevision != 0 {
 			s.stored = a.decode(found[0])
 		}
@@ -39,8 +39,8 @@ func (a *Archive) account(ctx context.Context, r *record, decide func(standing) 
 	})
 }
 
-// swap writes what decide makes of some keys, unless they have changed meanwhile, and then asks again.
-func (a *Archive) swap(ctx context.Context, keys []string, decide func([]*mvccpb.KeyValue) ([]clientv3.Op, error)) error {
+// compareAndSwap reads some keys, and writes what decide returns. If the keys have changed meanwhile, it starts again.
+func (a *Archive) compareAndSwap(ctx context.Context, keys []string, decide func([]*mvccpb.KeyValue) ([]clientv3.Op, error)) error {
 	if err := a.counting.Acquire(ctx, 1); err != nil {
 		return err
 	}

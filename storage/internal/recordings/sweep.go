@@ -30,7 +30,7 @@ func (a *Archive) remove(ctx context.Context, r *record) error {
 		clientv3.OpDelete(a.key(indexFolder, r.id())), clientv3.OpDelete(a.key(nameFolder, r.Name)),
 		clientv3.OpDelete(a.key(userFolder, r.owner()+"/"+r.id())), clientv3.OpDelete(a.key(castFolder, r.Name+"/"), clientv3.WithPrefix()),
 	}
-	err := a.account(ctx, r, func(standing) (int64, []clientv3.Op, error) { return 0, ops, nil })
+	err := a.updateUsage(ctx, r, func(usage) (int64, []clientv3.Op, error) { return 0, ops, nil })
 	if isFull(err) {
 		// The record goes last, so that whatever a failure leaves can still be found.
 		for _, op := range slices.Backward(ops) {
@@ -61,7 +61,7 @@ func (a *Archive) Sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Every later change moves a sum and its records alike, so what a sum was short of then, it is now.
+	// Every later change moves a sum and its records alike, so a sum's error at that revision is still its error.
 	short := map[string]int64{}
 	for _, kv := range sums.Kvs {
 		short[path.Base(string(kv.Key))] = -number(kv)
@@ -81,7 +81,7 @@ func (a *Archive) Sweep(ctx context.Context) error {
 	for payer, by := range short {
 		if by != 0 && uncorrected == nil {
 			key := a.key(usageFolder, payer)
-			uncorrected = a.swap(ctx, []string{key}, func(found []*mvccpb.KeyValue) ([]clientv3.Op, error) {
+			uncorrected = a.compareAndSwap(ctx, []string{key}, func(found []*mvccpb.KeyValue) ([]clientv3.Op, error) {
 				return []clientv3.Op{setNumber(key, number(found[0])+by)}, nil
 			})
 		}

@@ -26,10 +26,10 @@ const (
 	saveEvery = 10 * time.Second
 	// leaseTime is how long a recording seems to go on after its writer has died.
 	leaseTime = 15 * time.Second
-	// patience outlasts an election in etcd.
-	patience = 8 * time.Second
+	// retryTimeout outlasts an election in etcd.
+	retryTimeout = 8 * time.Second
 	// Room is claimed in growing steps, so that few writes wait for a claim, and little lies unused.
-	leastStep, mostStep = 32 << 10, 1 << 20
+	minStep, maxStep = 32 << 10, 1 << 20
 )
 
 var (
@@ -75,10 +75,10 @@ func (a *Archive) Begin(ctx context.Context, about *v1.Recording, header []byte,
 	}
 	r, first := &w.record, w.pack(w.record.Name, 0, header)
 	w.pieces, w.pieced, w.pieceRoom = []string{first.key}, len(header), first.room()
-	err := persist(ctx, func(ctx context.Context) error {
-		return a.account(ctx, r, func(s standing) (_ int64, _ []clientv3.Op, err error) {
+	err := retry(ctx, func(ctx context.Context) error {
+		return a.updateUsage(ctx, r, func(s usage) (_ int64, _ []clientv3.Op, err error) {
 			// The lease comes after the check, so that a refusal costs etcd no write.
-			if r.Room, err = w.claim(s, w.needs(0)); err == nil && w.lease == clientv3.NoLease {
+			if r.Room, err = w.reserve(s, w.needs(0)); err == nil && w.lease == clientv3.NoLease {
 				err = w.takeLease(ctx)
 			}
 			return r.Room, []clientv3.Op{
@@ -97,9 +97,9 @@ func (a *Archive) Begin(ctx context.Context, about *v1.Recording, header []byte,
 	return w, nil
 }
 
-// persist repeats a write for as long as another try may help.
-func persist(ctx context.Context, write func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// retry repeats a write for as long as another try may help.
+func retry(ctx context.Context, write func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
 	defer cancel()
 	for {
 		err := write(ctx)
@@ -167,8 +167,8 @@ func (w *writer) renew(ctx context.Context) error {
 	return err
 }
 
-// inTurn keeps a failure, unless it is only that the caller has stopped waiting.
-func (w *writer) inTurn(ctx context.Context, do func() error) error {
+// locked runs do under the writer's lock. A failure ends the writer, unless the caller merely stopped waiting.
+func (w *writer) locked(ctx context.Context, do func() error) error {
 	if err := w.turn.Acquire(ctx, 1); err != nil {
 		return err
 	}
@@ -184,9 +184,9 @@ func (w *writer) inTurn(ctx context.Context, do func() error) error {
 }
 
 func (w *writer) Write(ctx context.Context, lines []byte) error {
-	return w.inTurn(ctx, func() error {
+	return w.locked(ctx, func() error {
 		if need := w.needs(len(lines)); need > w.record.Room {
-			if err := persist(ctx, func(ctx context.Context) error { return w.grow(ctx, need) }); err != nil {
+			if err := retry(ctx, func(ctx context.Context) error { return w.grow(ctx, need) }); err != nil {
 				return err
 			}
 		}
@@ -199,7 +199,7 @@ func (w *writer) Write(ctx context.Context, lines []byte) error {
 }
 
 func (w *writer) Flush(ctx context.Context) error {
-	return w.inTurn(ctx, func() error {
+	return w.locked(ctx, func() error {
 		switch {
 		case w.pieced == len(w.tail) && (w.record.Status.Bytes == w.size() || time.Since(w.record.Saved) < saveEvery):
 			return nil
@@ -226,24 +226,24 @@ func (w *writer) needs(more int) int64 {
 	return w.fixedRoom + w.pieceRoom + int64(len(w.tail)-w.pieced+more) + 4*roomOfKey
 }
 
-// claim returns at least what is needed, and a step more if that is free.
-func (w *writer) claim(s standing, need int64) (int64, error) {
+// reserve returns at least what is needed, and a step more if that is free.
+func (w *writer) reserve(s usage, need int64) (int64, error) {
 	switch {
 	case s.user+need > w.terms.UserBytes:
 		return 0, recorded.ErrUserFull
 	case s.total+need > w.terms.TotalBytes:
 		return 0, recorded.ErrFull
 	}
-	return min(need+min(max(need/4, leastStep), mostStep), w.terms.UserBytes-s.user, w.terms.TotalBytes-s.total), nil
+	return min(need+min(max(need/4, minStep), maxStep), w.terms.UserBytes-s.user, w.terms.TotalBytes-s.total), nil
 }
 
 func (w *writer) grow(ctx context.Context, need int64) error {
 	grown := w.record
-	err := w.account(ctx, &grown, func(s standing) (_ int64, _ []clientv3.Op, err error) {
+	err := w.updateUsage(ctx, &grown, func(s usage) (_ int64, _ []clientv3.Op, err error) {
 		if s.stored == nil {
 			return 0, nil, errGone
 		}
-		grown.Room, err = w.claim(s, need)
+		grown.Room, err = w.reserve(s, need)
 		return grown.Room, []clientv3.Op{w.put(&grown)}, err
 	})
 	if err == nil {
@@ -262,7 +262,7 @@ func (w *writer) write(ctx context.Context, withRecord bool, ops ...clientv3.Op)
 	if withRecord {
 		ops = append(ops, w.save())
 	}
-	return persist(ctx, func(ctx context.Context) error {
+	return retry(ctx, func(ctx context.Context) error {
 		reply, err := w.commit(ctx, []clientv3.Cmp{
 			clientv3.Compare(clientv3.CreateRevision(w.key(indexFolder, w.record.id())), ">", 0),
 			clientv3.Compare(clientv3.Value(w.client.FormatKey()), "=", strconv.Itoa(etcd.Format)),
@@ -310,8 +310,8 @@ func (w *writer) Close(incomplete string) error {
 	ops, room := w.chunk()
 	w.record.Room, w.record.Status.Incomplete, w.record.Status.EndedAt = w.fixedRoom+room, incomplete, metav1.Now()
 	ops = append(ops, w.save())
-	return persist(context.Background(), func(ctx context.Context) error {
-		err := w.account(ctx, &w.record, func(s standing) (int64, []clientv3.Op, error) {
+	return retry(context.Background(), func(ctx context.Context) error {
+		err := w.updateUsage(ctx, &w.record, func(s usage) (int64, []clientv3.Op, error) {
 			if s.stored == nil {
 				return 0, nil, errGone
 			}

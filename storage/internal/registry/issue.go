@@ -40,8 +40,8 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	if err != nil {
 		return terms{}, err
 	}
-	self, bound := caller.Self()
-	t := terms{issuedBy: caller.Real().Name, selfService: bound && name == caller.User.Name}
+	self, hasUser := caller.Self()
+	t := terms{issuedBy: caller.Real().Name, selfService: hasUser && name == caller.User.Name}
 	login := caller.Credential.Kind == identity.SSHKey
 	if login && !t.selfService {
 		return terms{}, apierrors.NewForbidden(ownResource(UsersResource), name,

@@ -116,7 +116,7 @@ func (l Logins) Begin(
 		}
 	}
 	return l.add(ctx, v1.AccessTokenSpec{User: u.Name, Login: true, Description: description}, v1.AccessTokenStatus{
-		UserUID: u.UID, ExpiresAt: after(life), IssuedBy: u.Name, SignedOnAt: metav1.NewTime(signedOn), Series: u.Status.Series,
+		UserUID: u.UID, ExpiresAt: expiryAfter(life), IssuedBy: u.Name, SignedOnAt: metav1.NewTime(signedOn), Series: u.Status.Series,
 	})
 }
 
@@ -134,7 +134,7 @@ func (l Logins) Renew(ctx context.Context, login *identity.Caller, life time.Dur
 		return nil, apierrors.NewTooManyRequests(
 			fmt.Sprintf("the login already has %d tokens that have not expired; use one of them", len(live)), 0)
 	}
-	expires := after(life)
+	expires := expiryAfter(life)
 	if expires.After(parent.Expires) {
 		expires.Time = parent.Expires
 	}
@@ -171,7 +171,7 @@ func (l Logins) IssueToWorkload(ctx context.Context, spec v1.AccessTokenSpec, is
 	if err := l.registry.tokens.checkRoom(ctx, u.Name, maxWorkloadTokens); err != nil {
 		return nil, err
 	}
-	return l.add(ctx, spec, v1.AccessTokenStatus{UserUID: u.UID, ExpiresAt: after(spec.TTL.Duration), IssuedBy: issuedBy})
+	return l.add(ctx, spec, v1.AccessTokenStatus{UserUID: u.UID, ExpiresAt: expiryAfter(spec.TTL.Duration), IssuedBy: issuedBy})
 }
 
 // End deletes a login, if it is there. Its tokens stop working, and are left to the reaper.
@@ -223,7 +223,7 @@ func (l Logins) add(ctx context.Context, spec v1.AccessTokenSpec, status v1.Acce
 	return record, nil
 }
 
-// after rounds down, as stored times have whole seconds.
-func after(life time.Duration) metav1.Time {
+// expiryAfter rounds down, as stored times have whole seconds.
+func expiryAfter(life time.Duration) metav1.Time {
 	return metav1.NewTime(time.Now().Add(life).Truncate(time.Second))
 }

@@ -60,8 +60,8 @@ func (k kind[T]) groupResource() schema.GroupResource {
 	return schema.GroupResource{Group: k.name.Group, Resource: k.resource}
 }
 
-// takesAway counts a deletion that a finalizer holds up, too.
-func (k kind[T]) takesAway(value []byte) bool {
+// revokesAccess counts a deletion that a finalizer holds up, too.
+func (k kind[T]) revokesAccess(value []byte) bool {
 	obj := k.newObject()
 	return json.Unmarshal(value, obj) == nil && (obj.GetDeletionTimestamp() != nil || k.revokes != nil && k.revokes(obj))
 }
@@ -75,7 +75,7 @@ func newStore[T object](r *Registry, k kind[T]) (*store[T], error) {
 		Name: k.groupResource(), Folder: k.resource,
 		Codec: serializer.NewCodecFactory(r.Scheme).LegacyCodec(version),
 		New:   func() runtime.Object { return k.newObject() }, NewList: k.newList,
-		Copy: k.copyKey, UniqueCopy: k.uniqueCopy, Revokes: k.takesAway, Written: r.options.Written,
+		Copy: k.copyKey, UniqueCopy: k.uniqueCopy, Revokes: k.revokesAccess, Written: r.options.Written,
 	}
 	s := strategy[T]{ObjectTyper: r.Scheme, NameGenerator: names.SimpleNameGenerator, kind: k}
 	registry := &genericregistry.Store{

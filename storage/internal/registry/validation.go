@@ -8,9 +8,9 @@ import (
 
 // validateRemark checks optional text that is shown to people.
 func validateRemark(path *field.Path, text string) field.ErrorList {
-	const most = 256
-	if len(text) > most {
-		return field.ErrorList{field.TooLong(path, "", most)}
+	const maxBytes = 256
+	if len(text) > maxBytes {
+		return field.ErrorList{field.TooLong(path, "", maxBytes)}
 	}
 	if text == "" {
 		return nil
