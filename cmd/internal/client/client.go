@@ -116,7 +116,7 @@ func (c *Client) WithBearer(token string) (*Client, error) {
 
 // Challenge returns one for an SSH login.
 func (c *Client) Challenge(ctx context.Context) (string, error) {
-	challenge, err := c.fetch(ctx, routes.SSHChallenge)
+	challenge, err := fetch(ctx, c.rest.Get().AbsPath(routes.SSHChallenge))
 	return string(challenge), err
 }
 
@@ -161,16 +161,12 @@ type Template []byte
 
 // Template fetches the kubeconfig that issued credentials are put into.
 func (c *Client) Template(ctx context.Context) (Template, error) {
-	return c.fetch(ctx, routes.Kubeconfig)
+	return fetch(ctx, c.rest.Get().AbsPath(routes.Kubeconfig))
 }
 
 // Diagnose has the gateway run the doctor's checks.
-func (c *Client) Diagnose(ctx context.Context) (findings []finding.Finding, err error) {
-	text, err := c.fetch(ctx, routes.Doctor)
-	if err == nil {
-		err = json.Unmarshal(text, &findings)
-	}
-	return findings, err
+func (c *Client) Diagnose(ctx context.Context) ([]finding.Finding, error) {
+	return fetchJSON[[]finding.Finding](ctx, c.rest.Get().AbsPath(routes.Doctor))
 }
 
 // Policy returns a client of the gateway's own RBAC.
@@ -184,12 +180,22 @@ func (c *Client) Policy() (rest.Interface, error) {
 	return client.RESTClient(), nil
 }
 
-func (c *Client) fetch(ctx context.Context, path string) ([]byte, error) {
-	reply := c.rest.Get().AbsPath(path).Do(ctx)
+// fetch sends a request, and returns the body of the reply.
+func fetch(ctx context.Context, request *rest.Request) ([]byte, error) {
+	reply := request.Do(ctx)
 	if err := reply.Error(); err != nil {
 		return nil, withoutURL(err)
 	}
 	return reply.Raw()
+}
+
+// fetchJSON is fetch for a reply that is plain JSON, and no API object.
+func fetchJSON[T any](ctx context.Context, request *rest.Request) (value T, _ error) {
+	text, err := fetch(ctx, request)
+	if err == nil {
+		err = json.Unmarshal(text, &value)
+	}
+	return value, err
 }
 
 // WithToken returns a kubeconfig for a token that has just been created.

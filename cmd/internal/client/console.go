@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/routes"
@@ -16,14 +15,6 @@ type ConsoleLink struct {
 }
 
 // ConsoleLink asks for one that stands for the client's own credential.
-func (c *Client) ConsoleLink(ctx context.Context) (link ConsoleLink, _ error) {
-	reply := c.rest.Post().AbsPath(routes.ConsoleLink).Do(ctx)
-	if err := reply.Error(); err != nil {
-		return link, withoutURL(err)
-	}
-	text, err := reply.Raw()
-	if err == nil {
-		err = json.Unmarshal(text, &link)
-	}
-	return link, err
+func (c *Client) ConsoleLink(ctx context.Context) (ConsoleLink, error) {
+	return fetchJSON[ConsoleLink](ctx, c.rest.Post().AbsPath(routes.ConsoleLink))
 }

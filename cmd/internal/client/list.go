@@ -35,11 +35,10 @@ func (c *Client) pages(ctx context.Context, collection Collection, accept string
 		if collection.selector != "" {
 			request.Param("fieldSelector", collection.selector)
 		}
-		reply := request.Do(ctx)
-		if err := reply.Error(); err != nil {
-			return withoutURL(err)
+		data, err := fetch(ctx, request)
+		if err != nil {
+			return err
 		}
-		data, _ := reply.Raw()
 		var page struct {
 			Metadata metav1.ListMeta `json:"metadata"`
 		}

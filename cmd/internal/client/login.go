@@ -91,12 +91,8 @@ func UnverifiedCA(ctx context.Context, gatewayURL string) (string, error) {
 }
 
 // LoginInfo asks how one signs in.
-func (c *Client) LoginInfo(ctx context.Context) (info loginapi.Info, _ error) {
-	text, err := c.fetch(ctx, loginapi.InfoPath)
-	if err == nil {
-		err = json.Unmarshal(text, &info)
-	}
-	return info, err
+func (c *Client) LoginInfo(ctx context.Context) (loginapi.Info, error) {
+	return fetchJSON[loginapi.Info](ctx, c.rest.Get().AbsPath(loginapi.InfoPath))
 }
 
 // StartSignOn begins one, at loginapi.StartPath or DeviceStartPath.
@@ -136,10 +132,5 @@ func post[Out, In any](ctx context.Context, c *Client, path string, in In) (out 
 	if err != nil {
 		return out, err
 	}
-	reply := c.rest.Post().AbsPath(path).SetHeader("Content-Type", "application/json").Body(body).Do(ctx)
-	if err := reply.Error(); err != nil {
-		return out, withoutURL(err)
-	}
-	text, _ := reply.Raw() // Its error is the one above.
-	return out, json.Unmarshal(text, &out)
+	return fetchJSON[Out](ctx, c.rest.Post().AbsPath(path).SetHeader("Content-Type", "application/json").Body(body))
 }
