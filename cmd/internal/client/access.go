@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -30,8 +31,5 @@ func (c *Client) WhoCan(ctx context.Context, spec v1.ResourceAccessReviewSpec) (
 
 // Cluster returns the named cluster, or else the context's, if its path names one.
 func (c *Client) Cluster(named string) string {
-	if named != "" {
-		return named
-	}
-	return c.cluster
+	return cmp.Or(named, c.cluster)
 }

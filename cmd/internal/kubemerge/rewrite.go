@@ -2,6 +2,7 @@ package kubemerge
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -195,9 +196,7 @@ func checkSpliced(before, added, after []byte) error {
 	maps.Copy(want.Clusters, entries.Clusters)
 	maps.Copy(want.Contexts, entries.Contexts)
 	maps.Copy(want.AuthInfos, entries.AuthInfos)
-	if entries.CurrentContext != "" {
-		want.CurrentContext = entries.CurrentContext
-	}
+	want.CurrentContext = cmp.Or(entries.CurrentContext, want.CurrentContext)
 	if !equality.Semantic.DeepEqual(want, got) {
 		return errors.New("the login cannot be merged without changing other entries")
 	}

@@ -20,6 +20,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
@@ -121,9 +122,8 @@ func (p *Plan) compare(ctx context.Context, e *manifest.Entry, set string) error
 		return err
 	}
 	want := e.Object
-	want.Labels = map[string]string{}
-	maps.Copy(want.Labels, e.Labels)
-	want.Labels[setLabel], want.Annotations = set, userAnnotations(e.Annotations)
+	want.Labels = labels.Merge(e.Labels, labels.Set{setLabel: set})
+	want.Annotations = userAnnotations(e.Annotations)
 	if old != nil {
 		if owner := old.Labels[setLabel]; owner == "" {
 			p.Warnings = append(p.Warnings, fmt.Sprintf("%s: no apply made it; it joins the set %q, and can then be pruned", e.Place, set))

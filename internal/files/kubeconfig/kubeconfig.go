@@ -6,6 +6,7 @@
 package kubeconfig
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -26,9 +27,7 @@ func Template(externalURL string, caPEM []byte, clusters []string) ([]byte, erro
 	add := func(name, path string) {
 		config.Clusters[name] = &clientcmdapi.Cluster{Server: externalURL + path, CertificateAuthorityData: caPEM}
 		config.Contexts[name] = &clientcmdapi.Context{Cluster: name}
-		if config.CurrentContext == "" {
-			config.CurrentContext = name
-		}
+		config.CurrentContext = cmp.Or(config.CurrentContext, name)
 	}
 	for _, name := range clusters {
 		add(name, routes.Clusters+"/"+name)

@@ -102,11 +102,7 @@ func unknownKey(root reflect.Type, path string) error {
 		}
 		known = keysOf(child)
 	}
-	names := make([]string, 0, len(known))
-	for name := range known {
-		names = append(names, name)
-	}
-	slices.Sort(names)
+	names := slices.Sorted(maps.Keys(known))
 	return fmt.Errorf("%+q: unknown key; the keys here are %s", path, strings.Join(names, ", "))
 }
 

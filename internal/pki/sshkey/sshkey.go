@@ -6,6 +6,7 @@
 package sshkey
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
@@ -134,8 +135,5 @@ const NamePattern = `[A-Za-z0-9][A-Za-z0-9._:-]{0,127}`
 // NamePrefix begins the default names of a user's keys.
 func NamePrefix(user string) string {
 	plain := strings.TrimLeft(regexp.MustCompile(`[^A-Za-z0-9._-]`).ReplaceAllString(user, "-"), "._-")
-	if plain == "" {
-		plain = "key"
-	}
-	return plain[:min(len(plain), 64)] + ":"
+	return cmp.Or(plain[:min(len(plain), 64)], "key") + ":"
 }

@@ -6,6 +6,7 @@
 package rbaccheck
 
 import (
+	"cmp"
 	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -19,9 +20,7 @@ import (
 
 // DefaultBinding fills in the API groups that may be left out.
 func DefaultBinding(role *rbacv1.RoleRef, subjects []rbacv1.Subject) {
-	if role.APIGroup == "" {
-		role.APIGroup = rbacv1.GroupName
-	}
+	role.APIGroup = cmp.Or(role.APIGroup, rbacv1.GroupName)
 	for i, s := range subjects {
 		if s.APIGroup == "" && (s.Kind == rbacv1.UserKind || s.Kind == rbacv1.GroupKind) {
 			subjects[i].APIGroup = rbacv1.GroupName

@@ -4,6 +4,7 @@
 package loginapi
 
 import (
+	"slices"
 	"strings"
 	"time"
 )
@@ -22,11 +23,9 @@ const (
 
 // IsPublic reports whether a path is one of those.
 func IsPublic(path string) bool {
-	switch path {
-	case InfoPath, StartPath, FinishPath, DeviceStartPath, DevicePollPath, RenewPath, EndPath, ExchangePath:
-		return true
-	}
-	return false
+	return slices.Contains([]string{
+		InfoPath, StartPath, FinishPath, DeviceStartPath, DevicePollPath, RenewPath, EndPath, ExchangePath,
+	}, path)
 }
 
 // Info is what anyone may know before signing in.

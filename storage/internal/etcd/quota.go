@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -70,10 +71,7 @@ func (c *Client) compactAndDefragment(ctx context.Context, alarm *etcdserverpb.A
 	if err := server.Defragment(); err != nil {
 		return err
 	}
-	quota := server.Cfg.QuotaBackendBytes
-	if quota == 0 {
-		quota = storage.DefaultQuotaBytes
-	}
+	quota := cmp.Or(server.Cfg.QuotaBackendBytes, storage.DefaultQuotaBytes)
 	if server.Backend().Size() >= quota {
 		return errors.New("its objects alone fill it")
 	}

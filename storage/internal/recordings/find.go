@@ -1,6 +1,7 @@
 package recordings
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"path"
@@ -129,9 +130,7 @@ func (a *Archive) page(ctx context.Context, user, after string, revision int64) 
 	if err != nil {
 		return nil, 0, false, err
 	}
-	if revision == 0 {
-		revision = reply.Header.GetRevision()
-	}
+	revision = cmp.Or(revision, reply.Header.GetRevision())
 	if user == "" || len(reply.Kvs) == 0 {
 		return reply.Kvs, revision, reply.More, nil
 	}

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"net/url"
 	"slices"
@@ -69,12 +70,8 @@ func (r *Registry) admissionPolicyKind() kind[*v1.AdmissionPolicy] {
 func defaultAdmissionPolicy(policy *v1.AdmissionPolicy) {
 	defaultSelection(policy.Spec.Subjects, policy.Spec.ExceptSubjects, &policy.Spec.Mode)
 	if webhook := policy.Spec.Webhook; webhook != nil {
-		if webhook.FailurePolicy == "" {
-			webhook.FailurePolicy = v1.FailurePolicyFail
-		}
-		if webhook.TimeoutSeconds == 0 {
-			webhook.TimeoutSeconds = defaultWebhookSeconds
-		}
+		webhook.FailurePolicy = cmp.Or(webhook.FailurePolicy, v1.FailurePolicyFail)
+		webhook.TimeoutSeconds = cmp.Or(webhook.TimeoutSeconds, defaultWebhookSeconds)
 	}
 }
 

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -31,9 +32,7 @@ type selection struct {
 func defaultSelection(subjects, except []rbacv1.Subject, mode *v1.Mode) {
 	rbaccheck.DefaultBinding(&rbacv1.RoleRef{}, subjects)
 	rbaccheck.DefaultBinding(&rbacv1.RoleRef{}, except)
-	if *mode == "" {
-		*mode = v1.ModeEnforce
-	}
+	*mode = cmp.Or(*mode, v1.ModeEnforce)
 }
 
 // validateSelection takes the clusters that the object named before, since one that has

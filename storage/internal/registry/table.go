@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -57,8 +58,5 @@ func (t table[T]) definitions() []metav1.TableColumnDefinition {
 }
 
 func listCell(values ...string) string {
-	if joined := strings.Join(values, ","); joined != "" {
-		return joined
-	}
-	return "<none>"
+	return cmp.Or(strings.Join(values, ","), "<none>")
 }
