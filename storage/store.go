@@ -130,15 +130,9 @@ func (s *Store) start(ctx context.Context) error {
 		return err
 	}
 	s.usage.Write = s.registry.RecordUse
-	if s.users, err = lookup.NewCache(cachedUsers, true, s.registry.User); err != nil {
-		return err
-	}
-	if s.tokens, err = lookup.NewCache(cachedTokens, false, s.fetchToken); err != nil {
-		return err
-	}
-	if s.sshKeys, err = lookup.NewCache(cachedSSHKeys, true, s.registry.SSHKey); err != nil {
-		return err
-	}
+	s.users = lookup.NewCache(cachedUsers, true, s.registry.User)
+	s.tokens = lookup.NewCache(cachedTokens, false, s.fetchToken)
+	s.sshKeys = lookup.NewCache(cachedSSHKeys, true, s.registry.SSHKey)
 	s.follower = &lookup.Follower{
 		Client: s.client, Interval: min(time.Second, s.options.MaxStaleness/4),
 		Changed: s.changed, Tables: s.tables(), Lost: s.lost, Log: s.options.Log,

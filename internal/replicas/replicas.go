@@ -100,7 +100,6 @@ type Duties struct {
 // Run keeps this one a member until the context ends. It outlasts any outage.
 func (g *Group) Run(ctx context.Context, self Replica, duties Duties) {
 	tried := sync.OnceFunc(func() { close(g.tried) })
-	defer tried()
 	if g.client == nil {
 		tried()
 		g.lead(ctx, duties)

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 )
 
@@ -18,7 +17,8 @@ type Recent struct {
 
 const perKey = 32
 
-func (r Recent) key(hash string) string { return r.Client.Prefix + r.Folder + "/" + hash[:3] }
+// key is below the prefix.
+func (r Recent) key(hash string) string { return r.Folder + "/" + hash[:3] }
 
 // JoinRecent returns the value of a key that has remembered the hashes of two others in turn.
 func JoinRecent(earlier, later string) string {
@@ -31,7 +31,8 @@ func JoinRecent(earlier, later string) string {
 func (r Recent) Add(ctx context.Context, hash string) error {
 	return withTimeout(urgent(ctx), CallTimeout, func(ctx context.Context) error {
 		_, err := concurrency.NewSTM(r.Client.Client, func(stm concurrency.STM) error {
-			stm.Put(r.key(hash), JoinRecent(stm.Get(r.key(hash)), hash))
+			key := r.Client.Prefix + r.key(hash)
+			stm.Put(key, JoinRecent(stm.Get(key), hash))
 			return nil
 		}, concurrency.WithAbortContext(ctx))
 		return err
@@ -40,10 +41,6 @@ func (r Recent) Add(ctx context.Context, hash string) error {
 
 // Has reports whether a hash in hex is remembered.
 func (r Recent) Has(ctx context.Context, hash string) (bool, error) {
-	var reply *clientv3.GetResponse
-	err := withTimeout(ctx, CallTimeout, func(ctx context.Context) (err error) {
-		reply, err = r.Client.Get(ctx, r.key(hash))
-		return err
-	})
-	return err == nil && len(reply.Kvs) > 0 && slices.Contains(strings.Fields(string(reply.Kvs[0].Value)), hash), err
+	value, err := r.Client.Read(ctx, r.key(hash))
+	return slices.Contains(strings.Fields(string(value)), hash), err
 }

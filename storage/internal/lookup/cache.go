@@ -37,12 +37,9 @@ type flight[T any] struct {
 // have a deadline of its own, and returns nil for an absent object. Absence is
 // remembered only if keepAbsent is set: where strangers choose the names, it
 // would let them push real entries out.
-func NewCache[T any](size int, keepAbsent bool, fetch func(context.Context, string) (*T, error)) (*Cache[T], error) {
-	entries, err := simplelru.NewLRU[string, *T](size, nil)
-	if err != nil {
-		return nil, err
-	}
-	return &Cache[T]{fetch: fetch, keepAbsent: keepAbsent, entries: entries, flights: map[string]*flight[T]{}}, nil
+func NewCache[T any](size int, keepAbsent bool, fetch func(context.Context, string) (*T, error)) *Cache[T] {
+	entries, _ := simplelru.NewLRU[string, *T](size, nil) // It fails only on a size of zero.
+	return &Cache[T]{fetch: fetch, keepAbsent: keepAbsent, entries: entries, flights: map[string]*flight[T]{}}
 }
 
 // Get returns an object, or nil if there is none.

@@ -16,7 +16,7 @@ func TestAChangeDuringAFetchIsNotOverwrittenByIt(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			release := make(chan struct{})
 			var fetches atomic.Int32
-			cache, _ := NewCache(10, false, func(context.Context, string) (*string, error) {
+			cache := NewCache(10, false, func(context.Context, string) (*string, error) {
 				if fetches.Add(1) > 1 {
 					return nil, nil
 				}
@@ -54,7 +54,7 @@ func TestWhatIsRemembered(t *testing.T) {
 		{"never a failure", true, []string{"fails", "fails"}, 2},
 	} {
 		fetches := 0
-		cache, _ := NewCache(2, c.keepAbsent, func(_ context.Context, name string) (*string, error) {
+		cache := NewCache(2, c.keepAbsent, func(_ context.Context, name string) (*string, error) {
 			fetches++
 			switch name {
 			case "absent":
