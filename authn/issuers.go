@@ -24,6 +24,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/identity/issuerclient"
 	"github.com/gatehouse/gatehouse/internal/observe/stats"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // The library keeps an issuer's keys until it meets a token that none verifies, so a
@@ -138,10 +139,7 @@ func (i *issuer) run(ctx context.Context) {
 		}
 		i.current.Store(&verifier{next, time.Now()})
 		tried()
-		select {
-		case <-ctx.Done():
-		case <-time.After(keysRefresh):
-		}
+		sleep.For(ctx, keysRefresh)
 	}
 }
 

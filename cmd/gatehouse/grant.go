@@ -14,6 +14,7 @@ import (
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 func grantCommand() *cobra.Command {
@@ -71,10 +72,8 @@ func grantRequestCommand() *cobra.Command {
 
 func awaitDecision(cmd *cobra.Command, gateway *client.Client, g *v1.Grant) error {
 	for g.Status.Phase == v1.GrantPending {
-		select {
-		case <-cmd.Context().Done():
+		if !sleep.For(cmd.Context(), time.Second) {
 			return fmt.Errorf("the request still stands; `gatehouse grant revoke %s` withdraws it", g.Name)
-		case <-time.After(time.Second):
 		}
 		now, err := gateway.Grant(cmd.Context(), g.Name)
 		if err != nil {

@@ -9,6 +9,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // stayKnown keeps a key that outlasts membership by as long as this one may serve without etcd.
@@ -17,10 +19,7 @@ func (g *Group) stayKnown(ctx context.Context, name string) {
 	var lease clientv3.LeaseID
 	for ctx.Err() == nil {
 		lease = g.renewKnown(ctx, lease, name)
-		select {
-		case <-ctx.Done():
-		case <-time.After(leaseLife / 5):
-		}
+		sleep.For(ctx, leaseLife/5)
 	}
 	g.leave(ctx, lease)
 }

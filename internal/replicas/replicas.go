@@ -20,6 +20,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
+
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 const (
@@ -116,10 +118,7 @@ func (g *Group) Run(ctx context.Context, self Replica, duties Duties) {
 			g.log.Warn("this replica is out of touch with the others; trying again", "error", err)
 			quiet = true
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
+		sleep.For(ctx, time.Second)
 	}
 }
 

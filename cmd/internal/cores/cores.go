@@ -12,6 +12,8 @@ import (
 	"os"
 	"runtime"
 	"time"
+
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 const (
@@ -43,10 +45,8 @@ func Tune(ctx context.Context) {
 	for t := (tuner{}); ; {
 		began := time.Now()
 		before, _ := cpuTime()
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, interval) {
 			return
-		case <-time.After(interval):
 		}
 		after, _ := cpuTime()
 		was := t.single

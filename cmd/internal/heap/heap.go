@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
+
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 const (
@@ -38,10 +40,8 @@ func Tune(ctx context.Context) {
 	metrics.Read(samples)
 	for t := (tuner{percent: usual}); ; {
 		before := samples[0].Value.Uint64()
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, interval) {
 			return
-		case <-time.After(interval):
 		}
 		metrics.Read(samples)
 		was := t.percent

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // Cast is an asciicast v2, whose events can be read once.
@@ -79,10 +80,7 @@ func (c *Cast) Play(ctx context.Context, terminal io.Writer, pace Pace) (err err
 		}
 		pause := min(max(e.seconds-before, 0), pace.MaxPause.Seconds()) / pace.Speed
 		due, before = due.Add(time.Duration(pause*float64(time.Second))), e.seconds
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Until(due)):
-		}
+		sleep.For(ctx, time.Until(due))
 		if ctx.Err() != nil {
 			break
 		}

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // Run signs in with the browser where there is one, and else by the device flow if the gateway has it.
@@ -30,10 +31,8 @@ func (s SignOn) OnDevice(ctx context.Context) (loginapi.Issued, error) {
 	}
 	s.Remark("On any device, go to:\n\n  %s\n\nand enter or confirm the code %s.", started.URL, started.UserCode)
 	for pause, failed := time.Duration(min(max(started.Interval, 1), 60))*time.Second, 0; ; {
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return loginapi.Issued{}, errors.New("the login was interrupted")
-		case <-time.After(pause):
 		}
 		issued, err := s.Gateway.FinishSignOn(ctx, loginapi.DevicePollPath, loginapi.Finish{State: started.State})
 		switch {

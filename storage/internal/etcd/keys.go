@@ -5,6 +5,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // Read returns the value of a key below the prefix, or nil.
@@ -109,10 +111,8 @@ func (c *Client) Lock(ctx context.Context, key string, life time.Duration) (unlo
 				})
 			}, nil
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return nil, ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }

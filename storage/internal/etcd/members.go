@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/util/connrotation"
 
 	"github.com/gatehouse/gatehouse/internal/observe/stats"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 const (
@@ -88,10 +89,7 @@ func (all members) follow(ctx context.Context, key string, log *slog.Logger) {
 				m.conns.CloseAll()
 			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(memberPause):
-		}
+		sleep.For(ctx, memberPause)
 	}
 }
 

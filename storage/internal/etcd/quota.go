@@ -10,6 +10,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/storage"
+
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // checkDisk fails while an embedded etcd lacks room for ordinary writes.
@@ -38,10 +40,8 @@ func (c *Client) Maintain(ctx context.Context) {
 		return
 	}
 	for pause, full := time.Second, false; ; {
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 		pause, full = time.Second, c.reportDisk(full)
 		for _, alarm := range c.embedded.etcd.Server.Alarms() {

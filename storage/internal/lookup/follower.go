@@ -11,6 +11,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 )
 
@@ -82,11 +83,9 @@ func (f *Follower) Run(ctx context.Context) {
 				continue
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return
 		// One that has lasted is resumed at once, since a revocation may be waiting.
-		case <-time.After(f.Interval - time.Since(began)):
+		if !sleep.For(ctx, f.Interval-time.Since(began)) {
+			return
 		}
 	}
 }

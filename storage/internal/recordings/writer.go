@@ -14,6 +14,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/recorded"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 )
 
@@ -108,10 +109,8 @@ func retry(ctx context.Context, write func(context.Context) error) error {
 				return err
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, 250*time.Millisecond) {
 			return err
-		case <-time.After(250 * time.Millisecond):
 		}
 	}
 }
