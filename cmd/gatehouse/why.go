@@ -16,8 +16,7 @@ import (
 
 // questionCommand is a command about VERB RESOURCE; answer gets the format too.
 func questionCommand(
-	use,
-	short string,
+	use, short string,
 	answer func(cmd *cobra.Command, gateway *client.Client, cluster string, action v1.Action, format string) error,
 ) *cobra.Command {
 	var cluster string

@@ -87,20 +87,20 @@ type restrictedTransport struct {
 	parser    request.RequestInfoFactory
 }
 
-func (b restrictedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	i, err := b.parser.NewRequestInfo(&http.Request{
+func (t restrictedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	i, err := t.parser.NewRequestInfo(&http.Request{
 		Method: r.Method,
-		URL:    &url.URL{Path: strings.TrimPrefix(r.URL.Path, b.base), RawQuery: r.URL.RawQuery},
+		URL:    &url.URL{Path: strings.TrimPrefix(r.URL.Path, t.base), RawQuery: r.URL.RawQuery},
 	})
 	if err == nil {
 		asked := &authorizer.AttributesRecord{
 			Verb: i.Verb, ResourceRequest: i.IsResourceRequest, Path: i.Path,
 			APIGroup: i.APIGroup, Resource: i.Resource, Subresource: i.Subresource, Namespace: i.Namespace, Name: i.Name,
 		}
-		if b.component.Allows(asked) {
-			return b.next.RoundTrip(r)
+		if t.component.Allows(asked) {
+			return t.next.RoundTrip(r)
 		}
-		err = responsewriters.ForbiddenStatusError(asked, fmt.Sprintf("it is outside the rules of the component %q", b.component.Name))
+		err = responsewriters.ForbiddenStatusError(asked, fmt.Sprintf("it is outside the rules of the component %q", t.component.Name))
 	}
 	if r.Body != nil {
 		_ = r.Body.Close() // A transport must, whatever the outcome.

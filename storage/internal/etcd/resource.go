@@ -112,26 +112,26 @@ func toAPIError(err error) error {
 	return err
 }
 
-func (b timeoutStorage) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
+func (s timeoutStorage) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
 	return withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
-		return b.Interface.Create(ctx, key, obj, out, ttl)
+		return s.Interface.Create(ctx, key, obj, out, ttl)
 	})
 }
 
-func (b timeoutStorage) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
-	return withTimeout(ctx, CallTimeout, func(ctx context.Context) error { return b.Interface.Get(ctx, key, opts, out) })
+func (s timeoutStorage) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
+	return withTimeout(ctx, CallTimeout, func(ctx context.Context) error { return s.Interface.Get(ctx, key, opts, out) })
 }
 
-func (b timeoutStorage) GetList(ctx context.Context, key string, opts storage.ListOptions, out runtime.Object) error {
-	return withTimeout(ctx, listTimeout, func(ctx context.Context) error { return b.Interface.GetList(ctx, key, opts, out) })
+func (s timeoutStorage) GetList(ctx context.Context, key string, opts storage.ListOptions, out runtime.Object) error {
+	return withTimeout(ctx, listTimeout, func(ctx context.Context) error { return s.Interface.GetList(ctx, key, opts, out) })
 }
 
 // Watch refuses to resume from before a restore, or from another store's revision: etcd would go
 // on from that number as if nothing had happened.
-func (b timeoutStorage) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
+func (s timeoutStorage) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
 	if from, err := strconv.ParseInt(opts.ResourceVersion, 10, 64); err == nil && from > 0 {
 		err := withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
-			reply, err := b.client.Get(ctx, b.client.FormatKey())
+			reply, err := s.client.Get(ctx, s.client.FormatKey())
 			if err == nil && (from > reply.Header.GetRevision() || len(reply.Kvs) > 0 && from < reply.Kvs[0].ModRevision) {
 				return apierrors.NewResourceExpired(
 					"the resource version is from before the gateway's store was made or restored; list again")
@@ -142,25 +142,25 @@ func (b timeoutStorage) Watch(ctx context.Context, key string, opts storage.List
 			return nil, err
 		}
 	}
-	return b.Interface.Watch(ctx, key, opts)
+	return s.Interface.Watch(ctx, key, opts)
 }
 
-func (b timeoutStorage) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
+func (s timeoutStorage) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
 	validate storage.ValidateObjectFunc, cached runtime.Object, opts storage.DeleteOptions,
 ) error {
 	return withPausableTimeout(ctx, CallTimeout, func(ctx context.Context, pause pause) error {
-		return b.Interface.Delete(ctx, key, out, preconditions, func(ctx context.Context, obj runtime.Object) error {
+		return s.Interface.Delete(ctx, key, out, preconditions, func(ctx context.Context, obj runtime.Object) error {
 			defer pause()()
 			return validate(ctx, obj)
 		}, cached, opts)
 	})
 }
 
-func (b timeoutStorage) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+func (s timeoutStorage) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *storage.Preconditions, update storage.UpdateFunc, cached runtime.Object,
 ) error {
 	return withPausableTimeout(ctx, CallTimeout, func(ctx context.Context, pause pause) error {
-		return b.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions,
+		return s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions,
 			func(old runtime.Object, meta storage.ResponseMeta) (runtime.Object, *uint64, error) {
 				defer pause()()
 				return update(old, meta)
