@@ -72,6 +72,16 @@ linters:
     # Tests share fixtures, hold long tables, and play peers that do not care how a write ends.
     - path: _test\.go
       linters: [errcheck, funlen, gochecknoglobals, gosec, bodyclose]
+    # The integration tests' harness is test code in all but its file names.
+    - path: ^integration/internal/harness/
+      linters: [errcheck, funlen, gochecknoglobals, gosec, bodyclose]
+    - path: ^integration/internal/harness/
+      linters: [revive]
+      text: "^exported: exported .* should have comment"
+    # They import it with a dot, since nearly every line of theirs uses it.
+    - path: ^integration/.*_test\.go
+      source: '\. ".*/integration/internal/harness"'
+      linters: [revive, staticcheck]
 formatters:
   enable: [gofmt, goimports]
   settings:

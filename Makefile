@@ -1,6 +1,6 @@
 MODULE := github.com/gatehouse/gatehouse
 
-.PHONY: build demo test test-release soak bench dist image lint check-console generate check-generated
+.PHONY: build demo test test-unit cover test-release soak bench dist image lint check-console generate check-generated
 
 build:
 	go build -o bin/gatehouse ./cmd/gatehouse
@@ -9,22 +9,33 @@ demo:
 	go build -o bin/demo ./integration/cmd/demo
 	@exec bin/demo
 
+# The packages whose tests run outside programs, and all the others.
+INTEGRATION = ./integration/standalone ./integration/cluster ./integration/load
+UNIT = $(filter-out $(INTEGRATION:.%=$(MODULE)%),$(shell go list ./...))
+
+# One package at a time: each keeps two cores busy, and the test of faults needs the machine to itself.
+INTEGRATION_FLAGS = -count=1 -p 1 -parallel 4 -timeout 30m
+
+test-unit:
+	go test $(UNIT)
+
 test:
 	go run ./integration/cmd/programs
 	@go run ./integration/cmd/programs chromium || echo "The tests that need a browser will fail." >&2
-	go test -race -count=1 -parallel 4 -timeout 30m ./...
+	go test -race -count=1 $(UNIT)
+	go test -race $(INTEGRATION_FLAGS) $(INTEGRATION)
 
 # Apart from the others, since it compiles everything again with other flags.
 test-release:
-	go test -count=1 -timeout 60m -tags release -v -run '^TestRelease' ./integration
+	go test -count=1 -timeout 60m -tags release -v -run '^TestRelease' ./integration/release
 
 soak:
-	go test -count=1 -timeout 20m -v -run TestFaults ./integration -soak 10m
+	go test -count=1 -timeout 20m -v -run TestFaults ./integration/load -soak 10m
 
 BENCH = .
 
 bench:
-	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m -v ./integration
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m -v ./integration/load
 
 # The tag of this commit, or else its time and hash, as Go words them.
 git-version = $(shell git describe --tags --exact-match --match 'v[0-9]*' 2>/dev/null || \

@@ -74,7 +74,11 @@ func run(ctx context.Context) (err error) {
 	}
 	// One folder for both programs, under the names that the story used.
 	for _, name := range []string{"kubectl", "gatehouse"} {
-		if err := os.Symlink(l.Programs[name], filepath.Join(gateway.Dir, name)); err != nil {
+		path, err := l.Program(name)
+		if err != nil {
+			return err
+		}
+		if err := os.Symlink(path, filepath.Join(gateway.Dir, name)); err != nil {
 			return err
 		}
 	}

@@ -9,8 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -26,72 +24,121 @@ type Lab struct {
 	Dir string
 	// Root is the checkout.
 	Root string
-	// Programs maps names to paths; "gatehouse" is built from the checkout.
-	Programs map[string]string
+
+	finder *programs.Finder
 	// plainGatehouse is built without the race detector. A lab around another build has none.
 	plainGatehouse string
+	// coverDir, if set, is where the gateway leaves its coverage counters.
+	coverDir string
+	// paths maps a program's name to a func() (string, error) that looks for it once.
+	paths sync.Map
+	ports portPool
 
 	mu        sync.Mutex
 	processes []*Process
-	nextPort  int
+	// missing holds why programs could not be had.
+	missing []error
 }
 
-// New gets the programs and builds the gateway, with the race detector if the
-// running program has it.
+// New builds the gateway, with the race detector if the running program has it, and with coverage
+// if GATEHOUSE_COVERDIR names a folder. It gets the named programs at once, and others on first use.
 func New(ctx context.Context, needed ...string) (*Lab, error) {
 	finder, err := programs.NewFinder(ctx)
 	if err != nil {
 		return nil, err
 	}
-	l := &Lab{Root: finder.Root, Programs: map[string]string{"sh": "/bin/sh", "cat": "/bin/cat"}, nextPort: firstPort + rand.IntN(ports)} //nolint:gosec // Not a secret.
+	l := &Lab{Root: finder.Root, finder: finder, coverDir: os.Getenv("GATEHOUSE_COVERDIR")}
+	l.setProgram("sh", "/bin/sh")
+	l.setProgram("cat", "/bin/cat")
 	for _, name := range needed {
-		if l.Programs[name], err = finder.Find(ctx, name); err != nil {
+		path, err := finder.Find(ctx, name)
+		if err != nil {
 			return nil, err
 		}
+		l.setProgram(name, path)
 	}
-	if l.plainGatehouse, err = finder.Build(ctx, "gatehouse", "./cmd/gatehouse"); err != nil {
+	if err := l.buildGateway(ctx); err != nil {
 		return nil, err
-	}
-	l.Programs["gatehouse"] = l.plainGatehouse
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		if l.Programs["gatehouse"], err = finder.Build(ctx, "gatehouse-race", "-race", "./cmd/gatehouse"); err != nil {
-			return nil, err
-		}
 	}
 	l.Dir, err = os.MkdirTemp("", "gatehouse-lab-")
 	return l, err
 }
 
-// Close stops every process, the last started first, and removes the folder.
+// Replacing returns a further lab, in a folder, in which one program is another file.
+func (l *Lab) Replacing(dir, name, path string) *Lab {
+	other := &Lab{Dir: dir, Root: l.Root, finder: l.finder, coverDir: l.coverDir}
+	for name, find := range l.paths.Range {
+		other.paths.Store(name, find)
+	}
+	other.setProgram(name, path)
+	return other
+}
+
+// buildGateway gives each kind of build a name of its own, so that none replaces a binary that another lab runs.
+func (l *Lab) buildGateway(ctx context.Context) error {
+	name, args := "gatehouse", []string{"./cmd/gatehouse"}
+	if l.coverDir != "" {
+		name, args = "gatehouse-cover", append([]string{"-cover", "-covermode=atomic"}, args...)
+	}
+	path, err := l.finder.Build(ctx, name, args...)
+	if err != nil {
+		return err
+	}
+	l.plainGatehouse = path
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		if path, err = l.finder.Build(ctx, name+"-race", append([]string{"-race"}, args...)...); err != nil {
+			return err
+		}
+	}
+	l.setProgram("gatehouse", path)
+	return nil
+}
+
+// Build compiles a package of the checkout, and makes it a program of the lab.
+func (l *Lab) Build(ctx context.Context, name, pkg string) error {
+	path, err := l.finder.Build(ctx, name, pkg)
+	if err == nil {
+		l.setProgram(name, path)
+	}
+	return err
+}
+
+func (l *Lab) setProgram(name, path string) {
+	l.paths.Store(name, func() (string, error) { return path, nil })
+}
+
+// Program returns the path of a program, and installs it first if need be. "gatehouse" is built from the checkout.
+func (l *Lab) Program(name string) (string, error) {
+	find, _ := l.paths.LoadOrStore(name, sync.OnceValues(func() (string, error) {
+		// The answer serves every later caller, so the first one's context must not end the search.
+		path, err := l.finder.Find(context.Background(), name)
+		if err != nil {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.missing = append(l.missing, err)
+		}
+		return path, err
+	}))
+	return find.(func() (string, error))()
+}
+
+// Close stops every process, the last started first, and removes the folder. It fails if a program
+// could not be had, since a test that expects a command to fail might not have noticed.
 func (l *Lab) Close() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, p := range slices.Backward(l.processes) {
 		p.Kill()
 	}
-	return os.RemoveAll(l.Dir)
+	l.ports.release()
+	return errors.Join(errors.Join(l.missing...), os.RemoveAll(l.Dir))
 }
 
 // NewDir makes a folder in the lab.
 func (l *Lab) NewDir(name string) (string, error) { return os.MkdirTemp(l.Dir, name+"-") }
 
-// Ports come from below the range that the kernel hands out, so that nothing takes
-// one between its choice and its use, or during a restart.
-const firstPort, ports = 20000, 12000
-
-// FreeAddr returns a loopback address that nothing listens on.
-func (l *Lab) FreeAddr() (string, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for range ports {
-		l.nextPort = firstPort + (l.nextPort+1-firstPort)%ports
-		addr := fmt.Sprintf("127.0.0.1:%d", l.nextPort)
-		if listener, err := net.Listen("tcp", addr); err == nil { //nolint:noctx // Binding does not block.
-			return addr, listener.Close()
-		}
-	}
-	return "", errors.New("no loopback port is free")
-}
+// FreeAddr returns a loopback address that nothing listens on, and that no other lab will choose.
+func (l *Lab) FreeAddr() (string, error) { return l.ports.freeAddr() }
 
 // Eventually calls check until it succeeds, and otherwise returns its last error.
 func Eventually(ctx context.Context, limit time.Duration, check func() error) error {

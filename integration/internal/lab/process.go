@@ -35,13 +35,17 @@ func (l *Lab) StartAgain(p *Process) (*Process, error) { return l.StartCommand(p
 // StartCommand is Start with further variables.
 func (l *Lab) StartCommand(command Command) (*Process, error) {
 	dir, name, args := command.Dir, command.Name, command.Args
+	path, err := l.Program(name)
+	if err != nil {
+		return nil, err
+	}
 	log, err := os.CreateTemp(l.Dir, name+"-*.log")
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = log.Close() }()
 	p := &Process{command: command, logFile: log.Name(), done: make(chan struct{})}
-	p.cmd = exec.Command(l.Programs[name], args...) //nolint:noctx // The lab ends it.
+	p.cmd = exec.Command(path, args...) //nolint:noctx // The lab ends it.
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = dir, log, log, childAttributes()
 	p.cmd.Env = append(l.environment(), command.Env...)
 	if err := p.cmd.Start(); err != nil {
@@ -59,7 +63,11 @@ func (l *Lab) StartCommand(command Command) (*Process, error) {
 
 // environment keeps the user's own kubeconfig, caches and proxies out of the lab.
 func (l *Lab) environment() []string {
-	return []string{"PATH=" + os.Getenv("PATH"), "HOME=" + l.Dir, "GORACE=atexit_sleep_ms=0"}
+	env := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + l.Dir, "GORACE=atexit_sleep_ms=0"}
+	if l.coverDir != "" {
+		env = append(env, "GOCOVERDIR="+l.coverDir)
+	}
+	return env
 }
 
 // PID is the process's ID.
@@ -149,17 +157,21 @@ func (r Result) Err() error {
 
 // programFor spares the gateway's commands that only call its API, or write files in turn, the race
 // detector: it makes each start take four times as long, and the tests make very many.
-func (l *Lab) programFor(command Command) string {
+func (l *Lab) programFor(command Command) (string, error) {
 	concurrent := []string{"serve", "login", "backup", "restore", "doctor", "session"}
 	if command.Name == "gatehouse" && l.plainGatehouse != "" && (len(command.Args) == 0 || !slices.Contains(concurrent, command.Args[0])) {
-		return l.plainGatehouse
+		return l.plainGatehouse, nil
 	}
-	return l.Programs[command.Name]
+	return l.Program(command.Name)
 }
 
-// Cmd prepares a command without running it.
+// Cmd prepares a command without running it. If its program is missing, it fails to start.
 func (l *Lab) Cmd(ctx context.Context, command Command) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, l.programFor(command), command.Args...)
+	path, err := l.programFor(command)
+	cmd := exec.CommandContext(ctx, path, command.Args...)
+	if err != nil {
+		cmd.Err = err
+	}
 	cmd.Dir, cmd.Env, cmd.Stdin = command.Dir, append(l.environment(), command.Env...), command.Stdin
 	cmd.SysProcAttr, cmd.WaitDelay = childAttributes(), 5*time.Second
 	return cmd
@@ -167,6 +179,10 @@ func (l *Lab) Cmd(ctx context.Context, command Command) *exec.Cmd {
 
 // Run runs a command for two minutes at most. One that cannot start has code -1.
 func (l *Lab) Run(ctx context.Context, command Command) Result {
+	// Installing the program does not count against the time.
+	if _, err := l.programFor(command); err != nil {
+		return Result{Stderr: err.Error(), Code: -1}
+	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	var stdout, stderr bytes.Buffer

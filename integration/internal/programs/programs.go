@@ -110,16 +110,6 @@ func NewFinder(ctx context.Context) (*Finder, error) {
 
 // Find returns the path of a program, and installs it first if need be.
 func (f *Finder) Find(ctx context.Context, name string) (string, error) {
-	if err := os.MkdirAll(filepath.Join(f.Cache, "bin"), 0o750); err != nil {
-		return "", err
-	}
-	// Test packages run side by side.
-	lock := flock.New(filepath.Join(f.Cache, "lock"))
-	if err := lock.Lock(); err != nil {
-		return "", err
-	}
-	defer func() { _ = lock.Unlock() }()
-
 	if name == "etcd" {
 		// Always the version in go.mod: on etcd 3.4, which distributions ship, an
 		// API server's watches fail.
@@ -129,6 +119,11 @@ func (f *Finder) Find(ctx context.Context, name string) (string, error) {
 	if !ok {
 		return "", fmt.Errorf("the lab knows no program called %q", name)
 	}
+	unlock, err := f.lock("install")
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
 	var paths []string
 	for _, called := range append([]string{name}, p.alsoCalled...) {
 		onPath, _ := exec.LookPath(called)
@@ -140,6 +135,18 @@ func (f *Finder) Find(ctx context.Context, name string) (string, error) {
 		}
 	}
 	return f.install(ctx, name, p)
+}
+
+// lock waits for its turn at a part of the cache, since test packages run side by side.
+func (f *Finder) lock(part string) (unlock func(), err error) {
+	if err := os.MkdirAll(filepath.Join(f.Cache, "bin"), 0o750); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(f.Cache, part+".lock"))
+	if err := lock.Lock(); err != nil {
+		return nil, err
+	}
+	return func() { _ = lock.Unlock() }, nil
 }
 
 func (f *Finder) binPath(name string) string   { return filepath.Join(f.Cache, "bin", name) }
@@ -159,6 +166,11 @@ func (p program) willDo(ctx context.Context, path string) bool {
 
 // Build compiles a Go program into the cache; Go skips the work if nothing changed.
 func (f *Finder) Build(ctx context.Context, name string, args ...string) (string, error) {
+	unlock, err := f.lock("build-" + name)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
 	path := f.binPath(name)
 	return path, f.run(ctx, nil, "go", append([]string{"build", "-o", path}, args...)...)
 }

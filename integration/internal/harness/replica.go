@@ -1,0 +1,51 @@
+package harness
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
+)
+
+// Replica is a gateway whose metrics can be read.
+type Replica struct {
+	*Gateway
+	Ops string
+}
+
+// StartReplica shares the pki folder of the first of the others, if there is one.
+func StartReplica(t testing.TB, others []*Replica, config string, args ...string) *Replica {
+	t.Helper()
+	dir, ops := Must(Lab(t).NewDir("gateway"))(t), Must(Lab(t).FreeAddr())(t)
+	if len(others) > 0 {
+		Check(t, os.Mkdir(filepath.Join(dir, "data"), 0o700))
+		Check(t, os.Symlink(others[0].Data("pki"), filepath.Join(dir, "data", "pki")))
+	}
+	return &Replica{StartGatewayIn(t, dir, "opsListen: "+ops+"\n"+config, args...), ops}
+}
+
+func StartPair(t testing.TB) (one, other *Replica, prefix string) {
+	t.Helper()
+	prefix = "/" + Unique("replicas")
+	config := OnEtcd(t, SharedEtcd(t).Addr, prefix, "")
+	one = StartReplica(t, nil, config, "--upstream-kubeconfig", Enrolled(t))
+	return one, StartReplica(t, []*Replica{one}, config, "--upstream-kubeconfig", Enrolled(t)), prefix
+}
+
+// Rewrite changes the running gateway's configuration, and waits for a further line in its log.
+func (g *Replica) Rewrite(t testing.TB, config, logged string) {
+	t.Helper()
+	before := strings.Count(g.Log(), logged)
+	Check(t, atomicfile.Write(filepath.Join(g.Dir, "gatehouse.yaml"), []byte(strings.Replace(config, "OPS", "opsListen: "+g.Ops, 1)), 0o600))
+	Eventually(t, func() error {
+		if strings.Count(g.Log(), logged) == before {
+			return fmt.Errorf("the gateway has not logged %q", logged)
+		}
+		return nil
+	})
+}
+
+const Reloaded, RefusedConfig = "reloaded the configuration", "the changed configuration is refused"

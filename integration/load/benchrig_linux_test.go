@@ -1,0 +1,230 @@
+package load
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/client-go/transport"
+
+	. "github.com/gatehouse/gatehouse/integration/internal/harness"
+	"github.com/gatehouse/gatehouse/integration/internal/lab"
+)
+
+// upstream is what the proxies of a benchmark stand in front of.
+type upstream struct {
+	addr, caFile string
+	// kubeconfig is for a gateway. token, if any, is what the other proxies' clients must send.
+	kubeconfig, token string
+	// small is the path of a reply of about 1 KiB, which members of group may read.
+	small, group string
+	reviews      atomic.Int64
+}
+
+const (
+	largePath  = "/api/v1/namespaces/n/configmaps/large"
+	watchPath  = "/api/v1/namespaces/n/configmaps?watch=1"
+	largeBytes = 1 << 20
+)
+
+// cheapUpstream costs as little as a Go server can, and echoes whatever comes after an upgrade.
+func cheapUpstream(b *testing.B) *upstream {
+	u := &upstream{small: "/api/v1/namespaces/n/configmaps/small", group: "all"}
+	body := bytes.Repeat([]byte("x"), largeBytes)
+	m := StartMock(b, func(s *httptest.Server) {
+		components := s.Config.Handler
+		s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			switch w.Header().Set("Content-Type", "application/json"); {
+			case r.URL.Path == u.small:
+				w.Write(body[:1<<10])
+			case r.URL.Path == largePath:
+				w.Write(body)
+			case strings.HasSuffix(r.URL.Path, "/tokenreviews"):
+				u.reviews.Add(1)
+				io.WriteString(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"TokenReview","status":{}}`)
+			case strings.HasPrefix(r.UserAgent(), "gatehouse/"):
+				components.ServeHTTP(w, r)
+			case r.Header.Get("Upgrade") != "":
+				conn := SwitchProtocols(w, r)
+				io.Copy(conn, conn)
+				conn.Close()
+			default:
+				w.Write(body[:1<<10])
+				HoldOpen(w, r)
+			}
+		})
+	})
+	u.addr, u.caFile, u.kubeconfig = m.Listener.Addr().String(), WriteFile(b, "ca.crt", m.CA.Pair.Cert), m.Kubeconfig
+	return u
+}
+
+func realUpstream(b *testing.B) *upstream {
+	namespace := NewNamespace(b)
+	Seed(b, ConfigMaps(namespace), "{metadata: {name: small}, data: {text: "+strings.Repeat("x", 600)+"}}")
+	OK(b, ClusterAdmin(b).Kubectl(b, "-n", namespace, "create", "sa", "reader"))
+	Bind(b, namespace, "view", Group(namespace), Group("system:serviceaccounts:"+namespace))
+	Allow(b, Group("system:serviceaccounts:"+namespace), "{apiGroups: ['', authentication.k8s.io], resources: [users, groups, uids], verbs: [impersonate]}")
+	return &upstream{
+		addr: SharedCluster(b).Addr, caFile: SharedCluster(b).CAFile, kubeconfig: Enrolled(b), small: ConfigMaps(namespace) + "/small", group: namespace,
+		token: strings.TrimSpace(OK(b, ClusterAdmin(b).Kubectl(b, "-n", namespace, "create", "token", "reader"))),
+	}
+}
+
+// subject is one proxy with one kind of credential.
+type subject struct {
+	name string
+	pid  int
+	// connect returns a caller with a connection of its own.
+	connect func() *Caller
+}
+
+func plainSubject(b *testing.B, name string, pid int, addr string, ca []byte, u *upstream) subject {
+	s := subject{name: name, pid: pid, connect: func() *Caller {
+		config := &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+		config.RootCAs.AppendCertsFromPEM(ca)
+		transport := &http.Transport{TLSClientConfig: config.Clone(), ForceAttemptHTTP2: true, DisableCompression: true}
+		b.Cleanup(transport.CloseIdleConnections)
+		return &Caller{T: b, Addr: addr, TLS: config, Token: u.token, Client: &http.Client{Transport: transport}}
+	}}
+	Eventually(b, func() error { return s.connect().Get(u.small).Expect(200) })
+	return s
+}
+
+func (u *upstream) direct(b *testing.B) subject {
+	return plainSubject(b, "direct", 0, u.addr, []byte(ReadFile(b, u.caFile)), u)
+}
+
+func (u *upstream) baseline(b *testing.B, env ...string) subject {
+	addr, pair := Must(Lab(b).FreeAddr())(b), Must(PartnerCA(b).Server())(b)
+	Check(b, Lab(b).Build(b.Context(), "baseline", "./integration/cmd/baseline"))
+	p := Must(Lab(b).StartCommand(lab.Command{Name: "baseline", Dir: b.TempDir(), Env: env,
+		Args: []string{addr, WriteFile(b, "crt", pair.Cert), WriteFile(b, "key", pair.Key), "https://" + u.addr, u.caFile}}))(b)
+	b.Cleanup(p.Kill)
+	return plainSubject(b, "baseline", p.PID(), addr, PartnerCA(b).Pair.Cert, u)
+}
+
+// impersonating is the baseline with a client that sends what the gateway does. What it adds to the
+// baseline is mostly the upstream's work, which no gateway can save.
+func (u *upstream) impersonating(b *testing.B) subject {
+	s := u.baseline(b)
+	connect := s.connect
+	s.name, s.connect = "baseline with --as", func() *Caller {
+		c := connect()
+		c.Client.Transport = transport.NewImpersonatingRoundTripper(
+			transport.ImpersonationConfig{UserName: "alice", UID: "1", Groups: []string{"staff", "engineering", u.group}}, c.Client.Transport)
+		return c
+	}
+	Eventually(b, func() error { return s.connect().Get(u.small).Expect(200) })
+	return s
+}
+
+func (u *upstream) haproxy(b *testing.B) subject {
+	addr, pair := Must(Lab(b).FreeAddr())(b), Must(PartnerCA(b).Server())(b)
+	p := Must(Lab(b).Start(b.TempDir(), "haproxy", "-db", "-f", WriteFile(b, "haproxy.cfg", fmt.Appendf(nil, `
+global
+  maxconn 1000
+listen proxy
+  mode http
+  timeout connect 5s
+  timeout client 5m
+  timeout server 5m
+  http-reuse always
+  bind %s ssl crt %s alpn h2,http/1.1
+  server upstream %s ssl ca-file %s alpn h2
+`, addr, WriteFile(b, "pem", slices.Concat(pair.Cert, pair.Key)), u.addr, u.caFile))))(b)
+	b.Cleanup(p.Kill)
+	return plainSubject(b, "haproxy", p.PID(), addr, PartnerCA(b).Pair.Cert, u)
+}
+
+// gateway has RBAC, metrics, and deny rules that name its user and must be tried on each request.
+// The subjects are those of a token, a certificate and an ID token.
+func (u *upstream) gateway(b *testing.B, name, config string) (*Replica, []subject) {
+	issuer := StartProvider(b)
+	g := StartReplica(b, nil, config+"\nprofiling: true\nlimits: {callers: [{requestsPerSecond: 1000000}]}\nauthentication:\n  jwt:"+
+		issuer.Entry(`claimMappings: {username: {claim: sub, prefix: ""}, groups: {claim: groups, prefix: ""}}`),
+		"--upstream-kubeconfig", u.kubeconfig, "--log-level", "info")
+	groups := []string{"staff", "engineering", u.group}
+	alice := g.AddUser(b, "alice", groups...)
+	for _, resource := range []string{"secrets", "pods/log", "serviceaccounts/token"} {
+		g.Deny(b, alice, "rules: [{apiGroups: [''], resources: ["+resource+"], verbs: ['*']}]")
+	}
+	var subjects []subject
+	for i, a := range []Account{g.TokenFor(b, alice), g.CertFor(b, alice), {Token: issuer.IDToken(b, Login{Subject: alice, Claims: map[string]any{"groups": groups}})}} {
+		subjects = append(subjects, subject{name + []string{"token", "certificate", "id-token"}[i], g.PID(), func() *Caller {
+			c := g.As(b, a)
+			c.Client.Timeout = 0 // As for the others.
+			return c
+		}})
+		Eventually(b, func() error { return subjects[i].connect().Get(u.small).Expect(200) })
+	}
+	return g, subjects
+}
+
+// cpu is all that the subject's process has used, in the kernel too.
+func (s subject) cpu(b *testing.B) time.Duration {
+	var used unix.Timespec
+	// What clock_getcpuclockid(3) computes.
+	Check(b, unix.ClockGettime(int32(^s.pid<<3|2), &used))
+	return time.Duration(used.Nano())
+}
+
+func residentMiB(b *testing.B, pid int) float64 {
+	found := regexp.MustCompile(`VmRSS:\s*(\d+)`).FindStringSubmatch(ReadFile(b, fmt.Sprintf("/proc/%d/status", pid)))
+	return Must(strconv.ParseFloat(found[1], 64))(b) / 1024
+}
+
+// fetch reads a reply to its end, and returns its code and size.
+func fetch(c *Caller, path string, headers ...string) (code int, size int64) {
+	res, err := c.Client.Do(c.Request("GET", path, nil, headers...))
+	if err != nil {
+		c.T.Error(err)
+		return 0, 0
+	}
+	defer res.Body.Close()
+	size, _ = io.Copy(io.Discard, res.Body)
+	return res.StatusCode, size
+}
+
+// repeat has each worker do its job again and again for a time, and returns how often it was done.
+func repeat(b *testing.B, length time.Duration, workers int, job func(worker int)) float64 {
+	var done atomic.Int64
+	var running sync.WaitGroup
+	end := time.Now().Add(length)
+	for w := range workers {
+		running.Go(func() {
+			for ; time.Now().Before(end) && !b.Failed(); done.Add(1) {
+				job(w)
+			}
+		})
+	}
+	if running.Wait(); b.Failed() {
+		b.FailNow()
+	}
+	return float64(done.Load())
+}
+
+func quantile(values []float64, q float64) float64 {
+	return slices.Sorted(slices.Values(values))[int(q*float64(len(values)))]
+}
+
+// judge prints a figure beside its target. A miss fails nothing, since a busy machine can cause one.
+func judge(what string, value float64, unit string, most float64) {
+	fmt.Printf("  %-58s %9.2f %-4s target %g or less: %s\n", what, value, unit, most, map[bool]string{true: "met", false: "MISSED"}[value <= most])
+}
+
+func show(what string, value float64, unit string) {
+	fmt.Printf("  %-58s %9.2f %s\n", what, value, unit)
+}

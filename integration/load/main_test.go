@@ -1,0 +1,9 @@
+package load
+
+import (
+	"testing"
+
+	"github.com/gatehouse/gatehouse/integration/internal/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }

@@ -1,0 +1,11 @@
+//go:build release
+
+package release
+
+import (
+	"testing"
+
+	"github.com/gatehouse/gatehouse/integration/internal/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }

@@ -1,0 +1,77 @@
+package standalone
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	. "github.com/gatehouse/gatehouse/integration/internal/harness"
+	"github.com/gatehouse/gatehouse/integration/internal/lab"
+)
+
+const fixtureDir = "../testdata/format-1"
+
+func TestStoredDataOfFormat1OpensWhole(t *testing.T) {
+	t.Parallel()
+	keys, etcd, prefix := FixtureKeys(t, fixtureDir), EtcdClient(t), "/"+Unique("fixture")
+	config := OnEtcd(t, SharedEtcd(t).Addr, prefix, "")
+
+	// The backup gives the same keys, and the CA.
+	at := newSite(t, config)
+	OK(t, at.Run(t, "restore", Must(filepath.Abs(filepath.Join(fixtureDir, "backup.jsonl")))(t)))
+	restored := Dump(t, etcd, prefix)
+	Contains(t, restored["lineage"], Decode[struct{ ID string }](t, keys["lineage"]).ID)
+	restored["lineage"] = keys["lineage"]
+	Equal(t, restored, keys)
+	for key := range keys {
+		leased := Must(etcd.Get(t.Context(), prefix+"/"+key))(t).Kvs[0].Lease != 0
+		Equal(t, leased, strings.HasPrefix(key, "sealed/") || strings.HasPrefix(key, "spent/"))
+	}
+
+	// The gateway gets them as they were stored, with no restore between.
+	prefix = "/" + Unique("fixture")
+	for key, value := range keys {
+		Must(etcd.Put(t.Context(), prefix+"/"+key, value))(t)
+	}
+	g := StartGatewayIn(t, at.Dir, OnEtcd(t, SharedEtcd(t).Addr, prefix, ""))
+	admin, folders := g.As(t, g.Admin()), map[string]bool{}
+	for key := range keys {
+		folder, name, _ := strings.Cut(key, "/")
+		switch folders[folder] = true; folder {
+		case "roles", "rolebindings":
+			admin.Get("/gatehouse/apis/rbac.authorization.k8s.io/v1/namespaces/shop/"+folder+"/"+strings.TrimPrefix(name, "shop/")).Is(t, 200)
+		case "clusterroles", "clusterrolebindings":
+			admin.Get("/gatehouse/apis/rbac.authorization.k8s.io/v1/"+key).Is(t, 200)
+		case "users", "accesstokens", "sshkeys", "certificates", "certificaterevocations", "denyrules", "admissionpolicies":
+			admin.Get(OwnPath+key).Is(t, 200)
+		}
+	}
+	Equal(t, strings.Join(slices.Sorted(maps.Keys(folders)), " "), "accesstokens accesstokens-by-user admissionpolicies certificaterevocations certificates "+
+		"clusterrolebindings clusterroles denyrules format lineage revoked-accesstokens rolebindings roles sealed spent sshkeys sshkeys-by-hash users")
+
+	has := Decode[struct {
+		Token, ScopedToken, RevokedToken, DisabledToken string
+		Certificate, RevokedCertificate                 lab.Pair
+		SSHKey                                          []byte
+	}](t, ReadFile(t, filepath.Join(fixtureDir, "credentials-for-tests-only.json")))
+	alice := g.WithToken(t, has.Token)
+	alice.Get(UsersPath).Is(t, 200, "mallory")
+	alice.Get("/gatehouse/apis/rbac.authorization.k8s.io/v1/namespaces/shop/roles").Is(t, 200)
+	Equal(t, len(TokenNames(t, alice.Get(TokensPath).Is(t, 200).Body)), 2)
+	alice.Get(OwnPath+"denyrules").Is(t, 403, "Denied by the fixture")
+	Contains(t, alice.Send("POST", UsersPath, `{"metadata":{"name":"eve"}}`).Body, "Refused by the fixture")
+	g.WithToken(t, has.ScopedToken).Get(UsersPath).Is(t, 403, "scope")
+	g.WithToken(t, has.DisabledToken).Get(UsersPath).Is(t, 401, "disabled")
+	g.WithToken(t, has.RevokedToken).Get(UsersPath).Is(t, 401)
+	admin.Send("DELETE", TokensPath+"/"+NameOf(has.RevokedToken), "").Is(t, 200, "already been revoked")
+	g.WithCert(t, has.Certificate).Get(UsersPath).Is(t, 200)
+	g.WithCert(t, has.RevokedCertificate).Get(UsersPath).Is(t, 401, "revoked")
+	g.WithToken(t, strings.TrimSpace(OK(t, g.Login(t, nil, "--key", WriteFile(t, "id", has.SSHKey))))).Get(UsersPath).Is(t, 200)
+
+	// No route shows a sealed secret.
+	store, vault := OpenVault(t, g, prefix)
+	Equal(t, string(Must(vault.Recall(t.Context(), "component-tokens/"+strings.Repeat("0", 64)))(t)), "for tests only")
+	Equal(t, Must(store.Spend(t.Context(), "ssh-challenges/for-tests-only", Patience))(t), false)
+}
