@@ -28,7 +28,8 @@ func stored(t testing.TB, path string) string {
 		return err.Error()
 	}
 	var list struct{ Items json.RawMessage }
-	if json.Unmarshal(text, &list); list.Items != nil {
+	json.Unmarshal(text, &list)
+	if list.Items != nil {
 		return string(list.Items) // A list's own version moves with every test.
 	}
 	return string(text)

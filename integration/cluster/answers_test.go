@@ -51,7 +51,8 @@ func randomQuestion(random *rand.Rand, namespaces []string) authorizationv1.Reso
 	}
 	switch q.Verb {
 	case "get", "patch", "delete":
-		if q.Name = pick(random, "x", "y"); q.Resource == "namespaces" {
+		q.Name = pick(random, "x", "y")
+		if q.Resource == "namespaces" {
 			q.Name = pick(random, namespaces...)
 		} else if q.Resource == "pods" && q.Verb == "get" {
 			q.Subresource = pick(random, "", "log", "exec")

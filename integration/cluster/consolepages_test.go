@@ -33,7 +33,12 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 	b, console := StartBrowser(t), "https://"+addr
 	step := func(name string, run func(t *testing.T)) {
 		// Each goes on from where the last one left the browser.
-		if !t.Run(name, func(step *testing.T) { b.T = step; defer func() { b.T = t }(); run(step) }) {
+		passed := t.Run(name, func(step *testing.T) {
+			b.T = step
+			defer func() { b.T = t }()
+			run(step)
+		})
+		if !passed {
 			t.FailNow()
 		}
 	}

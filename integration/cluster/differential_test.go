@@ -109,7 +109,8 @@ func (c *comparison) settle(t *testing.T) {
 	}
 	Eventually(t, func() error {
 		before := version()
-		if time.Sleep(time.Second); version() != before {
+		time.Sleep(time.Second)
+		if version() != before {
 			return errors.New("roles are still being aggregated")
 		}
 		return nil
@@ -149,7 +150,8 @@ func (c *comparison) compare(t *testing.T, seed uint64, count int, focus []rbacv
 				if (err != nil || mirror != server) && disagreements.Add(1) <= 5 {
 					t.Errorf("the mirror says %t and the server %t (%v): %+v asks %+v", mirror, server, err, q.User, *q)
 				}
-				if c.asked.Add(1); server {
+				c.asked.Add(1)
+				if server {
 					allowed.Add(1)
 				}
 			}

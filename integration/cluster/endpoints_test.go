@@ -72,7 +72,8 @@ func TestEveryServerIsVerifiedAndMustTakeTheFrontProxy(t *testing.T) {
 	careless := StartMock(t, func(s *httptest.Server) {
 		s.TLS.Certificates[0] = Must(Must(SharedCluster(t).CA.Server())(t).TLS())(t)
 		s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if w.Header().Set("Content-Type", "application/json"); !strings.HasSuffix(r.URL.Path, "/selfsubjectreviews") && r.URL.Path != "/readyz" {
+			w.Header().Set("Content-Type", "application/json")
+			if !strings.HasSuffix(r.URL.Path, "/selfsubjectreviews") && r.URL.Path != "/readyz" {
 				panic(http.ErrAbortHandler)
 			}
 			fmt.Fprint(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview","status":{"userInfo":{"username":"front-proxy"}}}`)

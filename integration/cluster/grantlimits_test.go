@@ -101,7 +101,8 @@ func TestAGrantEndsWithItsNamespace(t *testing.T) {
 		w := newWorkplace(t, g)
 		granted := g.GrantNamed(t, w.approve(t, w.ask(t, "edit")))
 		g.As(t, w.asker).AwaitRight(w.namespace)
-		if removeNamespace(t, w.namespace); madeAgain {
+		removeNamespace(t, w.namespace)
+		if madeAgain {
 			Seed(t, NamespacesPath, "{metadata: {name: "+w.namespace+"}}")
 		}
 		// As the namespace controller does, unless it has.

@@ -20,7 +20,10 @@ func TestGrantsFollowTheConfigurationOnEveryReplicaAndAreTold(t *testing.T) {
 	chat.Answer(func(w http.ResponseWriter, r *http.Request) {
 		if !failed.Swap(true) {
 			w.WriteHeader(http.StatusServiceUnavailable)
-		} else if body, _ := io.ReadAll(r.Body); r.URL.Path == "/hook/s3cr3t" {
+			return
+		}
+		body, _ := io.ReadAll(r.Body)
+		if r.URL.Path == "/hook/s3cr3t" {
 			messages <- string(body)
 		}
 	})

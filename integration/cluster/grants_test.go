@@ -114,7 +114,8 @@ func TestEverythingButSecretsUnlessOneAsks(t *testing.T) {
 		patient.Client.Timeout = 0
 		res := Must(patient.Client.Do(patient.Request("GET", w.path("secrets?watch=1"), nil)))(t)
 		t.Cleanup(func() { res.Body.Close() })
-		if secrets.Follow("watch", res.Body); res.StatusCode != 200 {
+		secrets.Follow("watch", res.Body)
+		if res.StatusCode != 200 {
 			return errors.New(res.Status)
 		}
 		return nil

@@ -191,7 +191,8 @@ func (r signOnRig) neverBlindly(t *testing.T) {
 	// Another server that names the gateway's CA as its own is asked for nothing more.
 	ca := ReadFile(t, r.Data("pki/ca.crt"))
 	other := startHTTPS(t, func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("Gatehouse-Api", "v1"); r.URL.Path != "/gatehouse"+loginapi.InfoPath {
+		w.Header().Set("Gatehouse-Api", "v1")
+		if r.URL.Path != "/gatehouse"+loginapi.InfoPath {
 			t.Errorf("an unverified server got %s", r.URL.Path)
 		}
 		json.NewEncoder(w).Encode(loginapi.Info{CA: ca})

@@ -41,7 +41,8 @@ func startCloud(t *testing.T) *cloud {
 	c.Answer(func(w http.ResponseWriter, r *http.Request) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if w.Header().Set("Content-Type", "application/json"); strings.HasPrefix(r.URL.Path, "/compute") && r.Header.Get("X-Auth-Token") != "a-keystone-token" {
+		w.Header().Set("Content-Type", "application/json")
+		if strings.HasPrefix(r.URL.Path, "/compute") && r.Header.Get("X-Auth-Token") != "a-keystone-token" {
 			fault(w, "unauthorized", 401, "The request needs authentication.")
 			return
 		}

@@ -259,7 +259,8 @@ func TestAggregatedRolesAreFilledAndEmptiedAgain(t *testing.T) {
 			for _, rule := range Must(client.ClusterRoles().Get(t.Context(), p+name, metav1.GetOptions{}))(t).Rules {
 				got = append(got, rule.Resources...)
 			}
-			if slices.Sort(got); !slices.Equal(got, want) {
+			slices.Sort(got)
+			if !slices.Equal(got, want) {
 				return fmt.Errorf("%s holds %v, want %v", name, got, want)
 			}
 			return nil

@@ -38,7 +38,8 @@ func TestPKIRefusesByNameAndLeavesTheOldFilesWorking(t *testing.T) {
 	with := func(name, content string, parts ...string) {
 		t.Helper()
 		old := ReadFile(t, h.Path(name))
-		if h.Put(name, content); content == "" {
+		h.Put(name, content)
+		if content == "" {
 			Check(t, os.Remove(h.Path(name)))
 		}
 		h.Refuses(PKIDeclaration, parts...)

@@ -77,7 +77,8 @@ func TestAProjectWatchFollowsAccess(t *testing.T) {
 				Type   string
 				Object corev1.Namespace
 			}
-			if Check(t, events.Decode(&event)); event.Type != "BOOKMARK" || kind == "BOOKMARK" {
+			Check(t, events.Decode(&event))
+			if event.Type != "BOOKMARK" || kind == "BOOKMARK" {
 				Equal(t, event.Type, kind)
 				return event.Object
 			}

@@ -59,7 +59,8 @@ func (c *comparison) applyRandom(t *testing.T, random *rand.Rand) (bindings []rb
 			bindings = append(bindings, binding)
 			role := &rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{randomRule(random, namespace), randomRule(random, namespace)}}
 			for n, object := range []any{role, &binding} {
-				if kind := prefix + []string{"Role", "RoleBinding"}[n]; random.IntN(7) > 0 {
+				kind := prefix + []string{"Role", "RoleBinding"}[n]
+				if random.IntN(7) > 0 {
 					c.apply(t, kind, object)
 				} else {
 					c.resource(kind, namespace).Delete(t.Context(), meta.Name, metav1.DeleteOptions{})

@@ -212,7 +212,8 @@ func terminalsAreRecorded(t *testing.T, g *Gateway, namespace string) {
 			last := g.LastRecording(t, r.Account.Name)
 			cast := g.Cast(t, last.Name)
 			Equal(t, []string{screen.String(), cast["o"], cast["r"], cast["i"]}, []string{"welcome\n", "welcome\n", "120x40 90x20", input})
-			if Equal(t, last.Status.Input, input != ""); input != "" {
+			Equal(t, last.Status.Input, input != "")
+			if input != "" {
 				Equal(t, OK(t, r.CLI(t, "session", "play", last.Name, "--input")), `pass\x7fword`+"\n")
 			}
 		}

@@ -94,7 +94,8 @@ func TestAServicesUpgradeNeedsAWriteVerbAndItsStreamsEndWithTheirRight(t *testin
 		g.As(t, reader).Raw("GET /services/s/ws", Upgrade()...).Is(t, 403, map[bool]string{true: "cannot post", false: "cannot create"}[settings == ""])
 		m.None(t)
 		binding := []string{"delete", "rolebinding", "-n", namespace, writer.Name, "--wait=false"}
-		if rules := fmt.Sprintf(rule, "get, post, create"); settings == "" {
+		rules := fmt.Sprintf(rule, "get, post, create")
+		if settings == "" {
 			OK(t, g.Admin().OwnFile(t, RoleAndBinding("writers", rules, User(writer.Name)), "create"))
 			Eventually(t, func() error { return g.As(t, writer).Get("/gatehouse/writers").Expect(404) })
 			binding = []string{"delete", "clusterrolebinding", "writers"}

@@ -217,7 +217,8 @@ func TestAChallengeIsUsedOnceAndOnlyHere(t *testing.T) {
 	// Another gateway that passes this one's challenge on gets a proof that is of no use here.
 	relayed := make(chan string, 1)
 	m.Answer(func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("Gatehouse-Api", "v1"); r.Method == http.MethodGet {
+		w.Header().Set("Gatehouse-Api", "v1")
+		if r.Method == http.MethodGet {
 			io.WriteString(w, challenge(g))
 			return
 		}

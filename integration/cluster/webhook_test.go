@@ -96,7 +96,8 @@ func TestAWriteIsPinnedToTheVersionThatWasJudged(t *testing.T) {
 				remove(path + "/m")
 				Seed(t, path, "{metadata: {name: m}, data: {k: first}}")
 				meanwhile.Store(&do)
-				if r := c.Send(w.method, path+w.path, w.body("second"), w.header); interference == "touched" {
+				r := c.Send(w.method, path+w.path, w.body("second"), w.header)
+				if interference == "touched" {
 					r.Is(t, w.code)
 					Lacks(t, stored(t, path), `"k":"first"`)
 				} else {
@@ -181,7 +182,8 @@ func TestAWebhookWithoutAUsableAnswerFailsClosedUnlessToldOtherwise(t *testing.T
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, webhook := StartWebhook(t, nil)
-			if m.Answer(fault); name == "down" {
+			m.Answer(fault)
+			if name == "down" {
 				m.Close()
 			} else if name == "untrusted" {
 				webhook, _, _ = strings.Cut(webhook, ", caBundle")

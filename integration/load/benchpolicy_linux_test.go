@@ -54,7 +54,8 @@ func largeCluster(b *testing.B, namespaces int) (*Mock, chan<- rbacv1.RoleBindin
 		others := s.Config.Handler
 		s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			resource := path.Base(r.URL.Path)
-			switch w.Header().Set("Content-Type", "application/json"); {
+			w.Header().Set("Content-Type", "application/json")
+			switch {
 			case lists[resource] == "":
 				others.ServeHTTP(w, r)
 			case !r.URL.Query().Has("watch"):

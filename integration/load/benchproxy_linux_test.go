@@ -62,7 +62,8 @@ func compareCPU(b *testing.B, subjects []subject, targets func(name string) floa
 		return float64((subjects[i].cpu(b) - before).Microseconds()) / units
 	})
 	for i, s := range subjects {
-		if what := fmt.Sprintf("%s, %.0f µs", s.name, medians[i]); i == 0 || s.name == "haproxy" || targets(s.name) == 0 {
+		what := fmt.Sprintf("%s, %.0f µs", s.name, medians[i])
+		if i == 0 || s.name == "haproxy" || targets(s.name) == 0 {
 			show(what, ratios[i], "x")
 		} else {
 			judge(what, ratios[i], "x", targets(s.name))
@@ -238,7 +239,8 @@ func BenchmarkMemoryPerWatch(b *testing.B) {
 			}
 			show(s.name+", as the last is opened", (residentMiB(b, s.pid)-before)*1024/watches, "KiB")
 			time.Sleep(5 * time.Second)
-			if each := (residentMiB(b, s.pid) - before) * 1024 / watches; s.name == "baseline" {
+			each := (residentMiB(b, s.pid) - before) * 1024 / watches
+			if s.name == "baseline" {
 				show(s.name+", 5 s later", each, "KiB")
 			} else {
 				judge(s.name+", 5 s later", each, "KiB", 40)

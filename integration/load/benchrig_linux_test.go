@@ -47,7 +47,8 @@ func cheapUpstream(b *testing.B) *upstream {
 	m := StartMock(b, func(s *httptest.Server) {
 		components := s.Config.Handler
 		s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			switch w.Header().Set("Content-Type", "application/json"); {
+			w.Header().Set("Content-Type", "application/json")
+			switch {
 			case r.URL.Path == u.small:
 				w.Write(body[:1<<10])
 			case r.URL.Path == largePath:
@@ -210,7 +211,8 @@ func repeat(b *testing.B, length time.Duration, workers int, job func(worker int
 			}
 		})
 	}
-	if running.Wait(); b.Failed() {
+	running.Wait()
+	if b.Failed() {
 		b.FailNow()
 	}
 	return float64(done.Load())

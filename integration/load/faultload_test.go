@@ -90,7 +90,8 @@ func (l *load) read(g int) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.reads++; err != nil {
+	l.reads++
+	if err != nil {
 		l.failed = append(l.failed, failedRead{g, began, err})
 	}
 }

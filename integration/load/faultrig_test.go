@@ -125,7 +125,8 @@ func (r *rig) lead(p *part) error {
 	for _, m := range r.members {
 		client := Must(m.Client())(r.t)
 		status, err := client.Status(ctx, m.URL())
-		if client.Close(); err != nil {
+		client.Close()
+		if err != nil {
 			return err
 		}
 		if status.Leader == status.Header.MemberId {

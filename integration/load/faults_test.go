@@ -115,7 +115,8 @@ func (r *rig) endure(l *load, b blow, name string) {
 	}()
 	r.awaitHealth(b.part)
 	failedOver := time.Now()
-	if <-revoking; revoked == nil {
+	<-revoking
+	if revoked == nil {
 		t.FailNow()
 	}
 	for _, g := range survivors {
@@ -123,7 +124,8 @@ func (r *rig) endure(l *load, b blow, name string) {
 		watches[g].AllEnd(t)
 		l.failOver(g, failedOver)
 	}
-	if broken := 1 - survivors[0]; b.part.gateway != nil && b.fault == "cut off" {
+	broken := 1 - survivors[0]
+	if b.part.gateway != nil && b.fault == "cut off" {
 		l.awaitRefusal(revoked, broken, revoked.acknowledged.Add(staleBound))
 		watches[broken].AllEnd(t)
 	} else if b.part.gateway != nil && b.fault == "freeze" {

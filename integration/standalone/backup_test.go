@@ -48,7 +48,8 @@ func TestARestoreKeepsRevocationsAndMovesAStoreOutAndBack(t *testing.T) {
 	works := func(g *Gateway, names ...string) {
 		t.Helper()
 		for name, token := range tokens {
-			if got := g.WithToken(t, token).Get(TokensPath); strings.Contains(strings.Join(names, " "), name) {
+			got := g.WithToken(t, token).Get(TokensPath)
+			if strings.Contains(strings.Join(names, " "), name) {
 				got.Is(t, 200, NameOf(token))
 			} else {
 				got.Is(t, 401)

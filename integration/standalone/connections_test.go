@@ -120,7 +120,8 @@ func TestOnlyARefusedStreamIsSentAgain(t *testing.T) {
 				if err != nil {
 					return
 				}
-				if id := frame.Header().StreamID; frame.Header().Type != http2.FrameHeaders {
+				id := frame.Header().StreamID
+				if frame.Header().Type != http2.FrameHeaders {
 					continue
 				} else if writes.Add(1) == 1 {
 					framer.WriteRSTStream(id, http2.ErrCode(code.Load()))
@@ -150,7 +151,8 @@ func TestDeadAndRefusedConnectionsAreRiddenOut(t *testing.T) {
 	link := NewRelay(t, m.Listener.Addr().String()).Open()
 	g := StartGateway(t, "pingInterval: 200ms", "--upstream-kubeconfig", link.InFrontOf(m.Kubeconfig))
 	m.Answer(func(w http.ResponseWriter, r *http.Request) {
-		if Flush(w); r.URL.Query().Has("watch") {
+		Flush(w)
+		if r.URL.Query().Has("watch") {
 			<-r.Context().Done()
 		}
 	})
@@ -191,7 +193,8 @@ func TestStalledStreamsStarveNoShortRequest(t *testing.T) {
 	// The gateway holds a bounded amount for each, so the upstream comes to a stop.
 	Eventually(t, func() error {
 		before := written.Load()
-		if time.Sleep(time.Second); written.Load() != before {
+		time.Sleep(time.Second)
+		if written.Load() != before {
 			return errors.New("the upstream is still writing")
 		}
 		return nil
@@ -265,7 +268,8 @@ func TestATokenReviewSurvivesADroppedConnectionAndIsShared(t *testing.T) {
 		if !strings.HasSuffix(r.URL.Path, "/tokenreviews") {
 			return
 		}
-		if time.Sleep(500 * time.Millisecond); reviews.Add(1) == 1 {
+		time.Sleep(500 * time.Millisecond)
+		if reviews.Add(1) == 1 {
 			m.CloseClientConnections()
 		}
 		w.Header().Set("Content-Type", "application/json")
@@ -308,7 +312,8 @@ func TestAFloodsConnectionIsClosedOnlyAfterManyRefusals(t *testing.T) {
 	Eventually(t, func() error {
 		for range 2 {
 			framer = g.Anonymous(t).Frames()
-			if framer.ReadMetaHeaders = hpack.NewDecoder(4096, nil); answer(framer, 1) == 429 {
+			framer.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
+			if answer(framer, 1) == 429 {
 				return nil
 			}
 		}

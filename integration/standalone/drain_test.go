@@ -20,7 +20,8 @@ func TestAThousandWatchesEndEvenlyAfterReadinessHasFailed(t *testing.T) {
 	const watches = 1000
 	m, arrived, release := StartMock(t), make(chan bool), make(chan bool)
 	m.Answer(func(w http.ResponseWriter, r *http.Request) {
-		if HoldOpen(w, r); r.URL.Query().Has("slow") {
+		HoldOpen(w, r)
+		if r.URL.Query().Has("slow") {
 			close(arrived)
 			<-release
 			io.WriteString(w, "finished")

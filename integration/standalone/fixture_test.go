@@ -39,7 +39,8 @@ func TestStoredDataOfFormat1OpensWhole(t *testing.T) {
 	admin, folders := g.As(t, g.Admin()), map[string]bool{}
 	for key := range keys {
 		folder, name, _ := strings.Cut(key, "/")
-		switch folders[folder] = true; folder {
+		folders[folder] = true
+		switch folder {
 		case "roles", "rolebindings":
 			admin.Get("/gatehouse/apis/rbac.authorization.k8s.io/v1/namespaces/shop/"+folder+"/"+strings.TrimPrefix(name, "shop/")).Is(t, 200)
 		case "clusterroles", "clusterrolebindings":

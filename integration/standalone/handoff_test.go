@@ -221,7 +221,8 @@ func TestWhatWasAuthorizedIsWhatIsForwarded(t *testing.T) {
 			want := []string{fmt.Sprintf("cannot %s path %q", info.Verb, info.Path)}
 			if info.IsResourceRequest {
 				want = []string{fmt.Sprintf("cannot %s resource %q in API group %q", info.Verb, strings.TrimSuffix(info.Resource+"/"+info.Subresource, "/"), info.APIGroup)}
-				if want = append(want, "at the cluster scope"); info.Namespace != "" {
+				want = append(want, "at the cluster scope")
+				if info.Namespace != "" {
 					want[1] = fmt.Sprintf("in the namespace %q", info.Namespace)
 				}
 			}

@@ -16,7 +16,8 @@ func TestOnlyAClearYesFromATokenReviewCounts(t *testing.T) {
 	g, m, alice := Mocked(t, "")
 	var review atomic.Value
 	m.Answer(func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("Content-Type", "application/json"); !strings.HasSuffix(r.URL.Path, "/tokenreviews") {
+		w.Header().Set("Content-Type", "application/json")
+		if !strings.HasSuffix(r.URL.Path, "/tokenreviews") {
 			return
 		}
 		if status := review.Load(); status == "500" {

@@ -137,14 +137,16 @@ func TestWhenEitherSideEndsSoDoesTheOtherAndNothingIsLeft(t *testing.T) {
 		defer upstreams.Done()
 		how := r.URL.Query().Get("upstream")
 		if r.Header.Get("Upgrade") == "" {
-			if Flush(w); how == "resets" {
+			Flush(w)
+			if how == "resets" {
 				panic(http.ErrAbortHandler)
 			} else if how != "closes" {
 				<-r.Context().Done()
 			}
 			return
 		}
-		switch conn := SwitchProtocols(w, r); how {
+		conn := SwitchProtocols(w, r)
+		switch how {
 		case "resets":
 			time.Sleep(50 * time.Millisecond)
 			reset(conn)

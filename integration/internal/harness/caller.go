@@ -112,7 +112,8 @@ func (c *Caller) Request(method, path string, body io.Reader, headers ...string)
 	}
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
-		if req.Header.Add(name, value); name == "Host" {
+		req.Header.Add(name, value)
+		if name == "Host" {
 			req.Host = value
 		}
 	}

@@ -193,7 +193,8 @@ func serveMockPolicy(w http.ResponseWriter, r *http.Request) {
 	}
 	items := []any{}
 	for name, rules := range policy {
-		switch meta := (metav1.ObjectMeta{Name: name}); path.Base(r.URL.Path) {
+		meta := (metav1.ObjectMeta{Name: name})
+		switch path.Base(r.URL.Path) {
 		case "clusterroles":
 			items = append(items, rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules})
 		case "clusterrolebindings":
@@ -211,7 +212,8 @@ func serveMockPolicy(w http.ResponseWriter, r *http.Request) {
 }
 
 func HoldOpen(w http.ResponseWriter, r *http.Request) {
-	if Flush(w); r.URL.Query().Has("watch") {
+	Flush(w)
+	if r.URL.Query().Has("watch") {
 		<-r.Context().Done()
 	}
 }

@@ -222,7 +222,8 @@ func (p *SignOnProvider) TokenRequestByRefreshToken(ctx context.Context, token s
 		return nil, err
 	}
 	who := p.people[request.GetSubject()]
-	if who.Refreshes++; who.Locked {
+	who.Refreshes++
+	if who.Locked {
 		return nil, errors.New("the account is locked")
 	}
 	if who.AnswersAs != "" {
@@ -285,7 +286,8 @@ func (p *SignOnProvider) SignOn(t testing.TB, g *Gateway, who *Person) loginapi.
 func PostLogin[T any](c *Caller, path string, body T) (r Reply) {
 	c.T.Helper()
 	Eventually(c.T, func() error {
-		if r = c.Send("POST", "/gatehouse"+path, string(Must(json.Marshal(body))(c.T))); r.Header.Get("Retry-After") != "" {
+		r = c.Send("POST", "/gatehouse"+path, string(Must(json.Marshal(body))(c.T)))
+		if r.Header.Get("Retry-After") != "" {
 			return errors.New(r.Body)
 		}
 		return nil
@@ -309,7 +311,8 @@ func (a Account) BeginLogin(t testing.TB, args ...string) (page string, result f
 	}()
 	Eventually(t, func() error {
 		text, err := os.ReadFile(script + ".url")
-		if page = strings.TrimSpace(string(text)); err != nil && len(done) > 0 {
+		page = strings.TrimSpace(string(text))
+		if err != nil && len(done) > 0 {
 			t.Fatalf("the login opened no page: %+v", <-done)
 		}
 		return err

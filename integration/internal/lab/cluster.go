@@ -113,7 +113,8 @@ func (l *Lab) startAPIServer(ctx context.Context, c *Cluster, etcd *Etcd) error 
 		"--service-account-key-file=" + c.SigningKey, "--service-account-signing-key-file=" + c.SigningKey,
 		"--audit-policy-file=" + f.write("audit-policy.yaml", []byte(auditPolicy)), "--audit-log-path=" + c.AuditLog,
 	}
-	if args = append(args, c.accessFlags()...); f.err != nil {
+	args = append(args, c.accessFlags()...)
+	if f.err != nil {
 		return f.err
 	}
 	config, err := RESTConfig(c.AdminKubeconfig, "")
