@@ -57,20 +57,33 @@ func text(format string) func(string) string {
 // updates is every way to set data.k of the config map m.
 func updates(t testing.TB) map[string]write {
 	return map[string]write{
-		"PUT":              {"PUT", "/m", "Accept: application/json", text(`{"metadata":{"name":"m"},"data":{"k":"VALUE"}}`), 200},
-		"PUT in YAML":      {"PUT", "/m", AsYAML, text("metadata: {name: m}\ndata: {k: VALUE}"), 200},
-		"PUT of version 0": {"PUT", "/m", "Accept: application/json", text(`{"metadata":{"name":"m","resourceVersion":"00"},"data":{"k":"VALUE"}}`), 200},
+		"PUT":         {"PUT", "/m", "Accept: application/json", text(`{"metadata":{"name":"m"},"data":{"k":"VALUE"}}`), 200},
+		"PUT in YAML": {"PUT", "/m", AsYAML, text("metadata: {name: m}\ndata: {k: VALUE}"), 200},
+		"PUT of version 0": {
+			"PUT", "/m", "Accept: application/json", text(`{"metadata":{"name":"m","resourceVersion":"00"},"data":{"k":"VALUE"}}`), 200,
+		},
 		"PUT in protobuf": {"PUT", "/m", AsProtobuf, func(value string) string {
 			return protobuf(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m"}, Data: map[string]string{"k": value}})
 		}, 200},
-		"PUT for a table":                     {"PUT", "/m", "Accept: application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1", text(`{"metadata":{"name":"m"},"data":{"k":"VALUE"}}`), 200},
-		"merge patch":                         {"PATCH", "/m", AsMerge, text(`{"data":{"k":"VALUE"}}`), 200},
-		"merge patch without a version":       {"PATCH", "/m", AsMerge, text(`{"metadata":{"resourceVersion":null},"data":{"k":"VALUE"}}`), 200},
-		"strategic patch":                     {"PATCH", "/m", AsStrategic, text(`{"data":{"$patch":"replace","k":"VALUE"}}`), 200},
-		"strategic patch that keeps few keys": {"PATCH", "/m", AsStrategic, text(`{"metadata":{"$retainKeys":["name","namespace"]},"data":{"k":"VALUE"}}`), 200},
+		"PUT for a table": {
+			"PUT", "/m", "Accept: application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+			text(`{"metadata":{"name":"m"},"data":{"k":"VALUE"}}`), 200,
+		},
+		"merge patch": {"PATCH", "/m", AsMerge, text(`{"data":{"k":"VALUE"}}`), 200},
+		"merge patch without a version": {
+			"PATCH", "/m", AsMerge, text(`{"metadata":{"resourceVersion":null},"data":{"k":"VALUE"}}`), 200,
+		},
+		"strategic patch": {"PATCH", "/m", AsStrategic, text(`{"data":{"$patch":"replace","k":"VALUE"}}`), 200},
+		"strategic patch that keeps few keys": {
+			"PATCH", "/m", AsStrategic, text(`{"metadata":{"$retainKeys":["name","namespace"]},"data":{"k":"VALUE"}}`), 200,
+		},
 		"JSON patch": {"PATCH", "/m", AsJSONPatch, text(
-			`[{"op":"add","path":"/data/j","value":"VALUE"},{"op":"move","from":"/data/j","path":"/data/k"},{"op":"remove","path":"/metadata/resourceVersion"}]`), 200},
-		"apply": {"PATCH", "/m?fieldManager=t&force=true", AsApply, text("{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {k: VALUE}}"), 200},
+			`[{"op":"add","path":"/data/j","value":"VALUE"},{"op":"move","from":"/data/j",` +
+				`"path":"/data/k"},{"op":"remove","path":"/metadata/resourceVersion"}]`), 200},
+		"apply": {
+			"PATCH", "/m?fieldManager=t&force=true", AsApply,
+			text("{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {k: VALUE}}"), 200,
+		},
 	}
 }
 
@@ -82,16 +95,20 @@ func TestEveryKindOfWriteIsJudgedByWhatItWouldStore(t *testing.T) {
 	all["POST in protobuf"] = write{"POST", "", AsProtobuf, func(value string) string {
 		return protobuf(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "m"}, Data: map[string]string{"k": value}})
 	}, 201}
-	all["apply that creates"] = write{"PATCH", "/new?fieldManager=t", AsApply, text("{apiVersion: v1, kind: ConfigMap, metadata: {name: new}, data: {k: VALUE}}"), 201}
+	all["apply that creates"] = write{
+		"PATCH", "/new?fieldManager=t", AsApply, text("{apiVersion: v1, kind: ConfigMap, metadata: {name: new}, data: {k: VALUE}}"), 201,
+	}
 	a := almighty(t)
 	for _, route := range []string{"/clusters/default", "/clusters/front"} {
 		c, namespace := SharedGateway(t).As(t, a), NewNamespace(t)
 		Seed(t, ConfigMaps(namespace), "{metadata: {name: m}, data: {k: first}}")
-		policy := SharedGateway(t).AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("", "configmaps", "CREATE, UPDATE"), Validating("object.data.k != 'bad'"))
+		policy := SharedGateway(t).AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace,
+			RulesFor("", "configmaps", "CREATE, UPDATE"), Validating("object.data.k != 'bad'"))
 		for name, w := range all {
 			t.Run(route+" "+name, func(t *testing.T) {
 				before, good := stored(t, ConfigMaps(namespace)), Unique("good")
-				refused := c.Send(w.method, route+ConfigMaps(namespace)+w.path, w.body("bad"), w.header).Is(t, 403, a.Name, namespace, "cluster", policy, "not so")
+				refused := c.Send(w.method, route+ConfigMaps(namespace)+w.path, w.body("bad"), w.header).
+					Is(t, 403, a.Name, namespace, "cluster", policy, "not so")
 				Equal(t, stored(t, ConfigMaps(namespace)), before)
 				Equal(t, SharedGateway(t).EventOf(t, refused).Annotations["gatehouse.auth/admission-refused"], policy)
 				c.Send(w.method, route+ConfigMaps(namespace)+w.path, w.body(good), w.header).Is(t, w.code)
@@ -106,19 +123,25 @@ func TestNoSpellingIsReadOneWayForTheJudgeAndAnotherForTheStore(t *testing.T) {
 	c, namespace := SharedGateway(t).As(t, almighty(t)), NewNamespace(t)
 	path, deployments := ConfigMaps(namespace), "/apis/apps/v1/namespaces/"+namespace+"/deployments"
 	Seed(t, deployments, deployment)
-	SharedGateway(t).AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("apps", "deployments", "UPDATE"), Validating("!has(object.spec.template.spec.hostNetwork)"))
-	SharedGateway(t).AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("", "configmaps", `"*"`), Validating("object.data.k != 'very bad'"))
+	SharedGateway(t).AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("apps", "deployments", "UPDATE"),
+		Validating("!has(object.spec.template.spec.hostNetwork)"))
+	SharedGateway(t).AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace,
+		RulesFor("", "configmaps", `"*"`), Validating("object.data.k != 'very bad'"))
 
 	// Of a repeated key YAML keeps the last, and JSON merges both.
-	twice := `{"apiVersion":"apps/v1","kind":"Deployment","metadata":{"name":"d"},"spec":{"selector":{"matchLabels":{"a":"b"}},"template":{"spec":{"hostNetwork":true}},` +
+	twice := `{"apiVersion":"apps/v1","kind":"Deployment","metadata":{"name":"d"},` +
+		`"spec":{"selector":{"matchLabels":{"a":"b"}},"template":{"spec":{"hostNetwork":true}},` +
 		`"template":{"metadata":{"labels":{"a":"b"}},"spec":{"containers":[{"name":"c","image":"none"}]}}}}`
 	c.Send("PUT", deployments+"/d", twice).Is(t, 403)
 	c.Send("PUT", deployments+"/d", twice, AsYAML).Is(t, 400, "twice")
 	c.Send("PATCH", deployments+"/d?fieldManager=t", twice, AsApply).Is(t, 200)
 	Lacks(t, stored(t, deployments), "hostNetwork")
 
-	for written, want := range map[string]string{`very\Nbad`: "very\u0085bad", `very\Lbad`: "very\u2028bad", `a\x7fb\uFFFE`: "a\x7fb\ufffe", `\U0001F600/`: "\U0001F600/"} {
-		r := c.Send("PATCH", path+"/m?fieldManager=t", `{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {k: "`+written+`"}}`, AsApply)
+	for written, want := range map[string]string{
+		`very\Nbad`: "very\u0085bad", `very\Lbad`: "very\u2028bad", `a\x7fb\uFFFE`: "a\x7fb\ufffe", `\U0001F600/`: "\U0001F600/",
+	} {
+		r := c.Send("PATCH", path+"/m?fieldManager=t",
+			`{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {k: "`+written+`"}}`, AsApply)
 		Equal(t, Decode[corev1.ConfigMap](t, r.Body).Data["k"], want)
 	}
 }
@@ -128,7 +151,8 @@ func TestNothingIsJudgedForACallerWhomTheClusterWouldRefuse(t *testing.T) {
 	namespace := NewNamespace(t)
 	path := "/clusters/open" + ConfigMaps(namespace)
 	Seed(t, ConfigMaps(namespace), "{metadata: {name: m}}")
-	policy := SharedGateway(t).AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("", "configmaps", "DELETE"), Validating("false"))
+	policy := SharedGateway(t).AdmissionPolicy(t, "namespaces: [%s], %s, %s",
+		namespace, RulesFor("", "configmaps", "DELETE"), Validating("false"))
 	for _, c := range []*Caller{SharedGateway(t).Anonymous(t), SharedGateway(t).As(t, SharedGateway(t).NewAccount(t, "nobody"))} {
 		c.Send("DELETE", path+"/m", "").Is(t, 403, "SubjectAccessReview")
 		c.Send("DELETE", path+"/absent", "").Is(t, 403, "SubjectAccessReview")
@@ -141,13 +165,15 @@ func TestAJudgedWriteKeepsItsOwnMeaning(t *testing.T) {
 	a, namespace := almighty(t), NewNamespace(t)
 	c, path := SharedGateway(t).As(t, a), ConfigMaps(namespace)
 	Seed(t, path, "{metadata: {name: m}, data: {k: first}}")
-	SharedGateway(t).AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("", "configmaps, endpoints", `"*"`), Validating("true"))
+	SharedGateway(t).AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace,
+		RulesFor("", "configmaps, endpoints", `"*"`), Validating("true"))
 	before := stored(t, path)
 
 	c.Send("PUT", path+"/m", `{"metadata":{"name":"m","resourceVersion":"1"}}`).Is(t, 409, "has been modified")
 	c.Send("PATCH", path+"/m", `{"metadata":{"resourceVersion":"1"}}`, AsMerge).Is(t, 409)
 	c.Send("PATCH", path+"/m", `[{"op":"test","path":"/data/k","value":"other"}]`, AsJSONPatch).Is(t, 422)
-	c.Send("PATCH", path+"/m?fieldManager=t", "{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {k: v}}", AsApply).Is(t, 409, "conflict with")
+	c.Send("PATCH", path+"/m?fieldManager=t", "{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {k: v}}", AsApply).
+		Is(t, 409, "conflict with")
 	c.Send("PATCH", path+"/absent", `{}`, AsMerge).Is(t, 404)
 	c.Send("POST", path, `{"metadata":{"name":"m"}}`).Is(t, 409, "already exists")
 	c.Send("POST", path, `{"metadata":{"name":"Not a name"}}`).Is(t, 422)
@@ -171,7 +197,8 @@ func TestAJudgedWriteKeepsItsOwnMeaning(t *testing.T) {
 	Equal(t, stored(t, path), before)
 
 	// The pin does not come to own a field, and a PUT may still create.
-	c.Send("PATCH", path+"/m?fieldManager=t", "{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {j: <v>}}", AsApply).Is(t, 200, `"k":"first"`)
+	c.Send("PATCH", path+"/m?fieldManager=t", "{apiVersion: v1, kind: ConfigMap, metadata: {name: m}, data: {j: <v>}}", AsApply).
+		Is(t, 200, `"k":"first"`)
 	Lacks(t, stored(t, path), "f:uid", "f:resourceVersion")
 	c.Send("PUT", "/api/v1/namespaces/"+namespace+"/endpoints/e", `{"metadata":{"name":"e"}}`).Is(t, 201)
 
@@ -194,7 +221,8 @@ func TestADeletionIsJudgedByTheStoredObject(t *testing.T) {
 	a, path := g.NewAccount(t, "deleter"), ConfigMaps(namespace)
 	Allow(t, User(a.Name), `{apiGroups: [""], resources: [configmaps], verbs: [delete, deletecollection]}`)
 	Seed(t, path, "{metadata: {name: kept}, data: {k: keep-this-to-yourself}}")
-	policy := g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("", "configmaps", "DELETE"), Validating("object == null && oldObject.data.k == 'spare'"))
+	policy := g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("", "configmaps", "DELETE"),
+		Validating("object == null && oldObject.data.k == 'spare'"))
 	c, before := g.As(t, a), stored(t, path)
 	ways := [][]string{
 		{"", ""}, {"?gracePeriodSeconds=0", ""}, {"", `{"kind":"DeleteOptions","apiVersion":"v1","propagationPolicy":"Background"}`},
@@ -212,7 +240,8 @@ func TestADeletionIsJudgedByTheStoredObject(t *testing.T) {
 	c.Send("DELETE", path+"?fieldSelector=metadata.name%3Dkept", "").Is(t, 403, "by name")
 	c.Send("DELETE", ConfigMaps(NewNamespace(t)), "").Is(t, 200)
 
-	g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("", "configmaps", "DELETE"), Validating("url(oldObject.data.k).getHost() == oldObject.data[oldObject.data.k]"))
+	g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("", "configmaps", "DELETE"),
+		Validating("url(oldObject.data.k).getHost() == oldObject.data[oldObject.data.k]"))
 	Seed(t, path, "{metadata: {name: spare}, data: {k: spare}}")
 	Lacks(t, strings.ReplaceAll(c.Send("DELETE", path+"/spare", "").Is(t, 403, "could not be evaluated").Body, `"spare`, ""), "spare")
 }
@@ -232,8 +261,10 @@ func TestASubresourceIsNoWayRoundAPolicyForItsObject(t *testing.T) {
 	policy := func(group, resources, operations, expression string) string {
 		return g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor(group, resources, operations), Validating(expression))
 	}
-	small := policy("apps", "deployments", "UPDATE", "object.metadata.labels.tier != 'small' || object.spec.replicas <= 3 && object.status.?replicas.orValue(0) <= 3")
-	odd := policy("apps", "deployments/scale", "UPDATE", "object.kind == 'Scale' && oldObject.spec.replicas == 1 && object.spec.replicas != 2")
+	small := policy("apps", "deployments", "UPDATE",
+		"object.metadata.labels.tier != 'small' || object.spec.replicas <= 3 && object.status.?replicas.orValue(0) <= 3")
+	odd := policy("apps", "deployments/scale", "UPDATE",
+		"object.kind == 'Scale' && oldObject.spec.replicas == 1 && object.spec.replicas != 2")
 	images := policy("", "pods", "UPDATE", "object.spec.?ephemeralContainers.orValue([]).all(c, c.image == 'debug')")
 	plain := policy("", "pods", "UPDATE", "!has(object.metadata.annotations) && object.spec.?nodeName.orValue('good') == 'good'")
 	kept := policy("", "pods", "DELETE", "oldObject.metadata.labels.keep == 'no'")
@@ -241,7 +272,9 @@ func TestASubresourceIsNoWayRoundAPolicyForItsObject(t *testing.T) {
 	short := policy("", "serviceaccounts/token", "CREATE", "object.spec.expirationSeconds <= 600 && object.?status.token.orValue('') == ''")
 
 	scale := func(replicas int32) string {
-		return protobuf(t, &autoscalingv1.Scale{ObjectMeta: metav1.ObjectMeta{Name: "d"}, Spec: autoscalingv1.ScaleSpec{Replicas: replicas}})
+		return protobuf(t, &autoscalingv1.Scale{
+			ObjectMeta: metav1.ObjectMeta{Name: "d"}, Spec: autoscalingv1.ScaleSpec{Replicas: replicas},
+		})
 	}
 	evict := func(name string) string {
 		return protobuf(t, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: name}})
@@ -254,7 +287,8 @@ func TestASubresourceIsNoWayRoundAPolicyForItsObject(t *testing.T) {
 	c.Send("PUT", deployments+"/d/status", protobuf(t, &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Name: "d"}, Status: appsv1.DeploymentStatus{Replicas: 4},
 	}), AsProtobuf).Is(t, 403, small)
-	c.Send("PATCH", pods+"/p/ephemeralcontainers", `{"spec":{"ephemeralContainers":[{"name":"e","image":"evil"}]}}`, AsStrategic).Is(t, 403, images)
+	c.Send("PATCH", pods+"/p/ephemeralcontainers", `{"spec":{"ephemeralContainers":[{"name":"e","image":"evil"}]}}`, AsStrategic).
+		Is(t, 403, images)
 	c.Send("POST", pods+"/p/eviction", evict("p"), AsProtobuf).Is(t, 403, kept)
 	c.Send("POST", pods+"/p/binding", `{"metadata":{"name":"p"},"target":{"name":"bad"}}`).Is(t, 403, nodes)
 	c.Send("POST", pods+"/p/binding", `{"metadata":{"name":"p"},"target":{"name":"bad","name":"good"}}`).Is(t, 400, "twice")
@@ -268,7 +302,8 @@ func TestASubresourceIsNoWayRoundAPolicyForItsObject(t *testing.T) {
 
 	c.Send("PUT", deployments+"/d/scale", scale(3), AsProtobuf).Is(t, 200, `"replicas":3`)
 	c.Send("PATCH", deployments+"/d/status", `{"status":{"replicas":3}}`, AsMerge).Is(t, 200)
-	c.Send("PATCH", pods+"/p/ephemeralcontainers", `{"spec":{"ephemeralContainers":[{"name":"e","image":"debug"}]}}`, AsStrategic).Is(t, 200)
+	c.Send("PATCH", pods+"/p/ephemeralcontainers", `{"spec":{"ephemeralContainers":[{"name":"e","image":"debug"}]}}`, AsStrategic).
+		Is(t, 200)
 	c.Send("POST", pods+"/p/binding", `{"metadata":{"name":"p"},"target":{"name":"good"}}`).Is(t, 201)
 	c.Send("POST", tokens, `{"spec":{"expirationSeconds":600}}`).Is(t, 201, `"token":"ey`)
 	c.Send("POST", pods+"/q/eviction", evict("q"), AsProtobuf).Is(t, 201)
@@ -279,7 +314,8 @@ func TestASubresourceIsNoWayRoundAPolicyForItsObject(t *testing.T) {
 func TestCustomResourcesAreJudgedAndAggregatedOnesAreNeverDryRun(t *testing.T) {
 	t.Parallel()
 	g, namespace, api := SharedGateway(t), NewNamespace(t), Unique("judged")+".example.com"
-	Seed(t, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", fmt.Sprintf(`{metadata: {name: herds.%s}, spec: {group: %[1]s, scope: Namespaced,
+	Seed(t, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+		fmt.Sprintf(`{metadata: {name: herds.%s}, spec: {group: %[1]s, scope: Namespaced,
   names: {plural: herds, kind: Herd}, versions: [{name: v1, served: true, storage: true,
   schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}},
   subresources: {scale: {specReplicasPath: .spec.size.head, statusReplicasPath: .status.head}}}]}}`, api))
@@ -356,7 +392,8 @@ func TestAPolicySelectsByClusterNamespaceAndSubjectAndCanBeTriedFirst(t *testing
 	post := func(a Account, path string, headers ...string) Reply {
 		return g.As(t, a).Send("POST", path, `{"metadata":{"generateName":"m"}}`, headers...)
 	}
-	selection := fmt.Sprintf("clusters: [default], namespaces: [%s, %[1]s-new], subjects: [{kind: Group, name: %s}], exceptSubjects: [{kind: User, name: %s}], %s",
+	selection := fmt.Sprintf("clusters: [default], namespaces: [%s, %[1]s-new], "+
+		"subjects: [{kind: Group, name: %s}], exceptSubjects: [{kind: User, name: %s}], %s",
 		here, team, lead.Name, RulesFor("", "configmaps, namespaces", `"*"`))
 	policy := g.AdmissionPolicy(t, "%s, %s", selection, Validating("false"))
 	post(member, ConfigMaps(here)).Is(t, 403, policy)
@@ -375,16 +412,20 @@ func TestAPolicySelectsByClusterNamespaceAndSubjectAndCanBeTriedFirst(t *testing
 		r := post(member, ConfigMaps(here)).Is(t, 201)
 		Equal(t, strings.Contains(r.Header.Get("Warning"), policy), mode == "Warn")
 		Equal(t, g.EventOf(t, r).Annotations["gatehouse.auth/admission-would-refuse"], policy)
-		Contains(t, g.EventOf(t, g.As(t, member).Send("DELETE", ConfigMaps(here), "").Is(t, 200)).Annotations["gatehouse.auth/admission-unjudged"], "by name")
+		Contains(t, g.EventOf(t, g.As(t, member).Send("DELETE", ConfigMaps(here), "").
+			Is(t, 200)).Annotations["gatehouse.auth/admission-unjudged"], "by name")
 		g.As(t, member).Send("POST", ConfigMaps(here), `{"metadata":{"name":"m"},"metadata":{"name":"m"}}`).Is(t, 201)
 		g.As(t, member).Send("PUT", ConfigMaps(here)+"/m", `{"metadata":{"name":"m"},"metadata":{"name":"m"}}`).Is(t, 200)
 	}
 	OK(t, g.Admin().Own(t, "delete", "admissionpolicy", policy))
 
 	g.AdmissionPolicy(t, "%s, %s", selection, Validating(fmt.Sprintf(
-		"user.username == %q && %q in user.groups && user == request.userInfo && request.cluster == 'default' && request.operation == 'CREATE' && oldObject == null && "+
-			"request.kind.kind == 'ConfigMap' && request.resource.resource == 'configmaps' && request.subResource == '' && request.namespace == %q && "+
-			"request.name == object.metadata.name && request.options.fieldManager == 'me' && !request.dryRun && size(user.extra) == 0", member.Name, team, here)))
+		"user.username == %q && %q in user.groups && user == request.userInfo && "+
+			"request.cluster == 'default' && request.operation == 'CREATE' && oldObject == null && "+
+			"request.kind.kind == 'ConfigMap' && request.resource.resource == 'configmaps' && "+
+			"request.subResource == '' && request.namespace == %q && "+
+			"request.name == object.metadata.name && request.options.fieldManager == 'me' && !request.dryRun && size(user.extra) == 0",
+		member.Name, team, here)))
 	post(member, ConfigMaps(here)+"?fieldManager=me").Is(t, 201)
 	post(member, ConfigMaps(here)+"?fieldManager=me&dryRun=All").Is(t, 403)
 }
@@ -419,13 +460,15 @@ func TestAPolicyIsCheckedWhenWrittenAndItsCostIsBounded(t *testing.T) {
 	}
 
 	namespace := NewNamespace(t)
-	g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, maps, Validating("object.data.all(a, object.data.all(b, object.data.all(c, a + b + c != '')))"))
+	g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, maps,
+		Validating("object.data.all(a, object.data.all(b, object.data.all(c, a + b + c != '')))"))
 	post := func(keys int) Reply {
 		data := map[string]string{}
 		for i := range keys {
 			data[fmt.Sprint(i)] = ""
 		}
-		return g.As(t, g.Admin()).Send("POST", ConfigMaps(namespace), fmt.Sprintf(`{"metadata":{"generateName":"m"},"data":%s}`, Must(json.Marshal(data))(t)))
+		return g.As(t, g.Admin()).Send("POST", ConfigMaps(namespace),
+			fmt.Sprintf(`{"metadata":{"generateName":"m"},"data":%s}`, Must(json.Marshal(data))(t)))
 	}
 	post(3).Is(t, 201)
 	post(200).Is(t, 403, "cost limit")

@@ -73,16 +73,19 @@ func TestCanIEqualsTheOutcomeAndNoLimitWidensAccess(t *testing.T) {
 		free, limited := g.NewAccount(t, "free", team), g.AddUser(t, Unique("limited"), team)
 		Bind(t, namespaces[0], pick(random, "edit", "admin", "cluster-admin"), Group(team))
 		Bind(t, namespaces[1], pick(random, "view", "edit"), Group(team))
-		Allow(t, Group(team), fmt.Sprintf(`{apiGroups: [""], resources: [%q], verbs: [%q]}`, pick(random, "*", "pods", "namespaces"), pick(random, "*", "list", "get")))
+		Allow(t, Group(team), fmt.Sprintf(`{apiGroups: [""], resources: [%q], verbs: [%q]}`,
+			pick(random, "*", "pods", "namespaces"), pick(random, "*", "list", "get")))
 		var scopes []string
 		for range random.IntN(3) {
 			role := "role:" + pick(random, "view", "edit", "cluster-admin") + ":" + pick(random, "*", namespaces[0], namespaces[1])
 			scopes = append(scopes, "user:check-access", pick(random, role, role, role+":!", "user:list-projects"))
 		}
 		for range random.IntN(3) {
-			g.Deny(t, limited, fmt.Sprintf(`mode: %s, namespaces: [%s], rules: [{apiGroups: [""], resources: [%q], resourceNames: [%s], verbs: [%q]}]`,
-				pick(random, "Enforce", "Enforce", "Warn"), pick(random, "", namespaces[0], namespaces[1]),
-				pick(random, "*", "secrets", "pods", "namespaces"), pick(random, "", "", "x"), pick(random, "*", "get", "delete", "list")))
+			g.Deny(t, limited,
+				fmt.Sprintf(`mode: %s, namespaces: [%s], rules: [{apiGroups: [""], resources: [%q], resourceNames: [%s], verbs: [%q]}]`,
+					pick(random, "Enforce", "Enforce", "Warn"), pick(random, "", namespaces[0], namespaces[1]),
+					pick(random, "*", "secrets", "pods", "namespaces"), pick(random, "", "", "x"),
+					pick(random, "*", "get", "delete", "list")))
 		}
 		a := g.Scoped(t, limited, scopes...)
 		config := a.Config(t, "")
@@ -105,7 +108,8 @@ func TestCanIEqualsTheOutcomeAndNoLimitWidensAccess(t *testing.T) {
 			}, metav1.CreateOptions{}))(t).Status
 			got, without := attempt(asLimited, q), attempt(asFree, q)
 			if answer.Allowed != got || got && !without {
-				t.Errorf("round %d, scopes %q, %+v: can-i says %+v; the outcome is %v, and without limits %v", round, scopes, q, answer, got, without)
+				t.Errorf("round %d, scopes %q, %+v: can-i says %+v; the outcome is %v, and without limits %v",
+					round, scopes, q, answer, got, without)
 			}
 			outcomes[fmt.Sprint(got, without)]++
 		}
@@ -142,7 +146,8 @@ func TestWhyAndWhoCanExplainAndAskingAboutOthersNeedsARight(t *testing.T) {
 	a, other := g.NewAccount(t, "asker", team), g.NewAccount(t, "other")
 	binding := Bind(t, namespace, "view", Group(team), User(other.Name))
 	g.As(t, a).AwaitRight(namespace)
-	Contains(t, OK(t, a.CLI(t, "why", "list", "deploy", "-n", namespace)), "Yes: ", "deployments.apps", binding, "Group/"+team, "ClusterRole/view", `"list"`)
+	Contains(t, OK(t, a.CLI(t, "why", "list", "deploy", "-n", namespace)), "Yes: ",
+		"deployments.apps", binding, "Group/"+team, "ClusterRole/view", `"list"`)
 	Contains(t, OK(t, a.CLI(t, "why", "create", "pods/exec", "-n", namespace)), "No: ", "missing", `resources: ["pods/exec"]`)
 	Contains(t, OK(t, g.Scoped(t, a.Name, "user:check-access").CLI(t, "why", "get", "pods", "-n", namespace)), "No: ", "scopes")
 	Fails(t, a.CLI(t, "why", "get", "pods", "-n", namespace, "--user", other.Name), "forbidden")
@@ -168,7 +173,8 @@ func TestASuggestedPolicyCoversWhatWasDoneAndNoMore(t *testing.T) {
 	c := g.As(t, a)
 	work := func(name string) error {
 		for _, got := range []Reply{
-			c.Send("POST", ConfigMaps(namespace), `{"metadata":{"name":"`+name+`"}}`), c.Get(ConfigMaps(namespace) + "/first"), c.Get("/api/v1/nodes"),
+			c.Send("POST", ConfigMaps(namespace), `{"metadata":{"name":"`+name+`"}}`),
+			c.Get(ConfigMaps(namespace) + "/first"), c.Get("/api/v1/nodes"),
 		} {
 			if got.Code/100 != 2 {
 				return fmt.Errorf("%v", got)
@@ -185,7 +191,9 @@ func TestASuggestedPolicyCoversWhatWasDoneAndNoMore(t *testing.T) {
 	c.Get("/api/v1/nodes").Is(t, 403)
 	OK(t, ClusterAdmin(t).Kubectl(t, "apply", "-f", WriteFile(t, "policy.yaml", []byte(policy))))
 	Eventually(t, func() error { return work(Unique("again")) })
-	for _, path := range []string{ConfigMaps(namespace), ConfigMaps(namespace) + "/other", ConfigMaps("default") + "/first", "/api/v1/nodes/" + NodeName} {
+	for _, path := range []string{
+		ConfigMaps(namespace), ConfigMaps(namespace) + "/other", ConfigMaps("default") + "/first", "/api/v1/nodes/" + NodeName,
+	} {
 		c.Get(path).Is(t, 403)
 	}
 	Fails(t, a.CLI(t, "policy", "suggest", "--user", Unique("nobody"), "--audit", log), "none of the")

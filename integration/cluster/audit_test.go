@@ -34,9 +34,11 @@ func TestEventsSayWhoWhatWithWhichCredentialAndByWhichRule(t *testing.T) {
 	Eventually(t, func() error { return c.Get(path).Expect(200) })
 
 	e := g.EventOf(t, c.Get(path))
-	Equal(t, []string{e.User.Username, e.Verb, e.RequestURI, string(e.Level), fmt.Sprint(e.ResponseStatus.Code)}, []string{a.Name, "list", path, "Metadata", "200"})
+	Equal(t, []string{e.User.Username, e.Verb, e.RequestURI, string(e.Level), fmt.Sprint(e.ResponseStatus.Code)},
+		[]string{a.Name, "list", path, "Metadata", "200"})
 	Equal(t, *e.ObjectRef, auditv1.ObjectReference{APIVersion: "v1", Resource: "configmaps", Namespace: ns})
-	Contains(t, fmt.Sprint(e.Annotations), "gatehouse.auth/credential:token:"+NameOf(a.Token), "gatehouse.auth/destination:/clusters/default",
+	Contains(t, fmt.Sprint(e.Annotations), "gatehouse.auth/credential:token:"+NameOf(a.Token),
+		"gatehouse.auth/destination:/clusters/default",
 		"decision:allow", fmt.Sprintf(`RoleBinding "%s/%s" of ClusterRole "view", rule verbs=["get" "list" "watch"]`, ns, binding))
 
 	forbidden := g.EventOf(t, c.Send("DELETE", ConfigMaps(ns)+"/x", ""))
@@ -67,7 +69,8 @@ func TestCredentialsAndPolicyChangesAreAudited(t *testing.T) {
 	token, other, cert := g.TokenFor(t, name), g.TokenFor(t, name), g.CertFor(t, name)
 	for _, id := range []string{"token:" + NameOf(token.Token), "certificate:" + pki.Fingerprint(Must(cert.Pair(t).TLS())(t).Leaf)} {
 		e := FindEvent(t, log, `"gatehouse.auth/issued":"`+id)
-		Equal(t, []string{e.User.Username, e.Annotations["gatehouse.auth/issued-for"], string(e.Level)}, []string{"system:admin", name, "Metadata"})
+		Equal(t, []string{e.User.Username, e.Annotations["gatehouse.auth/issued-for"], string(e.Level)},
+			[]string{"system:admin", name, "Metadata"})
 	}
 	OK(t, g.Admin().CLI(t, "token", "revoke", token.Token))
 	FindEvent(t, log, `"gatehouse.auth/revoked":"token:`+NameOf(token.Token))
@@ -84,7 +87,8 @@ func TestCredentialsAndPolicyChangesAreAudited(t *testing.T) {
 	hidden := g.As(t, g.Admin()).Dial().AskWithBody("POST "+UsersPath, body,
 		Upgrade("Content-Encoding: identity", "Content-Type: application/json", fmt.Sprint("Content-Length: ", len(body)))...).Is(t, 201)
 	Contains(t, string(g.EventOf(t, hidden).RequestObject.Raw), name+"-b")
-	bomb := g.As(t, g.Admin()).Send("POST", UsersPath, "a: &a "+strings.Repeat("x", 20<<10)+"\nb: ["+strings.Repeat("*a,", 4000)+"]", "Content-Type: application/yaml")
+	bomb := g.As(t, g.Admin()).Send("POST", UsersPath, "a: &a "+strings.Repeat("x", 20<<10)+"\nb: ["+strings.Repeat("*a,", 4000)+"]",
+		"Content-Type: application/yaml")
 	Equal(t, g.EventOf(t, bomb.Is(t, 413, "aliases")).Annotations["gatehouse.auth/request-omitted"], "it is too large")
 	Lacks(t, log(), token.Token[10:], other.Token[10:])
 }
@@ -98,7 +102,8 @@ rules:
 - {level: Request, verbs: [patch], omitStages: [RequestReceived]}
 - {level: RequestResponse}
 `, "\n", "\r\n")
-	g := StartGateway(t, "audit: {path: audit.log, policyFile: "+WriteFile(t, "policy.yaml", []byte(policy))+"}", "--upstream-kubeconfig", Enrolled(t))
+	g := StartGateway(t, "audit: {path: audit.log, policyFile: "+WriteFile(t, "policy.yaml", []byte(policy))+"}",
+		"--upstream-kubeconfig", Enrolled(t))
 	ns, admin := NewNamespace(t), g.As(t, g.Admin())
 	quiet := g.As(t, g.TokenFor(t, g.AddUser(t, "quiet"))).Get("/api")
 	Equal(t, g.EventOf(t, admin.Get("/api", "Impersonate-User: quiet")).User.Username, "system:admin")
@@ -108,11 +113,13 @@ rules:
 	Contains(t, string(e.RequestObject.Raw)+e.ObjectRef.Name, `"visible"}`, "}m")
 	Contains(t, string(e.ResponseObject.Raw), "resourceVersion")
 	FindEvent(t, func() string { return g.AuditLog(t) }, made.Header.Get("Audit-Id"), "RequestReceived")
-	e = g.EventOf(t, admin.Send("PATCH", ConfigMaps(ns)+"/m?fieldManager=t", "{apiVersion: v1, kind: ConfigMap, data: {y: aml}}", "Content-Type: application/apply-patch+yaml"))
+	e = g.EventOf(t, admin.Send("PATCH", ConfigMaps(ns)+"/m?fieldManager=t",
+		"{apiVersion: v1, kind: ConfigMap, data: {y: aml}}", "Content-Type: application/apply-patch+yaml"))
 	if e.ResponseObject != nil || !bytes.Contains(e.RequestObject.Raw, []byte("aml")) {
 		t.Fatalf("at the level Request: %+v", e)
 	}
-	large := admin.Send("POST", ConfigMaps(ns), fmt.Sprintf(`{"metadata":{"name":"large"},"data":{"k":%q}}`, strings.Repeat("x", 200<<10))).Is(t, 201)
+	large := admin.Send("POST", ConfigMaps(ns), fmt.Sprintf(`{"metadata":{"name":"large"},"data":{"k":%q}}`, strings.Repeat("x", 200<<10))).
+		Is(t, 201)
 	Equal(t, g.EventOf(t, large).Annotations["gatehouse.auth/request-omitted"], "it is too large")
 
 	OK(t, g.Admin().Kubectl(t, "-n", ns, "create", "serviceaccount", "robot"))
@@ -126,12 +133,14 @@ rules:
 func TestAClientsTextStaysTextInTheLog(t *testing.T) {
 	t.Parallel()
 	const agent = "x\u009b2J\u202e\"},{\"user\":\"forged\xff"
-	got := SharedGateway(t).Anonymous(t).Raw("GET /api/v1/namespaces/a%0A%1B%7F%E2%80%A8/pods/"+strings.Repeat("n", 100<<10), "User-Agent: "+agent)
+	got := SharedGateway(t).Anonymous(t).Raw("GET /api/v1/namespaces/a%0A%1B%7F%E2%80%A8/pods/"+strings.Repeat("n", 100<<10),
+		"User-Agent: "+agent)
 	e := SharedGateway(t).EventOf(t, got)
 	Equal(t, e.UserAgent, strings.ToValidUTF8(agent, "\ufffd"))
 	Equal(t, e.ObjectRef.Namespace, "a\n\x1b\x7f\u2028")
 	for line := range strings.Lines(SharedGateway(t).AuditLog(t)) {
-		if strings.Contains(line, string(e.AuditID)) && (len(line) > 32<<10 || strings.ContainsFunc(line[:len(line)-1], func(r rune) bool { return !unicode.IsGraphic(r) })) {
+		if strings.Contains(line, string(e.AuditID)) && (len(line) > 32<<10 ||
+			strings.ContainsFunc(line[:len(line)-1], func(r rune) bool { return !unicode.IsGraphic(r) })) {
 			t.Fatalf("the line has %d bytes, or a character that is not plain text: %.2000q", len(line), line)
 		}
 	}
@@ -141,9 +150,13 @@ func TestBothLogsShareTheIDAndTheClientsAddress(t *testing.T) {
 	t.Parallel()
 	ns := NewNamespace(t)
 	AddPod(t, ns, "")
-	claims := []string{"User-Agent: tool/1.0", "Audit-ID: chosen", "X-Real-Ip: 203.0.113.9", "X-Forwarded-For: 203.0.113.9, 198.51.100.7", "X-Forwarded-For: 10.1.2.3"}
+	claims := []string{
+		"User-Agent: tool/1.0", "Audit-ID: chosen", "X-Real-Ip: 203.0.113.9",
+		"X-Forwarded-For: 203.0.113.9, 198.51.100.7", "X-Forwarded-For: 10.1.2.3",
+	}
 	from := func(version byte) []byte {
-		return Must(proxyproto.HeaderProxyFromAddrs(version, &net.TCPAddr{IP: net.ParseIP("198.51.100.8"), Port: 1}, &net.TCPAddr{IP: net.ParseIP("127.0.0.1"), Port: 2}).Format())(t)
+		return Must(proxyproto.HeaderProxyFromAddrs(version, &net.TCPAddr{IP: net.ParseIP("198.51.100.8"), Port: 1},
+			&net.TCPAddr{IP: net.ParseIP("127.0.0.1"), Port: 2}).Format())(t)
 	}
 	for name, c := range map[string]struct {
 		proxies   string
@@ -151,10 +164,12 @@ func TestBothLogsShareTheIDAndTheClientsAddress(t *testing.T) {
 		refused   []byte
 		client    string
 	}{
-		"no proxy is trusted":  {"{addresses: [10.0.0.0/8], proxyProtocol: true}", [][]byte{nil}, from(1), "127.0.0.1"},
-		"another is trusted":   {"{addresses: [10.0.0.0/8]}", [][]byte{nil}, from(2), "127.0.0.1"},
-		"a terminating proxy":  {"{addresses: [127.0.0.1, 10.0.0.0/8]}", [][]byte{nil}, from(1), "198.51.100.7"},
-		"a pass-through proxy": {"{addresses: [127.0.0.0/8, 198.51.100.8], proxyProtocol: true}", [][]byte{from(1), from(2)}, nil, "198.51.100.8"},
+		"no proxy is trusted": {"{addresses: [10.0.0.0/8], proxyProtocol: true}", [][]byte{nil}, from(1), "127.0.0.1"},
+		"another is trusted":  {"{addresses: [10.0.0.0/8]}", [][]byte{nil}, from(2), "127.0.0.1"},
+		"a terminating proxy": {"{addresses: [127.0.0.1, 10.0.0.0/8]}", [][]byte{nil}, from(1), "198.51.100.7"},
+		"a pass-through proxy": {
+			"{addresses: [127.0.0.0/8, 198.51.100.8], proxyProtocol: true}", [][]byte{from(1), from(2)}, nil, "198.51.100.8",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := StartGateway(t, "audit: {path: audit.log}\ntrustedProxies: "+c.proxies, "--upstream-kubeconfig", Enrolled(t))
@@ -171,7 +186,8 @@ func TestBothLogsShareTheIDAndTheClientsAddress(t *testing.T) {
 				admin := through(preamble)
 				for _, got := range []Reply{
 					admin.Get(ConfigMaps(ns), claims...).Is(t, 200),
-					admin.Raw("GET /api/v1/namespaces/"+ns+"/pods/p/exec?command=true&stdout=1", Upgrade(append(claims, "Sec-WebSocket-Protocol: v5.channel.k8s.io")...)...).Is(t, 101),
+					admin.Raw("GET /api/v1/namespaces/"+ns+"/pods/p/exec?command=true&stdout=1",
+						Upgrade(append(claims, "Sec-WebSocket-Protocol: v5.channel.k8s.io")...)...).Is(t, 101),
 				} {
 					for _, e := range []auditv1.Event{g.EventOf(t, got), clusterEventOf(t, got)} {
 						Equal(t, []string{e.SourceIPs[0], e.UserAgent}, []string{c.client, "tool/1.0"})

@@ -24,9 +24,11 @@ func TestTheMirrorFollowsRolesAndBindings(t *testing.T) {
 	becomes(403, "refused by Gatehouse", fmt.Sprintf("refers to the missing ClusterRole %q", role))
 	OK(t, ClusterAdmin(t).Kubectl(t, "create", "clusterrole", role, "--verb=list", "--resource=configmaps"))
 	becomes(200)
-	OK(t, ClusterAdmin(t).Kubectl(t, "patch", "clusterrole", role, "--type=json", "-p", `[{"op":"replace","path":"/rules/0/verbs","value":["get"]}]`))
+	OK(t, ClusterAdmin(t).Kubectl(t, "patch", "clusterrole", role, "--type=json",
+		"-p", `[{"op":"replace","path":"/rules/0/verbs","value":["get"]}]`))
 	becomes(403, "refused by Gatehouse")
-	OK(t, ClusterAdmin(t).Kubectl(t, "patch", "clusterrole", role, "--type=json", "-p", `[{"op":"replace","path":"/rules/0/verbs","value":["*"]}]`))
+	OK(t, ClusterAdmin(t).Kubectl(t, "patch", "clusterrole", role, "--type=json",
+		"-p", `[{"op":"replace","path":"/rules/0/verbs","value":["*"]}]`))
 	becomes(200)
 	Check(t, SharedCluster(t).Admin.RbacV1().RoleBindings(ns).Delete(t.Context(), binding, metav1.DeleteOptions{}))
 	becomes(403, "refused by Gatehouse")
@@ -60,7 +62,9 @@ func TestEqualNamesShareNothing(t *testing.T) {
 	Bind(t, asGroup, "view", Group(name))
 	Bind(t, accounts, "view", rbacv1.Subject{Kind: "ServiceAccount", Name: name})
 
-	callers := map[string]*Caller{asUser: g.As(t, person), asGroup: g.As(t, member), accounts: serviceAccount(accounts), "none": serviceAccount(asUser)}
+	callers := map[string]*Caller{
+		asUser: g.As(t, person), asGroup: g.As(t, member), accounts: serviceAccount(accounts), "none": serviceAccount(asUser),
+	}
 	for _, ns := range []string{asUser, asGroup, accounts} {
 		Eventually(t, func() error { return callers[ns].Get(ConfigMaps(ns)).Expect(200) })
 		for owner, c := range callers {

@@ -62,7 +62,8 @@ func TestTheChartRunsReplicasOnAnExternalEtcd(t *testing.T) {
 	r, addr := NewChartRelease(t), Must(Lab(t).FreeAddr())(t)
 	issuer := Must(lab.NewAuthority())(t)
 	serving := Must(issuer.Server())(t)
-	r.Secret("tls", "tls.crt="+WriteFile(t, "crt", serving.Cert), "tls.key="+WriteFile(t, "key", serving.Key), "issuer="+WriteFile(t, "ca", issuer.Pair.Cert))
+	r.Secret("tls", "tls.crt="+WriteFile(t, "crt", serving.Cert), "tls.key="+WriteFile(t, "key", serving.Key),
+		"issuer="+WriteFile(t, "ca", issuer.Pair.Cert))
 	r.Secret("cluster.example.com", "kubeconfig="+Enrolled(t))
 	values := r.ShareEtcd() + fmt.Sprintf(`
 replicas: 2
@@ -74,17 +75,22 @@ shutdown: {delaySeconds: 1}
 `, addr)
 	notes := r.Install(values)
 	// With a cluster to look at, and without.
-	Equal(t, strings.Fields(OK(t, r.Helm("get", "manifest"))), strings.Fields(OK(t, HelmChart(t, values, "template", "-n", r.Namespace, "gatehouse"))))
+	Equal(t, strings.Fields(OK(t, r.Helm("get", "manifest"))),
+		strings.Fields(OK(t, HelmChart(t, values, "template", "-n", r.Namespace, "gatehouse"))))
 	Lacks(t, OK(t, r.Helm("get", "manifest")), "PersistentVolumeClaim", "ClusterRole")
 
 	template := r.Deployment().Spec.Template
 	selects := map[string]map[string]string{
-		"service": Must(SharedCluster(t).Admin.CoreV1().Services(r.Namespace).Get(t.Context(), "gatehouse", metav1.GetOptions{}))(t).Spec.Selector,
-		"budget":  Must(SharedCluster(t).Admin.PolicyV1().PodDisruptionBudgets(r.Namespace).Get(t.Context(), "gatehouse", metav1.GetOptions{}))(t).Spec.Selector.MatchLabels,
-		"hosts":   template.Spec.TopologySpreadConstraints[0].LabelSelector.MatchLabels,
-		"zones":   template.Spec.TopologySpreadConstraints[1].LabelSelector.MatchLabels,
+		"service": Must(SharedCluster(t).Admin.CoreV1().Services(r.Namespace).
+			Get(t.Context(), "gatehouse", metav1.GetOptions{}))(t).Spec.Selector,
+		"budget": Must(SharedCluster(t).Admin.PolicyV1().PodDisruptionBudgets(r.Namespace).
+			Get(t.Context(), "gatehouse", metav1.GetOptions{}))(t).Spec.Selector.MatchLabels,
+		"hosts": template.Spec.TopologySpreadConstraints[0].LabelSelector.MatchLabels,
+		"zones": template.Spec.TopologySpreadConstraints[1].LabelSelector.MatchLabels,
 	}
-	Equal(t, selects, map[string]map[string]string{"service": template.Labels, "budget": template.Labels, "hosts": template.Labels, "zones": template.Labels})
+	Equal(t, selects, map[string]map[string]string{
+		"service": template.Labels, "budget": template.Labels, "hosts": template.Labels, "zones": template.Labels,
+	})
 	// With an enrolled kubeconfig the pod gets no token.
 	for _, volume := range Must(r.Admit(template))(t).Spec.Volumes {
 		Equal(t, volume.Projected, (*corev1.ProjectedVolumeSource)(nil))
@@ -119,12 +125,15 @@ func TestTheChartBacksUpAndRestoresItsVolume(t *testing.T) {
 
 	values += "maintenance: {args: [restore, '-']}\n"
 	Fails(t, HelmChart(t, values, "template"), "needs replicas: 0")
-	rendered := OK(t, HelmChart(t, values+"replicas: 0", "template", "gatehouse", "-n", r.Namespace, "--show-only", "templates/maintenance.yaml"))
-	pod := Decode[corev1.Pod](t, OK(t, r.Kubectl("create", "--dry-run=server", "-o", "json", "-f", WriteFile(t, "pod.yaml", []byte(rendered)))))
+	rendered := OK(t, HelmChart(t, values+"replicas: 0", "template", "gatehouse",
+		"-n", r.Namespace, "--show-only", "templates/maintenance.yaml"))
+	pod := Decode[corev1.Pod](t, OK(t, r.Kubectl("create", "--dry-run=server",
+		"-o", "json", "-f", WriteFile(t, "pod.yaml", []byte(rendered)))))
 	gateway, container := Must(r.Admit(r.Deployment().Spec.Template))(t).Spec, pod.Spec.Containers[0]
 	Equal(t, pod.Spec.Volumes, gateway.Volumes)
 	Equal(t, container.VolumeMounts, gateway.Containers[0].VolumeMounts)
-	Equal(t, []bool{container.Stdin, container.StdinOnce, container.LivenessProbe == nil, len(pod.Labels) == 0}, []bool{true, true, true, true})
+	Equal(t, []bool{container.Stdin, container.StdinOnce, container.LivenessProbe == nil, len(pod.Labels) == 0},
+		[]bool{true, true, true, true})
 	OK(t, inPod(backup, container.Args...))
 	g = r.Pod(addr).Start()
 	Lacks(t, g.As(t, g.Admin()).Get(UsersPath).Is(t, 200, "saved").Body, "later")

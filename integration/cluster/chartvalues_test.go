@@ -57,8 +57,10 @@ func TestTheChartGrantsWhatEnrollingWould(t *testing.T) {
 	for name, c := range map[string]struct{ cluster, others, config string }{
 		"by default": {},
 		"with the least": {
-			cluster: fmt.Sprintf("grants: {enabled: false}, projects: {enabled: false}, tokenReview: {enabled: false}, authorization: {modes: [RBAC]}, components: [{name: forwarder, %s}], "+
-				"handoff: requestHeader, frontProxy: {certFile: %s, keyFile: %s}", narrow, SharedCluster(t).FrontProxyCert, SharedCluster(t).FrontProxyKey),
+			cluster: fmt.Sprintf("grants: {enabled: false}, projects: {enabled: false}, tokenReview: {enabled: false}, "+
+				"authorization: {modes: [RBAC]}, components: [{name: forwarder, %s}], "+
+				"handoff: requestHeader, frontProxy: {certFile: %s, keyFile: %s}", narrow,
+				SharedCluster(t).FrontProxyCert, SharedCluster(t).FrontProxyKey),
 			config: "admission: {hooks: []}",
 		},
 		"with declarations": {
@@ -66,17 +68,22 @@ func TestTheChartGrantsWhatEnrollingWould(t *testing.T) {
 				fmt.Sprintf(deployer, "default, kube-public"), narrow, SharedCluster(t).AdminKubeconfig),
 			others: other, config: "defaultCluster: default, admission: {hooks: [NamespaceLifecycle]}",
 		},
-		"beside the default cluster": {cluster: "projects: {enabled: true}, authorization: {modes: [RBAC, Upstream]}", others: other, config: "defaultCluster: other"},
+		"beside the default cluster": {
+			cluster: "projects: {enabled: true}, authorization: {modes: [RBAC, Upstream]}", others: other, config: "defaultCluster: other",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := newEnrollment(t, fmt.Sprintf("{clusters: [{name: default, %s}, %s], %s}", c.cluster, c.others, c.config))
 			OK(t, e.run("--cluster", "default"))
-			made := OK(t, ClusterAdmin(t).Kubectl(t, "get", "clusterroles,clusterrolebindings,rolebindings", "-A", "-l", "gatehouse.auth/enrollment="+e.namespace, "-o", "json"))
+			made := OK(t, ClusterAdmin(t).Kubectl(t, "get", "clusterroles,clusterrolebindings,rolebindings",
+				"-A", "-l", "gatehouse.auth/enrollment="+e.namespace, "-o", "json"))
 			want := boundRules(Decode[struct{ Items []accessObject }](t, made).Items)
 			Contains(t, fmt.Sprint(want), "policy-cache in the cluster")
 
-			rendered := OK(t, HelmChart(t, fmt.Sprintf("{clusters: [{name: default, inCluster: true, %s}, %s], config: {%s}}", c.cluster, c.others, c.config), "template"))
-			Equal(t, boundRules(append(manifestsOf[accessObject](t, rendered, "ClusterRole"), manifestsOf[accessObject](t, rendered, "Role")...)), want)
+			rendered := OK(t, HelmChart(t, fmt.Sprintf("{clusters: [{name: default, inCluster: true, %s}, %s], config: {%s}}",
+				c.cluster, c.others, c.config), "template"))
+			Equal(t, boundRules(append(manifestsOf[accessObject](t, rendered, "ClusterRole"),
+				manifestsOf[accessObject](t, rendered, "Role")...)), want)
 		})
 	}
 }
@@ -136,13 +143,19 @@ config: {authentication: {tokenParam: %[2]q}, limits: {headerBytes: 2097152}}
 			Limits         struct{ HeaderBytes int }
 			Clusters       []struct{ Name string }
 		}
-		Check(t, json.Unmarshal(Must(yaml.YAMLToJSON([]byte(manifestsOf[corev1.ConfigMap](t, rendered, "ConfigMap")[0].Data["gatehouse.yaml"])))(t), &config))
-		for _, got := range []string{config.Authorization.AdminGroups[0], config.Authentication.TokenParam, pod.Annotations["text"], pod.Spec.Containers[0].Env[0].Value} {
+		Check(t, json.Unmarshal(Must(yaml.YAMLToJSON([]byte(manifestsOf[corev1.ConfigMap](t, rendered,
+			"ConfigMap")[0].Data["gatehouse.yaml"])))(t), &config))
+		for _, got := range []string{
+			config.Authorization.AdminGroups[0], config.Authentication.TokenParam,
+			pod.Annotations["text"], pod.Spec.Containers[0].Env[0].Value,
+		} {
 			Equal(t, got, c.text)
 		}
 		for _, got := range []string{
-			workload.Namespace, pod.Labels["app.kubernetes.io/instance"], pod.Spec.PriorityClassName, pod.Spec.ServiceAccountName, config.Clusters[0].Name,
-			pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName, pod.Spec.Volumes[3].Secret.SecretName, binding.Namespace, binding.Subjects[0].Name,
+			workload.Namespace, pod.Labels["app.kubernetes.io/instance"], pod.Spec.PriorityClassName,
+			pod.Spec.ServiceAccountName, config.Clusters[0].Name,
+			pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName, pod.Spec.Volumes[3].Secret.SecretName,
+			binding.Namespace, binding.Subjects[0].Name,
 		} {
 			Equal(t, got, c.name)
 		}
@@ -156,8 +169,12 @@ func TestTheChartRefusesImpossibleValues(t *testing.T) {
 	const etcd = "etcd: {endpoints: [https://etcd.example.com:2379]}"
 	// One run reports all faults of the schema, or else all of the others.
 	for values, faults := range map[string][]string{
-		"{replicas: 2, image: {tag: ''}}":                 {"replicas: more than one needs etcd.endpoints", "ca.existingSecret: is needed", "image: set"},
-		"{persistence: {existingClaim: c}, " + etcd + "}": {"ca.existingSecret: is needed", "etcd: endpoints and existingSecret go together", "persistence.existingClaim: has no use"},
+		"{replicas: 2, image: {tag: ''}}": {
+			"replicas: more than one needs etcd.endpoints", "ca.existingSecret: is needed", "image: set",
+		},
+		"{persistence: {existingClaim: c}, " + etcd + "}": {
+			"ca.existingSecret: is needed", "etcd: endpoints and existingSecret go together", "persistence.existingClaim: has no use",
+		},
 		"{tls: {existingSecret: s}, serviceAccount: {create: false}, podLabels: {app.kubernetes.io/name: x}}": {
 			"externalURL: is needed", "serviceAccount.name: is needed", "podLabels: app.kubernetes.io/name",
 		},
@@ -165,7 +182,8 @@ func TestTheChartRefusesImpossibleValues(t *testing.T) {
 			"tls.caKey: needs", "clusters[0]: needs exactly one", "clusters[1]: needs exactly one", "clusters[1].name: another",
 		},
 		"config: {defaultCluster: absent, listen: ':1', storage: {etcd: {}}, authorization: {adminGroups: [a]}}": {
-			`"absent" is not among the clusters`, "config.listen: the chart sets it", "config.storage.etcd: the chart sets it; use etcd", "use adminGroups",
+			`"absent" is not among the clusters`, "config.listen: the chart sets it",
+			"config.storage.etcd: the chart sets it; use etcd", "use adminGroups",
 		},
 		"{replicaCount: 2, adminGroups: [007], image: {tag: 1.10}, etcd: {endpoints: ['http://etcd.example.com:2379']}}": {
 			"schema", "replicaCount", "adminGroups", "tag", "endpoints",

@@ -64,7 +64,9 @@ func TestClustersComeAndGoOnAReloadAndOtherStreamsStay(t *testing.T) {
 	c.Get("/services/web/").Is(t, 403)
 	seconds.AllOpen(t)
 	// Nor does it follow a change of the kubeconfig's current context.
-	for _, args := range []string{"set-cluster other --server https://" + g.Ops, "set-context other --cluster other --user lab", "use-context other"} {
+	for _, args := range []string{
+		"set-cluster other --server https://" + g.Ops, "set-context other --cluster other --user lab", "use-context other",
+	} {
 		OK(t, Account{Kubeconfig: m.Kubeconfig}.Kubectl(t, strings.Fields("config "+args)...))
 	}
 	g.Rewrite(t, first+strings.Replace(second, "}", ", tokenReview: {enabled: false}}", 1), Reloaded)
@@ -96,7 +98,8 @@ func TestOneClustersOutageAndIdentitiesStayItsOwn(t *testing.T) {
 storage: {maxStaleness: 10s}
 pingInterval: 1s
 defaultCluster: real
-clusters: [{name: real, kubeconfig: %s, clientCAFiles: [%s]}, {name: other, kubeconfig: %s}]`, link.InFrontOf(Enrolled(t)), SharedCluster(t).CAFile, m.Kubeconfig))
+clusters: [{name: real, kubeconfig: %s, clientCAFiles: [%s]}, {name: other, kubeconfig: %s}]`,
+		link.InFrontOf(Enrolled(t)), SharedCluster(t).CAFile, m.Kubeconfig))
 	here, there := g.As(t, g.NewAccount(t, "here", namespace)), g.As(t, g.NewAccount(t, "there", "all"))
 	Bind(t, namespace, "view", Group(namespace))
 	one, other := "/clusters/real"+ConfigMaps(namespace), "/clusters/other"+ConfigMaps(namespace)
@@ -129,7 +132,8 @@ clusters: [{name: real, kubeconfig: %s, clientCAFiles: [%s]}, {name: other, kube
 
 func TestKubectlWorksByPrefixAndByHostName(t *testing.T) {
 	t.Parallel()
-	g := StartGateway(t, fmt.Sprintf("clusters: [{name: decoy, kubeconfig: %s}, {name: real, hosts: [localhost], kubeconfig: %s}]", StartMock(t).Kubeconfig, Enrolled(t)))
+	g := StartGateway(t, fmt.Sprintf("clusters: [{name: decoy, kubeconfig: %s}, {name: real, hosts: [localhost], kubeconfig: %s}]",
+		StartMock(t).Kubeconfig, Enrolled(t)))
 	namespace, alice := NewNamespace(t), g.NewAccount(t, "alice")
 	AddPod(t, namespace, "exec sleep 100")
 	Bind(t, namespace, "edit", User(alice.Name))
@@ -143,7 +147,9 @@ func TestKubectlWorksByPrefixAndByHostName(t *testing.T) {
 			command := lab.Command{Name: "kubectl", Env: append(env, "KUBECONFIG="+alice.Kubeconfig)}
 			command.Args = slices.Concat(flags, []string{"exec", "p", "--", "echo", "inside"})
 			Equal(t, OK(t, Lab(t).Run(t.Context(), command)), "inside\n")
-			command.Args = slices.Concat(flags, []string{"port-forward", "--address=127.0.0.1", "p", fmt.Sprint(":", PortOf(SharedNode(t).App))})
+			command.Args = slices.Concat(flags, []string{
+				"port-forward", "--address=127.0.0.1", "p", fmt.Sprint(":", PortOf(SharedNode(t).App)),
+			})
 			forward := Lab(t).Cmd(t.Context(), command)
 			out := bufio.NewReader(Must(forward.StdoutPipe())(t))
 			Check(t, forward.Start())

@@ -54,13 +54,15 @@ func (e *enrollment) run(args ...string) lab.Result {
 func (e *enrollment) start() *Gateway { return StartGatewayIn(e.t, e.dir, "", "--config", e.config()) }
 
 func (e *enrollment) objects() string {
-	return OK(e.t, ClusterAdmin(e.t).Kubectl(e.t, "get", "sa,roles,rolebindings,clusterroles,clusterrolebindings", "-A", "-l", "gatehouse.auth/enrollment="+e.namespace,
+	return OK(e.t, ClusterAdmin(e.t).Kubectl(e.t, "get", "sa,roles,rolebindings,clusterroles,clusterrolebindings",
+		"-A", "-l", "gatehouse.auth/enrollment="+e.namespace,
 		"-o", `jsonpath={range .items[*]}{.kind} {.metadata.namespace}/{.metadata.name} {.metadata.resourceVersion}{"\n"}{end}`))
 }
 
 // narrow takes a rule from a component's role.
 func (e *enrollment) narrow(component string, rule int) {
-	OK(e.t, ClusterAdmin(e.t).Kubectl(e.t, "patch", "clusterrole", "gatehouse:"+e.namespace+":"+component, "--type", "json", "-p", fmt.Sprintf(`[{"op":"remove","path":"/rules/%d"}]`, rule)))
+	OK(e.t, ClusterAdmin(e.t).Kubectl(e.t, "patch", "clusterrole", "gatehouse:"+e.namespace+":"+component,
+		"--type", "json", "-p", fmt.Sprintf(`[{"op":"remove","path":"/rules/%d"}]`, rule)))
 }
 
 const deployer = `{name: deployer, namespaces: [%s], rules: [{apiGroups: [apps], resources: [deployments], verbs: [list, create]}]}`
@@ -84,7 +86,10 @@ func TestEachComponentIsRefusedOutsideItsRules(t *testing.T) {
 		{"GET", "/api/v1/namespaces/default", "", "", []string{"admission", "grants", "namespace-lifecycle"}},
 		{"GET", "/api/v1/namespaces/default/secrets/any", "", "", []string{"admission"}},
 		{"POST", "/apis/authentication.k8s.io/v1/tokenreviews", `{"spec":{"token":"t"}}`, "", []string{"token-reviewer"}},
-		{"POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", `{"spec":{"user":"u","nonResourceAttributes":{"path":"/"}}}`, "", []string{"access-reviewer"}},
+		{
+			"POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+			`{"spec":{"user":"u","nonResourceAttributes":{"path":"/"}}}`, "", []string{"access-reviewer"},
+		},
 		{"GET", "/apis/apps/v1/namespaces/" + apps + "/deployments", "", "", []string{"deployer"}},
 		{"GET", "/apis/apps/v1/namespaces/default/deployments", "", "", nil},
 		{"GET", "/api/v1/nodes/absent/proxy/", "", "", []string{"admission"}}, // RBAC cannot keep subresources out of "*".
@@ -96,13 +101,17 @@ func TestEachComponentIsRefusedOutsideItsRules(t *testing.T) {
 		{"POST", tokens("default"), "{}", "", nil},
 		{"POST", "/api/v1/namespaces/gatehouse/serviceaccounts/gatehouse-forwarder/token", "{}", "", nil},
 	}
-	names := []string{"access-reviewer", "admission", "catalog", "deployer", "forwarder", "grants", "namespace-lifecycle", "policy-cache", "project-cache", "token-reviewer"}
+	names := []string{
+		"access-reviewer", "admission", "catalog", "deployer", "forwarder", "grants",
+		"namespace-lifecycle", "policy-cache", "project-cache", "token-reviewer",
+	}
 	for _, name := range names {
 		requests = append(requests, requests[0])
 		last := &requests[len(requests)-1]
 		last.method, last.path, last.body, last.as, last.allowed = "POST", tokens("gatehouse-"+name), "{}", "", []string{name}
 	}
-	Equal(t, strings.ReplaceAll(fmt.Sprint(slices.Sorted(maps.Keys(Must(clientcmd.LoadFromFile(e.kubeconfig()))(t).Contexts))), "gatehouse:", ""), fmt.Sprint(names))
+	Equal(t, strings.ReplaceAll(fmt.Sprint(slices.Sorted(maps.Keys(Must(clientcmd.LoadFromFile(e.kubeconfig()))(t).Contexts))),
+		"gatehouse:", ""), fmt.Sprint(names))
 	for _, name := range names {
 		client := Must(kubernetes.NewForConfig(Must(lab.RESTConfig(e.kubeconfig(), "gatehouse:"+name))(t)))(t).RESTClient()
 		for _, r := range requests {
@@ -112,7 +121,8 @@ func TestEachComponentIsRefusedOutsideItsRules(t *testing.T) {
 					request.SetHeader("Impersonate-User", r.as)
 				}
 				err := request.Do(t.Context()).Error()
-				if may := slices.Contains(r.allowed, name); may && err != nil && !apierrors.IsNotFound(err) || !may && !apierrors.IsForbidden(err) {
+				if may := slices.Contains(r.allowed, name); may && err != nil && !apierrors.IsNotFound(err) ||
+					!may && !apierrors.IsForbidden(err) {
 					return fmt.Errorf("%s: %s %s: got %w; it may: %t", name, r.method, r.path, err, may)
 				}
 				return nil
@@ -145,7 +155,8 @@ func TestEnrollingCanBeTriedRepeatedAndUndone(t *testing.T) {
 	written := "\ufeff# Ours.\r\nrequestTimeout: 30s # Short.\r\nclusters:\r\n- components:\r\n  - " + fmt.Sprintf(deployer, apps) + "\r\n"
 	e := newEnrollment(t, written)
 	planned := OK(t, e.run("--dry-run"))
-	Contains(t, planned, "create Namespace "+e.namespace, "create ServiceAccount "+e.namespace+"/gatehouse-forwarder", "impersonate on users, groups, serviceaccounts", "write "+e.config())
+	Contains(t, planned, "create Namespace "+e.namespace, "create ServiceAccount "+e.namespace+"/gatehouse-forwarder",
+		"impersonate on users, groups, serviceaccounts", "write "+e.config())
 	Equal(t, e.objects(), "")
 	Equal(t, ReadFile(t, e.config()), written)
 	Equal(t, len(Must(os.ReadDir(e.dir))(t)), 1)
@@ -163,8 +174,10 @@ func TestEnrollingCanBeTriedRepeatedAndUndone(t *testing.T) {
 
 	// It mends what has drifted, and takes away what is no longer declared.
 	e.narrow("forwarder", 1)
-	Check(t, os.WriteFile(e.config(), []byte("{\n\t\"clusters\": [{\"name\": \"default\", \"tokenReview\": {\"enabled\": false}}]\n}"), 0o600))
-	Contains(t, OK(t, e.run()), "update ClusterRole gatehouse:"+e.namespace+":forwarder", "delete RoleBinding "+apps+"/", "delete ServiceAccount "+e.namespace+"/gatehouse-token-reviewer")
+	Check(t, os.WriteFile(e.config(), []byte("{\n\t\"clusters\": [{\"name\": \"default\", \"tokenReview\": {\"enabled\": false}}]\n}"),
+		0o600))
+	Contains(t, OK(t, e.run()), "update ClusterRole gatehouse:"+e.namespace+":forwarder",
+		"delete RoleBinding "+apps+"/", "delete ServiceAccount "+e.namespace+"/gatehouse-token-reviewer")
 	Lacks(t, state(), "deployer", "token-reviewer")
 	Contains(t, ReadFile(t, e.config()), `"kubeconfig": "default.components.kubeconfig"`)
 	g := e.start()
@@ -226,11 +239,13 @@ func TestEnrollingHarmsNothingThatItDidNotMake(t *testing.T) {
 	OK(t, pod.run())
 	OK(t, pod.run("--undo"))
 	Equal(t, ReadFile(t, pod.config()), "clusters:\n- name: default\n  inCluster: true\n")
-	Fails(t, newEnrollment(t, "clusters: [{components: [{name: catalog, rules: [{nonResourceURLs: [/x], verbs: [get]}]}]}]").run(), "needs exactly its rules")
+	Fails(t, newEnrollment(t, "clusters: [{components: [{name: catalog, rules: [{nonResourceURLs: [/x], verbs: [get]}]}]}]").run(),
+		"needs exactly its rules")
 
 	fresh := newEnrollment(t, "")
 	OK(t, fresh.run())
-	Equal(t, ReadFile(t, fresh.config()), "apiVersion: gatehouse.auth/v1\nkind: GatewayConfiguration\nclusters:\n- name: default\n  kubeconfig: default.components.kubeconfig\n")
+	Equal(t, ReadFile(t, fresh.config()), "apiVersion: gatehouse.auth/v1\nkind: GatewayConfiguration\n"+
+		"clusters:\n- name: default\n  kubeconfig: default.components.kubeconfig\n")
 }
 
 func TestAnEnrollmentIsChangedOnlyFromWhereItWasMade(t *testing.T) {
@@ -264,7 +279,8 @@ func TestAnEnrollmentIsChangedOnlyFromWhereItWasMade(t *testing.T) {
 	Contains(t, ReadFile(t, target), link.Addr)
 	Lacks(t, ReadFile(t, target), "deployer")
 	Eventually(t, func() error {
-		return Containing(Diagnosis(t, Account{}, "--config", fewer), "failed the running gateway, cluster default, component deployer", "restart")
+		return Containing(Diagnosis(t, Account{}, "--config", fewer),
+			"failed the running gateway, cluster default, component deployer", "restart")
 	})
 	// The doctor may have seen the deleted account before the gateway has read the new file.
 	admin := g.As(t, g.Admin())
@@ -277,7 +293,9 @@ func TestAnEnrollmentIsChangedOnlyFromWhereItWasMade(t *testing.T) {
 // age signs the enrolled tokens again so that they end soon, as an API server would not.
 func (e *enrollment) age(left time.Duration) {
 	t, end := e.t, time.Now().Add(left).Truncate(time.Second)
-	signer := Must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: Must(keyutil.PrivateKeyFromFile(SharedCluster(t).SigningKey))(t)}, nil))(t)
+	signer := Must(jose.NewSigner(jose.SigningKey{
+		Algorithm: jose.ES256, Key: Must(keyutil.PrivateKeyFromFile(SharedCluster(t).SigningKey))(t),
+	}, nil))(t)
 	config := Must(clientcmd.LoadFromFile(e.kubeconfig()))(t)
 	for _, u := range config.AuthInfos {
 		var claims map[string]any
@@ -358,7 +376,8 @@ func TestTheShippedRightsSufficeAndAMissingOneIsNamed(t *testing.T) {
 	config := ReadFile(t, e.config())
 	for kubeconfig, role := range map[string]string{
 		e.kubeconfig(): "gatehouse:" + e.namespace + ":forwarder",
-		WriteFile(t, "shared", Must(lab.Kubeconfig(SharedCluster(t).URL(), SharedCluster(t).CA.Pair.Cert, &clientcmdapi.AuthInfo{Token: token}))(t)): shared,
+		WriteFile(t, "shared", Must(lab.Kubeconfig(SharedCluster(t).URL(),
+			SharedCluster(t).CA.Pair.Cert, &clientcmdapi.AuthInfo{Token: token}))(t)): shared,
 	} {
 		g := StartGateway(t, strings.Replace(config, "default.components.kubeconfig", kubeconfig, 1))
 		Lacks(t, g.Log(), "it may not")
@@ -409,7 +428,8 @@ func TestAPodsAccountAndACredentialPluginWork(t *testing.T) {
 		Args: []string{"-c", `printf '{"apiVersion":"client.authentication.k8s.io/v1beta1","kind":"ExecCredential",` +
 			`"status":{"token":"%s","expirationTimestamp":"2000-01-01T00:00:00Z"}}' "$(cat ` + tokenFile + `)"`},
 	}}
-	g := StartGateway(t, "audit: {path: audit.log}", "--upstream-kubeconfig", WriteFile(t, "plugin", Must(lab.Kubeconfig(SharedCluster(t).URL(), SharedCluster(t).CA.Pair.Cert, plugin))(t)))
+	g := StartGateway(t, "audit: {path: audit.log}", "--upstream-kubeconfig", WriteFile(t, "plugin",
+		Must(lab.Kubeconfig(SharedCluster(t).URL(), SharedCluster(t).CA.Pair.Cert, plugin))(t)))
 	usesAccount(g, "first")
 	put(tokens[1])
 	usesAccount(g, "second")
@@ -421,7 +441,8 @@ func TestAPodsAccountAndACredentialPluginWork(t *testing.T) {
 	Fails(t, Account{}.CLI(t, "config", "check", config), "clusters[0].inCluster", "KUBERNETES_SERVICE_HOST")
 	host, port, _ := strings.Cut(SharedCluster(t).Addr, ":")
 	addr := Must(Lab(t).FreeAddr())(t)
-	process := Must(Lab(t).Start(filepath.Dir(config), "sh", "-c", `KUBERNETES_SERVICE_HOST=$1 KUBERNETES_SERVICE_PORT=$2 exec "$3" serve --config "$4" --listen "$5"`,
+	process := Must(Lab(t).Start(filepath.Dir(config), "sh",
+		"-c", `KUBERNETES_SERVICE_HOST=$1 KUBERNETES_SERVICE_PORT=$2 exec "$3" serve --config "$4" --listen "$5"`,
 		"sh", host, port, Program(t, "gatehouse"), config, addr))(t)
 	pod := &Gateway{Gateway: &lab.Gateway{Process: process, Addr: addr, Dir: filepath.Dir(config)}}
 	t.Cleanup(func() { Check(t, pod.StopCleanly()) })

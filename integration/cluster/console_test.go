@@ -21,7 +21,9 @@ func TestConsoleSessionsAndGuards(t *testing.T) {
 	var cookies atomic.Value
 	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		cookies.Store(strings.Join(r.Header["Cookie"], "|"))
-		w.Header()["Set-Cookie"] = []string{ConsoleCookie + "=planted; Secure; Path=/", "=" + strings.ToUpper(ConsoleCookie) + "=nameless", "own=1"}
+		w.Header()["Set-Cookie"] = []string{
+			ConsoleCookie + "=planted; Secure; Path=/", "=" + strings.ToUpper(ConsoleCookie) + "=nameless", "own=1",
+		}
 		if r.Header.Get("Upgrade") != "" {
 			w.Header().Set("Connection", "Upgrade")
 			w.Header().Set("Upgrade", "websocket")
@@ -30,16 +32,19 @@ func TestConsoleSessionsAndGuards(t *testing.T) {
 	}))
 	defer app.Close()
 	issuer, provider := StartProvider(t), StartSignOnProvider(t)
-	g := StartGateway(t, provider.Config()+fmt.Sprintf("console: {listen: %q}\naudit: {path: audit.log}\nservices: [{name: app, url: %q}]\n"+
-		"limits: {callers: [{users: [slow], requestsPerSecond: 1, burst: 100}]}", addr, app.URL)+
-		"\nauthentication:\n  jwt:"+issuer.Entry(`claimMappings: {username: {claim: sub, prefix: "oidc:"}}`), "--upstream-kubeconfig", Enrolled(t))
+	g := StartGateway(t, provider.Config()+
+		fmt.Sprintf("console: {listen: %q}\naudit: {path: audit.log}\nservices: [{name: app, url: %q}]\n"+
+			"limits: {callers: [{users: [slow], requestsPerSecond: 1, burst: 100}]}", addr, app.URL)+
+		"\nauthentication:\n  jwt:"+issuer.Entry(`claimMappings: {username: {claim: sub, prefix: "oidc:"}}`),
+		"--upstream-kubeconfig", Enrolled(t))
 
 	denyPost := func(t *testing.T, name, route string) {
 		OK(t, g.Admin().OwnFile(t, fmt.Sprintf(`
 apiVersion: gatehouse.auth/v1
 kind: DenyRule
 metadata: {name: %[3]s}
-spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s], verbs: [post]}]}`, name, route, Unique("no-"+route)), "create"))
+spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s], verbs: [post]}]}`, name, route, Unique("no-"+route)),
+			"create"))
 	}
 	// SignOn goes through the provider, and returns the body that finishes.
 	signOn := func(v Visitor, who *Person) string {
@@ -85,7 +90,8 @@ spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s]
 		admin := v.SignedIn(link)
 		v.Follow(link).Is(t, 401, "has been used")
 		event := g.EventOf(t, admin.Whoami().Is(t, 201, "system:admin"))
-		Equal(t, []string{event.User.Username, event.Annotations["gatehouse.auth/console"], event.SourceIPs[0]}, []string{"system:admin", "true", "127.0.0.1"})
+		Equal(t, []string{event.User.Username, event.Annotations["gatehouse.auth/console"], event.SourceIPs[0]},
+			[]string{"system:admin", "true", "127.0.0.1"})
 		_, code, _ := strings.Cut(link, "#link=")
 		secret, _, _ := strings.Cut(code, ".")
 		Lacks(t, g.Log()+g.AuditLog(t), secret, admin.Cookie, admin.Key)
@@ -119,7 +125,8 @@ spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s]
 		holder := g.AccountWith(t, "oidc:a", &clientcmdapi.AuthInfo{Token: issuer.IDToken(t, Login{Subject: "a", Life: time.Hour})})
 		v := g.Visitor(t, addr).SignedIn(ConsoleLink(t, holder))
 		v.Whoami().Is(t, 201, "oidc:a", "id-token:")
-		Equal(t, time.Until(Decode[struct{ ExpiresAt time.Time }](t, v.Do("GET", "/api/session", "").Is(t, 200).Body).ExpiresAt) <= time.Hour, true)
+		Equal(t, time.Until(Decode[struct{ ExpiresAt time.Time }](t, v.Do("GET", "/api/session", "").Is(t, 200).Body).ExpiresAt) <=
+			time.Hour, true)
 	})
 
 	t.Run("the API and the console draw on one allowance", func(t *testing.T) {
@@ -141,7 +148,8 @@ spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s]
 		admin.Send("POST", path, "", "Impersonate-User: "+g.AddUser(t, Unique("other"))).Is(t, 403, "--as")
 		admin.Send("POST", path, "", "Origin: "+g.URL()).Is(t, 403, "web page")
 		admin.Get(path).Is(t, 405)
-		Equal(t, time.Until(Decode[struct{ ExpiresAt time.Time }](t, admin.Send("POST", path, "").Is(t, 201).Body).ExpiresAt) <= 5*time.Minute, true)
+		Equal(t, time.Until(Decode[struct{ ExpiresAt time.Time }](t, admin.Send("POST", path, "").Is(t, 201).Body).ExpiresAt) <=
+			5*time.Minute, true)
 		g.Anonymous(t).Send("POST", path, "").Is(t, 403)
 		barred := g.NewAccount(t, "barred")
 		denyPost(t, barred.Name, "console-link")
@@ -169,8 +177,9 @@ spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s]
 		v.Do("POST", ConsoleWhoami, WhoamiBody, "Cookie: "+ConsoleCookie+"="+other.Cookie+"x", "Origin: https://"+addr,
 			"Impersonate-User: someone", "Authorization: Bearer x").Is(t, 201, "system:admin")
 		v.Get("/", "Host: elsewhere.example").Is(t, 421, "https://"+addr)
-		Equal(t, v.Get("/").Is(t, 200).Header.Get("Content-Security-Policy"), "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "+
-			"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'")
+		Equal(t, v.Get("/").Is(t, 200).Header.Get("Content-Security-Policy"),
+			"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "+
+				"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'")
 
 		v.Do("DELETE", "/api/session", "").Is(t, 200)
 		v.Whoami().Is(t, 401, "not signed in")
@@ -205,7 +214,8 @@ spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s]
 
 	t.Run("a session outlasts a restart but not its issuer or its time", func(t *testing.T) {
 		v := g.Visitor(t, addr).SignedIn(ConsoleLink(t, g.Admin()))
-		orphan := g.Visitor(t, addr).SignedIn(ConsoleLink(t, g.AccountWith(t, "oidc:b", &clientcmdapi.AuthInfo{Token: issuer.IDToken(t, Login{Subject: "b"})})))
+		orphan := g.Visitor(t, addr).SignedIn(ConsoleLink(t, g.AccountWith(t, "oidc:b",
+			&clientcmdapi.AuthInfo{Token: issuer.IDToken(t, Login{Subject: "b"})})))
 		orphan.Whoami().Is(t, 201)
 		g.Reconfigure(t, fmt.Sprintf("console: {listen: %q, sessionTTL: 1s}", addr))
 		Eventually(t, func() error { return v.Whoami().Expect(201) })

@@ -23,7 +23,8 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 	}))
 	defer site.Close()
 	g := StartGateway(t, fmt.Sprintf("console: {listen: %q}\nauthorization: {auditorGroups: [%s]}\nservices: [{name: app, url: %q}]\n"+
-		"recording: {rules: [{namespaces: [%s], input: true}]}", addr, team+"-leads", site.URL, namespace), "--upstream-kubeconfig", Enrolled(t))
+		"recording: {rules: [{namespaces: [%s], input: true}]}", addr, team+"-leads", site.URL, namespace),
+		"--upstream-kubeconfig", Enrolled(t))
 	alice := g.TokenFor(t, g.AddUser(t, "alice"+Markup, team))
 	lead := g.CertFor(t, g.AddUser(t, Unique("lead"), team+"-leads"))
 	AddPod(t, namespace, "echo first; exec sleep 100")
@@ -127,7 +128,8 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 	})
 
 	step("recordings", func(t *testing.T) {
-		const script = `read name; seq 101 130; printf '\033[1;31mred\033[0m %s\n\033]0;a title\007gone\033[4D\033[Kkept\n' "$name"; sleep 1; echo the end`
+		const script = `read name; seq 101 130; ` +
+			`printf '\033[1;31mred\033[0m %s\n\033]0;a title\007gone\033[4D\033[Kkept\n' "$name"; sleep 1; echo the end`
 		OK(t, Lab(t).Run(t.Context(), lab.Command{
 			Name: "kubectl", Args: []string{"--kubeconfig", alice.Kubeconfig, "-n", namespace, "exec", "-i", "p", "--", "sh", "-c", script},
 			Stdin: strings.NewReader(Markup + "\n"),
@@ -139,7 +141,8 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 		b.Press("Play the shell of " + alice.Name + " in " + namespace + "/pods/p")
 		b.Sees("red "+Markup+"\nkept\nthe end", "Replay", "Typed "+Markup+"⏎")
 		b.ShowsOnlyText()
-		Equal(t, b.Eval(`() => getComputedStyle(document.querySelector('.screen .bold')).color + ' ' + document.title`), "rgb(244, 118, 112) Recordings · Gatehouse")
+		Equal(t, b.Eval(`() => getComputedStyle(document.querySelector('.screen .bold')).color + ' ' + document.title`),
+			"rgb(244, 118, 112) Recordings · Gatehouse")
 		b.SeesNo("101\n102")
 		b.Eval(`() => document.querySelector('.player summary').click()`)
 		b.Sees("101\n102")
@@ -214,7 +217,8 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 	})
 
 	step("a page on the gateway's listener cannot act through the console", func(t *testing.T) {
-		OK(t, g.Admin().OwnFile(t, RoleAndBinding(Unique("site"), `{nonResourceURLs: ["/services/app/*"], verbs: [get]}`, User("system:anonymous")), "create"))
+		OK(t, g.Admin().OwnFile(t, RoleAndBinding(Unique("site"), `{nonResourceURLs: ["/services/app/*"], verbs: [get]}`,
+			User("system:anonymous")), "create"))
 		Eventually(t, func() error { return g.Anonymous(t).Get("/services/app/").Expect(200) })
 		key := b.Eval(`() => localStorage.getItem('session-key')`)
 		Equal(t, b.TakeFaults(), "")
@@ -227,7 +231,9 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 			await new Promise((resolve) => document.body.append(Object.assign(frame, { onload: resolve })));
 			await outcome(fetch(site + '/api/kubeconfig', { method: 'POST', mode: 'no-cors', credentials: 'include' }));
 			return [
-				await outcome(fetch(site + '/api/kubeconfig', { method: 'POST', credentials: 'include', headers: { 'Gatehouse-Console-Key': key } })),
+				await outcome(fetch(site + '/api/kubeconfig', {
+					method: 'POST', credentials: 'include', headers: { 'Gatehouse-Console-Key': key },
+				})),
 				(await fetch('/gatehouse/apis')).status, document.cookie, localStorage.length,
 			];
 		}`, console, key), "blocked,403,,0")
@@ -258,9 +264,11 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 // checkTerminal plays casts on a screen of 10 by 3, and compares what is drawn.
 func checkTerminal(t *testing.T, b *Browser) {
 	const play = `async (events, times) => {
-		const [{ readCast }, { Playback }, { drawScreen }] = await Promise.all(['cast', 'playback', 'view'].map((name) => import('/player/' + name + '.js')));
+		const [{ readCast }, { Playback }, { drawScreen }] =
+			await Promise.all(['cast', 'playback', 'view'].map((name) => import('/player/' + name + '.js')));
 		const lines = events.map((e, i) => JSON.stringify([i, ...(/^\d+x\d+$/.test(e) ? ['r', e] : ['o', e])]));
-		const playback = new Playback(await readCast(['{"version":2,"width":10,"height":3,"env":{"TERM":"dumb"}}', ...lines, '[9, "o", "cut sho'].join('\n')));
+		const playback = new Playback(await readCast(
+			['{"version":2,"width":10,"height":3,"env":{"TERM":"dumb"}}', ...lines, '[9, "o", "cut sho'].join('\n')));
 		for (const time of times) while (!playback.approach(time));
 		const screen = document.createElement('div');
 		drawScreen(screen, playback.terminal.screen);
@@ -274,7 +282,10 @@ func checkTerminal(t *testing.T, b *Browser) {
 		{"lines wrap and scroll", "0123456789|ab|c", []string{"gone\r\n0123456789ab\r\nc"}},
 		{"a full line is not wrapped twice", "0123456789|a|", []string{"0123456789\r\na"}},
 		{"output without a terminal has bare line feeds", "a|b|", []string{"1\ra\nb\n"}},
-		{"a flood of colours is drawn without them", strings.Repeat("x", 500) + "|||", []string{"500x20", "\x1b[31m" + strings.Repeat("x", 500) + "\x1b[5H" + strings.Repeat("\x1b[32my", 6000)}},
+		{
+			"a flood of colours is drawn without them", strings.Repeat("x", 500) + "|||",
+			[]string{"500x20", "\x1b[31m" + strings.Repeat("x", 500) + "\x1b[5H" + strings.Repeat("\x1b[32my", 6000)},
+		},
 		{"the cursor moves", "a       t|  y x|z", []string{"a\tt\x1b[2;5Hx\x1b[3Dy\x1b[99B\x1b[Gq\bz"}},
 		{"erasing", "   de|ab|", []string{"abcde\r\nabcde\r\nabcde\x1b[1;3H\x1b[1K\x1b[2;3H\x1b[J"}},
 		{"inserting and deleting", "a  bd|new|one", []string{"abcd\r\none\x1b[1;3H\x1b[P\x1b[D\x1b[2@\x1b[2H\x1b[Lnew"}},
@@ -282,10 +293,16 @@ func checkTerminal(t *testing.T, b *Browser) {
 		{"the alternate screen is its own", "vi||", []string{"shell\x1b[?1049h\x1b[Hvi"}},
 		{"and gives the main one back", "shell!||", []string{"shell\x1b[?1049h\x1b[Hvi\x1b[?1049l!"}},
 		{"a sequence spans events", "<color: var(--ansi-2);a>b||", []string{"\x1b", "[3", "2ma\x1b[mb"}},
-		{"256 and direct colours", "<color: rgb(255, 135, 0);a><background-color: rgb(1, 2, 3);b>||", []string{"\x1b[38;5;208ma\x1b[0;48:2::1:2:3mb"}},
+		{
+			"256 and direct colours", "<color: rgb(255, 135, 0);a><background-color: rgb(1, 2, 3);b>||",
+			[]string{"\x1b[38;5;208ma\x1b[0;48:2::1:2:3mb"},
+		},
 		{"a resize keeps the cursor's line", "bbb|c", []string{"a\r\nbbbbb\r\nc", "3x2"}},
 		{"wide and joining characters, and lines", "日本e\u0301┌─x||", []string{"日本e\u0301\x1b(0lq\x1b(B\x1b[8Gx"}},
-		{"nothing is hidden or reordered", "a\ufffdbsecret|next|", []string{"a\u202eb\x1b]8;;https://x\x1b\\\x1b[8msecret\x1b]52;open\r\nnext"}},
+		{
+			"nothing is hidden or reordered", "a\ufffdbsecret|next|",
+			[]string{"a\u202eb\x1b]8;;https://x\x1b\\\x1b[8msecret\x1b]52;open\r\nnext"},
+		},
 		{"huge numbers cost nothing", "ok|||", []string{"99999x99999", "\x1b[999999999999@\x1b[999999999L\x1b[999999999b\x1b[2J\x1b[Hok"}},
 	} {
 		if got := b.Eval(play, c.events, []int{9}); got != c.want {

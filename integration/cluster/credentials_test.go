@@ -47,7 +47,9 @@ func TestEachCredentialReachesTheClusterAsItsUser(t *testing.T) {
 			Bind(t, namespace, "edit", Group(team))
 
 			uid := g.Admin().Own(t, "get", "user", a.Name, "--ignore-not-found", "-o", "jsonpath={.metadata.uid}")
-			Equal(t, whoami(t, a), authenticationv1.UserInfo{Username: a.Name, UID: OK(t, uid), Groups: []string{team, "system:authenticated"}})
+			Equal(t, whoami(t, a), authenticationv1.UserInfo{
+				Username: a.Name, UID: OK(t, uid), Groups: []string{team, "system:authenticated"},
+			})
 
 			maps := a.Clientset(t).CoreV1().ConfigMaps(namespace)
 			Eventually(t, func() error { _, err := maps.List(t.Context(), metav1.ListOptions{}); return err })
@@ -168,8 +170,12 @@ func TestACredentialThatFailsIsNeverAnonymous(t *testing.T) {
 		"subprotocol, no upgrade":    {open, []string{"Sec-WebSocket-Protocol: x, " + Subprotocol(good.Token)}, "only on a websocket"},
 		"empty parameter":            {open + "?access_token=", Upgrade(), "empty"},
 		"parameter on a plain GET":   {open + "?access_token=" + good.Token, nil, "only on websocket upgrades and watches"},
-		"parameter on a named GET":   {"GET /api/v1/nodes/n?watch=1&access_token=" + good.Token, nil, "only on websocket upgrades and watches"},
-		"parameter on SPDY":          {open + "?access_token=" + good.Token, []string{"Connection: Upgrade", "Upgrade: SPDY/3.1"}, "only on websocket"},
+		"parameter on a named GET": {
+			"GET /api/v1/nodes/n?watch=1&access_token=" + good.Token, nil, "only on websocket upgrades and watches",
+		},
+		"parameter on SPDY": {
+			open + "?access_token=" + good.Token, []string{"Connection: Upgrade", "Upgrade: SPDY/3.1"}, "only on websocket",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g.Anonymous(t).Raw(c.line, c.headers...).Is(t, 401, c.why)
@@ -185,16 +191,19 @@ func TestACredentialThatFailsIsNeverAnonymous(t *testing.T) {
 		pair lab.Pair
 		why  string
 	}{
-		"another CA":            {Must(stranger.Client("system:admin", "system:masters"))(t), "not from a CA"},
-		"the front proxy's CA":  {Must(SharedCluster(t).FrontProxyCA.Client("front-proxy"))(t), "not from a CA"},
-		"expired":               {lab.Pair{Cert: expiredCert, Key: expiredKey}, "expired"},
-		"a serving certificate": {lab.Pair{Cert: []byte(ReadFile(t, g.Data("pki/serving.crt"))), Key: []byte(ReadFile(t, g.Data("pki/serving.key")))}, "key usage"},
-		"no name":               {Must(PartnerCA(t).Client(""))(t), "must not be empty"},
-		"system: name":          {Must(PartnerCA(t).Client("system:admin"))(t), "reserved"},
-		"system: group":         {Must(PartnerCA(t).Client("x", "system:masters"))(t), "reserved"},
-		"gatehouse: group":      {Must(PartnerCA(t).Client("x", "gatehouse:anything"))(t), "reserved"},
-		"padded group":          {Must(PartnerCA(t).Client("x", " system:masters"))(t), "white space"},
-		"line break in a name":  {Must(PartnerCA(t).Client("x\r\nImpersonate-Group: system:masters"))(t), "control"},
+		"another CA":           {Must(stranger.Client("system:admin", "system:masters"))(t), "not from a CA"},
+		"the front proxy's CA": {Must(SharedCluster(t).FrontProxyCA.Client("front-proxy"))(t), "not from a CA"},
+		"expired":              {lab.Pair{Cert: expiredCert, Key: expiredKey}, "expired"},
+		"a serving certificate": {
+			lab.Pair{Cert: []byte(ReadFile(t, g.Data("pki/serving.crt"))), Key: []byte(ReadFile(t, g.Data("pki/serving.key")))},
+			"key usage",
+		},
+		"no name":              {Must(PartnerCA(t).Client(""))(t), "must not be empty"},
+		"system: name":         {Must(PartnerCA(t).Client("system:admin"))(t), "reserved"},
+		"system: group":        {Must(PartnerCA(t).Client("x", "system:masters"))(t), "reserved"},
+		"gatehouse: group":     {Must(PartnerCA(t).Client("x", "gatehouse:anything"))(t), "reserved"},
+		"padded group":         {Must(PartnerCA(t).Client("x", " system:masters"))(t), "white space"},
+		"line break in a name": {Must(PartnerCA(t).Client("x\r\nImpersonate-Group: system:masters"))(t), "control"},
 	} {
 		t.Run("certificate/"+name, func(t *testing.T) {
 			g.WithCert(t, c.pair).Get("/version").Is(t, 401, c.why)

@@ -23,7 +23,10 @@ func TestADenyRuleAlsoRefusesTheWiderRequest(t *testing.T) {
 
 	named := g.Deny(t, a.Name, `rules: [{apiGroups: [""], resources: [secrets], resourceNames: [root], verbs: [get, delete]}]`)
 	secrets := "/api/v1/namespaces/" + open + "/secrets"
-	for _, line := range []string{"GET /root", "GET ", "GET ?watch=1", "GET ?fieldSelector=metadata.name=root", "GET ?fieldSelector=metadata.name!=x", "DELETE /root", "DELETE "} {
+	for _, line := range []string{
+		"GET /root", "GET ", "GET ?watch=1", "GET ?fieldSelector=metadata.name=root",
+		"GET ?fieldSelector=metadata.name!=x", "DELETE /root", "DELETE ",
+	} {
 		method, rest, _ := strings.Cut(line, " ")
 		c.Send(method, secrets+rest, "").Is(t, 403, named)
 	}
@@ -34,7 +37,10 @@ func TestADenyRuleAlsoRefusesTheWiderRequest(t *testing.T) {
 
 	others := g.Deny(t, a.Name, `rules: [{apiGroups: [""], resources: [services/proxy, pods/exec], resourceNames: [db], verbs: [get]},
 		{apiGroups: [""], resources: [serviceaccounts], resourceNames: [root], verbs: [create]}]`)
-	for _, line := range []string{"GET services/db/proxy/", "GET services/db:80/proxy/", "GET services/https:db:443/proxy/", "POST pods/db/exec", "POST serviceaccounts"} {
+	for _, line := range []string{
+		"GET services/db/proxy/", "GET services/db:80/proxy/", "GET services/https:db:443/proxy/",
+		"POST pods/db/exec", "POST serviceaccounts",
+	} {
 		method, rest, _ := strings.Cut(line, " ")
 		c.Send(method, "/api/v1/namespaces/"+open+"/"+rest, "").Is(t, 403, others)
 	}
@@ -116,7 +122,8 @@ func TestADenyRuleBindsWhereAPutWouldCreate(t *testing.T) {
 	t.Parallel()
 	g, a, namespace := SharedGateway(t), almighty(t), NewNamespace(t)
 	put := func(name string) Reply {
-		return g.As(t, a).Send("PUT", "/api/v1/namespaces/"+namespace+"/endpoints/"+name, `{"metadata":{"name":"`+name+`","labels":{"k":"`+Unique("v")+`"}}}`)
+		return g.As(t, a).Send("PUT", "/api/v1/namespaces/"+namespace+"/endpoints/"+name,
+			`{"metadata":{"name":"`+name+`","labels":{"k":"`+Unique("v")+`"}}}`)
 	}
 	put("old").Is(t, 201)
 	rule := g.Deny(t, a.Name, `rules: [{apiGroups: [""], resources: [endpoints], verbs: [create]}]`)

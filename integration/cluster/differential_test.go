@@ -85,7 +85,9 @@ func TestThePolicyCacheAgreesWithTheAPIServer(t *testing.T) {
 }
 
 func (c *comparison) both(ctx context.Context, q *authorizer.AttributesRecord) (mirror, server bool, err error) {
-	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: q.User.GetName(), Groups: q.User.GetGroups()}}
+	review := &authorizationv1.SubjectAccessReview{
+		Spec: authorizationv1.SubjectAccessReviewSpec{User: q.User.GetName(), Groups: q.User.GetGroups()},
+	}
 	if q.ResourceRequest {
 		review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
 			Verb: q.Verb, Group: q.APIGroup, Resource: q.Resource, Subresource: q.Subresource, Namespace: q.Namespace, Name: q.Name,
@@ -94,7 +96,9 @@ func (c *comparison) both(ctx context.Context, q *authorizer.AttributesRecord) (
 		review.Spec.NonResourceAttributes = &authorizationv1.NonResourceAttributes{Verb: q.Verb, Path: q.Path}
 	}
 	review, err = c.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
-	decision, mirrorErr := c.authorizer.Authorize(&identity.Caller{User: &k8suser.DefaultInfo{Name: q.User.GetName(), Groups: q.User.GetGroups()}}, q)
+	decision, mirrorErr := c.authorizer.Authorize(&identity.Caller{
+		User: &k8suser.DefaultInfo{Name: q.User.GetName(), Groups: q.User.GetGroups()},
+	}, q)
 	return decision.Allowed, review.Status.Allowed, errors.Join(err, mirrorErr)
 }
 
@@ -118,8 +122,12 @@ func (c *comparison) settle(t *testing.T) {
 	name := Unique("sentinel")
 	for kind, namespace := range map[string]string{"ClusterRole": "", "Role": "default"} {
 		meta := metav1.ObjectMeta{Name: name, Namespace: namespace}
-		c.apply(t, kind, &rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{Verbs: []string{kind}, APIGroups: []string{""}, Resources: []string{name}}}})
-		c.apply(t, kind+"Binding", &rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: kind, Name: name}, Subjects: []rbacv1.Subject{User(name)}})
+		c.apply(t, kind, &rbacv1.Role{
+			ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{Verbs: []string{kind}, APIGroups: []string{""}, Resources: []string{name}}},
+		})
+		c.apply(t, kind+"Binding", &rbacv1.RoleBinding{
+			ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: kind, Name: name}, Subjects: []rbacv1.Subject{User(name)},
+		})
 		Eventually(t, func() error {
 			mirror, server, err := c.both(t.Context(), &authorizer.AttributesRecord{
 				User: &k8suser.DefaultInfo{Name: name}, ResourceRequest: true, Verb: kind, Resource: name, Namespace: namespace,
@@ -175,7 +183,8 @@ func (c *comparison) apply(t *testing.T, kind string, typed any) {
 	object := &unstructured.Unstructured{Object: Must(runtime.DefaultUnstructuredConverter.ToUnstructured(typed))(t)}
 	object.SetGroupVersionKind(rbacv1.SchemeGroupVersion.WithKind(kind))
 	if namespace := object.GetNamespace(); namespace != "" {
-		c.client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
+		c.client.CoreV1().Namespaces().Create(t.Context(),
+			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
 	}
 	resource := c.resource(kind, object.GetNamespace())
 	_, err := resource.Update(t.Context(), object, metav1.UpdateOptions{})

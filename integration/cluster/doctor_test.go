@@ -59,16 +59,20 @@ func certificateUntil(t testing.TB, end time.Time) string {
 
 func TestTheDoctorNamesEachFaultAndItsCure(t *testing.T) {
 	t.Parallel()
-	Contains(t, Diagnosis(t, Account{}, "--config", WriteFile(t, "gatehouse.yaml", []byte("lisen: x"))), "failed configuration", `"lisen": unknown key`)
+	Contains(t, Diagnosis(t, Account{}, "--config", WriteFile(t, "gatehouse.yaml", []byte("lisen: x"))),
+		"failed configuration", `"lisen": unknown key`)
 
 	e, prefix := newEnrollment(t, ""), "/"+Unique("doctor")
 	OK(t, e.run())
 	e.narrow("policy-cache", 0)
 	OK(t, ClusterAdmin(t).Kubectl(t, "-n", e.namespace, "delete", "rolebinding", "gatehouse:"+e.namespace+":catalog:renewal"))
 	OK(t, ClusterAdmin(t).Kubectl(t, "--kubeconfig", e.kubeconfig(), "config", "delete-context", "gatehouse:admission"))
-	OK(t, ClusterAdmin(t).Kubectl(t, "--kubeconfig", e.kubeconfig(), "config", "set-credentials", "gatehouse:project-cache", "--token", "a-wrong-token"))
+	OK(t, ClusterAdmin(t).Kubectl(t, "--kubeconfig", e.kubeconfig(), "config",
+		"set-credentials", "gatehouse:project-cache", "--token", "a-wrong-token"))
 	Check(t, os.Chmod(e.kubeconfig(), 0o644))
-	nobody, expired, expiring := Must(Lab(t).FreeAddr())(t), certificateUntil(t, time.Now().Add(-time.Hour)), certificateUntil(t, time.Now().Add(time.Hour))
+	nobody := Must(Lab(t).FreeAddr())(t)
+	expired := certificateUntil(t, time.Now().Add(-time.Hour))
+	expiring := certificateUntil(t, time.Now().Add(time.Hour))
 	config := WriteFile(t, "gatehouse.yaml", fmt.Appendf(nil, `%s
 authentication: {clientCAFiles: [%s, %s]}
 services: [{name: gone, url: "http://%s"}, {name: untrusted, url: "%s"}]
@@ -78,18 +82,22 @@ clusters:
 - {name: impostor, kubeconfig: %s}
 - {name: shared, kubeconfig: %s, handoff: requestHeader}
 `, OnEtcd(t, SharedEtcd(t).Addr, prefix, ""), expired, expiring, nobody, SharedCluster(t).URL(), e.kubeconfig(),
-		KubeconfigFor(t, "https://"+nobody, PartnerCA(t)), KubeconfigFor(t, SharedCluster(t).URL(), PartnerCA(t)), SharedCluster(t).AdminKubeconfig))
+		KubeconfigFor(t, "https://"+nobody, PartnerCA(t)), KubeconfigFor(t, SharedCluster(t).URL(), PartnerCA(t)),
+		SharedCluster(t).AdminKubeconfig))
 	var report string
 	Eventually(t, func() error {
 		report = Diagnosis(t, Account{}, "--config", config)
 		return Containing(report,
-			"ok etcd", "failed certificate "+expired+": it expired", "warning certificate "+expiring+": it expires", "warning file "+e.kubeconfig(), "chmod 600",
-			"failed cluster lab, component policy-cache: it may not list roles.rbac.authorization.k8s.io; watch roles", "gatehouse cluster enroll --cluster lab",
+			"ok etcd", "failed certificate "+expired+": it expired", "warning certificate "+expiring+
+				": it expires", "warning file "+e.kubeconfig(), "chmod 600",
+			"failed cluster lab, component policy-cache: it may not list roles.rbac.authorization.k8s.io; watch roles",
+			"gatehouse cluster enroll --cluster lab",
 			"failed cluster lab, component catalog: it may not create serviceaccounts/token named gatehouse-catalog",
 			"failed cluster lab, component admission: the cluster's kubeconfig has no context",
 			"failed cluster lab, component project-cache: the cluster does not accept", "ok cluster lab, component forwarder",
 			"failed cluster down:", "connection refused", "failed cluster impostor:", "put the API server's CA",
-			"warning cluster shared: the components", "failed cluster shared, front proxy", "failed service gone", "failed service untrusted")
+			"warning cluster shared: the components", "failed cluster shared, front proxy",
+			"failed service gone", "failed service untrusted")
 	})
 	Lacks(t, report, "a-wrong-token", "eyJ")
 	etcd := EtcdClient(t)
@@ -97,5 +105,6 @@ clusters:
 	Equal(t, len(Must(os.ReadDir(filepath.Dir(config)))(t)), 1)
 
 	Must(etcd.Put(t.Context(), prefix+"/format", "2"))(t)
-	Contains(t, Diagnosis(t, Account{}, "--config", WriteFile(t, "gatehouse.yaml", []byte(OnEtcd(t, SharedEtcd(t).Addr, prefix, "")))), "failed etcd", "newer version")
+	Contains(t, Diagnosis(t, Account{}, "--config", WriteFile(t, "gatehouse.yaml", []byte(OnEtcd(t, SharedEtcd(t).Addr, prefix, "")))),
+		"failed etcd", "newer version")
 }

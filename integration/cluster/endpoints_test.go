@@ -76,12 +76,15 @@ func TestEveryServerIsVerifiedAndMustTakeTheFrontProxy(t *testing.T) {
 			if !strings.HasSuffix(r.URL.Path, "/selfsubjectreviews") && r.URL.Path != "/readyz" {
 				panic(http.ErrAbortHandler)
 			}
-			fmt.Fprint(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview","status":{"userInfo":{"username":"front-proxy"}}}`)
+			fmt.Fprint(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview",`+
+				`"status":{"userInfo":{"username":"front-proxy"}}}`)
 		})
 	})
 	cluster := func(name string, other *Mock) string {
-		return fmt.Sprintf("- {name: %s, kubeconfig: %s, handoff: requestHeader, frontProxy: {certFile: %s, keyFile: %s}, endpoints: [%q, %q]}\n",
-			name, SharedCluster(t).AdminKubeconfig, SharedCluster(t).FrontProxyCert, SharedCluster(t).FrontProxyKey, other.URL, SharedCluster(t).URL())
+		return fmt.Sprintf("- {name: %s, kubeconfig: %s, handoff: requestHeader, "+
+			"frontProxy: {certFile: %s, keyFile: %s}, endpoints: [%q, %q]}\n",
+			name, SharedCluster(t).AdminKubeconfig, SharedCluster(t).FrontProxyCert,
+			SharedCluster(t).FrontProxyKey, other.URL, SharedCluster(t).URL())
 	}
 	g := StartGateway(t, "clusters:\n"+cluster("strange", stranger)+cluster("mixed", careless)+cluster("mute", mute))
 	c := g.As(t, g.NewAccount(t, "careful"))

@@ -19,7 +19,8 @@ func TestAGrantDoesNotOutliveItself(t *testing.T) {
 	w := newWorkplace(t, g)
 	c := g.As(t, w.asker)
 	Seed(t, w.path("serviceaccounts"), "{metadata: {name: robot}}")
-	ownBinding := fmt.Sprintf(`{"metadata":{"name":"mine"},"roleRef":{"kind":"ClusterRole","name":"admin"},"subjects":[{"kind":"User","name":%q}]}`, w.asker.Name)
+	ownBinding := fmt.Sprintf(`{"metadata":{"name":"mine"},"roleRef":{"kind":"ClusterRole","name":"admin"},`+
+		`"subjects":[{"kind":"User","name":%q}]}`, w.asker.Name)
 	lasting := map[string]func() Reply{
 		"writing RBAC":                   func() Reply { return c.Send("POST", w.bindings()+"?dryRun=All", ownBinding) },
 		"minting service account tokens": func() Reply { return c.Send("POST", w.path("serviceaccounts/robot/token"), `{"spec":{}}`) },
@@ -35,10 +36,14 @@ func TestAGrantDoesNotOutliveItself(t *testing.T) {
 	for right, use := range lasting {
 		use().Is(t, 403, plain, "leaves out "+right)
 	}
-	for action, refusal := range map[v1.Action]string{{Verb: "create", Resource: "configmaps"}: "", {Verb: "create", Resource: "secrets"}: "leaves out writing secrets"} {
-		review := Decode[v1.ResourceAccessReview](t, OK(t, g.Admin().CLI(t, "who-can", action.Verb, action.Resource, "-n", w.namespace, "-o", "json")))
+	for action, refusal := range map[v1.Action]string{
+		{Verb: "create", Resource: "configmaps"}: "", {Verb: "create", Resource: "secrets"}: "leaves out writing secrets",
+	} {
+		review := Decode[v1.ResourceAccessReview](t, OK(t, g.Admin().CLI(t, "who-can",
+			action.Verb, action.Resource, "-n", w.namespace, "-o", "json")))
 		at := slices.IndexFunc(review.Status.Allowances, func(a v1.Allowance) bool { return a.Subject.Name == w.asker.Name })
-		if at < 0 || (review.Status.Allowances[at].RefusedBy == "") != (refusal == "") || !strings.Contains(review.Status.Allowances[at].RefusedBy, refusal) {
+		if at < 0 || (review.Status.Allowances[at].RefusedBy == "") != (refusal == "") ||
+			!strings.Contains(review.Status.Allowances[at].RefusedBy, refusal) {
 			t.Errorf("who can %v: %v", action, review.Status.Allowances)
 		}
 	}
@@ -68,7 +73,10 @@ func TestAGrantGivesNoMoreThanItsRoleHadAndHas(t *testing.T) {
 	w := newWorkplace(t, g)
 	c, roles := g.As(t, w.asker), SharedCluster(t).Admin.RbacV1().Roles(w.namespace)
 	reading := func(resources ...string) *rbacv1.Role {
-		return &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "reader"}, Rules: []rbacv1.PolicyRule{{Verbs: []string{"list"}, APIGroups: []string{""}, Resources: resources}}}
+		return &rbacv1.Role{
+			ObjectMeta: metav1.ObjectMeta{Name: "reader"},
+			Rules:      []rbacv1.PolicyRule{{Verbs: []string{"list"}, APIGroups: []string{""}, Resources: resources}},
+		}
 	}
 	Must(roles.Create(t.Context(), reading("pods", "services"), metav1.CreateOptions{}))(t)
 	w.approve(t, askOnceKnown(t, w.asker, w.request("Role/reader")...))
@@ -84,10 +92,14 @@ func TestAWidenedRoleShowsNoMoreNamespaces(t *testing.T) {
 	g, role := SharedGateway(t), Unique("widened")
 	w, roles := newWorkplace(t, g), SharedCluster(t).Admin.RbacV1().ClusterRoles()
 	reading := func(resources ...string) *rbacv1.ClusterRole {
-		return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: role}, Rules: []rbacv1.PolicyRule{{Verbs: []string{"get", "list"}, APIGroups: []string{""}, Resources: resources}}}
+		return &rbacv1.ClusterRole{
+			ObjectMeta: metav1.ObjectMeta{Name: role},
+			Rules:      []rbacv1.PolicyRule{{Verbs: []string{"get", "list"}, APIGroups: []string{""}, Resources: resources}},
+		}
 	}
 	Must(roles.Create(t.Context(), reading("services"), metav1.CreateOptions{}))(t)
-	OK(t, g.Admin().CLI(t, "grant", "approve", askOnceKnown(t, w.asker, "grant", "request", "--role", role, "--cluster-wide", "--for", "1h", "--reason", "r")))
+	OK(t, g.Admin().CLI(t, "grant", "approve",
+		askOnceKnown(t, w.asker, "grant", "request", "--role", role, "--cluster-wide", "--for", "1h", "--reason", "r")))
 	Must(roles.Update(t.Context(), reading("services", "namespaces"), metav1.UpdateOptions{}))(t)
 	c := g.As(t, w.asker)
 	Eventually(t, func() error { return c.Get(NamespacesPath+"/"+w.namespace).Expect(403, "has been widened") })
@@ -126,7 +138,8 @@ func TestAGrantLendsTheCreateThatAnotherRightNeeds(t *testing.T) {
 		`{metadata: {name: maker}, rules: [{apiGroups: [""], resources: [configmaps, pods/exec], verbs: [create]}]}`)
 	c := g.As(t, w.asker)
 	apply := func(name string) Reply {
-		return c.Send("PATCH", w.path("configmaps/"+name+"?fieldManager=m"), "{apiVersion: v1, kind: ConfigMap, metadata: {name: "+name+"}}", "Content-Type: application/apply-patch+yaml")
+		return c.Send("PATCH", w.path("configmaps/"+name+"?fieldManager=m"),
+			"{apiVersion: v1, kind: ConfigMap, metadata: {name: "+name+"}}", "Content-Type: application/apply-patch+yaml")
 	}
 	shell := func() Reply { return c.Raw("GET "+w.path("pods/p/exec?command=true&stdout=1"), Upgrade()...) }
 	apply("before").Is(t, 403)
@@ -135,7 +148,8 @@ func TestAGrantLendsTheCreateThatAnotherRightNeeds(t *testing.T) {
 	name := w.approve(t, askOnceKnown(t, w.asker, w.request("Role/maker")...))
 	Eventually(t, func() error { return apply("during").Expect(201) })
 	shell().Is(t, 101)
-	if seen := clusterEventOf(t, c.Get(w.path("configmaps/during")).Is(t, 200)).ImpersonatedUser; slices.Contains(seen.Groups, groupOf(g.GrantNamed(t, name))) {
+	if seen := clusterEventOf(t, c.Get(w.path("configmaps/during")).Is(t, 200)).ImpersonatedUser; slices.Contains(seen.Groups,
+		groupOf(g.GrantNamed(t, name))) {
 		t.Errorf("a read needs no grant, and the cluster saw %v", seen)
 	}
 	OK(t, w.asker.CLI(t, "grant", "revoke", name))

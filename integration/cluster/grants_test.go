@@ -69,7 +69,8 @@ func groupOf(g v1.Grant) string { return "gatehouse:grant:" + string(g.UID) }
 func awaitUnbound(t *testing.T, g v1.Grant) {
 	t.Helper()
 	Eventually(t, func() error {
-		if _, err := SharedCluster(t).Admin.RbacV1().RoleBindings(g.Spec.Namespace).Get(t.Context(), groupOf(g), metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		if _, err := SharedCluster(t).Admin.RbacV1().RoleBindings(g.Spec.Namespace).
+			Get(t.Context(), groupOf(g), metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 			return errors.Join(err, errors.New("the binding is still there"))
 		}
 		return nil
@@ -82,10 +83,13 @@ func TestEverythingButSecretsUnlessOneAsks(t *testing.T) {
 	g := SharedGateway(t)
 	w, elsewhere, kind := newWorkplace(t, g), NewNamespace(t), strings.ReplaceAll(Unique("gadget"), "-", "")
 	Allow(t, User(w.asker.Name), `{apiGroups: ["*"], resources: ["*"], verbs: [get, list, watch]}`)
-	rule := g.Deny(t, w.asker.Name, `liftedByGrant: true, message: Ask for a grant., rules: [{apiGroups: [""], resources: [secrets, nodes], verbs: ["*"]}]`)
+	rule := g.Deny(t, w.asker.Name,
+		`liftedByGrant: true, message: Ask for a grant., rules: [{apiGroups: [""], resources: [secrets, nodes], verbs: ["*"]}]`)
 	firm := g.Deny(t, w.asker.Name, ReadMaps)
-	Seed(t, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", fmt.Sprintf(`{metadata: {name: %[1]ss.example.com}, spec: {group: example.com, scope: Namespaced,
-		names: {plural: %[1]ss, kind: K%[1]s}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`, kind))
+	Seed(t, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+		fmt.Sprintf(`{metadata: {name: %[1]ss.example.com}, spec: {group: example.com, scope: Namespaced,
+		names: {plural: %[1]ss, kind: K%[1]s},
+		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`, kind))
 	c := g.As(t, w.asker)
 	Eventually(t, func() error { return c.Get("/apis/example.com/v1/" + kind + "s").Expect(200) })
 	c.Get(w.path("secrets")).Is(t, 403, rule, "Ask for a grant.")
@@ -100,7 +104,8 @@ func TestEverythingButSecretsUnlessOneAsks(t *testing.T) {
 	} {
 		c.Get(path).Is(t, 403, by)
 	}
-	Contains(t, OK(t, g.Admin().CLI(t, "why", "list", "secrets", "-n", w.namespace, "--user", w.asker.Name)), "Yes", groupOf(g.GrantNamed(t, long)))
+	Contains(t, OK(t, g.Admin().CLI(t, "why", "list", "secrets", "-n", w.namespace, "--user", w.asker.Name)),
+		"Yes", groupOf(g.GrantNamed(t, long)))
 	OK(t, w.asker.CLI(t, "grant", "revoke", long))
 	c.Get(w.path("secrets")).Is(t, 403, rule)
 
@@ -129,7 +134,8 @@ func TestEverythingButSecretsUnlessOneAsks(t *testing.T) {
 	Equal(t, g.GrantNamed(t, short.Name).Status.Phase, v1.GrantExpired)
 	awaitUnbound(t, short)
 	pods.AllOpen(t)
-	FindEvent(t, func() string { return g.AuditLog(t) }, `"verb":"expire"`, `"gatehouse.auth/grant":"`+short.Name, `"gatehouse.auth/grant-phase":"Expired"`)
+	FindEvent(t, func() string { return g.AuditLog(t) }, `"verb":"expire"`,
+		`"gatehouse.auth/grant":"`+short.Name, `"gatehouse.auth/grant-phase":"Expired"`)
 }
 
 func TestAGrantWorksThroughItsBindingAndItsGroupAndEndsItsStreams(t *testing.T) {
@@ -176,7 +182,8 @@ func TestAGrantWorksThroughItsBindingAndItsGroupAndEndsItsStreams(t *testing.T) 
 
 	for _, cluster := range []string{"front", "open"} {
 		c.Get("/clusters/"+cluster+w.path("secrets")).Is(t, 403)
-		c.Send("POST", GrantsPath, fmt.Sprintf(`{"metadata":{"name":"%s-%s"},"spec":{"cluster":%[2]q,"namespace":%[1]q,"role":"view","duration":"1m","reason":"r"}}`,
+		c.Send("POST", GrantsPath, fmt.Sprintf(`{"metadata":{"name":"%s-%s"},`+
+			`"spec":{"cluster":%[2]q,"namespace":%[1]q,"role":"view","duration":"1m","reason":"r"}}`,
 			w.namespace, cluster)).Is(t, 201)
 		w.approve(t, w.namespace+"-"+cluster)
 		Eventually(t, func() error { return c.Get("/clusters/" + cluster + w.path("pods")).Expect(200) })
@@ -189,11 +196,15 @@ func TestOnlyWhoCouldCreateTheBindingDecides(t *testing.T) {
 	g := SharedGateway(t)
 	w := newWorkplace(t, g)
 	const binds = `{apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}`
-	weak, binder, editor, borrower := g.NewAccount(t, "weak"), g.NewAccount(t, "binder"), g.NewAccount(t, "editor"), g.NewAccount(t, "borrower")
+	weak := g.NewAccount(t, "weak")
+	binder := g.NewAccount(t, "binder")
+	editor := g.NewAccount(t, "editor")
+	borrower := g.NewAccount(t, "borrower")
 	Bind(t, w.namespace, "edit", User(editor.Name))
 	Bind(t, w.namespace, "admin", User(w.asker.Name))
 	Allow(t, User(weak.Name), binds)
-	Allow(t, User(binder.Name), binds+`, {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [edit], verbs: [bind]}`)
+	Allow(t, User(binder.Name),
+		binds+`, {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [edit], verbs: [bind]}`)
 	w.approve(t, strings.TrimSpace(OK(t, borrower.CLI(t, w.request("admin", "--lasting")...))), "--lasting")
 	asked := g.GrantNamed(t, w.ask(t, "edit"))
 
@@ -215,7 +226,8 @@ func TestOnlyWhoCouldCreateTheBindingDecides(t *testing.T) {
 	OK(t, g.Admin().Own(t, "delete", "denyrule", barred))
 
 	Seed(t, w.bindings(), fmt.Sprintf("{metadata: {name: %q}, roleRef: {kind: ClusterRole, name: view}}", groupOf(asked)))
-	policy := g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", w.namespace, RulesFor("rbac.authorization.k8s.io", "rolebindings", "CREATE"), Validating("false"))
+	policy := g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", w.namespace,
+		RulesFor("rbac.authorization.k8s.io", "rolebindings", "CREATE"), Validating("false"))
 	DecideGrant(g.As(t, w.approver), asked, "approve").Is(t, 403, "could not create its binding", policy)
 	OK(t, g.Admin().Own(t, "delete", "admissionpolicy", policy))
 	Contains(t, OK(t, w.approver.CLI(t, "grant", "show", asked.Name)), "pods/exec")
@@ -235,12 +247,14 @@ func TestOnlyWhoCouldCreateTheBindingDecides(t *testing.T) {
 	Fails(t, w.asker.Own(t, "delete", "grant", asked.Name), "forbidden")
 	Fails(t, g.Admin().Own(t, "delete", "grant", asked.Name), "still open")
 	for _, method := range []string{"PUT", "PATCH"} {
-		g.As(t, g.Admin()).Send(method, GrantsPath+"/"+asked.Name, `{"spec":{"role":"cluster-admin"}}`, "Content-Type: application/merge-patch+json").Is(t, 405)
+		g.As(t, g.Admin()).Send(method, GrantsPath+"/"+asked.Name, `{"spec":{"role":"cluster-admin"}}`,
+			"Content-Type: application/merge-patch+json").Is(t, 405)
 	}
 	other := asked
 	other.UID = "another"
 	DecideGrant(g.As(t, w.approver), other, "approve").Is(t, 409, "looked at")
-	g.As(t, binder).Send("POST", GrantsPath+"/"+asked.Name+"/decision?dryRun=All", fmt.Sprintf(`{"spec":{"action":"approve","uid":%q}}`, asked.UID)).Is(t, 201)
+	g.As(t, binder).Send("POST", GrantsPath+"/"+asked.Name+"/decision?dryRun=All",
+		fmt.Sprintf(`{"spec":{"action":"approve","uid":%q}}`, asked.UID)).Is(t, 201)
 	Equal(t, g.GrantNamed(t, asked.Name).Status.Phase, v1.GrantPending)
 	DecideGrant(g.As(t, binder), asked, "approve").Is(t, 201)
 	OK(t, g.Admin().CLI(t, "grant", "revoke", asked.Name))
@@ -261,14 +275,16 @@ login: {provider: {issuer: %q, clientID: gatehouse, claimMappings: {username: {p
 grants: {onCall: [{groups: [duty], roles: [view]}]}
 authentication:
   jwt:`, issuer.URL)+
-		issuer.Entry(`claimMappings: {username: {claim: sub, prefix: "oidc:"}, groups: {claim: groups, prefix: ""}}`), "--upstream-kubeconfig", Enrolled(t))
+		issuer.Entry(`claimMappings: {username: {claim: sub, prefix: "oidc:"}, groups: {claim: groups, prefix: ""}}`),
+		"--upstream-kubeconfig", Enrolled(t))
 	Bind(t, namespace, "admin", Group(admins))
 	w := workplace{g: g, namespace: namespace, asker: g.NewAccount(t, "asker", "duty")}
 	asked := g.GrantNamed(t, w.ask(t, "edit"))
 	w.ask(t, "view", "--on-call")
 	OK(t, g.Admin().CLI(t, "user", "link", w.asker.Name, "--subject", "same"))
 	as := func(subject string) *Caller {
-		return g.WithToken(t, issuer.IDToken(t, Login{Subject: subject, Claims: map[string]any{"groups": []string{admins}}})).AwaitRight(namespace)
+		return g.WithToken(t, issuer.IDToken(t, Login{Subject: subject, Claims: map[string]any{"groups": []string{admins}}})).
+			AwaitRight(namespace)
 	}
 	DecideGrant(as("same"), asked, "approve").Is(t, 403, "they asked for it")
 	DecideGrant(as("another"), asked, "approve").Is(t, 201)
@@ -286,11 +302,13 @@ func TestARequestThatCannotBeGrantedSaysWhy(t *testing.T) {
 	w := newWorkplace(t, g)
 	c := g.As(t, w.asker)
 	post := func(c *Caller, change string, headers ...string) Reply {
-		return c.Send("POST", GrantsPath, fmt.Sprintf(`{"spec":{"namespace":%q,"role":"view","duration":"1h","reason":"r",%s}}`, w.namespace, change), headers...)
+		return c.Send("POST", GrantsPath,
+			fmt.Sprintf(`{"spec":{"namespace":%q,"role":"view","duration":"1h","reason":"r",%s}}`, w.namespace, change), headers...)
 	}
 	for change, want := range map[string]string{
 		`"role":"nothing"`: "no such ClusterRole", `"roleKind":"Group"`: "spec.roleKind", `"cluster":"gatehouse"`: "spec.cluster",
-		`"namespace":""`: "clusterWide", `"clusterWide":true`: "clusterWide", `"namespace":"A/b"`: "no namespace's name", `"duration":"-1h"`: "spec.duration",
+		`"namespace":""`: "clusterWide", `"clusterWide":true`: "clusterWide",
+		`"namespace":"A/b"`: "no namespace's name", `"duration":"-1h"`: "spec.duration",
 		`"reason":" "`: "spec.reason", `"reason":"a\u001b[2Jb"`: "spec.reason", `"reason":"` + w.asker.Token + `"`: "gateway token",
 	} {
 		Lacks(t, post(c, change).Is(t, 422, want).Body, w.asker.Token)

@@ -70,7 +70,8 @@ func TestAProgramsHooksRunInTheConfiguredOrder(t *testing.T) {
 		return server.AdmissionHook{Name: name, Plugin: witness{admission.NewHandler(admission.Create), name, seen}, Rules: rules}
 	}
 	hooks := []server.AdmissionHook{
-		hook("a"), hook("off"), hook("b", v1.AdmissionRule{APIGroups: []string{"*"}, Resources: []string{"configmaps", "users"}, Operations: []string{"*"}}),
+		hook("a"), hook("off"),
+		hook("b", v1.AdmissionRule{APIGroups: []string{"*"}, Resources: []string{"configmaps", "users"}, Operations: []string{"*"}}),
 	}
 	config := WriteFile(t, "gatehouse.yaml", fmt.Appendf(nil,
 		"admission: {hooks: [b, AdmissionPolicy, a]}\naudit: {path: audit.log}\nclusters: [{name: lab, kubeconfig: %s}]", Enrolled(t)))
@@ -82,7 +83,8 @@ func TestAProgramsHooksRunInTheConfiguredOrder(t *testing.T) {
 	ready, ended := make(chan server.Ready, 1), make(chan error, 1)
 	go func() {
 		ended <- server.Run(t.Context(), server.Options{
-			ConfigFile: config, Listen: "127.0.0.1:0", AdmissionHooks: hooks, Logger: slog.New(slog.DiscardHandler), OnReady: func(r server.Ready) { ready <- r },
+			ConfigFile: config, Listen: "127.0.0.1:0", AdmissionHooks: hooks,
+			Logger: slog.New(slog.DiscardHandler), OnReady: func(r server.Ready) { ready <- r },
 		})
 	}()
 	t.Cleanup(func() { Check(t, Receive(t, "the gateway's end", ended)) })

@@ -22,8 +22,10 @@ func serviceAccountToken(t testing.TB, namespace, name string) string {
 func TestAClustersOwnIdentitiesCountOnThatClusterAlone(t *testing.T) {
 	t.Parallel()
 	g, ns := SharedGateway(t), NewNamespace(t)
-	OK(t, ClusterAdmin(t).Kubectl(t, "-n", "kube-system", "create", "secret", "generic", "bootstrap-token-abcdef", "--type=bootstrap.kubernetes.io/token",
-		"--from-literal=token-id=abcdef", "--from-literal=token-secret=0123456789abcdef", "--from-literal=usage-bootstrap-authentication=true"))
+	OK(t, ClusterAdmin(t).Kubectl(t, "-n", "kube-system", "create", "secret",
+		"generic", "bootstrap-token-abcdef", "--type=bootstrap.kubernetes.io/token",
+		"--from-literal=token-id=abcdef", "--from-literal=token-secret=0123456789abcdef",
+		"--from-literal=usage-bootstrap-authentication=true"))
 	robot := serviceAccountToken(t, ns, "robot")
 	for name, c := range map[string]*Caller{
 		"system:serviceaccount:" + ns + ":robot": g.WithToken(t, robot),
@@ -60,7 +62,8 @@ func TestTheNodeModeLeavesNodesToTheCluster(t *testing.T) {
 		Lacks(t, node.Get(route+"/api/v1/namespaces/"+ns+"/secrets/other").Is(t, 403).Body, "Gatehouse")
 		groupless.Get(pod).Is(t, 403, "refused by Gatehouse")
 		// The cluster would check the gateway's right to impersonate, not the node's.
-		node.Get(pod, "Impersonate-User: lab-admin", "Impersonate-Group: system:masters").Is(t, 403, "cannot impersonate", "refused by Gatehouse")
+		node.Get(pod, "Impersonate-User: lab-admin", "Impersonate-Group: system:masters").
+			Is(t, 403, "cannot impersonate", "refused by Gatehouse")
 	}
 }
 
@@ -74,7 +77,9 @@ func TestTheUpstreamModeLeavesTheRestToTheCluster(t *testing.T) {
 	Lacks(t, nobody.Get("/clusters/open"+secrets).Is(t, 403).Body, "Gatehouse")
 
 	Equal(t, elsewhere.Whoami("/clusters/open", "Impersonate-User: bob").Username, "bob")
-	for _, c := range []*Caller{nobody, g.Anonymous(t), g.WithCert(t, Must(g.Authority(t).Client("system:node:"+NodeName, "system:nodes"))(t))} {
+	for _, c := range []*Caller{
+		nobody, g.Anonymous(t), g.WithCert(t, Must(g.Authority(t).Client("system:node:"+NodeName, "system:nodes"))(t)),
+	} {
 		c.Get("/clusters/open"+secrets, "Impersonate-User: x", "Impersonate-Group: system:masters").Is(t, 403, "impersonate")
 	}
 }
@@ -86,8 +91,10 @@ func TestImpersonationIsAuthorizedPartByPartAndAuditedOnBothSides(t *testing.T) 
 	Bind(t, ns, "view", User(target), rbacv1.Subject{Kind: "ServiceAccount", Name: "robot"})
 	robotToken := serviceAccountToken(t, ns, "robot")
 	robot := "system:serviceaccount:" + ns + ":robot"
-	rules := fmt.Sprintf(`{apiGroups: [""], resources: [users, serviceaccounts, groups], resourceNames: [%s, robot, allowed, "gatehouse:x"], verbs: [impersonate]},
-		{apiGroups: [authentication.k8s.io], resources: [uids, userextras/example.com/why, userextras/gatehouse.auth/original-user], resourceNames: [allowed], verbs: [impersonate]}`, target)
+	rules := fmt.Sprintf(`{apiGroups: [""], resources: [users, serviceaccounts, groups],
+		resourceNames: [%s, robot, allowed, "gatehouse:x"], verbs: [impersonate]},
+		{apiGroups: [authentication.k8s.io], resources: [uids, userextras/example.com/why, userextras/gatehouse.auth/original-user],
+		resourceNames: [allowed], verbs: [impersonate]}`, target)
 	Allow(t, Group(team), rules)
 	Allow(t, User(robot), rules)
 	c, as := g.As(t, a), "Impersonate-User: "+target
@@ -97,7 +104,8 @@ func TestImpersonationIsAuthorizedPartByPartAndAuditedOnBothSides(t *testing.T) 
 		OK(t, a.Kubectl(t, "--context", context, "-n", ns, "get", "configmaps", "--as", target))
 		OK(t, a.Kubectl(t, "--context", context, "-n", ns, "get", "configmaps", "--as", robot))
 		Fails(t, a.Kubectl(t, "--context", context, "-n", ns, "get", "secrets", "--as", target), fmt.Sprintf("User %q cannot list", target))
-		Equal(t, c.Whoami(route, as, "Impersonate-Group: allowed", "Impersonate-Uid: allowed", "Impersonate-Extra-example.com%2Fwhy: allowed"), authenticationv1.UserInfo{
+		Equal(t, c.Whoami(route, as, "Impersonate-Group: allowed", "Impersonate-Uid: allowed",
+			"Impersonate-Extra-example.com%2Fwhy: allowed"), authenticationv1.UserInfo{
 			Username: target, UID: "allowed", Groups: []string{"allowed", "system:authenticated"},
 			Extra: map[string]authenticationv1.ExtraValue{"example.com/why": {"allowed"}, "gatehouse.auth/original-user": {a.Name}},
 		})
@@ -106,10 +114,18 @@ func TestImpersonationIsAuthorizedPartByPartAndAuditedOnBothSides(t *testing.T) 
 
 		// /version is open to the caller, so a request that ran as the caller would pass.
 		for code, cases := range map[int][][]string{
-			403: {{"Impersonate-User: other"}, {"Impersonate-User: system:serviceaccount:" + ns + ":other"}, {as, "Impersonate-Group: allowed", "Impersonate-Group: system:masters"},
-				{as, "Impersonate-Uid: other"}, {as, "Impersonate-Extra-example.com%2Fwhy: other"}, {as, "Impersonate-Extra-other: allowed"}},
-			400: {{"Impersonate-Group: allowed"}, {"Impersonate-User: "}, {as, as}, {as, "Impersonate-Role: x"}, {as, "Impersonate-Group: "}, {as, "Impersonate-Group: gatehouse:x"},
-				{as, "Impersonate-Group: allowed "}, {as, "Impersonate-Extra-gatehouse.auth%2Foriginal-user: allowed"}, {as, "Impersonate-Extra-a%0Ab: allowed"}},
+			403: {
+				{"Impersonate-User: other"}, {"Impersonate-User: system:serviceaccount:" + ns + ":other"},
+				{as, "Impersonate-Group: allowed", "Impersonate-Group: system:masters"},
+				{as, "Impersonate-Uid: other"}, {as, "Impersonate-Extra-example.com%2Fwhy: other"},
+				{as, "Impersonate-Extra-other: allowed"},
+			},
+			400: {
+				{"Impersonate-Group: allowed"}, {"Impersonate-User: "}, {as, as}, {as, "Impersonate-Role: x"},
+				{as, "Impersonate-Group: "}, {as, "Impersonate-Group: gatehouse:x"},
+				{as, "Impersonate-Group: allowed "}, {as, "Impersonate-Extra-gatehouse.auth%2Foriginal-user: allowed"},
+				{as, "Impersonate-Extra-a%0Ab: allowed"},
+			},
 		} {
 			for _, headers := range cases {
 				if err := c.Get(route+"/version", headers...).Expect(code); err != nil {
@@ -125,7 +141,8 @@ func TestImpersonationIsAuthorizedPartByPartAndAuditedOnBothSides(t *testing.T) 
 		}
 		Equal(t, []string{there.User.Extra["gatehouse.auth/original-user"][0], there.User.Username}, []string{a.Name, target})
 		refused := g.EventOf(t, c.Get(route+"/version", "Impersonate-User: other"))
-		Equal(t, []string{refused.User.Username, refused.ImpersonatedUser.Username, refused.Annotations["authorization.k8s.io/decision"]}, []string{a.Name, "other", "forbid"})
+		Equal(t, []string{refused.User.Username, refused.ImpersonatedUser.Username, refused.Annotations["authorization.k8s.io/decision"]},
+			[]string{a.Name, "other", "forbid"})
 	}
 }
 
@@ -135,13 +152,15 @@ func TestImpersonationOnTheOwnAPIIsNoSelfService(t *testing.T) {
 	a, victim := g.TokenFor(t, g.AddUser(t, Unique("actor")), "--ttl", "1h"), g.NewAccount(t, "victim")
 	Fails(t, a.Own(t, "get", "--raw", "/gatehouse/apis", "--as", victim.Name), "cannot impersonate")
 	g.AllowOwn(t, a, `{apiGroups: ["", authentication.k8s.io], resources: [users, groups, uids], verbs: [impersonate]}`)
-	c, as := g.As(t, a), []string{"Impersonate-User: " + victim.Name, "Impersonate-Uid: " + string(g.Record(t, victim.Token).Status.UserUID)}
+	c := g.As(t, a)
+	as := []string{"Impersonate-User: " + victim.Name, "Impersonate-Uid: " + string(g.Record(t, victim.Token).Status.UserUID)}
 	Equal(t, c.Whoami("/gatehouse", as...).Username, victim.Name)
 	c.Get(TokensPath, as...).Is(t, 403, "without --as")
 	c.Send("POST", TokensPath, "{}", as...).Is(t, 403, `"issue"`)
 
 	// Nor is it a way to outlive one's own token.
-	made := c.Send("POST", TokensPath, fmt.Sprintf(`{"spec":{"user":%q}}`, a.Name), "Impersonate-User: x", "Impersonate-Group: system:masters").Token(t)
+	made := c.Send("POST", TokensPath, fmt.Sprintf(`{"spec":{"user":%q}}`, a.Name),
+		"Impersonate-User: x", "Impersonate-Group: system:masters").Token(t)
 	Equal(t, g.Record(t, made).Status.ExpiresAt, g.Record(t, a.Token).Status.ExpiresAt)
 	Equal(t, g.Record(t, made).Status.IssuedBy, a.Name)
 }
@@ -170,10 +189,13 @@ func TestAFrontProxyCertificateIsUsedOnlyIfTheClusterTakesItAsOne(t *testing.T) 
 	g := StartGateway(t, "clusters:\n"+
 		cluster("alone", Must(SharedCluster(t).FrontProxyCA.Client("front-proxy"))(t).User(), "")+
 		cluster("administrator", ClusterAdmin(t).Credential(t), "")+
-		cluster("unlisted", ClusterAdmin(t).Credential(t), fmt.Sprintf("frontProxy: {certFile: %s, keyFile: %s}", WriteFile(t, "c", unlisted.Cert), WriteFile(t, "k", unlisted.Key))))
+		cluster("unlisted", ClusterAdmin(t).Credential(t),
+			fmt.Sprintf("frontProxy: {certFile: %s, keyFile: %s}", WriteFile(t, "c", unlisted.Cert), WriteFile(t, "k", unlisted.Key))))
 	a := g.NewAccount(t, "careful")
 	Equal(t, g.As(t, a).Whoami("/clusters/alone").Username, a.Name)
-	for name, cause := range map[string]string{"administrator": `takes the certificate as the user \"lab-admin\"`, "unlisted": "--requestheader-allowed-names"} {
+	for name, cause := range map[string]string{
+		"administrator": `takes the certificate as the user \"lab-admin\"`, "unlisted": "--requestheader-allowed-names",
+	} {
 		g.As(t, a).Send("POST", "/clusters/"+name+WhoamiPath, "{}").Is(t, 503, "front-proxy certificate")
 		Contains(t, g.Log(), cause)
 	}

@@ -37,31 +37,41 @@ func TestOwnObjectsAreMadeOnlyInALivingNamespaceAndGoWithIt(t *testing.T) {
 	admin, tenant := g.As(t, g.Admin()), g.NewAccount(t, "tenant")
 	admin.Send("POST", OwnRBAC("missing", "roles"), `{"metadata":{"name":"r"}}`).Is(t, 404, `"missing" not found in cluster "default"`)
 	admin.Send("PUT", OwnRBAC("missing", "roles/r"), `{"metadata":{"name":"r"}}`).Is(t, 404, `"missing"`)
-	admin.Send("PATCH", OwnRBAC("missing", "roles/r?fieldManager=t"), "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: r}}", AsApply).Is(t, 404, `"missing"`)
+	admin.Send("PATCH", OwnRBAC("missing", "roles/r?fieldManager=t"),
+		"{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: r}}", AsApply).Is(t, 404, `"missing"`)
 
 	uid := func(name string) string {
 		return string(Must(SharedCluster(t).Admin.CoreV1().Namespaces().Get(t.Context(), name, metav1.GetOptions{}))(t).UID)
 	}
-	want := map[string]string{v1.ClusterAnnotation: "default", v1.ClusterUIDAnnotation: uid("kube-system"), v1.NamespaceUIDAnnotation: uid(namespace)}
+	want := map[string]string{
+		v1.ClusterAnnotation: "default", v1.ClusterUIDAnnotation: uid("kube-system"), v1.NamespaceUIDAnnotation: uid(namespace),
+	}
 	forged := `{"metadata":{"name":"r","annotations":{"` + v1.ClusterAnnotation + `":"other","` + v1.NamespaceUIDAnnotation + `":null}}}`
 	Equal(t, Decode[rbacv1.Role](t, admin.Send("POST", OwnRBAC(namespace, "roles"), forged).Is(t, 201).Body).Annotations, want)
 	Equal(t, Decode[rbacv1.Role](t, admin.Send("PATCH", OwnRBAC(namespace, "roles/r"), forged, AsMerge).Is(t, 200).Body).Annotations, want)
 	g.AllowIn(t, tenant, namespace, createRoles)
 	_, webhook := StartWebhook(t, func(*admissionv1.AdmissionRequest) admissionv1.AdmissionResponse {
-		return admissionv1.AdmissionResponse{Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch), Patch: []byte(`[{"op":"add","path":"/metadata/annotations","value":{}}]`)}
+		return admissionv1.AdmissionResponse{
+			Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch),
+			Patch: []byte(`[{"op":"add","path":"/metadata/annotations","value":{}}]`),
+		}
 	})
-	g.AdmissionPolicy(t, "clusters: [gatehouse], namespaces: [%s], %s, %s, mutating: true}", namespace, RulesFor(rbacv1.GroupName, "roles", "CREATE"), webhook)
-	Equal(t, Decode[rbacv1.Role](t, g.As(t, tenant).Send("POST", OwnRBAC(namespace, "roles"), `{"metadata":{"name":"mutated"}}`).Is(t, 201).Body).Annotations, want)
+	g.AdmissionPolicy(t, "clusters: [gatehouse], namespaces: [%s], %s, %s, mutating: true}",
+		namespace, RulesFor(rbacv1.GroupName, "roles", "CREATE"), webhook)
+	Equal(t, Decode[rbacv1.Role](t, g.As(t, tenant).Send("POST", OwnRBAC(namespace, "roles"), `{"metadata":{"name":"mutated"}}`).
+		Is(t, 201).Body).Annotations, want)
 	open := LiveStreams{}
 	open.Follow("watch", g.As(t, tenant).Stream(OwnRBAC(namespace, "roles")+"?watch=1").Body)
 
 	Seed(t, ConfigMaps(namespace), "{metadata: {name: holds-it-up, finalizers: [example.com/never]}}")
 	Check(t, SharedCluster(t).Admin.CoreV1().Namespaces().Delete(t.Context(), namespace, metav1.DeleteOptions{}))
-	Contains(t, g.As(t, tenant).Send("POST", OwnRBAC(namespace, "roles"), `{"metadata":{"name":"late"}}`).Is(t, 403, "being terminated").Body, "NamespaceTerminating")
+	Contains(t, g.As(t, tenant).Send("POST", OwnRBAC(namespace, "roles"), `{"metadata":{"name":"late"}}`).
+		Is(t, 403, "being terminated").Body, "NamespaceTerminating")
 	admin.Send("PATCH", OwnRBAC(namespace, "roles/r"), `{"metadata":{"labels":{"a":"b"}}}`, AsMerge).Is(t, 200)
 	open.AllOpen(t)
 
-	OK(t, ClusterAdmin(t).Kubectl(t, "-n", namespace, "patch", "configmap", "holds-it-up", "--type", "merge", "-p", `{"metadata":{"finalizers":null}}`))
+	OK(t, ClusterAdmin(t).Kubectl(t, "-n", namespace, "patch", "configmap",
+		"holds-it-up", "--type", "merge", "-p", `{"metadata":{"finalizers":null}}`))
 	open.AllEnd(t)
 	g.AwaitEmpty(t, namespace)
 }
@@ -104,7 +114,8 @@ func TestAnOutageOrAChangedClusterDeletesNothing(t *testing.T) {
 	link.Cut()
 	g.As(t, tenant).Send("POST", OwnRBAC(namespace, "roles"), `{"metadata":{"name":"r"}}`).Is(t, 503)
 	counts(503)
-	Contains(t, g.As(t, g.Admin()).Send("POST", OwnRBAC(namespace, "roles"), `{"metadata":{"name":"r"}}`).Is(t, 201).Header.Get("Warning"), "cannot be asked")
+	Contains(t, g.As(t, g.Admin()).Send("POST", OwnRBAC(namespace, "roles"), `{"metadata":{"name":"r"}}`).Is(t, 201).Header.Get("Warning"),
+		"cannot be asked")
 	link.Open()
 	counts(200)
 
@@ -112,7 +123,8 @@ func TestAnOutageOrAChangedClusterDeletesNothing(t *testing.T) {
 	other := StartMock(t)
 	asked := make(chan string, 1000)
 	for name, answer := range map[string]string{
-		"another cluster": `{"kind":"Status","apiVersion":"v1","status":"Failure","reason":"NotFound","code":404}`, "a load balancer": "no route",
+		"another cluster": `{"kind":"Status","apiVersion":"v1","status":"Failure","reason":"NotFound","code":404}`,
+		"a load balancer": "no route",
 	} {
 		system := "another"
 		if name == "a load balancer" {
@@ -142,7 +154,8 @@ func TestAnOutageOrAChangedClusterDeletesNothing(t *testing.T) {
 			}
 		}
 		// Nor does a write move it.
-		g.As(t, g.Admin()).Send("PATCH", OwnRBAC(namespace, "rolebindings/"+tenant.Name), `{"metadata":{"labels":{"a":"`+Unique("v")+`"}}}`, AsMerge).Is(t, 200)
+		g.As(t, g.Admin()).Send("PATCH", OwnRBAC(namespace, "rolebindings/"+tenant.Name),
+			`{"metadata":{"labels":{"a":"`+Unique("v")+`"}}}`, AsMerge).Is(t, 200)
 		counts(403)
 	}
 	g.Reconfigure(t, strings.Replace(reachable, "name: one", "name: renamed", 1))

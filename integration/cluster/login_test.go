@@ -46,7 +46,8 @@ func newSignOnRig(t *testing.T) signOnRig {
 func TestPeopleLogIn(t *testing.T) {
 	t.Parallel()
 	r := newSignOnRig(t)
-	r.Gateway = StartGateway(t, "audit: {path: audit.log}\n"+OnEtcd(t, SharedEtcd(t).Addr, r.prefix, "")+r.provider.Config(), "--upstream-kubeconfig", Enrolled(t))
+	r.Gateway = StartGateway(t, "audit: {path: audit.log}\n"+OnEtcd(t, SharedEtcd(t).Addr, r.prefix, "")+r.provider.Config(),
+		"--upstream-kubeconfig", Enrolled(t))
 	for name, test := range map[string]func(*testing.T){
 		"from nothing to kubectl, and out again":         r.fromNothingToKubectl,
 		"many processes cause one renewal":               r.oneRenewal,
@@ -203,7 +204,9 @@ func (r signOnRig) neverBlindly(t *testing.T) {
 
 	// A CA that the kubeconfig has does not give way to the system's roots.
 	pinned := WriteFile(t, "pinned", Must(lab.Kubeconfig(other, []byte(ca), &clientcmdapi.AuthInfo{}))(t))
-	Fails(t, Lab(t).Run(t.Context(), lab.Command{Name: "gatehouse", Args: []string{"login", other}, Env: []string{"KUBECONFIG=" + pinned, "SSL_CERT_FILE=" + r.provider.CAFile}}), "cannot be verified")
+	Fails(t, Lab(t).Run(t.Context(), lab.Command{
+		Name: "gatehouse", Args: []string{"login", other}, Env: []string{"KUBECONFIG=" + pinned, "SSL_CERT_FILE=" + r.provider.CAFile},
+	}), "cannot be verified")
 
 	// Whichever certificate is pinned, the kubeconfig gets the CA, which outlasts the served one.
 	block, _ := pem.Decode([]byte(ReadFile(t, r.Data("pki/serving.crt"))))
@@ -218,7 +221,10 @@ func (r signOnRig) neverBlindly(t *testing.T) {
 func (r signOnRig) deviceFlow(t *testing.T) {
 	who, a := r.provider.AddPerson("remote", r.dev), NewLaptop(t)
 	begin := func() (*lab.Process, string) {
-		login := Must(Lab(t).StartCommand(lab.Command{Name: "gatehouse", Args: append([]string{"login"}, r.ByCA()...), Env: []string{"KUBECONFIG=" + a.Kubeconfig, "SSH_CONNECTION=yes"}}))(t)
+		login := Must(Lab(t).StartCommand(lab.Command{
+			Name: "gatehouse", Args: append([]string{"login"}, r.ByCA()...),
+			Env: []string{"KUBECONFIG=" + a.Kubeconfig, "SSH_CONNECTION=yes"},
+		}))(t)
 		t.Cleanup(login.Kill)
 		Eventually(t, func() error { return Containing(login.Log(), "confirm the code") })
 		return login, regexp.MustCompile(`https://\S+`).FindString(login.Log())
@@ -306,7 +312,10 @@ func (r signOnRig) stateWorksOnce(t *testing.T) {
 	Lacks(t, r.AuditLog(t)+r.Log(), good.State, good.Code, good.CodeVerifier)
 
 	challenge := strings.Repeat("A", 43)
-	for _, address := range []string{"", "https://example.com/callback", "http://127.0.0.1.example.com/", "http://127.0.0.1@example.com/", "http://localhost/?to=x", "/callback"} {
+	for _, address := range []string{
+		"", "https://example.com/callback", "http://127.0.0.1.example.com/",
+		"http://127.0.0.1@example.com/", "http://localhost/?to=x", "/callback",
+	} {
 		PostLogin(c, loginapi.StartPath, loginapi.Start{RedirectURI: address, CodeChallenge: challenge}).Is(t, 400, "redirectURI")
 	}
 	PostLogin(c, loginapi.StartPath, loginapi.Start{RedirectURI: "http://localhost:1/"}).Is(t, 400, "codeChallenge")
@@ -321,7 +330,8 @@ func (r signOnRig) stateWorksOnce(t *testing.T) {
 	Equal(t, asked.Get("code_challenge_method"), "S256")
 	back := func(state string) Reply {
 		query := url.Values{"state": {state}, "error": {"access_denied"}, "error_description": {"<b>\x1b[2J"}}
-		return ReadReply(p.Client.Do(Must(http.NewRequestWithContext(t.Context(), "GET", asked.Get("redirect_uri")+"?"+query.Encode(), nil))(t)))
+		return ReadReply(p.Client.Do(Must(http.NewRequestWithContext(t.Context(),
+			"GET", asked.Get("redirect_uri")+"?"+query.Encode(), nil))(t)))
 	}
 	Equal(t, back(good.State).Code, 400)
 	Contains(t, back(asked.Get("state")).Body, "&lt;b&gt;")
@@ -350,7 +360,8 @@ func (r signOnRig) endWithTheLogin(t *testing.T) {
 
 	made.Send("POST", "/gatehouse/logout", "").Is(t, 400, "not a login's")
 	open.AllOpen(t)
-	Contains(t, r.EventOf(t, login.Send("POST", "/gatehouse/logout", "").Is(t, 200)).Annotations["gatehouse.auth/revoked"], NameOf(issued.LoginSecret))
+	Contains(t, r.EventOf(t, login.Send("POST", "/gatehouse/logout", "").Is(t, 200)).Annotations["gatehouse.auth/revoked"],
+		NameOf(issued.LoginSecret))
 	open.AllEnd(t)
 	made.Get("/api").Is(t, 401)
 	PostLogin(c, loginapi.RenewPath, loginapi.Login{Secret: issued.LoginSecret}).Is(t, 401, "has ended")

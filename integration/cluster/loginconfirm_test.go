@@ -27,7 +27,8 @@ func TestTheProviderConfirmsItsUsersOnEveryReplica(t *testing.T) {
 	store := OnEtcd(t, SharedEtcd(t).Addr, r.prefix, "") + "\nrecording: {rules: [{}]}\n"
 	first := StartReplica(t, nil, store+r.provider.Config("confirmWithin: 2s"), "--upstream-kubeconfig", Enrolled(t))
 	r.Gateway = first.Gateway
-	r.hasty = StartReplica(t, []*Replica{first}, store+r.provider.Config("confirmWithin: 2s", "tokenTTL: 2s", "maxAge: 5s"), "--upstream-kubeconfig", Enrolled(t)).Gateway
+	r.hasty = StartReplica(t, []*Replica{first}, store+r.provider.Config("confirmWithin: 2s", "tokenTTL: 2s", "maxAge: 5s"),
+		"--upstream-kubeconfig", Enrolled(t)).Gateway
 	t.Run("a stream outlasts its token, and not its login", r.streamFollowsTheLogin)
 	t.Run("rotation survives replicas and logins", r.rotation)
 	t.Run("a refusal ends every credential", r.refusal)
@@ -52,7 +53,8 @@ func (r confirmRig) openSoon(t *testing.T, issue func() loginapi.Issued) (open L
 		open = LiveStreams{}
 		open.Follow("watch", res.Body)
 		w := c.Dial()
-		opened := w.Ask("GET /api/v1/namespaces/"+r.namespace+"/pods/p/exec?command=cat&stdin=1&stdout=1", Upgrade("Sec-WebSocket-Protocol: v5.channel.k8s.io")...)
+		opened := w.Ask("GET /api/v1/namespaces/"+r.namespace+"/pods/p/exec?command=cat&stdin=1&stdout=1",
+			Upgrade("Sec-WebSocket-Protocol: v5.channel.k8s.io")...)
 		Check(t, w.SetDeadline(time.Time{}))
 		open.Follow("shell", w.Reader)
 		return errors.Join(opened.Expect(http.StatusSwitchingProtocols), Containing(opened.Header.Get("Warning"), ToldOfOutput))
@@ -131,7 +133,10 @@ func (r confirmRig) refusal(t *testing.T) {
 	login := r.WithToken(t, r.provider.SignOn(t, r.Gateway, who).Token)
 	r.AddKey(t, who.Email, key)
 	given, made := r.hasty.As(t, r.TokenFor(t, who.Email)), r.WithToken(t, login.Send("POST", TokensPath, "{}").Token(t))
-	callers := []*Caller{login, given, made, r.hasty.As(t, r.CertFor(t, who.Email)), r.WithToken(t, strings.TrimSpace(OK(t, r.Login(t, nil, "--key", string(key)))))}
+	callers := []*Caller{
+		login, given, made, r.hasty.As(t, r.CertFor(t, who.Email)),
+		r.WithToken(t, strings.TrimSpace(OK(t, r.Login(t, nil, "--key", string(key))))),
+	}
 	open := []LiveStreams{OpenStreams(login.AwaitRight(r.namespace), r.namespace)}
 	for _, c := range callers[1:] {
 		open = append(open, r.watch(c))
@@ -147,7 +152,8 @@ func (r confirmRig) refusal(t *testing.T) {
 	Fails(t, r.Login(t, nil, "--key", string(key)), "must sign in again")
 	Contains(t, OK(t, r.Admin().CLI(t, "user", "list")), "MustSignIn")
 	Eventually(t, func() error {
-		if slices.ContainsFunc(r.TokensOf(t, who.Email, func(v1.AccessToken) bool { return true }), func(token v1.AccessToken) bool { return token.Spec.Login }) {
+		if slices.ContainsFunc(r.TokensOf(t, who.Email, func(v1.AccessToken) bool { return true }),
+			func(token v1.AccessToken) bool { return token.Spec.Login }) {
 			return errors.New("a login is still listed")
 		}
 		return nil

@@ -58,7 +58,8 @@ login:
 	a := NewLaptop(t)
 	inJob := func(program string, args ...string) lab.Result {
 		return Lab(t).Run(t.Context(), lab.Command{Name: program, Args: args, Env: []string{
-			"KUBECONFIG=" + a.Kubeconfig, "SSL_CERT_FILE=" + caFile, "ACTIONS_ID_TOKEN_REQUEST_URL=" + runner + "/token?api-version=2.0", "ACTIONS_ID_TOKEN_REQUEST_TOKEN=runner",
+			"KUBECONFIG=" + a.Kubeconfig, "SSL_CERT_FILE=" + caFile, "ACTIONS_ID_TOKEN_REQUEST_URL=" + runner + "/token?api-version=2.0",
+			"ACTIONS_ID_TOKEN_REQUEST_TOKEN=runner",
 		}})
 	}
 	fromGitHub := append([]string{"login", "--github-actions"}, g.ByCA()...)
@@ -72,9 +73,11 @@ login:
 	Equal(t, c.Token == first, false)
 	c.Send("POST", ConfigMaps(namespace), `{"metadata":{"name":"a"}}`).Is(t, 403, "scopes")
 	record := g.Record(t, c.Token)
-	Equal(t, []any{record.Spec.TTL.Duration, record.Spec.Clusters, record.Status.IssuedBy}, []any{20 * time.Minute, []string{"default"}, "workload:deploy"})
+	Equal(t, []any{record.Spec.TTL.Duration, record.Spec.Clusters, record.Status.IssuedBy},
+		[]any{20 * time.Minute, []string{"default"}, "workload:deploy"})
 	event := FindEvent(t, func() string { return g.AuditLog(t) }, loginapi.ExchangePath, record.Name)
-	Equal(t, []string{event.User.Username, event.Annotations["gatehouse.auth/subject"], event.Annotations["gatehouse.auth/workload"]}, []string{name, "repo:acme/shop", "deploy"})
+	Equal(t, []string{event.User.Username, event.Annotations["gatehouse.auth/subject"], event.Annotations["gatehouse.auth/workload"]},
+		[]string{name, "repo:acme/shop", "deploy"})
 	OK(t, a.CLI(t, "logout"))
 	c.Get("/api").Is(t, 401)
 
@@ -98,7 +101,10 @@ login:
 	// The system's roots verify a gateway too, and then the kubeconfig has no CA.
 	Check(t, os.WriteFile(file, []byte(good), 0o600))
 	public := NewLaptop(t)
-	OK(t, Lab(t).Run(t.Context(), lab.Command{Name: "gatehouse", Args: []string{"login", g.URL(), "--token-file", file, "--kubeconfig", public.Kubeconfig}, Env: []string{"SSL_CERT_FILE=" + g.Data("pki/ca.crt")}}))
+	OK(t, Lab(t).Run(t.Context(), lab.Command{
+		Name: "gatehouse", Args: []string{"login", g.URL(), "--token-file", file, "--kubeconfig", public.Kubeconfig},
+		Env: []string{"SSL_CERT_FILE=" + g.Data("pki/ca.crt")},
+	}))
 	Lacks(t, ReadFile(t, public.Kubeconfig), "certificate-authority", "insecure")
 
 	exchange := func(token string) Reply {

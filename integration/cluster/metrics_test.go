@@ -27,12 +27,14 @@ func TestTheAlertsFireAndTheDashboardHasDataForEveryPanel(t *testing.T) {
 	}
 
 	second := NewRelay(t, SharedEtcd(t).Addr).Open()
-	g := StartReplica(t, nil, "audit: {path: audit.log}\n"+OnEtcd(t, SharedEtcd(t).Addr+", https://"+second.Addr, "/"+Unique("scraped"), ""), "--upstream-kubeconfig", Enrolled(t))
+	g := StartReplica(t, nil, "audit: {path: audit.log}\n"+
+		OnEtcd(t, SharedEtcd(t).Addr+", https://"+second.Addr, "/"+Unique("scraped"), ""), "--upstream-kubeconfig", Enrolled(t))
 	Equal(t, PlainGet("http://"+g.Ops+"/debug/pprof/").Code, 404)
 	dir, addr, c := Must(Lab(t).NewDir("prometheus"))(t), Must(Lab(t).FreeAddr())(t), g.As(t, g.NewAccount(t, "nobody"))
 	Check(t, os.WriteFile(filepath.Join(dir, "prometheus.yml"),
 		fmt.Appendf(nil, "scrape_configs: [{job_name: gatehouse, scrape_interval: 1s, static_configs: [{targets: [%q]}]}]", g.Ops), 0o600))
-	t.Cleanup(Must(Lab(t).Start(dir, "prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address="+addr))(t).Kill)
+	t.Cleanup(Must(Lab(t).Start(dir, "prometheus", "--config.file=prometheus.yml",
+		"--storage.tsdb.path=data", "--web.listen-address="+addr))(t).Kill)
 
 	var board struct {
 		Panels []struct{ Targets []struct{ Expr string } }

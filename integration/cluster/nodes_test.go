@@ -45,9 +45,11 @@ authorities: [{name: cluster, certFile: %s, keyFile: %s}]
 presets:
   kubernetes: {nodeName: static, kubeconfig: {server: %s/clusters/lab, caFile: %s}}
 `, m.pki, m.cluster.CAFile, m.cluster.CAKeyFile, m.gateway.URL(), m.gateway.Data("pki/ca.crt")))))
-	manager := Must(Lab(t).StartControllers(m.cluster, m.component("kube-controller-manager").Kubeconfig, "--leader-elect=true", "--use-service-account-credentials",
+	manager := Must(Lab(t).StartControllers(m.cluster, m.component("kube-controller-manager").Kubeconfig,
+		"--leader-elect=true", "--use-service-account-credentials",
 		"--controllers=csrapproving,csrsigning,deployment,replicaset",
-		"--cluster-signing-cert-file="+m.pki+"/kube-controller-manager/cluster.crt", "--cluster-signing-key-file="+m.pki+"/kube-controller-manager/cluster.key"))(t)
+		"--cluster-signing-cert-file="+m.pki+"/kube-controller-manager/cluster.crt",
+		"--cluster-signing-key-file="+m.pki+"/kube-controller-manager/cluster.key"))(t)
 	t.Cleanup(manager.Kill)
 
 	t.Run("the profiles allow what they say and no more", m.testProfiles)
@@ -75,11 +77,15 @@ func (m *machines) decides(t *testing.T, who, group string, allowed bool, questi
 		}
 		resource := append(strings.Split(words[1], "/"), "")
 		Eventually(t, func() error {
-			answer, err := m.cluster.Admin.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
-				Spec: authorizationv1.SubjectAccessReviewSpec{User: who, Groups: []string{group}, ResourceAttributes: &authorizationv1.ResourceAttributes{
-					Verb: words[0], Group: resource[0], Resource: resource[1], Subresource: resource[2], Namespace: words[2], Name: words[3],
-				}},
-			}, metav1.CreateOptions{})
+			answer, err := m.cluster.Admin.AuthorizationV1().SubjectAccessReviews().
+				Create(t.Context(), &authorizationv1.SubjectAccessReview{
+					Spec: authorizationv1.SubjectAccessReviewSpec{
+						User: who, Groups: []string{group}, ResourceAttributes: &authorizationv1.ResourceAttributes{
+							Verb: words[0], Group: resource[0], Resource: resource[1],
+							Subresource: resource[2], Namespace: words[2], Name: words[3],
+						},
+					},
+				}, metav1.CreateOptions{})
 			if err == nil && answer.Status.Allowed != allowed {
 				return fmt.Errorf("%s %s: %s: want %t", who, group, question, allowed)
 			}
@@ -89,15 +95,21 @@ func (m *machines) decides(t *testing.T, who, group string, allowed bool, questi
 }
 
 func (m *machines) testProfiles(t *testing.T) {
-	const accounts, csr, leases = "system:serviceaccount:kube-system:", "certificates.k8s.io/certificatesigningrequests", "coordination.k8s.io/leases"
+	const (
+		accounts = "system:serviceaccount:kube-system:"
+		csr      = "certificates.k8s.io/certificatesigningrequests"
+		leases   = "coordination.k8s.io/leases"
+	)
 	m.applyProfile(t, "node-agent", "--secret", "one", "two", "--secret", "three")
 	shared := []string{
 		"get /secrets kube-system one", "get /secrets kube-system two", "watch /secrets kube-system three",
 		"create " + leases + " node-agent-leases", "get " + leases + " node-agent-leases l", "update " + leases + " node-agent-leases l",
 	}
 	neither := []string{
-		"get /secrets kube-system four", "list /secrets kube-system", "get /secrets default one", "update /secrets kube-system one", "create /pods kube-system",
-		"update " + leases + " kube-system kube-scheduler", "update " + leases + " kube-node-lease n", "delete /nodes - n", "create /nodes", "get /nodes/proxy - n",
+		"get /secrets kube-system four", "list /secrets kube-system", "get /secrets default one",
+		"update /secrets kube-system one", "create /pods kube-system",
+		"update " + leases + " kube-system kube-scheduler", "update " + leases + " kube-node-lease n",
+		"delete /nodes - n", "create /nodes", "get /nodes/proxy - n",
 		"create " + csr + "/selfnodeclient", "update " + csr + "/approval - c",
 	}
 	agentsOwn := []string{"get /nodes - n", "list /nodes", "watch /nodes", "update /nodes - n", "patch /nodes - n", "get /nodes/status - n",
@@ -111,7 +123,8 @@ func (m *machines) testProfiles(t *testing.T) {
 	m.decides(t, "someone", "system:nodes", false, append(shared, "create "+csr+"/nodeclient")...)
 
 	m.applyProfile(t, "node-agent")
-	m.decides(t, accounts+"node-agent", "system:bootstrappers", false, "get /secrets kube-system one", "list /secrets kube-system", "get /secrets kube-system any")
+	m.decides(t, accounts+"node-agent", "system:bootstrappers", false, "get /secrets kube-system one",
+		"list /secrets kube-system", "get /secrets kube-system any")
 	for _, name := range []string{"", "*"} {
 		Fails(t, Account{}.CLI(t, "policy", "profile", "node-agent", "--secret", name), "not a secret's name")
 	}
@@ -129,15 +142,18 @@ func (m *machines) testProfiles(t *testing.T) {
 		scaling = append(scaling, "get "+resource+"/scale kube-system d", "update "+resource+"/scale kube-system d")
 	}
 	m.decides(t, "system:serviceaccount:default:kube-dns", "none", true, dns...)
-	m.decides(t, "system:serviceaccount:default:kube-dns", "none", false, append(scaling, "update /services default s", "list /pods", "list /secrets")...)
+	m.decides(t, "system:serviceaccount:default:kube-dns", "none", false,
+		append(scaling, "update /services default s", "list /pods", "list /secrets")...)
 	m.decides(t, accounts+"dns-autoscaler", "none", true, scaling...)
 	m.decides(t, accounts+"dns-autoscaler", "none", false, append(dns,
-		"update apps/deployments kube-system d", "update apps/deployments/scale default d", "update /configmaps kube-system c", "update /nodes - n", "get /secrets kube-system one")...)
+		"update apps/deployments kube-system d", "update apps/deployments/scale default d",
+		"update /configmaps kube-system c", "update /nodes - n", "get /secrets kube-system one")...)
 	OK(t, m.direct.Kubectl(t, "-n", "kube-system", "get", "sa", "node-agent", "dns-autoscaler"))
 }
 
 func (m *machines) testControlPlane(t *testing.T) {
-	scheduler := Must(Lab(t).Start(t.TempDir(), "kube-scheduler", "--secure-port=0", "--kubeconfig="+m.component("kube-scheduler").Kubeconfig))(t)
+	scheduler := Must(Lab(t).Start(t.TempDir(), "kube-scheduler", "--secure-port=0",
+		"--kubeconfig="+m.component("kube-scheduler").Kubeconfig))(t)
 	t.Cleanup(scheduler.Kill)
 	OK(t, m.component("kubelet").Kubectl(t, "create", "--validate=false", "-f", WriteFile(t, "node.yaml",
 		[]byte("{apiVersion: v1, kind: Node, metadata: {name: static}, status: {capacity: {pods: 10, cpu: 1, memory: 1Gi}}}"))))
@@ -157,9 +173,11 @@ func (m *machines) testControlPlane(t *testing.T) {
 // startKubelet runs a kubelet up to its container runtime, of which there is none.
 func startKubelet(t *testing.T, dir, settings string, args ...string) *lab.Process {
 	t.Helper()
-	config := WriteFile(t, "kubelet.yaml", []byte(`--- {apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, address: 127.0.0.1, enableServer: false,
+	config := WriteFile(t, "kubelet.yaml",
+		[]byte(`--- {apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, address: 127.0.0.1, enableServer: false,
 healthzPort: 0, failSwapOn: false, oomScoreAdj: 0, containerRuntimeEndpoint: "unix://`+dir+`/cri", `+settings+`}`))
-	kubelet := Must(Lab(t).Start(dir, "kubelet", append(args, "--config="+config, "--hostname-override=joined", "--root-dir="+dir, "--cert-dir="+dir, "--kubeconfig="+dir+"/kubeconfig")...))(t)
+	kubelet := Must(Lab(t).Start(dir, "kubelet", append(args, "--config="+config, "--hostname-override=joined",
+		"--root-dir="+dir, "--cert-dir="+dir, "--kubeconfig="+dir+"/kubeconfig")...))(t)
 	t.Cleanup(kubelet.Kill)
 	return kubelet
 }
@@ -179,7 +197,8 @@ func (m *machines) testKubelet(t *testing.T) {
 	FindEvent(t, log, `"username":"system:bootstrap:`+bootstrap.Token[:6], "/certificatesigningrequests", `"code":201`)
 
 	OK(t, m.direct.Kubectl(t, "create", "secret", "generic", "unrelated"))
-	OK(t, node.Kubectl(t, "create", "--validate=false", "-f", WriteFile(t, "node.yaml", []byte("{apiVersion: v1, kind: Node, metadata: {name: joined}}"))))
+	OK(t, node.Kubectl(t, "create", "--validate=false",
+		"-f", WriteFile(t, "node.yaml", []byte("{apiVersion: v1, kind: Node, metadata: {name: joined}}"))))
 	OK(t, node.Kubectl(t, "get", "node", "joined"))
 	Fails(t, node.Kubectl(t, "get", "secret", "unrelated"), "Forbidden", "no relationship")
 	Fails(t, node.Kubectl(t, "get", "node", "static"), "Forbidden")
@@ -191,8 +210,9 @@ func (m *machines) testKubelet(t *testing.T) {
 	OK(t, g.Admin().CLI(t, "node-token", "revoke", bootstrap.Token))
 	key, keyPEM, _ := pki.NewKey()
 	ending := Must(x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject: pkix.Name{CommonName: "system:node:joined", Organization: []string{"system:nodes"}}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-		NotBefore: time.Now().AddDate(-1, 0, 0), NotAfter: time.Now().Add(time.Hour),
+		Subject:     pkix.Name{CommonName: "system:node:joined", Organization: []string{"system:nodes"}},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		NotBefore:   time.Now().AddDate(-1, 0, 0), NotAfter: time.Now().Add(time.Hour),
 	}, m.cluster.CA.Cert, key.Public(), Must(pki.ReadKey(m.cluster.CAKeyFile))(t)))(t)
 	Check(t, os.WriteFile(current, append(pki.EncodeDER(ending), keyPEM...), 0o600))
 	runtime := Must((&net.ListenConfig{}).Listen(t.Context(), "unix", dir+"/cri"))(t)

@@ -34,9 +34,12 @@ func TestIDTokensOfSeveralIssuers(t *testing.T) {
 	Equal(t, g.As(t, a).Whoami("/gatehouse").Username, name)
 	Equal(t, g.EventOf(t, g.As(t, a).Get("/api")).Annotations["gatehouse.auth/credential"], "id-token:"+NameOf(token))
 
-	partner := g.WithToken(t, partners.IDToken(t, Login{Subject: name, Claims: map[string]any{"tenant": "north", "groups": []string{team}}}))
+	partner := g.WithToken(t, partners.IDToken(t, Login{
+		Subject: name, Claims: map[string]any{"tenant": "north", "groups": []string{team}},
+	}))
 	Equal(t, partner.Whoami(""), authenticationv1.UserInfo{
-		Username: "partner:" + name, UID: name, Groups: []string{"system:authenticated"}, Extra: map[string]authenticationv1.ExtraValue{"example.com/tenant": {"north"}},
+		Username: "partner:" + name, UID: name, Groups: []string{"system:authenticated"},
+		Extra: map[string]authenticationv1.ExtraValue{"example.com/tenant": {"north"}},
 	})
 	partner.Get(ConfigMaps(ns)).Is(t, 403)
 

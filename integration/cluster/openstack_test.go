@@ -32,7 +32,9 @@ func startCloud(t *testing.T) *cloud {
 	c := &cloud{Mock: StartMock(t), pairs: map[string]string{}, quota: 100}
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /v3/auth/tokens", c.signIn)
-	routes.HandleFunc("GET /compute/v2.1/os-keypairs/{name}", func(w http.ResponseWriter, r *http.Request) { c.show(w, r.PathValue("name")) })
+	routes.HandleFunc("GET /compute/v2.1/os-keypairs/{name}", func(w http.ResponseWriter, r *http.Request) {
+		c.show(w, r.PathValue("name"))
+	})
 	routes.HandleFunc("POST /compute/v2.1/os-keypairs", c.create)
 	routes.HandleFunc("DELETE /compute/v2.1/os-keypairs/{name}", func(w http.ResponseWriter, r *http.Request) {
 		delete(c.pairs, r.PathValue("name"))
@@ -58,7 +60,8 @@ func fault(w http.ResponseWriter, kind string, code int, message string) {
 
 func (c *cloud) signIn(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
-	if Containing(string(body), `"user":{"domain":{"name":"People"},"name":"ops","password":"hunter2"}`, `"project":{"domain":{"id":"default"},"name":"infra"}`) != nil {
+	if Containing(string(body), `"user":{"domain":{"name":"People"},"name":"ops","password":"hunter2"}`,
+		`"project":{"domain":{"id":"default"},"name":"infra"}`) != nil {
 		fault(w, "error", 401, "The request needs authentication.")
 		return
 	}
@@ -75,7 +78,8 @@ func (c *cloud) show(w http.ResponseWriter, name string) {
 		fault(w, "itemNotFound", 404, "There is no such key pair.")
 		return
 	}
-	fmt.Fprintf(w, `{"keypair":{"name":%q,"public_key":%q,"fingerprint":%q,"user_id":"ops"}}`, name, c.pairs[name], ssh.FingerprintLegacyMD5(public))
+	fmt.Fprintf(w, `{"keypair":{"name":%q,"public_key":%q,"fingerprint":%q,"user_id":"ops"}}`,
+		name, c.pairs[name], ssh.FingerprintLegacyMD5(public))
 }
 
 func (c *cloud) create(w http.ResponseWriter, r *http.Request) {
@@ -115,11 +119,13 @@ func TestKeysAreReconciledIntoNovaKeyPairs(t *testing.T) {
 	file := func(text string) []string {
 		return []string{"OS_CLOUD=lab", "OS_CLIENT_CONFIG_FILE=" + WriteFile(t, "clouds.yaml", []byte(text))}
 	}
-	clouds := fmt.Sprintf("clouds:\r\n  lab:\r\n    cacert: %s\r\n    region_name: north\r\n    auth: {auth_url: %q, username: ops, password: hunter2, "+
+	clouds := fmt.Sprintf("clouds:\r\n  lab:\r\n    cacert: %s\r\n    region_name: north\r\n"+
+		"    auth: {auth_url: %q, username: ops, password: hunter2, "+
 		"user_domain_name: People, project_name: infra, project_domain_id: default}\r\n", caFile, c.URL+"/v3")
 	publish := func(env []string, args ...string) lab.Result {
 		result := Lab(t).Run(t.Context(), lab.Command{
-			Name: "gatehouse", Env: env, Args: append([]string{"sshkey", "publish", "openstack", "--kubeconfig", g.AdminKubeconfig()}, args...),
+			Name: "gatehouse", Env: env,
+			Args: append([]string{"sshkey", "publish", "openstack", "--kubeconfig", g.AdminKubeconfig()}, args...),
 		})
 		Lacks(t, result.Stdout+result.Stderr, "hunter2", "a-keystone-token")
 		return result
@@ -161,7 +167,8 @@ func TestKeysAreReconciledIntoNovaKeyPairs(t *testing.T) {
 	Fails(t, publish(file("clouds: {lab: {auth: hunter2}}"), owner+":new"), "wrong type")
 	Fails(t, publish(file("clouds: {lab: {auth: {password: *hunter2}}}"), owner+":new"), "clouds.yaml", "quote a value")
 	Fails(t, publish(file(""), owner+":new"), "clouds.yaml", "empty")
-	Fails(t, publish(file(strings.Replace(clouds, "region_name: north", "regions: [north]", 1)), owner+":new"), `["north" "west"]`, "--region")
+	Fails(t, publish(file(strings.Replace(clouds, "region_name: north", "regions: [north]", 1)), owner+":new"),
+		`["north" "west"]`, "--region")
 
 	OK(t, publish(variables, owner+":new", "--kubeconfig", g.TokenFor(t, owner).Kubeconfig))
 	OK(t, g.Admin().CLI(t, "user", "disable", owner))

@@ -30,7 +30,9 @@ func TestKubectlWorksOnTheOwnAPI(t *testing.T) {
 	Contains(t, OK(t, admin.OwnFile(t, userManifest(name, "a"), "apply")), "created")
 	Contains(t, OK(t, admin.OwnFile(t, userManifest(name, "a"), "apply")), "unchanged")
 
-	watch := Lab(t).Cmd(t.Context(), lab.Command{Name: "kubectl", Args: []string{"--kubeconfig", admin.Kubeconfig, "--context=gatehouse", "get", "user", name, "-w"}})
+	watch := Lab(t).Cmd(t.Context(), lab.Command{
+		Name: "kubectl", Args: []string{"--kubeconfig", admin.Kubeconfig, "--context=gatehouse", "get", "user", name, "-w"},
+	})
 	lines := bufio.NewReader(Must(watch.StdoutPipe())(t))
 	Check(t, watch.Start())
 	t.Cleanup(func() { watch.Wait() })
@@ -59,9 +61,11 @@ func TestKubectlWorksOnTheOwnAPI(t *testing.T) {
 	Fails(t, admin.Own(t, "get", "user", server), "NotFound")
 	Fails(t, admin.OwnFile(t, strings.Replace(userManifest(server, "a"), "groups", "grups", 1), "apply"), `unknown field "spec.grups"`)
 
-	created := admin.OwnFile(t, "apiVersion: gatehouse.auth/v1\nkind: AccessToken\nspec: {ttl: 90m, user: "+name+"}", "create", "-o", "jsonpath={.status.token}")
+	created := admin.OwnFile(t, "apiVersion: gatehouse.auth/v1\nkind: AccessToken\nspec: {ttl: 90m, user: "+name+"}",
+		"create", "-o", "jsonpath={.status.token}")
 	token := OK(t, created)
-	Contains(t, columns(OK(t, admin.Own(t, "get", "token", NameOf(token)))), "NAME USER EXPIRES LAST USED SCOPES DESCRIPTION AGE", name+" in 89m")
+	Contains(t, columns(OK(t, admin.Own(t, "get", "token", NameOf(token)))),
+		"NAME USER EXPIRES LAST USED SCOPES DESCRIPTION AGE", name+" in 89m")
 	exported := OK(t, admin.Own(t, "get", "token", NameOf(token), "-o", "yaml"))
 	OK(t, admin.OwnFile(t, strings.Replace(exported, "spec:\n", "spec:\n  description: applied\n", 1), "apply"))
 	Equal(t, SharedGateway(t).Record(t, token).Spec.Description, "applied")
@@ -85,7 +89,9 @@ func TestKubectlWorksOnTheOwnAPI(t *testing.T) {
 func TestTheOwnAPIAnswersOddRequestsWithAStatus(t *testing.T) {
 	t.Parallel()
 	admin := SharedGateway(t).As(t, SharedGateway(t).Admin())
-	for _, path := range []string{"", "/", "/metrics", "/debug/pprof/", "/healthz", "/apis/none/v1", "/apis/gatehouse.auth/v1/none", "/openapi/v9"} {
+	for _, path := range []string{
+		"", "/", "/metrics", "/debug/pprof/", "/healthz", "/apis/none/v1", "/apis/gatehouse.auth/v1/none", "/openapi/v9",
+	} {
 		admin.Get("/gatehouse"+path).Is(t, 404)
 	}
 	admin.Send("POST", "/gatehouse/readyz", "").Is(t, 405)
@@ -94,7 +100,8 @@ func TestTheOwnAPIAnswersOddRequestsWithAStatus(t *testing.T) {
 	admin.Send("POST", UsersPath+"/nobody/certificate", `{"spec":{"request":""}}`).Is(t, 404)
 	name := SharedGateway(t).AddUser(t, Unique("csr"))
 	key := string(PartnerCA(t).Pair.Key)
-	refused := admin.Send("POST", UsersPath+"/"+name+"/certificate", fmt.Sprintf(`{"spec":{"request":%q}}`, key)).Is(t, 422, "CERTIFICATE REQUEST")
+	refused := admin.Send("POST", UsersPath+"/"+name+"/certificate", fmt.Sprintf(`{"spec":{"request":%q}}`, key)).
+		Is(t, 422, "CERTIFICATE REQUEST")
 	Lacks(t, refused.Body, strings.Split(key, "\n")[1])
 	stale := admin.Get("/gatehouse/openapi/v3/apis/gatehouse.auth/v1?hash=old").Is(t, 301)
 	admin.Get(stale.Header.Get("Location")).Is(t, 200, "auth.gatehouse.v1.User")
@@ -104,7 +111,8 @@ func TestTheDefaultRoles(t *testing.T) {
 	t.Parallel()
 	g := SharedGateway(t)
 	administrator, auditor := g.NewAccount(t, "administrator"), g.NewAccount(t, "auditor")
-	OK(t, g.Admin().Own(t, "create", "clusterrolebinding", administrator.Name, "--clusterrole=gatehouse:admin", "--user", administrator.Name))
+	OK(t, g.Admin().Own(t, "create", "clusterrolebinding", administrator.Name,
+		"--clusterrole=gatehouse:admin", "--user", administrator.Name))
 	OK(t, g.Admin().Own(t, "create", "clusterrolebinding", auditor.Name, "--clusterrole=gatehouse:auditor", "--user", auditor.Name))
 	Eventually(t, func() error { return g.As(t, auditor).Get(UsersPath).Expect(200) })
 
@@ -115,7 +123,8 @@ func TestTheDefaultRoles(t *testing.T) {
 	// The gateway's own policy gives nothing in a cluster.
 	g.As(t, administrator).Get("/api/v1/namespaces/kube-system/secrets").Is(t, 403)
 
-	Contains(t, OK(t, auditor.Own(t, "get", "users,tokens,roles,rolebindings,clusterroles,clusterrolebindings", "-A")), name, NameOf(hired.Token))
+	Contains(t, OK(t, auditor.Own(t, "get", "users,tokens,roles,rolebindings,clusterroles,clusterrolebindings", "-A")),
+		name, NameOf(hired.Token))
 	Fails(t, auditor.CLI(t, "user", "disable", name), "forbidden")
 	Fails(t, auditor.CLI(t, "token", "create", "--user", name), "forbidden")
 	Fails(t, auditor.CLI(t, "token", "revoke", hired.Token))
@@ -126,7 +135,8 @@ func TestWritingUsersIsNotEnoughToChangeGroupsOrIssue(t *testing.T) {
 	t.Parallel()
 	g := SharedGateway(t)
 	clerk, name := g.NewAccount(t, "clerk", "restricted"), Unique("new")
-	g.AllowOwn(t, clerk, `{apiGroups: [gatehouse.auth], resources: [users, users/certificate, accesstokens], verbs: [get, create, update, patch]},
+	g.AllowOwn(t, clerk,
+		`{apiGroups: [gatehouse.auth], resources: [users, users/certificate, accesstokens], verbs: [get, create, update, patch]},
 		{apiGroups: [gatehouse.auth], resources: [groups], resourceNames: [interns], verbs: [assign]}`)
 
 	Fails(t, clerk.CLI(t, "user", "add", name, "--group", "ops"), `needs the verb "assign"`)
@@ -164,15 +174,19 @@ func TestRBACWritesAreJudgedAsKubernetesJudgesThem(t *testing.T) {
 ---
 {apiVersion: API/v1, kind: ClusterRole, metadata: {name: P-escalatable}}
 ---
-{apiVersion: API/v1, kind: ClusterRole, metadata: {name: P-aggregated}, aggregationRule: {clusterRoleSelectors: [{matchLabels: {P-none: x}}]}}
+{apiVersion: API/v1, kind: ClusterRole, metadata: {name: P-aggregated},
+  aggregationRule: {clusterRoleSelectors: [{matchLabels: {P-none: x}}]}}
 ---
-{apiVersion: API/v1, kind: Role, metadata: {name: local, namespace: NS}, rules: [{apiGroups: [example.com], resources: [things], verbs: [delete]}]}
+{apiVersion: API/v1, kind: Role, metadata: {name: local, namespace: NS},
+  rules: [{apiGroups: [example.com], resources: [things], verbs: [delete]}]}
 ---
-{apiVersion: API/v1, kind: RoleBinding, metadata: {name: local, namespace: NS}, roleRef: {kind: Role, name: local}, subjects: [{kind: User, name: WRITER}]}
+{apiVersion: API/v1, kind: RoleBinding, metadata: {name: local, namespace: NS},
+  roleRef: {kind: Role, name: local}, subjects: [{kind: User, name: WRITER}]}
 ---
 {apiVersion: API/v1, kind: ClusterRoleBinding, metadata: {name: P-strong}, roleRef: {kind: ClusterRole, name: P-strong}}
 ---
-{apiVersion: API/v1, kind: ClusterRoleBinding, metadata: {name: P-writer}, roleRef: {kind: ClusterRole, name: P-writer}, subjects: [{kind: User, name: WRITER}]}
+{apiVersion: API/v1, kind: ClusterRoleBinding, metadata: {name: P-writer},
+  roleRef: {kind: ClusterRole, name: P-writer}, subjects: [{kind: User, name: WRITER}]}
 `)
 	file := WriteFile(t, "policy.yaml", []byte("# policy"+policy))
 	OK(t, ClusterAdmin(t).Kubectl(t, "create", "-f", file))
@@ -219,7 +233,10 @@ func TestRBACWritesAreJudgedAsKubernetesJudgesThem(t *testing.T) {
 		{"a rule without verbs", "POST", roles, "bad", `"rules":[{"apiGroups":[""],"resources":["pods"]}]`, 422},
 		{"a rule without groups", "PATCH", "clusterroles", "P-escalatable", `"rules":[{"resources":["pods"],"verbs":["get"]}]`, 422},
 		{"an unknown kind of subject", "PATCH", bindings, "here", `"subjects":[{"kind":"Robot","name":"r"}]`, 422},
-		{"an account without a namespace", "PATCH", "clusterrolebindings", "P-held", `"subjects":[{"kind":"ServiceAccount","name":"r"}]`, 422},
+		{
+			"an account without a namespace", "PATCH", "clusterrolebindings",
+			"P-held", `"subjects":[{"kind":"ServiceAccount","name":"r"}]`, 422,
+		},
 	} {
 		for _, base := range bases {
 			path, body, contentType := base+w.resource+"/"+w.name, "{"+w.body+"}", "application/merge-patch+json"
@@ -245,10 +262,14 @@ func TestAggregatedRolesAreFilledAndEmptiedAgain(t *testing.T) {
 		t.Helper()
 		role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: p + name, Labels: map[string]string{p: label}}}
 		if gathers != "" {
-			role.AggregationRule = &rbacv1.AggregationRule{ClusterRoleSelectors: []metav1.LabelSelector{{MatchLabels: map[string]string{p: gathers}}}}
+			role.AggregationRule = &rbacv1.AggregationRule{
+				ClusterRoleSelectors: []metav1.LabelSelector{{MatchLabels: map[string]string{p: gathers}}},
+			}
 		}
 		for _, resource := range resources {
-			role.Rules = append(role.Rules, rbacv1.PolicyRule{APIGroups: []string{"gatehouse.auth"}, Resources: []string{resource}, Verbs: []string{"list"}})
+			role.Rules = append(role.Rules, rbacv1.PolicyRule{
+				APIGroups: []string{"gatehouse.auth"}, Resources: []string{resource}, Verbs: []string{"list"},
+			})
 		}
 		Must(client.ClusterRoles().Create(t.Context(), role, metav1.CreateOptions{}))(t)
 	}

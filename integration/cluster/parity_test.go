@@ -34,7 +34,10 @@ func routes() []route {
 func (r route) with(t testing.TB, credential *clientcmdapi.AuthInfo) Account {
 	t.Helper()
 	if r.context == "" {
-		return Account{Kubeconfig: WriteFile(t, "kubeconfig", Must(lab.Kubeconfig(SharedCluster(t).URL(), SharedCluster(t).CA.Pair.Cert, credential))(t))}
+		return Account{
+			Kubeconfig: WriteFile(t, "kubeconfig",
+				Must(lab.Kubeconfig(SharedCluster(t).URL(), SharedCluster(t).CA.Pair.Cert, credential))(t)),
+		}
 	}
 	return SharedGateway(t).AccountWith(t, "", credential).In(t, r.context)
 }
@@ -78,7 +81,8 @@ func (r trial) script(lines ...string) (seen string) {
 func (r trial) http(method, path, body string, headers ...string) Reply {
 	config := r.Config(r, "")
 	config.DisableCompression = true
-	req := Must(http.NewRequestWithContext(r.Context(), method, config.Host+strings.ReplaceAll(path, "NS", r.namespace), strings.NewReader(body)))(r)
+	req := Must(http.NewRequestWithContext(r.Context(), method,
+		config.Host+strings.ReplaceAll(path, "NS", r.namespace), strings.NewReader(body)))(r)
 	req.Header = With(http.Header{}, headers...)
 	return ReadReply(Must(rest.HTTPClientFor(config))(r).Do(req))
 }
@@ -157,6 +161,7 @@ spec: {type: ExternalName, externalName: localhost}
 		server.Config.Close()
 	})
 	Eventually(t, func() error {
-		return Lab(t).With(t.Context(), SharedCluster(t).AdminKubeconfig, "kubectl", "--cache-dir", t.TempDir(), "get", "echoes", "one").Err()
+		return Lab(t).With(t.Context(), SharedCluster(t).AdminKubeconfig,
+			"kubectl", "--cache-dir", t.TempDir(), "get", "echoes", "one").Err()
 	})
 }

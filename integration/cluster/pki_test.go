@@ -22,15 +22,19 @@ func TestPKIRefusesByNameAndLeavesTheOldFilesWorking(t *testing.T) {
 	h.Refuses(Edited("Ours", "Theirs"), "ca.crt", "commonName is immutable")
 	h.Refuses(Edited("commonName", "keyType: rsa-2048, commonName"), "ca.crt", "keyType is immutable")
 	h.Refuses(Edited("name: app,", "name: app, user: root,"), "app.crt", "user is immutable")
-	h.Refuses("authorities: [{name: ca}, {name: other}]\nservers: [{name: web, authority: other, hosts: [a]}]", "web.crt", "authority is immutable")
+	h.Refuses("authorities: [{name: ca}, {name: other}]\nservers: [{name: web, authority: other, hosts: [a]}]",
+		"web.crt", "authority is immutable")
 	h.Refuses("authorities: [{name: other}]\nservers: [{name: ca, hosts: [a]}]", "ca.crt is a CA")
 	h.Refuses(Edited("name: app,", "name: app, owner: no-such-user,"), "app.key", `"no-such-user" is unknown`)
 	h.Refuses(Edited("name: app,", "name: app, owner: root,"), "unprivileged")
 	for change, want := range map[[2]string]string{
-		{"ed25519", "rsa-1024"}: "too weak", {"hosts:", "host:"}: `"servers[0].host": unknown key`, {"10.0.0.1", "'a:443'"}: "without a scheme or a port",
-		{"name: web", "name: ca"}: "also the file of", {"https://", "http://"}: "kubeconfig.server", {"90d", "90"}: "clients.lifetime: must be a length of time",
+		{"ed25519", "rsa-1024"}: "too weak", {"hosts:", "host:"}: `"servers[0].host": unknown key`,
+		{"10.0.0.1", "'a:443'"}:   "without a scheme or a port",
+		{"name: web", "name: ca"}: "also the file of", {"https://", "http://"}: "kubeconfig.server",
+		{"90d", "90"}:                 "clients.lifetime: must be a length of time",
 		{"10.0.0.1", "10.0.0.256"}:    "not an IP address",
-		{"name: web", "name: ../web"}: "name: must", {"kind: PKI", "kind: GatewayConfiguration"}: "must be a PKI", {"[b, a]", `[" system:masters"]`}: "white space",
+		{"name: web", "name: ../web"}: "name: must", {"kind: PKI", "kind: GatewayConfiguration"}: "must be a PKI",
+		{"[b, a]", `[" system:masters"]`}: "white space",
 	} {
 		h.Refuses(Edited(change[0], change[1]), "pki.yaml is not valid", want)
 	}
@@ -85,14 +89,20 @@ func TestABroughtCAIsLeftAsItIsAndMayBeAnIntermediate(t *testing.T) {
 	t.Parallel()
 	h, root := NewHost(t), Must(pki.GenerateKey("rsa-2048"))(t)
 	authority := func(name string) *x509.Certificate {
-		return &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotAfter: time.Now().AddDate(0, 0, 30), NotBefore: time.Now().AddDate(-1, 0, 0), IsCA: true, BasicConstraintsValid: true}
+		return &x509.Certificate{
+			Subject: pkix.Name{CommonName: name}, NotAfter: time.Now().AddDate(0, 0, 30),
+			NotBefore: time.Now().AddDate(-1, 0, 0), IsCA: true, BasicConstraintsValid: true,
+		}
 	}
-	rootCert := Must(x509.ParseCertificate(Must(x509.CreateCertificate(rand.Reader, authority("root"), authority("root"), root.Public(), root))(t)))(t)
+	rootCert := Must(x509.ParseCertificate(Must(x509.CreateCertificate(rand.Reader,
+		authority("root"), authority("root"), root.Public(), root))(t)))(t)
 	key, keyPEM, _ := pki.NewKey()
-	bundle := append(pki.Encode(rootCert), pki.EncodeDER(Must(x509.CreateCertificate(rand.Reader, authority("middle"), rootCert, key.Public(), root))(t))...)
+	bundle := append(pki.Encode(rootCert),
+		pki.EncodeDER(Must(x509.CreateCertificate(rand.Reader, authority("middle"), rootCert, key.Public(), root))(t))...)
 	certFile, keyFile := WriteFile(t, "corp.crt", bundle), WriteFile(t, "corp.key", keyPEM)
 	with := func(keyFile, hosts string) string {
-		return fmt.Sprintf("authorities: [{name: corp, certFile: %s, keyFile: %q}]\nservers: [{name: web, hosts: [%s]}]", certFile, keyFile, hosts)
+		return fmt.Sprintf("authorities: [{name: corp, certFile: %s, keyFile: %q}]\nservers: [{name: web, hosts: [%s]}]",
+			certFile, keyFile, hosts)
 	}
 	// It does not renew again and again what its CA's end cuts short.
 	h.Apply(with(keyFile, "a"))
@@ -109,9 +119,11 @@ func TestABroughtCAIsLeftAsItIsAndMayBeAnIntermediate(t *testing.T) {
 
 	ended := authority("root")
 	ended.NotAfter = time.Now().Add(-time.Hour)
-	certFile = WriteFile(t, "corp.crt", append(pki.EncodeDER(Must(x509.CreateCertificate(rand.Reader, ended, ended, root.Public(), root))(t)), pki.Encode(chain[1])...))
+	certFile = WriteFile(t, "corp.crt",
+		append(pki.EncodeDER(Must(x509.CreateCertificate(rand.Reader, ended, ended, root.Public(), root))(t)), pki.Encode(chain[1])...))
 	h.Refuses(with(keyFile, "a"), "corp.crt", `its issuer "root" expired`)
 	weak := Must(rsa.GenerateKey(rand.Reader, 1024))(t)
-	certFile = WriteFile(t, "corp.crt", pki.EncodeDER(Must(x509.CreateCertificate(rand.Reader, authority("weak"), authority("weak"), weak.Public(), weak))(t)))
+	certFile = WriteFile(t, "corp.crt",
+		pki.EncodeDER(Must(x509.CreateCertificate(rand.Reader, authority("weak"), authority("weak"), weak.Public(), weak))(t)))
 	h.Refuses(with("", "a"), "corp.crt", "too weak")
 }

@@ -14,7 +14,8 @@ func TestPolicyApplyShowsItsDiffAndCanTryAndPrune(t *testing.T) {
 	g, namespace := StartGateway(t, "", "--upstream-kubeconfig", Enrolled(t)), NewNamespace(t)
 	admin, member := g.Admin(), g.As(t, g.NewAccount(t, "member", "team"))
 	OK(t, admin.Own(t, "create", "clusterrole", "by-hand", "--verb", "get", "--non-resource-url", "/x"))
-	OK(t, admin.ApplyPolicy(t, "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: theirs}}", "--set", "others"))
+	OK(t, admin.ApplyPolicy(t, "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: theirs}}",
+		"--set", "others"))
 	before := g.OwnPolicy(t)
 	tried := admin.ApplyPolicy(t, TeamPolicy, "-n", namespace, "--dry-run")
 	Contains(t, OK(t, tried), "--- /dev/null\n+++ ClusterRole team\n", "+++ Role "+namespace+"/local\n", "+  - users\n")
@@ -29,7 +30,8 @@ func TestPolicyApplyShowsItsDiffAndCanTryAndPrune(t *testing.T) {
 	Contains(t, again.Stderr, "0 created, 0 changed, 0 pruned, 3 unchanged")
 
 	// Another verb, another role for the binding, and one object fewer.
-	next, _, _ := strings.Cut(strings.NewReplacer("[list]", "[get]", "ClusterRole, name: team", "ClusterRole, name: absent").Replace(TeamPolicy), "- apiVersion: rbac.authorization.k8s.io/v1\n  kind: Role")
+	next, _, _ := strings.Cut(strings.NewReplacer("[list]", "[get]", "ClusterRole, name: team", "ClusterRole, name: absent").
+		Replace(TeamPolicy), "- apiVersion: rbac.authorization.k8s.io/v1\n  kind: Role")
 	tried = admin.ApplyPolicy(t, next, "--prune", "--dry-run")
 	Contains(t, OK(t, tried), "-  - list\n+  - get\n", "+  name: absent\n", "--- Role "+namespace+"/local\n+++ /dev/null\n")
 	Contains(t, tried.Stderr, "ClusterRole absent is absent")
@@ -41,16 +43,20 @@ func TestPolicyApplyShowsItsDiffAndCanTryAndPrune(t *testing.T) {
 	Lacks(t, g.OwnPolicy(t), "/local")
 	Contains(t, g.OwnPolicy(t), "/by-hand", "/theirs", "/gatehouse:admin")
 	Fails(t, admin.ApplyPolicy(t, "# Nothing.", "--prune"), "whole set")
-	Fails(t, admin.ApplyPolicy(t, next, "-f", WriteFile(t, "empty.yaml", nil), "--prune"), "empty.yaml: it holds no document", "--prune would delete")
-	Fails(t, admin.ApplyPolicy(t, strings.Replace(next, "rbac.authorization.k8s.io/v1beta1", "rbac.k8s.io/v1", 1), "--prune"), "--prune would delete")
-	Contains(t, admin.ApplyPolicy(t, "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: by-hand}}", "--dry-run").Stderr, "no apply made it")
+	Fails(t, admin.ApplyPolicy(t, next, "-f", WriteFile(t, "empty.yaml", nil), "--prune"),
+		"empty.yaml: it holds no document", "--prune would delete")
+	Fails(t, admin.ApplyPolicy(t, strings.Replace(next, "rbac.authorization.k8s.io/v1beta1", "rbac.k8s.io/v1", 1), "--prune"),
+		"--prune would delete")
+	Contains(t, admin.ApplyPolicy(t, "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: by-hand}}",
+		"--dry-run").Stderr, "no apply made it")
 }
 
 func TestPolicyApplyAppliesAllOrNothing(t *testing.T) {
 	t.Parallel()
 	g := StartGateway(t, "", "--upstream-kubeconfig", Enrolled(t))
 	operator := g.NewAccount(t, "operator")
-	g.AllowOwn(t, operator, `{apiGroups: [rbac.authorization.k8s.io], resources: ["*"], verbs: [get, create, update, delete]}, {apiGroups: [gatehouse.auth], resources: [users], verbs: [list]}`)
+	g.AllowOwn(t, operator, `{apiGroups: [rbac.authorization.k8s.io], resources: ["*"], verbs: [get, create, update, delete]}, `+
+		`{apiGroups: [gatehouse.auth], resources: [users], verbs: [list]}`)
 	before := g.OwnPolicy(t)
 	Fails(t, g.Admin().ApplyPolicy(t, strings.Replace(TeamPolicy, "verbs:", "resourceName: [x], verbs:", 1)),
 		"nothing was applied", "policy.yaml, document 3 (line 12), items[0]", `ClusterRole "team"`, "rules[0].resourceName")
@@ -64,8 +70,9 @@ func TestPolicyApplyAppliesAllOrNothing(t *testing.T) {
 		return admissionv1.AdmissionResponse{Allowed: *r.DryRun || !strings.Contains(string(r.Object.Raw), "late")}
 	})
 	g.AdmissionPolicy(t, "%s, %s}", RulesFor("rbac.authorization.k8s.io", "clusterrolebindings", "CREATE"), webhook)
-	Fails(t, operator.ApplyPolicy(t, strings.NewReplacer("ClusterRole, name: team", "ClusterRole, name: late", "  metadata: {name: team}", "  metadata: {name: late}",
-		"{name: local}", "{name: local, labels: {a: b}}").Replace(TeamPolicy)), "taken back")
+	late := strings.NewReplacer("ClusterRole, name: team", "ClusterRole, name: late",
+		"  metadata: {name: team}", "  metadata: {name: late}", "{name: local}", "{name: local, labels: {a: b}}").Replace(TeamPolicy)
+	Fails(t, operator.ApplyPolicy(t, late), "taken back")
 	Lacks(t, g.OwnPolicy(t), "/late")
 	Contains(t, operator.ApplyPolicy(t, TeamPolicy).Stderr, "3 unchanged")
 }

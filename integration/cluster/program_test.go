@@ -16,7 +16,9 @@ func TestTheBinaryIsAKubectlPlugin(t *testing.T) {
 		Check(t, os.Symlink(Program(t, "gatehouse"), filepath.Join(dir, link)))
 	}
 	kubectl := func(args ...string) lab.Result {
-		return Lab(t).Run(t.Context(), lab.Command{Name: "kubectl", Args: args, Env: []string{"PATH=" + dir, "KUBECONFIG=" + SharedGateway(t).AdminKubeconfig()}})
+		return Lab(t).Run(t.Context(), lab.Command{
+			Name: "kubectl", Args: args, Env: []string{"PATH=" + dir, "KUBECONFIG=" + SharedGateway(t).AdminKubeconfig()},
+		})
 	}
 	Contains(t, OK(t, kubectl("gatehouse", "user", "list")), name)
 	Fails(t, kubectl("gatehouse", "user", "add"), "usage: kubectl gatehouse user add NAME")

@@ -54,7 +54,8 @@ func TestATenantListsExactlyTheirNamespaces(t *testing.T) {
 	defer watch.Stop()
 	added, _ := Receive(t, "an event in protobuf", watch.ResultChan()).Object.(*corev1.Namespace)
 	Equal(t, added.GetName(), two[0])
-	Contains(t, c.Get(NamespacesPath+"?watch=1&timeoutSeconds=1", "Accept: application/json;as=Table;v=v1;g=meta.k8s.io").Body, `"cells":["`+two[1]+`","Active"`)
+	Contains(t, c.Get(NamespacesPath+"?watch=1&timeoutSeconds=1", "Accept: application/json;as=Table;v=v1;g=meta.k8s.io").Body,
+		`"cells":["`+two[1]+`","Active"`)
 
 	g.As(t, g.Scoped(t, a.Name, "role:view:"+five[0])).SeesProjects("", five[0])
 	g.As(t, g.Scoped(t, a.Name, "user:list-projects")).SeesProjects("", two...)

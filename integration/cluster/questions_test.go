@@ -36,8 +36,10 @@ var (
 	randomNames      = []string{"a", "b", "A", "*", "system:serviceaccount:one:a"}
 	randomVerbs      = []string{"get", "list", "create", "GET", "get*", "*", ""}
 	randomGroups     = []string{"", "apps", "*", "*.io"}
-	randomResources  = []string{"pods", "pods", "Pods", "pods/log", "pods/*", "*/log", "*/scale", "*/*", "*", "log", "pods/", "/log", "pods/a/log", "*/a/log"}
-	randomPaths      = []string{"/a", "/a/", "/a*", "/a/*", "/ab", "/a/b", "/a/*/c", "/a**", "/*", "*", "/"}
+	randomResources  = []string{
+		"pods", "pods", "Pods", "pods/log", "pods/*", "*/log", "*/scale", "*/*", "*", "log", "pods/", "/log", "pods/a/log", "*/a/log",
+	}
+	randomPaths = []string{"/a", "/a/", "/a*", "/a/*", "/ab", "/a/b", "/a/*/c", "/a**", "/*", "*", "/"}
 )
 
 const randomLabel = "random"
@@ -72,7 +74,8 @@ func (c *comparison) applyRandom(t *testing.T, random *rand.Rand) (bindings []rb
 }
 
 func (c *comparison) removeRandom(t *testing.T) {
-	Check(t, c.client.RbacV1().ClusterRoleBindings().DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: randomLabel}))
+	Check(t, c.client.RbacV1().ClusterRoleBindings().DeleteCollection(t.Context(),
+		metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: randomLabel}))
 }
 
 func randomRule(random *rand.Rand, namespace string) rbacv1.PolicyRule {

@@ -69,7 +69,8 @@ recording:
 
 func kubectlIsRecorded(r trial, g *Gateway, protocol string, env []string) {
 	warning := fmt.Sprintf("Warning: your exec and attach sessions in namespace %q %s\n", r.namespace, ToldOfOutput)
-	Equal(r, r.run("kubectl", nil, env, "exec", "p", "--", "sh", "-c", `printf '\342\202'; sleep 0.2; printf err >&2; sleep 0.2; printf '\254\377'; exit 7`),
+	Equal(r, r.run("kubectl", nil, env, "exec", "p", "--", "sh",
+		"-c", `printf '\342\202'; sleep 0.2; printf err >&2; sleep 0.2; printf '\254\377'; exit 7`),
 		"€\xff"+warning+"errcommand terminated with exit code 7\nexit 7\n")
 	r.used("exec", protocol)
 	// It is whole as soon as kubectl has exited.
@@ -77,11 +78,14 @@ func kubectlIsRecorded(r trial, g *Gateway, protocol string, env []string) {
 	Equal(r, strings.Replace(cast["o"], "err", "", 1), "€\ufffd")
 	Contains(r, cast["o"]+cast["command"], "err", `sh -c 'printf '\''\342\202'\''; sleep`)
 	last := g.LastRecording(r, r.Account.Name)
-	Equal(r, []string{last.Status.Incomplete, last.Status.Container, last.Status.Session.Cluster, last.Status.Session.Action.Name}, []string{"", "c", "default", "p"})
-	Equal(r, FindEvent(r, func() string { return g.AuditLog(r) }, last.Name, "ResponseComplete", "/exec").Annotations["gatehouse.auth/recording"], last.Name)
+	Equal(r, []string{last.Status.Incomplete, last.Status.Container, last.Status.Session.Cluster, last.Status.Session.Action.Name},
+		[]string{"", "c", "default", "p"})
+	Equal(r, FindEvent(r, func() string { return g.AuditLog(r) }, last.Name,
+		"ResponseComplete", "/exec").Annotations["gatehouse.auth/recording"], last.Name)
 
 	hash := sum(r, Noise(64<<20))
-	Contains(r, r.run("kubectl", Noise(64<<20), env, "exec", "-i", "p", "--", "sh", "-c", "sha256sum 2>/dev/null || shasum -a 256"), hash, "exit 0")
+	Contains(r, r.run("kubectl", Noise(64<<20), env, "exec", "-i", "p", "--", "sh", "-c", "sha256sum 2>/dev/null || shasum -a 256"),
+		hash, "exit 0")
 	cast = g.Cast(r, g.LastRecording(r, r.Account.Name).Name)
 	Equal(r, []string{cast["o"], cast["i"]}, []string{hash + "  -\n", ""})
 
@@ -89,7 +93,8 @@ func kubectlIsRecorded(r trial, g *Gateway, protocol string, env []string) {
 	Equal(r, g.Cast(r, g.LastRecording(r, r.Account.Name).Name), map[string]string{"command": "", "o": "SHOUT"})
 
 	data, inPod, back := Must(io.ReadAll(Noise(200<<10)))(r), Unique("copy"), filepath.Join(r.TempDir(), "back")
-	Equal(r, r.run("kubectl", nil, env, "cp", WriteFile(r, "file", data), "p:"+inPod)+r.run("kubectl", nil, env, "cp", "p:"+inPod, back), strings.Repeat(warning+"exit 0\n", 2))
+	Equal(r, r.run("kubectl", nil, env, "cp", WriteFile(r, "file", data), "p:"+inPod)+r.run("kubectl", nil, env, "cp", "p:"+inPod, back),
+		strings.Repeat(warning+"exit 0\n", 2))
 	Equal(r, ReadFile(r, back) == string(data), true)
 	Equal(r, strings.Contains(g.Cast(r, g.LastRecording(r, r.Account.Name).Name)["o"], string(bytes.Runes(data))), true)
 	Lacks(r, r.script("get pod p"), "Warning")
@@ -122,7 +127,8 @@ func recordingsAreRead(t *testing.T, g *Gateway, namespace string) {
 	file := filepath.Join(t.TempDir(), "saved.cast")
 	OK(t, r.CLI(t, "session", "save", name, file))
 	Equal(t, ReadFile(t, file), OK(t, r.CLI(t, "session", "save", name, "-")))
-	Equal(t, []int64{int64(Must(os.Stat(file))(t).Mode()), int64(len(ReadFile(t, file)))}, []int64{0o600, g.LastRecording(t, r.Account.Name).Status.Bytes})
+	Equal(t, []int64{int64(Must(os.Stat(file))(t).Mode()), int64(len(ReadFile(t, file)))},
+		[]int64{0o600, g.LastRecording(t, r.Account.Name).Status.Bytes})
 	Fails(t, r.CLI(t, "session", "save", name, file), "exists")
 
 	scoped := g.As(t, g.TokenFor(t, r.Account.Name, "--scope", "role:gatehouse:admin:*"))
@@ -157,9 +163,14 @@ func recordingsAreRead(t *testing.T, g *Gateway, namespace string) {
 func everySubprotocolIsRecorded(t *testing.T, g *Gateway, namespace string) {
 	r := shellUser(t, g, namespace, "typists")
 	config := r.Config(t, "")
-	for _, version := range []string{"", "channel.k8s.io", "base64.channel.k8s.io", "v4.channel.k8s.io", "v4.base64.channel.k8s.io", "v5.channel.k8s.io"} {
-		dialer := websocket.Dialer{TLSClientConfig: Must(rest.TLSConfigFor(config))(t), Subprotocols: strings.Fields(version), EnableCompression: true}
-		conn, res, err := dialer.DialContext(t.Context(), "wss://"+g.Addr+"/api/v1/namespaces/"+namespace+"/pods/p/exec?command=head&command=-n1&stdin=1&stdout=1&tty=1",
+	for _, version := range []string{
+		"", "channel.k8s.io", "base64.channel.k8s.io", "v4.channel.k8s.io", "v4.base64.channel.k8s.io", "v5.channel.k8s.io",
+	} {
+		dialer := websocket.Dialer{
+			TLSClientConfig: Must(rest.TLSConfigFor(config))(t), Subprotocols: strings.Fields(version), EnableCompression: true,
+		}
+		conn, res, err := dialer.DialContext(t.Context(), "wss://"+g.Addr+"/api/v1/namespaces/"+namespace+
+			"/pods/p/exec?command=head&command=-n1&stdin=1&stdout=1&tty=1",
 			http.Header{"Authorization": {"Bearer " + r.Token}, "Origin": {g.URL()}})
 		Check(t, err)
 		Contains(t, res.Header.Get("Warning"), ToldOfOutput, "what you type")
@@ -177,7 +188,8 @@ func everySubprotocolIsRecorded(t *testing.T, g *Gateway, namespace string) {
 		}
 		conn.Close()
 		Contains(t, seen, map[bool]string{false: "\x01né\n", true: "1bsOpCg=="}[strings.Contains(version, "base64")])
-		Equal(t, g.Cast(t, g.LastRecording(t, r.Account.Name).Name), map[string]string{"command": "head -n1", "r": "101x31", "i": "né\n", "o": "né\n"})
+		Equal(t, g.Cast(t, g.LastRecording(t, r.Account.Name).Name),
+			map[string]string{"command": "head -n1", "r": "101x31", "i": "né\n", "o": "né\n"})
 	}
 }
 
@@ -200,15 +212,20 @@ func terminalsAreRecorded(t *testing.T, g *Gateway, namespace string) {
 	for groups, input := range map[string]string{"typists": "pass\x7fword\n", "others": ""} {
 		r := shellUser(t, g, namespace, groups)
 		config := r.Config(t, "")
-		address := config.Host + "/api/v1/namespaces/" + namespace + "/pods/p/exec?command=sh&command=-c&command=read+x%3Becho+welcome&stdin=1&stdout=1&tty=1"
+		address := config.Host + "/api/v1/namespaces/" + namespace +
+			"/pods/p/exec?command=sh&command=-c&command=read+x%3Becho+welcome&stdin=1&stdout=1&tty=1"
 		for _, executor := range []remotecommand.Executor{
-			Must(remotecommand.NewWebSocketExecutor(config, "GET", address))(t), Must(remotecommand.NewSPDYExecutor(config, "POST", Must(url.Parse(address))(t)))(t),
+			Must(remotecommand.NewWebSocketExecutor(config, "GET", address))(t),
+			Must(remotecommand.NewSPDYExecutor(config, "POST", Must(url.Parse(address))(t)))(t),
 		} {
 			stdin, keys := io.Pipe()
 			var screen strings.Builder
-			Check(t, executor.StreamWithContext(t.Context(), remotecommand.StreamOptions{Stdin: stdin, Stdout: &screen, Tty: true, TerminalSizeQueue: &resizes{
-				[]remotecommand.TerminalSize{{Width: 120, Height: 40}, {Width: 90, Height: 20}}, func() { io.WriteString(keys, "pass\x7fword\n"); keys.Close() },
-			}}))
+			Check(t, executor.StreamWithContext(t.Context(), remotecommand.StreamOptions{
+				Stdin: stdin, Stdout: &screen, Tty: true, TerminalSizeQueue: &resizes{
+					[]remotecommand.TerminalSize{{Width: 120, Height: 40}, {Width: 90, Height: 20}},
+					func() { io.WriteString(keys, "pass\x7fword\n"); keys.Close() },
+				},
+			}))
 			last := g.LastRecording(t, r.Account.Name)
 			cast := g.Cast(t, last.Name)
 			Equal(t, []string{screen.String(), cast["o"], cast["r"], cast["i"]}, []string{"welcome\n", "welcome\n", "120x40 90x20", input})
@@ -245,12 +262,14 @@ func noRouteEscapesRecording(t *testing.T, g *Gateway, namespace string) {
 	g.AllowOwn(t, r.Account, `{apiGroups: [""], resources: [pods, pods/exec], verbs: [get, create]}`)
 	Contains(t, r.script("exec p --server "+g.URL()+"/services/builds -- echo served"), ToldOfOutput, "exit 0")
 	last = g.LastRecording(t, r.Account.Name)
-	Equal(t, []string{last.Status.Session.Cluster, last.Status.Session.Service, g.Cast(t, last.Name)["o"]}, []string{"default", "builds", "served\n"})
+	Equal(t, []string{last.Status.Session.Cluster, last.Status.Session.Service, g.Cast(t, last.Name)["o"]},
+		[]string{"default", "builds", "served\n"})
 
 	// Kubernetes would take the second fragment for a line of input, and a browser for more of the first.
 	typist := shellUser(t, g, namespace, "typists")
 	w := g.As(t, typist.Account).Dial()
-	w.Ask("GET /api/v1/namespaces/"+namespace+"/pods/p/exec?command=cat&stdin=1&stdout=1", Upgrade("Sec-WebSocket-Protocol: v5.channel.k8s.io")...).Is(t, 101)
+	w.Ask("GET /api/v1/namespaces/"+namespace+"/pods/p/exec?command=cat&stdin=1&stdout=1",
+		Upgrade("Sec-WebSocket-Protocol: v5.channel.k8s.io")...).Is(t, 101)
 	io.WriteString(w, "\x02\x81\x00\x00\x00\x00\x09"+"\x80\x87\x00\x00\x00\x00\x00unseen")
 	seen, _ := io.ReadAll(w.Reader)
 	Contains(t, string(seen), "must be recorded", "fragments")
@@ -273,7 +292,8 @@ clusters:
 	Equal(t, r.script("exec p -- echo off duty"), "off duty\nexit 0\n")
 	Equal(t, len(g.Recordings(t, r.Account.Name)), 0)
 
-	grant := strings.TrimSpace(OK(t, r.CLI(t, "grant", "request", "--on-call", "--role", "edit", "-n", namespace, "--for", "10m", "--reason", "an outage")))
+	grant := strings.TrimSpace(OK(t, r.CLI(t, "grant", "request", "--on-call",
+		"--role", "edit", "-n", namespace, "--for", "10m", "--reason", "an outage")))
 	Contains(t, r.script("exec p -- echo on duty"), ToldOfOutput, "exit 0")
 	last := g.LastRecording(t, r.Account.Name)
 	Equal(t, append(last.Status.Grants, g.Cast(t, last.Name)["o"]), []string{grant, "on duty\n"})
@@ -283,7 +303,8 @@ clusters:
 	Equal(t, g.Cast(t, g.LastRecording(t, r.Account.Name).Name)["o"], "served\n")
 
 	unbound := g.WithCert(t, Must(PartnerCA(t).Client(r.Account.Name, "shells"))(t))
-	Contains(t, unbound.Raw("GET /api/v1/namespaces/"+namespace+"/pods/p/exec?stdout=1&command=true", Upgrade()...).Is(t, 101).Header.Get("Warning"), ToldOfOutput)
+	Contains(t, unbound.Raw("GET /api/v1/namespaces/"+namespace+"/pods/p/exec?stdout=1&command=true", Upgrade()...).
+		Is(t, 101).Header.Get("Warning"), ToldOfOutput)
 }
 
 func TestARuleThatIsAddedEndsTheShellsThatItWouldRecord(t *testing.T) {
@@ -303,7 +324,8 @@ func TestARuleThatIsAddedEndsTheShellsThatItWouldRecord(t *testing.T) {
 
 func (r trial) exec(env []string, command string) lab.Result {
 	return Lab(r).Run(r.Context(), lab.Command{
-		Name: "kubectl", Args: []string{"-n", r.namespace, "exec", "p", "--", "sh", "-c", command}, Env: append(env, "KUBECONFIG="+r.Kubeconfig),
+		Name: "kubectl", Args: []string{"-n", r.namespace, "exec", "p", "--", "sh", "-c", command},
+		Env: append(env, "KUBECONFIG="+r.Kubeconfig),
 	})
 }
 
@@ -314,7 +336,8 @@ func aFloodEscapesNoRecording(t *testing.T, g *Gateway, namespace string, env []
 	Fails(t, result, "must be recorded, and cannot be", "maxSessionMiB")
 	last := g.LastRecording(t, r.Account.Name)
 	Contains(t, last.Status.Incomplete, "was ended", "maxSessionMiB")
-	if recorded := g.Cast(t, last.Name)["o"]; !strings.HasPrefix(recorded, result.Stdout) || len(recorded) < 1<<19 || last.Status.Bytes > 1<<20 {
+	if recorded := g.Cast(t, last.Name)["o"]; !strings.HasPrefix(recorded, result.Stdout) ||
+		len(recorded) < 1<<19 || last.Status.Bytes > 1<<20 {
 		t.Fatalf("the user saw %d bytes; %d are recorded, in %d", len(result.Stdout), len(recorded), last.Status.Bytes)
 	}
 	FindEvent(t, func() string { return g.AuditLog(t) }, last.Name, "gatehouse.auth/recording-failed", "gatehouse.auth/closed")

@@ -47,7 +47,8 @@ func TestARecordingOutlivesItsReplicaAndARequiredOneNeedsItsStore(t *testing.T) 
 	var outage sync.WaitGroup
 	marker := filepath.Join(t.TempDir(), "ran")
 	outage.Go(func() {
-		if result := r.exec(protocols()["SPDY"], "touch "+marker); Containing(result.Stderr, "must be recorded, and cannot be", "store failed") != nil {
+		if result := r.exec(protocols()["SPDY"], "touch "+marker); Containing(result.Stderr,
+			"must be recorded, and cannot be", "store failed") != nil {
 			t.Errorf("a session without a store gave %+v", result)
 		}
 	})
@@ -91,7 +92,8 @@ func TestRecordingsSurviveAShutdownAndARestoreAndThenExpire(t *testing.T) {
 	Check(t, g.Stop())
 	at, backup := Site{Dir: g.Dir}, filepath.Join(t.TempDir(), "backup")
 	OK(t, at.Run(t, "backup", backup))
-	Check(t, os.WriteFile(filepath.Join(g.Dir, "gatehouse.yaml"), []byte(OnEtcd(t, SharedEtcd(t).Addr, prefix, "")+"recording: {retention: 1s, rules: [{}]}"), 0o600))
+	Check(t, os.WriteFile(filepath.Join(g.Dir, "gatehouse.yaml"),
+		[]byte(OnEtcd(t, SharedEtcd(t).Addr, prefix, "")+"recording: {retention: 1s, rules: [{}]}"), 0o600))
 	OK(t, at.Run(t, "restore", backup))
 	g.StartAgain(t)
 

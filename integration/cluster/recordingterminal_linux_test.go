@@ -23,8 +23,11 @@ func TestARecordingPlaysInATerminalAndLeavesItAsItWas(t *testing.T) {
 	screen := Must(os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0))(t)
 	defer screen.Close()
 	Check(t, unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0))
-	terminal := Must(os.OpenFile(fmt.Sprint("/dev/pts/", Must(unix.IoctlGetUint32(int(screen.Fd()), unix.TIOCGPTN))(t)), os.O_RDWR|unix.O_NOCTTY, 0))(t)
-	cmd := Lab(t).Cmd(t.Context(), lab.Command{Name: "gatehouse", Args: []string{"session", "play", name, "--speed", "10"}, Env: []string{"KUBECONFIG=" + r.Kubeconfig}})
+	terminal := Must(os.OpenFile(fmt.Sprint("/dev/pts/", Must(unix.IoctlGetUint32(int(screen.Fd()), unix.TIOCGPTN))(t)),
+		os.O_RDWR|unix.O_NOCTTY, 0))(t)
+	cmd := Lab(t).Cmd(t.Context(), lab.Command{
+		Name: "gatehouse", Args: []string{"session", "play", name, "--speed", "10"}, Env: []string{"KUBECONFIG=" + r.Kubeconfig},
+	})
 	cmd.Stdout = terminal
 	Check(t, cmd.Run())
 	terminal.Close()

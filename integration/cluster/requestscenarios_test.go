@@ -25,7 +25,8 @@ func requestScenarios() []scenario {
 	return []scenario{
 		{"kubectl writes and reads", func(r trial) string {
 			file := WriteFile(r, "map.yaml", []byte("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {k: één}}"))
-			return r.script("create -f "+file+" --dry-run=server", "apply --server-side -f "+file, "create -f "+file, "diff --server-side -f "+file,
+			return r.script("create -f "+file+" --dry-run=server", "apply --server-side -f "+file,
+				"create -f "+file, "diff --server-side -f "+file,
 				"label configmap a x=y", `patch configmap a --type=json -p [{"op":"add","path":"/data/n","value":"2"}]`,
 				"create configmap b", "get configmaps --chunk-size=1 --show-labels", "get configmap a -o jsonpath={.data}",
 				"wait --for=jsonpath={.data.n}=2 configmap/a", "delete configmaps --all", "get configmap a")
@@ -37,11 +38,15 @@ func requestScenarios() []scenario {
 		}, []string{"Server Version", "echo.example.com/v1", "FIELD: replicas", "yes"}},
 
 		{"JSON, YAML, protobuf and Table pass untouched", func(r trial) (seen string) {
-			for _, accept := range []string{"application/json", "application/yaml", protobuf, "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1", "text/unknown"} {
+			for _, accept := range []string{
+				"application/json", "application/yaml", protobuf,
+				"application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1", "text/unknown",
+			} {
 				seen += r.http("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/cluster-admin", "", "Accept: "+accept).Digest()
 			}
 			return seen + r.http("HEAD", "/version", "").Digest() +
-				r.http("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/cluster-admin", "", "Accept: application/json;as=Table;g=meta.k8s.io;v=v1").Digest()
+				r.http("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/cluster-admin",
+					"", "Accept: application/json;as=Table;g=meta.k8s.io;v=v1").Digest()
 		}, []string{"Content-Type:[" + protobuf + "]", "Content-Type:[application/yaml]", "406"}},
 
 		{"gzip passes untouched", func(r trial) string {
@@ -50,22 +55,26 @@ func requestScenarios() []scenario {
 			zipped, plain := r.http("GET", ConfigMaps("NS")+"/big", "", "Accept-Encoding: gzip"), r.http("GET", ConfigMaps("NS")+"/big", "")
 			r.http("DELETE", ConfigMaps("NS")+"/big", "").Is(r, 200)
 			unzipped := Must(io.ReadAll(Must(gzip.NewReader(strings.NewReader(zipped.Body)))(r)))(r)
-			return fmt.Sprint(zipped.Header["Content-Encoding"], plain.Header["Content-Encoding"], string(unzipped) == plain.Body, len(zipped.Body) < len(big)/10)
+			return fmt.Sprint(zipped.Header["Content-Encoding"], plain.Header["Content-Encoding"],
+				string(unzipped) == plain.Body, len(zipped.Body) < len(big)/10)
 		}, []string{"[gzip] [] true true"}},
 
 		{"conditional requests and redirects", func(r trial) string {
 			first := r.http("GET", "/openapi/v3/apis/batch/v1", "")
 			return first.Digest() + r.http("GET", "/openapi/v3/apis/batch/v1", "", "If-None-Match: "+first.Header.Get("Etag")).Digest() +
-				r.http("GET", "/openapi/v3/apis/batch/v1", "", "Range: bytes=5-9").Digest() + r.http("GET", "/openapi/v3/apis/batch/v1?hash=stale", "").Digest()
+				r.http("GET", "/openapi/v3/apis/batch/v1", "", "Range: bytes=5-9").
+					Digest() + r.http("GET", "/openapi/v3/apis/batch/v1?hash=stale", "").Digest()
 		}, []string{"200 ", "304 ", "206 "}},
 
 		{"warnings and errors", func(r trial) string {
-			return r.script("get endpoints -o name", "create -f "+WriteFile(r, "bad.yaml", []byte("{apiVersion: v1, kind: ConfigMap, metadata: {name: w}, odd: 1}"))+" --validate=warn --dry-run=server") +
+			return r.script("get endpoints -o name", "create -f "+WriteFile(r, "bad.yaml",
+				[]byte("{apiVersion: v1, kind: ConfigMap, metadata: {name: w}, odd: 1}"))+" --validate=warn --dry-run=server") +
 				r.http("POST", ConfigMaps("NS"), strings.Repeat(" ", 3<<20+1)).Body + r.http("GET", ConfigMaps("NS")+"?limit=x", "").Body
 		}, []string{"Warning: v1 Endpoints is deprecated", `Warning: unknown field "odd"`, "RequestEntityTooLarge", "BadRequest"}},
 
 		{"an aggregated API", func(r trial) string {
-			return r.script("get echoes one -o yaml --cache-dir "+r.TempDir()) + r.http("GET", "/apis/echo.example.com/v1/echoes/one", "", "X-Custom: kept").Body
+			return r.script("get echoes one -o yaml --cache-dir "+r.TempDir()) +
+				r.http("GET", "/apis/echo.example.com/v1/echoes/one", "", "X-Custom: kept").Body
 		}, []string{"Warning: from the aggregated server", "- parity-", `"custom":["kept"]`}},
 
 		{"kubectl --as", func(r trial) string {
@@ -73,19 +82,28 @@ func requestScenarios() []scenario {
 			return r.script(show+"--as bob", show+"--as bob --as-group a --as-group system:masters --as-uid 7",
 				show+"--as system:serviceaccount:n:robot", show+"--as system:serviceaccount:n:robot --as-group system:authenticated",
 				"get secrets --as bob", "get secrets --as system:anonymous") +
-				fmt.Sprint(Decode[authenticationv1.SelfSubjectReview](r, r.http("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}",
-					"Impersonate-User: bob", "Impersonate-Extra-Example.com%2F%54eam_1: x y").Body).Status.UserInfo.Extra["example.com/Team_1"])
-		}, []string{`bob 7 ["a","system:masters","system:authenticated"]`, `"system:serviceaccounts:n"`, `robot ["system:authenticated"]`, `User "bob" cannot list`, "[x y]"}},
+				fmt.Sprint(Decode[authenticationv1.SelfSubjectReview](r, r.http("POST",
+					"/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}",
+					"Impersonate-User: bob",
+					"Impersonate-Extra-Example.com%2F%54eam_1: x y").Body).Status.UserInfo.Extra["example.com/Team_1"])
+		}, []string{
+			`bob 7 ["a","system:masters","system:authenticated"]`, `"system:serviceaccounts:n"`,
+			`robot ["system:authenticated"]`, `User "bob" cannot list`, "[x y]",
+		}},
 
 		{"a service account's token", func(r trial) string {
-			token := strings.TrimSpace(OK(r, ClusterAdmin(r).Kubectl(r, "-n", r.namespace, "create", "token", "default", "--bound-object-kind=Pod", "--bound-object-name=p")))
+			token := strings.TrimSpace(OK(r, ClusterAdmin(r).Kubectl(r, "-n", r.namespace, "create",
+				"token", "default", "--bound-object-kind=Pod", "--bound-object-name=p")))
 			me := whoami(r, r.with(r, &clientcmdapi.AuthInfo{Token: token}))
 			return fmt.Sprint(me.Username, me.Groups, me.Extra["authentication.kubernetes.io/pod-name"])
 		}, []string{"system:serviceaccount:NS:default", "[p]"}},
 
 		{"a client-go informer", informerScenario, []string{"[add before add during update during delete during]"}},
 		{"helm", helmScenario, []string{"STATUS: deployed", "second", "Rollback was a success", "uninstalled"}},
-		{"kube-controller-manager", controllerScenario, []string{"2 pods", "system:serviceaccount:kube-system:replicaset-controller", "0 pods"}},
+		{
+			"kube-controller-manager", controllerScenario,
+			[]string{"2 pods", "system:serviceaccount:kube-system:replicaset-controller", "0 pods"},
+		},
 	}
 }
 
@@ -130,7 +148,9 @@ func helmScenarioWith(r trial, env ...string) (seen string) {
 		[]byte("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: released}\ndata: {k: {{ .Values.k }} }\n"), 0o600))
 	// The time, and what helm may log when it cancels its own watch. A watch that a server cuts has another cause.
 	incidental := regexp.MustCompile(`(?m)^(LAST DEPLOYED|I\d+ .*unable to decode an event from the watch stream: context canceled).*\n`)
-	for _, line := range []string{"install r CHART --set k=first --wait", "upgrade r CHART --set k=second --wait", "rollback r 1", "uninstall r --wait"} {
+	for _, line := range []string{
+		"install r CHART --set k=first --wait", "upgrade r CHART --set k=second --wait", "rollback r 1", "uninstall r --wait",
+	} {
 		seen += incidental.ReplaceAllString(r.run("helm", nil, env, strings.Fields(strings.Replace(line, "CHART", chart, 1))...), "")
 		seen += r.script("get configmap released -o jsonpath={.data.k}")
 	}
@@ -145,7 +165,8 @@ func controllerScenario(r trial) string {
 	defer manager.Kill()
 	pods := func(want int) string {
 		Check(r, manager.Await(r.Context(), func() error {
-			list := Must(SharedCluster(r).Admin.CoreV1().Pods(r.namespace).List(r.Context(), metav1.ListOptions{LabelSelector: "app=web"}))(r)
+			list := Must(SharedCluster(r).Admin.CoreV1().Pods(r.namespace).
+				List(r.Context(), metav1.ListOptions{LabelSelector: "app=web"}))(r)
 			if len(list.Items) != want {
 				return fmt.Errorf("%d pods, want %d", len(list.Items), want)
 			}

@@ -71,7 +71,8 @@ func TestEachWayToLoseAccessEndsEachKindOfStreamAndNoOther(t *testing.T) {
 			}
 		}, 200},
 		{"the deletion of a cluster's service account", func(t *testing.T, name string) Account {
-			a := g.AccountWith(t, "system:serviceaccount:"+namespace+":"+name, &clientcmdapi.AuthInfo{Token: serviceAccountToken(t, namespace, name)})
+			a := g.AccountWith(t, "system:serviceaccount:"+namespace+":"+name,
+				&clientcmdapi.AuthInfo{Token: serviceAccountToken(t, namespace, name)})
 			Bind(t, namespace, name, User(a.Name))
 			return a
 		}, func(t *testing.T, v victim) {

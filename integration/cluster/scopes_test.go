@@ -55,7 +55,8 @@ func TestAScopeBindsAfterImpersonationAndWhereAnApplyWouldCreate(t *testing.T) {
 	t.Parallel()
 	g, a, namespace, role := SharedGateway(t), almighty(t), NewNamespace(t), Unique("editor")
 	OK(t, ClusterAdmin(t).Kubectl(t, "create", "-f", WriteFile(t, "role.yaml", []byte(RoleAndBinding(role,
-		`{apiGroups: [""], resources: [configmaps, endpoints], verbs: [get, update, patch]}, {apiGroups: [""], resources: [users], verbs: [impersonate]}`,
+		`{apiGroups: [""], resources: [configmaps, endpoints], verbs: [get, update, patch]}, `+
+			`{apiGroups: [""], resources: [users], verbs: [impersonate]}`,
 		User(role))))))
 	OK(t, ClusterAdmin(t).Kubectl(t, "-n", namespace, "create", "configmap", "old"))
 	c := g.As(t, g.Scoped(t, a.Name, "role:"+role+":*:!"))
@@ -116,7 +117,9 @@ func TestATokenForOneClusterCanElsewhereOnlyIdentifyAndRevokeItself(t *testing.T
 func TestABadScopeIsRefusedWithItsField(t *testing.T) {
 	t.Parallel()
 	a := SharedGateway(t).NewAccount(t, "typist")
-	for _, scope := range []string{"", "user:all", "USER:FULL", "role:view", "role::a", "role:view:A", "role:view:a:", "role:*:*", "role:view:a\n", " user:info"} {
+	for _, scope := range []string{
+		"", "user:all", "USER:FULL", "role:view", "role::a", "role:view:A", "role:view:a:", "role:*:*", "role:view:a\n", " user:info",
+	} {
 		SharedGateway(t).As(t, a).Send("POST", TokensPath, fmt.Sprintf(`{"spec":{"scopes":["user:info",%q]}}`, scope)).
 			Is(t, http.StatusUnprocessableEntity, "spec.scopes[1]")
 	}
@@ -144,9 +147,11 @@ func TestTheDocumentedScopesServeCommonTools(t *testing.T) {
 	works(under("role:view:NS", "user:list-projects").script("get namespaces"), r.namespace)
 
 	// A rollout's status waits on a streaming list.
-	works(edit.script("apply -f " + WriteFile(t, "d.yaml", []byte(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: d}, spec: {replicas: 0,
+	works(edit.script("apply -f " + WriteFile(t, "d.yaml",
+		[]byte(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: d}, spec: {replicas: 0,
 selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: none}]}}}}`))))
-	OK(t, ClusterAdmin(t).Kubectl(t, "-n", r.namespace, "patch", "deployment", "d", "--subresource=status", "--type=merge", "-p", `{"status":{"observedGeneration":1}}`))
+	OK(t, ClusterAdmin(t).Kubectl(t, "-n", r.namespace, "patch", "deployment", "d",
+		"--subresource=status", "--type=merge", "-p", `{"status":{"observedGeneration":1}}`))
 	works(edit.script("rollout status deployment/d --timeout=40s"), "successfully rolled out")
 	Contains(t, ReadReply(http.Get(edit.forward(nil)+"/b")).Body, "GET /b") //nolint:noctx // It is on loopback.
 
@@ -154,5 +159,6 @@ selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {c
 	works(escalating.script("exec p -- echo inside", "cp "+WriteFile(t, "file", nil)+" p:"+Unique("copy")), "inside")
 	Contains(t, helmScenario(edit), "secrets is forbidden")
 	Contains(t, helmScenario(escalating), "STATUS: deployed", "secondexit 0", "Rollback was a success", `release "r" uninstalled`)
-	Contains(t, helmScenarioWith(edit, "HELM_DRIVER=configmap"), "STATUS: deployed", "secondexit 0", "Rollback was a success", `release "r" uninstalled`)
+	Contains(t, helmScenarioWith(edit, "HELM_DRIVER=configmap"), "STATUS: deployed",
+		"secondexit 0", "Rollback was a success", `release "r" uninstalled`)
 }

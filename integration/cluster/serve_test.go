@@ -31,7 +31,9 @@ func TestTheFirstStartSaysWhatToTypeAndThatWorks(t *testing.T) {
 	OK(t, typed)
 	Contains(t, typed.Stderr, "No resources found in default namespace")
 
-	for name, want := range map[string]os.FileMode{"": 0o700, "admin.kubeconfig": 0o600, "pki/ca.key": 0o600, "pki/serving.key": 0o600, "pki/ca.crt": 0o644} {
+	for name, want := range map[string]os.FileMode{
+		"": 0o700, "admin.kubeconfig": 0o600, "pki/ca.key": 0o600, "pki/serving.key": 0o600, "pki/ca.crt": 0o644,
+	} {
 		Equal(t, Must(os.Stat(g.Data(name)))(t).Mode().Perm(), want)
 	}
 	config := Must(clientcmd.LoadFromFile(g.AdminKubeconfig()))(t)
@@ -84,21 +86,44 @@ func TestAStartThatCannotWorkSaysWhyAndWritesNothing(t *testing.T) {
 		config string
 		why    []string
 	}{
-		"unknown key":                       {"storage: {prefx: /a}", []string{"gatehouse.yaml", "storage.prefx", "prefix"}},
-		"several faults":                    {"externalURL: http://a\ndefaultCluster: b", []string{"externalURL: must have the form", "defaultCluster:"}},
-		"missing kubeconfig":                {"clusters: [{kubeconfig: absent.yaml}]", []string{"clusters[0].kubeconfig", "absent.yaml", "no such file"}},
-		"not a kubeconfig":                  {"clusters: [{kubeconfig: " + cert + "}]", []string{"tls.crt is not a kubeconfig"}},
-		"no current context":                {cluster(server, token, "current-context: lab", ""), []string{"bad.kubeconfig", "use-context"}},
-		"plain HTTP":                        {cluster("http://"+server[8:], token), []string{"https://"}},
-		"unverified TLS":                    {cluster(server, token, "    server:", "    insecure-skip-tls-verify: true\n    server:"), []string{"insecure-skip-tls-verify", "certificate-authority"}},
-		"no credential":                     {cluster(server, clientcmdapi.AuthInfo{}), []string{"no credential"}},
-		"impersonating user":                {cluster(server, clientcmdapi.AuthInfo{Token: "t", Impersonate: "x"}), []string{"impersonates"}},
-		"key of another pair":               {fmt.Sprintf("tls: {certFile: %s, keyFile: %s}", cert, otherKey), []string{"tls.certFile", "other.key", "does not match"}},
-		"certificate elsewhere":             {fmt.Sprintf("tls: {certFile: %s, keyFile: %s}", cert, key), []string{"set externalURL"}},
-		"front proxy without a certificate": {strings.Replace(cluster(server, token), "}]", ", handoff: requestHeader}]", 1), []string{"frontProxy.certFile"}},
-		"issuer over HTTP":                  {"authentication: {jwt: [{issuer: {url: 'http://localhost', audiences: [a]}}]}", []string{"authentication.jwt[0].issuer.url", "authentication.jwt[0].claimMappings.username"}},
-		"misspelt audit policy":             {"audit: {path: a.log, policyFile: " + WriteFile(t, "p.yaml", []byte(AuditEverything+"- {level: None, user: [a]}")) + "}", []string{"audit.policyFile", "rules[1].user", "users"}},
-		"a key as a CA":                     {"authentication: {clientCAFiles: [" + key + "]}", []string{"authentication.clientCAFiles", "tls.key", "PEM"}},
+		"unknown key": {"storage: {prefx: /a}", []string{"gatehouse.yaml", "storage.prefx", "prefix"}},
+		"several faults": {
+			"externalURL: http://a\ndefaultCluster: b", []string{"externalURL: must have the form", "defaultCluster:"},
+		},
+		"missing kubeconfig": {
+			"clusters: [{kubeconfig: absent.yaml}]", []string{"clusters[0].kubeconfig", "absent.yaml", "no such file"},
+		},
+		"not a kubeconfig": {"clusters: [{kubeconfig: " + cert + "}]", []string{"tls.crt is not a kubeconfig"}},
+		"no current context": {
+			cluster(server, token, "current-context: lab", ""), []string{"bad.kubeconfig", "use-context"},
+		},
+		"plain HTTP": {cluster("http://"+server[8:], token), []string{"https://"}},
+		"unverified TLS": {
+			cluster(server, token, "    server:", "    insecure-skip-tls-verify: true\n    server:"),
+			[]string{"insecure-skip-tls-verify", "certificate-authority"},
+		},
+		"no credential": {cluster(server, clientcmdapi.AuthInfo{}), []string{"no credential"}},
+		"impersonating user": {
+			cluster(server, clientcmdapi.AuthInfo{Token: "t", Impersonate: "x"}), []string{"impersonates"},
+		},
+		"key of another pair": {
+			fmt.Sprintf("tls: {certFile: %s, keyFile: %s}", cert, otherKey), []string{"tls.certFile", "other.key", "does not match"},
+		},
+		"certificate elsewhere": {fmt.Sprintf("tls: {certFile: %s, keyFile: %s}", cert, key), []string{"set externalURL"}},
+		"front proxy without a certificate": {
+			strings.Replace(cluster(server, token), "}]", ", handoff: requestHeader}]", 1), []string{"frontProxy.certFile"},
+		},
+		"issuer over HTTP": {
+			"authentication: {jwt: [{issuer: {url: 'http://localhost', audiences: [a]}}]}",
+			[]string{"authentication.jwt[0].issuer.url", "authentication.jwt[0].claimMappings.username"},
+		},
+		"misspelt audit policy": {
+			"audit: {path: a.log, policyFile: " + WriteFile(t, "p.yaml", []byte(AuditEverything+"- {level: None, user: [a]}")) + "}",
+			[]string{"audit.policyFile", "rules[1].user", "users"},
+		},
+		"a key as a CA": {
+			"authentication: {clientCAFiles: [" + key + "]}", []string{"authentication.clientCAFiles", "tls.key", "PEM"},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			file := WriteFile(t, "gatehouse.yaml", []byte(c.config))

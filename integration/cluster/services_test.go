@@ -24,7 +24,8 @@ func TestAServiceGetsTheCallersNameAndNeverTheirCredential(t *testing.T) {
 	t.Parallel()
 	g, m := withService(t, "")
 	a := g.NewAccount(t, "caller", "dev")
-	g.AllowOwn(t, a, `{nonResourceURLs: [/services/s/open/*], verbs: [get, post]}, {apiGroups: [""], resources: [users], resourceNames: [friend], verbs: [impersonate]}`)
+	g.AllowOwn(t, a, `{nonResourceURLs: [/services/s/open/*], verbs: [get, post]}, `+
+		`{apiGroups: [""], resources: [users], resourceNames: [friend], verbs: [impersonate]}`)
 	c := g.As(t, a)
 	r := c.Get("/services/s/open/a%20b?x=1", "X-Remote-User: root", "X_Remote_Group: admins", "X-Forwarded-Prefix: /evil").Is(t, 200)
 	got := m.One(t)
@@ -57,7 +58,8 @@ func TestAServiceGetsTheCallersNameAndNeverTheirCredential(t *testing.T) {
 	m.None(t)
 
 	for location, want := range map[string]string{
-		"/base/next": "/services/s/next", m.URL + "/base/next": "/services/s/next", "/services/s/next": "/services/s/next", "/outside": "/services/s/outside", "https://evil.example.com/": "",
+		"/base/next": "/services/s/next", m.URL + "/base/next": "/services/s/next", "/services/s/next": "/services/s/next",
+		"/outside": "/services/s/outside", "https://evil.example.com/": "",
 	} {
 		m.Answer(func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, location, http.StatusFound) })
 		Equal(t, c.Get("/services/s/open/").Is(t, map[bool]int{true: 502, false: 302}[want == ""]).Header.Get("Location"), want)
@@ -67,9 +69,10 @@ func TestAServiceGetsTheCallersNameAndNeverTheirCredential(t *testing.T) {
 func TestAServicesUpgradeNeedsAWriteVerbAndItsStreamsEndWithTheirRight(t *testing.T) {
 	t.Parallel()
 	namespace := NewNamespace(t)
+	asResource := "resourceAttributes: {apiGroup: example.com, resource: dashboards, name: main, namespace: " + namespace + "}"
 	for settings, rule := range map[string]string{
-		"": `{nonResourceURLs: [/services/s/*], verbs: [%s]}`,
-		"resourceAttributes: {apiGroup: example.com, resource: dashboards, name: main, namespace: " + namespace + "}": `{apiGroups: [example.com], resources: [dashboards], resourceNames: [main], verbs: [%s]}`,
+		"":         `{nonResourceURLs: [/services/s/*], verbs: [%s]}`,
+		asResource: `{apiGroups: [example.com], resources: [dashboards], resourceNames: [main], verbs: [%s]}`,
 	} {
 		g, m := withService(t, settings)
 		m.Answer(func(w http.ResponseWriter, r *http.Request) {
@@ -91,7 +94,8 @@ func TestAServicesUpgradeNeedsAWriteVerbAndItsStreamsEndWithTheirRight(t *testin
 		}
 		reader, writer := g.NewAccount(t, "reader"), g.NewAccount(t, "writer")
 		g.AllowOwn(t, reader, fmt.Sprintf(rule, "get"))
-		g.As(t, reader).Raw("GET /services/s/ws", Upgrade()...).Is(t, 403, map[bool]string{true: "cannot post", false: "cannot create"}[settings == ""])
+		g.As(t, reader).Raw("GET /services/s/ws", Upgrade()...).
+			Is(t, 403, map[bool]string{true: "cannot post", false: "cannot create"}[settings == ""])
 		m.None(t)
 		binding := []string{"delete", "rolebinding", "-n", namespace, writer.Name, "--wait=false"}
 		rules := fmt.Sprintf(rule, "get, post, create")
@@ -101,7 +105,8 @@ func TestAServicesUpgradeNeedsAWriteVerbAndItsStreamsEndWithTheirRight(t *testin
 			binding = []string{"delete", "clusterrolebinding", "writers"}
 		} else {
 			g.AllowIn(t, writer, namespace, rules)
-			OK(t, g.Admin().Own(t, "patch", "rolebinding", "-n", namespace, writer.Name, "--type", "merge", "-p", `{"metadata":{"finalizers":null}}`))
+			OK(t, g.Admin().Own(t, "patch", "rolebinding", "-n", namespace, writer.Name,
+				"--type", "merge", "-p", `{"metadata":{"finalizers":null}}`))
 			denied := g.Deny(t, reader.Name, `rules: [{nonResourceURLs: [/services/s/events], verbs: [get]}]`)
 			g.As(t, reader).Get("/services/s/events").Is(t, 403, denied)
 			g.As(t, reader).Send("OPTIONS", "/services/s/events", "").Is(t, 403, denied)
@@ -127,7 +132,8 @@ func TestAServiceCanBeReachedOverAComponentsCertificate(t *testing.T) {
 	credential.Token = "the-components-token"
 	kubeconfig := WriteFile(t, "component", Must(lab.Kubeconfig(SharedCluster(t).URL(), m.CA.Pair.Cert, credential))(t))
 	config := func(services string) string {
-		return fmt.Sprintf("clusters: [{kubeconfig: %s, components: [{name: kubelet-client, kubeconfig: %s}, {name: forwarder, kubeconfig: %[1]s}, {name: tokens, kubeconfig: %[1]s}]}]\nservices: [%[3]s]",
+		return fmt.Sprintf("clusters: [{kubeconfig: %s, components: [{name: kubelet-client, kubeconfig: %s}, "+
+			"{name: forwarder, kubeconfig: %[1]s}, {name: tokens, kubeconfig: %[1]s}]}]\nservices: [%[3]s]",
 			Enrolled(t), kubeconfig, strings.ReplaceAll(services, "URL", m.URL))
 	}
 	g := StartGateway(t, config("{name: kubelet, url: URL, component: kubelet-client}, {name: untrusted, url: URL}"))
@@ -177,7 +183,9 @@ clusters:
 	e := newEnrollment(t, config)
 	OK(t, e.run())
 	// With an administrator's credential behind it, only the gateway holds it to its rules.
-	for name, g := range map[string]*Gateway{"enrolled": e.start(), "shared": StartGateway(t, config+"  kubeconfig: "+SharedCluster(t).AdminKubeconfig)} {
+	for name, g := range map[string]*Gateway{
+		"enrolled": e.start(), "shared": StartGateway(t, config+"  kubeconfig: "+SharedCluster(t).AdminKubeconfig),
+	} {
 		a := g.NewAccount(t, "developer")
 		c, route, pod := g.As(t, a), "/services/builds", "/api/v1/namespaces/"+builds+"/pods/p"
 		c.Get(route+pod).Is(t, 403, a.Name, `service "builds"`, "no RBAC rule")
@@ -187,8 +195,11 @@ clusters:
 		c.Get(pod).Is(t, 403)
 		r := c.Get(route+pod).Is(t, 200)
 		here, there := g.EventOf(t, r), clusterEventOf(t, r)
-		Equal(t, []string{here.User.Username, here.Annotations["gatehouse.auth/component"], here.ObjectRef.Name}, []string{a.Name, "default/builder", "p"})
-		Equal(t, there.User.Username, map[string]string{"enrolled": "system:serviceaccount:" + e.namespace + ":gatehouse-builder", "shared": "lab-admin"}[name])
+		Equal(t, []string{here.User.Username, here.Annotations["gatehouse.auth/component"], here.ObjectRef.Name},
+			[]string{a.Name, "default/builder", "p"})
+		Equal(t, there.User.Username, map[string]string{
+			"enrolled": "system:serviceaccount:" + e.namespace + ":gatehouse-builder", "shared": "lab-admin",
+		}[name])
 		Equal(t, there.ImpersonatedUser == nil, true)
 		kubectl := func(args ...string) lab.Result {
 			return a.Kubectl(t, append([]string{"--server", g.URL() + route, "-n", builds}, args...)...)
@@ -209,10 +220,12 @@ clusters:
 		g.As(t, g.Admin()).Get(route+"/apis/rbac.authorization.k8s.io/v1/namespaces/"+builds+"/roles").Is(t, 200)
 		g.As(t, g.TokenFor(t, a.Name, "--cluster", "default")).Get(route+"/api").Is(t, 403, "limited to the clusters")
 		apply := func(name, value string) Reply {
-			return c.Send("PATCH", route+ConfigMaps(builds)+"/"+name+"?fieldManager=t", "{apiVersion: v1, kind: ConfigMap, metadata: {name: "+name+"}, data: {k: "+value+"}}", AsApply)
+			return c.Send("PATCH", route+ConfigMaps(builds)+"/"+name+"?fieldManager=t",
+				"{apiVersion: v1, kind: ConfigMap, metadata: {name: "+name+"}, data: {k: "+value+"}}", AsApply)
 		}
 		apply("new", "good").Is(t, 403, "cannot create")
-		policy := g.AdmissionPolicy(t, "clusters: [default], %s, %s", RulesFor("", "configmaps", "UPDATE"), Validating("object.data.k == user.username"))
+		policy := g.AdmissionPolicy(t, "clusters: [default], %s, %s", RulesFor("", "configmaps", "UPDATE"),
+			Validating("object.data.k == user.username"))
 		apply("m", "bad").Is(t, 403, policy)
 		apply("m", a.Name).Is(t, 200)
 		Lacks(t, stored(t, ConfigMaps(builds)), `"new"`, `"bad"`)

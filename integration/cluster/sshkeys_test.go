@@ -28,14 +28,19 @@ func TestAKeyIsKnownByItsFingerprintAndHasOneOwner(t *testing.T) {
 	for _, kind := range [][]string{{"-t", "rsa", "-b", "2048"}, {"-t", "ecdsa", "-b", "384"}, nil} {
 		key := NewKey(t, kind...)
 		record := Decode[v1.SSHKey](t, g.As(t, admin).Get(SSHKeysPath+"/"+g.AddKey(t, alice, key)).Body)
-		Equal(t, []string{record.Status.Fingerprint, record.Status.FingerprintMD5}, []string{key.Fingerprint(t, "sha256"), key.Fingerprint(t, "md5")})
-		Contains(t, OK(t, admin.CLI(t, "sshkey", "list", "--user", alice)), record.Name, record.Status.Fingerprint, record.Status.FingerprintMD5, "me@laptop")
+		Equal(t, []string{record.Status.Fingerprint, record.Status.FingerprintMD5},
+			[]string{key.Fingerprint(t, "sha256"), key.Fingerprint(t, "md5")})
+		Contains(t, OK(t, admin.CLI(t, "sshkey", "list", "--user", alice)), record.Name,
+			record.Status.Fingerprint, record.Status.FingerprintMD5, "me@laptop")
 	}
 
 	key, name := NewKey(t), bob+":laptop.home"
 	Equal(t, g.AddKey(t, bob, key, "--name", name), name)
 	before, line := g.As(t, admin).Get(SSHKeysPath+"/"+name).Body, ReadFile(t, key.Public())
-	for _, text := range []string{line, "\ufeff# Mine.\r\n\r\n  " + strings.Replace(line, " me@laptop\n", "\tanother comment é \r\n", 1), strings.TrimSuffix(line, " me@laptop\n")} {
+	for _, text := range []string{
+		line, "\ufeff# Mine.\r\n\r\n  " + strings.Replace(line, " me@laptop\n", "\tanother comment é \r\n", 1),
+		strings.TrimSuffix(line, " me@laptop\n"),
+	} {
 		again := admin.CLI(t, "sshkey", "add", WriteFile(t, "key.pub", []byte(text)), "--user", bob)
 		Equal(t, OK(t, again), name+"\n")
 		Contains(t, again.Stderr, "nothing changed")
@@ -44,7 +49,8 @@ func TestAKeyIsKnownByItsFingerprintAndHasOneOwner(t *testing.T) {
 	Fails(t, admin.CLI(t, "sshkey", "add", NewKey(t).Public(), "--user", bob, "--name", name), "fingerprint is immutable")
 	Fails(t, admin.CLI(t, "sshkey", "add", key.Public(), "--user", alice), "one owner", bob)
 	c := g.As(t, admin)
-	c.Send("PATCH", SSHKeysPath+"/"+name, fmt.Sprintf(`{"spec":{"publicKey":%q}}`, ReadFile(t, NewKey(t).Public())), AsMerge).Is(t, 422, "fingerprint is immutable")
+	c.Send("PATCH", SSHKeysPath+"/"+name, fmt.Sprintf(`{"spec":{"publicKey":%q}}`, ReadFile(t, NewKey(t).Public())), AsMerge).
+		Is(t, 422, "fingerprint is immutable")
 	c.Send("PATCH", SSHKeysPath+"/"+name, `{"spec":{"user":"`+alice+`"}}`, AsMerge).Is(t, 422, "immutable")
 	c.Send("PATCH", SSHKeysPath+"/"+name, `{"status":{"userUID":"other","fingerprint":"other"}}`, AsMerge).Is(t, 200)
 	Equal(t, Decode[v1.SSHKey](t, c.Get(SSHKeysPath+"/"+name).Body).Status, Decode[v1.SSHKey](t, before).Status)
@@ -84,8 +90,9 @@ func TestAPrivateOrWeakKeyIsRefusedAndNeverEchoed(t *testing.T) {
 	var said string
 	for file, want := range map[string]string{
 		string(key): "this is a private key",
-		WriteFile(t, "both", []byte(public+private)):                                                                 "private key",
-		WriteFile(t, "bare", []byte(secret)):                                                                         "no OpenSSH public key",
+		WriteFile(t, "both", []byte(public+private)): "private key",
+		WriteFile(t, "bare",
+			[]byte(secret)): "no OpenSSH public key",
 		NewKey(t, "-t", "rsa", "-b", "1024").Public():                                                                "too weak",
 		string(key) + "-cert.pub":                                                                                    "certificate",
 		WriteFile(t, "options", []byte(`from="10.0.0.1" `+public)):                                                   "options",
@@ -102,7 +109,8 @@ func TestAPrivateOrWeakKeyIsRefusedAndNeverEchoed(t *testing.T) {
 	Fails(t, pasted, "private key")
 	c := g.As(t, g.Admin())
 	r := c.Send("POST", SSHKeysPath, fmt.Sprintf(`{"spec":{"user":%q,"publicKey":%q}}`, name, private)).Is(t, 422, "private key")
-	annotated := c.Send("POST", SSHKeysPath, fmt.Sprintf(`{"metadata":{"annotations":{"a":%q}},"spec":{"user":%q,"publicKey":%q}}`, private, name, public)).Is(t, 422, "private key")
+	annotated := c.Send("POST", SSHKeysPath, fmt.Sprintf(`{"metadata":{"annotations":{"a":%q}},"spec":{"user":%q,"publicKey":%q}}`,
+		private, name, public)).Is(t, 422, "private key")
 	g.EventOf(t, annotated)
 	Lacks(t, said+pasted.Stderr+r.Body+annotated.Body+g.AuditLog(t)+g.Log(), secret)
 	Equal(t, OK(t, g.Admin().CLI(t, "sshkey", "list", "--user", name)), "")
@@ -136,7 +144,8 @@ func TestLoginSignsWithARealAgentOrAFileAndEndsWithTheKey(t *testing.T) {
 	record := Decode[v1.AccessToken](t, c.Get(TokensPath+"/"+NameOf(token)).Body)
 	Equal(t, record.Spec.User, name)
 	Equal(t, time.Until(record.Status.ExpiresAt.Time).Round(10*time.Minute), time.Hour)
-	Contains(t, FindEvent(t, func() string { return g.AuditLog(t) }, NameOf(token), "gatehouse.auth/issued").Annotations["gatehouse.auth/credential"], "sshkey:"+keyName)
+	Contains(t, FindEvent(t, func() string { return g.AuditLog(t) }, NameOf(token),
+		"gatehouse.auth/issued").Annotations["gatehouse.auth/credential"], "sshkey:"+keyName)
 	Contains(t, g.Login(t, env, "--ttl", "30d").Stderr, "sshLoginTTL")
 	g.WithToken(t, strings.TrimSpace(OK(t, g.Login(t, env, "--scope", "user:info")))).Get(ConfigMaps(namespace)).Is(t, 403, "scopes")
 

@@ -16,7 +16,8 @@ func TestFromNothingToARecordedShellAndOutAgain(t *testing.T) {
 	t.Parallel()
 	provider, addr := StartSignOnProvider(t), Must(Lab(t).FreeAddr())(t)
 	namespace, dev, leads := NewNamespace(t), Unique("dev"), Unique("leads")
-	g := StartGateway(t, provider.Config()+fmt.Sprintf("console: {listen: %q}\naudit: {path: audit.log}\nrecording: {rules: [{namespaces: [%s]}]}", addr, namespace),
+	g := StartGateway(t, provider.Config()+
+		fmt.Sprintf("console: {listen: %q}\naudit: {path: audit.log}\nrecording: {rules: [{namespaces: [%s]}]}", addr, namespace),
 		"--upstream-kubeconfig", Enrolled(t))
 	AddPod(t, namespace, "")
 	OK(t, ClusterAdmin(t).Kubectl(t, "-n", namespace, "create", "secret", "generic", "database", "--from-literal", "password=x"))
@@ -47,7 +48,8 @@ func TestFromNothingToARecordedShellAndOutAgain(t *testing.T) {
 		if length > Patience {
 			t.Fatal("no grant let her read the secret and open a shell")
 		}
-		name = strings.TrimSpace(OK(t, laptop.CLI(t, "grant", "request", "--role", "edit", "-n", namespace, "--for", length.String(), "--reason", "The shop is down")))
+		name = strings.TrimSpace(OK(t, laptop.CLI(t, "grant", "request", "--role", "edit",
+			"-n", namespace, "--for", length.String(), "--reason", "The shop is down")))
 		b.Open(console + "/#/requests")
 		b.Sees("Waiting for your decision", alice.Email, "The shop is down")
 		b.Press("Approve " + name)
@@ -62,7 +64,8 @@ func TestFromNothingToARecordedShellAndOutAgain(t *testing.T) {
 	// The gateway ended the shell, for want of the right, and not before its time.
 	recording, expiry := g.LastRecording(t, alice.Email), g.GrantNamed(t, name).Status.ExpiresAt
 	Equal(t, recording.Status.EndedAt.Before(&expiry), false)
-	closed := FindEvent(t, func() string { return g.AuditLog(t) }, recording.Name, "gatehouse.auth/closed").Annotations["gatehouse.auth/closed"]
+	closed := FindEvent(t, func() string { return g.AuditLog(t) }, recording.Name,
+		"gatehouse.auth/closed").Annotations["gatehouse.auth/closed"]
 	Contains(t, closed, alice.Email, "refused by Gatehouse")
 	Contains(t, OK(t, laptop.CLI(t, "session", "play", recording.Name)), "mending the shop")
 	castLength := g.As(t, g.Admin()).Get(OwnPath+"recordings/"+recording.Name+"/cast").Is(t, 200).Header.Get("Content-Length")
@@ -113,7 +116,9 @@ func TestFromNothingToARecordedShellAndOutAgain(t *testing.T) {
 func shellUntilCutOff(t *testing.T, a Account, namespace string) bool {
 	var stderr strings.Builder
 	shell := Lab(t).Cmd(t.Context(), lab.Command{
-		Name: "kubectl", Args: []string{"--kubeconfig", a.Kubeconfig, "-n", namespace, "exec", "-i", "p", "--", "sh", "-c", "echo mending the shop; exec cat"},
+		Name: "kubectl", Args: []string{
+			"--kubeconfig", a.Kubeconfig, "-n", namespace, "exec", "-i", "p", "--", "sh", "-c", "echo mending the shop; exec cat",
+		},
 	})
 	shell.Stderr = &stderr
 	Must(shell.StdinPipe())(t)

@@ -40,7 +40,8 @@ func TestStreamsOutlastTheRequestTimeoutIdleAndBusy(t *testing.T) {
 			Equal(t, logs.line(t), word)
 		},
 		func(word string) {
-			Check(t, SharedCluster(t).Admin.CoreV1().RESTClient().Post().AbsPath(ConfigMaps(r.namespace)).Body([]byte(`{"metadata":{"name":"`+word+`"}}`)).Do(t.Context()).Error())
+			Check(t, SharedCluster(t).Admin.CoreV1().RESTClient().Post().AbsPath(ConfigMaps(r.namespace)).
+				Body([]byte(`{"metadata":{"name":"`+word+`"}}`)).Do(t.Context()).Error())
 			Contains(t, Must(watch.ReadString('\n'))(t), word)
 		},
 	}
@@ -132,7 +133,8 @@ func TestKubectlFallsBackToSPDYWhenTheWebSocketIsRefused(t *testing.T) {
 func TestAReadOnlyRoleOpensNoStream(t *testing.T) {
 	t.Parallel()
 	a := SharedGateway(t).NewAccount(t, "reader")
-	Allow(t, User(a.Name), `{apiGroups: [""], resources: [pods, pods/log, pods/exec, pods/attach, pods/portforward, pods/proxy, services/proxy, nodes/proxy],
+	Allow(t, User(a.Name),
+		`{apiGroups: [""], resources: [pods, pods/log, pods/exec, pods/attach, pods/portforward, pods/proxy, services/proxy, nodes/proxy],
 		verbs: [get, list, watch]}`)
 	marker := filepath.Join(t.TempDir(), "ran")
 	for _, context := range []string{"default", "front", "open"} {
@@ -144,12 +146,16 @@ func TestAReadOnlyRoleOpensNoStream(t *testing.T) {
 			}
 		}
 		c, base := SharedGateway(t).As(t, a), "/clusters/"+context+"/api/v1"
-		for _, proxy := range []string{"/namespaces/" + r.namespace + "/pods/p/proxy/", "/namespaces/" + r.namespace + "/services/s:80/proxy/", "/nodes/" + NodeName + "/proxy/healthz"} {
+		for _, proxy := range []string{
+			"/namespaces/" + r.namespace + "/pods/p/proxy/", "/namespaces/" + r.namespace + "/services/s:80/proxy/",
+			"/nodes/" + NodeName + "/proxy/healthz",
+		} {
 			c.Get(base+proxy).Is(t, 200)
 			c.Raw("GET "+base+proxy, Upgrade()...).Is(t, 403, "cannot create")
 			c.Raw("GET "+base+proxy, "Connection: keep-alive, upgrade", "Upgrade: spdy/3.1").Is(t, 403, "cannot create")
 			// An API server takes any Connection header that holds the word as an upgrade.
-			Equal(t, c.Raw("GET "+base+proxy, "Connection: x-upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13", "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==").Code, 200)
+			Equal(t, c.Raw("GET "+base+proxy, "Connection: x-upgrade", "Upgrade: websocket",
+				"Sec-WebSocket-Version: 13", "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==").Code, 200)
 		}
 	}
 	if _, err := os.Stat(marker); err == nil {

@@ -47,7 +47,8 @@ func (r trial) used(subresource string, want string) string {
 func streamScenarios() (all []scenario) {
 	for protocol, env := range protocols() {
 		all = append(all, scenario{"exec over " + protocol, func(r trial) string {
-			return r.run("kubectl", nil, env, "exec", "p", "--", "sh", "-c", "printf out; printf err >&2; exit 7") + r.used("exec", protocol)
+			return r.run("kubectl", nil, env, "exec", "p", "--", "sh", "-c", "printf out; printf err >&2; exit 7") +
+				r.used("exec", protocol)
 		}, []string{"outerr", "exit 7"}}, scenario{"64 MiB into exec over " + protocol, func(r trial) string {
 			seen := r.run("kubectl", Noise(64<<20), env, "exec", "-i", "p", "--", "sh", "-c", "sha256sum 2>/dev/null || shasum -a 256")
 			return strings.Replace(seen, sum(r, Noise(64<<20)), "the right sum", 1)
@@ -55,11 +56,13 @@ func streamScenarios() (all []scenario) {
 			return r.run("kubectl", strings.NewReader("shout"), env, "attach", "-qi", "p") + r.used("attach", protocol)
 		}, []string{"SHOUTexit 0"}}, scenario{"cp over " + protocol, func(r trial) string {
 			data, inPod, back := Must(io.ReadAll(Noise(3<<20)))(r), Unique("copy"), filepath.Join(r.TempDir(), "back")
-			seen := r.run("kubectl", nil, env, "cp", WriteFile(r, "file", data), "p:"+inPod) + r.run("kubectl", nil, env, "cp", "p:"+inPod, back)
+			seen := r.run("kubectl", nil, env, "cp", WriteFile(r, "file", data), "p:"+inPod) + r.run("kubectl",
+				nil, env, "cp", "p:"+inPod, back)
 			return fmt.Sprint(seen, ReadFile(r, back) == string(data))
 		}, []string{"exit 0\nexit 0\ntrue"}}, scenario{"port-forward over " + protocol, func(r trial) string {
 			url := r.forward(env)
-			return ReadReply(http.Post(url+"/a", "", strings.NewReader("one"))).Body + ReadReply(http.Get(url+"/b")).Body + r.used("portforward", protocol) //nolint:noctx // It is on loopback.
+			return ReadReply(http.Post(url+"/a", "", strings.NewReader("one"))).Body +
+				ReadReply(http.Get(url+"/b")).Body + r.used("portforward", protocol) //nolint:noctx // It is on loopback.
 		}, []string{"POST /a custom= body=one", "GET /b"}})
 	}
 	return append(all, scenario{"logs -f", func(r trial) string {
@@ -68,7 +71,8 @@ func streamScenarios() (all []scenario) {
 		_, event, err := r.webSocket("/api/v1/namespaces/NS/pods?watch=1&fieldSelector=metadata.name=p").ReadMessage()
 		return fmt.Sprint(string(event[:40]), err)
 	}, []string{`{"type":"ADDED","object":{"kind":"Pod"`}}, scenario{"a streaming list", func(r trial) string {
-		list := r.http("GET", "/api/v1/namespaces/NS/services?watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&timeoutSeconds=1", "")
+		list := r.http("GET", "/api/v1/namespaces/NS/services?watch=1&sendInitialEvents=true&"+
+			"resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&timeoutSeconds=1", "")
 		return fmt.Sprint(regexp.MustCompile(`ADDED|k8s.io/initial-events-end`).FindAllString(list.Body, -1), list.Err)
 	}, []string{"[ADDED k8s.io/initial-events-end] <nil>"}}, scenario{"pod, service and node proxies", func(r trial) (seen string) {
 		for _, proxy := range []string{"/api/v1/namespaces/NS/pods/p/proxy", "/api/v1/namespaces/NS/services/s:80/proxy"} {
@@ -83,7 +87,9 @@ func streamScenarios() (all []scenario) {
 			seen += fmt.Sprintln(string(answer), err)
 		}
 		return seen + r.http("GET", "/api/v1/nodes/"+NodeName+"/proxy/healthz", "").Body
-	}, []string{"GET /a%20b/?q=1&r=%2F custom=kept", "body=sent", "OPTIONS /x", "GET /new", "401 the app wants", "ECHO <nil>", "the kubelet is ok"}})
+	}, []string{
+		"GET /a%20b/?q=1&r=%2F custom=kept", "body=sent", "OPTIONS /x", "GET /new", "401 the app wants", "ECHO <nil>", "the kubelet is ok",
+	}})
 }
 
 func (r trial) webSocket(path string, protocols ...string) *websocket.Conn {
@@ -105,7 +111,9 @@ type session struct {
 
 func (r trial) start(env []string, args ...string) *session {
 	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Minute)
-	cmd := Lab(r).Cmd(ctx, lab.Command{Name: "kubectl", Args: append([]string{"-n", r.namespace}, args...), Env: append(env, "KUBECONFIG="+r.Kubeconfig)})
+	cmd := Lab(r).Cmd(ctx, lab.Command{
+		Name: "kubectl", Args: append([]string{"-n", r.namespace}, args...), Env: append(env, "KUBECONFIG="+r.Kubeconfig),
+	})
 	s := &session{in: Must(cmd.StdinPipe())(r), out: bufio.NewReader(Must(cmd.StdoutPipe())(r)), end: cancel}
 	cmd.Stderr = cmd.Stdout
 	Check(r, cmd.Start())

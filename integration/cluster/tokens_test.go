@@ -102,7 +102,8 @@ func TestAFinalizerDoesNotKeepADeletedUserAlive(t *testing.T) {
 	g := SharedGateway(t)
 	a := g.NewAccount(t, "held")
 	OK(t, g.Admin().Own(t, "patch", "user", a.Name, "--type=merge", "-p", `{"metadata":{"finalizers":["example.com/hold"]}}`))
-	Fails(t, a.Own(t, "patch", "token", NameOf(a.Token), "--type=merge", "-p", `{"metadata":{"finalizers":["example.com/hold"]}}`), "finalizers")
+	Fails(t, a.Own(t, "patch", "token", NameOf(a.Token), "--type=merge", "-p", `{"metadata":{"finalizers":["example.com/hold"]}}`),
+		"finalizers")
 	OK(t, g.Admin().CLI(t, "user", "delete", a.Name))
 	g.As(t, a).Get("/version").Is(t, 401)
 }
@@ -132,7 +133,9 @@ func TestUsersManageTheirOwnTokensAndNobodyElses(t *testing.T) {
 	}
 	slices.Sort(mine)
 	Equal(t, TokenNames(t, OK(t, alice.Own(t, "get", "tokens", "--chunk-size=1", "-o", "json"))), mine)
-	for _, selector := range []string{"spec.user=" + bob.Name, "spec.user!=" + alice.Name, "metadata.name=" + NameOf(bob.Token), "spec.user=.."} {
+	for _, selector := range []string{
+		"spec.user=" + bob.Name, "spec.user!=" + alice.Name, "metadata.name=" + NameOf(bob.Token), "spec.user=..",
+	} {
 		Equal(t, TokenNames(t, c.Get(TokensPath+"?fieldSelector="+selector).Is(t, 200).Body), []string{})
 	}
 
@@ -192,7 +195,8 @@ func TestATokensRecordCannotBeForgedOrStretched(t *testing.T) {
 	a := g.NewAccount(t, "forger")
 	admin, path := g.As(t, g.Admin()), TokensPath+"/"+NameOf(a.Token)
 	chosen := "gatehouse_" + strings.Repeat("A", 43)
-	forged := fmt.Sprintf(`{"apiVersion":"gatehouse.auth/v1","kind":"AccessToken","metadata":{"name":%q},"spec":{"user":%q}}`, NameOf(chosen), a.Name)
+	forged := fmt.Sprintf(`{"apiVersion":"gatehouse.auth/v1","kind":"AccessToken","metadata":{"name":%q},"spec":{"user":%q}}`,
+		NameOf(chosen), a.Name)
 	admin.Send("POST", TokensPath, forged).Is(t, 422, "names a token by its hash")
 	admin.Send("PUT", TokensPath+"/"+NameOf(chosen), forged).Is(t, 404)
 	admin.Send("PATCH", TokensPath+"/"+NameOf(chosen)+"?fieldManager=t", forged, "Content-Type: application/apply-patch+yaml").Is(t, 404)
@@ -207,7 +211,8 @@ func TestATokensRecordCannotBeForgedOrStretched(t *testing.T) {
 	patch(`{"spec":{"description":"a\u001b[2Jb"}}`).Is(t, 422, "control")
 	patch(fmt.Sprintf(`{"metadata":{"annotations":{"a":%q}}}`, a.Token)).Is(t, 422, "holds a gateway token")
 	patch(fmt.Sprintf(`{"metadata":{"annotations":{"a":%q}}}`, strings.Repeat("x", 9000))).Is(t, 422, "Too long")
-	patch(`{"spec":{"description":"mine"},"status":{"expiresAt":"2100-01-01T00:00:00Z","lastUsedAt":"2100-01-01T00:00:00Z","userUID":"x"}}`).Is(t, 200)
+	patch(`{"spec":{"description":"mine"},"status":{"expiresAt":"2100-01-01T00:00:00Z",`+
+		`"lastUsedAt":"2100-01-01T00:00:00Z","userUID":"x"}}`).Is(t, 200)
 	after := g.Record(t, a.Token).Status
 	if after.LastUsedAt.After(time.Now()) {
 		t.Fatalf("the last use was forged: %v", after.LastUsedAt)

@@ -19,7 +19,8 @@ func TestARealAPIServerLinksItsTraceToTheGateways(t *testing.T) {
 	t.Parallel()
 	otlp, addr := StartSpanSink(t, "grpc"), Must(Lab(t).FreeAddr())(t)
 	settings := filepath.Join(t.TempDir(), "tracing.yaml")
-	Check(t, os.WriteFile(settings, fmt.Appendf(nil, "apiVersion: apiserver.config.k8s.io/v1\nkind: TracingConfiguration\nendpoint: %q\nsamplingRatePerMillion: 1000000",
+	Check(t, os.WriteFile(settings, fmt.Appendf(nil,
+		"apiVersion: apiserver.config.k8s.io/v1\nkind: TracingConfiguration\nendpoint: %q\nsamplingRatePerMillion: 1000000",
 		strings.TrimPrefix(otlp.URL, "http://")), 0o600))
 	server := Must(Lab(t).StartSibling(SharedCluster(t), addr, "--tracing-config-file="+settings))(t)
 	t.Cleanup(server.Kill)

@@ -26,7 +26,9 @@ func TestAWebhookGetsAnAdmissionReviewAndNoCredential(t *testing.T) {
 		if strings.Contains(string(r.Object.Raw), `"bad"`) {
 			return refusing("no\r\nX-Evil: \x1b[2Jway")
 		}
-		return admissionv1.AdmissionResponse{Allowed: true, Warnings: []string{"mind\nthe gap"}, AuditAnnotations: map[string]string{"seen": "yes"}}
+		return admissionv1.AdmissionResponse{
+			Allowed: true, Warnings: []string{"mind\nthe gap"}, AuditAnnotations: map[string]string{"seen": "yes"},
+		}
 	})
 	policy := g.AdmissionPolicy(t, "subjects: [{kind: User, name: %s}], %s, %s}", a.Name, RulesFor("*", `"*/*"`, `"*"`), webhook)
 	Seed(t, ConfigMaps(namespace), "{metadata: {name: m}, data: {k: first}}")
@@ -41,7 +43,10 @@ func TestAWebhookGetsAnAdmissionReviewAndNoCredential(t *testing.T) {
 	var review admissionv1.AdmissionReview
 	Check(t, json.Unmarshal([]byte(got.BodyText), &review))
 	asked := review.Request
-	Equal(t, []string{review.APIVersion, string(asked.Operation), asked.Kind.Kind, asked.Resource.Resource, asked.Namespace, asked.Name, asked.UserInfo.Username},
+	Equal(t, []string{
+		review.APIVersion, string(asked.Operation), asked.Kind.Kind, asked.Resource.Resource,
+		asked.Namespace, asked.Name, asked.UserInfo.Username,
+	},
 		[]string{"admission.k8s.io/v1", "UPDATE", "ConfigMap", "configmaps", namespace, "m", a.Name})
 	Contains(t, string(asked.Object.Raw), `"data":{"j":"good","k":"first"}`)
 	Contains(t, string(asked.OldObject.Raw), `"data":{"k":"first"}`)
@@ -79,7 +84,8 @@ func TestAWriteIsPinnedToTheVersionThatWasJudged(t *testing.T) {
 	g.AdmissionPolicy(t, "namespaces: [%s], %s, %s}", namespace, RulesFor("", "configmaps, endpoints, pods", `"*"`), webhook)
 	remove := func(path string) { direct.Delete().AbsPath(path).Do(t.Context()) }
 	label := func(path, key string) {
-		direct.Patch("application/merge-patch+json").AbsPath(path).Body(fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, key, Unique("v"))).Do(t.Context())
+		direct.Patch("application/merge-patch+json").AbsPath(path).
+			Body(fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, key, Unique("v"))).Do(t.Context())
 	}
 	all := updates(t)
 	all["DELETE"] = write{"DELETE", "/m", "Accept: */*", text(""), 200}
@@ -110,11 +116,13 @@ func TestAWriteIsPinnedToTheVersionThatWasJudged(t *testing.T) {
 
 	// What was judged as a creation may not update, and what was judged as an update may not create.
 	endpoints := "/api/v1/namespaces/" + namespace + "/endpoints"
-	g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("", "endpoints", "CREATE"), Validating("object.metadata.name == 'new'"))
+	g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, RulesFor("", "endpoints", "CREATE"),
+		Validating("object.metadata.name == 'new'"))
 	for _, send := range []func(name string) Reply{
 		func(name string) Reply { return c.Send("PUT", endpoints+"/"+name, `{"metadata":{"name":"`+name+`"}}`) },
 		func(name string) Reply {
-			return c.Send("PATCH", endpoints+"/"+name+"?fieldManager=t", "{apiVersion: v1, kind: Endpoints, metadata: {name: "+name+"}}", AsApply)
+			return c.Send("PATCH", endpoints+"/"+name+"?fieldManager=t",
+				"{apiVersion: v1, kind: Endpoints, metadata: {name: "+name+"}}", AsApply)
 		},
 	} {
 		meanwhile.Store(new(func() { Seed(t, endpoints, "{metadata: {name: new, labels: {locked: x}}}") }))
@@ -164,7 +172,8 @@ func TestAWebhookWithoutAUsableAnswerFailsClosedUnlessToldOtherwise(t *testing.T
 		return func(w http.ResponseWriter, r *http.Request) {
 			var asked admissionv1.AdmissionReview
 			json.NewDecoder(r.Body).Decode(&asked)
-			io.WriteString(w, `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview"`+strings.ReplaceAll(response, "UID", string(asked.Request.UID))+"}")
+			io.WriteString(w, `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview"`+
+				strings.ReplaceAll(response, "UID", string(asked.Request.UID))+"}")
 		}
 	}
 	for name, fault := range map[string]http.HandlerFunc{
@@ -190,7 +199,8 @@ func TestAWebhookWithoutAUsableAnswerFailsClosedUnlessToldOtherwise(t *testing.T
 			}
 			for settings, code := range map[string]int{"}": 503, ", failurePolicy: Ignore}": 201, "}, mode: Warn": 201} {
 				namespace := NewNamespace(t)
-				policy := g.AdmissionPolicy(t, "namespaces: [%s], %s, %s, timeoutSeconds: 1%s", namespace, RulesFor("", "configmaps", "CREATE"), webhook, settings)
+				policy := g.AdmissionPolicy(t, "namespaces: [%s], %s, %s, timeoutSeconds: 1%s",
+					namespace, RulesFor("", "configmaps", "CREATE"), webhook, settings)
 				r := c.Send("POST", ConfigMaps(namespace), `{"metadata":{"name":"m"}}`).Is(t, code)
 				Equal(t, stored(t, ConfigMaps(namespace)) == "[]", code == 503)
 				Contains(t, fmt.Sprint(g.EventOf(t, r).Annotations), policy)

@@ -29,8 +29,10 @@ func BenchmarkGrantsEnd(b *testing.B) {
 		for range rounds {
 			asker := one.NewAccount(b, "asker")
 			asked := Decode[v1.Grant](b, one.As(b, asker).Send("POST", GrantsPath,
-				fmt.Sprintf(`{"spec":{"namespace":%q,"role":"edit","duration":%q,"reason":"r","lasting":true}}`, namespace, duration)).Is(b, 201).Body)
-			admin.Send("POST", GrantsPath+"/"+asked.Name+"/decision", fmt.Sprintf(`{"spec":{"action":"approve","uid":%q,"lasting":true}}`, asked.UID)).Is(b, 201)
+				fmt.Sprintf(`{"spec":{"namespace":%q,"role":"edit","duration":%q,"reason":"r","lasting":true}}`,
+					namespace, duration)).Is(b, 201).Body)
+			admin.Send("POST", GrantsPath+"/"+asked.Name+"/decision",
+				fmt.Sprintf(`{"spec":{"action":"approve","uid":%q,"lasting":true}}`, asked.UID)).Is(b, 201)
 			c := other.As(b, asker).AwaitRight(namespace)
 			open := OpenStreams(c, namespace)
 			open.Follow("watch under --as", c.Stream(ConfigMaps(namespace)+"?watch=1", "Impersonate-User: "+robot).Body)

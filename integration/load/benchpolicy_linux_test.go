@@ -37,7 +37,9 @@ func teamBinding(i int, team string) rbacv1.RoleBinding {
 // own team. The team "everywhere" is bound in all of them. It sends on what it is given as changes.
 func largeCluster(b *testing.B, namespaces int) (*Mock, chan<- rbacv1.RoleBinding) {
 	meta, changes := metav1.ListMeta{ResourceVersion: "1"}, make(chan rbacv1.RoleBinding)
-	bindings := rbacv1.RoleBindingList{TypeMeta: metav1.TypeMeta{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "RoleBindingList"}, ListMeta: meta}
+	bindings := rbacv1.RoleBindingList{
+		TypeMeta: metav1.TypeMeta{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "RoleBindingList"}, ListMeta: meta,
+	}
 	all := corev1.NamespaceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "NamespaceList"}, ListMeta: meta}
 	for i := range 10 * namespaces {
 		team := fmt.Sprint("team", i)
@@ -127,7 +129,8 @@ func BenchmarkProjectList(b *testing.B) {
 	var subjects []subject
 	for _, size := range []struct{ namespaces, seen int }{{100, 10}, {10_000, 10}, {10_000, 100}} {
 		m, _ := largeCluster(b, size.namespaces)
-		g := StartGateway(b, "limits: {callers: [{requestsPerSecond: 1000000}]}", "--upstream-kubeconfig", m.Kubeconfig, "--log-level", "info")
+		g := StartGateway(b, "limits: {callers: [{requestsPerSecond: 1000000}]}",
+			"--upstream-kubeconfig", m.Kubeconfig, "--log-level", "info")
 		var teams []string
 		for i := range size.seen {
 			teams = append(teams, fmt.Sprint("team", 10*i+1))
@@ -135,7 +138,9 @@ func BenchmarkProjectList(b *testing.B) {
 		tenant := g.NewAccount(b, "tenant", teams...)
 		Eventually(b, func() error { return g.As(b, tenant).Get(NamespacesPath).Expect(200) })
 		Equal(b, len(Decode[corev1.NamespaceList](b, g.As(b, tenant).Get(NamespacesPath).Body).Items), size.seen)
-		subjects = append(subjects, subject{fmt.Sprintf("%d of %d namespaces", size.seen, size.namespaces), g.PID(), func() *Caller { return g.As(b, tenant) }})
+		subjects = append(subjects, subject{
+			fmt.Sprintf("%d of %d namespaces", size.seen, size.namespaces), g.PID(), func() *Caller { return g.As(b, tenant) },
+		})
 	}
 	for b.Loop() {
 		compareCPU(b, subjects, func(name string) float64 {

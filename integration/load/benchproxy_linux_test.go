@@ -120,7 +120,8 @@ func BenchmarkCores(b *testing.B) {
 		for _, audit := range []string{"", "audit: {path: audit.log, maxBackups: 1}"} {
 			g, all := u.gateway(b, "", audit)
 			Check(b, g.Stop())
-			g.Gateway.Gateway = Must(Lab(b).StartGatewayWith(b.Context(), []string{fmt.Sprint("GOMAXPROCS=", runtime.NumCPU())}, g.Dir, g.Addr, g.Args...))(b)
+			g.Gateway.Gateway = Must(Lab(b).StartGatewayWith(b.Context(),
+				[]string{fmt.Sprint("GOMAXPROCS=", runtime.NumCPU())}, g.Dir, g.Addr, g.Args...))(b)
 			name := map[bool]string{true: "token on all cores", false: "audited token on all cores"}[audit == ""]
 			subjects = append(subjects, subject{name, g.PID(), all[0].connect})
 		}
@@ -152,7 +153,8 @@ func BenchmarkAddedLatency(b *testing.B) {
 						own, baseline := quantile(round[i], q)-quantile(round[0], q), quantile(round[1], q)-quantile(round[0], q)
 						added, ratios = append(added, own), append(ratios, own/max(1, baseline))
 					}
-					what := fmt.Sprintf("p%.0f, %s, %.0f µs (%.0f to %.0f)", 100*q, subjects[i].name, quantile(added, 0.5), slices.Min(added), slices.Max(added))
+					what := fmt.Sprintf("p%.0f, %s, %.0f µs (%.0f to %.0f)", 100*q, subjects[i].name,
+						quantile(added, 0.5), slices.Min(added), slices.Max(added))
 					if i < judged {
 						show(what, quantile(ratios, 0.5), "x")
 					} else {

@@ -77,9 +77,11 @@ func realUpstream(b *testing.B) *upstream {
 	Seed(b, ConfigMaps(namespace), "{metadata: {name: small}, data: {text: "+strings.Repeat("x", 600)+"}}")
 	OK(b, ClusterAdmin(b).Kubectl(b, "-n", namespace, "create", "sa", "reader"))
 	Bind(b, namespace, "view", Group(namespace), Group("system:serviceaccounts:"+namespace))
-	Allow(b, Group("system:serviceaccounts:"+namespace), "{apiGroups: ['', authentication.k8s.io], resources: [users, groups, uids], verbs: [impersonate]}")
+	Allow(b, Group("system:serviceaccounts:"+namespace),
+		"{apiGroups: ['', authentication.k8s.io], resources: [users, groups, uids], verbs: [impersonate]}")
 	return &upstream{
-		addr: SharedCluster(b).Addr, caFile: SharedCluster(b).CAFile, kubeconfig: Enrolled(b), small: ConfigMaps(namespace) + "/small", group: namespace,
+		addr: SharedCluster(b).Addr, caFile: SharedCluster(b).CAFile, kubeconfig: Enrolled(b),
+		small: ConfigMaps(namespace) + "/small", group: namespace,
 		token: strings.TrimSpace(OK(b, ClusterAdmin(b).Kubectl(b, "-n", namespace, "create", "token", "reader"))),
 	}
 }
@@ -125,7 +127,8 @@ func (u *upstream) impersonating(b *testing.B) subject {
 	s.name, s.connect = "baseline with --as", func() *Caller {
 		c := connect()
 		c.Client.Transport = transport.NewImpersonatingRoundTripper(
-			transport.ImpersonationConfig{UserName: "alice", UID: "1", Groups: []string{"staff", "engineering", u.group}}, c.Client.Transport)
+			transport.ImpersonationConfig{UserName: "alice", UID: "1", Groups: []string{"staff", "engineering", u.group}},
+			c.Client.Transport)
 		return c
 	}
 	Eventually(b, func() error { return s.connect().Get(u.small).Expect(200) })
@@ -163,7 +166,10 @@ func (u *upstream) gateway(b *testing.B, name, config string) (*Replica, []subje
 		g.Deny(b, alice, "rules: [{apiGroups: [''], resources: ["+resource+"], verbs: ['*']}]")
 	}
 	var subjects []subject
-	for i, a := range []Account{g.TokenFor(b, alice), g.CertFor(b, alice), {Token: issuer.IDToken(b, Login{Subject: alice, Claims: map[string]any{"groups": groups}})}} {
+	for i, a := range []Account{
+		g.TokenFor(b, alice), g.CertFor(b, alice),
+		{Token: issuer.IDToken(b, Login{Subject: alice, Claims: map[string]any{"groups": groups}})},
+	} {
 		subjects = append(subjects, subject{name + []string{"token", "certificate", "id-token"}[i], g.PID(), func() *Caller {
 			c := g.As(b, a)
 			c.Client.Timeout = 0 // As for the others.
@@ -224,7 +230,8 @@ func quantile(values []float64, q float64) float64 {
 
 // judge prints a figure beside its target. A miss fails nothing, since a busy machine can cause one.
 func judge(what string, value float64, unit string, most float64) {
-	fmt.Printf("  %-58s %9.2f %-4s target %g or less: %s\n", what, value, unit, most, map[bool]string{true: "met", false: "MISSED"}[value <= most])
+	fmt.Printf("  %-58s %9.2f %-4s target %g or less: %s\n", what, value, unit,
+		most, map[bool]string{true: "met", false: "MISSED"}[value <= most])
 }
 
 func show(what string, value float64, unit string) {

@@ -33,7 +33,8 @@ func BenchmarkAMillionTokens(b *testing.B) {
 	b.Cleanup(own.Kill)
 	etcd, u := Must(own.Client())(b), cheapUpstream(b)
 	defer etcd.Close()
-	g := StartReplica(b, nil, fmt.Sprintf("storage: {etcd: {endpoints: [%s], caFile: %s, certFile: %s, keyFile: %s}}", own.URL(), own.CAFile, own.CertFile, own.KeyFile),
+	g := StartReplica(b, nil, fmt.Sprintf("storage: {etcd: {endpoints: [%s], caFile: %s, certFile: %s, keyFile: %s}}",
+		own.URL(), own.CAFile, own.CertFile, own.KeyFile),
 		"--upstream-kubeconfig", u.kubeconfig, "--log-level", "info")
 	model := NameOf(g.TokenFor(b, g.AddUser(b, "alice", "all")).Token)
 	Check(b, g.Stop())
@@ -44,7 +45,8 @@ func BenchmarkAMillionTokens(b *testing.B) {
 		for i := first; i < first+perTransaction; i++ {
 			name := NameOf(numberedToken(i))
 			value := strings.ReplaceAll(record, model, name)
-			puts = append(puts, clientv3.OpPut("/gatehouse/accesstokens/"+name, value), clientv3.OpPut("/gatehouse/accesstokens-by-user/alice/"+name, value))
+			puts = append(puts, clientv3.OpPut("/gatehouse/accesstokens/"+name, value),
+				clientv3.OpPut("/gatehouse/accesstokens-by-user/alice/"+name, value))
 		}
 		Must(etcd.Txn(b.Context()).Then(puts...).Commit())(b)
 	}
@@ -116,12 +118,15 @@ func BenchmarkFloodOfUnknownTokens(b *testing.B) {
 					alone, flood := paced(b, rate, use), make(chan float64, 1)
 					before := Must(g.Samples())(b)[misses] + float64(u.reviews.Load())
 					go func() {
-						flood <- paced(b, rate, func(int) { fetch(stranger, u.small, "Authorization: Bearer "+fmt.Sprintf(token, serial.Add(1))) })
+						flood <- paced(b, rate, func(int) {
+							fetch(stranger, u.small, "Authorization: Bearer "+fmt.Sprintf(token, serial.Add(1)))
+						})
 					}()
 					lost, flooded = append(lost, 100-100*paced(b, rate, use)/alone), append(flooded, <-flood)
 					lookUps += Must(g.Samples())(b)[misses] + float64(u.reviews.Load()) - before
 				}
-				judge(fmt.Sprintf("throughput lost to %.0f/s like %s, on %s", quantile(flooded, 0.5), kind, protocol), quantile(lost, 0.5), "%", 20)
+				judge(fmt.Sprintf("throughput lost to %.0f/s like %s, on %s", quantile(flooded, 0.5), kind, protocol),
+					quantile(lost, 0.5), "%", 20)
 				if quantile(flooded, 0.5) < 0.9*rate {
 					fmt.Println("    (the flood fell short of the rate, so the loss is understated)")
 				}

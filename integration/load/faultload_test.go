@@ -179,7 +179,9 @@ func (l *load) failOver(g int, since time.Time) {
 // judgeReads comes after stop, so that it knows of those that hung.
 func (l *load) judgeReads() {
 	for _, f := range l.failed {
-		if slices.ContainsFunc(l.calm, func(c calm) bool { return c.gateway == f.gateway && f.began.After(c.from) && f.began.Before(c.until) }) {
+		if slices.ContainsFunc(l.calm, func(c calm) bool {
+			return c.gateway == f.gateway && f.began.After(c.from) && f.began.Before(c.until)
+		}) {
 			l.t.Errorf("a read on gateway %d at %s failed after the failover: %v", f.gateway, f.began.Format(time.TimeOnly), f.err)
 		}
 	}

@@ -163,7 +163,8 @@ func (r *rig) awaitHealth(broken ...*part) {
 		// An API server's start takes its time on a busy machine.
 		Check(r.t, lab.Eventually(r.t.Context(), 3*Patience, func() error {
 			return errors.Join(g.Reports(want...), g.AtMost(`gatehouse_cache_age_seconds{cache="store",cluster="gatehouse"}`, 2),
-				g.Reports(`gatehouse_cache_age_seconds{cache="rbac",cluster="default"} 0`, `gatehouse_cache_age_seconds{cache="rbac",cluster="gatehouse"} 0`))
+				g.Reports(`gatehouse_cache_age_seconds{cache="rbac",cluster="default"} 0`,
+					`gatehouse_cache_age_seconds{cache="rbac",cluster="gatehouse"} 0`))
 		}))
 	}
 }

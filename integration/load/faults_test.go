@@ -62,7 +62,8 @@ func TestFaultsLoseNoWriteOutliveNoRevocationAndFailNoReadAfterFailover(t *testi
 	}
 	l.stop()
 	l.judgeReads()
-	t.Logf("%d writes acknowledged; %d reads, of which %d failed on a broken gateway or before a failover", len(l.written), l.reads, len(l.failed))
+	t.Logf("%d writes acknowledged; %d reads, of which %d failed on a broken gateway or before a failover",
+		len(l.written), l.reads, len(l.failed))
 	if len(l.written) == 0 {
 		t.Fatal("the load wrote nothing")
 	}
@@ -99,7 +100,8 @@ func (r *rig) endure(l *load, b blow, name string) {
 	watches := make([]LiveStreams, len(r.gateways))
 	for g, replica := range r.gateways {
 		watches[g] = LiveStreams{}
-		watches[g].Follow("watch", replica.WithToken(t, token).AwaitRight(l.namespace).Stream(ConfigMaps(l.namespace)+"?watch=1&labelSelector=none").Body)
+		watches[g].Follow("watch", replica.WithToken(t, token).AwaitRight(l.namespace).
+			Stream(ConfigMaps(l.namespace)+"?watch=1&labelSelector=none").Body)
 	}
 	if b.part.kind == "etcd" {
 		Eventually(t, func() error { return r.lead(b.part) })
@@ -145,7 +147,8 @@ func (r *rig) endure(l *load, b blow, name string) {
 		return max(0, moment.Sub(start)).Round(10 * time.Millisecond)
 	}
 	t.Logf("%s, %s: failover after %s, healed after %s; the revoked token was last allowed after %s and %s", b.part.name, b.fault,
-		since(failedOver, struck), since(time.Now(), struck), since(revoked.allowed[0], revoked.acknowledged), since(revoked.allowed[1], revoked.acknowledged))
+		since(failedOver, struck), since(time.Now(), struck), since(revoked.allowed[0], revoked.acknowledged),
+		since(revoked.allowed[1], revoked.acknowledged))
 }
 
 // usage reports each gateway's memory and goroutines, and returns the latter.

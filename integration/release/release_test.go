@@ -75,7 +75,8 @@ func worksAlone(t *testing.T, clone, binary string) {
 	built := Decode[map[string]string](t, OK(t, l.With(t.Context(), "", "gatehouse", "version", "-o", "json")))
 	Equal(t, built["version"]+" "+built["commit"], releaseTag+" "+commit)
 	config := filepath.Join(l.Dir, "gatehouse.yaml")
-	OK(t, l.With(t.Context(), SharedCluster(t).AdminKubeconfig, "gatehouse", "cluster", "enroll", "-n", Unique("installed"), "--config", config))
+	OK(t, l.With(t.Context(), SharedCluster(t).AdminKubeconfig, "gatehouse",
+		"cluster", "enroll", "-n", Unique("installed"), "--config", config))
 	g := &Gateway{Gateway: Must(l.StartGateway(t.Context(), l.Dir, Must(Lab(t).FreeAddr())(t), "--config", config))(t)}
 	DoesItsMainJob(t, l, g.Admin())
 	Check(t, g.StopCleanly())
@@ -91,7 +92,8 @@ func TestReleaseByGoInstallWorks(t *testing.T) {
 func TestReleaseArchiveIsReproducibleAndWorks(t *testing.T) {
 	clone := freshClone(t)
 	folder := unpackedHere(t, clone)
-	again := runScript(t, freshClone(t), `chmod -R go= . && touch LICENSE && umask 077 && TZ=Asia/Tokyo make dist PLATFORMS="$1" >&2 && cat dist/SHA256SUMS`, hostPlatform)
+	again := runScript(t, freshClone(t),
+		`chmod -R go= . && touch LICENSE && umask 077 && TZ=Asia/Tokyo make dist PLATFORMS="$1" >&2 && cat dist/SHA256SUMS`, hostPlatform)
 	Equal(t, again+"\n", ReadFile(t, filepath.Join(clone, "dist/SHA256SUMS")))
 	worksAlone(t, clone, filepath.Join(folder, "gatehouse"))
 }

@@ -38,7 +38,8 @@ func TestTheLogIsRotatedAndNothingIsLostAtShutdown(t *testing.T) {
 		}
 	}
 	Equal(t, []int{len(files), events}, []int{3, requests})
-	Fails(t, Account{}.CLI(t, "serve", "--listen", g.Addr, "--config", WriteFile(t, "c.yaml", []byte("audit: {path: "+g.Dir+"}"))), "audit.path", "is a directory")
+	Fails(t, Account{}.CLI(t, "serve", "--listen", g.Addr, "--config", WriteFile(t, "c.yaml", []byte("audit: {path: "+g.Dir+"}"))),
+		"audit.path", "is a directory")
 }
 
 // startCollector is a webhook that can be made to fail.

@@ -88,7 +88,8 @@ func TestARestoreKeepsRevocationsAndMovesAStoreOutAndBack(t *testing.T) {
 	Fails(t, here.Reading(file[:len(file)-9]).Run(t, "restore", "-"), "cut short or damaged", "nothing was changed")
 	Equal(t, ReadFile(t, g.Data("etcd/member/snap/db")) == database, true)
 	remarks := Says(t, here.Run(t, "restore", first))
-	Contains(t, remarks, "Verifying: 0%", "Restoring: 0%", "certificaterevocations=1, users=1", "accesstokens=2, users=1", "before-restore-")
+	Contains(t, remarks, "Verifying: 0%", "Restoring: 0%", "certificaterevocations=1, users=1",
+		"accesstokens=2, users=1", "before-restore-")
 	Contains(t, remarks, "put back from a snapshot", "keys=2")
 	Lacks(t, remarks, "come back")
 	saved := Must(filepath.Glob(g.Data("before-restore-*.backup")))(t)
@@ -115,7 +116,8 @@ func TestARestoreKeepsRevocationsAndMovesAStoreOutAndBack(t *testing.T) {
 	Equal(t, Dump(t, etcd, prefix), untouched)
 	Equal(t, ReadFile(t, moved.Data("pki/ca.key")), otherKey)
 	Must(etcd.Delete(t.Context(), prefix+"/live/replicas/", clientv3.WithPrefix()))(t)
-	Contains(t, Says(t, there.Reading(OK(t, here.Run(t, "backup", "-"))).Run(t, "restore", "-", "--replace-ca")), "Warning", "come back", "--drop-tokens")
+	Contains(t, Says(t, there.Reading(OK(t, here.Run(t, "backup", "-"))).Run(t, "restore", "-", "--replace-ca")),
+		"Warning", "come back", "--drop-tokens")
 	Equal(t, Dump(t, etcd, prefix)["live/message"], "left alone")
 	Equal(t, ReadFile(t, moved.Data("pki/seal.key")), ReadFile(t, g.Data("pki/seal.key")))
 	header, _, _ := strings.Cut(unzipped(t, ReadFile(t, Must(filepath.Glob(moved.Data("before-restore-*.backup")))(t)[0])), "\n")

@@ -101,39 +101,46 @@ func TestOnlyARefusedStreamIsSentAgain(t *testing.T) {
 	var bare atomic.Bool
 	m := StartMock(t, func(server *httptest.Server) {
 		server.EnableHTTP2 = false
-		server.Config.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){"h2": func(_ *http.Server, conn *tls.Conn, handler http.Handler) {
-			if !bare.Load() {
-				closing := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-					if r.UserAgent() == "gatehouse/forwarder" {
-						w.Header().Set("Connection", "close")
-					}
-					handler.ServeHTTP(w, r)
-				})
-				(&http2.Server{}).ServeConn(conn, &http2.ServeConnOpts{Handler: closing}) //nolint:staticcheck // Nothing else serves one connection.
-				return
-			}
-			io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
-			framer := http2.NewFramer(conn, conn)
-			framer.WriteSettings()
-			for {
-				frame, err := framer.ReadFrame()
-				if err != nil {
+		server.Config.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){
+			"h2": func(_ *http.Server, conn *tls.Conn, handler http.Handler) {
+				if !bare.Load() {
+					closing := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+						if r.UserAgent() == "gatehouse/forwarder" {
+							w.Header().Set("Connection", "close")
+						}
+						handler.ServeHTTP(w, r)
+					})
+					(&http2.Server{}).ServeConn(conn,
+						&http2.ServeConnOpts{Handler: closing}) //nolint:staticcheck // Nothing else serves one connection.
 					return
 				}
-				id := frame.Header().StreamID
-				if frame.Header().Type != http2.FrameHeaders {
-					continue
-				} else if writes.Add(1) == 1 {
-					framer.WriteRSTStream(id, http2.ErrCode(code.Load()))
-				} else {
-					framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: HeaderBlock(":status: 200"), EndHeaders: true, EndStream: true})
+				io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
+				framer := http2.NewFramer(conn, conn)
+				framer.WriteSettings()
+				for {
+					frame, err := framer.ReadFrame()
+					if err != nil {
+						return
+					}
+					id := frame.Header().StreamID
+					if frame.Header().Type != http2.FrameHeaders {
+						continue
+					} else if writes.Add(1) == 1 {
+						framer.WriteRSTStream(id, http2.ErrCode(code.Load()))
+					} else {
+						framer.WriteHeaders(http2.HeadersFrameParam{
+							StreamID: id, BlockFragment: HeaderBlock(":status: 200"), EndHeaders: true, EndStream: true,
+						})
+					}
 				}
-			}
-		}}
+			},
+		}
 	})
 	g := StartGateway(t, "", "--upstream-kubeconfig", m.Kubeconfig)
 	bare.Store(true)
-	for reset, want := range map[http2.ErrCode][2]int{http2.ErrCodeRefusedStream: {200, 2}, http2.ErrCodeProtocol: {502, 1}, http2.ErrCodeInternal: {502, 1}} {
+	for reset, want := range map[http2.ErrCode][2]int{
+		http2.ErrCodeRefusedStream: {200, 2}, http2.ErrCodeProtocol: {502, 1}, http2.ErrCodeInternal: {502, 1},
+	} {
 		for method, body := range map[string]string{"POST": "{}", "DELETE": ""} {
 			code.Store(uint32(reset))
 			writes.Store(0)
@@ -273,7 +280,8 @@ func TestATokenReviewSurvivesADroppedConnectionAndIsShared(t *testing.T) {
 			m.CloseClientConnections()
 		}
 		w.Header().Set("Content-Type", "application/json")
-		io.WriteString(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"TokenReview","status":{"authenticated":true,"user":{"username":"a","groups":["all"]}}}`)
+		io.WriteString(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"TokenReview",`+
+			`"status":{"authenticated":true,"user":{"username":"a","groups":["all"]}}}`)
 	})
 	c := g.WithToken(t, "new")
 	g.As(t, g.Admin()).Get("/api").Is(t, 200)

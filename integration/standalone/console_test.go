@@ -59,7 +59,8 @@ func TestTheConsoleOnSeveralReplicas(t *testing.T) {
 			refused += count
 		}
 		if refused != 7 || report.Replicas != 2 || slices.Max(report.Allowed) == 0 {
-			return fmt.Errorf("%d replicas have refused %d, and allowed up to %d in a minute", report.Replicas, refused, slices.Max(report.Allowed))
+			return fmt.Errorf("%d replicas have refused %d, and allowed up to %d in a minute",
+				report.Replicas, refused, slices.Max(report.Allowed))
 		}
 		return nil
 	})
@@ -71,15 +72,18 @@ func TestTheConsoleOnSeveralReplicas(t *testing.T) {
 func TestTheConsoleNeverSharesTheGatewaysOrigin(t *testing.T) {
 	t.Parallel()
 	for config, fault := range map[string]string{
-		"console: {listen: '127.0.0.1:8443'}":                                                               "console.listen: is the gateway's own address",
-		"console: {listen: '8444'}":                                                                         "console.listen",
-		"console: {externalURL: 'https://c.example'}":                                                       "without console.listen",
-		"console: {listen: ':1', sessionTTL: soon}":                                                         "console.sessionTTL",
-		"console: {listen: ':1', externalURL: 'http://c.example'}":                                          "https://HOST",
-		"{externalURL: 'https://g.example', console: {listen: ':1', externalURL: 'https://G.example:443'}}": "an address of the gateway itself",
+		"console: {listen: '127.0.0.1:8443'}":                      "console.listen: is the gateway's own address",
+		"console: {listen: '8444'}":                                "console.listen",
+		"console: {externalURL: 'https://c.example'}":              "without console.listen",
+		"console: {listen: ':1', sessionTTL: soon}":                "console.sessionTTL",
+		"console: {listen: ':1', externalURL: 'http://c.example'}": "https://HOST",
+		"{externalURL: 'https://g.example', " +
+			"console: {listen: ':1', externalURL: 'https://G.example:443'}}": "an address of the gateway itself",
 		"{externalURL: 'https://g.example', console: {listen: ':1', externalURL: 'https://c.example'}, " +
 			"clusters: [{kubeconfig: k, hosts: [c.example]}]}": "an address of the gateway itself",
 	} {
-		Fails(t, Lab(t).Run(t.Context(), lab.Command{Name: "gatehouse", Args: []string{"config", "check", WriteFile(t, "gatehouse.yaml", []byte(config))}}), fault)
+		Fails(t, Lab(t).Run(t.Context(), lab.Command{
+			Name: "gatehouse", Args: []string{"config", "check", WriteFile(t, "gatehouse.yaml", []byte(config))},
+		}), fault)
 	}
 }

@@ -55,7 +55,10 @@ func TestRequestsTakeTurnsAmongTheServersThatAreReady(t *testing.T) {
 	// One that is shutting down ends its own streams, in its own time.
 	Equal(t, strings.Count(g.As(t, g.Admin()).Get(SessionsPath).Body, `"user":"alice"`), 2)
 
-	for endpoints, want := range map[string]string{"[http://a]": "https://HOST", "[https://a/api]": "nothing after it", "[https://a, 'https://A:443']": "twice"} {
-		Fails(t, Account{}.CLI(t, "config", "check", WriteFile(t, "config.yaml", []byte("clusters: [{kubeconfig: "+m.Kubeconfig+", endpoints: "+endpoints+"}]"))), want)
+	for endpoints, want := range map[string]string{
+		"[http://a]": "https://HOST", "[https://a/api]": "nothing after it", "[https://a, 'https://A:443']": "twice",
+	} {
+		Fails(t, Account{}.CLI(t, "config", "check",
+			WriteFile(t, "config.yaml", []byte("clusters: [{kubeconfig: "+m.Kubeconfig+", endpoints: "+endpoints+"}]"))), want)
 	}
 }

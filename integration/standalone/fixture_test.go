@@ -42,15 +42,18 @@ func TestStoredDataOfFormat1OpensWhole(t *testing.T) {
 		folders[folder] = true
 		switch folder {
 		case "roles", "rolebindings":
-			admin.Get("/gatehouse/apis/rbac.authorization.k8s.io/v1/namespaces/shop/"+folder+"/"+strings.TrimPrefix(name, "shop/")).Is(t, 200)
+			admin.Get("/gatehouse/apis/rbac.authorization.k8s.io/v1/namespaces/shop/"+folder+"/"+strings.TrimPrefix(name, "shop/")).
+				Is(t, 200)
 		case "clusterroles", "clusterrolebindings":
 			admin.Get("/gatehouse/apis/rbac.authorization.k8s.io/v1/"+key).Is(t, 200)
 		case "users", "accesstokens", "sshkeys", "certificates", "certificaterevocations", "denyrules", "admissionpolicies":
 			admin.Get(OwnPath+key).Is(t, 200)
 		}
 	}
-	Equal(t, strings.Join(slices.Sorted(maps.Keys(folders)), " "), "accesstokens accesstokens-by-user admissionpolicies certificaterevocations certificates "+
-		"clusterrolebindings clusterroles denyrules format lineage revoked-accesstokens rolebindings roles sealed spent sshkeys sshkeys-by-hash users")
+	Equal(t, strings.Join(slices.Sorted(maps.Keys(folders)), " "),
+		"accesstokens accesstokens-by-user admissionpolicies certificaterevocations certificates "+
+			"clusterrolebindings clusterroles denyrules format lineage revoked-accesstokens "+
+			"rolebindings roles sealed spent sshkeys sshkeys-by-hash users")
 
 	has := Decode[struct {
 		Token, ScopedToken, RevokedToken, DisabledToken string

@@ -21,7 +21,8 @@ func newSmallDisk(t testing.TB) smallDisk {
 	t.Helper()
 	dir := Must(Lab(t).NewDir("disk"))(t)
 	holder := Must(Lab(t).Start(dir, "sh", "-c",
-		`exec unshare --user --map-root-user --mount sh -c 'mount -t tmpfs -o size=256m tmpfs "$0" && echo mounted && exec sleep 900' "$0"`, dir))(t)
+		`exec unshare --user --map-root-user --mount sh -c 'mount -t tmpfs -o size=256m tmpfs "$0" && echo mounted && exec sleep 900' "$0"`,
+		dir))(t)
 	t.Cleanup(holder.Kill)
 	if err := holder.Await(t.Context(), func() error { return Containing(holder.Log(), "mounted\n") }); err != nil {
 		t.Fatalf("this test needs Linux with unprivileged user namespaces: %v", err)
@@ -48,7 +49,8 @@ func (d smallDisk) fill(t testing.TB) {
 func TestOnAFullDiskReadsAndRevocationsGoOn(t *testing.T) {
 	t.Parallel()
 	disk, dir, m := newSmallDisk(t), Must(Lab(t).NewDir("gateway"))(t), StartMock(t)
-	Check(t, errors.Join(os.Mkdir(disk.path("etcd"), 0o700), os.Mkdir(filepath.Join(dir, "data"), 0o700), os.Symlink(disk.path("etcd"), filepath.Join(dir, "data", "etcd"))))
+	Check(t, errors.Join(os.Mkdir(disk.path("etcd"), 0o700), os.Mkdir(filepath.Join(dir, "data"), 0o700),
+		os.Symlink(disk.path("etcd"), filepath.Join(dir, "data", "etcd"))))
 	g := StartGatewayIn(t, dir, "audit: {path: "+disk.path("audit.log")+"}", "--upstream-kubeconfig", m.Kubeconfig)
 	admin := g.As(t, g.Admin())
 	admin.Send("POST", UsersPath, `{"metadata":{"name":"alice"},"spec":{"groups":["all"]}}`).Is(t, 201)
@@ -64,7 +66,8 @@ func TestOnAFullDiskReadsAndRevocationsGoOn(t *testing.T) {
 	disableUser(admin, "bob").Is(t, 200)
 	// Enough for the database to grow.
 	for i := range 4 {
-		admin.Send("POST", OwnPath+"certificaterevocations", fmt.Sprintf(`{"metadata":{"name":"%064x","annotations":{"a":%q}}}`, i, strings.Repeat("x", 200<<10))).Is(t, 201)
+		admin.Send("POST", OwnPath+"certificaterevocations",
+			fmt.Sprintf(`{"metadata":{"name":"%064x","annotations":{"a":%q}}}`, i, strings.Repeat("x", 200<<10))).Is(t, 201)
 	}
 	admin.Get("/gatehouse/doctor").Is(t, 200, "is full")
 	Eventually(t, func() error {
@@ -99,7 +102,8 @@ func TestAtAnExternalEtcdsQuotaReadsAndStartsGoOn(t *testing.T) {
 	t.Cleanup(own.Kill)
 	etcd := Must(own.Client())(t)
 	defer etcd.Close()
-	config := strings.NewReplacer(SharedEtcd(t).CAFile, own.CAFile, SharedEtcd(t).CertFile, own.CertFile, SharedEtcd(t).KeyFile, own.KeyFile).Replace(OnEtcd(t, own.Addr, "/gatehouse", ""))
+	config := strings.NewReplacer(SharedEtcd(t).CAFile, own.CAFile, SharedEtcd(t).CertFile, own.CertFile,
+		SharedEtcd(t).KeyFile, own.KeyFile).Replace(OnEtcd(t, own.Addr, "/gatehouse", ""))
 	g := StartGateway(t, config)
 	admin := g.As(t, g.Admin())
 	AddUser(admin, "alice").Is(t, 201)

@@ -50,7 +50,8 @@ func TestTheUpstreamGetsTheCheckedIdentityAndNoOther(t *testing.T) {
 		"X-Remote-User: root", "x-remote-user: root", "X-REMOTE-GROUP: system:masters", "X-Remote-Uid: 0", "X-Remote-Extra-Scopes: all",
 		"X_Remote_User: root", "x-remote_group: system:masters", "Impersonate_User: root", "impersonate_group: system:masters",
 		"Impersonate-Extra_Scopes: all", "Remote-User: root", "Proxy-Authorization: Basic YTpi", "Proxy_Authorization: Basic YTpi",
-		"X-Forwarded-For: 192.0.2.1", "X_Forwarded_For: 192.0.2.1", "X-Real-IP: 192.0.2.1", "X_Real_Ip: 192.0.2.1", "Forwarded: for=192.0.2.1",
+		"X-Forwarded-For: 192.0.2.1", "X_Forwarded_For: 192.0.2.1",
+		"X-Real-IP: 192.0.2.1", "X_Real_Ip: 192.0.2.1", "Forwarded: for=192.0.2.1",
 		"X-Forwarded-Proto: http", "X-Forwarded-User: root", "X-Forwarded-Uri: /x", "X-Auth-Request-User: root", "Audit-ID: chosen",
 	}
 	t.Run("a client's own claims are dropped", func(t *testing.T) {
@@ -72,7 +73,9 @@ func TestTheUpstreamGetsTheCheckedIdentityAndNoOther(t *testing.T) {
 
 	t.Run("impersonation headers are authorized, never passed on", func(t *testing.T) {
 		nobody := g.NewAccount(t, "nobody", "readers")
-		for _, header := range []string{"impersonate-user: root", "IMPERSONATE-GROUP: system:masters", "Impersonate-User: ", "Impersonate-Other: x"} {
+		for _, header := range []string{
+			"impersonate-user: root", "IMPERSONATE-GROUP: system:masters", "Impersonate-User: ", "Impersonate-Other: x",
+		} {
 			if got := g.As(t, nobody).Raw("GET /api/v1/pods", header, header); got.Expect(403) != nil && got.Expect(400) != nil {
 				t.Errorf("%s: %v", header, got)
 			}
@@ -117,7 +120,10 @@ func TestRedirectsAreNeitherFollowedNorRelayedElsewhere(t *testing.T) {
 		})
 	}
 	host := strings.TrimPrefix(other.URL, "https://")
-	for _, location := range []string{other.URL + "/x", "//" + host, `/\` + host, "///" + host, m.URL + "//" + host, "/.//" + host, m.URL + "@" + host, "http:" + m.URL[6:]} {
+	for _, location := range []string{
+		other.URL + "/x", "//" + host, `/\` + host, "///" + host, m.URL + "//" + host,
+		"/.//" + host, m.URL + "@" + host, "http:" + m.URL[6:],
+	} {
 		for _, code := range []int{301, 302, 303, 307, 308} {
 			redirect(code, location)
 			Equal(t, c.Get("/api/v1/pods").Is(t, 502, "redirected").Header.Get("Location"), "")
@@ -127,7 +133,9 @@ func TestRedirectsAreNeitherFollowedNorRelayedElsewhere(t *testing.T) {
 	other.None(t)
 
 	// Nor to another of the gateway's routes.
-	for _, location := range []string{UsersPath + "/alice", "/clusters/b/api", "/%63lusters", "/services/x", "/x/%2e%2e/gatehouse", `/x\..\gatehouse`} {
+	for _, location := range []string{
+		UsersPath + "/alice", "/clusters/b/api", "/%63lusters", "/services/x", "/x/%2e%2e/gatehouse", `/x\..\gatehouse`,
+	} {
 		redirect(307, location)
 		c.Send("DELETE", "/api/v1/namespaces/a", "").Is(t, 502, "redirected")
 	}
@@ -182,7 +190,8 @@ func TestWhatWasAuthorizedIsWhatIsForwarded(t *testing.T) {
 		for _, target := range []string{
 			"/api/v1/namespaces/a/../b/secrets", "/api/v1/namespaces/a/%2e%2E/b/secrets", "/api/v1/./pods", "/api/v1/pods/..", "/../api",
 			"//api/v1/pods", "/api/v1//pods", "/api/v1/pods//",
-			"/api/v1/namespaces/a%2Fsecrets", "/api%2fv1/pods", "/api/v1/namespaces/a/pods/b%2Fproxy/x", "/api/v1/namespaces/a/pods/b%2Fexec/{",
+			"/api/v1/namespaces/a%2Fsecrets", "/api%2fv1/pods", "/api/v1/namespaces/a/pods/b%2Fproxy/x",
+			"/api/v1/namespaces/a/pods/b%2Fexec/{",
 			proxy + "%2Fx", proxy + "/../../c/proxy", proxy + "/x%2F..%2F..%2F..", "/version%2F",
 			"/api/v1/pods?a=1;watch=1", "/api/v1/pods?a=%zz", "/api/v1/watch",
 		} {
@@ -206,8 +215,10 @@ func TestWhatWasAuthorizedIsWhatIsForwarded(t *testing.T) {
 	for _, line := range []string{
 		"GET /api/v1/namespaces/a/pods/", "GET /api/v1/namespaces/%61/%70ods/b", "GET /api/v1/namespaces/a/pods/b%252Fexec",
 		"GET /api/v1/namespaces/a/pods/b;x=y", "GET /api/v1/namespaces/a/pods/b%3Fwatch=1", "GET /api/v1/namespaces/a/pods/b%5C..",
-		"GET /api/v1/namespaces/a/pods/...", "GET /api/v1/namespaces/a/pods/%C3%A9", "GET /api/v1/namespaces/a", "PUT /api/v1/namespaces/a/finalize",
-		"GET /api/v1/pods?watch=0&watch=1", "GET /api/v1/pods?%77atch=true", "GET /api/v1/pods?watch=1&limit=many", "GET /api/v1/nodes/n?watch=1",
+		"GET /api/v1/namespaces/a/pods/...", "GET /api/v1/namespaces/a/pods/%C3%A9",
+		"GET /api/v1/namespaces/a", "PUT /api/v1/namespaces/a/finalize",
+		"GET /api/v1/pods?watch=0&watch=1", "GET /api/v1/pods?%77atch=true",
+		"GET /api/v1/pods?watch=1&limit=many", "GET /api/v1/nodes/n?watch=1",
 		"GET /api/v1/pods?fieldSelector=metadata.name%3Db&fieldSelector=", "DELETE /api/v1/pods?fieldSelector=metadata.name=b",
 		"DELETE /api/v1/watch/namespaces/a/pods", "PATCH /apis/apps/v1/namespaces/a/deployments/b/scale", "POST /apis/apps", "GET /apis/",
 		"GET " + proxy + "/", "GET " + proxy + "/x%2Fy/https:%2F%2Fz?q=%20+", "OPTIONS " + proxy + "/x",
@@ -220,7 +231,10 @@ func TestWhatWasAuthorizedIsWhatIsForwarded(t *testing.T) {
 			info := Must(parser.NewRequestInfo(seen.Request))(t)
 			want := []string{fmt.Sprintf("cannot %s path %q", info.Verb, info.Path)}
 			if info.IsResourceRequest {
-				want = []string{fmt.Sprintf("cannot %s resource %q in API group %q", info.Verb, strings.TrimSuffix(info.Resource+"/"+info.Subresource, "/"), info.APIGroup)}
+				want = []string{
+					fmt.Sprintf("cannot %s resource %q in API group %q", info.Verb,
+						strings.TrimSuffix(info.Resource+"/"+info.Subresource, "/"), info.APIGroup),
+				}
 				want = append(want, "at the cluster scope")
 				if info.Namespace != "" {
 					want[1] = fmt.Sprintf("in the namespace %q", info.Namespace)

@@ -42,7 +42,10 @@ func TestOnlyAClearYesFromATokenReviewCounts(t *testing.T) {
 	Lacks(t, g.Log(), "the-clusters-own")
 
 	review.Store(`{"authenticated":true,` + who + `}`)
-	for _, token := range []string{"", " padded", "two words", alice.Token[:40], alice.Token + "x", `"` + alice.Token + `"`, strings.ToUpper(alice.Token), "Bearer_" + alice.Token} {
+	for _, token := range []string{
+		"", " padded", "two words", alice.Token[:40], alice.Token + "x",
+		`"` + alice.Token + `"`, strings.ToUpper(alice.Token), "Bearer_" + alice.Token,
+	} {
 		g.Anonymous(t).Raw("GET /api/v1/pods", "Authorization: Bearer "+token).Is(t, 401)
 	}
 	m.None(t)

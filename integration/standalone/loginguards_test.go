@@ -49,7 +49,8 @@ login:
 
 	t.Run("a workload under a person's name", func(t *testing.T) {
 		OK(t, g.Admin().CLI(t, "user", "link", g.AddUser(t, "robot@example.com"), "--subject", "someone"))
-		PostLogin(g.Anonymous(t), loginapi.ExchangePath, loginapi.Exchange{IDToken: issuer.IDToken(t, Login{Subject: "job", Audience: g.URL()})}).Is(t, 403, "a person's")
+		PostLogin(g.Anonymous(t), loginapi.ExchangePath,
+			loginapi.Exchange{IDToken: issuer.IDToken(t, Login{Subject: "job", Audience: g.URL()})}).Is(t, 403, "a person's")
 	})
 
 	t.Run("the first request past the bound", func(t *testing.T) {

@@ -34,14 +34,18 @@ func TestMetricsCountWhatHappenedUnderLabelsThatNoClientChooses(t *testing.T) {
 	})
 	c.Stream(pods + "?watch=1")
 	Eventually(t, func() error {
-		return g.Reports(`gatehouse_requests_total{code="200",`+route+`,verb="list"} 2`, `gatehouse_requests_total{code="403",`+route+`,verb="create"} 1`,
+		return g.Reports(`gatehouse_requests_total{code="200",`+route+`,verb="list"} 2`,
+			`gatehouse_requests_total{code="403",`+route+`,verb="create"} 1`,
 			`gatehouse_request_duration_seconds_count{`+route+`,verb="list"} 4`,
-			`gatehouse_decisions_total{by="rbac",decision="allow",`+route+`} 2`, `gatehouse_decisions_total{by="no-rule",decision="forbid",`+route+`} 1`,
+			`gatehouse_decisions_total{by="rbac",decision="allow",`+route+`} 2`,
+			`gatehouse_decisions_total{by="no-rule",decision="forbid",`+route+`} 1`,
 			`gatehouse_decisions_total{by="deny-rule",decision="forbid",`+route+`} 1`,
 			`gatehouse_refusals_total{`+route+`,stage="authorize"} 2`, `gatehouse_refusals_total{`+route+`,stage="authenticate"} 1`,
 			`gatehouse_authentications_total{credential="token"} 4`, `gatehouse_streams{kind="watch",`+route+`} 1`,
-			`gatehouse_cache_lookups_total{cache="tokens",cluster="gatehouse",result="miss"} 2`, `gatehouse_cache_entries{cache="tokens",cluster="gatehouse"} 1`,
-			`gatehouse_cache_age_seconds{cache="rbac",cluster="default"} 0`, `gatehouse_upstream_up{cluster="default",endpoint="`+m.Listener.Addr().String()+`"} 1`,
+			`gatehouse_cache_lookups_total{cache="tokens",cluster="gatehouse",result="miss"} 2`,
+			`gatehouse_cache_entries{cache="tokens",cluster="gatehouse"} 1`,
+			`gatehouse_cache_age_seconds{cache="rbac",cluster="default"} 0`,
+			`gatehouse_upstream_up{cluster="default",endpoint="`+m.Listener.Addr().String()+`"} 1`,
 			"gatehouse_leader 1", "gatehouse_ready 1")
 	})
 	ca := Must(pki.ReadCertificates(g.Data("pki/ca.crt")))(t)[0]

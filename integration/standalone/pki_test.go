@@ -22,27 +22,32 @@ func TestPKIChangesOnlyWhatDiffers(t *testing.T) {
 		modes[name] = state[:4]
 	}
 	Equal(t, modes, map[string]string{
-		"": "0755", "/app": "0755", "/signer": "0755", "/ca.crt": "0644", "/ca.key": "0600", "/signer/ca.crt": "0644", "/signer/ca.key": "0600",
+		"": "0755", "/app": "0755", "/signer": "0755", "/ca.crt": "0644",
+		"/ca.key": "0600", "/signer/ca.crt": "0644", "/signer/ca.key": "0600",
 		"/web.crt": "0644", "/web.key": "0600", "/app/app.crt": "0644", "/app/app.key": "0600", "/app/app.kubeconfig": "0600",
 	})
 	Must(h.Certs("web.crt")[0].Verify(x509.VerifyOptions{Roots: pki.Pool(h.Certs("ca.crt")...), DNSName: "web.example.com"}))(t)
 	Equal(t, h.Certs("app/app.crt")[0].Subject.String(), "CN=app,O=a+O=b")
-	Equal(t, h.Apply(PKIDeclaration, "--host-role", "control-plane"), "create extra.key (client \"extra\": a new ed25519 key)\ncreate extra.crt (client \"extra\": a new certificate)\n")
+	Equal(t, h.Apply(PKIDeclaration, "--host-role", "control-plane"),
+		"create extra.key (client \"extra\": a new ed25519 key)\ncreate extra.crt (client \"extra\": a new certificate)\n")
 	Fails(t, h.Run("apply", PKIDeclaration, "--host-role", "controlplane"), `"control-plane"`)
 
 	// Other spellings, of the declaration and of the files, are no difference.
 	h.Put("web.crt", "\ufeffA remark\r\n"+strings.ReplaceAll(ReadFile(t, h.Path("web.crt")), "\n", "\r\n"))
 	h.Put("app/app.kubeconfig", "# Mine.\n"+ReadFile(t, h.Path("app/app.kubeconfig")))
-	Equal(t, h.Apply("\ufeff"+Edited("[b, a]", "[a, b, a]", `Web.Example.com., "::1"`, `"0:0::1", web.example.com`, "\n", "\r\n", "90d", "2160h")), "")
+	Equal(t, h.Apply("\ufeff"+Edited("[b, a]", "[a, b, a]", `Web.Example.com., "::1"`,
+		`"0:0::1", web.example.com`, "\n", "\r\n", "90d", "2160h")), "")
 
 	key := ReadFile(t, h.Path("app/app.key"))
 	changed := Decode[reconcile.Plan](t, OK(t, h.Run("plan", Edited("10.0.0.1", "10.0.0.2"), "-o", "json")))
 	Equal(t, []int{changed.Count(reconcile.Update), changed.Count(reconcile.Skip), changed.Count(reconcile.Keep)}, []int{1, 1, 11})
-	Contains(t, h.Apply(Edited("10.0.0.1", "10.0.0.2", "[b, a]", "[c]")), `update web.crt (server "web": hosts:`, "update app/app.crt", "groups:", "update app/app.kubeconfig")
+	Contains(t, h.Apply(Edited("10.0.0.1", "10.0.0.2", "[b, a]", "[c]")), `update web.crt (server "web": hosts:`,
+		"update app/app.crt", "groups:", "update app/app.kubeconfig")
 	h.Apply(PKIDeclaration)
 	Check(t, os.Chmod(h.Path("ca.key"), 0o644))
 	Check(t, os.Chmod(h.Path("app"), 0o777))
-	Equal(t, h.Apply(PKIDeclaration), "update app (folder: mode: 0777, wanted 0755)\nupdate ca.key (authority \"ca\": mode: 0644, wanted 0600)\n")
+	Equal(t, h.Apply(PKIDeclaration),
+		"update app (folder: mode: 0777, wanted 0755)\nupdate ca.key (authority \"ca\": mode: 0644, wanted 0600)\n")
 
 	h.Resign("app/app.crt", -59*24*time.Hour, 31*24*time.Hour)
 	Lacks(t, h.Apply(PKIDeclaration), "app.crt")
@@ -64,7 +69,8 @@ func TestPKIGivesFilesToOwnersAndCreatesThem(t *testing.T) {
 		Check(t, os.WriteFile(image+"/etc/"+name, nil, 0o644))
 	}
 	h.Apply(PKIDeclaration)
-	owned := Edited("dir: app,", "dir: app, owner: app-user, createOwner: true,", "dir: signer", "dir: signer, owner: app-user", "name: web,", "name: web, owner: app-user,")
+	owned := Edited("dir: app,", "dir: app, owner: app-user, createOwner: true,", "dir: signer",
+		"dir: signer, owner: app-user", "name: web,", "name: web, owner: app-user,")
 	if os.Geteuid() != 0 {
 		before := h.State()
 		Fails(t, h.Run("apply", owned, "--users-root", image), "cannot")
@@ -140,15 +146,20 @@ func TestThePresetKeepsTheFrontProxysCAApartAndServesAGateway(t *testing.T) {
 	const preset = "authorities: [{name: cluster}]\npresets: {kubernetes: {nodeName: n1, kubeconfig: {server: 'https://g'}}}\n"
 	worker, master := NewHost(t), NewHost(t)
 	worker.Refuses(preset, "cluster.key is not there", "--host-role control-plane")
-	worker.Refuses(strings.Replace(preset, "cluster}", "cluster, hostRoles: [control-plane]}", 1), "limited to other host roles", "node-token")
+	worker.Refuses(strings.Replace(preset, "cluster}", "cluster, hostRoles: [control-plane]}", 1),
+		"limited to other host roles", "node-token")
 	master.Apply(preset+"clients: [{name: kube-proxy, lifetime: 30d, dir: proxy}]", "--host-role", "control-plane")
 	pair := fmt.Sprintf("certFile: %s, keyFile: %s}", master.Path("cluster.crt"), master.Path("cluster.key"))
 	Lacks(t, worker.Apply(strings.Replace(preset, "cluster}", "cluster, "+pair, 1)), "scheduler", "controller-manager", "front-proxy")
-	worker.Refuses(strings.NewReplacer("cluster}", "cluster, "+pair+", {name: front-proxy, "+pair, "nodeName", "authority: cluster, nodeName").Replace(preset), "a CA in common")
+	worker.Refuses(strings.NewReplacer("cluster}", "cluster, "+pair+", {name: front-proxy, "+pair,
+		"nodeName", "authority: cluster, nodeName").Replace(preset), "a CA in common")
 	worker.Refuses(preset+"clients: [{name: front-proxy-client, authority: cluster}]", "must be the front proxy's")
 	for file, subject := range map[string]string{
-		"kube-controller-manager/kube-controller-manager.crt": "CN=system:kube-controller-manager", "kube-scheduler/kube-scheduler.crt": "CN=system:kube-scheduler",
-		"proxy/kube-proxy.crt": "CN=system:kube-proxy", "kubelet/kubelet.crt": "CN=system:node:n1,O=system:nodes", "front-proxy-client/front-proxy-client.crt": "CN=front-proxy-client",
+		"kube-controller-manager/kube-controller-manager.crt": "CN=system:kube-controller-manager",
+		"kube-scheduler/kube-scheduler.crt":                   "CN=system:kube-scheduler",
+		"proxy/kube-proxy.crt":                                "CN=system:kube-proxy",
+		"kubelet/kubelet.crt":                                 "CN=system:node:n1,O=system:nodes",
+		"front-proxy-client/front-proxy-client.crt":           "CN=front-proxy-client",
 	} {
 		cert := master.Certs(file)[0]
 		Equal(t, cert.Subject.String(), subject)

@@ -15,12 +15,15 @@ import (
 func TestPolicyCheckWarnsOfflineAndFailsOnlyOnErrors(t *testing.T) {
 	t.Parallel()
 	run := func(manifest string) lab.Result {
-		return Lab(t).Run(t.Context(), lab.Command{Name: "gatehouse", Args: []string{"policy", "check", "-f", "-"}, Stdin: strings.NewReader(manifest)})
+		return Lab(t).Run(t.Context(), lab.Command{
+			Name: "gatehouse", Args: []string{"policy", "check", "-f", "-"}, Stdin: strings.NewReader(manifest),
+		})
 	}
 	clean := run(TeamPolicy)
 	OK(t, clean)
 	Lacks(t, clean.Stderr, "Warning")
-	risky := run(strings.NewReplacer("ClusterRole, name: team", "ClusterRole, name: absent", "Group, name: team", "User, name: system:anonymous", "[list]", "[issue]").Replace(TeamPolicy))
+	risky := run(strings.NewReplacer("ClusterRole, name: team", "ClusterRole, name: absent",
+		"Group, name: team", "User, name: system:anonymous", "[list]", "[issue]").Replace(TeamPolicy))
 	OK(t, risky)
 	Contains(t, risky.Stderr, "ClusterRole absent is not in these files", "issue credentials for others", "anyone without a credential")
 	for change, want := range map[[2]string]string{
@@ -48,8 +51,10 @@ func TestEveryPublishedManifestLoads(t *testing.T) {
 		OK(t, g.Admin().CLI(t, "policy", "apply", "-f", file, "--set", set))
 		// Counted apart from the reader: by the lines that name a kind, less those in a roleRef.
 		text := ReadFile(t, file)
-		want := len(regexp.MustCompile(`(?m)^[ -]*kind: (Cluster)?Role(Binding)?\s*$`).FindAllString(text, -1)) - len(regexp.MustCompile(`(?m)^[ -]*roleRef:\s*$`).FindAllString(text, -1))
-		loaded := OK(t, g.Admin().Own(t, "get", "clusterroles,roles,clusterrolebindings,rolebindings", "-A", "-l", "gatehouse.auth/policy-set="+set, "-o", "name"))
+		want := len(regexp.MustCompile(`(?m)^[ -]*kind: (Cluster)?Role(Binding)?\s*$`).
+			FindAllString(text, -1)) - len(regexp.MustCompile(`(?m)^[ -]*roleRef:\s*$`).FindAllString(text, -1))
+		loaded := OK(t, g.Admin().Own(t, "get", "clusterroles,roles,clusterrolebindings,rolebindings",
+			"-A", "-l", "gatehouse.auth/policy-set="+set, "-o", "name"))
 		Equal(t, fmt.Sprint(file, strings.Count(loaded, "\n")), fmt.Sprint(file, want))
 		Equal(t, OK(t, g.Admin().CLI(t, "policy", "apply", "-f", file, "--set", set, "--prune")), "")
 	}

@@ -11,7 +11,8 @@ import (
 func TestVersionIsTheBuilds(t *testing.T) {
 	t.Parallel()
 	info := Must(buildinfo.ReadFile(Program(t, "gatehouse")))(t)
-	Equal(t, OK(t, Account{}.CLI(t, "version")), "gatehouse "+info.Main.Version+" ("+info.GoVersion+", "+runtime.GOOS+"/"+runtime.GOARCH+")\n")
+	Equal(t, OK(t, Account{}.CLI(t, "version")),
+		"gatehouse "+info.Main.Version+" ("+info.GoVersion+", "+runtime.GOOS+"/"+runtime.GOARCH+")\n")
 	Equal(t, Decode[map[string]string](t, OK(t, Account{}.CLI(t, "version", "-o", "json")))["version"], info.Main.Version)
 }
 

@@ -48,12 +48,16 @@ func TestCertificatesAndCredentialsReloadAndBrokenOnesDoNot(t *testing.T) {
 		files               map[string][]byte
 	}
 	generate := func() generation {
-		n := generation{name: Unique("generation"), serving: Must(servingCA.Server())(t), clientCA: Must(lab.NewAuthority())(t), clusterCA: Must(lab.NewAuthority())(t)}
+		n := generation{
+			name: Unique("generation"), serving: Must(servingCA.Server())(t),
+			clientCA: Must(lab.NewAuthority())(t), clusterCA: Must(lab.NewAuthority())(t),
+		}
 		upstream := Must(m.CA.Client(n.name))(t)
 		n.files = map[string][]byte{
 			"tls.crt": n.serving.Cert, "tls.key": n.serving.Key, "clients.crt": n.clientCA.Pair.Cert, "cluster.crt": n.clusterCA.Pair.Cert,
 			"upstream.crt": upstream.Cert, "upstream.key": upstream.Key, "token": []byte(n.name + "\n"),
-			"kubeconfig": Must(lab.Kubeconfig(m.URL, m.CA.Pair.Cert, &clientcmdapi.AuthInfo{ClientCertificate: "upstream.crt", ClientKey: "upstream.key", TokenFile: "token"}))(t),
+			"kubeconfig": Must(lab.Kubeconfig(m.URL, m.CA.Pair.Cert,
+				&clientcmdapi.AuthInfo{ClientCertificate: "upstream.crt", ClientKey: "upstream.key", TokenFile: "token"}))(t),
 		}
 		return n
 	}
@@ -77,7 +81,8 @@ clusters: [{kubeconfig: DIR/kubeconfig, clientCAFiles: [DIR/cluster.crt]}]
 				return err
 			}
 			seen := m.One(t)
-			got := fmt.Sprint(seen.Header["Authorization"], seen.TLS.PeerCertificates[0].Subject.CommonName, string(pki.Encode(w.ConnectionState().PeerCertificates[0])))
+			got := fmt.Sprint(seen.Header["Authorization"], seen.TLS.PeerCertificates[0].Subject.CommonName,
+				string(pki.Encode(w.ConnectionState().PeerCertificates[0])))
 			if err := Containing(got, "[Bearer "+n.name+"]"+n.name+string(n.serving.Cert)); err != nil {
 				return err
 			}
@@ -96,7 +101,9 @@ clusters: [{kubeconfig: DIR/kubeconfig, clientCAFiles: [DIR/cluster.crt]}]
 	}
 
 	reported := strings.Count(g.Log(), "last good one stays")
-	files.rename(map[string][]byte{"tls.key": generate().serving.Key, "clients.crt": nil, "cluster.crt": []byte("garbage"), "upstream.crt": nil})
+	files.rename(map[string][]byte{
+		"tls.key": generate().serving.Key, "clients.crt": nil, "cluster.crt": []byte("garbage"), "upstream.crt": nil,
+	})
 	Eventually(t, func() error {
 		if strings.Count(g.Log(), "last good one stays") < reported+4 {
 			return fmt.Errorf("not all four were reported:\n%s", g.Log())

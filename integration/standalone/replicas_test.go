@@ -12,7 +12,8 @@ func TestAReplicaMakesNoCAOfItsOwnAndReportsAnother(t *testing.T) {
 	t.Parallel()
 	config := OnEtcd(t, SharedEtcd(t).Addr, "/"+Unique("replicas"), "")
 	first, stranger, empty := StartGateway(t, config), StartGateway(t, "{}"), t.TempDir()
-	Fails(t, Account{}.CLI(t, "serve", "--listen", Must(Lab(t).FreeAddr())(t), "--config", filepath.Join(first.Dir, "gatehouse.yaml"), "--data-dir", empty),
+	Fails(t, Account{}.CLI(t, "serve", "--listen", Must(Lab(t).FreeAddr())(t),
+		"--config", filepath.Join(first.Dir, "gatehouse.yaml"), "--data-dir", empty),
 		"does not hold its CA", "ca.key")
 	if _, err := os.Stat(filepath.Join(empty, "pki")); err == nil {
 		t.Fatal("it has made a CA of its own")
@@ -33,5 +34,6 @@ func TestConfiguredGroupsHoldTheirRolesAndLoseThem(t *testing.T) {
 	g.Reconfigure(t, "authorization: {adminGroups: [platform]}")
 	g.As(t, admin).Get(UsersPath).Is(t, 403)
 	g.As(t, auditor).Get(UsersPath).Is(t, 403)
-	Fails(t, Account{}.CLI(t, "config", "check", WriteFile(t, "c.yaml", []byte("authorization: {adminGroups: ['system:authenticated']}"))), "adminGroups[0]", "reserved")
+	Fails(t, Account{}.CLI(t, "config", "check", WriteFile(t, "c.yaml", []byte("authorization: {adminGroups: ['system:authenticated']}"))),
+		"adminGroups[0]", "reserved")
 }

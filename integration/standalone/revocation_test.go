@@ -30,7 +30,8 @@ func TestAChangeChecksOnlyItsOwnStreamsAndARevocationWaitsForNoCheck(t *testing.
 	// that cannot be read counts as one twice a second.
 	m := StartMock(t)
 	m.AnswerComponent("namespace-lifecycle", ServeNoNamespaces)
-	g := StartGateway(t, fmt.Sprintf("audit: {path: audit.log}\nclusters: [{name: c, kubeconfig: %s, authorization: {modes: [RBAC, Upstream]}}]", m.Kubeconfig))
+	g := StartGateway(t, fmt.Sprintf("audit: {path: audit.log}\n"+
+		"clusters: [{name: c, kubeconfig: %s, authorization: {modes: [RBAC, Upstream]}}]", m.Kubeconfig))
 	a, asked := g.NewAccount(t, "deferred"), make(chan struct{}, 100)
 	m.Answer(func(w http.ResponseWriter, r *http.Request) {
 		if strings.Contains(r.URL.Path, "subjectaccessreviews") {

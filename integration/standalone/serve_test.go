@@ -85,7 +85,9 @@ func TestKubeconfigsFollowExternalURLAndABroughtCertificate(t *testing.T) {
 	external := "https://localhost:" + port
 	ca := Must(lab.NewAuthority())(t)
 	brought := Must(ca.Server("localhost"))(t)
-	for name, data := range map[string][]byte{"tls.crt": brought.Cert, "chain.crt": slices.Concat(brought.Cert, ca.Pair.Cert), "tls.key": brought.Key, "ca.crt": ca.Pair.Cert} {
+	for name, data := range map[string][]byte{
+		"tls.crt": brought.Cert, "chain.crt": slices.Concat(brought.Cert, ca.Pair.Cert), "tls.key": brought.Key, "ca.crt": ca.Pair.Cert,
+	} {
 		Check(t, os.WriteFile(filepath.Join(g.Dir, name), data, 0o600))
 	}
 	for tls, trusted := range map[string]string{
@@ -97,7 +99,10 @@ func TestKubeconfigsFollowExternalURLAndABroughtCertificate(t *testing.T) {
 		Check(t, g.Stop())
 		Check(t, os.WriteFile(filepath.Join(g.Dir, "gatehouse.yaml"), []byte("externalURL: "+external+"/\ntls: "+tls), 0o600))
 		g.StartAgain(t)
-		for _, a := range []Account{g.Admin(), g.TokenFor(t, "alice"), g.CertFor(t, "alice"), Account{}.Issue(t, "system:admin", "admin", "kubeconfig", "--data-dir", g.Data(""))} {
+		for _, a := range []Account{
+			g.Admin(), g.TokenFor(t, "alice"), g.CertFor(t, "alice"),
+			Account{}.Issue(t, "system:admin", "admin", "kubeconfig", "--data-dir", g.Data("")),
+		} {
 			config := a.Config(t, "")
 			Equal(t, config.Host, external+"/gatehouse")
 			Equal(t, string(config.CAData), trusted)

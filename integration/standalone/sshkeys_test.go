@@ -15,9 +15,12 @@ import (
 func TestAddingAKeyTakesAnAdministratorOrAFreshSignOn(t *testing.T) {
 	t.Parallel()
 	issuer := StartProvider(t)
-	g := StartGateway(t, "authentication:\n  jwt:"+issuer.Entry(`claimMappings: {username: {claim: sub, prefix: ""}, groups: {claim: groups, prefix: ""}}`))
+	g := StartGateway(t, "authentication:\n  jwt:"+
+		issuer.Entry(`claimMappings: {username: {claim: sub, prefix: ""}, groups: {claim: groups, prefix: ""}}`))
 	signOn := func(name string, since time.Duration, groups ...string) Account {
-		return g.AccountWith(t, name, &clientcmdapi.AuthInfo{Token: issuer.IDToken(t, Login{Subject: name, Since: since, Claims: map[string]any{"groups": groups}})})
+		return g.AccountWith(t, name, &clientcmdapi.AuthInfo{
+			Token: issuer.IDToken(t, Login{Subject: name, Since: since, Claims: map[string]any{"groups": groups}}),
+		})
 	}
 	alice, key := g.TokenFor(t, g.AddUser(t, "alice", "dev")), NewKey(t)
 	bobs := g.AddKey(t, g.AddUser(t, "bob"), NewKey(t))
@@ -34,7 +37,8 @@ func TestAddingAKeyTakesAnAdministratorOrAFreshSignOn(t *testing.T) {
 	Fails(t, add(fresh, "--user", "bob"), `"issue"`)
 	Fails(t, add(fresh, "--name", "bob:laptop"), `begin with "alice:"`)
 	Fails(t, add(signOn("stranger", 0)), `"stranger" not found`, "user add")
-	g.As(t, g.Admin()).Send("POST", SSHKeysPath, fmt.Sprintf(`{"spec":{"publicKey":%q}}`, ReadFile(t, key.Public())), "Impersonate-User: alice").Is(t, 403)
+	g.As(t, g.Admin()).Send("POST", SSHKeysPath, fmt.Sprintf(`{"spec":{"publicKey":%q}}`, ReadFile(t, key.Public())),
+		"Impersonate-User: alice").Is(t, 403)
 	name := strings.TrimSpace(OK(t, add(fresh)))
 	taken := add(signOn("bob", 0))
 	Fails(t, taken, "another user's")

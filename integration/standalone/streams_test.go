@@ -21,7 +21,10 @@ func TestUpgradesAndCORSAreForAllowedOriginsOnly(t *testing.T) {
 	g, m, alice := Mocked(t, "allowedOrigins: [https://Console.example.com:443/]")
 	const page = "Origin: https://console.example.com"
 	c := g.WithCert(t, *g.CertFor(t, alice.Name).Pair(t))
-	for _, origin := range []string{"https://evil.example.com", "http://console.example.com", "https://console.example.com.evil.example", "null", "", "http://" + g.Addr} {
+	for _, origin := range []string{
+		"https://evil.example.com", "http://console.example.com",
+		"https://console.example.com.evil.example", "null", "", "http://" + g.Addr,
+	} {
 		for _, path := range []string{ExecPath, "/api/v1/pods?watch=1", TokensPath + "?watch=1"} {
 			c.Raw("GET "+path, Upgrade("Origin: "+origin)...).Is(t, 403, "allowedOrigins")
 		}
@@ -33,9 +36,11 @@ func TestUpgradesAndCORSAreForAllowedOriginsOnly(t *testing.T) {
 	}
 
 	m.Take()
-	preflight := g.Anonymous(t).Send("OPTIONS", "/api/v1/pods", "", page, "Access-Control-Request-Method: PATCH", "Access-Control-Request-Headers: authorization").Is(t, 204)
+	preflight := g.Anonymous(t).Send("OPTIONS", "/api/v1/pods", "", page, "Access-Control-Request-Method: PATCH",
+		"Access-Control-Request-Headers: authorization").Is(t, 204)
 	Contains(t, fmt.Sprint(preflight.Header), "Allow-Origin:[https://console.example.com]", "PATCH", "Allow-Headers:[authorization]")
-	g.Anonymous(t).Send("OPTIONS", "/api/v1/pods", "", "Origin: https://evil.example.com", "Access-Control-Request-Method: PATCH").Is(t, 405)
+	g.Anonymous(t).Send("OPTIONS", "/api/v1/pods", "", "Origin: https://evil.example.com",
+		"Access-Control-Request-Method: PATCH").Is(t, 405)
 	m.None(t)
 	m.Answer(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Access-Control-Allow-Origin", r.Header.Get("Origin"))
@@ -159,12 +164,15 @@ func TestWhenEitherSideEndsSoDoesTheOtherAndNothingIsLeft(t *testing.T) {
 	})
 	c := g.As(t, alice)
 	round := func() {
-		for _, request := range [][]string{append([]string{"GET " + ExecPath + "?"}, Upgrade()...), append([]string{"POST " + ExecPath + "?"}, SPDY()...),
-			{"GET /api/v1/pods?watch=1&"}, {"GET /api/v1/namespaces/a/pods/b/log?follow=1&"}} {
+		for _, request := range [][]string{
+			append([]string{"GET " + ExecPath + "?"}, Upgrade()...), append([]string{"POST " + ExecPath + "?"}, SPDY()...),
+			{"GET /api/v1/pods?watch=1&"}, {"GET /api/v1/namespaces/a/pods/b/log?follow=1&"},
+		} {
 			for _, how := range []string{"upstream=closes", "upstream=resets", "client=closes", "client=resets"} {
 				upstreams.Add(1)
 				w := c.Dial()
-				fmt.Fprintf(w, "%s%s HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer %s\r\n%s\r\n", request[0], how, alice.Token, strings.Join(append(request[1:], ""), "\r\n"))
+				fmt.Fprintf(w, "%s%s HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer %s\r\n%s\r\n",
+					request[0], how, alice.Token, strings.Join(append(request[1:], ""), "\r\n"))
 				res, err := http.ReadResponse(w.Reader, nil)
 				if err == nil && strings.HasPrefix(how, "upstream") {
 					if res.StatusCode == http.StatusSwitchingProtocols {

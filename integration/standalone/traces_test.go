@@ -16,10 +16,12 @@ func TestATraceHasASpanPerStageAndGoesOnUpstream(t *testing.T) {
 	t.Parallel()
 	for _, protocol := range []string{"http/protobuf", "grpc"} {
 		m, otlp := StartMock(t), StartSpanSink(t, protocol)
-		g := StartTraced(t, m.Kubeconfig, "OTEL_EXPORTER_OTLP_ENDPOINT="+otlp.URL, "OTEL_EXPORTER_OTLP_PROTOCOL="+protocol, "OTEL_SERVICE_NAME=front-door",
+		g := StartTraced(t, m.Kubeconfig, "OTEL_EXPORTER_OTLP_ENDPOINT="+otlp.URL,
+			"OTEL_EXPORTER_OTLP_PROTOCOL="+protocol, "OTEL_SERVICE_NAME=front-door",
 			"OTEL_BSP_SCHEDULE_DELAY=100")
 		alice := g.NewAccount(t, "alice", "all")
-		g.AdmissionPolicy(t, "clusters: [gatehouse], %s, validations: [{expression: 'false'}]", RulesFor("gatehouse.auth", "accesstokens", "CREATE"))
+		g.AdmissionPolicy(t, "clusters: [gatehouse], %s, validations: [{expression: 'false'}]",
+			RulesFor("gatehouse.auth", "accesstokens", "CREATE"))
 		allowed, refused, judged := strings.Repeat("1", 32), strings.Repeat("2", 32), strings.Repeat("3", 32)
 		c := g.As(t, alice)
 		c.Get("/api/v1/namespaces/x/pods/"+alice.Token+"?command=private", Traceparent(allowed)).Is(t, 200)
@@ -39,7 +41,8 @@ func TestATraceHasASpanPerStageAndGoesOnUpstream(t *testing.T) {
 		}
 		spans, all := otlp.Trace(allowed), otlp.String()
 		Equal(t, names(spans), []string{
-			"get /clusters/default", "sanitize", "route", "origin", "request-info", "deadline", "authenticate", "limit", "impersonate", "authorize", "register", "audit", "hand-off",
+			"get /clusters/default", "sanitize", "route", "origin", "request-info", "deadline",
+			"authenticate", "limit", "impersonate", "authorize", "register", "audit", "hand-off",
 		})
 		Equal(t, hex.EncodeToString(spans[0].ParentSpanId), "00000000000000aa")
 		for _, stage := range spans[1:] {
@@ -71,7 +74,8 @@ func TestTracingIsOffUnlessAskedForAndBadVariablesAreNamed(t *testing.T) {
 	} {
 		name, _, _ := strings.Cut(wrong, "=")
 		result := Lab(t).Run(t.Context(), lab.Command{
-			Name: "gatehouse", Args: []string{"serve", "--listen", g.Addr}, Dir: t.TempDir(), Env: []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + otlp.URL, wrong},
+			Name: "gatehouse", Args: []string{"serve", "--listen", g.Addr}, Dir: t.TempDir(),
+			Env: []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + otlp.URL, wrong},
 		})
 		Fails(t, result, name)
 		Lacks(t, result.Stderr, "secret")

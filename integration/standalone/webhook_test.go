@@ -14,7 +14,8 @@ func TestTheOwnAPIIsAdmittedAndMutatedButNeverShutToTheAdministrator(t *testing.
 	t.Parallel()
 	g := StartGateway(t, "audit: {path: audit.log}")
 	a := g.NewAccount(t, "operator")
-	g.AllowOwn(t, a, `{apiGroups: [gatehouse.auth], resources: [users], verbs: ["*"]}, {apiGroups: [gatehouse.auth], resources: [groups], resourceNames: [staff], verbs: [assign]}`)
+	g.AllowOwn(t, a, `{apiGroups: [gatehouse.auth], resources: [users], verbs: ["*"]}, `+
+		`{apiGroups: [gatehouse.auth], resources: [groups], resourceNames: [staff], verbs: [assign]}`)
 	var patch atomic.Pointer[string]
 	var slow atomic.Bool
 	_, webhook := StartWebhook(t, func(*admissionv1.AdmissionRequest) admissionv1.AdmissionResponse {
@@ -26,10 +27,13 @@ func TestTheOwnAPIIsAdmittedAndMutatedButNeverShutToTheAdministrator(t *testing.
 		}
 		return admissionv1.AdmissionResponse{Allowed: true}
 	})
-	mutating := g.AdmissionPolicy(t, "clusters: [gatehouse], %s, %s, mutating: true}", RulesFor("gatehouse.auth", "users", "CREATE"), webhook)
-	staffOnly := g.AdmissionPolicy(t, "%s, %s", RulesFor("gatehouse.auth", "users", "CREATE, UPDATE"), Validating("object.kind == 'User' && 'staff' in object.spec.groups"))
+	mutating := g.AdmissionPolicy(t, "clusters: [gatehouse], %s, %s, mutating: true}",
+		RulesFor("gatehouse.auth", "users", "CREATE"), webhook)
+	staffOnly := g.AdmissionPolicy(t, "%s, %s", RulesFor("gatehouse.auth", "users", "CREATE, UPDATE"),
+		Validating("object.kind == 'User' && 'staff' in object.spec.groups"))
 	g.AdmissionPolicy(t, "%s, %s}", RulesFor("gatehouse.auth", "users", "UPDATE"), waiting)
-	keep := g.AdmissionPolicy(t, "%s, %s", RulesFor("gatehouse.auth", "users", "DELETE"), Validating("oldObject.spec.?disabled.orValue(false)"))
+	keep := g.AdmissionPolicy(t, "%s, %s", RulesFor("gatehouse.auth", "users", "DELETE"),
+		Validating("oldObject.spec.?disabled.orValue(false)"))
 	c := g.As(t, a)
 	add := func(name, with string) Reply {
 		patch.Store(&with)

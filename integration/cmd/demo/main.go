@@ -69,7 +69,8 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	// So that the console has a live session to show.
-	if _, err := l.Start(gateway.Dir, "kubectl", "--kubeconfig", "alice.kubeconfig", "-n", "shop", "get", "configmaps", "--watch"); err != nil {
+	if _, err := l.Start(gateway.Dir, "kubectl", "--kubeconfig", "alice.kubeconfig",
+		"-n", "shop", "get", "configmaps", "--watch"); err != nil {
 		return err
 	}
 	// One folder for both programs, under the names that the story used.
@@ -111,8 +112,11 @@ func startGateway(ctx context.Context, l *lab.Lab, cluster *lab.Cluster) (*lab.G
 	if err != nil {
 		return nil, err
 	}
-	fmt.Println("\n# Each of the gateway's components gets an account of its own in the cluster.\n$ gatehouse cluster enroll | grep ServiceAccount")
-	enrolled := l.Run(ctx, lab.Command{Name: "gatehouse", Args: []string{"cluster", "enroll"}, Dir: dir, Env: []string{"KUBECONFIG=" + cluster.AdminKubeconfig}})
+	fmt.Println("\n# Each of the gateway's components gets an account of its own in the cluster.\n" +
+		"$ gatehouse cluster enroll | grep ServiceAccount")
+	enrolled := l.Run(ctx, lab.Command{
+		Name: "gatehouse", Args: []string{"cluster", "enroll"}, Dir: dir, Env: []string{"KUBECONFIG=" + cluster.AdminKubeconfig},
+	})
 	if err := enrolled.Err(); err != nil {
 		return nil, err
 	}
@@ -138,7 +142,8 @@ func configure(l *lab.Lab, file string) error {
 	if err != nil {
 		return err
 	}
-	more := fmt.Sprintf("console: {listen: %q}\nrecording: {rules: [{namespaces: [shop]}]}\nauthorization: {adminGroups: [platform]}\n", addr)
+	more := fmt.Sprintf("console: {listen: %q}\nrecording: {rules: [{namespaces: [shop]}]}\nauthorization: {adminGroups: [platform]}\n",
+		addr)
 	fmt.Printf("$ cat >> gatehouse.yaml <<END\n%sEND\n", more)
 	return atomicfile.Write(file, append(config, more...), 0o600)
 }

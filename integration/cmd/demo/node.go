@@ -37,7 +37,8 @@ func startNode(ctx context.Context, cluster *lab.Cluster) (stop func(), _ error)
 	}
 	kubelet := httptest.NewUnstartedServer(http.HandlerFunc(serveExec))
 	kubelet.TLS = &tls.Config{
-		Certificates: []tls.Certificate{cert}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: pki.Pool(cluster.CA.Cert), MinVersion: tls.VersionTLS12,
+		Certificates: []tls.Certificate{cert}, ClientAuth: tls.RequireAndVerifyClientCert,
+		ClientCAs: pki.Pool(cluster.CA.Cert), MinVersion: tls.VersionTLS12,
 	}
 	kubelet.StartTLS()
 	egress := &http.Server{Handler: tunnelTo(kubelet.Listener.Addr().String()), ReadHeaderTimeout: time.Minute}
@@ -90,7 +91,10 @@ func (stagedShell) ExecInContainer(_ context.Context, _, _, _ string, _ []string
 	colour := func(code int, text string) string { return "\x1b[" + strconv.Itoa(code) + "m" + text + "\x1b[m" }
 	for _, exchange := range [][2]string{
 		{"cat /etc/motd", "The demo has no containers, so this shell is staged."},
-		{"tail -n 2 orders.log", colour(32, "INFO") + "  order 1041 is paid\r\n" + colour(31, "ERROR") + " order 1042: there is no price for " + colour(33, "coffee")},
+		{
+			"tail -n 2 orders.log", colour(32, "INFO") + "  order 1041 is paid\r\n" +
+				colour(31, "ERROR") + " order 1042: there is no price for " + colour(33, "coffee"),
+		},
 	} {
 		_, _ = fmt.Fprint(out, colour(36, "web"), " $ ")
 		for _, key := range exchange[0] {

@@ -17,7 +17,10 @@ type step struct{ title, command, refusal string }
 func steps() []step {
 	const alice, bob = "kubectl --kubeconfig alice.kubeconfig ", "kubectl --kubeconfig bob.kubeconfig "
 	return []step{
-		{title: "The administrator adds two users: alice gets a token, bob a certificate.", command: "gatehouse user add alice --group dev"},
+		{
+			title:   "The administrator adds two users: alice gets a token, bob a certificate.",
+			command: "gatehouse user add alice --group dev",
+		},
 		{command: "gatehouse user add bob --group support"},
 		{command: "gatehouse token create --user alice -o kubeconfig > alice.kubeconfig"},
 		{command: "gatehouse cert issue --user bob > bob.kubeconfig"},
@@ -36,7 +39,10 @@ func steps() []step {
 		{title: "A tenant sees her own namespaces, and can ask why.", command: alice + "get namespaces"},
 		{command: "gatehouse why delete configmaps -n shop --user bob"},
 
-		{title: "A token can be narrower than its user.", command: "gatehouse token create --user alice --scope role:view:shop -o kubeconfig > ci.kubeconfig"},
+		{
+			title:   "A token can be narrower than its user.",
+			command: "gatehouse token create --user alice --scope role:view:shop -o kubeconfig > ci.kubeconfig",
+		},
 		{command: "kubectl --kubeconfig ci.kubeconfig -n shop delete configmap prices", refusal: "scopes"},
 
 		{title: "An admission policy judges what a write would store, however it is sent.", command: "cat owned.yaml"},
@@ -48,12 +54,16 @@ func steps() []step {
 		{command: alice + "-n shop exec web -- sh"},
 
 		{title: "Access for a limited time is asked for, with a reason.",
-			command: "gatehouse grant request --kubeconfig alice.kubeconfig --role view -n kube-system --for 1h --reason 'Checking the DNS settings'"},
+			command: "gatehouse grant request --kubeconfig alice.kubeconfig --role " +
+				"view -n kube-system --for 1h --reason 'Checking the DNS settings'"},
 
 		{title: "Unlike Kubernetes, the gateway can take a certificate back.", command: "gatehouse cert revoke bob.kubeconfig"},
 		{command: bob + "-n shop get configmaps", refusal: "revoked"},
 
-		{title: "carol runs the platform, and signs in to the console by a one-time link.", command: "gatehouse user add carol --group platform"},
+		{
+			title:   "carol runs the platform, and signs in to the console by a one-time link.",
+			command: "gatehouse user add carol --group platform",
+		},
 		{command: "kubectl create clusterrolebinding platform --clusterrole cluster-admin --group platform"},
 		{command: "gatehouse token create --user carol -o kubeconfig > carol.kubeconfig"},
 		{command: "gatehouse console --kubeconfig carol.kubeconfig"},
@@ -109,7 +119,9 @@ func (s *story) run(ctx context.Context, step step) error {
 	var result lab.Result
 	// A new binding takes a moment to reach the authorizers.
 	err := lab.Eventually(ctx, 5*time.Second, func() error {
-		result = s.lab.Run(ctx, lab.Command{Name: words[0], Args: words[1:], Dir: s.gateway.Dir, Env: []string{"KUBECONFIG=" + s.gateway.AdminKubeconfig()}})
+		result = s.lab.Run(ctx, lab.Command{
+			Name: words[0], Args: words[1:], Dir: s.gateway.Dir, Env: []string{"KUBECONFIG=" + s.gateway.AdminKubeconfig()},
+		})
 		if step.refusal == "" {
 			return result.Err()
 		}

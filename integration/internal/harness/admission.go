@@ -43,7 +43,8 @@ func Validating(expression string) string {
 func Seed(t testing.TB, path, body string) {
 	t.Helper()
 	Eventually(t, func() error {
-		return SharedCluster(t).Admin.RESTClient().Post().AbsPath(path).SetHeader("Content-Type", "application/yaml").Body([]byte(body)).Do(t.Context()).Error()
+		return SharedCluster(t).Admin.RESTClient().Post().AbsPath(path).
+			SetHeader("Content-Type", "application/yaml").Body([]byte(body)).Do(t.Context()).Error()
 	})
 }
 

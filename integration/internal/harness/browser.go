@@ -39,13 +39,15 @@ func StartBrowser(t testing.TB) *Browser {
 	path := Program(t, programs.Browser)
 	home := Must(Lab(t).NewDir("browser"))(t)
 	options := []chromedp.ExecAllocatorOption{
-		chromedp.ExecPath(path), chromedp.UserDataDir(filepath.Join(home, "profile")), chromedp.WindowSize(1280, 800), chromedp.StartTimeout(2 * Patience),
+		chromedp.ExecPath(path), chromedp.UserDataDir(filepath.Join(home, "profile")),
+		chromedp.WindowSize(1280, 800), chromedp.StartTimeout(2 * Patience),
 		chromedp.Env("HOME="+home, "XDG_CONFIG_HOME="+home, "XDG_CACHE_HOME="+home),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("lang", "en-GB"), chromedp.Flag("password-store", "basic"),
 	}
 	// The lab's CAs are thrown away, and Go's clients check the same certificates.
-	for _, flag := range strings.Fields(`headless ignore-certificate-errors disable-gpu disable-quic no-first-run no-default-browser-check no-proxy-server
+	for _, flag := range strings.Fields(`headless ignore-certificate-errors disable-gpu disable-quic no-first-run
+		no-default-browser-check no-proxy-server
 		disable-background-networking disable-component-update disable-sync disable-extensions disable-breakpad disable-dev-shm-usage
 		disable-background-timer-throttling disable-renderer-backgrounding hide-scrollbars`) {
 		options = append(options, chromedp.Flag(flag, true))
@@ -80,7 +82,8 @@ func (b *Browser) observe(event any) {
 		b.faults = append(b.faults, "a call of console."+e.Type.String())
 	case *cdplog.EventEntryAdded:
 		// The browser logs each refusal that a page gets, which is no fault of the page's. A missing file is one.
-		refused := e.Entry.Source == cdplog.EntrySourceNetwork && (strings.Contains(e.Entry.URL, "/api/") || strings.HasSuffix(e.Entry.URL, "/favicon.ico"))
+		refused := e.Entry.Source == cdplog.EntrySourceNetwork && (strings.Contains(e.Entry.URL, "/api/") ||
+			strings.HasSuffix(e.Entry.URL, "/favicon.ico"))
 		if e.Entry.Level == cdplog.EntryLevelError && !refused {
 			b.faults = append(b.faults, e.Entry.Text+" "+e.Entry.URL)
 		}
@@ -121,7 +124,8 @@ func (b *Browser) call(function string, args ...any) (string, error) {
 	script := fmt.Sprintf("(async () => String(await (%s)(...%s ?? [])))()", function, Must(json.Marshal(args))(b.T))
 	ctx, cancel := context.WithTimeout(b.ctx, Patience)
 	defer cancel()
-	return chromedp.Run(ctx, chromedp.Evaluate[string](script, chromedp.EvalAwaitPromise, func(p *runtime.EvaluateParams) { p.UserGesture = new(true) }))
+	return chromedp.Run(ctx, chromedp.Evaluate[string](script, chromedp.EvalAwaitPromise,
+		func(p *runtime.EvaluateParams) { p.UserGesture = new(true) }))
 }
 
 func (b *Browser) Eval(function string, args ...any) string {

@@ -55,7 +55,9 @@ func (g *Gateway) Caller(t testing.TB, token string, pair *lab.Pair, http2 bool)
 		// Sent whatever CAs the server names, as kubectl does.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &cert, nil }
 	}
-	transport := &http.Transport{TLSClientConfig: config.Clone(), ForceAttemptHTTP2: http2, DisableCompression: true, MaxIdleConnsPerHost: 16}
+	transport := &http.Transport{
+		TLSClientConfig: config.Clone(), ForceAttemptHTTP2: http2, DisableCompression: true, MaxIdleConnsPerHost: 16,
+	}
 	t.Cleanup(transport.CloseIdleConnections)
 	return &Caller{T: t, Addr: g.Addr, TLS: config, Token: token, Client: &http.Client{
 		Transport: transport, Timeout: Patience,
@@ -181,7 +183,9 @@ func (c *Caller) Raw(line string, headers ...string) Reply {
 
 // Upgrade returns the headers of a websocket handshake.
 func Upgrade(more ...string) []string {
-	return append([]string{"Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13", "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA=="}, more...)
+	return append([]string{
+		"Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13", "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==",
+	}, more...)
 }
 
 func Subprotocol(token string) string {
@@ -222,7 +226,8 @@ const WhoamiPath = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 // Whoami asks a route, such as /clusters/front, who the caller is.
 func (c *Caller) Whoami(route string, headers ...string) authenticationv1.UserInfo {
 	c.T.Helper()
-	return Decode[authenticationv1.SelfSubjectReview](c.T, c.Send("POST", route+WhoamiPath, "{}", headers...).Is(c.T, 201).Body).Status.UserInfo
+	return Decode[authenticationv1.SelfSubjectReview](c.T,
+		c.Send("POST", route+WhoamiPath, "{}", headers...).Is(c.T, 201).Body).Status.UserInfo
 }
 
 // Digest describes a response by its code, its headers and the hash of its body.

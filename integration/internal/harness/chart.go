@@ -22,9 +22,10 @@ import (
 // HelmChart runs a helm command on the chart, with an image and further values.
 func HelmChart(t testing.TB, values string, args ...string) lab.Result {
 	t.Helper()
-	return Lab(t).With(t.Context(), SharedCluster(t).AdminKubeconfig, "helm", append(args, filepath.Join(Lab(t).Root, "deploy/helm/gatehouse"),
-		"-f", WriteFile(t, "image.yaml", []byte("image: {repository: example.com/gatehouse, tag: v1}")),
-		"-f", WriteFile(t, "values.yaml", []byte(values)))...)
+	return Lab(t).With(t.Context(), SharedCluster(t).AdminKubeconfig, "helm",
+		append(args, filepath.Join(Lab(t).Root, "deploy/helm/gatehouse"),
+			"-f", WriteFile(t, "image.yaml", []byte("image: {repository: example.com/gatehouse, tag: v1}")),
+			"-f", WriteFile(t, "values.yaml", []byte(values)))...)
 }
 
 // ChartRelease is one called gatehouse, in a restricted namespace of its own.
@@ -64,7 +65,8 @@ func (r *ChartRelease) ShareEtcd() string {
 	OK(r.t, Account{}.CLI(r.t, "pki", "apply", "-f", declaration))
 	r.Secret("ca", filepath.Join(filepath.Dir(declaration), "pki"))
 	r.Secret("etcd", "ca.crt="+SharedEtcd(r.t).CAFile, "tls.crt="+SharedEtcd(r.t).CertFile, "tls.key="+SharedEtcd(r.t).KeyFile)
-	return fmt.Sprintf("ca: {existingSecret: ca}\netcd: {endpoints: [%s], existingSecret: etcd}\nconfig: {storage: {prefix: /%s}}\n", SharedEtcd(r.t).URL(), r.Namespace)
+	return fmt.Sprintf("ca: {existingSecret: ca}\netcd: {endpoints: [%s], existingSecret: etcd}\nconfig: {storage: {prefix: /%s}}\n",
+		SharedEtcd(r.t).URL(), r.Namespace)
 }
 
 // Install returns the notes.
@@ -84,8 +86,9 @@ func (r *ChartRelease) Deployment() *appsv1.Deployment {
 // run it passes all admission, and leaves nothing for another test's scheduler.
 func (r *ChartRelease) Admit(template corev1.PodTemplateSpec) (*corev1.Pod, error) {
 	template.Name = "gatehouse"
-	return SharedCluster(r.t).Admin.CoreV1().Pods(r.Namespace).Create(r.t.Context(), &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec},
-		metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	return SharedCluster(r.t).Admin.CoreV1().Pods(r.Namespace).
+		Create(r.t.Context(), &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec},
+			metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 }
 
 // ChartPod is an admitted pod with its volumes as folders.
@@ -104,7 +107,10 @@ func (r *ChartRelease) Pod(httpsAddr string) *ChartPod {
 	t := r.t
 	t.Helper()
 	spec := Must(r.Admit(r.Deployment().Spec.Template))(t).Spec
-	p := &ChartPod{t: t, Container: spec.Containers[0], Security: spec.SecurityContext, Volumes: map[string]string{}, addrs: map[string]string{"https": httpsAddr}}
+	p := &ChartPod{
+		t: t, Container: spec.Containers[0], Security: spec.SecurityContext,
+		Volumes: map[string]string{}, addrs: map[string]string{"https": httpsAddr},
+	}
 	for _, volume := range spec.Volumes {
 		p.Volumes[volume.Name] = r.provide(volume.VolumeSource, spec.ServiceAccountName)
 	}
@@ -114,7 +120,8 @@ func (r *ChartRelease) Pod(httpsAddr string) *ChartPod {
 	}
 	Contains(t, ReadFile(t, p.configFile()), "\nlisten: "+p.addrs["https"], "\nopsListen: "+p.addrs["ops"])
 	host, port, _ := net.SplitHostPort(SharedCluster(t).Addr)
-	p.Env = append(p.Env, corev1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: host}, corev1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: port})
+	p.Env = append(p.Env, corev1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: host},
+		corev1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: port})
 	return p
 }
 
@@ -135,7 +142,8 @@ func (r *ChartRelease) provide(volume corev1.VolumeSource, serviceAccount string
 			files[name] = []byte(text)
 		}
 	case volume.Projected != nil: // Admission adds it to a pod that mounts its account's token.
-		files["token"], files["ca.crt"] = []byte(strings.TrimSpace(OK(t, r.Kubectl("create", "token", serviceAccount)))), SharedCluster(t).CA.Pair.Cert
+		files["token"], files["ca.crt"] = []byte(strings.TrimSpace(OK(t, r.Kubectl("create", "token", serviceAccount)))),
+			SharedCluster(t).CA.Pair.Cert
 	case volume.EmptyDir == nil:
 		t.Fatalf("cannot provide %v", volume)
 	}
@@ -183,7 +191,8 @@ func (p *ChartPod) AwaitProbes(process *lab.Process) {
 	p.t.Helper()
 	client := &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
 	for _, probe := range []*corev1.Probe{p.StartupProbe, p.LivenessProbe, p.ReadinessProbe} {
-		request := Must(http.NewRequestWithContext(p.t.Context(), "GET", "http://"+p.addrs[probe.HTTPGet.Port.StrVal]+probe.HTTPGet.Path, nil))(p.t)
+		request := Must(http.NewRequestWithContext(p.t.Context(), "GET",
+			"http://"+p.addrs[probe.HTTPGet.Port.StrVal]+probe.HTTPGet.Path, nil))(p.t)
 		Check(p.t, process.Await(p.t.Context(), func() error { return ReadReply(client.Do(request)).Expect(200) }))
 	}
 }

@@ -28,7 +28,8 @@ func (g *Gateway) Visitor(t testing.TB, addr string) Visitor {
 }
 
 func (v Visitor) Do(method, path, body string, headers ...string) Reply {
-	return v.Send(method, path, body, append(headers, "Host: "+v.Host, "Cookie: "+ConsoleCookie+"="+v.Cookie, "Gatehouse-Console-Key: "+v.Key)...)
+	return v.Send(method, path, body, append(headers, "Host: "+v.Host,
+		"Cookie: "+ConsoleCookie+"="+v.Cookie, "Gatehouse-Console-Key: "+v.Key)...)
 }
 
 func (v Visitor) Whoami() Reply { return v.Do("POST", ConsoleWhoami, WhoamiBody) }
@@ -47,7 +48,8 @@ func (v Visitor) SignedIn(link string) Visitor {
 func (v Visitor) Holding(answer Reply) Visitor {
 	v.T.Helper()
 	answer.Is(v.T, 201)
-	v.Cookie, v.Key = Must(http.ParseSetCookie(answer.Header.Get("Set-Cookie")))(v.T).Value, Decode[struct{ Key string }](v.T, answer.Body).Key
+	v.Cookie, v.Key = Must(http.ParseSetCookie(answer.Header.Get("Set-Cookie")))(v.T).Value,
+		Decode[struct{ Key string }](v.T, answer.Body).Key
 	return v
 }
 

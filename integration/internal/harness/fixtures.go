@@ -206,7 +206,8 @@ func startSharedGateway() (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	frontProxy := fmt.Sprintf("handoff: requestHeader, frontProxy: {certFile: %s, keyFile: %s}", cluster.FrontProxyCert, cluster.FrontProxyKey)
+	frontProxy := fmt.Sprintf("handoff: requestHeader, frontProxy: {certFile: %s, keyFile: %s}",
+		cluster.FrontProxyCert, cluster.FrontProxyKey)
 	front, err := enroll("gatehouse-front", "clusters: [{"+frontProxy+"}]")
 	if err != nil {
 		return nil, err

@@ -45,7 +45,8 @@ func (a Account) MakeRenewalDue(t testing.TB) {
 
 func (g *Gateway) TokensOf(t testing.TB, user string, wanted func(v1.AccessToken) bool) []v1.AccessToken {
 	t.Helper()
-	all := Decode[v1.AccessTokenList](t, g.As(t, g.Admin()).Get(TokensPath+"?fieldSelector=spec.user="+url.QueryEscape(user)).Is(t, 200).Body).Items
+	all := Decode[v1.AccessTokenList](t, g.As(t, g.Admin()).Get(TokensPath+"?fieldSelector=spec.user="+url.QueryEscape(user)).
+		Is(t, 200).Body).Items
 	return slices.DeleteFunc(all, func(token v1.AccessToken) bool { return !wanted(token) })
 }
 
@@ -55,7 +56,8 @@ func (g *Gateway) ByCA() []string { return []string{g.URL(), "--ca-file", g.Data
 func HeadlessLogin(t *testing.T, g *Gateway, says string) string {
 	t.Helper()
 	login := Must(Lab(t).StartCommand(lab.Command{
-		Name: "gatehouse", Args: append([]string{"login"}, g.ByCA()...), Env: []string{"KUBECONFIG=" + NewLaptop(t).Kubeconfig, "SSH_CONNECTION=yes"},
+		Name: "gatehouse", Args: append([]string{"login"}, g.ByCA()...),
+		Env: []string{"KUBECONFIG=" + NewLaptop(t).Kubeconfig, "SSH_CONNECTION=yes"},
 	}))(t)
 	defer login.Kill()
 	Eventually(t, func() error { return Containing(login.Log(), says, "https://") })

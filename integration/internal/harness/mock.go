@@ -204,7 +204,8 @@ func serveMockPolicy(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	kind := map[string]string{
-		"roles": "RoleList", "rolebindings": "RoleBindingList", "clusterroles": "ClusterRoleList", "clusterrolebindings": "ClusterRoleBindingList",
+		"roles": "RoleList", "rolebindings": "RoleBindingList", "clusterroles": "ClusterRoleList",
+		"clusterrolebindings": "ClusterRoleBindingList",
 	}[path.Base(r.URL.Path)]
 	json.NewEncoder(w).Encode(map[string]any{
 		"apiVersion": rbacv1.SchemeGroupVersion.String(), "kind": kind, "metadata": metav1.ListMeta{ResourceVersion: "1"}, "items": items,

@@ -61,7 +61,9 @@ func startNode(ctx context.Context, cluster *lab.Cluster, dir string) (*Node, er
 	cert, _ := pair.TLS()
 	n.kubelet = httptest.NewUnstartedServer(n.routes())
 	// Only the API server may run commands here.
-	n.kubelet.TLS = &tls.Config{Certificates: []tls.Certificate{cert}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: pki.Pool(n.cluster.CA.Cert)}
+	n.kubelet.TLS = &tls.Config{
+		Certificates: []tls.Certificate{cert}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: pki.Pool(n.cluster.CA.Cert),
+	}
 	n.kubelet.Config.ErrorLog = log.New(io.Discard, "", 0)
 	n.kubelet.StartTLS()
 	n.Expose(n.kubelet)

@@ -30,7 +30,8 @@ func (h PKIHost) Run(verb, declaration string, args ...string) lab.Result {
 	path := filepath.Join(h.Dir, "pki.yaml")
 	Check(h.T, os.WriteFile(path, []byte(declaration), 0o600))
 	// The modes must not depend on the umask.
-	return Lab(h.T).With(h.T.Context(), "", "sh", append([]string{"-c", `umask 077; exec "$@"`, "sh", Program(h.T, "gatehouse"), "pki", verb, "-f", path}, args...)...)
+	return Lab(h.T).With(h.T.Context(), "", "sh",
+		append([]string{"-c", `umask 077; exec "$@"`, "sh", Program(h.T, "gatehouse"), "pki", verb, "-f", path}, args...)...)
 }
 
 // Apply returns what was changed, and demands that the plan foretold it and that nothing is left.
@@ -60,7 +61,8 @@ func (h PKIHost) State() map[string]string {
 		if err == nil {
 			info := Must(entry.Info())(h.T)
 			content, _ := os.ReadFile(path)
-			files[strings.TrimPrefix(path, h.Path(""))] = fmt.Sprintf("%04o %d %s", info.Mode().Perm(), atomicfile.OwnerOf(info).UID, content)
+			files[strings.TrimPrefix(path, h.Path(""))] = fmt.Sprintf("%04o %d %s",
+				info.Mode().Perm(), atomicfile.OwnerOf(info).UID, content)
 		}
 		return nil
 	})
@@ -79,7 +81,8 @@ func (h PKIHost) Put(name, content string) {
 func (h PKIHost) Resign(name string, from, until time.Duration) {
 	cert := h.Certs(name)[0]
 	cert.NotBefore, cert.NotAfter = time.Now().Add(from), time.Now().Add(until)
-	h.Put(name, string(pki.EncodeDER(Must(x509.CreateCertificate(rand.Reader, cert, h.Certs("ca.crt")[0], cert.PublicKey, Must(pki.ReadKey(h.Path("ca.key")))(h.T)))(h.T))))
+	h.Put(name, string(pki.EncodeDER(Must(x509.CreateCertificate(rand.Reader, cert,
+		h.Certs("ca.crt")[0], cert.PublicKey, Must(pki.ReadKey(h.Path("ca.key")))(h.T)))(h.T))))
 }
 
 const PKIDeclaration = `

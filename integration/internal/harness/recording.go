@@ -19,7 +19,8 @@ const (
 // Recordings returns a user's, the newest first.
 func (g *Gateway) Recordings(t testing.TB, name string) []v1.Recording {
 	t.Helper()
-	return Decode[v1.RecordingList](t, g.As(t, g.Admin()).Get(RecordingsPath+"?fieldSelector=status.session.user%3D"+url.QueryEscape(name)).Is(t, 200).Body).Items
+	return Decode[v1.RecordingList](t, g.As(t, g.Admin()).Get(RecordingsPath+"?fieldSelector=status.session.user%3D"+url.QueryEscape(name)).
+		Is(t, 200).Body).Items
 }
 
 // LastRecording waits for a user's newest one to end.

@@ -102,7 +102,8 @@ func (r *Relay) pump(l *link, from, to *net.TCPConn) {
 		if from == l.client && l.greeting.Load() == nil {
 			l.greeting.Store(new(string(buffer[:n])))
 		}
-		if shunned, greeting := r.Shunned.Load(), l.greeting.Load(); shunned != nil && greeting != nil && strings.Contains(*greeting, *shunned) {
+		if shunned, greeting := r.Shunned.Load(), l.greeting.Load(); shunned != nil &&
+			greeting != nil && strings.Contains(*greeting, *shunned) {
 			l.frozen.Store(true)
 		}
 		if l.frozen.Load() {

@@ -39,7 +39,8 @@ func StartPair(t testing.TB) (one, other *Replica, prefix string) {
 func (g *Replica) Rewrite(t testing.TB, config, logged string) {
 	t.Helper()
 	before := strings.Count(g.Log(), logged)
-	Check(t, atomicfile.Write(filepath.Join(g.Dir, "gatehouse.yaml"), []byte(strings.Replace(config, "OPS", "opsListen: "+g.Ops, 1)), 0o600))
+	Check(t, atomicfile.Write(filepath.Join(g.Dir, "gatehouse.yaml"),
+		[]byte(strings.Replace(config, "OPS", "opsListen: "+g.Ops, 1)), 0o600))
 	Eventually(t, func() error {
 		if strings.Count(g.Log(), logged) == before {
 			return fmt.Errorf("the gateway has not logged %q", logged)

@@ -76,10 +76,14 @@ func StartSignOnProvider(t testing.TB) *SignOnProvider {
 		URL: "https://" + server.Listener.Addr().String(), people: map[string]*Person{},
 		SecretFile: WriteFile(t, "secret", []byte("\ufeff"+ClientSecret+"\r\n")), CAFile: WriteFile(t, "ca.crt", PartnerCA(t).Pair.Cert),
 	}
-	p.Storage = examplestorage.NewStorageWithClients(p, map[string]*examplestorage.Client{"gatehouse": examplestorage.WebClient("gatehouse", ClientSecret)})
-	library := Must(op.NewProvider(&op.Config{CodeMethodS256: true, GrantTypeRefreshToken: true, DeviceAuthorization: op.DeviceAuthorizationConfig{
-		Lifetime: 5 * time.Minute, PollInterval: time.Second, UserFormPath: "/device", UserCode: op.UserCodeBase20,
-	}}, p, op.StaticIssuer(p.URL)))(t)
+	p.Storage = examplestorage.NewStorageWithClients(p, map[string]*examplestorage.Client{
+		"gatehouse": examplestorage.WebClient("gatehouse", ClientSecret),
+	})
+	library := Must(op.NewProvider(&op.Config{
+		CodeMethodS256: true, GrantTypeRefreshToken: true, DeviceAuthorization: op.DeviceAuthorizationConfig{
+			Lifetime: 5 * time.Minute, PollInterval: time.Second, UserFormPath: "/device", UserCode: op.UserCodeBase20,
+		},
+	}, p, op.StaticIssuer(p.URL)))(t)
 	routes := http.NewServeMux()
 	routes.Handle("/", library)
 	routes.HandleFunc("GET /login/username", loginPage)
@@ -114,7 +118,11 @@ func StartSignOnProvider(t testing.TB) *SignOnProvider {
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{Must(Must(PartnerCA(t).Server())(t).TLS())(t)}}
 	server.StartTLS()
 	t.Cleanup(server.Close)
-	p.Client = &http.Client{Timeout: Patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: pki.Pool(PartnerCA(t).Cert)}, DisableKeepAlives: true}}
+	p.Client = &http.Client{
+		Timeout: Patience, Transport: &http.Transport{
+			TLSClientConfig: &tls.Config{RootCAs: pki.Pool(PartnerCA(t).Cert)}, DisableKeepAlives: true,
+		},
+	}
 	return p
 }
 
@@ -127,7 +135,8 @@ func loginPage(w http.ResponseWriter, r *http.Request) {
 // Config is the key login of a gateway that uses the provider; more is further keys of that, as in "tokenTTL: 3s".
 // A person's user is called by their email, and their groups begin with "sso:".
 func (p *SignOnProvider) Config(more ...string) string {
-	provider := fmt.Sprintf("provider: {issuer: %q, caFile: %q, clientID: gatehouse, clientSecretFile: %q, claimMappings: {username: {prefix: ''}}}", p.URL, p.CAFile, p.SecretFile)
+	provider := fmt.Sprintf("provider: {issuer: %q, caFile: %q, clientID: gatehouse, clientSecretFile: %q, "+
+		"claimMappings: {username: {prefix: ''}}}", p.URL, p.CAFile, p.SecretFile)
 	return "login: {" + strings.Join(append(more, provider), ", ") + "}\n"
 }
 
@@ -150,7 +159,9 @@ func (p *SignOnProvider) GetUserByUsername(n string) *examplestorage.User { retu
 
 func (p *SignOnProvider) GetUserByID(subject string) *examplestorage.User {
 	if who := p.people[subject]; who != nil {
-		return &examplestorage.User{ID: subject, Username: subject, Password: EveryonesPassword, Email: who.Email, EmailVerified: !who.Unverified}
+		return &examplestorage.User{
+			ID: subject, Username: subject, Password: EveryonesPassword, Email: who.Email, EmailVerified: !who.Unverified,
+		}
 	}
 	return nil
 }
@@ -233,10 +244,13 @@ func (p *SignOnProvider) TokenRequestByRefreshToken(ctx context.Context, token s
 }
 
 // CreateAccessAndRefreshTokens names the client for every flow, which the example does for only two.
-func (p *SignOnProvider) CreateAccessAndRefreshTokens(ctx context.Context, request op.TokenRequest, current string) (string, string, time.Time, error) {
-	id, token, expires, err := p.Storage.CreateAccessAndRefreshTokens(ctx, examplestorage.RefreshTokenRequestFromBusiness(&examplestorage.RefreshToken{
-		ApplicationID: "gatehouse", UserID: request.GetSubject(), Audience: request.GetAudience(), Scopes: request.GetScopes(),
-	}), current)
+func (p *SignOnProvider) CreateAccessAndRefreshTokens(
+	ctx context.Context, request op.TokenRequest, current string,
+) (string, string, time.Time, error) {
+	id, token, expires, err := p.Storage.CreateAccessAndRefreshTokens(ctx,
+		examplestorage.RefreshTokenRequestFromBusiness(&examplestorage.RefreshToken{
+			ApplicationID: "gatehouse", UserID: request.GetSubject(), Audience: request.GetAudience(), Scopes: request.GetScopes(),
+		}), current)
 	if err != nil || p.people[request.GetSubject()].Forgetful {
 		return id, "", expires, err
 	}
@@ -257,7 +271,8 @@ func (p *SignOnProvider) FillIn(t testing.TB, address, username, password string
 	}
 	page := ReadReply(browser.Do(Must(http.NewRequestWithContext(t.Context(), "GET", address, nil))(t))).Is(t, 200, `id="password"`)
 	action := html.UnescapeString(regexp.MustCompile(`action="([^"]*)"`).FindStringSubmatch(page.Body)[1])
-	form := Must(http.NewRequestWithContext(t.Context(), "POST", p.URL+action, strings.NewReader(url.Values{"username": {username}, "password": {password}}.Encode())))(t)
+	form := Must(http.NewRequestWithContext(t.Context(), "POST", p.URL+action,
+		strings.NewReader(url.Values{"username": {username}, "password": {password}}.Encode())))(t)
 	form.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	sent := ReadReply(browser.Do(form))
 	if sent.Err != nil || sent.Code >= 400 {
@@ -271,7 +286,9 @@ func (p *SignOnProvider) Authorize(t testing.TB, g *Gateway, who *Person) logina
 	t.Helper()
 	verifier := oauth2.GenerateVerifier()
 	started := Decode[loginapi.Started](t, PostLogin(g.Anonymous(t), loginapi.StartPath,
-		loginapi.Start{RedirectURI: "http://127.0.0.1:1/callback", CodeChallenge: oauth2.S256ChallengeFromVerifier(verifier)}).Is(t, 200).Body)
+		loginapi.Start{
+			RedirectURI: "http://127.0.0.1:1/callback", CodeChallenge: oauth2.S256ChallengeFromVerifier(verifier),
+		}).Is(t, 200).Body)
 	back := p.FillIn(t, started.URL, who.Subject, EveryonesPassword).Query()
 	return loginapi.Finish{State: back.Get("state"), Code: back.Get("code"), CodeVerifier: verifier}
 }
@@ -307,7 +324,10 @@ func (a Account) BeginLogin(t testing.TB, args ...string) (page string, result f
 	// Run by sh, since a file that has just been written cannot always be executed.
 	script, done := WriteFile(t, "browser", []byte(`echo "$1" > "$0.part" && mv "$0.part" "$0.url"`)), make(chan lab.Result, 1)
 	go func() {
-		done <- Lab(t).Run(t.Context(), lab.Command{Name: "gatehouse", Args: append([]string{"login"}, args...), Env: []string{"KUBECONFIG=" + a.Kubeconfig, "BROWSER=sh " + script}})
+		done <- Lab(t).Run(t.Context(), lab.Command{
+			Name: "gatehouse", Args: append([]string{"login"}, args...),
+			Env: []string{"KUBECONFIG=" + a.Kubeconfig, "BROWSER=sh " + script},
+		})
 	}()
 	Eventually(t, func() error {
 		text, err := os.ReadFile(script + ".url")

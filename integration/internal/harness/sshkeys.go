@@ -16,7 +16,8 @@ type KeyFile string
 func NewKey(t testing.TB, args ...string) KeyFile {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "id")
-	OK(t, Lab(t).With(t.Context(), "", "ssh-keygen", append([]string{"-q", "-t", "ed25519", "-N", "", "-C", "me@laptop", "-f", path}, args...)...))
+	OK(t, Lab(t).With(t.Context(), "", "ssh-keygen",
+		append([]string{"-q", "-t", "ed25519", "-N", "", "-C", "me@laptop", "-f", path}, args...)...))
 	return KeyFile(path)
 }
 
@@ -32,5 +33,8 @@ func (g *Gateway) AddKey(t testing.TB, user string, key KeyFile, args ...string)
 }
 
 func (g *Gateway) Login(t testing.TB, env []string, args ...string) lab.Result {
-	return Lab(t).Run(t.Context(), lab.Command{Name: "gatehouse", Env: env, Args: append([]string{"login", g.URL(), "--ssh", "-o", "token", "--ca-file", g.Data("pki/ca.crt")}, args...)})
+	return Lab(t).Run(t.Context(), lab.Command{
+		Name: "gatehouse", Env: env,
+		Args: append([]string{"login", g.URL(), "--ssh", "-o", "token", "--ca-file", g.Data("pki/ca.crt")}, args...),
+	})
 }

@@ -48,7 +48,9 @@ type Site struct {
 }
 
 func (s Site) Run(t testing.TB, args ...string) lab.Result {
-	return Lab(t).Run(t.Context(), lab.Command{Name: "gatehouse", Dir: s.Dir, Stdin: s.stdin, Args: append(args, "--config", "gatehouse.yaml")})
+	return Lab(t).Run(t.Context(), lab.Command{
+		Name: "gatehouse", Dir: s.Dir, Stdin: s.stdin, Args: append(args, "--config", "gatehouse.yaml"),
+	})
 }
 
 func (s Site) Reading(text string) Site { return Site{s.Dir, strings.NewReader(text)} }
@@ -79,7 +81,10 @@ func FixtureKeys(t testing.TB, dir string) map[string]string {
 func OpenVault(t *testing.T, g *Gateway, prefix string) (*storage.Store, *storage.Vault) {
 	store := Must(storage.Open(t.Context(), storage.Options{
 		Endpoints: []string{SharedEtcd(t).URL()}, Prefix: prefix, LookOnly: true, Log: slog.Default(), TLS: func() *tls.Config {
-			return &tls.Config{RootCAs: Must(pki.ReadBundle(SharedEtcd(t).CAFile))(t).Pool, Certificates: []tls.Certificate{*Must(pki.ReadPair(SharedEtcd(t).CertFile, SharedEtcd(t).KeyFile))(t)}}
+			return &tls.Config{
+				RootCAs:      Must(pki.ReadBundle(SharedEtcd(t).CAFile))(t).Pool,
+				Certificates: []tls.Certificate{*Must(pki.ReadPair(SharedEtcd(t).CertFile, SharedEtcd(t).KeyFile))(t)},
+			}
 		},
 	}))(t)
 	t.Cleanup(store.Close)

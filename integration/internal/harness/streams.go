@@ -33,9 +33,11 @@ func OpenStreams(c *Caller, namespace string) LiveStreams {
 	for kind, request := range map[string][]string{
 		"websocket watch": append([]string{"GET " + ConfigMaps(namespace) + "?watch=1"}, Upgrade("Origin: https://"+c.Addr)...),
 		"websocket exec":  append([]string{"GET " + pod + "exec?command=cat&stdin=true&stdout=true"}, Upgrade(command)...),
-		"SPDY exec":       append([]string{"POST " + pod + "exec?command=cat&stdin=true&stdout=true", "X-Stream-Protocol-Version: v4.channel.k8s.io"}, SPDY()...),
-		"attach":          append([]string{"GET " + pod + "attach?stdin=true&stdout=true"}, Upgrade(command)...),
-		"port-forward":    append([]string{"POST " + pod + "portforward", "X-Stream-Protocol-Version: portforward.k8s.io"}, SPDY()...),
+		"SPDY exec": append([]string{
+			"POST " + pod + "exec?command=cat&stdin=true&stdout=true", "X-Stream-Protocol-Version: v4.channel.k8s.io",
+		}, SPDY()...),
+		"attach":       append([]string{"GET " + pod + "attach?stdin=true&stdout=true"}, Upgrade(command)...),
+		"port-forward": append([]string{"POST " + pod + "portforward", "X-Stream-Protocol-Version: portforward.k8s.io"}, SPDY()...),
 	} {
 		w := c.Dial()
 		w.Ask(request[0], request[1:]...).Is(c.T, http.StatusSwitchingProtocols)

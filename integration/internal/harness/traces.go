@@ -81,7 +81,9 @@ func (c *SpanSink) String() string {
 
 func StartTraced(t *testing.T, kubeconfig string, env ...string) *Gateway {
 	dir := Must(Lab(t).NewDir("gateway"))(t)
-	g := &Gateway{Gateway: Must(Lab(t).StartGatewayWith(t.Context(), env, dir, Must(Lab(t).FreeAddr())(t), "--upstream-kubeconfig", kubeconfig))(t)}
+	g := &Gateway{
+		Gateway: Must(Lab(t).StartGatewayWith(t.Context(), env, dir, Must(Lab(t).FreeAddr())(t), "--upstream-kubeconfig", kubeconfig))(t),
+	}
 	t.Cleanup(func() { Check(t, g.StopCleanly()) })
 	return g
 }

@@ -78,7 +78,8 @@ func (l *Lab) StartCluster(ctx context.Context, etcd *Etcd) (*Cluster, error) {
 		return nil, err
 	}
 	var err error
-	if c.manager, err = l.StartControllers(c, c.AdminKubeconfig, "--controllers=clusterrole-aggregation,serviceaccount,namespace"); err != nil {
+	if c.manager, err = l.StartControllers(c, c.AdminKubeconfig,
+		"--controllers=clusterrole-aggregation,serviceaccount,namespace"); err != nil {
 		return nil, err
 	}
 	return c, c.manager.Await(ctx, func() error {
@@ -135,7 +136,9 @@ func (l *Lab) StartSibling(c *Cluster, addr string, flags ...string) (*Process, 
 	_, port, _ := net.SplitHostPort(addr)
 	command := c.APIServer.command
 	// Of a repeated flag, the last counts.
-	command.Args = slices.Concat(command.Args, []string{"--secure-port=" + port, "--audit-log-path=", "--feature-gates=APIServerIdentity=false"}, flags)
+	command.Args = slices.Concat(command.Args, []string{
+		"--secure-port=" + port, "--audit-log-path=", "--feature-gates=APIServerIdentity=false",
+	}, flags)
 	return l.StartCommand(command)
 }
 
@@ -160,7 +163,8 @@ func (c *Cluster) accessFlags() []string {
 	return []string{
 		"--authorization-mode=Node,RBAC,ABAC", "--authorization-policy-file=" + f.write("abac.jsonl", []byte(abacPolicy)),
 		"--enable-bootstrap-token-auth", "--enable-admission-plugins=NodeRestriction",
-		"--requestheader-client-ca-file=" + f.write("front-proxy-ca.crt", c.FrontProxyCA.Pair.Cert), "--requestheader-allowed-names=front-proxy",
+		"--requestheader-client-ca-file=" + f.write("front-proxy-ca.crt", c.FrontProxyCA.Pair.Cert),
+		"--requestheader-allowed-names=front-proxy",
 		"--requestheader-username-headers=X-Remote-User", "--requestheader-uid-headers=X-Remote-Uid",
 		"--requestheader-group-headers=X-Remote-Group,X-Lab-Group", "--requestheader-extra-headers-prefix=X-Remote-Extra-",
 		"--proxy-client-cert-file=" + c.FrontProxyCert, "--proxy-client-key-file=" + c.FrontProxyKey,
@@ -184,6 +188,7 @@ func (l *Lab) Enroll(ctx context.Context, c *Cluster, namespace, config string) 
 		return "", err
 	}
 	f := &files{dir: dir}
-	f.keep(l.With(ctx, c.AdminKubeconfig, "gatehouse", "cluster", "enroll", "-n", namespace, "--config", f.write("gatehouse.yaml", []byte(config))).Err())
+	f.keep(l.With(ctx, c.AdminKubeconfig, "gatehouse", "cluster", "enroll",
+		"-n", namespace, "--config", f.write("gatehouse.yaml", []byte(config))).Err())
 	return filepath.Join(dir, "default.components.kubeconfig"), f.err
 }

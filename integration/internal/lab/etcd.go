@@ -42,11 +42,14 @@ func (l *Lab) StartEtcd(ctx context.Context, flags ...string) (*Etcd, error) {
 	if f.err != nil {
 		return nil, f.err
 	}
-	e.Process, err = l.Start(f.dir, "etcd", append([]string{"--data-dir=data", "--unsafe-no-fsync", "--log-level=warn", "--enable-grpc-gateway=false",
+	e.Process, err = l.Start(f.dir, "etcd", append([]string{
+		"--data-dir=data", "--unsafe-no-fsync", "--log-level=warn", "--enable-grpc-gateway=false",
 		"--listen-client-urls=" + e.URL(), "--advertise-client-urls=" + e.URL(),
 		"--cert-file=" + cert, "--key-file=" + key, "--trusted-ca-file=" + e.CAFile, "--client-cert-auth",
 		"--listen-peer-urls=https://" + peer, "--initial-advertise-peer-urls=https://" + peer, "--initial-cluster=default=https://" + peer,
-		"--peer-cert-file=" + cert, "--peer-key-file=" + key, "--peer-trusted-ca-file=" + e.CAFile, "--peer-client-cert-auth"}, flags...)...)
+		"--peer-cert-file=" + cert, "--peer-key-file=" + key, "--peer-trusted-ca-file=" + e.CAFile, "--peer-client-cert-auth",
+	},
+		flags...)...)
 	if err != nil {
 		return nil, err
 	}

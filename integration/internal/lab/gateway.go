@@ -31,7 +31,9 @@ func (l *Lab) StartGateway(ctx context.Context, dir, addr string, args ...string
 
 // StartGatewayWith is StartGateway with further variables.
 func (l *Lab) StartGatewayWith(ctx context.Context, env []string, dir, addr string, args ...string) (*Gateway, error) {
-	process, err := l.StartCommand(Command{Name: "gatehouse", Args: append([]string{"serve", "--listen", addr}, args...), Dir: dir, Env: env})
+	process, err := l.StartCommand(Command{
+		Name: "gatehouse", Args: append([]string{"serve", "--listen", addr}, args...), Dir: dir, Env: env,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -27,10 +27,12 @@ func (l *Lab) StartMembers(members []Member) (all []*Etcd, _ error) {
 	for i := 0; i < len(members) && f.err == nil; i++ {
 		e, m := client, members[i]
 		e.Addr = m.Client
-		e.Process, f.err = l.Start(f.dir, "etcd", fmt.Sprintf("--name=m%d", i), "--unsafe-no-fsync", "--log-level=warn", "--enable-grpc-gateway=false",
+		e.Process, f.err = l.Start(f.dir, "etcd", fmt.Sprintf("--name=m%d", i),
+			"--unsafe-no-fsync", "--log-level=warn", "--enable-grpc-gateway=false",
 			"--auto-compaction-retention=1m", "--listen-client-urls="+e.URL(), "--advertise-client-urls="+e.URL(),
 			"--cert-file="+cert, "--key-file="+key, "--trusted-ca-file="+e.CAFile, "--client-cert-auth",
-			"--listen-peer-urls=http://"+m.Peer, "--initial-advertise-peer-urls=http://"+m.AdvertisedPeer, "--initial-cluster="+strings.Join(cluster, ","))
+			"--listen-peer-urls=http://"+m.Peer, "--initial-advertise-peer-urls=http://"+m.AdvertisedPeer,
+			"--initial-cluster="+strings.Join(cluster, ","))
 		all = append(all, &e)
 	}
 	return all, f.err

@@ -27,7 +27,9 @@ func (f *Finder) install(ctx context.Context, name string, p program) (string, e
 	case p.module != "":
 		err = f.run(ctx, []string{"GOBIN=" + filepath.Dir(f.binPath(name))}, "go", "install", p.module)
 	case p.inTree != "":
-		err = f.run(ctx, nil, "sh", append([]string{"-c", unpackWhole, "sh", filepath.Join(f.Cache, name), f.binPath(name), p.inTree}, p.debian...)...)
+		err = f.run(ctx, nil, "sh", append([]string{
+			"-c", unpackWhole, "sh", filepath.Join(f.Cache, name), f.binPath(name), p.inTree,
+		}, p.debian...)...)
 	case p.debian != nil:
 		err = f.fromDebian(ctx, name, p)
 	default:
@@ -62,7 +64,8 @@ func (f *Finder) fromConda(ctx context.Context, p program) error {
 	if _, err := os.Stat(filepath.Join(prefix, "conda-meta")); err != nil {
 		verb = "create"
 	}
-	return f.run(ctx, nil, micromamba, verb, "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge", p.conda)
+	return f.run(ctx, nil, micromamba, verb, "--yes", "--quiet", "--prefix", prefix,
+		"--override-channels", "--channel", "conda-forge", p.conda)
 }
 
 // unpack takes a folder and packages. It fetches lists of its own, since the system's may be
@@ -91,7 +94,8 @@ cat > "$script" <<END
 #!/bin/sh
 root=\$(cd "\$(dirname "\$0")/../${PWD##*/}" && pwd)
 export FONTCONFIG_FILE="\$root/fonts.conf"
-export LD_LIBRARY_PATH="\$(printf %s: "\$root"/lib/*-linux-* "\$root"/usr/lib/*-linux-*/pulseaudio "\$root"/usr/lib/*-linux-*)\$root/usr/lib"
+libraries=\$(printf %s: "\$root"/lib/*-linux-* "\$root"/usr/lib/*-linux-*/pulseaudio "\$root"/usr/lib/*-linux-*)
+export LD_LIBRARY_PATH="\$libraries\$root/usr/lib"
 exec "\$root/$program" "\$@"
 END
 chmod +x "$script"`

@@ -51,7 +51,9 @@ func lookUp(name string) (program, bool) {
 	p, ok := map[string]program{
 		"kube-apiserver":          server,
 		"kube-controller-manager": server,
-		"kubectl":                 {versionArgs: []string{"version", "--client"}, least: "1.34.0", conda: "kubernetes-client=" + kubernetesVersion},
+		"kubectl": {
+			versionArgs: []string{"version", "--client"}, least: "1.34.0", conda: "kubernetes-client=" + kubernetesVersion,
+		},
 		"helm": {
 			versionArgs: []string{"version", "--short"}, least: "3.14.0", conda: "kubernetes-helm=" + helmVersion,
 			module: "helm.sh/helm/v4/cmd/helm@v" + helmVersion,

@@ -43,7 +43,8 @@ func TestAProgramComesFromPathOrAVerifiedRelease(t *testing.T) {
 			finder := &Finder{Cache: t.TempDir(), Releases: site.URL, Progress: io.Discard}
 			found, err := finder.Find(t.Context(), "kubectl")
 			if c.wantErr != "" {
-				if _, statErr := os.Stat(finder.binPath("kubectl")); err == nil || !strings.Contains(err.Error(), c.wantErr) || statErr == nil {
+				if _, statErr := os.Stat(finder.binPath("kubectl")); err == nil ||
+					!strings.Contains(err.Error(), c.wantErr) || statErr == nil {
 					t.Fatalf("got %q and %v, want only the error %q", found, err, c.wantErr)
 				}
 				return
