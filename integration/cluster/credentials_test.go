@@ -245,9 +245,10 @@ func TestGroupsAreReadAtUse(t *testing.T) {
 
 func TestACertificateEndsOnAConnectionThatHasVerifiedIt(t *testing.T) {
 	t.Parallel()
+	g := SharedGateway(t) // Its start must not use up the certificate's life.
 	cert, key, err := PartnerCA(t).NewClient(pki.Subject{Name: Unique("brief")}, time.Now().Add(20*time.Second))
 	Check(t, err)
-	connection := SharedGateway(t).WithCert(t, lab.Pair{Cert: cert, Key: key}).Dial()
+	connection := g.WithCert(t, lab.Pair{Cert: cert, Key: key}).Dial()
 	connection.Ask("GET /gatehouse/version").Is(t, 200)
 	Eventually(t, func() error { return connection.Ask("GET /gatehouse/version").Expect(401, "expired") })
 }

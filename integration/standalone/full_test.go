@@ -102,8 +102,7 @@ func TestAtAnExternalEtcdsQuotaReadsAndStartsGoOn(t *testing.T) {
 	t.Cleanup(own.Kill)
 	etcd := Must(own.Client())(t)
 	defer etcd.Close()
-	config := strings.NewReplacer(SharedEtcd(t).CAFile, own.CAFile, SharedEtcd(t).CertFile, own.CertFile,
-		SharedEtcd(t).KeyFile, own.KeyFile).Replace(OnEtcd(t, own.Addr, "/gatehouse", ""))
+	config := StorageConfig(own, own.Addr, "/gatehouse", "")
 	g := StartGateway(t, config)
 	admin := g.As(t, g.Admin())
 	AddUser(admin, "alice").Is(t, 201)

@@ -128,9 +128,7 @@ func TestAStoreOutOfReachIs503AndNeverAWayIn(t *testing.T) {
 	etcd := Must(own.Client())(t)
 	defer etcd.Close()
 	link, m := NewRelay(t, own.Addr).Open(), StartMock(t)
-	config := strings.NewReplacer(SharedEtcd(t).CAFile, own.CAFile,
-		SharedEtcd(t).CertFile, own.CertFile, SharedEtcd(t).KeyFile, own.KeyFile).
-		Replace(OnEtcd(t, link.Addr, "/gatehouse", "maxStaleness: 12s"))
+	config := StorageConfig(own, link.Addr, "/gatehouse", "maxStaleness: 12s")
 	g := StartGateway(t, config, "--upstream-kubeconfig", m.Kubeconfig)
 	known := g.NewAccount(t, "known", "all")
 	unseen, revoked := g.TokenFor(t, known.Name), g.TokenFor(t, known.Name)

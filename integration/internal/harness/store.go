@@ -19,8 +19,14 @@ import (
 
 // OnEtcd configures a store in the shared etcd, reached at an address.
 func OnEtcd(t testing.TB, addr, prefix, more string) string {
+	t.Helper()
+	return StorageConfig(SharedEtcd(t), addr, prefix, more)
+}
+
+// StorageConfig is OnEtcd for any etcd.
+func StorageConfig(etcd *lab.Etcd, addr, prefix, more string) string {
 	return fmt.Sprintf("storage: {prefix: %s, etcd: {endpoints: [https://%s], caFile: %s, certFile: %s, keyFile: %s}, %s}\n",
-		prefix, addr, SharedEtcd(t).CAFile, SharedEtcd(t).CertFile, SharedEtcd(t).KeyFile, more)
+		prefix, addr, etcd.CAFile, etcd.CertFile, etcd.KeyFile, more)
 }
 
 func EtcdClient(t testing.TB) *clientv3.Client {
