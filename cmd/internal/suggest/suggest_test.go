@@ -1,6 +1,7 @@
 package suggest
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -37,8 +38,21 @@ func FuzzNoLogYieldsAWildcard(f *testing.F) {
 	for _, word := range []string{"pods", "list", "nothing"} {
 		f.Add(strings.Replace(listing, `"`+word+`"`, `"*"`, 1))
 	}
+	// Each of these logs must yield exactly one rule.
+	const rule = "rules:\n- apiGroups:\n  - \"\"\n  resources:\n  - %s\n  verbs:\n  - %s\n---\n"
+	accepted := map[string]string{
+		listing: fmt.Sprintf(rule, "pods", "list"),
+		strings.NewReplacer("pods", "secrets", "list", "watch").Replace(listing): fmt.Sprintf(rule, "secrets", "watch"),
+	}
+	for log := range accepted {
+		f.Add(log)
+	}
 	f.Fuzz(func(t *testing.T, log string) {
-		if got := suggested(t, log); strings.Contains(got, "- '*'") {
+		got := suggested(t, log)
+		if want, ok := accepted[log]; ok && !strings.Contains(got, want) {
+			t.Fatalf("%q gives %s, want %s", log, got, want)
+		}
+		if strings.Contains(got, "- '*'") {
 			t.Fatalf("%q gives %s", log, got)
 		}
 	})
