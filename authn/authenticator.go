@@ -121,7 +121,7 @@ func (a *Authenticator) Recheck(ctx context.Context, was *identity.Caller, reque
 	}
 	// An earlier moment came from the User of this name, who may since have been unlinked or deleted.
 	credential.RecheckAt = credential.Expires
-	return a.underName(ctx, &identity.Caller{User: was.Real(), Credential: credential})
+	return a.checkUserOfSameName(ctx, &identity.Caller{User: was.Real(), Credential: credential})
 }
 
 // authenticated adds system:authenticated as Kubernetes does.
@@ -138,8 +138,8 @@ func refuse(format string, args ...any) error {
 	return apierrors.NewUnauthorized(fmt.Sprintf(format, args...))
 }
 
-// unchecked says nothing of the cause, since the caller is still a stranger. The
+// storeUnavailable says nothing of the cause, since the caller is still a stranger. The
 // store logs its own outages.
-func unchecked() error {
+func storeUnavailable() error {
 	return apierrors.NewServiceUnavailable("the credential could not be checked, because the gateway's store is out of reach; try again")
 }

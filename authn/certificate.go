@@ -63,7 +63,7 @@ func (a *Authenticator) certificate(ctx context.Context, request Request) (*iden
 		return a.callerForUser(ctx, p.subject.Name, p.credential)
 	}
 	u := user.DefaultInfo{Name: p.subject.Name, UID: p.subject.UID, Groups: p.subject.Groups}
-	return a.underName(ctx, authenticated(u, p.credential))
+	return a.checkUserOfSameName(ctx, authenticated(u, p.credential))
 }
 
 func (a *Authenticator) verifyChain(chain []*x509.Certificate, clusterCAs, otherCAs *x509.CertPool) (*verifiedChain, error) {

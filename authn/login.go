@@ -25,7 +25,7 @@ func (a *Authenticator) login(ctx context.Context, name string) (*identity.Calle
 	record, err := a.Directory.Token(ctx, name)
 	switch {
 	case err != nil:
-		return nil, unchecked()
+		return nil, storeUnavailable()
 	case record == nil || !record.Spec.Login:
 		return nil, refuse("the login has ended; sign in again with `gatehouse login`")
 	case !time.Now().Before(record.Status.ExpiresAt.Time):

@@ -79,7 +79,7 @@ func (a *Authenticator) sshProof(ctx context.Context, token string, request Requ
 func (a *Authenticator) logIn(ctx context.Context, key sshkey.Key, nonce string) (*identity.Caller, error) {
 	record, err := a.Directory.SSHKeyByHash(ctx, key.Hash())
 	if err != nil {
-		return nil, unchecked()
+		return nil, storeUnavailable()
 	} else if record == nil {
 		return nil, refuse("%s %s", identity.UnknownSSHKey, key.Fingerprint())
 	}
@@ -94,7 +94,7 @@ func (a *Authenticator) logIn(ctx context.Context, key sshkey.Key, nonce string)
 	}
 	// Longer than the challenge lasts, for replicas whose clocks differ.
 	if first, err := a.Directory.Spend(ctx, "ssh-challenges/"+nonce, 5*challengeLife); err != nil {
-		return nil, unchecked()
+		return nil, storeUnavailable()
 	} else if !first {
 		return nil, refuse("the challenge has been used")
 	}

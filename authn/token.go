@@ -41,7 +41,7 @@ func (a *Authenticator) unlessShutOut(ctx context.Context, caller *identity.Call
 	if request.Cluster.shuns(caller) {
 		return nil, refuse("the token of %q has been revoked", caller.User.Name)
 	}
-	return a.underName(ctx, caller)
+	return a.checkUserOfSameName(ctx, caller)
 }
 
 func (a *Authenticator) foreignToken(ctx context.Context, token string, request Request) (*identity.Caller, error) {
@@ -75,7 +75,7 @@ func (a *Authenticator) gatewayToken(ctx context.Context, name string) (*identit
 	record, err := a.Directory.Token(ctx, name)
 	switch {
 	case err != nil:
-		return nil, unchecked()
+		return nil, storeUnavailable()
 	case record == nil:
 		return nil, refuse("the token is unknown to this gateway; it may have expired or been revoked")
 	case record.Spec.Login:
@@ -126,7 +126,7 @@ func (a *Authenticator) checkParent(ctx context.Context, id string, child *ident
 	if kind == identity.Token {
 		parent, err := a.Directory.Token(ctx, name)
 		if err != nil {
-			return unchecked()
+			return storeUnavailable()
 		}
 		ended = parent == nil
 		if !ended {
@@ -139,7 +139,7 @@ func (a *Authenticator) checkParent(ctx context.Context, id string, child *ident
 	if kind == identity.SSHKey {
 		stands, err := a.sshKeyExists(ctx, name, child)
 		if err != nil {
-			return unchecked()
+			return storeUnavailable()
 		}
 		ended = !stands
 	}
@@ -154,7 +154,7 @@ func (a *Authenticator) callerForUser(ctx context.Context, name string, credenti
 	owner, err := a.Directory.User(ctx, name)
 	switch {
 	case err != nil:
-		return nil, unchecked()
+		return nil, storeUnavailable()
 	case owner == nil || owner.UID != credential.UserUID:
 		return nil, refuse("the user %q that this %s was issued for has been deleted", name, credential.Kind)
 	case owner.Spec.Disabled:
@@ -176,9 +176,9 @@ func (a *Authenticator) callerForUser(ctx context.Context, name string, credenti
 	return authenticated(u, credential), nil
 }
 
-// underName checks a credential that has a User's name, but was not issued for that User. It is
+// checkUserOfSameName checks a credential that has a User's name, but was not issued for that User. It is
 // refused if that User is disabled, or if their provider refuses them.
-func (a *Authenticator) underName(ctx context.Context, caller *identity.Caller) (*identity.Caller, error) {
+func (a *Authenticator) checkUserOfSameName(ctx context.Context, caller *identity.Caller) (*identity.Caller, error) {
 	name := caller.User.Name
 	// No User has a system: name, so the administrator does not depend on the store.
 	if identity.IsSystem(name) {
@@ -187,7 +187,7 @@ func (a *Authenticator) underName(ctx context.Context, caller *identity.Caller) 
 	namesake, err := a.Directory.User(ctx, name)
 	switch {
 	case err != nil:
-		return nil, unchecked()
+		return nil, storeUnavailable()
 	case namesake != nil && namesake.Spec.Disabled:
 		return nil, refuse("the user %q is disabled", name)
 	case namesake == nil || namesake.Spec.Identity == nil:

@@ -77,9 +77,10 @@ func secretLength(s string) int {
 
 // Excerpt returns about the first bytes of a client's text, redacted and as valid UTF-8.
 func Excerpt(text string, bytes int) string {
+	// First, or half a token could be left that no longer looks like one.
 	text = Redact(text)
 	if len(text) > bytes {
-		text = text[:bytes] + "…"
+		text = text[:bytes] + "..."
 	}
 	return strings.ToValidUTF8(text, "\uFFFD")
 }

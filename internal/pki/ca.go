@@ -104,8 +104,8 @@ func (ca *CA) Intermediates() (chain []*x509.Certificate) {
 	return chain
 }
 
-// NearItsEnd reports whether a certificate has less than a third of a lifetime left.
-func NearItsEnd(cert *x509.Certificate, lifetime time.Duration) bool {
+// NeedsRenewal reports whether a certificate has less than a third of a lifetime left.
+func NeedsRenewal(cert *x509.Certificate, lifetime time.Duration) bool {
 	return time.Until(cert.NotAfter) < lifetime/3
 }
 

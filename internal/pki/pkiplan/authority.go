@@ -66,7 +66,7 @@ func (p *planner) authority(a *Authority) (err error) {
 	newest := slices.MaxFunc(s.trusted, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
 	if time.Now().After(newest.NotAfter) {
 		return fmt.Errorf("%s expired on %s", s.file, newest.NotAfter.Format(time.DateOnly))
-	} else if pki.NearItsEnd(newest, newest.NotAfter.Sub(newest.NotBefore)) {
+	} else if pki.NeedsRenewal(newest, newest.NotAfter.Sub(newest.NotBefore)) {
 		p.plan.Warnings = append(p.plan.Warnings,
 			fmt.Sprintf("%s ends on %s, and no certificate outlasts it; rotate it", s.file, newest.NotAfter.Format(time.DateOnly)))
 	}

@@ -160,7 +160,7 @@ func (l leaf) compare(is pair, certFile, keyFile string) ([]string, error) {
 		{ca != nil && !slices.EqualFunc(is.chain[1:], ca.Intermediates(), (*x509.Certificate).Equal), "its chain differs"},
 		// A renewal that its CA's end would cut short gains nothing.
 		{
-			pki.NearItsEnd(cert, life) && (ca == nil || cert.NotAfter.Before(ca.Cert.NotAfter)),
+			pki.NeedsRenewal(cert, life) && (ca == nil || cert.NotAfter.Before(ca.Cert.NotAfter)),
 			"it ends on " + cert.NotAfter.UTC().Format(time.DateOnly),
 		},
 		{time.Until(cert.NotAfter) > life+time.Hour, "it outlasts its lifetime of " + string(l.Lifetime)},

@@ -71,9 +71,9 @@ func (c Component) Allows(r *authorizer.AttributesRecord) bool {
 	return covered
 }
 
-// Bound returns a transport that sends only what the component may. base is the path
+// RestrictTransport returns a transport that sends only what the component may. base is the path
 // under which the API is served, if any.
-func (c Component) Bound(base string, next http.RoundTripper) http.RoundTripper {
+func (c Component) RestrictTransport(base string, next http.RoundTripper) http.RoundTripper {
 	return restrictedTransport{c, base, next, request.RequestInfoFactory{
 		APIPrefixes:          sets.NewString("api", "apis"),
 		GrouplessAPIPrefixes: sets.NewString("api"),

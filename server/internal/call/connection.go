@@ -14,7 +14,7 @@ import (
 // Connection is what the calls of one client's connection share.
 type Connection struct {
 	Certificate authn.Connection
-	// Wire is nil unless the listener gathers writes.
+	// Wire is nil unless the listener coalesces writes.
 	Wire *coalesce.Conn
 	// spared counts the refusals of strangers that have not ended it. mostSpared is its limit on
 	// streams: as many requests as a client can send anyway, before its first is answered.
@@ -54,7 +54,7 @@ func connectionOf(ctx context.Context) *Connection {
 // heldBack is how much of an HTTP/2 response net/http keeps until it is flushed or its handler returns.
 const heldBack = 4 << 10
 
-// sendWhole begins gathering on HTTP/2. It has a short response leave in one write, where net/http makes one for the headers and one for the body.
+// sendWhole begins coalescing on HTTP/2. It has a short response leave in one write, where net/http makes one for the headers and one for the body.
 func (c *Call) sendWhole() {
 	if c.Connection.Wire == nil || c.Request.ProtoMajor != 2 {
 		return

@@ -118,7 +118,7 @@ func (c *Conn) Write(data []byte) (int, error) {
 type crowd struct {
 	// credit is positive while it does.
 	credit int
-	// writes is how many flushAfterOthers has gathered so far, and alone how many have gone without it.
+	// writes is how many flushAfterOthers has coalesced so far, and alone how many have gone without it.
 	writes, alone int
 }
 

@@ -153,7 +153,7 @@ func (c *connections) Member(name string) component.Component {
 // ClientFor returns a component's client, which sends only what the component declares.
 func (c *connections) ClientFor(declared component.Component) *kubernetes.Clientset {
 	m := c.Member(declared.Name)
-	return newClient(c.server, m.UserAgent(), m.Bound(c.server.Path, c.unbounded(m.Name)))
+	return newClient(c.server, m.UserAgent(), m.RestrictTransport(c.server.Path, c.unbounded(m.Name)))
 }
 
 // unbounded is also for what a component does about itself: renewing, and asking for its rights.

@@ -31,7 +31,7 @@ func (d Dir) template() string { return d.path("template.kubeconfig") }
 func (d Dir) Publish(ca *pki.CA, template []byte) error {
 	previous, _ := os.ReadFile(d.template())
 	credential, cert := d.workingAdmin(ca)
-	if credential != nil && pki.NearItsEnd(cert, AdminLifetime) && cert.NotAfter.Before(ca.Cert.NotAfter) {
+	if credential != nil && pki.NeedsRenewal(cert, AdminLifetime) && cert.NotAfter.Before(ca.Cert.NotAfter) {
 		credential = nil
 	}
 	if credential != nil && string(previous) == string(template) {

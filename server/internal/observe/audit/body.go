@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/gatehouse/gatehouse/internal/files/yamlsize"
+	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
 // maxBody is the largest body that is recorded. A larger one still passes, as a stream.
@@ -78,7 +79,7 @@ func (r *Record) addBodies(e *auditv1.Event) {
 		for _, object := range []*runtime.Unknown{e.RequestObject, e.ResponseObject} {
 			var named struct{ Metadata struct{ Name string } }
 			if object != nil && json.Unmarshal(object.Raw, &named) == nil && named.Metadata.Name != "" {
-				e.ObjectRef.Name = cut(named.Metadata.Name, maxName)
+				e.ObjectRef.Name = identity.Excerpt(named.Metadata.Name, maxName)
 			}
 		}
 	}

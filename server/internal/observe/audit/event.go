@@ -27,26 +27,18 @@ const (
 	maxUser    = 64 << 10
 )
 
-func cut(text string, size int) string {
-	// First, or half a token could be left that no longer looks like one.
-	if text = identity.Redact(text); len(text) > size {
-		return text[:size] + "..."
-	}
-	return text
-}
-
 func (r *Record) verb() string {
 	if info := r.call.Info; info != nil && info.Verb != "" {
 		return info.Verb
 	}
-	return strings.ToLower(cut(r.call.Request.Method, maxName))
+	return strings.ToLower(identity.Excerpt(r.call.Request.Method, maxName))
 }
 
 func (f *facts) event() *auditv1.Event {
 	e := &auditv1.Event{
 		TypeMeta: metav1.TypeMeta{Kind: "Event", APIVersion: auditv1.GroupName + "/v1"},
 		Level:    f.level, AuditID: types.UID(f.id), Stage: f.stage,
-		RequestURI: cut(f.uri, maxURI), Verb: f.verb, UserAgent: cut(f.userAgent, maxName),
+		RequestURI: identity.Excerpt(f.uri, maxURI), Verb: f.verb, UserAgent: identity.Excerpt(f.userAgent, maxName),
 		SourceIPs:                []string{f.client.String()},
 		RequestReceivedTimestamp: metav1.NewMicroTime(f.received), StageTimestamp: metav1.NewMicroTime(f.noted),
 		Annotations: f.annotations(),
@@ -62,9 +54,9 @@ func (f *facts) event() *auditv1.Event {
 	}
 	if info := f.info; info != nil && info.IsResourceRequest {
 		e.ObjectRef = &auditv1.ObjectReference{
-			APIGroup: cut(info.APIGroup, maxName), APIVersion: cut(info.APIVersion, maxName),
-			Resource: cut(info.Resource, maxName), Subresource: cut(info.Subresource, maxName),
-			Namespace: cut(info.Namespace, maxName), Name: cut(info.Name, maxName),
+			APIGroup: identity.Excerpt(info.APIGroup, maxName), APIVersion: identity.Excerpt(info.APIVersion, maxName),
+			Resource: identity.Excerpt(info.Resource, maxName), Subresource: identity.Excerpt(info.Subresource, maxName),
+			Namespace: identity.Excerpt(info.Namespace, maxName), Name: identity.Excerpt(info.Name, maxName),
 		}
 	}
 	if f.stage != auditv1.StageRequestReceived {
@@ -92,7 +84,7 @@ func requested(u *user.DefaultInfo) *authenticationv1.UserInfo {
 func (f *facts) status() *metav1.Status {
 	status := &metav1.Status{Code: int32(f.code)} //nolint:gosec // Three digits.
 	if f.refusal != nil {
-		status.Status, status.Reason, status.Message = metav1.StatusFailure, f.refusal.Reason, cut(f.refusal.Message, maxMessage)
+		status.Status, status.Reason, status.Message = metav1.StatusFailure, f.refusal.Reason, identity.Excerpt(f.refusal.Message, maxMessage)
 	}
 	return status
 }
@@ -114,7 +106,7 @@ func (f *facts) annotations() map[string]string {
 	}
 	if f.deciding != nil {
 		annotations["authorization.k8s.io/decision"] = f.decision
-		annotations["authorization.k8s.io/reason"] = cut(f.deciding.Reason(), maxMessage)
+		annotations["authorization.k8s.io/reason"] = identity.Excerpt(f.deciding.Reason(), maxMessage)
 	}
 	return annotations
 }

@@ -1,10 +1,11 @@
 package relay
 
 import (
-	"encoding/binary"
 	"io"
 	"sync"
 	"time"
+
+	"github.com/gatehouse/gatehouse/server/internal/proxy/wsframe"
 )
 
 // pinger passes a websocket's frames on to the client, and puts a ping between two of
@@ -46,7 +47,7 @@ func (p *pinger) ping() {
 	wait := p.interval - time.Since(p.last)
 	if wait <= 0 {
 		if wait = p.interval; p.frames.between() {
-			_, _ = p.to.Write([]byte{finalFrame | opPing, 0}) // The writer ends the stream if it fails.
+			_, _ = p.to.Write([]byte{wsframe.Final | wsframe.OpPing, 0}) // The writer ends the stream if it fails.
 		}
 	}
 	p.timer.Reset(wait)
@@ -59,24 +60,15 @@ func (p *pinger) stop() {
 	p.timer.Stop()
 }
 
-// From RFC 6455, section 5.2.
-const (
-	finalFrame = 0x80
-	masked     = 0x80
-	opClose    = 0x8
-	opPing     = 0x9
-)
-
 // frameTracker follows the boundaries of websocket frames, and reads no payload.
 type frameTracker struct {
-	header  [14]byte
-	have    int
+	header  wsframe.Header
 	payload uint64
 	// closed is set by a close frame, which nothing may follow.
 	closed bool
 }
 
-func (t *frameTracker) between() bool { return t.have == 0 && t.payload == 0 }
+func (t *frameTracker) between() bool { return len(t.header) == 0 && t.payload == 0 }
 
 func (t *frameTracker) advance(data []byte) {
 	for len(data) > 0 {
@@ -85,35 +77,10 @@ func (t *frameTracker) advance(data []byte) {
 			t.payload, data = t.payload-skip, data[skip:]
 			continue
 		}
-		t.header[t.have], data = data[0], data[1:]
-		if t.have++; t.have >= 2 && t.have == t.headerSize() {
-			t.have, t.payload = 0, t.payloadSize()
-			t.closed = t.closed || t.header[0]&0xf == opClose
+		t.header, data = append(t.header, data[0]), data[1:]
+		if t.header.Missing() == 0 {
+			t.closed = t.closed || t.header.Opcode() == wsframe.OpClose
+			t.payload, t.header = t.header.PayloadSize(), t.header[:0]
 		}
-	}
-}
-
-func (t *frameTracker) headerSize() int {
-	size := 2
-	switch t.header[1] &^ masked {
-	case 126:
-		size += 2
-	case 127:
-		size += 8
-	}
-	if t.header[1]&masked != 0 {
-		size += 4
-	}
-	return size
-}
-
-func (t *frameTracker) payloadSize() uint64 {
-	switch short := t.header[1] &^ masked; short {
-	case 126:
-		return uint64(binary.BigEndian.Uint16(t.header[2:]))
-	case 127:
-		return binary.BigEndian.Uint64(t.header[2:])
-	default:
-		return uint64(short)
 	}
 }

@@ -7,21 +7,23 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/gatehouse/gatehouse/server/internal/proxy/wsframe"
 )
 
 func frame(opcode byte, size int, mask bool) []byte {
-	header := []byte{finalFrame | opcode, byte(size)}
+	header := []byte{wsframe.Final | opcode, byte(size)}
 	if size > 0xffff {
 		header = binary.BigEndian.AppendUint64([]byte{header[0], 127}, uint64(size))
 	} else if size > 125 {
 		header = binary.BigEndian.AppendUint16([]byte{header[0], 126}, uint16(size))
 	}
 	if mask {
-		header[1] |= masked
+		header[1] |= wsframe.Masked
 		header = append(header, 1, 2, 3, 4)
 	}
 	// A payload that looks like close frames.
-	return append(header, bytes.Repeat([]byte{finalFrame | opClose}, size)...)
+	return append(header, bytes.Repeat([]byte{wsframe.Final | wsframe.OpClose}, size)...)
 }
 
 // However frames are cut into writes, the tracker is between two exactly at their ends.
@@ -48,7 +50,7 @@ func TestPingsFallOnlyIntoSilenceBetweenFramesAndNeverAfterAClose(t *testing.T) 
 		var got bytes.Buffer
 		p := newPinger(&got, time.Second)
 		defer p.stop()
-		data, end, ping := frame(2, 200, false), frame(opClose, 0, false), frame(opPing, 0, false)
+		data, end, ping := frame(2, 200, false), frame(wsframe.OpClose, 0, false), frame(wsframe.OpPing, 0, false)
 		write := func(piece []byte, pause time.Duration) {
 			p.Write(piece)
 			time.Sleep(pause)

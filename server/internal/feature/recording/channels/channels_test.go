@@ -12,6 +12,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/moby/spdystream/spdy"
+
+	"github.com/gatehouse/gatehouse/server/internal/proxy/wsframe"
 )
 
 // follow returns each channel's data, and demands that the bytes come out as they went in.
@@ -43,7 +45,7 @@ func frame(first byte, mask bool, payload string) []byte {
 	var key [4]byte
 	if mask {
 		key = [4]byte{0x11, 0x82, 0x33, 0xf4}
-		out[1] |= masked
+		out[1] |= wsframe.Masked
 		out = append(out, key[:]...)
 	}
 	for i := range len(payload) {
@@ -53,7 +55,7 @@ func frame(first byte, mask bool, payload string) []byte {
 }
 
 func TestWebSocketFramesAreReadAsAServerAndAClientReadThem(t *testing.T) {
-	const whole = final | opBinary
+	const whole = wsframe.Final | wsframe.OpBinary
 	long := strings.Repeat("0123456", 30_000)
 	b64 := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 	for name, c := range map[string]struct {
@@ -64,29 +66,29 @@ func TestWebSocketFramesAreReadAsAServerAndAClientReadThem(t *testing.T) {
 		fault         string
 	}{
 		"output, with a ping and an odd channel": {
-			frames: [][]byte{frame(whole, false, "\x01"), frame(whole, false, "\x01a"), frame(final|opPing, false, "\x01no"), frame(whole, false, ""),
+			frames: [][]byte{frame(whole, false, "\x01"), frame(whole, false, "\x01a"), frame(wsframe.Final|wsframe.OpPing, false, "\x01no"), frame(whole, false, ""),
 				frame(whole, false, "\x02b"), frame(whole, false, "\x09c"), frame(whole, false, "\x03{}")},
 			want: map[Channel]string{Stdout: "ac", Stderr: "b", Status: "{}"},
 		},
 		"a server's fragments are one message": {
-			frames: [][]byte{frame(opBinary, false, ""), frame(opContinue, false, "\x01a"), frame(final|opPong, false, "x"), frame(final, false, "\x03b")},
+			frames: [][]byte{frame(wsframe.OpBinary, false, ""), frame(wsframe.OpContinue, false, "\x01a"), frame(wsframe.Final|wsframe.OpPong, false, "x"), frame(wsframe.Final, false, "\x03b")},
 			want:   map[Channel]string{Stdout: "a\x03b"},
 		},
-		"long masked input": {
+		"long wsframe.Masked input": {
 			client: true, input: true, frames: [][]byte{frame(whole, true, "\x00"+long), frame(whole, true, "\xff\x00"), frame(whole, true, "\x04{}")},
 			want: map[Channel]string{Stdin: long, Resize: "{}"},
 		},
 		"long input in base64, with line breaks": {
 			version: "v4.base64.channel.k8s.io", client: true, input: true,
-			frames: [][]byte{frame(final|opText, true, "0"+b64(long)), frame(final|opText, true, "0Y\r\nQ==")}, want: map[Channel]string{Stdin: long + "a"},
+			frames: [][]byte{frame(wsframe.Final|wsframe.OpText, true, "0"+b64(long)), frame(wsframe.Final|wsframe.OpText, true, "0Y\r\nQ==")}, want: map[Channel]string{Stdin: long + "a"},
 		},
 		"input and fragments are passed over unless input is recorded": {
-			client: true, frames: [][]byte{frame(whole, true, "\x00secret"), frame(opBinary, true, "\x00a"), frame(final, true, "\x04b")}, want: map[Channel]string{},
+			client: true, frames: [][]byte{frame(whole, true, "\x00secret"), frame(wsframe.OpBinary, true, "\x00a"), frame(wsframe.Final, true, "\x04b")}, want: map[Channel]string{},
 		},
-		"input in fragments":               {client: true, input: true, frames: [][]byte{frame(opBinary, true, "\x09"), frame(final, true, "\x00rm")}, fault: "fragments"},
+		"input in fragments":               {client: true, input: true, frames: [][]byte{frame(wsframe.OpBinary, true, "\x09"), frame(wsframe.Final, true, "\x00rm")}, fault: "fragments"},
 		"compression":                      {frames: [][]byte{frame(whole|0x40, false, "\x01a")}, fault: "compressed"},
-		"an unknown opcode":                {client: true, frames: [][]byte{frame(final|11, true, "\x00rm")}, fault: "unknown kind"},
-		"a length that a server would cut": {client: true, frames: [][]byte{{whole, masked | 127, 0x80, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 9}}, fault: "reserved"},
+		"an unknown opcode":                {client: true, frames: [][]byte{frame(wsframe.Final|11, true, "\x00rm")}, fault: "unknown kind"},
+		"a length that a server would cut": {client: true, frames: [][]byte{{whole, wsframe.Masked | 127, 0x80, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 9}}, fault: "reserved"},
 		"bad base64":                       {version: "base64.channel.k8s.io", client: true, input: true, frames: [][]byte{frame(whole, true, "0!!!!")}, fault: "not base64"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -185,8 +187,8 @@ func TestSizesAreReadAcrossFramesUntilOneIsBroken(t *testing.T) {
 }
 
 func FuzzNoBytesAreChangedOrHoarded(f *testing.F) {
-	f.Add(frame(final|opBinary, true, "\x00abc"))
-	f.Add(frame(final|opText, true, "4e30="))
+	f.Add(frame(wsframe.Final|wsframe.OpBinary, true, "\x00abc"))
+	f.Add(frame(wsframe.Final|wsframe.OpText, true, "4e30="))
 	f.Add(spdyWire(f, stream(1, "resize"), data(1, `{"Width":1}`)))
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		plain, _ := WebSocket(http.Header{}, true)

@@ -9,14 +9,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-)
 
-// From RFC 6455, section 5.2.
-const (
-	final, reserved, opcodes = 0x80, 0x70, 0x0f
-	masked                   = 0x80
-
-	opContinue, opText, opBinary, opClose, opPing, opPong = 0, 1, 2, 8, 9, 10
+	"github.com/gatehouse/gatehouse/server/internal/proxy/wsframe"
 )
 
 // The first byte of a message.
@@ -36,12 +30,12 @@ func WebSocket(reply http.Header, input bool) (Protocol, error) {
 	return Protocol{
 		FromClient: &webSocket{encoded: encoded, fromClient: true, input: input}, FromServer: &webSocket{encoded: encoded},
 		Farewell: func(message string) []byte {
-			op, payload := byte(opBinary), append([]byte{statusByte}, failure(version, message)...)
+			op, payload := byte(wsframe.OpBinary), append([]byte{statusByte}, failure(version, message)...)
 			if encoded {
-				op, payload = opText, base64.StdEncoding.AppendEncode([]byte{'0' + statusByte}, payload[1:])
+				op, payload = wsframe.OpText, base64.StdEncoding.AppendEncode([]byte{'0' + statusByte}, payload[1:])
 			}
 			const normalClosure = 1000
-			return appendFrame(appendFrame(nil, op, payload), opClose, binary.BigEndian.AppendUint16(nil, normalClosure))
+			return appendFrame(appendFrame(nil, op, payload), wsframe.OpClose, binary.BigEndian.AppendUint16(nil, normalClosure))
 		},
 	}, nil
 }
@@ -49,9 +43,9 @@ func WebSocket(reply http.Header, input bool) (Protocol, error) {
 func appendFrame(to []byte, op byte, payload []byte) []byte {
 	size := uint16(min(len(payload), math.MaxUint16)) //nolint:gosec // It has just been bounded.
 	if size < 126 {
-		return append(append(to, final|op, byte(size)), payload...)
+		return append(append(to, wsframe.Final|op, byte(size)), payload...)
 	}
-	return append(binary.BigEndian.AppendUint16(append(to, final|op, 126), size), payload[:size]...)
+	return append(binary.BigEndian.AppendUint16(append(to, wsframe.Final|op, 126), size), payload[:size]...)
 }
 
 type webSocket struct {
@@ -104,36 +98,27 @@ func (w *webSocket) Next(s *Source) (Channel, []byte, error) {
 }
 
 func (w *webSocket) header(s *Source) error {
-	start := s.take(2)
+	header := append(make(wsframe.Header, 0, wsframe.MaxHeader), s.take(wsframe.MinHeader)...)
+	header = append(header, s.take(header.Missing())...)
 	if s.err != nil {
 		return nil //nolint:nilerr // The source keeps it.
 	}
-	flags, op, hasMask, size := start[0]&^opcodes, start[0]&opcodes, start[1]&masked != 0, uint64(start[1]&^masked)
-	if size >= 126 {
-		digits := 2 + 6*int(size-126) //nolint:gosec // It is 126 or 127.
-		size = 0
-		for _, digit := range s.take(digits) {
-			size = size<<8 | uint64(digit)
-		}
-	}
-	if w.mask, w.maskAt = [4]byte{}, 0; hasMask {
-		copy(w.mask[:], s.take(4))
-	}
-	w.left, w.skipped = size, false
-	switch fragment := op == opContinue || flags&final == 0; {
-	case flags&reserved != 0 || size > math.MaxInt64:
+	w.left, w.skipped, w.mask, w.maskAt = header.PayloadSize(), false, header.Mask(), 0
+	op := header.Opcode()
+	switch fragment := op == wsframe.OpContinue || !header.Has(wsframe.Final); {
+	case header.Has(wsframe.Reserved) || w.left > math.MaxInt64:
 		return errors.New("a websocket frame is compressed, or has a reserved bit set")
-	case op == opClose || op == opPing || op == opPong:
-		w.skipped, w.closed = true, w.closed || op == opClose
-	case op > opBinary:
+	case op == wsframe.OpClose || op == wsframe.OpPing || op == wsframe.OpPong:
+		w.skipped, w.closed = true, w.closed || op == wsframe.OpClose
+	case op > wsframe.OpBinary:
 		return errors.New("a websocket frame is of an unknown kind")
 	case fragment && w.fromClient:
 		// Kubernetes takes each fragment for a message with a channel of its own, and other servers join them.
 		if w.skipped = true; w.input {
 			return errors.New("the client has split a websocket message into fragments")
 		}
-	case op == opContinue:
-		w.unfinished = flags&final == 0
+	case op == wsframe.OpContinue:
+		w.unfinished = !header.Has(wsframe.Final)
 	default:
 		w.begun, w.digits, w.unfinished = false, w.digits[:0], fragment
 	}
