@@ -9,12 +9,12 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
-// A stream must end within a second of losing its right, however slow a cluster is.
+// A stream must end within a second of losing its right, however slow a cluster or a provider is.
 const (
+	// slowCredential is how long the check of a credential may hold up that of the rules.
+	slowCredential = 200 * time.Millisecond
 	// lostGrantWait is how long a SubjectAccessReview may take for a stream that may have rested on a grant that has ended.
 	lostGrantWait = 700 * time.Millisecond
-	// authenticationWait is how long recheckLocally waits for a credential, which may need a cluster or a provider.
-	authenticationWait = 200 * time.Millisecond
 )
 
 // Checker decides open streams again, with the code that decided them at first.
@@ -25,64 +25,51 @@ type Checker struct {
 	StillServed func(*call.Call) bool
 }
 
-// recheck returns a stream's verdict as of now, or why the stream must end.
-func (k *Checker) recheck(c *call.Call) (*access.Verdict, error) {
-	caller, err := k.authenticate(c.Context(), c)
-	if err != nil {
-		return nil, err
-	}
-	lostGrant := hasLostGrant(c, caller)
-	v, err := decide(c.Context(), c, caller, access.RecheckLocally)
-	if err != nil {
-		return nil, err
-	}
-	c.Refresh(v)
-	if err := c.RunRecheckHooks(v); err != nil || !v.LeftToCluster() {
-		return v, err
-	}
-	return askCluster(c, caller, lostGrant)
-}
-
-// recheckLocally is for a change that comes while recheck is waiting. It asks the cluster only after the end of a grant.
-func (k *Checker) recheckLocally(c *call.Call) error {
-	ctx, cancel := context.WithTimeout(c.Context(), authenticationWait)
-	defer cancel()
-	caller, err := k.authenticate(ctx, c)
-	if err != nil && ctx.Err() == nil {
-		return err
-	} else if err != nil {
-		// The credential is left to recheck. The rules can still be held against the caller as last known.
-		caller = c.CurrentVerdict().Request.Caller
-	}
-	v, err := decide(c.Context(), c, caller, access.RecheckLocally)
-	if err == nil {
-		err = c.RunRecheckHooks(v)
-	}
-	if err == nil && v.LeftToCluster() && hasLostGrant(c, caller) {
-		_, err = askCluster(c, caller, true)
-	}
-	return err
-}
-
-func (k *Checker) authenticate(ctx context.Context, c *call.Call) (*identity.Caller, error) {
+// recheck returns a stream's verdict as of now, or why the stream must end. With RecheckLocally,
+// which is for a change that comes while another recheck is waiting, it asks the cluster only after
+// the end of a grant, and leaves the call's current verdict to that other recheck.
+func (k *Checker) recheck(c *call.Call, purpose access.Purpose) (*access.Verdict, error) {
 	if !k.StillServed(c) {
 		return nil, call.Unavailable("%s has been removed from the gateway's configuration, or changed there", c.Access.Target)
 	}
-	return k.Authenticate(ctx, c)
-}
-
-func hasLostGrant(c *call.Call, now *identity.Caller) bool {
-	return len(now.Grants) < len(c.CurrentCaller().Grants)
-}
-
-func askCluster(c *call.Call, caller *identity.Caller, lostGrant bool) (*access.Verdict, error) {
+	caller, err := k.authenticate(c)
+	if err != nil {
+		return nil, err
+	}
+	lostGrant := len(caller.Grants) < len(c.CurrentCaller().Grants)
 	ctx := c.Context()
+	v, err := decide(ctx, c, caller, access.RecheckLocally)
+	if err != nil {
+		return nil, err
+	}
+	if purpose == access.Recheck {
+		c.Refresh(v)
+	}
+	if err := c.RunRecheckHooks(v); err != nil || !v.LeftToCluster() || purpose == access.RecheckLocally && !lostGrant {
+		return v, err
+	}
 	if lostGrant {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, lostGrantWait)
 		defer cancel()
 	}
 	return decide(ctx, c, caller, access.Recheck)
+}
+
+// authenticate may have to wait for a cluster's TokenReview or for a provider. Meanwhile it holds
+// the rules against the caller as last known.
+func (k *Checker) authenticate(c *call.Call) (*identity.Caller, error) {
+	meanwhile := time.AfterFunc(slowCredential, func() {
+		v, err := decide(c.Context(), c, c.CurrentVerdict().Request.Caller, access.RecheckLocally)
+		if err == nil {
+			err = c.RunRecheckHooks(v)
+		}
+		if err != nil {
+			c.Close(err)
+		}
+	})
+	defer meanwhile.Stop()
+	return k.Authenticate(c.Context(), c)
 }
 
 // decide fails unless the stream may go on, and see as much as it did at first.

@@ -155,7 +155,7 @@ func (r *Registry) recheck(s *Stream) {
 	case s.checking:
 		// The check that is under way may be waiting for a cluster.
 		go func() {
-			if err := s.checker.recheckLocally(s.Call); err != nil {
+			if _, err := s.checker.recheck(s.Call, access.RecheckLocally); err != nil {
 				s.Call.Close(err)
 			}
 		}()
@@ -170,7 +170,7 @@ func (r *Registry) check(s *Stream) {
 	const catchUp = 400 * time.Millisecond
 	for confirmed := false; ; {
 		mark := r.Mark()
-		v, err := s.checker.recheck(s.Call)
+		v, err := s.checker.recheck(s.Call, access.Recheck)
 		if err != nil {
 			s.Call.Close(err)
 			return
