@@ -17,7 +17,7 @@ import (
 
 // attempt makes the request that a question is about, changing nothing, and reports
 // whether it was let through.
-func attempt(c *Caller, q authorizationv1.ResourceAttributes) bool {
+func attempt(c *Caller, route string, q authorizationv1.ResourceAttributes, headers ...string) bool {
 	c.T.Helper()
 	path := "/api/v1/"
 	if q.Group != "" {
@@ -32,7 +32,7 @@ func attempt(c *Caller, q authorizationv1.ResourceAttributes) bool {
 	if method == "" {
 		method, query = "GET", map[string]string{"watch": "?watch=1", "list": "?limit=1"}[q.Verb]
 	}
-	res := Must(c.Client.Do(c.Request(method, path+query, nil, "Content-Type: application/merge-patch+json")))(c.T)
+	res := Must(c.Client.Do(c.Request(method, route+path+query, nil, append(headers, AsMerge)...)))(c.T)
 	defer res.Body.Close()
 	if res.StatusCode == 401 || res.StatusCode >= 500 {
 		c.T.Fatalf("%s %s: %v", method, path, ReadReply(res, nil))
@@ -106,7 +106,7 @@ func TestCanIEqualsTheOutcomeAndNoLimitWidensAccess(t *testing.T) {
 			answer := Must(reviews.Create(t.Context(), &authorizationv1.SelfSubjectAccessReview{
 				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &q},
 			}, metav1.CreateOptions{}))(t).Status
-			got, without := attempt(asLimited, q), attempt(asFree, q)
+			got, without := attempt(asLimited, "", q), attempt(asFree, "", q)
 			if answer.Allowed != got || got && !without {
 				t.Errorf("round %d, scopes %q, %+v: can-i says %+v; the outcome is %v, and without limits %v",
 					round, scopes, q, answer, got, without)
