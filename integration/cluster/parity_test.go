@@ -114,7 +114,7 @@ func TestEveryClientSeesThroughTheGatewayWhatItSeesDirectly(t *testing.T) {
 					direct = seen
 					Contains(t, direct, s.shows...)
 				}
-				t.Run(r.route.name, func(t *testing.T) { Equal(t, seen, direct) })
+				t.Run(r.name, func(t *testing.T) { Equal(t, seen, direct) })
 			}
 		})
 	}

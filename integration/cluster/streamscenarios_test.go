@@ -61,8 +61,9 @@ func streamScenarios() (all []scenario) {
 			return fmt.Sprint(seen, ReadFile(r, back) == string(data))
 		}, []string{"exit 0\nexit 0\ntrue"}}, scenario{"port-forward over " + protocol, func(r trial) string {
 			url := r.forward(env)
-			return ReadReply(http.Post(url+"/a", "", strings.NewReader("one"))).Body +
-				ReadReply(http.Get(url+"/b")).Body + r.used("portforward", protocol) //nolint:noctx // It is on loopback.
+			posted := ReadReply(http.Post(url+"/a", "", strings.NewReader("one"))) //nolint:noctx // It is on loopback.
+			got := ReadReply(http.Get(url + "/b"))                                 //nolint:noctx // It is on loopback.
+			return posted.Body + got.Body + r.used("portforward", protocol)
 		}, []string{"POST /a custom= body=one", "GET /b"}})
 	}
 	return append(all, scenario{"logs -f", func(r trial) string {

@@ -192,9 +192,10 @@ func TestAWebhookWithoutAUsableAnswerFailsClosedUnlessToldOtherwise(t *testing.T
 		t.Run(name, func(t *testing.T) {
 			m, webhook := StartWebhook(t, nil)
 			m.Answer(fault)
-			if name == "down" {
+			switch name {
+			case "down":
 				m.Close()
-			} else if name == "untrusted" {
+			case "untrusted":
 				webhook, _, _ = strings.Cut(webhook, ", caBundle")
 			}
 			for settings, code := range map[string]int{"}": 503, ", failurePolicy: Ignore}": 201, "}, mode: Warn": 201} {

@@ -110,8 +110,8 @@ func TestOnlyARefusedStreamIsSentAgain(t *testing.T) {
 						}
 						handler.ServeHTTP(w, r)
 					})
-					(&http2.Server{}).ServeConn(conn,
-						&http2.ServeConnOpts{Handler: closing}) //nolint:staticcheck // Nothing else serves one connection.
+					//nolint:staticcheck // Nothing else serves one connection.
+					(&http2.Server{}).ServeConn(conn, &http2.ServeConnOpts{Handler: closing})
 					return
 				}
 				io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
@@ -122,10 +122,11 @@ func TestOnlyARefusedStreamIsSentAgain(t *testing.T) {
 					if err != nil {
 						return
 					}
-					id := frame.Header().StreamID
 					if frame.Header().Type != http2.FrameHeaders {
 						continue
-					} else if writes.Add(1) == 1 {
+					}
+					id := frame.Header().StreamID
+					if writes.Add(1) == 1 {
 						framer.WriteRSTStream(id, http2.ErrCode(code.Load()))
 					} else {
 						framer.WriteHeaders(http2.HeadersFrameParam{

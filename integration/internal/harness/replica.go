@@ -49,4 +49,8 @@ func (g *Replica) Rewrite(t testing.TB, config, logged string) {
 	})
 }
 
-const Reloaded, RefusedConfig = "reloaded the configuration", "the changed configuration is refused"
+// What a gateway logs after its configuration has changed.
+const (
+	Reloaded      = "reloaded the configuration"
+	RefusedConfig = "the changed configuration is refused"
+)
