@@ -25,6 +25,20 @@ test:
 	go test -race -count=1 $(UNIT)
 	go test -race $(INTEGRATION_FLAGS) $(INTEGRATION)
 
+RUN = .
+COVER_DIR = $(CURDIR)/.lab/cover
+COVER_FLAGS = -run '$(RUN)' -covermode atomic -coverpkg ./...
+
+# The tests and every gateway that they run leave their counters in one folder. Failed tests still get a report.
+cover:
+	@rm -rf '$(COVER_DIR)' && mkdir -p '$(COVER_DIR)/counters'
+	@status=0; export GATEHOUSE_COVERDIR='$(COVER_DIR)/counters'; \
+	go test -count=1 $(COVER_FLAGS) $(UNIT) -args -test.gocoverdir="$$GATEHOUSE_COVERDIR" >'$(COVER_DIR)/tests.log' || status=1; \
+	go test $(INTEGRATION_FLAGS) $(COVER_FLAGS) $(INTEGRATION) -args -test.gocoverdir="$$GATEHOUSE_COVERDIR" \
+		>>'$(COVER_DIR)/tests.log' || status=1; \
+	.ci/cover-report '$(COVER_DIR)' || status=1; \
+	[ $$status = 0 ] || echo "Something failed; see $(COVER_DIR)/tests.log." >&2; exit $$status
+
 # Apart from the others, since it compiles everything again with other flags.
 test-release:
 	go test -count=1 -timeout 60m -tags release -v -run '^TestRelease' ./integration/release
