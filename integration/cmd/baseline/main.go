@@ -28,6 +28,6 @@ func main() {
 	if transport, ok := http.DefaultTransport.(*http.Transport); ok {
 		transport.TLSClientConfig = &tls.Config{RootCAs: ca.Pool, MinVersion: tls.VersionTLS12}
 	}
-	proxy := httputil.NewSingleHostReverseProxy(upstream)
+	proxy := httputil.NewSingleHostReverseProxy(upstream)                        //nolint:gosec // The benchmark names the upstream.
 	log.Fatal(http.ListenAndServeTLS(os.Args[1], os.Args[2], os.Args[3], proxy)) //nolint:gosec // Its defaults are the point.
 }
