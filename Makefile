@@ -17,12 +17,12 @@ UNIT = $(filter-out $(INTEGRATION:.%=$(MODULE)%),$(shell go list ./...))
 INTEGRATION_FLAGS = -count=1 -p 1 -parallel 4 -timeout 30m
 
 test-unit:
-	go test $(UNIT)
+	@go test $(UNIT)
 
 test:
 	go run ./integration/cmd/programs
 	@go run ./integration/cmd/programs chromium || echo "The tests that need a browser will fail." >&2
-	go test -race -count=1 $(UNIT)
+	@go test -race -count=1 $(UNIT)
 	go test -race $(INTEGRATION_FLAGS) $(INTEGRATION)
 
 RUN = .
