@@ -126,7 +126,8 @@ func (a *Authenticator) Recheck(ctx context.Context, was *identity.Caller, reque
 
 // authenticated adds system:authenticated as Kubernetes does.
 func authenticated(u user.DefaultInfo, credential identity.Credential) *identity.Caller {
-	if u.Name != user.Anonymous && !slices.Contains(u.Groups, user.AllAuthenticated) && !slices.Contains(u.Groups, user.AllUnauthenticated) {
+	if u.Name != user.Anonymous && !slices.Contains(u.Groups, user.AllAuthenticated) &&
+		!slices.Contains(u.Groups, user.AllUnauthenticated) {
 		// Clipped, because the groups may be a cached object's.
 		u.Groups = append(slices.Clip(u.Groups), user.AllAuthenticated)
 	}

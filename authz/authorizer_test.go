@@ -50,13 +50,25 @@ func TestScopesNarrowEvenSystemMasters(t *testing.T) {
 	const allowed = "allow system-masters"
 	const whoami, canI = "create authentication.k8s.io:selfsubjectreviews", "create authorization.k8s.io:selfsubjectaccessreviews"
 	for scopes, answers := range map[string]map[string]string{
-		"user:info":          {whoami: allowed, canI: outOfScope, "get /apis/apps": allowed, "get /metrics": outOfScope, "post /api": outOfScope},
+		"user:info": {
+			whoami:           allowed,
+			canI:             outOfScope,
+			"get /apis/apps": allowed,
+			"get /metrics":   outOfScope,
+			"post /api":      outOfScope,
+		},
 		"user:check-access":  {whoami: outOfScope, canI: allowed},
 		"user:list-projects": {"list namespaces": allowed, "delete namespaces shop shop": outOfScope, "list pods": outOfScope},
-		"role:view:shop":     {"get pods shop": allowed, "get pods other": outOfScope, "list pods": outOfScope, whoami: allowed, canI: allowed},
-		"role:edit:shop":     {"delete pods shop": allowed, "get secrets shop": outOfScope, "create pods/exec shop": outOfScope},
-		"role:edit:shop:!":   {"get secrets shop": allowed, "create pods/exec shop": allowed},
-		"role:missing:*":     {"get pods shop": outOfScope},
+		"role:view:shop": {
+			"get pods shop":  allowed,
+			"get pods other": outOfScope,
+			"list pods":      outOfScope,
+			whoami:           allowed,
+			canI:             allowed,
+		},
+		"role:edit:shop":   {"delete pods shop": allowed, "get secrets shop": outOfScope, "create pods/exec shop": outOfScope},
+		"role:edit:shop:!": {"get secrets shop": allowed, "create pods/exec shop": allowed},
+		"role:missing:*":   {"get pods shop": outOfScope},
 		"role:all:*": {
 			"get nodes": allowed, "create pods/portforward shop": allowed, "get services/proxy shop": allowed,
 			"get rbac.authorization.k8s.io:roles": allowed, "create rbac.authorization.k8s.io:roles": outOfScope,
@@ -94,7 +106,11 @@ func TestADenyRuleCatchesTheWiderRequestToo(t *testing.T) {
 		spec            v1.DenyRuleSpec
 		refused, passed string
 	}{
-		"get":           {v1.DenyRuleSpec{Rules: rules("get", "secrets")}, "get secrets a,list secrets,watch secrets a,* secrets", "create secrets a"},
+		"get": {
+			v1.DenyRuleSpec{Rules: rules("get", "secrets")},
+			"get secrets a,list secrets,watch secrets a,* secrets",
+			"create secrets a",
+		},
 		"delete":        {v1.DenyRuleSpec{Rules: rules("delete", "pods")}, "deletecollection pods a", "get pods a,delete pods/exec a"},
 		"a shell's GET": {v1.DenyRuleSpec{Rules: rules("get", "pods/exec")}, "create pods/exec a", "get pods a"},
 		"a namespace": {
@@ -106,7 +122,11 @@ func TestADenyRuleCatchesTheWiderRequestToo(t *testing.T) {
 			"get pods a x,list pods a,create pods a,get pods/proxy a https:x:443", "get pods a y,list pods a y",
 		},
 		"another cluster": {v1.DenyRuleSpec{Rules: rules("*", "*"), Clusters: []string{"staging"}}, "", "get pods a"},
-		"an exception":    {v1.DenyRuleSpec{Rules: rules("*", "*"), ExceptSubjects: []rbacv1.Subject{{Kind: "User", Name: "ann"}}}, "", "get pods a"},
+		"an exception": {
+			v1.DenyRuleSpec{Rules: rules("*", "*"), ExceptSubjects: []rbacv1.Subject{{Kind: "User", Name: "ann"}}},
+			"",
+			"get pods a",
+		},
 		"an unknown mode": {v1.DenyRuleSpec{Rules: rules("*", "*"), Mode: "Later"}, "get pods a", ""},
 	} {
 		a, answers := newAuthorizer(binding("dev", "all", "")), map[string]string{}
@@ -124,7 +144,11 @@ func TestDenyRulesBindBothIdentitiesUnderImpersonation(t *testing.T) {
 	a := newAuthorizer(binding("dev", "all", ""), binding("ops", "all", ""))
 	a.deny("rule", v1.DenyRuleSpec{Rules: all.Rules})
 	for _, c := range [][3]string{
-		{"dev", "ops", denied}, {"ops", "dev", denied}, {"dev", "system:masters", denied}, {"system:masters", "dev", denied}, {"ops", "ops", byRBAC},
+		{"dev", "ops", denied},
+		{"ops", "dev", denied},
+		{"dev", "system:masters", denied},
+		{"system:masters", "dev", denied},
+		{"ops", "ops", byRBAC},
 	} {
 		caller := member(c[1])
 		caller.Impersonator = member(c[0]).User
@@ -159,13 +183,16 @@ func TestAGrantLiftsOnlyARuleThatSaysSoAndOnlyForWhatItGrants(t *testing.T) {
 }
 
 func TestTheProjectListShowsWhereOneIsBound(t *testing.T) {
-	a := newAuthorizer(binding("dev", "view", "a"), binding("dev", "view", "b"), binding("dev", "missing", "c"), binding("ops", "view", "d"))
+	a := newAuthorizer(binding("dev", "view", "a"), binding("dev", "view", "b"),
+		binding("dev", "missing", "c"), binding("ops", "view", "d"))
 	a.deny("rule", v1.DenyRuleSpec{Rules: all.Rules, Namespaces: []string{"b"}})
 	refusal, _ := a.Authorize(member("dev"), ask("list namespaces"))
-	if decision := a.AsProjects(member("dev"), ask("list namespaces"), refusal); refusal.Allowed || !decision.Allowed || !decision.Narrowed {
+	decision := a.AsProjects(member("dev"), ask("list namespaces"), refusal)
+	if refusal.Allowed || !decision.Allowed || !decision.Narrowed {
 		t.Errorf("%s, and then %s", refusal.Reason(), decision.Reason())
 	}
-	if got := slices.Sorted(a.Projects(member("dev"), "list", slices.Values([]string{"a", "b", "c", "d"}))); !slices.Equal(got, []string{"a"}) {
+	got := slices.Sorted(a.Projects(member("dev"), "list", slices.Values([]string{"a", "b", "c", "d"})))
+	if !slices.Equal(got, []string{"a"}) {
 		t.Errorf("got %q", got)
 	}
 }

@@ -97,7 +97,8 @@ func (d Decision) Reason() string {
 	case byPrivilege:
 		return "allowed for the group system:masters"
 	case byRule:
-		return "RBAC: allowed by " + describe(d.binding) + " of " + d.binding.RoleRef.Kind + " " + strconv.Quote(d.binding.RoleRef.Name) + ", rule " + describeRule(d.rule)
+		return "RBAC: allowed by " + describe(d.binding) + " of " + d.binding.RoleRef.Kind +
+			" " + strconv.Quote(d.binding.RoleRef.Name) + ", rule " + describeRule(d.rule)
 	case leftToCluster:
 		return fmt.Sprintf("%s mode: left to the cluster", d.mode)
 	case asProjects:
@@ -121,7 +122,8 @@ func (d Decision) Reason() string {
 	case noRule:
 	}
 	if d.binding != nil {
-		return fmt.Sprintf("no RBAC rule allows it; %s refers to the missing %s %q", describe(d.binding), d.binding.RoleRef.Kind, d.binding.RoleRef.Name)
+		return fmt.Sprintf("no RBAC rule allows it; %s refers to the missing %s %q",
+			describe(d.binding), d.binding.RoleRef.Kind, d.binding.RoleRef.Name)
 	}
 	return "no RBAC rule allows it" + d.why
 }

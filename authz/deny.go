@@ -79,7 +79,8 @@ func (d *DenyRules) binding(caller *identity.Caller, cluster string, visit func(
 			}
 			for _, rule := range (*index)[subject] {
 				here := len(rule.Spec.Clusters) == 0 || slices.Contains(rule.Spec.Clusters, cluster)
-				if here && !slices.ContainsFunc(rule.except, func(s policycache.Subject) bool { return s.Is(u.Name, u.Groups) }) && !visit(rule.DenyRule) {
+				if here && !slices.ContainsFunc(rule.except, func(s policycache.Subject) bool { return s.Is(u.Name, u.Groups) }) &&
+					!visit(rule.DenyRule) {
 					return
 				}
 			}

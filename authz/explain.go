@@ -28,7 +28,10 @@ func (a *Authorizer) Allowances(u *user.DefaultInfo, request *authorizer.Attribu
 		for _, subject := range binding.Subjects() {
 			if rule != nil && (u == nil || subject.Is(u.Name, u.Groups)) {
 				found = append(found, v1.Allowance{
-					Subject: rbacSubject(subject), Binding: bindingName(binding), Role: binding.RoleRef.Kind + "/" + binding.RoleRef.Name, Rule: *rule,
+					Subject: rbacSubject(subject),
+					Binding: bindingName(binding),
+					Role:    binding.RoleRef.Kind + "/" + binding.RoleRef.Name,
+					Rule:    *rule,
 				})
 			}
 		}
@@ -44,7 +47,9 @@ func (a *Authorizer) bindingsOf(u *user.DefaultInfo, namespace string) []*policy
 	if u != nil {
 		return slices.Collect(a.Policy.Bindings(u.Name, u.Groups, namespace))
 	}
-	return slices.DeleteFunc(a.Policy.AllBindings(), func(b *policycache.Binding) bool { return b.Namespace != "" && b.Namespace != namespace })
+	return slices.DeleteFunc(a.Policy.AllBindings(), func(b *policycache.Binding) bool {
+		return b.Namespace != "" && b.Namespace != namespace
+	})
 }
 
 func bindingName(b *policycache.Binding) string {
@@ -71,7 +76,8 @@ func (a *Authorizer) NearMisses(u *user.DefaultInfo, request authorizer.Attribut
 	for binding := range a.Policy.Bindings(u.Name, u.Groups, request.Namespace) {
 		rules, exists := binding.Rules()
 		if !exists {
-			notes = append(notes, fmt.Sprintf("%s refers to the missing %s %q", describe(binding), binding.RoleRef.Kind, binding.RoleRef.Name))
+			notes = append(notes, fmt.Sprintf("%s refers to the missing %s %q",
+				describe(binding), binding.RoleRef.Kind, binding.RoleRef.Name))
 		}
 		for _, rule := range rules {
 			loose := rule

@@ -49,7 +49,8 @@ func (a *Authorizer) Projects(caller *identity.Caller, verb string, all iter.Seq
 		for binding := range a.Policy.Bindings(u.Name, u.Groups, "") {
 			rules, _ := binding.Rules()
 			for _, rule := range rules {
-				if listed(rule.Resources, "namespaces") && slices.ContainsFunc(rule.ResourceNames, func(name string) bool { return !offer(name) }) {
+				if listed(rule.Resources, "namespaces") &&
+					slices.ContainsFunc(rule.ResourceNames, func(name string) bool { return !offer(name) }) {
 					return
 				}
 			}

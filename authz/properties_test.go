@@ -25,7 +25,8 @@ func drawn(t *rapid.T) (*Authorizer, *identity.Caller, *authorizer.AttributesRec
 	a.Modes = oneOf(t, "modes", []Mode{RBAC}, []Mode{RBAC, Node}, []Mode{RBAC, Upstream})
 	return a, member("dev"), ask(strings.Join([]string{
 		oneOf(t, "verb", "get", "list", "watch", "create", "patch", "delete", "deletecollection"),
-		oneOf(t, "resource", "pods", "secrets", "pods/exec", "nodes"), oneOf(t, "namespace", "shop", "other", "-"), oneOf(t, "name", "", "x"),
+		oneOf(t, "resource", "pods", "secrets", "pods/exec", "nodes"),
+		oneOf(t, "namespace", "shop", "other", "-"), oneOf(t, "name", "", "x"),
 	}, " "))
 }
 

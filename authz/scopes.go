@@ -51,7 +51,8 @@ func IsDiscovery(request *authorizer.AttributesRecord) bool {
 }
 
 func isTokenItself(credential *identity.Credential, r *authorizer.AttributesRecord) bool {
-	return (r.Verb == "get" || r.Verb == "delete") && r.APIGroup == v1.GroupName && r.Resource == "accesstokens" && r.Name == credential.Name
+	return (r.Verb == "get" || r.Verb == "delete") && r.APIGroup == v1.GroupName &&
+		r.Resource == "accesstokens" && r.Name == credential.Name
 }
 
 // isConsoleLink widens nothing: the console's session has the limits of the token that asked.

@@ -45,7 +45,11 @@ func (g *gateway) stages() []stage {
 		sanitizer.Forwarders = proxies.Networks()
 	}
 	authentication := &authenticate.Stage{
-		Authenticator: g.authenticator, StoreErr: g.store.Err, WithGrants: g.withGrants, KeepGrants: g.grants.Reapply, Resume: console.Resume,
+		Authenticator: g.authenticator,
+		StoreErr:      g.store.Err,
+		WithGrants:    g.withGrants,
+		KeepGrants:    g.grants.Reapply,
+		Resume:        console.Resume,
 	}
 	checker := &streams.Checker{Authenticate: authentication.Recheck, StillServed: g.stillServed}
 	return []stage{

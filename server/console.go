@@ -47,8 +47,15 @@ func (g *gateway) openConsole() (feature, *consoleServer, error) {
 		return feature{}, nil, err
 	}
 	site, err := console.New(console.Options{
-		URL: g.consoleURL(), Gateway: g.identity.URL, Provider: g.config.Login.Enabled(), SessionTTL: g.config.Console.SessionTTL.Duration(),
-		Key: g.store.keyFor("console"), Issuers: fmt.Sprintf("%x", sha256.Sum256(issuers)), Vault: g.store.vault, Spend: g.store.Spend, Log: g.log,
+		URL:        g.consoleURL(),
+		Gateway:    g.identity.URL,
+		Provider:   g.config.Login.Enabled(),
+		SessionTTL: g.config.Console.SessionTTL.Duration(),
+		Key:        g.store.keyFor("console"),
+		Issuers:    fmt.Sprintf("%x", sha256.Sum256(issuers)),
+		Vault:      g.store.vault,
+		Spend:      g.store.Spend,
+		Log:        g.log,
 		Recheck: func(c *call.Call) (*identity.Caller, error) {
 			return g.authenticator.Recheck(c.Context(), c.Caller(), authenticate.Credentials(c))
 		},
@@ -58,7 +65,10 @@ func (g *gateway) openConsole() (feature, *consoleServer, error) {
 		activity: activity.New(g.store.Replicas()), log: g.log,
 	}
 	return feature{
-		paths:   map[string]func(*call.Call) error{"POST " + routes.ConsoleLink: site.IssueLink, "GET " + routes.Activity: s.reportActivity},
+		paths: map[string]func(*call.Call) error{
+			"POST " + routes.ConsoleLink: site.IssueLink,
+			"GET " + routes.Activity:     s.reportActivity,
+		},
 		answers: map[string]func([]byte) []byte{activity.Topic: s.activity.Answer},
 		run:     []func(context.Context){s.activity.Run},
 	}, s, err

@@ -40,7 +40,8 @@ func Diagnose(ctx context.Context, options Options) []Finding {
 	// The gateway that runs may have read other files than those that are there now.
 	for _, f := range live {
 		if f.Result == finding.Failed && !slices.Contains(findings, f) {
-			findings = append(findings, finding.Fail("the running gateway, "+f.Check, f.Detail, "restart it if its files have changed; else "+f.Cure))
+			findings = append(findings,
+				finding.Fail("the running gateway, "+f.Check, f.Detail, "restart it if its files have changed; else "+f.Cure))
 		}
 	}
 	return findings
@@ -63,9 +64,11 @@ func (in *inputs) storeFinding(err error) Finding {
 	case err == nil:
 		return finding.Pass(storeCheck, "it answers, and has this version's format")
 	case len(endpoints) == 0:
-		return finding.Fail(storeCheck, err.Error(), "check the disk and the owner of "+in.dir().Etcd()+"; if it is damaged, restore the data folder")
+		return finding.Fail(storeCheck, err.Error(),
+			"check the disk and the owner of "+in.dir().Etcd()+"; if it is damaged, restore the data folder")
 	}
-	return finding.Fail(storeCheck, err.Error(), "check the keys under storage.etcd, and `etcdctl endpoint health` and `etcdctl alarm list` from this host")
+	return finding.Fail(storeCheck, err.Error(),
+		"check the keys under storage.etcd, and `etcdctl endpoint health` and `etcdctl alarm list` from this host")
 }
 
 // examineStore also gives the clusters their renewed tokens. An embedded store is open only to
@@ -79,7 +82,8 @@ func (in *inputs) examineStore(ctx context.Context, d *destination.Set) (finding
 		unlock, err := in.dir().Lock()
 		if errors.Is(err, datadir.ErrInUse) {
 			if live, err = doctor.Ask(ctx, in.dir()); err != nil {
-				return []Finding{finding.Fail("gateway", fmt.Sprintf("one runs on %s, and cannot be asked about its store: %v", in.dir(), err),
+				return []Finding{finding.Fail("gateway",
+					fmt.Sprintf("one runs on %s, and cannot be asked about its store: %v", in.dir(), err),
 					"run the doctor on its host")}, nil
 			}
 			return slices.DeleteFunc(slices.Clone(live), func(f Finding) bool { return f.Check != storeCheck }), live
@@ -95,7 +99,8 @@ func (in *inputs) examineStore(ctx context.Context, d *destination.Set) (finding
 	defer store.Close()
 	findings = []Finding{in.storeFinding(store.Check(ctx))}
 	if err := in.recall(ctx, store, d); err != nil {
-		findings = append(findings, finding.Warn("renewed tokens", err.Error(), "give this host the pki folder of the gateway that renewed them"))
+		findings = append(findings, finding.Warn("renewed tokens", err.Error(),
+			"give this host the pki folder of the gateway that renewed them"))
 	}
 	return findings, nil
 }
@@ -126,7 +131,9 @@ func (in *inputs) examineDestinations(ctx context.Context, d *destination.Set, l
 	for i, c := range d.Clusters {
 		running.Go(func() {
 			if c.NeedsStore() {
-				results[i] = slices.DeleteFunc(slices.Clone(live), func(f Finding) bool { return !strings.HasPrefix(f.Check+",", "cluster "+c.Config.Name+",") })
+				results[i] = slices.DeleteFunc(slices.Clone(live), func(f Finding) bool {
+					return !strings.HasPrefix(f.Check+",", "cluster "+c.Config.Name+",")
+				})
 			}
 			if len(results[i]) == 0 {
 				results[i], _ = c.Examine(ctx)

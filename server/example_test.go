@@ -32,6 +32,8 @@ func (needsOwner) Validate(_ context.Context, a admission.Attributes, _ admissio
 
 // A program embeds the gateway and adds a hook, for the own API's users and for every
 // cluster's deployments. Run it with: go test ./server -run ExampleAdmissionHook -v
+//
+//nolint:lll // A line of the expected output cannot be broken.
 func ExampleAdmissionHook() {
 	dir, err := os.MkdirTemp("", "gatehouse-example-")
 	if err != nil {

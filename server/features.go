@@ -36,7 +36,12 @@ type features struct {
 // openFeatures comes after the store and the authenticator, and before the own API.
 func (g *gateway) openFeatures(confirmer *signon.Confirmer) (features, error) {
 	open := sessions.New(&g.streams, g.store.Replicas(), g.listeners.replicaName())
-	reviews := &explain.Reviews{PolicyOf: g.destinations.PolicyOf, User: g.store.User, WithGrants: g.withGrants, GrantHolder: g.grants.Holder}
+	reviews := &explain.Reviews{
+		PolicyOf:    g.destinations.PolicyOf,
+		User:        g.store.User,
+		WithGrants:  g.withGrants,
+		GrantHolder: g.grants.Holder,
+	}
 	signOn, signOnErr := g.openSignOn(confirmer)
 	granting, grantsErr := g.openGrants()
 	recordings, recorder, recordingErr := g.openRecording(open)
@@ -51,7 +56,11 @@ func (g *gateway) openFeatures(confirmer *signon.Confirmer) (features, error) {
 }
 
 func merge(parts ...feature) feature {
-	all := feature{resources: map[string]rest.Storage{}, paths: map[string]func(*call.Call) error{}, answers: map[string]func([]byte) []byte{}}
+	all := feature{
+		resources: map[string]rest.Storage{},
+		paths:     map[string]func(*call.Call) error{},
+		answers:   map[string]func([]byte) []byte{},
+	}
 	for _, f := range parts {
 		maps.Copy(all.resources, f.resources)
 		maps.Copy(all.paths, f.paths)

@@ -22,7 +22,11 @@ func (g *gateway) openGrants() (feature, error) {
 		Settings: g.config.Grants, Store: store, Index: &g.grants, Changed: g.grantChanged, Notices: g.grantNotices,
 		Clusters: g.grantClusters, User: g.store.User, Own: g.destinations.Own, Audit: g.audit.Own, Log: g.log,
 	}
-	return feature{resources: service.Resources(), run: []func(context.Context){service.Notices.Run}, lead: []func(context.Context){service.Keep}}, nil
+	return feature{
+		resources: service.Resources(),
+		run:       []func(context.Context){service.Notices.Run},
+		lead:      []func(context.Context){service.Keep},
+	}, nil
 }
 
 func (g *gateway) grantClusters() (clusters []grants.Cluster, fallback string) {

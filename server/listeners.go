@@ -17,7 +17,9 @@ func listen(settings *config.Config) (l listeners, err error) {
 		into         *net.Listener
 		key, address string
 	}{
-		{&l.api, "listen", settings.Listen}, {&l.ops, "opsListen", settings.OpsListen}, {&l.console, "console.listen", settings.Console.Listen},
+		{&l.api, "listen", settings.Listen},
+		{&l.ops, "opsListen", settings.OpsListen},
+		{&l.console, "console.listen", settings.Console.Listen},
 	} {
 		if port.address == "" {
 			continue

@@ -120,7 +120,8 @@ func (s scrape) cluster(c *cluster.Cluster) {
 		s.flag("upstream_up", "Whether an API server is ready.", server.Up, "cluster", name, "endpoint", server.Address)
 	}
 	for component, end := range c.TokenExpiries() {
-		s.gauge("component_token_expiry_timestamp_seconds", "When a component's token ends, unless it is renewed.", float64(end.Unix()), "cluster", name, "component", component)
+		s.gauge("component_token_expiry_timestamp_seconds", "When a component's token ends, unless it is renewed.",
+			float64(end.Unix()), "cluster", name, "component", component)
 	}
 }
 
@@ -150,6 +151,7 @@ func (g state) collectCertificates(s scrape) {
 	// These two go by what is in use, which a broken or rotated file does not show.
 	ends["ca"], ends["serving"] = g.store.ca.Cert.NotAfter, g.identity.Certificate().NotAfter
 	for name, end := range ends {
-		s.gauge("certificate_expiry_timestamp_seconds", "When a certificate ends: ca, serving, or that of a configured file.", float64(end.Unix()), "certificate", name)
+		s.gauge("certificate_expiry_timestamp_seconds",
+			"When a certificate ends: ca, serving, or that of a configured file.", float64(end.Unix()), "certificate", name)
 	}
 }

@@ -27,7 +27,8 @@ func (g *gateway) opsServer() *http.Server {
 	// Liveness ignores etcd and the clusters: a restart would cure neither.
 	router.Handle("/livez", probe(func() error { return nil }))
 	router.Handle("/readyz", probe(g.ready))
-	router.Handle("/metrics", promhttp.HandlerFor(g.monitor.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8, ErrorHandling: promhttp.ContinueOnError}))
+	router.Handle("/metrics",
+		promhttp.HandlerFor(g.monitor.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8, ErrorHandling: promhttp.ContinueOnError}))
 	if g.config.Profiling {
 		router.HandleFunc("/debug/pprof/*", pprof.Index)
 		router.HandleFunc("/debug/pprof/profile", pprof.Profile)

@@ -46,7 +46,9 @@ type openedParts interface {
 func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 	maxStaleness := in.config.Storage.MaxStaleness.Duration()
 	p := &policies{admission: admissionpolicies.New(in.log)}
-	namespaces := lifecycle.New(maxStaleness, func() rbacclient.RbacV1Interface { return opened.lifecycleClient() }, p.namespaceChanged, in.log)
+	namespaces := lifecycle.New(maxStaleness, func() rbacclient.RbacV1Interface {
+		return opened.lifecycleClient()
+	}, p.namespaceChanged, in.log)
 	hooks, hooksErr := in.arrangeHooks(namespaces.Hook(), p.admission.Hook())
 
 	ownRBAC := policycache.New(maxStaleness)

@@ -18,7 +18,10 @@ func (g *gateway) openRecording(open *sessions.Finder) (feature, *recording.Reco
 		return feature{}, nil, err
 	}
 	recorder := recording.New(recording.Options{
-		Store: archive, Settings: func() config.Recording { return g.destinations.Current().Config.Recording }, Session: open.Of, Log: g.log,
+		Store:    archive,
+		Settings: func() config.Recording { return g.destinations.Current().Config.Recording },
+		Session:  open.Of,
+		Log:      g.log,
 	})
 	settings := g.config.Recording
 	// Often enough that little room is held by what has expired.
@@ -31,7 +34,10 @@ func (g *gateway) openRecording(open *sessions.Finder) (feature, *recording.Reco
 		}, interval)
 	}
 	measure := func(ctx context.Context) {
-		used := prometheus.NewGauge(prometheus.GaugeOpts{Name: "gatehouse_recordings_bytes", Help: "The room that recordings take in the store."})
+		used := prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "gatehouse_recordings_bytes",
+			Help: "The room that recordings take in the store.",
+		})
 		limit := prometheus.NewGauge(prometheus.GaugeOpts{Name: "gatehouse_recordings_max_bytes", Help: "The key recording.maxTotalMiB."})
 		limit.Set(float64(int64(*settings.MaxTotalMiB) << 20))
 		g.monitor.registry.MustRegister(used, limit, recorder.Failures)

@@ -28,10 +28,12 @@ type reloadState struct {
 
 func (s *reloadState) findings() (findings []Finding) {
 	if s.err != nil {
-		findings = append(findings, finding.Fail("configuration", "the changed file is not in use: "+s.err.Error(), "mend it; the last good one stays in force"))
+		findings = append(findings,
+			finding.Fail("configuration", "the changed file is not in use: "+s.err.Error(), "mend it; the last good one stays in force"))
 	}
 	if len(s.waiting) > 0 {
-		findings = append(findings, finding.Warn("configuration", "these keys have changed, and are not in force: "+strings.Join(s.waiting, ", "), "restart the gateway"))
+		findings = append(findings, finding.Warn("configuration",
+			"these keys have changed, and are not in force: "+strings.Join(s.waiting, ", "), "restart the gateway"))
 	}
 	return findings
 }

@@ -25,7 +25,11 @@ func sharesCA(ca *pki.CA, other replicas.Replica) bool {
 }
 
 func (g *gateway) self() replicas.Replica {
-	return replicas.Replica{Name: g.listeners.replicaName(), CAs: fingerprints(g.store.ca), Seal: hex.EncodeToString(g.store.keyFor("replica")[:8])}
+	return replicas.Replica{
+		Name: g.listeners.replicaName(),
+		CAs:  fingerprints(g.store.ca),
+		Seal: hex.EncodeToString(g.store.keyFor("replica")[:8]),
+	}
 }
 
 func (g *gateway) takePart(ctx context.Context) {
@@ -51,7 +55,8 @@ func (g *gateway) examineReplicas(ctx context.Context) (findings []Finding) {
 		case !sharesCA(g.store.ca, other):
 			findings = append(findings, finding.Fail(check, "it has another CA, so each refuses the other's certificates", cure))
 		case other.Seal != g.self().Seal:
-			findings = append(findings, finding.Warn(check, "it has another seal.key, so neither reads the other's renewed tokens or SSH challenges", cure))
+			findings = append(findings,
+				finding.Warn(check, "it has another seal.key, so neither reads the other's renewed tokens or SSH challenges", cure))
 		default:
 			findings = append(findings, finding.Pass(check, "it has the same CA"))
 		}

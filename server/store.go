@@ -25,7 +25,8 @@ func openStore(ctx context.Context, in *inputs, p *policies) (_ *store, err erro
 	options.Policy, options.Observer = p.destinations.Own, p.storeObserver()
 	options.CA = func() *pki.CA { return s.ca }
 	options.MaxTTL, options.LoginMaxAge = in.config.Authentication.MaxTTL.Duration(), in.config.LongestLogin()
-	options.Clusters, options.MayServe, options.ClusterScoped = p.destinations.ClusterNames, p.destinations.MayServe, p.destinations.ClusterScoped
+	options.Clusters = p.destinations.ClusterNames
+	options.MayServe, options.ClusterScoped = p.destinations.MayServe, p.destinations.ClusterScoped
 	options.CheckExpression, options.PoliciesOff = p.admission.CheckExpression, !p.hooks.Has(config.PolicyHook)
 	if s.Store, err = storage.Open(ctx, options); err != nil {
 		return nil, fmt.Errorf("storage: %w", err)

@@ -51,7 +51,9 @@ func LastingUse(r *authorizer.AttributesRecord) []string {
 		return nil
 	}
 	return LastingRights(rbacv1.PolicyRule{
-		Verbs: []string{r.Verb}, APIGroups: []string{r.APIGroup}, Resources: []string{strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/")},
+		Verbs:     []string{r.Verb},
+		APIGroups: []string{r.APIGroup},
+		Resources: []string{strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/")},
 	})
 }
 

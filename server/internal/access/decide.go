@@ -46,7 +46,12 @@ func (p *Policy) checkLocally(ctx context.Context, v *Verdict) error {
 		if err := p.checkEach(v, r.As.Needs...); err != nil || !v.Deciding().Allowed {
 			return err
 		}
-		v.RunAs.Caller = &identity.Caller{User: r.As.User, Impersonator: r.Caller.User, Credential: r.Caller.Credential, Grants: r.Caller.Grants}
+		v.RunAs.Caller = &identity.Caller{
+			User:         r.As.User,
+			Impersonator: r.Caller.User,
+			Credential:   r.Caller.Credential,
+			Grants:       r.Caller.Grants,
+		}
 	}
 	actions := []Action{r.Action}
 	// A websocket begins with GET, so a read-only role could otherwise open a shell.

@@ -87,7 +87,8 @@ func TestWhatCannotBeDecidedIsAnErrorAndRefuses(t *testing.T) {
 	w.clusterDown, w.namespacesErr = true, errors.New("unread")
 	prod, onCluster := w.request(ann(""), "prod GET "+pod+"/exec upgrade")
 	own, onOwnAPI := w.request(ann(""), "own GET "+pod)
-	unread := w.rules.ForCluster(config.Cluster{Name: "prod", Projects: config.Switch{Enabled: new(true)}}, policycache.New(time.Minute), nil)
+	unread := w.rules.ForCluster(config.Cluster{Name: "prod", Projects: config.Switch{Enabled: new(true)}},
+		policycache.New(time.Minute), nil)
 	for name, c := range map[string]struct {
 		policy  *Policy
 		request *Request
@@ -119,7 +120,8 @@ func TestTheVerdictSaysWhatMayBeSeenAndAsWhomItRuns(t *testing.T) {
 			t.Errorf("%s: runs as %v until %s", request, v.RunAs.User, v.ValidUntil)
 		}
 	}
-	if v := w.decide(t, ann("sudo"), "builds GET "+pod, as("edits")); v.RunAs.Component != "builder" || v.RunAs.Caller.Real().Name != "ann" ||
+	if v := w.decide(t, ann("sudo"), "builds GET "+pod, as("edits")); v.RunAs.Component != "builder" ||
+		v.RunAs.Caller.Real().Name != "ann" ||
 		v.RunAs.User.Name != "bo" {
 		t.Errorf("runs as %+v", v.RunAs)
 	}
@@ -139,7 +141,8 @@ func TestARefusalNamesWhoWhatWhereAndWhy(t *testing.T) {
 			`refused by Gatehouse for cluster "prod": no RBAC rule allows it`},
 	} {
 		v := w.decide(t, c.caller, "prod GET "+pod, as(""))
-		if err := v.Err(); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), c.want) || v.RefusesImpersonation() != c.impersonation {
+		if err := v.Err(); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), c.want) ||
+			v.RefusesImpersonation() != c.impersonation {
 			t.Errorf("got %v, want %s", err, c.want)
 		}
 	}
@@ -161,7 +164,8 @@ func TestTheClusterIsAskedOnlyWhatItWillNotCheckItself(t *testing.T) {
 		{Recheck, "GET " + pod + "/exec upgrade", "allow create cluster-review", "get create"},
 		{Send, "GET /api/v1/namespaces", "allow list project-list", "list"},
 	} {
-		if got := summary(w.decide(t, ann(""), "prod "+c.request, toDo(c.purpose))); got != c.want || strings.Join(w.reviews, " ") != c.asks {
+		if got := summary(w.decide(t, ann(""), "prod "+c.request, toDo(c.purpose))); got != c.want ||
+			strings.Join(w.reviews, " ") != c.asks {
 			t.Errorf("%+v: got %s after asking about %q", c, got, w.reviews)
 		}
 	}
@@ -218,7 +222,8 @@ func TestAWriteThatMayCreateCarriesTheVerdictOnThat(t *testing.T) {
 		}
 	}
 	w.deny("create", "secrets", onTrial)
-	if v := w.decide(t, ann("all"), "prod PUT "+secret); len(v.Trials()) != 0 || !v.Must.IfCreates.Allowed || len(v.Must.IfCreates.Trials()) != 1 {
+	if v := w.decide(t, ann("all"), "prod PUT "+secret); len(v.Trials()) != 0 ||
+		!v.Must.IfCreates.Allowed || len(v.Must.IfCreates.Trials()) != 1 {
 		t.Errorf("on trial: %+v", v.Must.IfCreates)
 	}
 }

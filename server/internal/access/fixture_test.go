@@ -67,7 +67,10 @@ var roles = map[string][]rbacv1.PolicyRule{
 }
 
 var (
-	builder  = component.Component{Name: "builder", Rules: slices.Concat(roles["edits"], roles["rbac"], []rbacv1.PolicyRule{component.Rule("*", "", "nodes/proxy")})}
+	builder = component.Component{
+		Name:  "builder",
+		Rules: slices.Concat(roles["edits"], roles["rbac"], []rbacv1.PolicyRule{component.Rule("*", "", "nodes/proxy")}),
+	}
 	services = []config.Service{
 		{Name: "app", URL: "https://app"},
 		{Name: "logs", URL: "https://logs", ResourceAttributes: &config.ResourceAttributes{Resource: "pods", Namespace: "shop"}},
@@ -88,7 +91,9 @@ func newWorld(modes ...authz.Mode) *world {
 	for name, rules := range roles {
 		meta := metav1.ObjectMeta{Name: name}
 		objects = append(objects, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}, &rbacv1.ClusterRoleBinding{
-			ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: name}, Subjects: []rbacv1.Subject{{Kind: "Group", Name: name}},
+			ObjectMeta: meta,
+			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: name},
+			Subjects:   []rbacv1.Subject{{Kind: "Group", Name: name}},
 		})
 	}
 	rbac, err := policycache.FromObjects(objects...)

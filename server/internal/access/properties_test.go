@@ -37,7 +37,8 @@ func drawWorld(t *rapid.T, change ...func(*v1.DenyRuleSpec)) *world {
 
 func drawRequest(t *rapid.T, w *world) (*Policy, *Request) {
 	caller := ann(oneOf(t, "groups", "all", "reads sudo", "edits", "self rbac", "sudo", "", "system:masters"))
-	caller.Credential.Scopes = scope.ParseAll(strings.Fields(oneOf(t, "scopes", "", "", "", "role:reads:*", "role:all:shop:! user:list-projects")))
+	caller.Credential.Scopes = scope.ParseAll(
+		strings.Fields(oneOf(t, "scopes", "", "", "", "role:reads:*", "role:all:shop:! user:list-projects")))
 	caller.Credential.Clusters = strings.Fields(oneOf(t, "token's clusters", "", "", "", "prod"))
 	destination := oneOf(t, "destination", "prod", "prod", "prod", "own", "builds", "app", "logs", "kubelet")
 	if destination == "prod" && oneOf(t, "grant", false, true) {
@@ -64,7 +65,8 @@ func decideFor(t *rapid.T, policy *Policy, r Request, purpose Purpose) Verdict {
 
 // outcome is whether a request gets through: the cluster decides what has been left to it.
 func (w *world) outcome(v Verdict) bool {
-	return v.Allowed && !slices.ContainsFunc(v.Checks, func(c Check) bool { return c.Deferred() && !slices.Contains(w.clusterAllows, c.Action.Verb) })
+	return v.Allowed &&
+		!slices.ContainsFunc(v.Checks, func(c Check) bool { return c.Deferred() && !slices.Contains(w.clusterAllows, c.Action.Verb) })
 }
 
 func TestAQuestionIsAnsweredAsItsRequestEnds(t *testing.T) {
@@ -80,7 +82,8 @@ func TestAQuestionIsAnsweredAsItsRequestEnds(t *testing.T) {
 			asked, question.Action = w.policies["own"].Route(*policy.byPath(&r.Action))
 		}
 		question.Target = asked.Target
-		if answer := decideFor(t, asked, question, Answer); answer.Allowed != w.outcome(sent) || answer.Allowed && answer.View != sent.View {
+		if answer := decideFor(t, asked, question, Answer); answer.Allowed != w.outcome(sent) ||
+			answer.Allowed && answer.View != sent.View {
 			t.Fatalf("the answer is %s, and the request ends as %s", summary(answer), summary(sent))
 		}
 		outcomes[w.outcome(sent)]++

@@ -46,7 +46,8 @@ func (p *Policy) checkRecording(ctx context.Context, v *Verdict) {
 	// A kubelet has pods of any namespace.
 	if p.recordingIn(ctx, v, cluster, "").Required {
 		v.Checks = append(v.Checks, Check{*action, authz.Refused(fmt.Sprintf(
-			"user %q must be recorded in cluster %q, and this way to a container cannot be; use exec or attach", v.RunAs.Caller.Real().Name, cluster))})
+			"user %q must be recorded in cluster %q, and this way to a container cannot be; use exec or attach",
+			v.RunAs.Caller.Real().Name, cluster))})
 	}
 }
 
@@ -74,7 +75,8 @@ func isAmong(names []string, name string) bool { return names == nil || slices.C
 
 func selects(rule *config.RecordingRule, u *user.DefaultInfo) bool {
 	isIn := func(users, groups []string) bool {
-		return slices.Contains(users, u.Name) || slices.ContainsFunc(u.Groups, func(group string) bool { return slices.Contains(groups, group) })
+		return slices.Contains(users, u.Name) ||
+			slices.ContainsFunc(u.Groups, func(group string) bool { return slices.Contains(groups, group) })
 	}
 	return (rule.Users == nil && rule.Groups == nil || isIn(rule.Users, rule.Groups)) && !isIn(rule.ExceptUsers, rule.ExceptGroups)
 }

@@ -31,7 +31,12 @@ func TestRecordingRulesSelectByPlaceAndByEitherIdentity(t *testing.T) {
 		"as one who is selected":   {identity.Caller{User: dev, Impersonator: robot}, "prod", "a", required},
 		"two rules add up":         {identity.Caller{User: dev}, "prod", "vault", Recording{Recorded: true, Required: true, Input: true}},
 		"a node has any namespace": {identity.Caller{User: other}, "test", "", Recording{Recorded: true, Input: true}},
-		"on call, with no rule":    {identity.Caller{User: other, Grants: onCall}, "test", "a", Recording{Recorded: true, Required: true, OnCall: true}},
+		"on call, with no rule": {
+			identity.Caller{User: other, Grants: onCall},
+			"test",
+			"a",
+			Recording{Recorded: true, Required: true, OnCall: true},
+		},
 	} {
 		v := &Verdict{Request: &Request{}, RunAs: RunAs{Caller: &c.caller}}
 		if got := w.policies["prod"].recordingIn(t.Context(), v, c.cluster, c.namespace); got != c.want {

@@ -125,8 +125,9 @@ func (p *Policy) checkComponentService(
 		// A right on these was meant for the own API, which has them too.
 		url := p.byPath(action)
 		if also, err := p.byOwnRBAC(caller, url.Attributes()); err != nil || !also.Allowed {
-			return authz.Refused(fmt.Sprintf("the gateway's own API has this resource too, so here it also takes the verb %q on the URL %s/%s/*",
-				url.Verb, routes.Services, p.Target.Service)), err
+			return authz.Refused(
+				fmt.Sprintf("the gateway's own API has this resource too, so here it also takes the verb %q on the URL %s/%s/*",
+					url.Verb, routes.Services, p.Target.Service)), err
 		}
 	}
 	return decision.WithNotices(denial), nil

@@ -133,7 +133,8 @@ func (v *Verdict) Forbidden() error {
 	check := v.Deciding()
 	attributes := check.Action.Attributes()
 	attributes.User = v.RunAs.Caller.User
-	return responsewriters.ForbiddenStatusError(attributes, fmt.Sprintf("refused by Gatehouse for %s: %s", v.Request.Target, check.Reason()))
+	return responsewriters.ForbiddenStatusError(attributes,
+		fmt.Sprintf("refused by Gatehouse for %s: %s", v.Request.Target, check.Reason()))
 }
 
 // LateRefusal is the error of a request that was allowed, and refused on its way: a PUT that

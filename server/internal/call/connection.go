@@ -54,7 +54,8 @@ func connectionOf(ctx context.Context) *Connection {
 // heldBack is how much of an HTTP/2 response net/http keeps until it is flushed or its handler returns.
 const heldBack = 4 << 10
 
-// sendWhole begins coalescing on HTTP/2. It has a short response leave in one write, where net/http makes one for the headers and one for the body.
+// sendWhole begins coalescing on HTTP/2, so that a short response leaves in one write.
+// By itself, net/http makes one write for the headers and one for the body.
 func (c *Call) sendWhole() {
 	if c.Connection.Wire == nil || c.Request.ProtoMajor != 2 {
 		return

@@ -17,7 +17,8 @@ func (c *Config) With(next *Config) (_ *Config, waiting []string, _ error) {
 	// Or a cluster that is added with its rule would go unrecorded until a restart.
 	merged.Recording.Rules = next.Recording.Rules
 	if !c.hasUnguardedNames() && merged.hasUnguardedNames() && c.Login.givesBareNames() && !next.Login.givesBareNames() {
-		return nil, nil, errors.New("a cluster's clientCAFiles would act at once, and the change to login.provider's names only after a restart; restart to apply both")
+		return nil, nil, errors.New("a cluster's clientCAFiles would act at once, " +
+			"and the change to login.provider's names only after a restart; restart to apply both")
 	}
 	have, want := reflect.ValueOf(merged), reflect.ValueOf(*next)
 	for i := range have.NumField() {

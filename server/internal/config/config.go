@@ -276,7 +276,8 @@ func (c *Config) applyDefaults() {
 
 func (c *Config) assignNamespaces() {
 	for i := range c.Clusters {
-		c.Clusters[i].OwnsNamespaces = c.Clusters[i].Name == c.DefaultCluster && (c.Admission.Hooks == nil || slices.Contains(c.Admission.Hooks, LifecycleHook))
+		c.Clusters[i].OwnsNamespaces = c.Clusters[i].Name == c.DefaultCluster &&
+			(c.Admission.Hooks == nil || slices.Contains(c.Admission.Hooks, LifecycleHook))
 	}
 }
 

@@ -117,7 +117,8 @@ func TestAFileMeansTheSameHoweverItIsSaved(t *testing.T) {
 
 func TestEachFaultNamesItsKey(t *testing.T) {
 	for text, want := range map[string]string{
-		"Listen: :1":                                      `"Listen": unknown key; the keys here are admission, allowedOrigins, apiVersion,`,
+		"Listen: :1": `"Listen": unknown key; ` +
+			`the keys here are admission, allowedOrigins, apiVersion,`,
 		"clusters: [{kubeconfig: k, host: [a]}]":          `"clusters[0].host": unknown key; the keys here are authorization,`,
 		"listen: :1\nlisten: :2":                          `line 2: key "listen" already set`,
 		`{"listen": ":1", "listen": ":2"}`:                `duplicate field "listen"`,
@@ -189,7 +190,8 @@ func FuzzDecode(f *testing.F) {
 		}
 		c.applyDefaults()
 		c.normalize()
-		if c.validate() == nil && (c.RequestTimeout.Duration() <= 0 || c.Storage.MaxStaleness.Duration() < time.Second || len(c.Storage.Prefix) < 2) {
+		if c.validate() == nil &&
+			(c.RequestTimeout.Duration() <= 0 || c.Storage.MaxStaleness.Duration() < time.Second || len(c.Storage.Prefix) < 2) {
 			t.Errorf("an unusable configuration was accepted: %+v", c)
 		}
 	})

@@ -146,7 +146,8 @@ func (l *Login) validate(f *faults, c *Config) {
 }
 
 func (f *faults) issuer(key, text string) {
-	if u, err := url.Parse(text); err != nil || u.Scheme != "https" || !isHost(u.Hostname()) || u.User != nil || strings.ContainsAny(text, "?# ") {
+	if u, err := url.Parse(text); err != nil || u.Scheme != "https" ||
+		!isHost(u.Hostname()) || u.User != nil || strings.ContainsAny(text, "?# ") {
 		f.add(key, "must be an https URL with no query, exactly as in the claim iss of its ID tokens")
 	}
 }
@@ -158,13 +159,17 @@ func (p *Provider) validate(f *faults) {
 		f.add(key+".clientID", "%v", err)
 	}
 	if name := p.ClaimMappings.Username; name.Expression == "" && name.Prefix == nil {
-		f.add(key+".claimMappings.username.prefix", `must be given beside authentication.jwt or any clientCAFiles, whose users' names a sign-on could otherwise take: `+
-			`such as "sso:", or "" if a name means the same person everywhere`)
+		f.add(key+".claimMappings.username.prefix",
+			`must be given beside authentication.jwt or any clientCAFiles, whose users' names a sign-on could otherwise take: `+
+				`such as "sso:", or "" if a name means the same person everywhere`)
 	}
 	if !slices.Contains(p.Scopes, "openid") {
 		f.add(key+".scopes", "must have openid as an entry")
 	}
-	for _, own := range []string{"client_id", "client_secret", "code_challenge", "code_challenge_method", "nonce", "redirect_uri", "response_mode", "response_type", "scope", "state"} {
+	for _, own := range []string{
+		"client_id", "client_secret", "code_challenge", "code_challenge_method", "nonce",
+		"redirect_uri", "response_mode", "response_type", "scope", "state",
+	} {
 		if _, set := p.Parameters[own]; set {
 			f.add(key+".parameters", "%s is the gateway's to set", own)
 		}
@@ -211,7 +216,8 @@ func (w *Workload) validateClaims(f *faults, key string) {
 	case !slices.ContainsFunc(slices.Collect(maps.Keys(w.Claims)), func(claim string) bool { return claim != "iss" && claim != "aud" }):
 		f.add(key, "must say which workloads are meant, by a claim such as sub; otherwise every one of that issuer gets in")
 	case strings.TrimSuffix(w.Issuer, "/") == "https://token.actions.githubusercontent.com" && !w.namesGitHubOwner():
-		f.add(key, "anyone can get a token of GitHub's; name the whole owner in sub, repository, repository_id, repository_owner or repository_owner_id")
+		f.add(key, "anyone can get a token of GitHub's; "+
+			"name the whole owner in sub, repository, repository_id, repository_owner or repository_owner_id")
 	}
 }
 

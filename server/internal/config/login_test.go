@@ -6,7 +6,8 @@ import (
 )
 
 func TestFaultsOfLoginNameTheirKeys(t *testing.T) {
-	const provider, workload = "provider: {issuer: 'https://id.example.com', clientID: g, ", "workloads: [{name: w, user: ci, issuer: 'https://token.actions.githubusercontent.com', "
+	const provider = "provider: {issuer: 'https://id.example.com', clientID: g, "
+	const workload = "workloads: [{name: w, user: ci, issuer: 'https://token.actions.githubusercontent.com', "
 	for text, want := range map[string]string{
 		provider + "}": "",
 		"provider: {issuer: 'http://id.example.com', clientID: g}":                                       "login.provider.issuer",
@@ -29,7 +30,8 @@ func TestFaultsOfLoginNameTheirKeys(t *testing.T) {
 		workload + "claims: {repository: acme/shop}, scopes: [all]}]":       "login.workloads[0].scopes",
 		workload + "claims: {repository: acme/shop}, ttl: 400d}]":           "maxTTL",
 	} {
-		if _, err := load(t, t.TempDir(), "login: {"+text+"}", Flags{}); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		if _, err := load(t, t.TempDir(), "login: {"+text+"}", Flags{}); (err == nil) != (want == "") ||
+			err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}
 	}
@@ -37,8 +39,9 @@ func TestFaultsOfLoginNameTheirKeys(t *testing.T) {
 
 func TestAClustersCAsWaitForThePrefixThatGuardsThem(t *testing.T) {
 	read := func(name, cas string) *Config {
-		c, err := load(t, t.TempDir(), "login: {provider: {issuer: 'https://id.example.com', clientID: g, claimMappings: {username: {"+name+"}}}}\n"+
-			"clusters: [{kubeconfig: k, clientCAFiles: ["+cas+"]}]", Flags{})
+		c, err := load(t, t.TempDir(),
+			"login: {provider: {issuer: 'https://id.example.com', clientID: g, claimMappings: {username: {"+name+"}}}}\n"+
+				"clusters: [{kubeconfig: k, clientCAFiles: ["+cas+"]}]", Flags{})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -45,7 +45,8 @@ type ResourceAttributes struct {
 // ComponentOf returns the component that a service names, or nil.
 func (c *Config) ComponentOf(s Service) *Component {
 	for _, cluster := range c.Clusters {
-		if at := slices.IndexFunc(cluster.Components, func(declared Component) bool { return declared.Name == s.Component }); cluster.Name == s.Cluster && at >= 0 {
+		at := slices.IndexFunc(cluster.Components, func(declared Component) bool { return declared.Name == s.Component })
+		if cluster.Name == s.Cluster && at >= 0 {
 			return &cluster.Components[at]
 		}
 	}

@@ -227,7 +227,8 @@ func (f *faults) clusters(c *Config) {
 func (f *faults) cluster(key string, c Cluster) {
 	switch {
 	case c.Kubeconfig == "" && !c.InCluster:
-		f.add(key+".kubeconfig", "is missing; `gatehouse cluster enroll` writes one, or name a file with the gateway's credential for this cluster")
+		f.add(key+".kubeconfig",
+			"is missing; `gatehouse cluster enroll` writes one, or name a file with the gateway's credential for this cluster")
 	case c.Kubeconfig != "" && c.InCluster:
 		f.add(key+".inCluster", "takes the place of kubeconfig; set one of them")
 	case c.ServiceAccountDir != "" && !c.InCluster:

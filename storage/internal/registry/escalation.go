@@ -74,7 +74,9 @@ func (s *rbacStores) rulesOf(ctx context.Context, ref rbacv1.RoleRef) ([]rbacv1.
 	return as[*rbacv1.ClusterRole](role).Rules, nil
 }
 
-func (s *rbacStores) requireRules(ctx context.Context, resource schema.GroupResource, name string, rules []rbacv1.PolicyRule, verb string) error {
+func (s *rbacStores) requireRules(
+	ctx context.Context, resource schema.GroupResource, name string, rules []rbacv1.PolicyRule, verb string,
+) error {
 	caller, err := callerOf(ctx)
 	if err != nil {
 		return err

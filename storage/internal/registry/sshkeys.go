@@ -53,7 +53,11 @@ func (r *Registry) sshKeyKind() kind[*v1.SSHKey] {
 		table: table[*v1.SSHKey]{
 			{name: "User", description: "Whom it logs in as.", cell: func(k *v1.SSHKey) string { return k.Spec.User }},
 			{name: "Fingerprint", description: "As ssh-keygen prints it.", cell: func(k *v1.SSHKey) string { return k.Status.Fingerprint }},
-			{name: "MD5", description: "As older programs and clouds show it.", cell: func(k *v1.SSHKey) string { return k.Status.FingerprintMD5 }},
+			{
+				name:        "MD5",
+				description: "As older programs and clouds show it.",
+				cell:        func(k *v1.SSHKey) string { return k.Status.FingerprintMD5 },
+			},
 			{name: "Comment", description: "The key's own.", cell: comment},
 			{name: "Added By", description: "Who added it.", wide: true, cell: func(k *v1.SSHKey) string { return k.Status.AddedBy }},
 		},
@@ -139,15 +143,19 @@ func (r *Registry) ownerOfNewKey(ctx context.Context, k *v1.SSHKey, caller *iden
 	case caller.Credential.Limited():
 		return nil, forbidden(errors.New("a key has no scopes, so it would be wider than the token that asks"))
 	case fromSSHLogin(caller.Credential) && caller.Real().Name == k.Spec.User:
-		return nil, forbidden(errors.New("an SSH login cannot add a key for its own user, which would outlive the deletion of the first; use another credential"))
+		return nil, forbidden(errors.New("an SSH login cannot add a key for its own user, which would outlive the deletion of the first; " +
+			"use another credential"))
 	case !issues && loggedInAs(caller, k.Spec.User) && time.Since(caller.Credential.SignedOn) > freshSignOn:
-		return nil, forbidden(fmt.Errorf("adding a key takes a sign-on of the last %s, by the provider's auth_time; run `gatehouse login --fresh` first", freshSignOn))
+		return nil, forbidden(fmt.Errorf("adding a key takes a sign-on of the last %s, by the provider's auth_time; "+
+			"run `gatehouse login --fresh` first", freshSignOn))
 	case loggedInAs(caller, k.Spec.User):
 	case !issues && signedOnAs(caller, k.Spec.User) && caller.Credential.SignedOn.IsZero():
-		return nil, forbidden(errors.New("the ID token has no auth_time, so it may be a silent refresh; have the client ask for max_age, or ask an administrator"))
+		return nil, forbidden(errors.New("the ID token has no auth_time, so it may be a silent refresh; " +
+			"have the client ask for max_age, or ask an administrator"))
 	case !issues && (!signedOnAs(caller, k.Spec.User) || time.Since(caller.Credential.SignedOn) > freshSignOn):
-		return nil, forbidden(fmt.Errorf(`user %q may not add a key for %q: that takes the verb "issue" on that user, as an administrator has, `+
-			"or that user's own single sign-on of the last %s", caller.User.Name, k.Spec.User, freshSignOn))
+		return nil, forbidden(
+			fmt.Errorf(`user %q may not add a key for %q: that takes the verb "issue" on that user, as an administrator has, `+
+				"or that user's own single sign-on of the last %s", caller.User.Name, k.Spec.User, freshSignOn))
 	}
 	owner, err := r.issuableUser(ctx, k.Spec.User)
 	if err == nil {
@@ -185,24 +193,30 @@ func (r *Registry) checkOnlyRecord(ctx context.Context, k *v1.SSHKey, owner *v1.
 	case there.Status.UserUID == owner.UID:
 		return apierrors.NewAlreadyExists(ownResource(SSHKeysResource), there.Name)
 	case there.Spec.User == owner.Name:
-		return apierrors.NewConflict(ownResource(SSHKeysResource), k.Name, fmt.Errorf("this key is still %s, of a deleted user of that name; an administrator can delete that", there.Name))
+		return apierrors.NewConflict(ownResource(SSHKeysResource), k.Name,
+			fmt.Errorf("this key is still %s, of a deleted user of that name; an administrator can delete that", there.Name))
 	case issues:
-		return apierrors.NewConflict(ownResource(SSHKeysResource), k.Name, fmt.Errorf("a key has one owner, and this one is %s of user %q", there.Name, there.Spec.User))
+		return apierrors.NewConflict(ownResource(SSHKeysResource), k.Name,
+			fmt.Errorf("a key has one owner, and this one is %s of user %q", there.Name, there.Spec.User))
 	}
 	return apierrors.NewConflict(ownResource(SSHKeysResource), k.Name, errors.New("a key has one owner, and this one is another user's"))
 }
 
 // checkOwnKey keeps a sign-on from gaining by a key: an issuer's user may only share a User's name.
-func (r *Registry) checkOwnKey(ctx context.Context, k *v1.SSHKey, owner *v1.User, caller *identity.Caller, forbidden func(error) error) error {
+func (r *Registry) checkOwnKey(
+	ctx context.Context, k *v1.SSHKey, owner *v1.User, caller *identity.Caller, forbidden func(error) error,
+) error {
 	for _, group := range owner.AllGroups() {
 		if !slices.Contains(caller.User.Groups, group) {
-			return forbidden(fmt.Errorf("the key would log in with the group %q, which this sign-on lacks; ask an administrator to add it", group))
+			return forbidden(fmt.Errorf("the key would log in with the group %q, which this sign-on lacks; ask an administrator to add it",
+				group))
 		}
 	}
 	if prefix := sshkey.NamePrefix(owner.Name); !strings.HasPrefix(k.Name, prefix) {
 		return forbidden(fmt.Errorf("the name of one's own key must begin with %q, so that it cannot pass for another's", prefix))
 	}
-	own, err := r.sshKeys.all.List(ctx, &internalversion.ListOptions{FieldSelector: fields.OneTermEqualSelector(userUIDField, string(owner.UID))})
+	own, err := r.sshKeys.all.List(ctx,
+		&internalversion.ListOptions{FieldSelector: fields.OneTermEqualSelector(userUIDField, string(owner.UID))})
 	if err == nil && len(as[*v1.SSHKeyList](own).Items) >= maxOwnKeys {
 		return forbidden(fmt.Errorf("user %q already has %d keys, the most that self-service allows; delete some", owner.Name, maxOwnKeys))
 	}

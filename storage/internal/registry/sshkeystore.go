@@ -41,7 +41,9 @@ func (*sshKeys) Destroy()                  {}
 func (*sshKeys) NamespaceScoped() bool     { return false }
 func (*sshKeys) GetSingularName() string   { return "sshkey" }
 
-func (s *sshKeys) Create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+func (s *sshKeys) Create(
+	ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions,
+) (runtime.Object, error) {
 	k := as[*v1.SSHKey](obj)
 	caller, err := callerOf(ctx)
 	if err != nil {
@@ -75,7 +77,8 @@ func (s *sshKeys) visible(ctx context.Context) (fields.Selector, error) {
 		return fields.OneTermEqualSelector(userUIDField, string(uid)), nil
 	}
 	return nil, apierrors.NewForbidden(ownResource(SSHKeysResource), info.Name, fmt.Errorf(
-		"user %q may %s only their own keys, which needs a sign-on, or a token or certificate that the gateway issued, without --as", caller.User.Name, info.Verb))
+		"user %q may %s only their own keys, which needs a sign-on, or a token or certificate that the gateway issued, without --as",
+		caller.User.Name, info.Verb))
 }
 
 // Get shows someone else's key as one that does not exist.
@@ -104,12 +107,15 @@ func (s *sshKeys) Update(ctx context.Context, name string, update rest.UpdatedOb
 	if visible, err := s.visible(ctx); err != nil {
 		return nil, false, err
 	} else if !visible.Empty() {
-		return nil, false, apierrors.NewForbidden(ownResource(SSHKeysResource), name, errors.New("self-service changes no key; delete it, and add it again"))
+		return nil, false, apierrors.NewForbidden(ownResource(SSHKeysResource), name,
+			errors.New("self-service changes no key; delete it, and add it again"))
 	}
 	return s.all.Update(ctx, name, update, admitNew, admit, mayCreate, options)
 }
 
-func (s *sshKeys) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+func (s *sshKeys) Delete(
+	ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions,
+) (runtime.Object, bool, error) {
 	visible, err := s.visible(ctx)
 	if err != nil {
 		return nil, false, err

@@ -49,7 +49,13 @@ func newTokens(r *Registry) (*tokens, error) {
 	}
 	k.groupedIn = tokensByUser
 	byUser, err := newStore(r, k)
-	return &tokens{TableConvertor: k.table, registry: r, all: all, byUser: byUser, revoked: etcd.Recent{Client: r.options.Client, Folder: RevokedTokensFolder}}, err
+	return &tokens{
+		TableConvertor: k.table,
+		registry:       r,
+		all:            all,
+		byUser:         byUser,
+		revoked:        etcd.Recent{Client: r.options.Client, Folder: RevokedTokensFolder},
+	}, err
 }
 
 func (t *tokens) New() runtime.Object     { return t.all.New() }
@@ -59,11 +65,14 @@ func (*tokens) NamespaceScoped() bool     { return false }
 func (*tokens) GetSingularName() string   { return "accesstoken" }
 func (*tokens) ShortNames() []string      { return []string{"token", "tokens"} }
 
-func (t *tokens) Create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+func (t *tokens) Create(
+	ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions,
+) (runtime.Object, error) {
 	record, kind := as[*v1.AccessToken](obj).DeepCopy(), tokenKind().name
 	if record.Name != "" {
-		return nil, apierrors.NewInvalid(kind, identity.Redact(record.Name), field.ErrorList{field.Forbidden(field.NewPath("metadata", "name"),
-			"the gateway names a token by its hash; leave the name out, and use kubectl create or gatehouse token create")})
+		return nil, apierrors.NewInvalid(kind, identity.Redact(record.Name),
+			field.ErrorList{field.Forbidden(field.NewPath("metadata", "name"),
+				"the gateway names a token by its hash; leave the name out, and use kubectl create or gatehouse token create")})
 	}
 	caller, err := callerOf(ctx)
 	if err != nil {
@@ -73,7 +82,8 @@ func (t *tokens) Create(ctx context.Context, obj runtime.Object, admit rest.Vali
 		record.Spec.User = caller.User.Name
 	}
 	if record.Spec.Login && caller.Credential.Kind != identity.SSHKey {
-		return nil, apierrors.NewInvalid(kind, "", field.ErrorList{field.Forbidden(field.NewPath("spec", "login"), "a login begins with `gatehouse login`")})
+		return nil, apierrors.NewInvalid(kind, "",
+			field.ErrorList{field.Forbidden(field.NewPath("spec", "login"), "a login begins with `gatehouse login`")})
 	}
 	selfservice.CheckedByHandler(ctx)
 	terms, err := t.registry.termsFor(ctx, kind, record.Spec.User, record.Spec.TTL, record.Spec.Login)
@@ -176,7 +186,9 @@ func (t *tokens) Update(ctx context.Context, name string, update rest.UpdatedObj
 	return t.all.Update(ctx, name, update, neverCreate, admit, false, options)
 }
 
-func (t *tokens) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+func (t *tokens) Delete(
+	ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions,
+) (runtime.Object, bool, error) {
 	deleted, err := t.one(ctx, "delete", name, &metav1.GetOptions{})
 	if err == nil {
 		deleted, _, err = t.all.Delete(ctx, name, t.notingRevoked(admit, options), options)

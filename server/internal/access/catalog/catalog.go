@@ -127,7 +127,10 @@ func (c *Catalog) Resolve(action *v1.Action) bool {
 
 // Component is what the client that is given to Follow must be allowed. Health checks share it.
 func Component() component.Component {
-	return component.Component{Name: "catalog", Rules: []rbacv1.PolicyRule{{Verbs: []string{"get"}, NonResourceURLs: []string{"/api", "/apis", "/readyz"}}}}
+	return component.Component{
+		Name:  "catalog",
+		Rules: []rbacv1.PolicyRule{{Verbs: []string{"get"}, NonResourceURLs: []string{"/api", "/apis", "/readyz"}}},
+	}
 }
 
 // Follow reads a cluster's discovery until the context ends. tried is called after
@@ -165,7 +168,12 @@ func discover(ctx context.Context, client rest.Interface) (resources []Resource,
 		for _, group := range groups.Items {
 			for _, version := range group.Versions {
 				for _, r := range version.Resources {
-					resource := Resource{Group: group.Name, Name: r.Resource, Namespaced: r.Scope != discoveryv2.ScopeCluster, Aliases: append(r.ShortNames, r.SingularResource)}
+					resource := Resource{
+						Group:      group.Name,
+						Name:       r.Resource,
+						Namespaced: r.Scope != discoveryv2.ScopeCluster,
+						Aliases:    append(r.ShortNames, r.SingularResource),
+					}
 					resources = append(resources, resource)
 					for _, sub := range r.Subresources {
 						resource.Subresource = sub.Subresource

@@ -31,7 +31,8 @@ func FuzzOnlyAKnownResourceIsResolved(f *testing.F) {
 		if !known || written == "*" {
 			return
 		}
-		if got := action.APIGroup + "/" + action.Resource + " in " + action.Namespace; got != "/nodes in " && got != "apps/deployments in n" {
+		if got := action.APIGroup + "/" + action.Resource + " in " + action.Namespace; got != "/nodes in " &&
+			got != "apps/deployments in n" {
 			t.Fatalf("%q was read as %+v", written, action)
 		}
 	})

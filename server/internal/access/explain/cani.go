@@ -68,7 +68,8 @@ func answerAccess(c *call.Call, review *authorizationv1.SelfSubjectAccessReview)
 	var action access.Action
 	switch resource, other := review.Spec.ResourceAttributes, review.Spec.NonResourceAttributes; {
 	case (resource == nil) == (other == nil):
-		return call.Refusal(http.StatusUnprocessableEntity, "Invalid", "spec: exactly one of resourceAttributes and nonResourceAttributes must be given")
+		return call.Refusal(http.StatusUnprocessableEntity, "Invalid",
+			"spec: exactly one of resourceAttributes and nonResourceAttributes must be given")
 	case resource != nil:
 		action.Action = v1.Action{
 			Verb: resource.Verb, APIGroup: resource.Group, Resource: resource.Resource, Subresource: resource.Subresource,
@@ -82,7 +83,10 @@ func answerAccess(c *call.Call, review *authorizationv1.SelfSubjectAccessReview)
 	}
 	verdict, err := ask(c, access.Answer, action)
 	decision := verdict.Deciding()
-	review.Status = authorizationv1.SubjectAccessReviewStatus{Allowed: decision.Allowed, Denied: !decision.Allowed && !decision.LacksRight()}
+	review.Status = authorizationv1.SubjectAccessReviewStatus{
+		Allowed: decision.Allowed,
+		Denied:  !decision.Allowed && !decision.LacksRight(),
+	}
 	// A plain no has no reason in Kubernetes, and kubectl would print one.
 	if !decision.LacksRight() {
 		review.Status.Reason = decision.Reason()

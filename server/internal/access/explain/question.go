@@ -25,7 +25,9 @@ func (question[T]) Destroy() {}
 func (question[T]) NamespaceScoped() bool { return false }
 
 func (q question[T]) GetSingularName() string { return q.singular }
-func (q question[T]) Create(ctx context.Context, obj runtime.Object, _ rest.ValidateObjectFunc, _ *metav1.CreateOptions) (runtime.Object, error) {
+func (q question[T]) Create(
+	ctx context.Context, obj runtime.Object, _ rest.ValidateObjectFunc, _ *metav1.CreateOptions,
+) (runtime.Object, error) {
 	asked, ok := obj.(T)
 	if !ok || call.From(ctx) == nil {
 		return nil, errors.New("a question came without its call")

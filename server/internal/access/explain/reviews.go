@@ -80,7 +80,10 @@ func (r *Reviews) knownAs(ctx context.Context, cluster, name string, groups ...s
 		u.Groups = append(u.Groups, user.SystemPrivilegedGroup)
 	}
 	if name == user.Anonymous || slices.Contains(groups, user.AllUnauthenticated) {
-		return &identity.Caller{User: &user.DefaultInfo{Name: name, Groups: []string{user.AllUnauthenticated}}, Credential: identity.Credential{Kind: identity.Anonymous}}, nil, err
+		return &identity.Caller{
+			User:       &user.DefaultInfo{Name: name, Groups: []string{user.AllUnauthenticated}},
+			Credential: identity.Credential{Kind: identity.Anonymous},
+		}, nil, err
 	}
 	u.Groups = append(u.Groups, user.AllAuthenticated)
 	caller := &identity.Caller{User: u, Credential: identity.Credential{BreakGlass: name == identity.Admin}}
@@ -122,7 +125,8 @@ func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
 	case stored != nil && stored.Spec.Disabled:
 		review.Status.Allowed, review.Status.Reason = false, "the user is disabled"
 	case !self && stored == nil && !identity.IsSystem(spec.User):
-		review.Status.Notes = append(review.Status.Notes, "the gateway has no User of this name, so it knows only the groups that were given")
+		review.Status.Notes = append(review.Status.Notes,
+			"the gateway has no User of this name, so it knows only the groups that were given")
 	}
 	return nil
 }
@@ -130,7 +134,11 @@ func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
 func describe(policy *access.Policy, v *access.Verdict) v1.AccessReviewStatus {
 	subject, deciding := v.RunAs.Caller.User, v.Deciding()
 	asked := &deciding.Action
-	status := v1.AccessReviewStatus{Allowed: v.Allowed, Reason: deciding.Reason(), Allowances: policy.Allowances(subject, asked.Attributes())}
+	status := v1.AccessReviewStatus{
+		Allowed:    v.Allowed,
+		Reason:     deciding.Reason(),
+		Allowances: policy.Allowances(subject, asked.Attributes()),
+	}
 	if asked.Verb != v.Request.Action.Verb {
 		status.Notes = append(status.Notes, fmt.Sprintf("a stream needs the verb %q as well", asked.Verb))
 	}
@@ -139,7 +147,8 @@ func describe(policy *access.Policy, v *access.Verdict) v1.AccessReviewStatus {
 		status.Notes = append(status.Notes, policy.NearMisses(subject, *asked.Attributes())...)
 	}
 	for _, rule := range v.Trials() {
-		status.Notes = append(status.Notes, fmt.Sprintf("the deny rule %q would refuse it, but is in the mode %s", rule.Name, rule.Spec.Mode))
+		status.Notes = append(status.Notes,
+			fmt.Sprintf("the deny rule %q would refuse it, but is in the mode %s", rule.Name, rule.Spec.Mode))
 	}
 	return status
 }

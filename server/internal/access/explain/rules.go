@@ -39,7 +39,10 @@ func answerRules(c *call.Call, review *authorizationv1.SelfSubjectRulesReview) e
 		held = []rbacv1.PolicyRule{{Verbs: all, APIGroups: all, Resources: all}, {Verbs: all, NonResourceURLs: all}}
 	}
 	list := &ruleList{call: c, namespace: review.Spec.Namespace, verbs: map[v1.Action][]string{}}
-	status := authorizationv1.SubjectRulesReviewStatus{ResourceRules: []authorizationv1.ResourceRule{}, NonResourceRules: []authorizationv1.NonResourceRule{}}
+	status := authorizationv1.SubjectRulesReviewStatus{
+		ResourceRules:    []authorizationv1.ResourceRule{},
+		NonResourceRules: []authorizationv1.NonResourceRule{},
+	}
 	var caveats []string
 	denies := policy.Enforced(caller)
 	if len(denies) > 0 || len(caller.Grants) > 0 || caller.Credential.Limited() || policy.Target.Component != "" {
@@ -48,20 +51,28 @@ func answerRules(c *call.Call, review *authorizationv1.SelfSubjectRulesReview) e
 			rules, _ := policy.RBAC.ClusterRole(s.Role)
 			held = append(held, rules...)
 		}
-		list.addAll(append(held, rbacv1.PolicyRule{Verbs: []string{"get"}, NonResourceURLs: []string{"/api", "/apis", "/openapi/*", "/version"}}))
+		list.addAll(append(held,
+			rbacv1.PolicyRule{Verbs: []string{"get"}, NonResourceURLs: []string{"/api", "/apis", "/openapi/*", "/version"}}))
 		if held = nil; len(denies) > 0 {
 			caveats = append(caveats, fmt.Sprintf("the deny rules %q may refuse single names, paths or resources beyond these", denies))
 		}
 	}
-	if list.addAll([]rbacv1.PolicyRule{{Verbs: []string{"list", "watch"}, APIGroups: []string{""}, Resources: []string{"namespaces"}}}); list.err != nil {
+	list.addAll([]rbacv1.PolicyRule{{Verbs: []string{"list", "watch"}, APIGroups: []string{""}, Resources: []string{"namespaces"}}})
+	if list.err != nil {
 		return list.err
 	}
 	for _, rule := range append(held, list.rules()...) {
 		if len(rule.Resources) > 0 {
 			status.ResourceRules = append(status.ResourceRules,
-				authorizationv1.ResourceRule{Verbs: rule.Verbs, APIGroups: rule.APIGroups, Resources: rule.Resources, ResourceNames: rule.ResourceNames})
+				authorizationv1.ResourceRule{
+					Verbs:         rule.Verbs,
+					APIGroups:     rule.APIGroups,
+					Resources:     rule.Resources,
+					ResourceNames: rule.ResourceNames,
+				})
 		} else {
-			status.NonResourceRules = append(status.NonResourceRules, authorizationv1.NonResourceRule{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
+			status.NonResourceRules = append(status.NonResourceRules,
+				authorizationv1.NonResourceRule{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
 		}
 	}
 	if policy.Defers(caller.User) {
@@ -106,7 +117,8 @@ func (l *ruleList) resources(rule rbacv1.PolicyRule) (actions []v1.Action) {
 				continue
 			}
 			for _, r := range l.call.Route.Destination.Policy().Catalog.All() {
-				if (group == "*" || group == r.Group) && (written == "*" || (resource == "*" || resource == r.Name) && subresource == r.Subresource) {
+				if (group == "*" || group == r.Group) &&
+					(written == "*" || (resource == "*" || resource == r.Name) && subresource == r.Subresource) {
 					actions = append(actions, v1.Action{APIGroup: r.Group, Resource: r.Name, Subresource: r.Subresource})
 				}
 			}
@@ -132,7 +144,9 @@ func (l *ruleList) add(action v1.Action, verbs []string) {
 }
 
 func (l *ruleList) rules() (rules []rbacv1.PolicyRule) {
-	for _, action := range slices.SortedFunc(maps.Keys(l.verbs), func(a, b v1.Action) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
+	for _, action := range slices.SortedFunc(maps.Keys(l.verbs), func(a, b v1.Action) int {
+		return strings.Compare(fmt.Sprint(a), fmt.Sprint(b))
+	}) {
 		rules = append(rules, ruleFor(action, l.verbs[action]...))
 	}
 	return rules

@@ -125,7 +125,8 @@ func (c *Chain) each(ctx context.Context, a admission.Attributes, run func(*Hook
 		switch hook := &c.hooks[i]; {
 		case !hook.Plugin.Handles(r.Operation) || hook.Selects(r) == None:
 		case hook.exempts(r):
-			warning.AddWarning(ctx, "", fmt.Sprintf("the admission hook %s was skipped: on the gateway's own API none holds up %s", hook.Name, identity.Admin))
+			warning.AddWarning(ctx, "",
+				fmt.Sprintf("the admission hook %s was skipped: on the gateway's own API none holds up %s", hook.Name, identity.Admin))
 		default:
 			if err := run(hook, noting{a, ctx}); err != nil {
 				return asStatus(r, a, hook.Name, err)

@@ -77,7 +77,13 @@ func (r Request) SideEffects() (all []Request) {
 }
 
 func (r Request) attributes(verb string) *authorizer.AttributesRecord {
-	return &authorizer.AttributesRecord{ResourceRequest: true, Verb: verb, APIGroup: r.Group, Resource: r.Resource, Subresource: r.Subresource}
+	return &authorizer.AttributesRecord{
+		ResourceRequest: true,
+		Verb:            verb,
+		APIGroup:        r.Group,
+		Resource:        r.Resource,
+		Subresource:     r.Subresource,
+	}
 }
 
 // RequestOf describes what a hook has been given.
@@ -86,7 +92,10 @@ func RequestOf(ctx context.Context, a admission.Attributes) (Request, error) {
 	if !ok {
 		return Request{}, errors.New("a write reached admission without a caller")
 	}
-	r := Request{ClusterFrom(ctx), caller, a.GetOperation(), a.GetResource().Group, a.GetResource().Resource, a.GetSubresource(), a.GetNamespace()}
+	r := Request{
+		ClusterFrom(ctx), caller, a.GetOperation(), a.GetResource().Group,
+		a.GetResource().Resource, a.GetSubresource(), a.GetNamespace(),
+	}
 	if r.IsNamespace() {
 		r.Namespace = NameOf(a)
 	}
@@ -104,7 +113,8 @@ func (r Request) isReview() bool {
 // CoveredBy reports whether any rule selects the request.
 func (r Request) CoveredBy(rules []v1.AdmissionRule) bool {
 	for i := range rules {
-		if rule := &rules[i]; listed(rule.Operations, string(r.Operation)) && listed(rule.APIGroups, r.Group) && slices.ContainsFunc(rule.Resources, r.isOf) {
+		if rule := &rules[i]; listed(rule.Operations, string(r.Operation)) &&
+			listed(rule.APIGroups, r.Group) && slices.ContainsFunc(rule.Resources, r.isOf) {
 			return true
 		}
 	}
@@ -157,7 +167,9 @@ func Refuse(r Request, a admission.Attributes, why string) error {
 	if r.Namespace != "" && !r.IsNamespace() {
 		what += fmt.Sprintf(" in the namespace %q", r.Namespace)
 	}
-	return admission.NewForbidden(a, fmt.Errorf("User %q cannot %s: refused by Gatehouse for %s: %s", r.Caller.User.Name, what, r.Where(), why)) //nolint:staticcheck // As Kubernetes words it.
+	//nolint:staticcheck // As Kubernetes words it.
+	return admission.NewForbidden(a, fmt.Errorf("User %q cannot %s: refused by Gatehouse for %s: %s",
+		r.Caller.User.Name, what, r.Where(), why))
 }
 
 // Unjudged is for a selected write that cannot be judged. It returns the refusal, unless
@@ -175,7 +187,8 @@ func Unjudged(ctx context.Context, r Request, interest Interest, why string) err
 // judged, and would be deleted, one by one, so a refusal would come with half of them gone.
 func (c *Chain) CheckCollection(ctx context.Context, r Request) error {
 	if interest := c.Selects(r); interest != None {
-		return Unjudged(ctx, r, interest, "admission judges each deletion here, so a collection cannot be deleted at once; delete the objects by name")
+		return Unjudged(ctx, r, interest,
+			"admission judges each deletion here, so a collection cannot be deleted at once; delete the objects by name")
 	}
 	return nil
 }

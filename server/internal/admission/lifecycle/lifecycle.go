@@ -98,12 +98,18 @@ func (l *Lifecycle) Admit(ctx context.Context, a admission.Attributes, _ admissi
 // Hook is its entry in the chain. It binds the administrator too, who needs no namespaced
 // object to get back in, and whom an outage does not hold up.
 func (l *Lifecycle) Hook() admit.Hook {
-	return admit.Hook{Name: config.LifecycleHook, Plugin: l, BindsAdmin: true, MutatesLast: true, Selects: func(r admit.Request) admit.Interest {
-		if r.Cluster == routes.OwnAPIName && r.Namespace != "" {
-			return admit.Enforce
-		}
-		return admit.None
-	}}
+	return admit.Hook{
+		Name:        config.LifecycleHook,
+		Plugin:      l,
+		BindsAdmin:  true,
+		MutatesLast: true,
+		Selects: func(r admit.Request) admit.Interest {
+			if r.Cluster == routes.OwnAPIName && r.Namespace != "" {
+				return admit.Enforce
+			}
+			return admit.None
+		},
+	}
 }
 
 func (h *Home) err() error {
@@ -142,7 +148,11 @@ func (t tie) writeTo(object metav1.Object) {
 	if annotations == nil {
 		annotations = map[string]string{}
 	}
-	for key, value := range map[string]string{v1.ClusterAnnotation: t.cluster, v1.ClusterUIDAnnotation: t.clusterUID, v1.NamespaceUIDAnnotation: t.namespaceUID} {
+	for key, value := range map[string]string{
+		v1.ClusterAnnotation:      t.cluster,
+		v1.ClusterUIDAnnotation:   t.clusterUID,
+		v1.NamespaceUIDAnnotation: t.namespaceUID,
+	} {
 		if annotations[key] = value; value == "" {
 			delete(annotations, key)
 		}
@@ -207,12 +217,14 @@ func (h *Home) admit(ctx context.Context, a admission.Attributes) error {
 		return h.unreachable(ctx, r, err)
 	case creates && now.namespaceUID == "":
 		refusal := apierrors.NewNotFound(corev1.Resource("namespaces"), r.Namespace)
-		refusal.ErrStatus.Message += fmt.Sprintf(" in cluster %q, to whose namespaces the gateway's own objects belong; create it there first", h.cluster)
+		refusal.ErrStatus.Message += fmt.Sprintf(" in cluster %q, to whose namespaces the gateway's own objects belong; "+
+			"create it there first", h.cluster)
 		return refusal
 	case creates && now.terminating:
 		return terminating(r, a, h.cluster)
 	case !creates && now.ends(before):
-		return apierrors.NewConflict(a.GetResource().GroupResource(), a.GetName(), errors.New("it is left from a namespace that is gone, and about to be deleted; try again"))
+		return apierrors.NewConflict(a.GetResource().GroupResource(), a.GetName(),
+			errors.New("it is left from a namespace that is gone, and about to be deleted; try again"))
 	case creates && !a.IsDryRun():
 		// Or a new binding could refer to a role of the namespace before this one.
 		if err := h.reap(ctx, r.Namespace); err != nil {
@@ -220,7 +232,8 @@ func (h *Home) admit(ctx context.Context, a admission.Attributes) error {
 		}
 	}
 	if before.namespaceUID != "" && before.namespaceUID != now.namespaceUID {
-		warning.AddWarning(ctx, "", fmt.Sprintf("this object belongs to a namespace of another cluster than the present %q; to move it, delete it and create it again", h.cluster))
+		warning.AddWarning(ctx, "", fmt.Sprintf("this object belongs to a namespace of another cluster than the present %q; "+
+			"to move it, delete it and create it again", h.cluster))
 	} else if now.namespaceUID != "" {
 		now.writeTo(object)
 	}
@@ -235,17 +248,21 @@ func (h *Home) unreachable(ctx context.Context, r admit.Request, cause error) er
 	case r.Operation == admission.Update:
 		return nil // It keeps its tie.
 	case r.Caller.Credential.BreakGlass && r.Caller.Impersonator == nil:
-		warning.AddWarning(ctx, "", fmt.Sprintf("cluster %q cannot be asked, so the object will belong to whichever namespace %q it turns out to have", h.cluster, r.Namespace))
+		warning.AddWarning(ctx, "", fmt.Sprintf("cluster %q cannot be asked, "+
+			"so the object will belong to whichever namespace %q it turns out to have", h.cluster, r.Namespace))
 		return nil
 	}
-	return call.Unavailable("nothing was created: the gateway cannot confirm that cluster %q has the namespace %q; its log says why", h.cluster, r.Namespace)
+	return call.Unavailable("nothing was created: the gateway cannot confirm that cluster %q has the namespace %q; its log says why",
+		h.cluster, r.Namespace)
 }
 
 // terminating has the cause by which controllers know to stop trying.
 func terminating(r admit.Request, a admission.Attributes, cluster string) error {
 	err := admit.Refuse(r, a, fmt.Sprintf("the namespace is being terminated in cluster %q", cluster))
 	if refusal := (*apierrors.StatusError)(nil); errors.As(err, &refusal) && refusal.ErrStatus.Details != nil {
-		refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: corev1.NamespaceTerminatingCause, Message: "the namespace is being terminated", Field: "metadata.namespace"}}
+		refusal.ErrStatus.Details.Causes = []metav1.StatusCause{
+			{Type: corev1.NamespaceTerminatingCause, Message: "the namespace is being terminated", Field: "metadata.namespace"},
+		}
 	}
 	return err
 }

@@ -17,7 +17,10 @@ import (
 // ReaperComponent is what the reaper may do on the own API. It updates only to tie an
 // object, or to take off its finalizers.
 func ReaperComponent() component.Component {
-	return component.Component{Name: "namespace-reaper", Rules: []rbacv1.PolicyRule{component.Rule("list update delete", rbacv1.GroupName, "roles rolebindings")}}
+	return component.Component{
+		Name:  "namespace-reaper",
+		Rules: []rbacv1.PolicyRule{component.Rule("list update delete", rbacv1.GroupName, "roles rolebindings")},
+	}
 }
 
 // Run follows the namespaces until the context ends.
@@ -128,5 +131,6 @@ func (h *Home) settle(ctx context.Context, resource string, item runtime.Object,
 		}
 	}
 	h.log.Info("deleting an object of a namespace that is gone", "resource", resource, "namespace", namespace, "name", name)
-	return client.Delete().Namespace(namespace).Resource(resource).Name(name).Body(metav1.NewRVDeletionPrecondition(object.GetResourceVersion())).Do(ctx).Error()
+	return client.Delete().Namespace(namespace).Resource(resource).Name(name).
+		Body(metav1.NewRVDeletionPrecondition(object.GetResourceVersion())).Do(ctx).Error()
 }

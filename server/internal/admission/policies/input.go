@@ -26,9 +26,16 @@ type input struct {
 func newInput(r admit.Request, a admission.Attributes) (*input, error) {
 	kind, resource := metav1.GroupVersionKind(a.GetKind()), metav1.GroupVersionResource(a.GetResource())
 	in := &input{cluster: r.Cluster, request: admissionv1.AdmissionRequest{
-		Kind: kind, Resource: resource, SubResource: r.Subresource, RequestKind: &kind, RequestResource: &resource, RequestSubResource: r.Subresource,
-		Name: admit.NameOf(a), Namespace: a.GetNamespace(), Operation: admissionv1.Operation(r.Operation),
-		UserInfo: identity.UserInfo(r.Caller.User), DryRun: new(a.IsDryRun()),
+		Kind:               kind,
+		Resource:           resource,
+		SubResource:        r.Subresource,
+		RequestKind:        &kind,
+		RequestResource:    &resource,
+		RequestSubResource: r.Subresource,
+		Name:               admit.NameOf(a),
+		Namespace:          a.GetNamespace(),
+		Operation:          admissionv1.Operation(r.Operation),
+		UserInfo:           identity.UserInfo(r.Caller.User), DryRun: new(a.IsDryRun()),
 	}}
 	if original := r.Caller.Impersonator; original != nil {
 		in.request.UserInfo.Extra = withExtra(in.request.UserInfo.Extra, identity.OriginalUserExtra, original.Name)
@@ -53,7 +60,11 @@ func withExtra[V ~[]string](extra map[string]V, key, value string) map[string]V 
 }
 
 func optionsKind(operation admission.Operation) string {
-	return map[admission.Operation]string{admission.Create: "CreateOptions", admission.Update: "UpdateOptions", admission.Delete: "DeleteOptions"}[operation]
+	return map[admission.Operation]string{
+		admission.Create: "CreateOptions",
+		admission.Update: "UpdateOptions",
+		admission.Delete: "DeleteOptions",
+	}[operation]
 }
 
 // toTree names the kind too, which the own API's objects have lost in decoding.
@@ -74,7 +85,11 @@ func toTree(object runtime.Object, kind schema.GroupVersionKind) (tree, error) {
 // review returns the request with its objects.
 func (in *input) review() (*admissionv1.AdmissionRequest, error) {
 	request := in.request
-	for into, from := range map[*runtime.RawExtension]tree{&request.Object: in.object, &request.OldObject: in.oldObject, &request.Options: in.options} {
+	for into, from := range map[*runtime.RawExtension]tree{
+		&request.Object:    in.object,
+		&request.OldObject: in.oldObject,
+		&request.Options:   in.options,
+	} {
 		var err error
 		if into.Raw, err = json.Marshal(from); err != nil {
 			return nil, err

@@ -83,11 +83,16 @@ func (s *Set) Put(name string, stored *v1.AdmissionPolicy) {
 
 func (s *Set) prepare(stored *v1.AdmissionPolicy) *policy {
 	spec := &stored.Spec
-	p := &policy{AdmissionPolicy: stored, subjects: policycache.SubjectsOf("", spec.Subjects), except: policycache.SubjectsOf("", spec.ExceptSubjects)}
+	p := &policy{
+		AdmissionPolicy: stored,
+		subjects:        policycache.SubjectsOf("", spec.Subjects),
+		except:          policycache.SubjectsOf("", spec.ExceptSubjects),
+	}
 	for _, validation := range spec.Validations {
 		compiled := s.compiler.compile(validation, false)
 		if compiled.fault != nil {
-			s.log.Error("a stored admission policy does not compile, so it refuses what it selects", "policy", stored.Name, "error", compiled.fault)
+			s.log.Error("a stored admission policy does not compile, so it refuses what it selects",
+				"policy", stored.Name, "error", compiled.fault)
 		}
 		p.conditions = append(p.conditions, compiled)
 	}
@@ -193,7 +198,8 @@ func (p *policy) conclude(ctx context.Context, r admit.Request, a admission.Attr
 		return nil
 	}
 	if auditnote.Add(ctx, admit.RefusedNote, p.Name); v.failure != "" {
-		return call.Unavailable("the request of user %q to %s was not carried out: the admission policy %q must judge it, and %s; the gateway's log says more",
+		return call.Unavailable("the request of user %q to %s was not carried out: "+
+			"the admission policy %q must judge it, and %s; the gateway's log says more",
 			r.Caller.User.Name, r.Where(), p.Name, why)
 	}
 	return admit.Refuse(r, a, fmt.Sprintf("the admission policy %q refuses it: %s", p.Name, why))

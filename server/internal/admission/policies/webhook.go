@@ -53,11 +53,18 @@ func newWebhook(settings v1.Webhook, log *slog.Logger) *webhook {
 		trust.RootCAs = x509.NewCertPool()
 		trust.RootCAs.AppendCertsFromPEM(settings.CABundle) // If it holds none, nothing is trusted.
 	}
-	return &webhook{Webhook: settings, client: peer.Client(relay.NewPool(trust, 30*time.Second, false)), log: log, failures: rate.Sometimes{Interval: time.Second}}
+	return &webhook{
+		Webhook:  settings,
+		client:   peer.Client(relay.NewPool(trust, 30*time.Second, false)),
+		log:      log,
+		failures: rate.Sometimes{Interval: time.Second},
+	}
 }
 
 // ask puts a write to the policy's webhook, and applies its patch unless it is on trial.
-func (p *policy) ask(ctx context.Context, in *input, a admission.Attributes, o admission.ObjectInterfaces, interest admit.Interest) verdict {
+func (p *policy) ask(
+	ctx context.Context, in *input, a admission.Attributes, o admission.ObjectInterfaces, interest admit.Interest,
+) verdict {
 	w := p.webhook
 	answer, err := w.call(ctx, in)
 	if err == nil && answer.Allowed && len(answer.Patch) > 0 && interest == admit.Enforce {
@@ -117,7 +124,10 @@ func (w *webhook) call(ctx context.Context, in *input) (*webhookrequest.Admissio
 		return nil, err
 	}
 	request.Header = http.Header{
-		"Content-Type": {"application/json"}, "Accept": {"application/json"}, "User-Agent": {"gatehouse/admission"}, "Gatehouse-Cluster": {in.cluster},
+		"Content-Type":      {"application/json"},
+		"Accept":            {"application/json"},
+		"User-Agent":        {"gatehouse/admission"},
+		"Gatehouse-Cluster": {in.cluster},
 		// Empty, it is not sent, and lets net/http ask again if a kept connection has been closed.
 		"Idempotency-Key": nil,
 	}

@@ -61,12 +61,17 @@ func mediaTypeOf(r *http.Request) string {
 func checkFormat(r *http.Request) error {
 	known := []string{runtime.ContentTypeJSON, runtime.ContentTypeYAML, runtime.ContentTypeProtobuf}
 	if r.Method == http.MethodPatch {
-		known = []string{string(types.JSONPatchType), string(types.MergePatchType), string(types.StrategicMergePatchType), string(types.ApplyYAMLPatchType)}
+		known = []string{
+			string(types.JSONPatchType), string(types.MergePatchType),
+			string(types.StrategicMergePatchType), string(types.ApplyYAMLPatchType),
+		}
 	}
 	encoded := slices.ContainsFunc(r.Header["Content-Encoding"], func(encoding string) bool { return encoding != "identity" })
 	if encoded || len(r.Header["Content-Type"]) > 1 || !slices.Contains(known, mediaTypeOf(r)) {
 		return call.Refusal(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
-			"the gateway judges this write, for admission or for whether it creates, and reads only bodies of the types %s, without a Content-Encoding", strings.Join(known, ", "))
+			"the gateway judges this write, for admission or for whether it creates, "+
+				"and reads only bodies of the types %s, without a Content-Encoding",
+			strings.Join(known, ", "))
 	}
 	return nil
 }

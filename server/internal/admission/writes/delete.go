@@ -64,7 +64,8 @@ func (w *write) judgeDeletion(ctx context.Context, r admit.Request, options *met
 		return err
 	}
 	uid, resourceVersion := old.GetUID(), old.GetResourceVersion()
-	if own := options.Preconditions; own != nil && (own.UID != nil && *own.UID != uid || own.ResourceVersion != nil && *own.ResourceVersion != resourceVersion) {
+	if own := options.Preconditions; own != nil &&
+		(own.UID != nil && *own.UID != uid || own.ResourceVersion != nil && *own.ResourceVersion != resourceVersion) {
 		return w.conflict("the preconditions of the deletion do not hold: the object has been modified or replaced")
 	}
 	err = w.validate(ctx, view{Request: r, old: old, options: options.DeepCopy(), dryRun: dryRun || len(options.DryRun) > 0})

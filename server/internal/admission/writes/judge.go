@@ -39,7 +39,8 @@ func (w *write) view(r admit.Request, object, old *unstructured.Unstructured) vi
 	query := w.out.URL.Query()
 	v := view{Request: r, object: object, old: old, dryRun: len(query["dryRun"]) > 0}
 	manager, validation := query.Get("fieldManager"), query.Get("fieldValidation")
-	if v.options = (&metav1.UpdateOptions{DryRun: query["dryRun"], FieldManager: manager, FieldValidation: validation}); r.Operation == admission.Create {
+	v.options = &metav1.UpdateOptions{DryRun: query["dryRun"], FieldManager: manager, FieldValidation: validation}
+	if r.Operation == admission.Create {
 		v.options = &metav1.CreateOptions{DryRun: query["dryRun"], FieldManager: manager, FieldValidation: validation}
 	}
 	return v
@@ -59,7 +60,8 @@ func (w *write) validate(ctx context.Context, v view) error {
 	}
 	resource := schema.GroupVersionResource{Group: v.Group, Version: w.info.APIVersion, Resource: v.Resource}
 	return w.gate.Hooks.Validate(ctx,
-		admission.NewAttributesRecord(object, old, kind, v.Namespace, name, resource, v.Subresource, v.Operation, v.options, v.dryRun, v.Caller.User),
+		admission.NewAttributesRecord(object, old, kind, v.Namespace, name, resource,
+			v.Subresource, v.Operation, v.options, v.dryRun, v.Caller.User),
 		admission.NewObjectInterfacesFromScheme(scheme.Scheme))
 }
 
@@ -121,7 +123,8 @@ func (w *write) dryRun(p payload) (result *unstructured.Unstructured, created bo
 	text, err := io.ReadAll(io.LimitReader(res.Body, maxObject))
 	if err != nil || result.UnmarshalJSON(text) != nil || result.GetKind() == "Status" && result.GetAPIVersion() == "v1" ||
 		!created && w.info.Verb != "create" && result.GetResourceVersion() == "" {
-		return nil, false, call.Unavailable("the write was not carried out: the answer of cluster %q to its dry run is not the object", w.gate.Policy.Target.Cluster)
+		return nil, false, call.Unavailable("the write was not carried out: the answer of cluster %q to its dry run is not the object",
+			w.gate.Policy.Target.Cluster)
 	}
 	return result, created, nil
 }

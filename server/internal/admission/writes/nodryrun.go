@@ -49,7 +49,8 @@ func (w *write) judgeAsSent(ctx context.Context) (payload, error) {
 // judgeEviction judges an eviction as its pod's deletion, and pins it.
 func (w *write) judgeEviction(ctx context.Context, r admit.Request, eviction *unstructured.Unstructured) error {
 	options := &metav1.DeleteOptions{}
-	if given, ok := eviction.Object["deleteOptions"].(map[string]any); ok && runtime.DefaultUnstructuredConverter.FromUnstructured(given, options) != nil {
+	if given, ok := eviction.Object["deleteOptions"].(map[string]any); ok &&
+		runtime.DefaultUnstructuredConverter.FromUnstructured(given, options) != nil {
 		return call.BadRequest("the eviction's deleteOptions cannot be read")
 	}
 	err := w.judgeDeletion(ctx, r, options, len(w.out.URL.Query()["dryRun"]) > 0)
@@ -70,7 +71,8 @@ func (w *write) judgeBinding(ctx context.Context, r admit.Request, binding *unst
 	if err != nil {
 		return err
 	}
-	if own := versionOf(binding); own.uid != "" && own.uid != string(old.GetUID()) || own.resourceVersion != "" && own.resourceVersion != old.GetResourceVersion() {
+	if own := versionOf(binding); own.uid != "" && own.uid != string(old.GetUID()) ||
+		own.resourceVersion != "" && own.resourceVersion != old.GetResourceVersion() {
 		return w.conflict("the preconditions of the binding do not hold: the pod has been modified or replaced")
 	}
 	merged := func(into, from map[string]string) map[string]string {

@@ -102,7 +102,8 @@ func pinOperations(text []byte, v version) ([]byte, error) {
 		return nil, err
 	}
 	for _, field := range v.fields() {
-		operation, _ := json.Marshal(map[string]string{"op": "add", "path": "/metadata/" + field.name, "value": field.value}) // Strings cannot fail.
+		// Marshaling strings cannot fail.
+		operation, _ := json.Marshal(map[string]string{"op": "add", "path": "/metadata/" + field.name, "value": field.value})
 		operations = append(operations, operation)
 	}
 	return encode(operations)
@@ -133,5 +134,7 @@ type metadataField struct {
 }
 
 func (v version) fields() []metadataField {
-	return slices.DeleteFunc([]metadataField{{"resourceVersion", 6, v.resourceVersion}, {"uid", 5, v.uid}}, func(f metadataField) bool { return f.value == "" })
+	return slices.DeleteFunc(
+		[]metadataField{{"resourceVersion", 6, v.resourceVersion}, {"uid", 5, v.uid}},
+		func(f metadataField) bool { return f.value == "" })
 }

@@ -48,7 +48,8 @@ func (w *write) read(ctx context.Context, path string) (*unstructured.Unstructur
 			g.Log.Warn("admission cannot read an object; `gatehouse doctor` checks its rights", "error", err)
 		})
 	}
-	return nil, call.Unavailable("the write was not carried out: the gateway could not read from cluster %q what it would replace; its log says why", g.Policy.Target.Cluster)
+	return nil, call.Unavailable("the write was not carried out: "+
+		"the gateway could not read from cluster %q what it would replace; its log says why", g.Policy.Target.Cluster)
 }
 
 // readVersion is read for the version that a dry run started from.

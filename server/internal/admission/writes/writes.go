@@ -234,7 +234,8 @@ func (w *write) judge(ctx context.Context) (payload, error) {
 		return w.judgeAsSent(ctx)
 	case aggregated:
 		return payload{}, admit.Unjudged(ctx, w.request(admission.Update), w.interest,
-			"the gateway must see what it would store, for admission or for whether it creates, and an aggregated API server cannot be relied on to show that without storing it")
+			"the gateway must see what it would store, for admission or for whether it creates, "+
+				"and an aggregated API server cannot be relied on to show that without storing it")
 	}
 	return w.judgeByDryRun(ctx)
 }

@@ -37,7 +37,10 @@ func FuzzPin(f *testing.F) {
 	for i, mediaType := range mediaTypes {
 		info, _ := runtime.SerializerInfoForMediaType(scheme.Codecs.SupportedMediaTypes(), mediaType)
 		body, _ := runtime.Encode(scheme.Codecs.EncoderForVersion(info.Serializer, corev1.SchemeGroupVersion),
-			&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m", UID: "old", ResourceVersion: "0"}, Data: map[string]string{"k": "<é>\n"}})
+			&corev1.ConfigMap{
+				ObjectMeta: metav1.ObjectMeta{Name: "m", UID: "old", ResourceVersion: "0"},
+				Data:       map[string]string{"k": "<é>\n"},
+			})
 		f.Add(uint8(i), body)
 		f.Add(uint8(i), []byte(`{"Metadata":{"uid":"x"},"\u006detadata":{"ResourceVersion":"1","resourceVersion":null}}`))
 		f.Add(uint8(i), []byte("metadata: {<<: {uid: x}, name: m}"))
@@ -60,7 +63,10 @@ func FuzzPin(f *testing.F) {
 }
 
 func TestNoOperationOfAJSONPatchUndoesThePin(t *testing.T) {
-	for _, operations := range []string{`[]`, `[{"op":"remove","path":"/metadata/uid"}]`, `[{"op":"replace","path":"/metadata","value":{"resourceVersion":"0"}}]`} {
+	for _, operations := range []string{
+		`[]`, `[{"op":"remove","path":"/metadata/uid"}]`,
+		`[{"op":"replace","path":"/metadata","value":{"resourceVersion":"0"}}]`,
+	} {
 		pinned, err := payload{body: []byte(operations), mediaType: string(types.JSONPatchType)}.pin(version{"42", "u"})
 		patch, _ := jsonpatch.DecodePatch(pinned.body)
 		got, _ := patch.Apply([]byte(`{"metadata":{"resourceVersion":"7","uid":"v"}}`))

@@ -216,7 +216,9 @@ func (l *wrapping) Accept() (net.Conn, error) {
 }
 
 // Dialing returns a DialContext that shows each new connection to a function.
-func (p *Pool) Dialing(dialer *net.Dialer, dialed func(context.Context, *Conn)) func(ctx context.Context, network, address string) (net.Conn, error) {
+func (p *Pool) Dialing(
+	dialer *net.Dialer, dialed func(context.Context, *Conn),
+) func(ctx context.Context, network, address string) (net.Conn, error) {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dialer.DialContext(ctx, network, address)
 		if err != nil {

@@ -39,7 +39,8 @@ func TestATunnelNeverWaitsWithBytesInHand(t *testing.T) {
 		random, w, pool := rand.New(rand.NewPCG(seed, 0)), &wire{}, new(Pool)
 		s, sent, ends := &source{}, []byte{}, []int{}
 		for i := range 10 {
-			burst := bytes.Repeat([]byte{byte(i)}, []int{1, fullRecord, mostBytes + fullRecord, 1 + random.IntN(4*mostBytes)}[random.IntN(4)])
+			burst := bytes.Repeat([]byte{byte(i)},
+				[]int{1, fullRecord, mostBytes + fullRecord, 1 + random.IntN(4*mostBytes)}[random.IntN(4)])
 			s.bursts, sent = append(s.bursts, burst), append(sent, burst...)
 			ends = append(ends, len(sent))
 		}

@@ -73,7 +73,10 @@ func (s *Source) ofPod() (*clientcmdapi.Config, error) {
 	}
 	const name = "pod"
 	config := clientcmdapi.NewConfig()
-	config.Clusters[name] = &clientcmdapi.Cluster{Server: "https://" + net.JoinHostPort(host, port), CertificateAuthority: filepath.Join(s.Path, "ca.crt")}
+	config.Clusters[name] = &clientcmdapi.Cluster{
+		Server:               "https://" + net.JoinHostPort(host, port),
+		CertificateAuthority: filepath.Join(s.Path, "ca.crt"),
+	}
 	config.AuthInfos[name] = &clientcmdapi.AuthInfo{TokenFile: filepath.Join(s.Path, "token")}
 	config.Contexts[name], config.CurrentContext = &clientcmdapi.Context{Cluster: name, AuthInfo: name}, name
 	return config, nil
@@ -147,7 +150,8 @@ func (s *Source) resolve(config *clientcmdapi.Config) (*url.URL, *rest.Config, e
 	case client.Insecure:
 		return nil, nil, errors.New("it sets insecure-skip-tls-verify, and the gateway sends only to a verified server; " +
 			"set certificate-authority instead")
-	case client.Impersonate.UserName != "" || len(client.Impersonate.Groups) > 0 || client.Impersonate.UID != "" || len(client.Impersonate.Extra) > 0:
+	case client.Impersonate.UserName != "" || len(client.Impersonate.Groups) > 0 ||
+		client.Impersonate.UID != "" || len(client.Impersonate.Extra) > 0:
 		return nil, nil, errors.New(`its user impersonates someone, which would replace the caller; take out "as" and its like`)
 	}
 	if client.ExecProvider != nil {

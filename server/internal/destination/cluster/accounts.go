@@ -137,7 +137,8 @@ func (u *upstream) open(a *account, client *rest.Config, who string) (err error)
 func hasCertificate(client *rest.Config) bool { return len(client.CertData) > 0 }
 
 func hasOtherCredential(client *rest.Config) bool {
-	return client.BearerToken != "" || client.BearerTokenFile != "" || client.Username != "" || client.ExecProvider != nil || client.AuthProvider != nil
+	return client.BearerToken != "" || client.BearerTokenFile != "" ||
+		client.Username != "" || client.ExecProvider != nil || client.AuthProvider != nil
 }
 
 // Member returns a component as the configuration has it. One that is not in use has no rules.

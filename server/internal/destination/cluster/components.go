@@ -70,7 +70,9 @@ func Members(settings config.Cluster) []Member {
 }
 
 func (c *connections) membersInUse() []Member {
-	return slices.DeleteFunc(slices.Clone(c.members), func(m Member) bool { return m.Name == lifecycle.Component().Name && !c.OwnsNamespaces.Load() })
+	return slices.DeleteFunc(slices.Clone(c.members), func(m Member) bool {
+		return m.Name == lifecycle.Component().Name && !c.OwnsNamespaces.Load()
+	})
 }
 
 // IsBuiltIn reports whether a name is that of one of the gateway's own components, in use or not.
@@ -82,8 +84,10 @@ func IsBuiltIn(settings config.Cluster, name string) bool {
 // their job with fewer.
 func CheckMembers(settings config.Cluster) error {
 	for i, declared := range settings.Components {
-		if len(declared.Rules) > 0 && IsBuiltIn(settings, declared.Name) && declared.Name != forwarder().Name && declared.Name != writes.Component().Name {
-			return fmt.Errorf("%s.components[%d]: %q is one of the gateway's own, which needs exactly its rules; give it only a kubeconfig, or choose another name",
+		if len(declared.Rules) > 0 && IsBuiltIn(settings, declared.Name) &&
+			declared.Name != forwarder().Name && declared.Name != writes.Component().Name {
+			return fmt.Errorf("%s.components[%d]: %q is one of the gateway's own, which needs exactly its rules; "+
+				"give it only a kubeconfig, or choose another name",
 				settings.Key, i, declared.Name)
 		}
 	}

@@ -30,7 +30,8 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 	defer cancel()
 	u, check := c.upstream.Get(), "cluster "+c.Config.Name
 	if err := c.upstream.Err(); err != nil {
-		findings = append(findings, finding.Fail(check, "its changed credentials are not in use: "+err.Error(), "mend that file, or restart the gateway"))
+		findings = append(findings,
+			finding.Fail(check, "its changed credentials are not in use: "+err.Error(), "mend that file, or restart the gateway"))
 	}
 	var sharing []string
 	for _, m := range c.membersInUse() {
@@ -40,15 +41,18 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 	}
 	if len(sharing) > 1 {
 		findings = append(findings, finding.Warn(check,
-			fmt.Sprintf("the components %s share one credential, so the cluster cannot hold each to its own rights", strings.Join(sharing, ", ")), c.enrollAgain()))
+			fmt.Sprintf("the components %s share one credential, so the cluster cannot hold each to its own rights",
+				strings.Join(sharing, ", ")), c.enrollAgain()))
 	}
 	for _, fault := range c.endpoints.Survey(ctx, c.checkHealth) {
 		findings = append(findings, finding.Warn(check, fault.Error(), "mend that server, or take it out of the cluster's endpoints"))
 	}
 	if err := c.knock(ctx, u); errors.As(err, new(*tls.CertificateVerificationError)) {
-		return append(findings, finding.Fail(check, err.Error(), "put the API server's CA, and a name that its certificate has, into the cluster's kubeconfig")), false
+		return append(findings, finding.Fail(check, err.Error(),
+			"put the API server's CA, and a name that its certificate has, into the cluster's kubeconfig")), false
 	} else if err != nil {
-		return append(findings, finding.Fail(check, err.Error(), "check that the API server runs, and that this host can reach the server in the cluster's kubeconfig")), false
+		return append(findings, finding.Fail(check, err.Error(),
+			"check that the API server runs, and that this host can reach the server in the cluster's kubeconfig")), false
 	}
 	answering := c.server.String()
 	if len(c.Config.Endpoints) > 0 {
@@ -61,7 +65,8 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 	if u.frontProxy != nil {
 		proved := finding.Pass(check+", front proxy", "the cluster takes identities from its certificate")
 		if p := c.prove(ctx, u, proofRenewal); p.err != nil {
-			proved = finding.Fail(proved.Check, p.err.Error(), "mend the certificate or the API server's --requestheader flags, or use handoff: impersonate")
+			proved = finding.Fail(proved.Check, p.err.Error(),
+				"mend the certificate or the API server's --requestheader flags, or use handoff: impersonate")
 		}
 		findings = append(findings, proved)
 	}
@@ -71,7 +76,8 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 // knock sends no credential, and takes any answer, so that it tells the network's faults
 // from an account's.
 func (c *connections) knock(ctx context.Context, u *upstream) error {
-	err := newClient(c.server, "gatehouse/doctor", u.anonymous.upgrades).RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
+	err := newClient(c.server, "gatehouse/doctor", u.anonymous.upgrades).
+		RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
 	if status := apierrors.APIStatus(nil); errors.As(err, &status) && status.Status().Code < 500 {
 		return nil
 	}
@@ -91,7 +97,10 @@ func (c *connections) examineMember(ctx context.Context, check string, m Member,
 	missing, err := m.Missing(ctx, reviews)
 	if err == nil && a.token != nil {
 		var more []string
-		more, err = component.Component{Rules: []rbacv1.PolicyRule{renewal.Rule(a.token.Account)}, Namespaces: []string{a.token.Namespace}}.Missing(ctx, reviews)
+		more, err = component.Component{
+			Rules:      []rbacv1.PolicyRule{renewal.Rule(a.token.Account)},
+			Namespaces: []string{a.token.Namespace},
+		}.Missing(ctx, reviews)
 		missing = append(missing, more...)
 	}
 	switch {
@@ -100,7 +109,8 @@ func (c *connections) examineMember(ctx context.Context, check string, m Member,
 	case apierrors.IsUnauthorized(err):
 		return finding.Fail(check, "the cluster does not accept its credential", replace)
 	case err != nil:
-		return finding.Fail(check, "cannot ask for its rights: "+err.Error(), "check its credential, and that it may create selfsubjectaccessreviews")
+		return finding.Fail(check, "cannot ask for its rights: "+err.Error(),
+			"check its credential, and that it may create selfsubjectaccessreviews")
 	case len(missing) > 0:
 		return finding.Fail(check, "it may not "+strings.Join(missing, "; "), grant)
 	case a.token == nil:

@@ -71,7 +71,8 @@ type aliases struct{ names, prefixes []string }
 
 func (a aliases) drop(header http.Header) {
 	for name := range header {
-		if slices.Contains(a.names, name) || slices.ContainsFunc(a.prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+		if slices.Contains(a.names, name) ||
+			slices.ContainsFunc(a.prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
 			delete(header, name)
 		}
 	}
@@ -83,7 +84,8 @@ func (c *connections) checkFrontProxy(ctx context.Context, u *upstream) (*proof,
 		p = c.prove(ctx, u, proofRetry)
 	}
 	if p.err != nil {
-		return nil, call.Unavailable("the gateway cannot confirm that cluster %q takes its front-proxy certificate; its log says why", c.Config.Name)
+		return nil, call.Unavailable("the gateway cannot confirm that cluster %q takes its front-proxy certificate; its log says why",
+			c.Config.Name)
 	}
 	return p, nil
 }
@@ -165,7 +167,8 @@ func probe(ctx context.Context, u *upstream) error {
 	ask := func(asserted *user.DefaultInfo) (authenticationv1.UserInfo, error) {
 		// On connections of their own, since an API server closes one after a 401.
 		client := newClient(u.server, frontProxyChecker().UserAgent(), asserting(asserted, u.gatewayCredential.upgrades))
-		review, err := client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+		review, err := client.AuthenticationV1().SelfSubjectReviews().
+			Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 		if apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) && strings.Contains(err.Error(), `"`+user.Anonymous+`"`) {
 			return authenticationv1.UserInfo{Username: user.Anonymous}, nil
 		} else if err != nil {
@@ -178,7 +181,8 @@ func probe(ctx context.Context, u *upstream) error {
 		return err
 	}
 	if alone.Username != user.Anonymous {
-		return misconfiguredError(fmt.Sprintf("the cluster takes the certificate as the user %q; use one of a front-proxy CA that signs nothing else", alone.Username))
+		return misconfiguredError(fmt.Sprintf("the cluster takes the certificate as the user %q; "+
+			"use one of a front-proxy CA that signs nothing else", alone.Username))
 	}
 	got, err := ask(&user.DefaultInfo{Name: probeName, Groups: []string{probeName}, Extra: map[string][]string{"probe": {probeName}}})
 	if err == nil && (got.Username != probeName || !slices.Contains(got.Groups, probeName) || len(got.Extra["probe"]) == 0) {

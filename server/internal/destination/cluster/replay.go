@@ -46,7 +46,8 @@ func (s *sender) newReplay(v *access.Verdict, out *http.Request, read bool) (*re
 		if held += holdStep; s.held.Add(holdStep) > maxHeld {
 			break
 		}
-		if _, err := io.CopyN(&r.head, out.Body, holdStep); err == io.EOF { //nolint:errorlint // A wrapped one is a broken body, not a whole one.
+		//nolint:errorlint // A wrapped EOF is a broken body, not a whole one.
+		if _, err := io.CopyN(&r.head, out.Body, holdStep); err == io.EOF {
 			r.rest = nil
 			break
 		} else if err != nil {

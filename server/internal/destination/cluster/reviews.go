@@ -21,7 +21,10 @@ import (
 )
 
 func accessReviewer() component.Component {
-	return component.Component{Name: "access-reviewer", Rules: []rbacv1.PolicyRule{component.Rule("create", authorizationv1.GroupName, "subjectaccessreviews")}}
+	return component.Component{
+		Name:  "access-reviewer",
+		Rules: []rbacv1.PolicyRule{component.Rule("create", authorizationv1.GroupName, "subjectaccessreviews")},
+	}
 }
 
 // reviewer puts questions to the cluster. It acts as the gateway, and never for a caller.
@@ -67,7 +70,10 @@ func (r *reviewer) reviewAccess(ctx context.Context, u *user.DefaultInfo, a *acc
 }
 
 func tokenReviewer() component.Component {
-	return component.Component{Name: "token-reviewer", Rules: []rbacv1.PolicyRule{component.Rule("create", authenticationv1.GroupName, "tokenreviews")}}
+	return component.Component{
+		Name:  "token-reviewer",
+		Rules: []rbacv1.PolicyRule{component.Rule("create", authenticationv1.GroupName, "tokenreviews")},
+	}
 }
 
 func (r *reviewer) reviewToken(ctx context.Context, token string) (authenticationv1.TokenReviewStatus, error) {

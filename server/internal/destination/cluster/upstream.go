@@ -104,7 +104,8 @@ func withFrontProxyCertificate(client *rest.Config, files config.Pair) (*rest.Co
 		}
 	}
 	if len(only.CertData) == 0 {
-		return nil, errors.New("handoff: requestHeader needs a front-proxy certificate, in this file or as the cluster's frontProxy.certFile")
+		return nil, errors.New("handoff: requestHeader needs a front-proxy certificate, " +
+			"in this file or as the cluster's frontProxy.certFile")
 	}
 	return only, nil
 }

@@ -56,14 +56,17 @@ func installDefaults(ctx context.Context, client rbacclient.RbacV1Interface, log
 			}).Run()
 		}
 		if err != nil {
-			log.Error("cannot restore a default role or its binding; delete it, with its finalizers, and restart", "name", role.Name, "error", err)
+			log.Error("cannot restore a default role or its binding; delete it, with its finalizers, and restart",
+				"name", role.Name, "error", err)
 		}
 	}
 }
 
 // bindGroups makes the configured bindings hold exactly the configured groups. It goes on
 // trying, since a group that has been taken out would otherwise keep its role.
-func bindGroups(ctx context.Context, client rbacclient.ClusterRoleBindingInterface, groups config.Authorization, log *slog.Logger, tried func()) {
+func bindGroups(
+	ctx context.Context, client rbacclient.ClusterRoleBindingInterface, groups config.Authorization, log *slog.Logger, tried func(),
+) {
 	var failures rate.Sometimes
 	_ = wait.PollUntilContextCancel(ctx, 2*time.Second, true, func(ctx context.Context) (bool, error) {
 		defer tried()
@@ -77,7 +80,10 @@ func bindGroups(ctx context.Context, client rbacclient.ClusterRoleBindingInterfa
 }
 
 func bindExactly(ctx context.Context, client rbacclient.ClusterRoleBindingInterface, name, role string, groups []string) error {
-	want := &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: name}, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role}}
+	want := &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
+	}
 	for _, group := range groups {
 		want.Subjects = append(want.Subjects, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: group})
 	}

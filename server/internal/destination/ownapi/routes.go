@@ -28,7 +28,10 @@ func (a *API) newRouter() chi.Router {
 		router.Handle(pattern, endpoint(a.serveLibrary))
 	}
 	for path, serve := range map[string]endpoint{
-		routes.Ready: a.serveReady, routes.SSHChallenge: a.serveChallenge, routes.Kubeconfig: a.serveKubeconfig, routes.Doctor: a.serveDoctor,
+		routes.Ready:        a.serveReady,
+		routes.SSHChallenge: a.serveChallenge,
+		routes.Kubeconfig:   a.serveKubeconfig,
+		routes.Doctor:       a.serveDoctor,
 	} {
 		router.Method(http.MethodGet, path, serve)
 		router.Method(http.MethodHead, path, serve)

@@ -128,7 +128,8 @@ func (s *URL) inspect(_ *call.Call, res *http.Response) error {
 	// The service's own list must not open the gateway's credentials to a page.
 	res.Header.Del("Access-Control-Allow-Origin")
 	// One that knows its prefix would get it twice.
-	if rest, ok := strings.CutPrefix(res.Header.Get("Location"), s.prefix+"/"); ok && call.IsRedirect(res.StatusCode) && s.server.Path != s.prefix {
+	if rest, ok := strings.CutPrefix(res.Header.Get("Location"), s.prefix+"/"); ok &&
+		call.IsRedirect(res.StatusCode) && s.server.Path != s.prefix {
 		res.Header.Set("Location", s.server.EscapedPath()+"/"+rest)
 	}
 	return nil

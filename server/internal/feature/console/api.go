@@ -26,8 +26,10 @@ func reachable(method, path string) bool {
 			routes.OwnAPI + routes.Activity, cluster + "api/v1/namespaces",
 		},
 		http.MethodPost: {
-			own + "accesstokens", own + "grants", own + "grants/*/decision", own + "grantoffers", own + "accessreviews", own + "resourceaccessreviews",
-			routes.OwnAPI + "/apis/authentication.k8s.io/v1/selfsubjectreviews", cluster + "apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
+			own + "accesstokens", own + "grants", own + "grants/*/decision",
+			own + "grantoffers", own + "accessreviews", own + "resourceaccessreviews",
+			routes.OwnAPI + "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+			cluster + "apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
 		},
 		http.MethodDelete: {own + "accesstokens/*", own + "sessions/*"},
 	}
@@ -91,7 +93,9 @@ func (s site) makeKubeconfig(w http.ResponseWriter, r *http.Request) error {
 		if token, err = post[v1.AccessToken](s, r, errand{path: own + "accesstokens", as: value}, token); err != nil {
 			return err
 		}
-		if config, err = kubeconfig.WithCredential(config, token.Spec.User, &clientcmdapi.AuthInfo{Token: token.Status.Token}, token.Spec.Clusters...); err != nil {
+		config, err = kubeconfig.WithCredential(config, token.Spec.User,
+			&clientcmdapi.AuthInfo{Token: token.Status.Token}, token.Spec.Clusters...)
+		if err != nil {
 			return err
 		}
 	}

@@ -37,7 +37,9 @@ func readAssets() (map[string]asset, error) {
 			return err
 		}
 		data, err := web.ReadFile(name)
-		assets[strings.TrimPrefix(name, "web")] = asset{data, types[path.Ext(name)] + "; charset=utf-8", fmt.Sprintf(`"%.12x"`, sha256.Sum256(data))}
+		assets[strings.TrimPrefix(name, "web")] = asset{
+			data, types[path.Ext(name)] + "; charset=utf-8", fmt.Sprintf(`"%.12x"`, sha256.Sum256(data)),
+		}
 		return err
 	})
 	assets["/"], assets[callbackPath] = assets["/index.html"], assets["/index.html"]

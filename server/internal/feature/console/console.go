@@ -60,7 +60,12 @@ type Console struct {
 // New reads the embedded pages.
 func New(options Options) (*Console, error) {
 	assets, err := readAssets()
-	return &Console{options: options, records: records{options.Vault, options.Key, options.Issuers, options.Log}, links: newLinkLimit(), assets: assets}, err
+	return &Console{
+		options: options,
+		records: records{options.Vault, options.Key, options.Issuers, options.Log},
+		links:   newLinkLimit(),
+		assets:  assets,
+	}, err
 }
 
 // site is the console in front of a chain.
@@ -137,7 +142,8 @@ func (s site) refuse(w http.ResponseWriter, err error) {
 	var refusal *apierrors.StatusError
 	if !errors.As(err, &refusal) {
 		s.options.Log.Error("a request of the console failed", "error", identity.Redact(err.Error()))
-		refusal = call.Refusal(http.StatusInternalServerError, metav1.StatusReasonInternalError, "the console failed; the gateway's log has the cause")
+		refusal = call.Refusal(http.StatusInternalServerError, metav1.StatusReasonInternalError,
+			"the console failed; the gateway's log has the cause")
 	}
 	status := refusal.ErrStatus
 	status.TypeMeta = metav1.TypeMeta{Kind: "Status", APIVersion: "v1"}

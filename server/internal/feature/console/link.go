@@ -59,7 +59,8 @@ func (c *Console) IssueLink(asked *call.Call) error {
 	case slices.Contains([]identity.Kind{identity.Anonymous, identity.ClusterToken, identity.Loopback, identity.SSHKey}, credential.Kind):
 		return call.Forbidden("a credential of the kind %q cannot sign in to the console", credential.Kind)
 	case !c.links.allow(asked.Caller().User.Name):
-		return apierrors.NewTooManyRequests(fmt.Sprintf("user %q has signed in to the console too often; wait a minute", asked.Caller().User.Name), 0)
+		return apierrors.NewTooManyRequests(fmt.Sprintf("user %q has signed in to the console too often; wait a minute",
+			asked.Caller().User.Name), 0)
 	}
 	caller, err := c.options.Recheck(asked)
 	if err != nil {
@@ -78,7 +79,9 @@ func (c *Console) IssueLink(asked *call.Call) error {
 	}
 	asked.Writer().Header().Set("Cache-Control", "no-store")
 	writeJSON(asked.Writer(), http.StatusCreated, issuedLink{
-		URL: c.options.URL + linkMark + secret + "." + c.records.sign(link, secret), User: caller.User.Name, ExpiresAt: value.Expires.UTC().Truncate(time.Second),
+		URL:       c.options.URL + linkMark + secret + "." + c.records.sign(link, secret),
+		User:      caller.User.Name,
+		ExpiresAt: value.Expires.UTC().Truncate(time.Second),
 	})
 	return nil
 }

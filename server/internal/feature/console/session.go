@@ -20,7 +20,13 @@ const keyHeader = "Gatehouse-Console-Key"
 
 func setCookie(w http.ResponseWriter, secret string, seconds int) {
 	http.SetCookie(w, &http.Cookie{
-		Name: call.ConsoleCookie, Value: secret, Path: "/", MaxAge: seconds, Secure: true, HttpOnly: true, SameSite: http.SameSiteStrictMode,
+		Name:     call.ConsoleCookie,
+		Value:    secret,
+		Path:     "/",
+		MaxAge:   seconds,
+		Secure:   true,
+		HttpOnly: true,
+		SameSite: http.SameSiteStrictMode,
 	})
 }
 

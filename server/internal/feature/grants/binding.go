@@ -55,7 +55,8 @@ func rulesOf(cluster Cluster, spec *v1.GrantSpec) ([]rbacv1.PolicyRule, error) {
 // isBound reports whether the cluster's mirror has a grant's binding.
 func isBound(cluster Cluster, g *v1.Grant) bool {
 	for b := range cluster.Policy.RBAC.Bindings("", []string{grant.Group(g)}, g.Spec.Namespace) {
-		if b.Name == grant.Group(g) && b.Namespace == g.Spec.Namespace && b.RoleRef.Kind == g.Spec.RoleKind && b.RoleRef.Name == g.Spec.Role {
+		if b.Name == grant.Group(g) && b.Namespace == g.Spec.Namespace &&
+			b.RoleRef.Kind == g.Spec.RoleKind && b.RoleRef.Name == g.Spec.Role {
 			return true
 		}
 	}
@@ -101,7 +102,8 @@ func bind(ctx context.Context, cluster Cluster, g *v1.Grant) error {
 		return notTaken(cluster, err)
 	case err != nil:
 		return call.Unavailable("the gateway could not create the grant's binding in cluster %q: %v", cluster.Name, err)
-	case wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(context.Context) (bool, error) { return isBound(cluster, g), nil }) != nil:
+	case wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true,
+		func(context.Context) (bool, error) { return isBound(cluster, g), nil }) != nil:
 		return call.Unavailable("the grant's binding has not shown in cluster %q; try again", cluster.Name)
 	}
 	return nil
@@ -112,7 +114,10 @@ func bindingOf(g *v1.Grant) *rbacv1.RoleBinding {
 	return &rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: grant.Group(g), Labels: map[string]string{nameNote: g.Name},
-			Annotations: map[string]string{userNote: g.Spec.User, endNote: time.Now().Add(g.Spec.Duration.Duration).UTC().Format(time.RFC3339)},
+			Annotations: map[string]string{
+				userNote: g.Spec.User,
+				endNote:  time.Now().Add(g.Spec.Duration.Duration).UTC().Format(time.RFC3339),
+			},
 		},
 		Subjects: []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: grant.Group(g)}},
 		RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: g.Spec.RoleKind, Name: g.Spec.Role},
@@ -147,13 +152,16 @@ func dryRunBinding(ctx context.Context, cluster Cluster, approver *identity.Call
 	case apierrors.IsNotFound(err):
 		return notTaken(cluster, err)
 	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
-		return apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("user %q could not create its binding in the cluster: %w", approver.User.Name, err))
+		return apierrors.NewForbidden(groupResource(), g.Name,
+			fmt.Errorf("user %q could not create its binding in the cluster: %w", approver.User.Name, err))
 	}
-	return call.Unavailable("cluster %q could not be asked whether user %q may create the binding: %v", cluster.Name, approver.User.Name, err)
+	return call.Unavailable("cluster %q could not be asked whether user %q may create the binding: %v",
+		cluster.Name, approver.User.Name, err)
 }
 
 func notTaken(cluster Cluster, why error) error {
-	return call.Refusal(http.StatusConflict, metav1.StatusReasonConflict, "cluster %q does not take the grant's binding: %v", cluster.Name, why)
+	return call.Refusal(http.StatusConflict, metav1.StatusReasonConflict,
+		"cluster %q does not take the grant's binding: %v", cluster.Name, why)
 }
 
 func read(ctx context.Context, cluster Cluster, namespace, name string) (*rbacv1.RoleBinding, error) {

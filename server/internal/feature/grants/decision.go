@@ -29,7 +29,9 @@ type decisions struct{ service *Service }
 func (decisions) New() runtime.Object { return &v1.GrantDecision{} }
 func (decisions) Destroy()            {}
 
-func (d decisions) Create(ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+func (d decisions) Create(
+	ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions,
+) (runtime.Object, error) {
 	s := d.service
 	caller, err := callerOf(ctx)
 	decision, ok := obj.(*v1.GrantDecision)
@@ -37,7 +39,11 @@ func (d decisions) Create(ctx context.Context, name string, obj runtime.Object, 
 		return nil, errors.Join(err, errors.New("a decision came without its call"))
 	}
 	spec := decision.Spec
-	phase, known := map[v1.GrantAction]v1.GrantPhase{v1.GrantApprove: v1.GrantActive, v1.GrantDeny: v1.GrantDenied, v1.GrantRevoke: v1.GrantRevoked}[spec.Action]
+	phase, known := map[v1.GrantAction]v1.GrantPhase{
+		v1.GrantApprove: v1.GrantActive,
+		v1.GrantDeny:    v1.GrantDenied,
+		v1.GrantRevoke:  v1.GrantRevoked,
+	}[spec.Action]
 	if !known {
 		return nil, call.BadRequest("spec.action is %.100q; it must be approve, deny or revoke", spec.Action)
 	}
@@ -76,13 +82,16 @@ func seen(decision v1.GrantDecisionSpec, g *v1.Grant) error {
 		return apierrors.NewConflict(groupResource(), g.Name, errors.New("it is another than the one that was looked at"))
 	case approves && g.Spec.Lasting && !decision.Lasting:
 		return apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf(
-			"it asks for rights whose use can outlast it (%s); to give those too, approve it with --lasting", strings.Join(g.Status.LastingRights, ", ")))
+			"it asks for rights whose use can outlast it (%s); to give those too, approve it with --lasting",
+			strings.Join(g.Status.LastingRights, ", ")))
 	}
 	return nil
 }
 
 // activate binds first, so that a grant works from the moment that it is said to. On call there is no approver.
-func (s *Service) activate(ctx context.Context, cluster Cluster, g *v1.Grant, approver *identity.Caller, step v1.GrantStep, dryRun []string) (_ *v1.Grant, err error) {
+func (s *Service) activate(
+	ctx context.Context, cluster Cluster, g *v1.Grant, approver *identity.Caller, step v1.GrantStep, dryRun []string,
+) (_ *v1.Grant, err error) {
 	g = g.DeepCopy()
 	// Before the dry run, so that the approver's right is not one in an earlier namespace of that name.
 	if g.Status.NamespaceUID, err = namespaceOf(ctx, cluster, g); errors.Is(err, errNoNamespace) {
@@ -194,7 +203,11 @@ func (s *Service) couldBind(ctx context.Context, caller *identity.Caller, g *v1.
 func mayGiveRole(ctx context.Context, cluster Cluster, caller *identity.Caller, g *v1.Grant) error {
 	spec := &g.Spec
 	bind := v1.Action{
-		Verb: "bind", APIGroup: rbacv1.GroupName, Resource: strings.ToLower(spec.RoleKind) + "s", Namespace: spec.Namespace, Name: spec.Role,
+		Verb:      "bind",
+		APIGroup:  rbacv1.GroupName,
+		Resource:  strings.ToLower(spec.RoleKind) + "s",
+		Namespace: spec.Namespace,
+		Name:      spec.Role,
 	}
 	if verdict, err := cluster.Policy.Ask(ctx, access.Answer, caller, access.Action{Action: bind}); err != nil || verdict.Allowed {
 		return err

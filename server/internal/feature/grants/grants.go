@@ -126,7 +126,8 @@ func (s *Service) advance(ctx context.Context, judged *v1.Grant, step v1.GrantSt
 		return g, nil
 	}
 	// A client that leaves must not come between a step and its notice.
-	updated, _, err := s.Store.Update(request.WithNamespace(context.WithoutCancel(ctx), ""), judged.Name, rest.DefaultUpdatedObjectInfo(nil, change),
+	updated, _, err := s.Store.Update(request.WithNamespace(context.WithoutCancel(ctx), ""),
+		judged.Name, rest.DefaultUpdatedObjectInfo(nil, change),
 		rest.ValidateAllObjectFunc, rest.ValidateAllObjectUpdateFunc, false, &metav1.UpdateOptions{DryRun: dryRun})
 	g, err := asGrant(updated, err)
 	if err == nil && len(dryRun) == 0 {

@@ -36,7 +36,8 @@ func TestAGrantEndsOnTimeWithNoWordFromTheStore(t *testing.T) {
 		if len(with.User.Groups) != 1 || time.Until(with.Credential.RecheckAt) != time.Hour || len(shared.User.Groups) > 0 {
 			t.Fatalf("got %+v from %+v", with, shared)
 		}
-		if len(x.Reapply(shared, with.Grants).Grants) != 1 || len(x.Reapply(shared, nil).Grants) > 0 || len(x.Apply(shared, "other").Grants) > 0 {
+		if len(x.Reapply(shared, with.Grants).Grants) != 1 ||
+			len(x.Reapply(shared, nil).Grants) > 0 || len(x.Apply(shared, "other").Grants) > 0 {
 			t.Error("it counts for a stream that began without it, or in another cluster, or not at all")
 		}
 		if time.Sleep(time.Hour); len(x.Reapply(shared, with.Grants).Grants) > 0 {

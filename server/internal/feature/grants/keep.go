@@ -49,7 +49,8 @@ func (s *Service) keepRecords(ctx context.Context) {
 				s.Audit("expire", Resource, g.Name, notesOf(ended))
 			}
 		case !isOpen(g) && time.Since(g.Status.ExpiresAt.Time) > retention:
-			_, _, err := s.Store.Delete(request.WithNamespace(ctx, ""), g.Name, rest.ValidateAllObjectFunc, metav1.NewPreconditionDeleteOptions(string(g.UID)))
+			_, _, err := s.Store.Delete(request.WithNamespace(ctx, ""), g.Name,
+				rest.ValidateAllObjectFunc, metav1.NewPreconditionDeleteOptions(string(g.UID)))
 			if apierrors.IsNotFound(err) {
 				s.Changed(g.Name, nil)
 			}
@@ -72,7 +73,8 @@ func (s *Service) keepBindings(ctx context.Context, failed map[types.UID]time.Ti
 			}
 			if err := s.keepBinding(ctx, cluster, g); err != nil && ctx.Err() == nil {
 				failed[g.UID] = time.Now()
-				s.Log.Warn("cannot keep a grant's binding; one that is left over opens nothing", "grant", g.Name, "cluster", cluster.Name, "error", err)
+				s.Log.Warn("cannot keep a grant's binding; one that is left over opens nothing",
+					"grant", g.Name, "cluster", cluster.Name, "error", err)
 			}
 		}
 	}
@@ -117,7 +119,8 @@ func (s *Service) removeStrays(ctx context.Context) {
 	for _, cluster := range clusters {
 		policy := cluster.Policy.RBAC
 		// The first look comes as the gateway starts.
-		_ = wait.PollUntilContextTimeout(ctx, interval, callTimeout, true, func(context.Context) (bool, error) { return policy.Err() == nil, nil })
+		_ = wait.PollUntilContextTimeout(ctx, interval, callTimeout, true,
+			func(context.Context) (bool, error) { return policy.Err() == nil, nil })
 		for _, b := range policy.AllBindings() {
 			if strings.HasPrefix(b.Name, grant.GroupPrefix) && !open[b.Name] {
 				ctx, cancel := context.WithTimeout(ctx, callTimeout)

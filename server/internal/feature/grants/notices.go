@@ -49,9 +49,14 @@ func NewNotices(settings config.Grants, log *slog.Logger) (*Notices, error) {
 	}
 	n.url, n.queue = strings.TrimSpace(string(text)), make(chan *v1.Grant, queuedNotices)
 	if !isWebhookURL(n.url) {
-		return nil, fmt.Errorf("grants.webhook.urlFile: %s must hold one https URL, or an http one on loopback, and nothing else", hook.URLFile)
+		return nil, fmt.Errorf("grants.webhook.urlFile: %s must hold one https URL, or an http one on loopback, and nothing else",
+			hook.URLFile)
 	}
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}, DisableKeepAlives: true}
+	transport := &http.Transport{
+		Proxy:             http.ProxyFromEnvironment,
+		TLSClientConfig:   &tls.Config{MinVersion: tls.VersionTLS12},
+		DisableKeepAlives: true,
+	}
 	if hook.CAFile != "" {
 		cas, err := pki.ReadBundle(hook.CAFile)
 		if err != nil {
@@ -59,7 +64,11 @@ func NewNotices(settings config.Grants, log *slog.Logger) (*Notices, error) {
 		}
 		transport.TLSClientConfig.RootCAs = cas.Pool
 	}
-	n.client = &http.Client{Transport: transport, Timeout: callTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	n.client = &http.Client{
+		Transport:     transport,
+		Timeout:       callTimeout,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	return n, nil
 }
 
@@ -135,7 +144,8 @@ func (n *Notices) post(ctx context.Context, body []byte) (again bool, _ error) {
 	}
 	_ = res.Body.Close()
 	if res.StatusCode >= http.StatusMultipleChoices {
-		return res.StatusCode >= http.StatusInternalServerError || res.StatusCode == http.StatusTooManyRequests, fmt.Errorf("the webhook answered %d", res.StatusCode)
+		return res.StatusCode >= http.StatusInternalServerError || res.StatusCode == http.StatusTooManyRequests,
+			fmt.Errorf("the webhook answered %d", res.StatusCode)
 	}
 	return false, nil
 }
@@ -172,7 +182,8 @@ func sentence(g *v1.Grant) string {
 	case g.Status.Phase == v1.GrantPending:
 		return fmt.Sprintf("%q asks for %s. Reason: %q. To approve: gatehouse grant approve %s", g.Spec.User, what, g.Spec.Reason, g.Name)
 	case g.Status.Phase == v1.GrantActive && g.Spec.OnCall:
-		return fmt.Sprintf("On call: %q has activated %s, with no approver. Reason: %q. To end it: gatehouse grant revoke %s", g.Spec.User, what, g.Spec.Reason, g.Name)
+		return fmt.Sprintf("On call: %q has activated %s, with no approver. Reason: %q. To end it: gatehouse grant revoke %s",
+			g.Spec.User, what, g.Spec.Reason, g.Name)
 	case g.Status.Phase == v1.GrantActive:
 		text += fmt.Sprintf(" Approved by %q until %s.", step.By, g.Status.ExpiresAt.UTC().Format(time.RFC3339))
 	case step.By != "":

@@ -66,7 +66,11 @@ func (o offers) Create(ctx context.Context, _ runtime.Object, _ rest.ValidateObj
 		return nil, err
 	}
 	s := o.service
-	status := v1.GrantOfferStatus{Clusters: s.clusterNames(), Roles: s.Settings.Roles, MaxDuration: metav1.Duration{Duration: s.Settings.MaxDuration.Duration()}}
+	status := v1.GrantOfferStatus{
+		Clusters:    s.clusterNames(),
+		Roles:       s.Settings.Roles,
+		MaxDuration: metav1.Duration{Duration: s.Settings.MaxDuration.Duration()},
+	}
 	for _, entry := range s.rotasOf(caller.User.Groups) {
 		status.OnCallRoles = append(status.OnCallRoles, entry.Roles...)
 	}

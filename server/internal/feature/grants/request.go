@@ -35,7 +35,9 @@ const (
 	clusterRoleKind, roleKind = "ClusterRole", "Role"
 )
 
-func (r resource) Create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+func (r resource) Create(
+	ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions,
+) (runtime.Object, error) {
 	s := r.service
 	caller, err := callerOf(ctx)
 	g, err := asGrant(obj.DeepCopyObject(), err)
@@ -82,7 +84,8 @@ func (s *Service) abandon(ctx context.Context, g *v1.Grant) {
 		_, err = s.advance(ctx, stored, v1.GrantStep{Phase: v1.GrantRevoked, Comment: "it could not be activated"}, nil)
 	}
 	if err != nil {
-		s.Log.Warn("an on-call grant's activation failed, and it may be active all the same; look at it, and revoke it", "grant", g.Name, "user", g.Spec.User, "error", err)
+		s.Log.Warn("an on-call grant's activation failed, and it may be active all the same; look at it, and revoke it",
+			"grant", g.Name, "user", g.Spec.User, "error", err)
 	}
 }
 
@@ -111,9 +114,11 @@ func (s *Service) checkRoom(name string, uid types.UID) error {
 	}
 	switch {
 	case open >= mostOpen:
-		return apierrors.NewForbidden(groupResource(), "", fmt.Errorf("user %q already has %d pending or active grants; revoke some", name, mostOpen))
+		return apierrors.NewForbidden(groupResource(), "",
+			fmt.Errorf("user %q already has %d pending or active grants; revoke some", name, mostOpen))
 	case today >= mostDaily:
-		return apierrors.NewForbidden(groupResource(), "", fmt.Errorf("user %q has asked for %d grants within a day, which is the most", name, mostDaily))
+		return apierrors.NewForbidden(groupResource(), "",
+			fmt.Errorf("user %q has asked for %d grants within a day, which is the most", name, mostDaily))
 	}
 	return nil
 }
@@ -134,13 +139,15 @@ func (s *Service) complete(g *v1.Grant, caller *identity.Caller) (Cluster, error
 		return Cluster{}, invalid(errs...)
 	}
 	if err := s.onOffer(spec, caller.User.Groups); err != nil {
-		return Cluster{}, apierrors.NewForbidden(groupResource(), "", fmt.Errorf("user %q cannot ask for %s: %w", spec.User, grant.Describe(spec), err))
+		return Cluster{}, apierrors.NewForbidden(groupResource(), "",
+			fmt.Errorf("user %q cannot ask for %s: %w", spec.User, grant.Describe(spec), err))
 	}
 	cluster, _ := s.cluster(spec.Cluster)
 	rules, err := rulesOf(cluster, spec)
 	switch role := field.NewPath("spec", "role"); {
 	case errors.Is(err, errNoRole):
-		return cluster, invalid(field.Invalid(role, spec.Role, fmt.Sprintf("cluster %q has no such %s, or it has no rules", spec.Cluster, spec.RoleKind)))
+		return cluster, invalid(field.Invalid(role, spec.Role,
+			fmt.Sprintf("cluster %q has no such %s, or it has no rules", spec.Cluster, spec.RoleKind)))
 	case (&rbacv1.Role{Rules: rules}).Size() > mostRules:
 		return cluster, invalid(field.Invalid(role, spec.Role, "its rules take more than 256 KiB"))
 	}
@@ -157,7 +164,8 @@ func (s *Service) validate(g *v1.Grant) (errs field.ErrorList) {
 		errs = append(errs, field.TooLong(field.NewPath("metadata"), "", mostMetadata))
 	}
 	if _, ok := s.cluster(spec.Cluster); !ok {
-		errs = append(errs, field.Invalid(at.Child("cluster"), spec.Cluster, fmt.Sprintf("must be one of those that take grants, %q", s.clusterNames())))
+		errs = append(errs,
+			field.Invalid(at.Child("cluster"), spec.Cluster, fmt.Sprintf("must be one of those that take grants, %q", s.clusterNames())))
 	}
 	switch {
 	case spec.ClusterWide == (spec.Namespace != ""):

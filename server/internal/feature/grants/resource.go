@@ -89,7 +89,8 @@ func (r resource) List(ctx context.Context, options *internalversion.ListOptions
 	clusters, _ := r.service.Clusters()
 	for _, cluster := range clusters {
 		if cluster.Policy.RBAC.Err() != nil {
-			warning.AddWarning(ctx, "", fmt.Sprintf("the list lacks what you could decide in cluster %q, which is out of reach", cluster.Name))
+			warning.AddWarning(ctx, "",
+				fmt.Sprintf("the list lacks what you could decide in cluster %q, which is out of reach", cluster.Name))
 		}
 	}
 	shown := list.Items[:0]
@@ -109,7 +110,9 @@ func (r resource) Watch(ctx context.Context, options *internalversion.ListOption
 	return r.service.Store.Watch(ctx, options)
 }
 
-func (r resource) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+func (r resource) Delete(
+	ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions,
+) (runtime.Object, bool, error) {
 	if err := requireWhole(ctx, "delete"); err != nil {
 		return nil, false, err
 	}
@@ -117,7 +120,8 @@ func (r resource) Delete(ctx context.Context, name string, admit rest.ValidateOb
 	options.PropagationPolicy, options.OrphanDependents = nil, nil //nolint:staticcheck // Clients may still send it.
 	return r.service.Store.Delete(ctx, name, func(ctx context.Context, obj runtime.Object) error {
 		if g, _ := asGrant(obj, nil); g != nil && isOpen(g) {
-			return apierrors.NewConflict(groupResource(), name, errors.New("it is still open; `gatehouse grant revoke` ends it, and tells of that"))
+			return apierrors.NewConflict(groupResource(), name,
+				errors.New("it is still open; `gatehouse grant revoke` ends it, and tells of that"))
 		}
 		return admit(ctx, obj)
 	}, options)

@@ -21,9 +21,11 @@ const restPerRead = 9
 func sweep[T metav1.Object](ctx context.Context, client rest.Interface, resource string, dead func(T) (bool, error)) error {
 	for before := metav1.ListInterface(&metav1.ListMeta{}); ; {
 		began := time.Now()
-		page, err := client.Get().Resource(resource).Param("limit", paging.Limit(before)).Param("continue", before.GetContinue()).Do(ctx).Get()
+		page, err := client.Get().Resource(resource).
+			Param("limit", paging.Limit(before)).Param("continue", before.GetContinue()).Do(ctx).Get()
 		rested := time.After(restPerRead * time.Since(began))
-		if status := new(apierrors.StatusError); errors.As(err, &status) && apierrors.IsResourceExpired(err) && status.ErrStatus.Continue != "" {
+		if status := new(apierrors.StatusError); errors.As(err, &status) &&
+			apierrors.IsResourceExpired(err) && status.ErrStatus.Continue != "" {
 			// The pass has outlasted etcd's history. Begun again, it would never reach the end.
 			page, err = &metav1.List{ListMeta: status.ErrStatus.ListMeta}, nil
 		}
@@ -41,12 +43,15 @@ func sweep[T metav1.Object](ctx context.Context, client rest.Interface, resource
 	}
 }
 
-func bury[T metav1.Object](ctx context.Context, client rest.Interface, resource string, item runtime.Object, dead func(T) (bool, error)) error {
+func bury[T metav1.Object](
+	ctx context.Context, client rest.Interface, resource string, item runtime.Object, dead func(T) (bool, error),
+) error {
 	record, _ := item.(T)
 	isDead, err := dead(record)
 	if isDead {
 		// A revocation may have been made anew since.
-		err = client.Delete().Resource(resource).Name(record.GetName()).Body(metav1.NewRVDeletionPrecondition(record.GetResourceVersion())).Do(ctx).Error()
+		err = client.Delete().Resource(resource).Name(record.GetName()).
+			Body(metav1.NewRVDeletionPrecondition(record.GetResourceVersion())).Do(ctx).Error()
 	}
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil

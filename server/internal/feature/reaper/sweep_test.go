@@ -31,7 +31,8 @@ func TestALongPassTakesLargerPagesAndOutlastsCompaction(t *testing.T) {
 			page(`"continue":"b","remainingItemCount":20000`, "alive")
 		case next == "b":
 			w.WriteHeader(http.StatusGone)
-			io.WriteString(w, `{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"Expired","code":410,"metadata":{"continue":"c"}}`)
+			io.WriteString(w,
+				`{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"Expired","code":410,"metadata":{"continue":"c"}}`)
 		default:
 			page("", "dead")
 		}

@@ -28,7 +28,10 @@ func (r *Recorder) begin(c *call.Call, settings config.Recording, need access.Re
 	}
 	query := c.Request.URL.Query()
 	about := &v1.Recording{ObjectMeta: session.ObjectMeta, Status: v1.RecordingStatus{
-		Session: session.Status, UserUID: c.Caller().Credential.UserUID, Container: identity.Excerpt(query.Get("container"), 256), Input: need.Input,
+		Session:   session.Status,
+		UserUID:   c.Caller().Credential.UserUID,
+		Container: identity.Excerpt(query.Get("container"), 256),
+		Input:     need.Input,
 	}}
 	about.Status.Session.Cluster = c.Access.Target.UpstreamCluster()
 	for _, grant := range c.Caller().Grants {
@@ -44,7 +47,10 @@ func (r *Recorder) begin(c *call.Call, settings config.Recording, need access.Re
 	t := &tap{recorder: r, call: c, name: about.Name, need: need, headerSize: len(header), ready: make(chan struct{})}
 	t.required.Store(need.Required)
 	terms := recorded.Terms{
-		UserBytes: int64(*settings.MaxUserMiB) << 20, TotalBytes: int64(*settings.MaxTotalMiB) << 20, Retention: settings.Retention.Duration(), Failed: t.fail,
+		UserBytes:  int64(*settings.MaxUserMiB) << 20,
+		TotalBytes: int64(*settings.MaxTotalMiB) << 20,
+		Retention:  settings.Retention.Duration(),
+		Failed:     t.fail,
 	}
 	// The last tenth is kept for an emergency.
 	if !need.OnCall {
@@ -65,7 +71,10 @@ func (r *Recorder) begin(c *call.Call, settings config.Recording, need access.Re
 
 func headerOf(about *v1.Recording, query url.Values) []byte {
 	s := about.Status.Session
-	header := cast.Header{Began: about.CreationTimestamp.Time, Title: s.User + ": " + s.Action.Subresource + " in " + s.Cluster + "/" + s.Action.Namespace + "/" + s.Action.Name}
+	header := cast.Header{
+		Began: about.CreationTimestamp.Time,
+		Title: s.User + ": " + s.Action.Subresource + " in " + s.Cluster + "/" + s.Action.Namespace + "/" + s.Action.Name,
+	}
 	tty := query["tty"]
 	_ = runtime.Convert_Slice_string_To_bool(&tty, &header.Terminal, nil) // It cannot fail.
 	if s.Action.Subresource == "exec" {

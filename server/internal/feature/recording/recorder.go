@@ -71,8 +71,14 @@ type Recorder struct {
 // New writes nothing.
 func New(options Options) *Recorder {
 	return &Recorder{
-		Options: options, discards: rate.NewLimiter(discardRate, discardBurst), warnings: rate.Sometimes{First: 10, Interval: time.Second}, open: map[string]int{},
-		Failures: prometheus.NewCounter(prometheus.CounterOpts{Name: "gatehouse_recording_failures_total", Help: "Sessions that could not be recorded in full."}),
+		Options:  options,
+		discards: rate.NewLimiter(discardRate, discardBurst),
+		warnings: rate.Sometimes{First: 10, Interval: time.Second},
+		open:     map[string]int{},
+		Failures: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "gatehouse_recording_failures_total",
+			Help: "Sessions that could not be recorded in full.",
+		}),
 	}
 }
 
@@ -146,5 +152,6 @@ func (r *Recorder) report(c *call.Call, err error) (why string) {
 }
 
 func unrecordable(c *call.Call, why string) error {
-	return call.Unavailable("the session of user %q in %s must be recorded, and cannot be: %s", c.Caller().Real().Name, c.Access.Target, why)
+	return call.Unavailable("the session of user %q in %s must be recorded, and cannot be: %s",
+		c.Caller().Real().Name, c.Access.Target, why)
 }

@@ -47,7 +47,8 @@ func (s *stalledStore) Write(ctx context.Context, _ []byte) error {
 }
 
 func newRecorder() (*Recorder, *stalledStore) {
-	store, settings := &stalledStore{writing: make(chan struct{})}, config.Recording{MaxSessionMiB: new(1), MaxUserMiB: new(1), MaxTotalMiB: new(1)}
+	store := &stalledStore{writing: make(chan struct{})}
+	settings := config.Recording{MaxSessionMiB: new(1), MaxUserMiB: new(1), MaxTotalMiB: new(1)}
 	return New(Options{
 		Store: store, Settings: func() config.Recording { return settings }, Log: slog.New(slog.DiscardHandler),
 		Session: func(*call.Call) (v1.Session, bool) {
@@ -68,7 +69,10 @@ func execOnCall(t *testing.T, r *Recorder, command string) *call.Call {
 }
 
 func TestRefusedSessionsAreDeletedWithinABudgetOfBytes(t *testing.T) {
-	for command, want := range map[string]int{"sh": discardBurst / leastDiscard, strings.Repeat("x", 2*leastDiscard): discardBurst/(2*leastDiscard) - 1} {
+	for command, want := range map[string]int{
+		"sh":                                discardBurst / leastDiscard,
+		strings.Repeat("x", 2*leastDiscard): discardBurst/(2*leastDiscard) - 1,
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			r, store := newRecorder()
 			for range 200 {

@@ -99,7 +99,8 @@ func (r resource) List(ctx context.Context, options *internalversion.ListOptions
 	list, err := r.archive.List(ctx, recorded.Query{
 		User: cmp.Or(self, selected), Limit: int(options.Limit), Continue: options.Continue,
 		Wants: func(recording *v1.Recording) bool {
-			return mayRead(recording) && selector.Matches(fields.Set{"metadata.name": recording.Name, userField: recording.Status.Session.User}) &&
+			return mayRead(recording) &&
+				selector.Matches(fields.Set{"metadata.name": recording.Name, userField: recording.Status.Session.User}) &&
 				(options.LabelSelector == nil || options.LabelSelector.Matches(labels.Set{}))
 		},
 	})
@@ -109,7 +110,9 @@ func (r resource) List(ctx context.Context, options *internalversion.ListOptions
 	return list, nil
 }
 
-func (r resource) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+func (r resource) Delete(
+	ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions,
+) (runtime.Object, bool, error) {
 	recording, err := r.one(ctx, name)
 	if err != nil {
 		return nil, false, err
@@ -118,7 +121,8 @@ func (r resource) Delete(ctx context.Context, name string, admit rest.ValidateOb
 		return nil, false, apierrors.NewForbidden(groupResource(), name, errors.New("a right on recordings/self deletes nothing"))
 	}
 	if recording.Status.EndedAt.IsZero() {
-		return nil, false, apierrors.NewConflict(groupResource(), name, errors.New("its session is open; end that first, with `gatehouse session kill`"))
+		return nil, false, apierrors.NewConflict(groupResource(), name,
+			errors.New("its session is open; end that first, with `gatehouse session kill`"))
 	}
 	if err := admit(ctx, recording); err != nil {
 		return nil, false, err

@@ -7,7 +7,9 @@ import (
 )
 
 func TestAListingShowsWhatTheClientChoseAsText(t *testing.T) {
-	r := &v1.Recording{Status: v1.RecordingStatus{Container: "c\x1b[2J", Session: v1.SessionStatus{Action: v1.Action{Namespace: "n", Name: "p\nforged"}}}}
+	r := &v1.Recording{
+		Status: v1.RecordingStatus{Container: "c\x1b[2J", Session: v1.SessionStatus{Action: v1.Action{Namespace: "n", Name: "p\nforged"}}},
+	}
 	table, err := resource{}.ConvertToTable(t.Context(), r, nil)
 	if err != nil {
 		t.Fatal(err)

@@ -63,7 +63,8 @@ func (t *tape) close(incomplete string) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	at := time.Since(t.began)
-	rest := cast.AppendEvent(cast.AppendEvent(nil, at, cast.Input, t.stdin.Rest()), at, cast.Output, append(t.stdout.Rest(), t.stderr.Rest()...))
+	rest := cast.AppendEvent(nil, at, cast.Input, t.stdin.Rest())
+	rest = cast.AppendEvent(rest, at, cast.Output, append(t.stdout.Rest(), t.stderr.Rest()...))
 	if len(rest) > 0 {
 		_ = t.write(context.Background(), rest) // These are bytes of a character that never came whole.
 	}

@@ -85,7 +85,9 @@ func (s resource) List(ctx context.Context, options *internalversion.ListOptions
 	return list, err
 }
 
-func (s resource) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+func (s resource) Delete(
+	ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions,
+) (runtime.Object, bool, error) {
 	session, err := s.one(ctx, Query{Name: name})
 	if err == nil {
 		err = admit(ctx, session)
@@ -117,9 +119,13 @@ func (resource) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav
 		if kind == "" {
 			kind = a.Verb
 		}
-		target := strings.Join(slices.DeleteFunc([]string{a.Namespace, a.Resource, a.Name, a.Path}, func(part string) bool { return part == "" }), "/")
+		parts := slices.DeleteFunc([]string{a.Namespace, a.Resource, a.Name, a.Path}, func(part string) bool { return part == "" })
+		target := strings.Join(parts, "/")
 		// The client chose these two, and kubectl prints cells as they are.
-		return []any{name, s.User, s.Cluster, identity.Printable(kind), identity.Printable(target), s.ClientAddress, s.Credential, s.Replica, age}, nil
+		return []any{
+			name, s.User, s.Cluster, identity.Printable(kind), identity.Printable(target),
+			s.ClientAddress, s.Credential, s.Replica, age,
+		}, nil
 	})
 	table := &metav1.Table{Rows: rows}
 	for _, name := range []string{"Name", "User", "Cluster", "Kind", "Target", "From", "Credential", "Replica", "Age"} {

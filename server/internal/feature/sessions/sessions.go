@@ -149,7 +149,8 @@ func (f *Finder) here(q Query) (found []v1.Session) {
 	slices.SortFunc(open, func(a, b *streams.Stream) int { return a.Began.Compare(b.Began) })
 	for _, s := range open {
 		caller := s.Call.Caller()
-		if cmp.Or(q.User, caller.Real().Name) != caller.Real().Name || cmp.Or(q.Owner, caller.Credential.UserUID) != caller.Credential.UserUID {
+		if cmp.Or(q.User, caller.Real().Name) != caller.Real().Name ||
+			cmp.Or(q.Owner, caller.Credential.UserUID) != caller.Credential.UserUID {
 			continue
 		}
 		if found = append(found, f.describe(s)); q.Name != "" && q.EndedBy != "" {

@@ -78,7 +78,12 @@ func (a *attempt) wait(ctx context.Context) (*v1.User, error) {
 // NewConfirmer reads the options Config, Provider, Store, Vault and Log.
 func NewConfirmer(o Options) *Confirmer {
 	return &Confirmer{
-		provider: o.Provider, store: o.Store, vault: o.Vault, within: o.Config.Login.ConfirmWithin.Duration(), log: o.Log, attempts: map[types.UID]*attempt{},
+		provider: o.Provider,
+		store:    o.Store,
+		vault:    o.Vault,
+		within:   o.Config.Login.ConfirmWithin.Duration(),
+		log:      o.Log,
+		attempts: map[types.UID]*attempt{},
 	}
 }
 
@@ -111,7 +116,8 @@ func (c *Confirmer) pause() time.Duration { return min(c.within/10, maxPause) }
 func (c *Confirmer) standing(u *v1.User) error {
 	switch {
 	case c.provider == nil || c.provider.settings.Issuer != u.Spec.Identity.Issuer:
-		return refuse("the user %q belongs to the provider %s, which is not this gateway's login.provider; an administrator can link them anew, or unlink them",
+		return refuse("the user %q belongs to the provider %s, which is not this gateway's login.provider; "+
+			"an administrator can link them anew, or unlink them",
 			u.Name, u.Spec.Identity.Issuer)
 	case u.Status.Refusal != "":
 		return refuse("the user %q must sign in again with `gatehouse login`: %s", u.Name, u.Status.Refusal)
@@ -207,9 +213,11 @@ func (c *Confirmer) ask(ctx context.Context, was *v1.User) (*v1.User, error) {
 	case err != nil:
 		return nil, err
 	case otherKey:
-		return nil, call.Unavailable("this gateway's seal.key does not open their refresh token; if that key has been replaced, sign in again with `gatehouse login`")
+		return nil, call.Unavailable("this gateway's seal.key does not open their refresh token; " +
+			"if that key has been replaced, sign in again with `gatehouse login`")
 	case token == "":
-		return nil, refuse("the user %q must sign in again with `gatehouse login`: the gateway has no refresh token to confirm them with", u.Name)
+		return nil, refuse("the user %q must sign in again with `gatehouse login`: the gateway has no refresh token to confirm them with",
+			u.Name)
 	}
 	confirmed, err := c.refresh(ctx, u, token)
 	if apierrors.IsUnauthorized(err) {

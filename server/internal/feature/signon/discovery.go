@@ -56,13 +56,15 @@ func (p *Provider) Examine(ctx context.Context) finding.Finding {
 	const check = "sign-on provider"
 	if _, err := p.fetchEndpoints(ctx); err != nil {
 		return finding.Fail(check, "discovery: "+err.Error(),
-			"check login.provider's issuer and caFile, and the way there from this host; its users' credentials stop working within login.confirmWithin")
+			"check login.provider's issuer and caFile, and the way there from this host; "+
+				"its users' credentials stop working within login.confirmWithin")
 	}
 	return finding.Pass(check, "%s answers as that issuer", p.settings.Issuer)
 }
 
 func (p *Provider) fetchEndpoints(ctx context.Context) (found endpoints, _ error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(p.settings.Issuer, "/")+"/.well-known/openid-configuration", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet,
+		strings.TrimSuffix(p.settings.Issuer, "/")+"/.well-known/openid-configuration", nil)
 	if err != nil {
 		return found, err
 	}

@@ -21,7 +21,8 @@ import (
 
 func (s *Service) requireProvider() error {
 	if s.Provider == nil {
-		return call.NotFound("this gateway has no login.provider to sign in with; use `gatehouse login --ssh`, or ask an administrator for a token")
+		return call.NotFound("this gateway has no login.provider to sign in with; " +
+			"use `gatehouse login --ssh`, or ask an administrator for a token")
 	}
 	return nil
 }
@@ -33,7 +34,8 @@ func (s *Service) start(ctx context.Context, _ *call.Call, in loginapi.Start) (o
 	if console := s.ConsoleURL(); !config.IsLoopbackRedirect(in.RedirectURI) && (console == "" || in.RedirectURI != console+"/callback") {
 		return out, call.BadRequest("redirectURI must be an http address on loopback with no query, or the console's /callback")
 	}
-	if hash, err := base64.RawURLEncoding.DecodeString(in.CodeChallenge); err != nil || len(hash) != sha256.Size || len(in.CodeChallenge) != 43 {
+	if hash, err := base64.RawURLEncoding.DecodeString(in.CodeChallenge); err != nil ||
+		len(hash) != sha256.Size || len(in.CodeChallenge) != 43 {
 		return out, call.BadRequest("codeChallenge must be the verifier's SHA-256 in unpadded base64url")
 	}
 	st := newState(browserLife)
@@ -148,7 +150,8 @@ func (s *Service) logIn(ctx context.Context, c *call.Call, st state, answer answ
 	}
 	life := s.Config.LongestLogin()
 	if !renewable {
-		s.Log.Warn("the provider gave no refresh token, so the login ends after login.confirmWithin; allow the client refresh tokens, and see login.provider.scopes", "user", u.Name)
+		s.Log.Warn("the provider gave no refresh token, so the login ends after login.confirmWithin; "+
+			"allow the client refresh tokens, and see login.provider.scopes", "user", u.Name)
 		life = min(life, s.Config.Login.ConfirmWithin.Duration())
 	}
 	login, err := s.Store.Logins().Begin(ctx, u, description, person.Credential.SignedOn, life)

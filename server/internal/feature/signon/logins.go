@@ -35,7 +35,11 @@ func (s *Service) renew(ctx context.Context, c *call.Call, in loginapi.Login) (l
 
 func issued(token *v1.AccessToken) loginapi.Issued {
 	return loginapi.Issued{
-		Token: token.Status.Token, User: token.Spec.User, Clusters: token.Spec.Clusters, IssuedAt: time.Now().UTC(), ExpiresAt: token.Status.ExpiresAt.UTC(),
+		Token:     token.Status.Token,
+		User:      token.Spec.User,
+		Clusters:  token.Spec.Clusters,
+		IssuedAt:  time.Now().UTC(),
+		ExpiresAt: token.Status.ExpiresAt.UTC(),
 	}
 }
 
@@ -70,7 +74,12 @@ func (s *Service) logout(c *call.Call) error {
 }
 
 func ended() metav1.Status {
-	return metav1.Status{TypeMeta: metav1.TypeMeta{Kind: "Status", APIVersion: "v1"}, Status: metav1.StatusSuccess, Code: http.StatusOK, Message: "the login has ended"}
+	return metav1.Status{
+		TypeMeta: metav1.TypeMeta{Kind: "Status", APIVersion: "v1"},
+		Status:   metav1.StatusSuccess,
+		Code:     http.StatusOK,
+		Message:  "the login has ended",
+	}
 }
 
 // holderOf is whom the audit log names for a public route. It authorizes nothing.

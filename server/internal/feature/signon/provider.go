@@ -146,8 +146,10 @@ func (p *Provider) authorizeDevice(ctx context.Context, fresh bool) (*oauth2.Dev
 		options = append(options, oauth2.SetAuthURLParam("client_secret", client.ClientSecret))
 	}
 	device, err := client.DeviceAuth(context.WithValue(ctx, oauth2.HTTPClient, &sender), options...)
-	if reply := (*oauth2.RetrieveError)(nil); errors.As(err, &reply) && (reply.ErrorCode == "unauthorized_client" || reply.ErrorCode == "unsupported_grant_type") {
-		p.log.Warn("the provider refuses this client the device flow; allow it there, or turn login.provider.deviceFlow off", "error", reply.ErrorCode)
+	if reply := (*oauth2.RetrieveError)(nil); errors.As(err, &reply) &&
+		(reply.ErrorCode == "unauthorized_client" || reply.ErrorCode == "unsupported_grant_type") {
+		p.log.Warn("the provider refuses this client the device flow; allow it there, or turn login.provider.deviceFlow off",
+			"error", reply.ErrorCode)
 		return nil, call.NotFound("the provider does not allow this gateway the device flow; sign in with a browser")
 	}
 	if err != nil {
@@ -174,7 +176,12 @@ type answer struct {
 }
 
 func (p *Provider) redeemCode(ctx context.Context, code, verifier, redirectURI string) (answer, error) {
-	return p.redeem(ctx, code, url.Values{"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {verifier}, "redirect_uri": {redirectURI}})
+	return p.redeem(ctx, code, url.Values{
+		"grant_type":    {"authorization_code"},
+		"code":          {code},
+		"code_verifier": {verifier},
+		"redirect_uri":  {redirectURI},
+	})
 }
 
 func (p *Provider) redeemDevice(ctx context.Context, code string) (answer, error) {
@@ -192,7 +199,11 @@ func (p *Provider) redeem(ctx context.Context, secret string, grant url.Values) 
 		return answer{}, err
 	}
 	request := clientcredentials.Config{
-		ClientID: client.ClientID, ClientSecret: client.ClientSecret, TokenURL: client.Endpoint.TokenURL, AuthStyle: client.Endpoint.AuthStyle, EndpointParams: grant,
+		ClientID:       client.ClientID,
+		ClientSecret:   client.ClientSecret,
+		TokenURL:       client.Endpoint.TokenURL,
+		AuthStyle:      client.Endpoint.AuthStyle,
+		EndpointParams: grant,
 	}
 	asked := time.Now()
 	token, err := request.Token(context.WithValue(ctx, oauth2.HTTPClient, p.client))
@@ -217,7 +228,8 @@ func (p *Provider) verify(ctx context.Context, a answer) (*identity.Caller, erro
 	}
 	// Kubernetes lets a missing claim pass.
 	if p.settings.ClaimMappings.Username.Claim == "email" && claimsOf(a.idToken).text("email_verified") != "true" {
-		return nil, refuse("the provider %s does not say that the email is verified, so it cannot be a user's name; see login.provider.claimMappings", p.settings.Issuer)
+		return nil, refuse("the provider %s does not say that the email is verified, so it cannot be a user's name; "+
+			"see login.provider.claimMappings", p.settings.Issuer)
 	}
 	groups := slices.DeleteFunc(person.User.Groups, func(group string) bool { return group == user.AllAuthenticated })
 	person.User.Groups = slices.Compact(slices.Sorted(slices.Values(groups)))
@@ -257,5 +269,6 @@ func (p *Provider) explain(err error, secrets ...string) error {
 
 func (p *Provider) unavailable(cause error) error {
 	p.log.Warn("cannot use the provider", "error", cause)
-	return call.Unavailable("the provider %s is out of reach, or does not work with the gateway's settings; the gateway's log has the cause", p.settings.Issuer)
+	return call.Unavailable("the provider %s is out of reach, or does not work with the gateway's settings; "+
+		"the gateway's log has the cause", p.settings.Issuer)
 }

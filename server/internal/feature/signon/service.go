@@ -125,11 +125,13 @@ func (s *Service) info(c *call.Call) error {
 func posted[In, Out any](serve func(context.Context, *call.Call, In) (Out, error)) func(*call.Call) error {
 	return func(c *call.Call) error {
 		if kind, _, _ := mime.ParseMediaType(c.Request.Header.Get("Content-Type")); kind != "application/json" {
-			return call.Refusal(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "%q takes application/json", c.Info.Path)
+			return call.Refusal(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
+				"%q takes application/json", c.Info.Path)
 		}
 		var in In
 		// The decoder's error is left out, since it may quote a secret.
-		if body, err := io.ReadAll(io.LimitReader(c.Request.Body, maxBody+1)); err != nil || len(body) > maxBody || json.Unmarshal(body, &in) != nil {
+		if body, err := io.ReadAll(io.LimitReader(c.Request.Body, maxBody+1)); err != nil ||
+			len(body) > maxBody || json.Unmarshal(body, &in) != nil {
 			return call.BadRequest("the body must be one JSON object with this route's fields, of at most %d KiB", maxBody>>10)
 		}
 		out, err := serve(c.Context(), c, in)

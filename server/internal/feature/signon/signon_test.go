@@ -35,7 +35,10 @@ func TestAStateExpires(t *testing.T) {
 func FuzzStatesAndClaims(f *testing.F) {
 	s, _ := newStates(make([]byte, 32))
 	other, _ := newStates([]byte(strings.Repeat("k", 32)))
-	for _, seed := range []string{"", "AAAA", "a.bnVsbA.c", "a.eyJzdWIiOltdfQ.c", other.seal(inBrowser, newState(time.Hour)), s.seal(onDevice, newState(time.Hour))} {
+	for _, seed := range []string{
+		"", "AAAA", "a.bnVsbA.c", "a.eyJzdWIiOltdfQ.c",
+		other.seal(inBrowser, newState(time.Hour)), s.seal(onDevice, newState(time.Hour)),
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -60,9 +63,13 @@ func TestOnlyTheProvidersWordOnAUserIsARefusal(t *testing.T) {
 		{401, "invalid_client", false}, {400, "", false}, {429, "invalid_grant", false}, {500, "invalid_grant", false},
 	} {
 		err := p.explain(&oauth2.RetrieveError{
-			Response: &http.Response{StatusCode: c.status}, ErrorCode: c.code, ErrorDescription: "bad token hunter2", Body: []byte("hunter2"),
+			Response:         &http.Response{StatusCode: c.status},
+			ErrorCode:        c.code,
+			ErrorDescription: "bad token hunter2",
+			Body:             []byte("hunter2"),
 		}, "hunter2")
-		if apierrors.IsUnauthorized(err) != c.refused || apierrors.IsServiceUnavailable(err) == c.refused || strings.Contains(err.Error()+log.String(), "hunter2") {
+		if apierrors.IsUnauthorized(err) != c.refused || apierrors.IsServiceUnavailable(err) == c.refused ||
+			strings.Contains(err.Error()+log.String(), "hunter2") {
 			t.Errorf("%d %q gave %v, and logged %s", c.status, c.code, err, &log)
 		}
 	}

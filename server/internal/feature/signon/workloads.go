@@ -46,7 +46,9 @@ func NewWorkloads(entries []config.Workload, gatewayURL string, log *slog.Logger
 			w.keys[from], err = newKeys(key, apiserverv1.JWTAuthenticator{
 				Issuer: apiserverv1.Issuer{URL: from.issuer, Audiences: []string{from.audience}, CertificateAuthority: ca},
 				// The name is not used; without a prefix a service account's would be refused as reserved.
-				ClaimMappings: apiserverv1.ClaimMappings{Username: apiserverv1.PrefixedClaimOrExpression{Claim: "sub", Prefix: new("workload:")}},
+				ClaimMappings: apiserverv1.ClaimMappings{
+					Username: apiserverv1.PrefixedClaimOrExpression{Claim: "sub", Prefix: new("workload:")},
+				},
 			}, log)
 		}
 		w.rules, faults = append(w.rules, workload{entry, from}), append(faults, err)
@@ -75,7 +77,8 @@ func (w *Workloads) find(ctx context.Context, token string) (*workload, error) {
 		case err == nil && said.match(rule.Claims):
 			return &w.rules[i], nil
 		case err == nil:
-			refusal = refuse("the ID token of %.300q is valid, but its claims match none of the gateway's login.workloads", said.text("sub"))
+			refusal = refuse("the ID token of %.300q is valid, but its claims match none of the gateway's login.workloads",
+				said.text("sub"))
 		case !apierrors.IsUnauthorized(err):
 			return nil, err
 		case refusal == nil:

@@ -24,7 +24,8 @@ func (d Dir) SealKey(ca *pki.CA) ([]byte, error) {
 	}
 	key, err := hex.DecodeString(string(bytes.TrimSpace(text)))
 	if err != nil || len(key) != 32 {
-		return nil, fmt.Errorf("%s must hold 64 hex digits; restore it from a backup, or delete it to derive it from the CA again", d.sealFile())
+		return nil, fmt.Errorf("%s must hold 64 hex digits; restore it from a backup, or delete it to derive it from the CA again",
+			d.sealFile())
 	}
 	return key, nil
 }

@@ -155,7 +155,8 @@ func (d Dir) CheckOwner() error {
 	}
 	if err == nil && os.Geteuid() == 0 {
 		if owner := atomicfile.OwnerOf(info); owner != nil && owner.UID != 0 {
-			return fmt.Errorf("the gateway of %s runs as user %d, who could not open what root writes there; run this as that user", d, owner.UID)
+			return fmt.Errorf("the gateway of %s runs as user %d, who could not open what root writes there; run this as that user",
+				d, owner.UID)
 		}
 	}
 	return nil

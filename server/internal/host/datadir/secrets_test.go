@@ -34,7 +34,9 @@ func TestABackupMendsItsOwnCAAndMatchesNoOther(t *testing.T) {
 			t.Errorf("the loss of %v is not mended", lost)
 		}
 	}
-	for _, present := range []Secrets{other, {caCert: other[caCert]}, {caKey: other[caKey]}, {caCert: saved[caCert], caKey: []byte("damaged")}} {
+	for _, present := range []Secrets{
+		other, {caCert: other[caCert]}, {caKey: other[caKey]}, {caCert: saved[caCert], caKey: []byte("damaged")},
+	} {
 		if present.SameCA(saved) {
 			t.Errorf("another CA passes, with %d files", len(present))
 		}

@@ -60,7 +60,8 @@ func Expiries(c *config.Config) map[string]time.Time {
 }
 
 func filesOf(c *config.Config) (certificates, kubeconfigs, secrets []string) {
-	certificates = slices.Concat([]string{c.TLS.CertFile, c.TLS.CAFile, c.Storage.Etcd.CertFile, c.Storage.Etcd.CAFile}, c.Authentication.ClientCAFiles)
+	certificates = slices.Concat([]string{c.TLS.CertFile, c.TLS.CAFile, c.Storage.Etcd.CertFile, c.Storage.Etcd.CAFile},
+		c.Authentication.ClientCAFiles)
 	secrets = []string{c.TLS.KeyFile, c.Storage.Etcd.KeyFile}
 	kubeconfigs = []string{c.Audit.Webhook.Kubeconfig}
 	for _, cluster := range c.Clusters {
@@ -94,14 +95,17 @@ func dataFolder(dir datadir.Dir, issuesServing bool) []finding.Finding {
 		_, err = dir.SealKey(ca)
 	}
 	if err != nil {
-		return []finding.Finding{finding.Fail(check, err.Error(), "run the doctor as the gateway's user; if a file is damaged, restore it from a backup")}
+		return []finding.Finding{
+			finding.Fail(check, err.Error(), "run the doctor as the gateway's user; if a file is damaged, restore it from a backup"),
+		}
 	}
 	findings := []finding.Finding{certificateFile(caFile, "start a new CA, which needs new kubeconfigs")}
 	if serving, _ := dir.ServingFiles(); issuesServing {
 		findings = append(findings, certificateFile(serving, "start the gateway, which renews it"))
 	}
 	return slices.Concat(findings,
-		kubeconfigCertificate(dir.AdminKubeconfig(), "write a new one with `gatehouse admin kubeconfig`"), private(keyFile, dir.AdminKubeconfig()))
+		kubeconfigCertificate(dir.AdminKubeconfig(), "write a new one with `gatehouse admin kubeconfig`"),
+		private(keyFile, dir.AdminKubeconfig()))
 }
 
 func certificateFile(path, cure string) finding.Finding {
@@ -159,7 +163,8 @@ func private(paths ...string) (findings []finding.Finding) {
 	for _, path := range paths {
 		// Windows has no such modes.
 		if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o007 != 0 && runtime.GOOS != "windows" {
-			findings = append(findings, finding.Warn("file "+path, fmt.Sprintf("it holds a secret, and has the mode %04o", info.Mode().Perm()), "chmod 600 it"))
+			findings = append(findings,
+				finding.Warn("file "+path, fmt.Sprintf("it holds a secret, and has the mode %04o", info.Mode().Perm()), "chmod 600 it"))
 		}
 	}
 	return findings

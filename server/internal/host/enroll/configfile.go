@@ -107,7 +107,8 @@ func (f *configFile) with(cluster, kubeconfig string) ([]byte, error) {
 		list = &yaml.Node{Kind: yaml.SequenceNode}
 		set(f.root, "clusters", list)
 	}
-	if list == nil || len(list.Content) != len(names) || slices.ContainsFunc(list.Content, func(n *yaml.Node) bool { return n.Kind != yaml.MappingNode }) {
+	if list == nil || len(list.Content) != len(names) ||
+		slices.ContainsFunc(list.Content, func(n *yaml.Node) bool { return n.Kind != yaml.MappingNode }) {
 		return nil, fmt.Errorf("%s: clusters must be a plain list of clusters to be edited", f.path)
 	}
 	at := slices.Index(names, cluster)
@@ -166,7 +167,8 @@ func (f *configFile) without(cluster, kubeconfig string, before entry) ([]byte, 
 	list.Content = slices.Delete(list.Content, at, at+1)
 	text, err := f.encode()
 	// Requests that name no cluster must not pass to the one that is left.
-	if _, invalid := config.Parse(f.path, text, config.Flags{}); invalid != nil || len(list.Content) == 1 && f.written.DefaultCluster == "" {
+	if _, invalid := config.Parse(f.path, text, config.Flags{}); invalid != nil ||
+		len(list.Content) == 1 && f.written.DefaultCluster == "" {
 		return f.text, nil //nolint:nilerr // The entry is needed.
 	}
 	return text, err

@@ -87,10 +87,12 @@ func (e *enrollment) checkCluster(ctx context.Context) error {
 	const cure = "choose the right context with --context, or name another cluster with --cluster"
 	c, current := e.credentials, e.file.kubeconfigOf(e.Cluster)
 	if c.earlier != nil && c.ClusterUID != system.UID {
-		return fmt.Errorf("%s is for another cluster than the one at %s; %s. If the cluster has been made anew, delete that file", c.path, e.Admin.Host, cure)
+		return fmt.Errorf("%s is for another cluster than the one at %s; %s. If the cluster has been made anew, delete that file",
+			c.path, e.Admin.Host, cure)
 	}
 	if server, _, err := (&peer.Source{Path: current}).Load(); current != c.path && err == nil && server.String() != e.Server {
-		return fmt.Errorf("cluster %q is at %s, says %s, and this run is for %s; %s, or give the gateway's address for it with --server", e.Cluster, server, current, e.Server, cure)
+		return fmt.Errorf("cluster %q is at %s, says %s, and this run is for %s; %s, or give the gateway's address for it with --server",
+			e.Cluster, server, current, e.Server, cure)
 	}
 	c.ClusterUID, c.Namespace, c.Server = system.UID, e.Namespace, e.Server
 	return nil
@@ -125,7 +127,8 @@ func (e *enrollment) writeCredentials(ctx context.Context, members []cluster.Mem
 		if err := e.refresh(ctx, accountOf(m.Name), user); err != nil {
 			return err
 		}
-		config.AuthInfos[name], config.Contexts[name] = user, &clientcmdapi.Context{Cluster: e.Cluster, AuthInfo: name, Namespace: e.Namespace}
+		config.AuthInfos[name] = user
+		config.Contexts[name] = &clientcmdapi.Context{Cluster: e.Cluster, AuthInfo: name, Namespace: e.Namespace}
 		config.CurrentContext = cmp.Or(config.CurrentContext, name)
 	}
 	text, err := clientcmd.Write(*config)
@@ -160,7 +163,8 @@ func (e *enrollment) refresh(ctx context.Context, account string, user *clientcm
 		life = cmp.Or(e.TokenTTL, token.Life)
 		review, err := e.typed.AuthenticationV1().TokenReviews().
 			Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: user.Token}}, metav1.CreateOptions{})
-		if err == nil && review.Status.Authenticated && time.Until(token.Expires()) > token.Life/2 && life == token.Life && !e.madeAnew[account] {
+		if err == nil && review.Status.Authenticated && time.Until(token.Expires()) > token.Life/2 &&
+			life == token.Life && !e.madeAnew[account] {
 			return nil
 		}
 	}

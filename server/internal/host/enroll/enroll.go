@@ -111,7 +111,8 @@ func (e *enrollment) checkOwnership(changes []change) error {
 	}
 	what, _, _ := strings.Cut(changes[at].text, "\n")
 	return fmt.Errorf("the namespace %q holds an enrollment that %s does not have as its cluster %q, and this run would %s; "+
-		"check --config and --cluster, choose another --namespace, or say with --adopt that it is this gateway's", e.Namespace, e.ConfigFile, e.Cluster, what)
+		"check --config and --cluster, choose another --namespace, or say with --adopt that it is this gateway's",
+		e.Namespace, e.ConfigFile, e.Cluster, what)
 }
 
 // step makes a change, unless this is a dry run, and reports it.
@@ -129,7 +130,8 @@ func (e *enrollment) step(change string, do func() error) error {
 func (e *enrollment) prepare() (err error) {
 	switch {
 	case e.Admin.Insecure:
-		return errors.New("the kubeconfig sets insecure-skip-tls-verify, and the gateway sends only to a verified server; set certificate-authority instead")
+		return errors.New("the kubeconfig sets insecure-skip-tls-verify, and the gateway sends only to a verified server; " +
+			"set certificate-authority instead")
 	case kubeconfig.ClusterOf(e.Admin.Host) != "":
 		return fmt.Errorf("the context's server %s is a gateway's; name the cluster's own kubeconfig with --kubeconfig", e.Admin.Host)
 	case e.TokenTTL != 0 && e.TokenTTL < renewal.MinLife:
@@ -151,7 +153,8 @@ func (e *enrollment) prepare() (err error) {
 	if e.Namespace = cmp.Or(e.Namespace, earlier, defaultNamespace); len(validation.IsDNS1123Label(e.Namespace)) > 0 {
 		return fmt.Errorf("%q is not a namespace's name", e.Namespace)
 	} else if earlier != "" && earlier != e.Namespace {
-		return fmt.Errorf("cluster %q is enrolled in the namespace %q; undo that first, or its accounts would be left behind", e.Cluster, earlier)
+		return fmt.Errorf("cluster %q is enrolled in the namespace %q; undo that first, or its accounts would be left behind",
+			e.Cluster, earlier)
 	}
 	admin := rest.CopyConfig(e.Admin)
 	admin.QPS, admin.Timeout, admin.UserAgent = -1, 30*time.Second, "gatehouse/enroll"
@@ -174,7 +177,8 @@ func (e *enrollment) members(text []byte) (members []cluster.Member, _ error) {
 		case c.Kubeconfig != e.credentials.path:
 			return nil, fmt.Errorf("%s uses YAML aliases where the cluster's kubeconfig would go; write that cluster out", e.ConfigFile)
 		case c.Handoff == config.RequestHeader && c.FrontProxy.CertFile == "":
-			return nil, fmt.Errorf("%s.frontProxy is missing: with handoff: requestHeader, an enrolled kubeconfig holds no certificate", c.Key)
+			return nil, fmt.Errorf("%s.frontProxy is missing: with handoff: requestHeader, an enrolled kubeconfig holds no certificate",
+				c.Key)
 		}
 		if err := cluster.CheckMembers(c); err != nil {
 			return nil, err

@@ -40,7 +40,11 @@ type object struct {
 // account of that name in any namespace.
 func (e *enrollment) objectsOf(m cluster.Member) []object {
 	meta := func(namespace, name string) metav1.ObjectMeta {
-		return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{ownerLabel: e.Namespace, "app.kubernetes.io/managed-by": "gatehouse"}}
+		return metav1.ObjectMeta{
+			Namespace: namespace,
+			Name:      name,
+			Labels:    map[string]string{ownerLabel: e.Namespace, "app.kubernetes.io/managed-by": "gatehouse"},
+		}
 	}
 	ref := func(kind, name string) rbacv1.RoleRef {
 		return rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: name}
@@ -52,13 +56,25 @@ func (e *enrollment) objectsOf(m cluster.Member) []object {
 		{"ServiceAccount", &corev1.ServiceAccount{ObjectMeta: meta(e.Namespace, account), AutomountServiceAccountToken: new(false)}, nil},
 		{"ClusterRole", &rbacv1.ClusterRole{ObjectMeta: meta("", role), Rules: m.Rules}, m.Rules},
 		{"Role", &rbacv1.Role{ObjectMeta: meta(e.Namespace, renewer), Rules: renews}, renews},
-		{"RoleBinding", &rbacv1.RoleBinding{ObjectMeta: meta(e.Namespace, renewer), RoleRef: ref("Role", renewer), Subjects: subjects}, nil},
+		{
+			"RoleBinding",
+			&rbacv1.RoleBinding{ObjectMeta: meta(e.Namespace, renewer), RoleRef: ref("Role", renewer), Subjects: subjects},
+			nil,
+		},
 	}
 	for _, namespace := range m.Namespaces {
-		objects = append(objects, object{"RoleBinding", &rbacv1.RoleBinding{ObjectMeta: meta(namespace, role), RoleRef: ref("ClusterRole", role), Subjects: subjects}, nil})
+		objects = append(objects, object{
+			"RoleBinding",
+			&rbacv1.RoleBinding{ObjectMeta: meta(namespace, role), RoleRef: ref("ClusterRole", role), Subjects: subjects},
+			nil,
+		})
 	}
 	if len(m.Namespaces) == 0 {
-		objects = append(objects, object{"ClusterRoleBinding", &rbacv1.ClusterRoleBinding{ObjectMeta: meta("", role), RoleRef: ref("ClusterRole", role), Subjects: subjects}, nil})
+		objects = append(objects, object{
+			"ClusterRoleBinding",
+			&rbacv1.ClusterRoleBinding{ObjectMeta: meta("", role), RoleRef: ref("ClusterRole", role), Subjects: subjects},
+			nil,
+		})
 	}
 	return objects
 }
@@ -115,7 +131,8 @@ func (e *enrollment) plan(ctx context.Context, members []cluster.Member) (change
 		for _, o := range made.Items {
 			if !wanted[nameOf(kind, &o)] {
 				leftovers = append(leftovers, change{"delete " + nameOf(kind, &o), func(ctx context.Context) error {
-					return e.resource(kind, o.GetNamespace()).Delete(ctx, o.GetName(), *metav1.NewPreconditionDeleteOptions(string(o.GetUID())))
+					return e.resource(kind, o.GetNamespace()).Delete(ctx, o.GetName(),
+						*metav1.NewPreconditionDeleteOptions(string(o.GetUID())))
 				}})
 			}
 		}
@@ -141,10 +158,12 @@ func (e *enrollment) planNamespaces(ctx context.Context, members []cluster.Membe
 			case !apierrors.IsNotFound(err):
 				return nil, unreadable(err)
 			case name != e.Namespace:
-				return nil, fmt.Errorf("the component %q is limited to the namespace %q, which the cluster lacks; create it first", m.Name, name)
+				return nil, fmt.Errorf("the component %q is limited to the namespace %q, which the cluster lacks; create it first",
+					m.Name, name)
 			default:
 				changes = append(changes, change{"create Namespace " + name, func(ctx context.Context) error {
-					_, err := e.typed.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+					_, err := e.typed.CoreV1().Namespaces().Create(ctx,
+						&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 					return err
 				}})
 			}
@@ -174,7 +193,8 @@ func (e *enrollment) planObject(ctx context.Context, o object) ([]change, error)
 	case err != nil:
 		return nil, unreadable(err)
 	case has.GetLabels()[ownerLabel] != e.Namespace:
-		return nil, fmt.Errorf("the cluster has a %s that no enrollment made; delete it, or choose another --namespace", nameOf(o.kind, has))
+		return nil, fmt.Errorf("the cluster has a %s that no enrollment made; delete it, or choose another --namespace",
+			nameOf(o.kind, has))
 	}
 	fields := []string{"rules", "aggregationRule", "subjects", "roleRef", "automountServiceAccountToken"}
 	if !slices.ContainsFunc(fields, func(field string) bool { return !equality.Semantic.DeepEqual(has.Object[field], content[field]) }) {

@@ -44,7 +44,8 @@ func (s Site) Restore(ctx context.Context, file io.ReadSeeker, choices Choices) 
 	how.Preserve = func(replaced *backupfile.Backup) error {
 		if changesSecrets {
 			if err := s.Dir.PrepareSecrets(); err != nil {
-				return fmt.Errorf("the CA cannot be restored: %w; make that folder writable, or put the backup's files there. Nothing was changed", err)
+				return fmt.Errorf("the CA cannot be restored: %w; "+
+					"make that folder writable, or put the backup's files there. Nothing was changed", err)
 			}
 		}
 		return s.preserve(ctx, replaced, present, changesSecrets)
@@ -101,7 +102,8 @@ func (s Site) chooseSecrets(present, saved datadir.Secrets, choices Choices) (da
 	case present.SameCA(saved):
 		return present.Mended(saved), nil
 	}
-	return nil, fmt.Errorf("%s has another CA than the backup. Give --replace-ca to take the backup's, which ends the certificates and kubeconfigs of the present one, "+
+	return nil, fmt.Errorf("%s has another CA than the backup. "+
+		"Give --replace-ca to take the backup's, which ends the certificates and kubeconfigs of the present one, "+
 		"or --keep-ca, as after a rotation", s.Dir)
 }
 

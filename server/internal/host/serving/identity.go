@@ -65,13 +65,15 @@ func NewIdentity(settings *config.Config, log *slog.Logger) (*Identity, error) {
 		if settings.ExternalURL == "" {
 			return nil, fmt.Errorf("tls.certFile: %s: %w; set externalURL to a name that it covers", settings.TLS.CertFile, err)
 		}
-		log.Warn("tls.certFile does not cover externalURL; clients can connect only through a load balancer with its own certificate", "error", err)
+		log.Warn("tls.certFile does not cover externalURL; clients can connect only through a load balancer with its own certificate",
+			"error", err)
 	}
 	if err := i.pair.Get().Leaf.VerifyHostname(i.consoleHost()); err != nil && settings.Console.Listen != "" {
 		if settings.Console.ExternalURL == "" {
 			return nil, fmt.Errorf("tls.certFile: %s: %w; set console.externalURL to a name that it covers", settings.TLS.CertFile, err)
 		}
-		log.Warn("tls.certFile does not cover console.externalURL; browsers can connect only through a load balancer with its own certificate", "error", err)
+		log.Warn("tls.certFile does not cover console.externalURL; "+
+			"browsers can connect only through a load balancer with its own certificate", "error", err)
 	}
 	return i, nil
 }

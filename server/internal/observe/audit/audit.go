@@ -120,7 +120,8 @@ func (r *Record) Admit() error {
 		line := r.line(new(r.facts(auditv1.StageRequestReceived, nil)))
 		for _, q := range r.log.queues {
 			if q.deliver(ctx, line) != nil {
-				return call.Unavailable("the request was not carried out, because the gateway cannot write its audit log and audit.strict is set")
+				return call.Unavailable("the request was not carried out, " +
+					"because the gateway cannot write its audit log and audit.strict is set")
 			}
 		}
 	} else {

@@ -84,7 +84,8 @@ func requested(u *user.DefaultInfo) *authenticationv1.UserInfo {
 func (f *facts) status() *metav1.Status {
 	status := &metav1.Status{Code: int32(f.code)} //nolint:gosec // Three digits.
 	if f.refusal != nil {
-		status.Status, status.Reason, status.Message = metav1.StatusFailure, f.refusal.Reason, identity.Excerpt(f.refusal.Message, maxMessage)
+		status.Status, status.Reason = metav1.StatusFailure, f.refusal.Reason
+		status.Message = identity.Excerpt(f.refusal.Message, maxMessage)
 	}
 	return status
 }

@@ -58,13 +58,22 @@ func FuzzThePlainEncoderAgreesWithTheFullOne(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, a, b string, code int32) {
 		for _, e := range []*auditv1.Event{{Verb: a, UserAgent: b}, {
-			TypeMeta: metav1.TypeMeta{Kind: a, APIVersion: b}, Level: auditv1.Level(a), AuditID: types.UID(b), Stage: auditv1.Stage(a), RequestURI: b, Verb: a, UserAgent: b,
-			User: authenticationv1.UserInfo{Username: a, UID: b, Groups: []string{a, b}}, SourceIPs: []string{b}, Annotations: map[string]string{a: b, b: a},
+			TypeMeta:       metav1.TypeMeta{Kind: a, APIVersion: b},
+			Level:          auditv1.Level(a),
+			AuditID:        types.UID(b),
+			Stage:          auditv1.Stage(a),
+			RequestURI:     b,
+			Verb:           a,
+			UserAgent:      b,
+			User:           authenticationv1.UserInfo{Username: a, UID: b, Groups: []string{a, b}},
+			SourceIPs:      []string{b},
+			Annotations:    map[string]string{a: b, b: a},
 			ObjectRef:      &auditv1.ObjectReference{Resource: a, Namespace: b, Name: a, APIGroup: b, APIVersion: a, Subresource: b},
 			ResponseStatus: &metav1.Status{Status: a, Message: b, Reason: metav1.StatusReason(a), Code: code},
 		}} {
 			e.RequestReceivedTimestamp, e.StageTimestamp = metav1.NowMicro(), metav1.NewMicroTime(time.Unix(1e9, 0))
-			usual := !strings.ContainsFunc(a+b, func(r rune) bool { return r < ' ' || r > '~' }) && !strings.Contains(a+" "+b, identity.TokenPrefix)
+			usual := !strings.ContainsFunc(a+b, func(r rune) bool { return r < ' ' || r > '~' }) &&
+				!strings.Contains(a+" "+b, identity.TokenPrefix)
 			if plain := encodePlain(e); usual != (plain != nil) || usual && !bytes.Equal(plain, encode(e)) {
 				t.Errorf("got\n%s\nwant\n%s", plain, encode(e))
 			}

@@ -21,7 +21,15 @@ import (
 // Own records what the gateway has done to one of its objects unasked.
 func (l *Log) Own(verb, resource, name string, notes map[string]string) {
 	u, now := &user.DefaultInfo{Name: "system:gatehouse:" + resource}, time.Now()
-	asked := authorizer.AttributesRecord{User: u, Verb: verb, ResourceRequest: true, APIGroup: v1.GroupName, APIVersion: "v1", Resource: resource, Name: name}
+	asked := authorizer.AttributesRecord{
+		User:            u,
+		Verb:            verb,
+		ResourceRequest: true,
+		APIGroup:        v1.GroupName,
+		APIVersion:      "v1",
+		Resource:        resource,
+		Name:            name,
+	}
 	if len(l.queues) == 0 || l.policy.EvaluatePolicyRule(asked).Level == auditinternal.LevelNone {
 		return
 	}

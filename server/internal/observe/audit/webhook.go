@@ -48,7 +48,8 @@ func (w *webhook) maintain(ctx context.Context) { w.target.Run(ctx, w.log) }
 func (w *webhook) write(ctx context.Context, lines [][]byte) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	list := slices.Concat([]byte(`{"kind":"EventList","apiVersion":"audit.k8s.io/v1","metadata":{},"items":[`), bytes.Join(lines, []byte(",")), []byte("]}"))
+	list := slices.Concat([]byte(`{"kind":"EventList","apiVersion":"audit.k8s.io/v1","metadata":{},"items":[`),
+		bytes.Join(lines, []byte(",")), []byte("]}"))
 	target := w.target.Get()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.url, bytes.NewReader(list))
 	if err != nil {

@@ -27,7 +27,8 @@ func NewTracer(ctx context.Context, replica string, log *slog.Logger) (*Tracer, 
 		return nil, err
 	}
 	about, err := resource.New(ctx, resource.WithTelemetrySDK(),
-		resource.WithAttributes(attribute.String("service.name", "gatehouse"), attribute.String("service.instance.id", replica)), resource.WithFromEnv())
+		resource.WithAttributes(attribute.String("service.name", "gatehouse"), attribute.String("service.instance.id", replica)),
+		resource.WithFromEnv())
 	if err != nil {
 		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
 	}
@@ -78,7 +79,8 @@ func checkHeaders() error {
 		list := strings.TrimSpace(os.Getenv(name))
 		for pair := range strings.SplitSeq(list, ",") {
 			key, value, found := strings.Cut(pair, "=")
-			if _, err := url.PathUnescape(value); list != "" && (!found || err != nil || !httpguts.ValidHeaderFieldName(strings.TrimSpace(key))) {
+			if _, err := url.PathUnescape(value); list != "" &&
+				(!found || err != nil || !httpguts.ValidHeaderFieldName(strings.TrimSpace(key))) {
 				return fmt.Errorf("%s must have the form KEY=VALUE,KEY=VALUE, with each value percent-encoded", name)
 			}
 		}

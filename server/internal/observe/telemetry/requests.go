@@ -28,8 +28,9 @@ func NewRequests(registry *prometheus.Registry) *Requests {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	r := &Requests{
-		total:           counter("gatehouse_requests_total", "Requests that have ended.", "route", "verb", "code"),
-		refusals:        counter("gatehouse_refusals_total", "Requests that the gateway answered with an error of its own.", "route", "stage"),
+		total: counter("gatehouse_requests_total", "Requests that have ended.", "route", "verb", "code"),
+		refusals: counter("gatehouse_refusals_total",
+			"Requests that the gateway answered with an error of its own.", "route", "stage"),
 		authentications: counter("gatehouse_authentications_total", "Requests whose caller was established.", "credential"),
 		decisions:       counter("gatehouse_decisions_total", "Authorization decisions on requests.", "route", "decision", "by"),
 		duration: prometheus.NewHistogramVec(prometheus.HistogramOpts{

@@ -9,7 +9,10 @@ import (
 
 // Wherever a client or a browser takes a relayed Location, it stays with the cluster.
 func FuzzConfine(f *testing.F) {
-	for _, seed := range []string{"/a?b#c", "b/", "//evil", `/\evil`, "/%2e%2e/b", "https://api/gatehouse", "/base/../x", "https:x", "/base//evil", "/basement", "/\t/evil"} {
+	for _, seed := range []string{
+		"/a?b#c", "b/", "//evil", `/\evil`, "/%2e%2e/b", "https://api/gatehouse",
+		"/base/../x", "https:x", "/base//evil", "/basement", "/\t/evil",
+	} {
 		f.Add(seed, true, true)
 		f.Add(seed, false, false)
 	}
@@ -30,7 +33,8 @@ func FuzzConfine(f *testing.F) {
 			return
 		}
 		clean := path.Clean(followed.Path) + "/"
-		elsewhere := strings.HasPrefix(clean, "/gatehouse/") || strings.HasPrefix(clean, "/clusters/") || strings.HasPrefix(clean, "/services/")
+		elsewhere := strings.HasPrefix(clean, "/gatehouse/") ||
+			strings.HasPrefix(clean, "/clusters/") || strings.HasPrefix(clean, "/services/")
 		if followed.Host != "gateway" || prefixed && !strings.HasPrefix(clean, prefix+"/") || !prefixed && elsewhere {
 			t.Errorf("%q is relayed as %q and leads to %s", location, prefix+relayed, followed)
 		}

@@ -162,7 +162,8 @@ func (r *Relay) refusal(ctx context.Context, err error) error {
 	}
 	r.failures.Do(func() { r.options.Log.Warn("a forwarded request failed", "error", err) })
 	if errors.As(err, new(NotSentError)) {
-		refusal := apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway cannot reach %s; the request was not carried out", r.options.Where))
+		refusal := apierrors.NewServiceUnavailable(fmt.Sprintf("the gateway cannot reach %s; the request was not carried out",
+			r.options.Where))
 		refusal.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
 		return refusal
 	}
@@ -172,7 +173,8 @@ func (r *Relay) refusal(ctx context.Context, err error) error {
 
 // BadGateway is a refusal with code 502.
 func (r *Relay) BadGateway(why string) error {
-	return call.Refusal(http.StatusBadGateway, metav1.StatusReasonInternalError, "the gateway got no usable answer from %s: %s", r.options.Where, why)
+	return call.Refusal(http.StatusBadGateway, metav1.StatusReasonInternalError,
+		"the gateway got no usable answer from %s: %s", r.options.Where, why)
 }
 
 func rewrite(p *httputil.ProxyRequest) {

@@ -131,5 +131,6 @@ func (s *Stage) refusal(c *call.Call, at int, over string) error {
 		source += ", which is shared with others"
 	}
 	// No rate is under one a second, so a second is always enough.
-	return apierrors.NewTooManyRequests(fmt.Sprintf("User %q has reached the limit of %s: refused by Gatehouse for %s, by %s", c.Caller().Real().Name, over, c.Access.Target, source), 1)
+	return apierrors.NewTooManyRequests(fmt.Sprintf("User %q has reached the limit of %s: refused by Gatehouse for %s, by %s",
+		c.Caller().Real().Name, over, c.Access.Target, source), 1)
 }

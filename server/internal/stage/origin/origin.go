@@ -48,7 +48,8 @@ func (s *Stage) Run(c *call.Call) error {
 		posts := c.Access.Target.Service != "" && r.Method == http.MethodPost
 		if (c.Upgrade() != "" || posts) && origin != s.own && origin != canonical("https://"+r.Host) {
 			return call.Forbidden(
-				"a page of the origin %q may not open a stream or post to %s; it is not in the gateway's allowedOrigins", origins[0], c.Access.Target)
+				"a page of the origin %q may not open a stream or post to %s; it is not in the gateway's allowedOrigins",
+				origins[0], c.Access.Target)
 		}
 		return nil
 	}

@@ -13,7 +13,11 @@ func FuzzForwardedClient(f *testing.F) {
 	trusted := Networks{netip.MustParsePrefix("10.0.0.0/8")}
 	proxy, client := netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("198.51.100.7")
 	f.Fuzz(func(t *testing.T, claimed string) {
-		for _, forwarded := range [][]string{{claimed + ", 198.51.100.7"}, {claimed, "198.51.100.7:4711, 10.0.0.2"}, {claimed, "::ffff:198.51.100.7"}} {
+		for _, forwarded := range [][]string{
+			{claimed + ", 198.51.100.7"},
+			{claimed, "198.51.100.7:4711, 10.0.0.2"},
+			{claimed, "::ffff:198.51.100.7"},
+		} {
 			if got := forwardedClient(proxy, forwarded, trusted); got != client {
 				t.Errorf("%q gives %s", forwarded, got)
 			}

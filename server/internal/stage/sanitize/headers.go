@@ -33,7 +33,9 @@ func isClaim(name string) bool {
 		"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Rewrite-Url":
 		return true
 	}
-	for _, prefix := range [...]string{"X-Remote-", "Remote-", "X-Forwarded-", "X-Original-", "X-Auth-Request-", "X-Webauth-", "X-Ssl-", "Ssl-Client-"} {
+	for _, prefix := range [...]string{
+		"X-Remote-", "Remote-", "X-Forwarded-", "X-Original-", "X-Auth-Request-", "X-Webauth-", "X-Ssl-", "Ssl-Client-",
+	} {
 		if strings.HasPrefix(name, prefix) {
 			return true
 		}

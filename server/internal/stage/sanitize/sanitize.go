@@ -46,7 +46,8 @@ func (s Stage) Run(c *call.Call) error {
 	switch r.Method {
 	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions:
 	default:
-		return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "the gateway does not take the method %q", r.Method)
+		return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+			"the gateway does not take the method %q", r.Method)
 	}
 	if err := s.checkHost(r.Host); err != nil {
 		return err

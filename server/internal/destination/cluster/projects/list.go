@@ -43,7 +43,8 @@ func (v *view) visible(options *internalversion.ListOptions) ([]*corev1.Namespac
 	for _, name := range slices.Compact(names) {
 		n := v.projects.namespaces.Get(name)
 		if n == nil || options.LabelSelector != nil && !options.LabelSelector.Matches(labels.Set(n.Labels)) ||
-			options.FieldSelector != nil && !options.FieldSelector.Matches(fields.Set{"metadata.name": n.Name, phaseField: string(n.Status.Phase)}) {
+			options.FieldSelector != nil &&
+				!options.FieldSelector.Matches(fields.Set{"metadata.name": n.Name, phaseField: string(n.Status.Phase)}) {
 			continue
 		}
 		seen = append(seen, n)

@@ -61,8 +61,16 @@ func New(policy *access.Policy, maxStaleness time.Duration, log *slog.Logger) (*
 	scheme.AddUnversionedTypes(version, &metav1.Status{})
 	p.scope = &handlers.RequestScope{
 		Namer: handlers.ContextBasedNaming{Namer: meta.NewAccessor(), ClusterScoped: true}, Serializer: serializer.NewCodecFactory(scheme),
-		ParameterCodec: metav1.ParameterCodec, Creater: scheme, Convertor: scheme, Defaulter: scheme, Typer: scheme, UnsafeConvertor: scheme, //nolint:misspell // The library's name.
-		TableConvertor: table{}, Resource: version.WithResource("namespaces"), Kind: version.WithKind("Namespace"), MetaGroupVersion: metav1.SchemeGroupVersion,
+		ParameterCodec:   metav1.ParameterCodec,
+		Creater:          scheme, //nolint:misspell // The library's name.
+		Convertor:        scheme,
+		Defaulter:        scheme,
+		Typer:            scheme,
+		UnsafeConvertor:  scheme,
+		TableConvertor:   table{},
+		Resource:         version.WithResource("namespaces"),
+		Kind:             version.WithKind("Namespace"),
+		MetaGroupVersion: metav1.SchemeGroupVersion,
 	}
 	return p, scheme.AddFieldLabelConversionFunc(p.scope.Kind, func(label, value string) (string, string, error) {
 		if label == phaseField {

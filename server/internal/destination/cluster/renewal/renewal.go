@@ -181,7 +181,9 @@ func (t *Token) renew(ctx context.Context, core coreclient.ServiceAccountsGetter
 func Request(ctx context.Context, core coreclient.ServiceAccountsGetter, namespace, account string, life time.Duration) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	asked := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(max(life, MinLife) / time.Second))}}
+	asked := &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(max(life, MinLife) / time.Second))},
+	}
 	answer, err := core.ServiceAccounts(namespace).CreateToken(ctx, account, asked, metav1.CreateOptions{})
 	if err != nil {
 		return "", err

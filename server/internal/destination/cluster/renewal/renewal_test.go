@@ -32,7 +32,9 @@ type world struct {
 
 func (w *world) ServiceAccounts(string) coreclient.ServiceAccountInterface { return w }
 
-func (w *world) CreateToken(_ context.Context, _ string, r *authenticationv1.TokenRequest, _ metav1.CreateOptions) (*authenticationv1.TokenRequest, error) {
+func (w *world) CreateToken(
+	_ context.Context, _ string, r *authenticationv1.TokenRequest, _ metav1.CreateOptions,
+) (*authenticationv1.TokenRequest, error) {
 	if w.clusterDown {
 		return nil, errors.New("down")
 	}
@@ -87,7 +89,8 @@ func TestATokenLivesThroughOutagesAndIsSharedByReplicas(t *testing.T) {
 		restarted, stranger := New(first), New(tokenFor(subject, time.Second))
 		if err := errors.Join(restarted.Recall(t.Context(), w), stranger.Recall(t.Context(), w)); err != nil ||
 			!restarted.Expires().Equal(one.Expires()) || stranger.Expires().Equal(one.Expires()) {
-			t.Errorf("the ends are %s, %s after a restart and %s from another kubeconfig (%v)", one.Expires(), restarted.Expires(), stranger.Expires(), err)
+			t.Errorf("the ends are %s, %s after a restart and %s from another kubeconfig (%v)",
+				one.Expires(), restarted.Expires(), stranger.Expires(), err)
 		}
 	})
 }

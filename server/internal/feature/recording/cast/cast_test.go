@@ -42,7 +42,8 @@ func FuzzAnyBytesInAnyPiecesGiveValidLinesOfTheSameText(f *testing.F) {
 
 func TestTheHeaderIsAsciicastV2(t *testing.T) {
 	got := string(Header{Began: time.Unix(7, 0), Title: "a\n\"b\"", Command: "sh"}.Line())
-	if want := `{"version":2,"width":80,"height":24,"timestamp":7,"title":"a\n\"b\"","command":"sh","env":{"TERM":"dumb"}}` + "\n"; got != want {
+	want := `{"version":2,"width":80,"height":24,"timestamp":7,"title":"a\n\"b\"","command":"sh","env":{"TERM":"dumb"}}` + "\n"
+	if got != want {
 		t.Fatal(got)
 	}
 }

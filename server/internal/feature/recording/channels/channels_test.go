@@ -66,30 +66,60 @@ func TestWebSocketFramesAreReadAsAServerAndAClientReadThem(t *testing.T) {
 		fault         string
 	}{
 		"output, with a ping and an odd channel": {
-			frames: [][]byte{frame(whole, false, "\x01"), frame(whole, false, "\x01a"), frame(wsframe.Final|wsframe.OpPing, false, "\x01no"), frame(whole, false, ""),
+			frames: [][]byte{frame(whole, false, "\x01"), frame(whole, false, "\x01a"),
+				frame(wsframe.Final|wsframe.OpPing, false, "\x01no"), frame(whole, false, ""),
 				frame(whole, false, "\x02b"), frame(whole, false, "\x09c"), frame(whole, false, "\x03{}")},
 			want: map[Channel]string{Stdout: "ac", Stderr: "b", Status: "{}"},
 		},
 		"a server's fragments are one message": {
-			frames: [][]byte{frame(wsframe.OpBinary, false, ""), frame(wsframe.OpContinue, false, "\x01a"), frame(wsframe.Final|wsframe.OpPong, false, "x"), frame(wsframe.Final, false, "\x03b")},
-			want:   map[Channel]string{Stdout: "a\x03b"},
+			frames: [][]byte{
+				frame(wsframe.OpBinary, false, ""), frame(wsframe.OpContinue, false, "\x01a"),
+				frame(wsframe.Final|wsframe.OpPong, false, "x"), frame(wsframe.Final, false, "\x03b"),
+			},
+			want: map[Channel]string{Stdout: "a\x03b"},
 		},
 		"long wsframe.Masked input": {
-			client: true, input: true, frames: [][]byte{frame(whole, true, "\x00"+long), frame(whole, true, "\xff\x00"), frame(whole, true, "\x04{}")},
-			want: map[Channel]string{Stdin: long, Resize: "{}"},
+			client: true,
+			input:  true,
+			frames: [][]byte{frame(whole, true, "\x00"+long), frame(whole, true, "\xff\x00"), frame(whole, true, "\x04{}")},
+			want:   map[Channel]string{Stdin: long, Resize: "{}"},
 		},
 		"long input in base64, with line breaks": {
 			version: "v4.base64.channel.k8s.io", client: true, input: true,
-			frames: [][]byte{frame(wsframe.Final|wsframe.OpText, true, "0"+b64(long)), frame(wsframe.Final|wsframe.OpText, true, "0Y\r\nQ==")}, want: map[Channel]string{Stdin: long + "a"},
+			frames: [][]byte{
+				frame(wsframe.Final|wsframe.OpText, true, "0"+b64(long)), frame(wsframe.Final|wsframe.OpText, true, "0Y\r\nQ=="),
+			},
+			want: map[Channel]string{Stdin: long + "a"},
 		},
 		"input and fragments are passed over unless input is recorded": {
-			client: true, frames: [][]byte{frame(whole, true, "\x00secret"), frame(wsframe.OpBinary, true, "\x00a"), frame(wsframe.Final, true, "\x04b")}, want: map[Channel]string{},
+			client: true,
+			frames: [][]byte{frame(whole, true, "\x00secret"), frame(wsframe.OpBinary, true, "\x00a"), frame(wsframe.Final, true, "\x04b")},
+			want:   map[Channel]string{},
 		},
-		"input in fragments":               {client: true, input: true, frames: [][]byte{frame(wsframe.OpBinary, true, "\x09"), frame(wsframe.Final, true, "\x00rm")}, fault: "fragments"},
-		"compression":                      {frames: [][]byte{frame(whole|0x40, false, "\x01a")}, fault: "compressed"},
-		"an unknown opcode":                {client: true, frames: [][]byte{frame(wsframe.Final|11, true, "\x00rm")}, fault: "unknown kind"},
-		"a length that a server would cut": {client: true, frames: [][]byte{{whole, wsframe.Masked | 127, 0x80, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 9}}, fault: "reserved"},
-		"bad base64":                       {version: "base64.channel.k8s.io", client: true, input: true, frames: [][]byte{frame(whole, true, "0!!!!")}, fault: "not base64"},
+		"input in fragments": {
+			client: true,
+			input:  true,
+			frames: [][]byte{frame(wsframe.OpBinary, true, "\x09"), frame(wsframe.Final, true, "\x00rm")},
+			fault:  "fragments",
+		},
+		"compression": {frames: [][]byte{frame(whole|0x40, false, "\x01a")}, fault: "compressed"},
+		"an unknown opcode": {
+			client: true,
+			frames: [][]byte{frame(wsframe.Final|11, true, "\x00rm")},
+			fault:  "unknown kind",
+		},
+		"a length that a server would cut": {
+			client: true,
+			frames: [][]byte{{whole, wsframe.Masked | 127, 0x80, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 9}},
+			fault:  "reserved",
+		},
+		"bad base64": {
+			version: "base64.channel.k8s.io",
+			client:  true,
+			input:   true,
+			frames:  [][]byte{frame(whole, true, "0!!!!")},
+			fault:   "not base64",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p, err := WebSocket(http.Header{"Sec-Websocket-Protocol": {c.version}}, c.input)
@@ -100,7 +130,10 @@ func TestWebSocketFramesAreReadAsAServerAndAClientReadThem(t *testing.T) {
 			expect(t, got, err, c.want, c.fault)
 		})
 	}
-	for _, reply := range []http.Header{{"Sec-Websocket-Protocol": {"SPDY/3.1+portforward.k8s.io"}}, {"Sec-Websocket-Extensions": {"permessage-deflate"}}} {
+	for _, reply := range []http.Header{
+		{"Sec-Websocket-Protocol": {"SPDY/3.1+portforward.k8s.io"}},
+		{"Sec-Websocket-Extensions": {"permessage-deflate"}},
+	} {
 		if _, err := WebSocket(reply, false); err == nil {
 			t.Errorf("%v was accepted", reply)
 		}
@@ -143,7 +176,8 @@ func TestSPDYStreamsAreToldApartAndOddOnesRefused(t *testing.T) {
 		&spdy.HeadersFrame{StreamId: 3, Headers: http.Header{"Streamtype": {"resize"}}}, stream(5, "stdout"), stream(7, "resize"),
 		data(3, long), data(7, "{}"), data(5, "ignored"), &spdy.RstStreamFrame{StreamId: 3, Status: spdy.Cancel}))
 	expect(t, got, err, map[Channel]string{Stdin: long, Resize: "{}"}, "")
-	got, err = follow(t, p.FromServer, spdyWire(t, &spdy.SynReplyFrame{StreamId: 5}, data(5, "a"), data(3, "b"), data(99, "c"), data(1, "status")))
+	got, err = follow(t, p.FromServer,
+		spdyWire(t, &spdy.SynReplyFrame{StreamId: 5}, data(5, "a"), data(3, "b"), data(99, "c"), data(1, "status")))
 	expect(t, got, err, map[Channel]string{Stdout: "abc", Status: "status"}, "")
 
 	// A server reads four bytes of a ping, whatever length it states.
@@ -178,7 +212,10 @@ func TestSPDYStreamsAreToldApartAndOddOnesRefused(t *testing.T) {
 func TestSizesAreReadAcrossFramesUntilOneIsBroken(t *testing.T) {
 	var sizes Sizes
 	var got []string
-	for _, part := range []string{`{"Width":100,"He`, `ight":30}` + "\n" + `{"Width":0,"Height":0}{"width":9,"height":8}`, ` {"Width":-1}`, `{"Width":1,"Height":1}`} {
+	for _, part := range []string{
+		`{"Width":100,"He`, `ight":30}` + "\n" + `{"Width":0,"Height":0}{"width":9,"height":8}`,
+		` {"Width":-1}`, `{"Width":1,"Height":1}`,
+	} {
 		got = append(got, sizes.Next([]byte(part))...)
 	}
 	if !slices.Equal(got, []string{"100x30", "9x8"}) {

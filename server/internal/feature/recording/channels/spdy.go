@@ -27,7 +27,8 @@ func SPDY(reply http.Header, input bool) (Protocol, error) {
 	client := &spdyFrames{streams: open, input: input, control: &bytes.Buffer{}}
 	var err error
 	// It is the server's own parser. Headers are compressed as one stream, so it gets every control frame.
-	client.framer, err = spdy.NewFramerWithOptions(io.Discard, client.control, spdy.WithMaxHeaderCount(16), spdy.WithMaxHeaderFieldSize(mostControl))
+	client.framer, err = spdy.NewFramerWithOptions(io.Discard, client.control,
+		spdy.WithMaxHeaderCount(16), spdy.WithMaxHeaderFieldSize(mostControl))
 	version := reply.Get("X-Stream-Protocol-Version")
 	return Protocol{FromClient: client, FromServer: &spdyFrames{streams: open}, Farewell: func(message string) []byte {
 		open.mu.Lock()
@@ -37,7 +38,8 @@ func SPDY(reply http.Header, input bool) (Protocol, error) {
 		}
 		data := failure(version, message)
 		frame := binary.BigEndian.AppendUint32(nil, open.ids[Status])
-		return append(binary.BigEndian.AppendUint32(frame, uint32(spdy.DataFlagFin)<<24|uint32(len(data))), data...) //nolint:gosec // It is a sentence.
+		//nolint:gosec // The data is one sentence, so its length fits.
+		return append(binary.BigEndian.AppendUint32(frame, uint32(spdy.DataFlagFin)<<24|uint32(len(data))), data...)
 	}}, err
 }
 
