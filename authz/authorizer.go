@@ -58,7 +58,8 @@ func (a *Authorizer) Authorize(caller *identity.Caller, request *authorizer.Attr
 		return limit, nil
 	}
 	decision := a.byModes(a.UserFor(caller, request), request)
-	if decision.Notices = limit.Notices; !decision.Allowed {
+	decision.Notices = limit.Notices
+	if !decision.Allowed {
 		decision.why = a.grantHint(caller, request)
 	}
 	return decision, nil
@@ -67,7 +68,8 @@ func (a *Authorizer) Authorize(caller *identity.Caller, request *authorizer.Attr
 // Limit applies only what the cluster knows nothing of: a token's limits, and deny rules.
 func (a *Authorizer) Limit(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
 	if caller.Credential.Limited() {
-		if decision, refused = a.byLimits(&caller.Credential, request); refused {
+		decision, refused = a.byLimits(&caller.Credential, request)
+		if refused {
 			return decision, true
 		}
 	}

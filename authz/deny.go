@@ -133,7 +133,8 @@ const (
 func (a *Authorizer) overlap(spec *v1.DenyRuleSpec, r *authorizer.AttributesRecord) overlap {
 	where := within
 	if len(spec.Namespaces) > 0 && !slices.Contains(spec.Namespaces, r.Namespace) {
-		if where = a.reaches(spec.Namespaces, r); where == apart {
+		where = a.reaches(spec.Namespaces, r)
+		if where == apart {
 			return apart
 		}
 	}

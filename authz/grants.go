@@ -40,7 +40,8 @@ func (a *Authorizer) reachedBy(g *v1.Grant, request *authorizer.AttributesRecord
 	}
 	if request.Verb == "update" || request.Verb == "patch" {
 		creation := *request
-		if creation.Verb = "create"; !approved(g, &creation) && a.bound(g, &creation) {
+		creation.Verb = "create"
+		if !approved(g, &creation) && a.bound(g, &creation) {
 			return false
 		}
 	}

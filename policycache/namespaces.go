@@ -89,7 +89,8 @@ func (s namespaceStore) apply(object any, exists bool) error {
 }
 
 func (s namespaceStore) set(name string, namespace *corev1.Namespace) {
-	if s.byName.store(name, namespace); s.OnChange != nil {
+	s.byName.store(name, namespace)
+	if s.OnChange != nil {
 		s.OnChange(name)
 	}
 }

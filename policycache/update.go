@@ -38,7 +38,8 @@ func (c *Cache) replaceRules(key objectKey, rules *[]rbacv1.PolicyRule) {
 	if reflect.DeepEqual(old, rules) {
 		return
 	}
-	if r.rules.Store(rules); key.namespace == "" {
+	r.rules.Store(rules)
+	if key.namespace == "" {
 		c.clusterRoles.store(key.name, rules)
 		c.notify(Change{ClusterRole: key.name, OnlyAdds: old == nil})
 	}
@@ -151,7 +152,8 @@ func (c *Cache) unlink(key Subject, binding *Binding) {
 	s := c.index(key).load(key.Name)
 	rest := slices.DeleteFunc(slices.Clone(s.in(binding.Namespace)), func(b *Binding) bool { return b == binding })
 	s.set(binding.Namespace, rest)
-	if s.count--; s.count == 0 {
+	s.count--
+	if s.count == 0 {
 		c.index(key).store(key.Name, nil)
 	}
 }

@@ -75,7 +75,8 @@ func (in *inputs) storeFinding(err error) Finding {
 // the gateway that runs on it, so that one is then asked, and live is its findings.
 func (in *inputs) examineStore(ctx context.Context, d *destination.Set) (findings, live []Finding) {
 	options := in.storeOptions()
-	if options.LookOnly = true; len(options.Endpoints) == 0 {
+	options.LookOnly = true
+	if len(options.Endpoints) == 0 {
 		if _, err := os.Stat(options.Dir); errors.Is(err, os.ErrNotExist) {
 			return []Finding{finding.Pass(storeCheck, "the embedded store will be made at the first start")}, nil
 		}

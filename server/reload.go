@@ -76,11 +76,13 @@ func (g *gateway) followConfig(ctx context.Context) {
 		settled := bytes.Equal(text, seen)
 		// What a failed one lacked may have arrived since.
 		retry := g.reloaded.Load().err != nil && ticks%3 == 0
-		if seen = text; !asked && (!settled || bytes.Equal(text, tried) && !retry) || g.stopping.Load() {
+		seen = text
+		if !asked && (!settled || bytes.Equal(text, tried) && !retry) || g.stopping.Load() {
 			continue
 		}
 		var waiting []string
-		if tried = text; err == nil {
+		tried = text
+		if err == nil {
 			waiting, err = g.reload(ctx, text, tasks)
 		}
 		g.report(&reloadState{err, waiting}, asked)

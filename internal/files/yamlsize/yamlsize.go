@@ -24,14 +24,16 @@ func Within(text []byte, limit int) bool {
 // aliases ends too.
 func spend(node *yaml.Node, budget, depth int) int {
 	const maxDepth = 1000
-	if budget -= 1 + len(node.Value); budget < 0 || depth > maxDepth {
+	budget -= 1 + len(node.Value)
+	if budget < 0 || depth > maxDepth {
 		return -1
 	}
 	if node.Alias != nil {
 		return spend(node.Alias, budget, depth+1)
 	}
 	for _, child := range node.Content {
-		if budget = spend(child, budget, depth+1); budget < 0 {
+		budget = spend(child, budget, depth+1)
+		if budget < 0 {
 			break
 		}
 	}

@@ -298,7 +298,8 @@ func (c *Config) paths() []*string {
 		}
 	}
 	addAll(c.Authentication.ClientCAFiles)
-	if paths = append(paths, &c.Audit.PolicyFile, &c.Audit.Webhook.Kubeconfig); c.Audit.Path != Stdout {
+	paths = append(paths, &c.Audit.PolicyFile, &c.Audit.Webhook.Kubeconfig)
+	if c.Audit.Path != Stdout {
 		paths = append(paths, &c.Audit.Path)
 	}
 	for i := range c.Clusters {

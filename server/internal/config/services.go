@@ -67,7 +67,8 @@ func (f *faults) components(cluster string, components []Component) {
 	for i, c := range components {
 		key := fmt.Sprintf("%s.components[%d]", cluster, i)
 		f.label(key+".name", c.Name, names)
-		if names = append(names, c.Name); len(c.Rules) == 0 && (c.Kubeconfig == "" || len(c.Namespaces) > 0) {
+		names = append(names, c.Name)
+		if len(c.Rules) == 0 && (c.Kubeconfig == "" || len(c.Namespaces) > 0) {
 			f.add(key+".rules", "is missing; a component can do only what it declares")
 		}
 		for _, fault := range rbaccheck.Rules(field.NewPath(key, "rules"), c.Rules, len(c.Namespaces) > 0) {

@@ -70,8 +70,10 @@ func sshKeyAttributes(obj runtime.Object) (labels.Set, fields.Set, error) {
 }
 
 func describeSSHKey(k, old *v1.SSHKey) {
-	if k.Status = (v1.SSHKeyStatus{}); old != nil {
-		if k.Status = old.Status; k.Spec.User == "" {
+	k.Status = v1.SSHKeyStatus{}
+	if old != nil {
+		k.Status = old.Status
+		if k.Spec.User == "" {
 			k.Spec.User = old.Spec.User
 		}
 	}

@@ -88,7 +88,8 @@ func (c *Catalog) MayServe(group, resource string) bool {
 func (c *Catalog) Locate(action *v1.Action) {
 	switch {
 	case action.APIGroup == "" && action.Resource == "namespaces":
-		if action.Namespace = action.Name; action.Verb == "list" || action.Verb == "watch" || action.Verb == "create" {
+		action.Namespace = action.Name
+		if action.Verb == "list" || action.Verb == "watch" || action.Verb == "create" {
 			action.Namespace = ""
 		}
 	case action.Path != "", c.ClusterScoped(action.APIGroup, action.Resource):

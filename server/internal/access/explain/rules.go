@@ -53,7 +53,8 @@ func answerRules(c *call.Call, review *authorizationv1.SelfSubjectRulesReview) e
 		}
 		list.addAll(append(held,
 			rbacv1.PolicyRule{Verbs: []string{"get"}, NonResourceURLs: []string{"/api", "/apis", "/openapi/*", "/version"}}))
-		if held = nil; len(denies) > 0 {
+		held = nil
+		if len(denies) > 0 {
 			caveats = append(caveats, fmt.Sprintf("the deny rules %q may refuse single names, paths or resources beyond these", denies))
 		}
 	}

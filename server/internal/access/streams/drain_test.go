@@ -36,7 +36,8 @@ func TestStreamsDrainEvenlyAndShellsLast(t *testing.T) {
 			r.Close(t.Context(), 10*time.Second)
 			closes := map[time.Duration]int{}
 			for _, end := range ends {
-				if closes[end.Truncate(time.Second)]++; end > ends[0] {
+				closes[end.Truncate(time.Second)]++
+				if end > ends[0] {
 					t.Fatalf("a watch ended at %s, after the shell at %s", end, ends[0])
 				}
 			}

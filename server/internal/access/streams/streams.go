@@ -138,7 +138,8 @@ func (r *Registry) follow(s *Stream, v *access.Verdict) {
 
 func (r *Registry) forget(s *Stream) {
 	for _, k := range s.keys {
-		if delete(r.index[k], s); len(r.index[k]) == 0 {
+		delete(r.index[k], s)
+		if len(r.index[k]) == 0 {
 			delete(r.index, k)
 		}
 	}
@@ -188,7 +189,8 @@ func (r *Registry) check(s *Stream) {
 		if !goOn {
 			return
 		}
-		if confirmed = wait; wait {
+		confirmed = wait
+		if wait {
 			time.Sleep(catchUp)
 		}
 	}
@@ -231,7 +233,8 @@ func (r *Registry) PolicyChanged(cluster string, change policycache.Change) {
 func subjectKeys(subjects []policycache.Subject) []key {
 	keys := make([]key, len(subjects))
 	for i, s := range subjects {
-		if keys[i] = (key{userKey, s.Name}); s.Group {
+		keys[i] = key{userKey, s.Name}
+		if s.Group {
 			keys[i].kind = groupKey
 		}
 	}

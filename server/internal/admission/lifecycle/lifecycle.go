@@ -153,7 +153,8 @@ func (t tie) writeTo(object metav1.Object) {
 		v1.ClusterUIDAnnotation:   t.clusterUID,
 		v1.NamespaceUIDAnnotation: t.namespaceUID,
 	} {
-		if annotations[key] = value; value == "" {
+		annotations[key] = value
+		if value == "" {
 			delete(annotations, key)
 		}
 	}
@@ -207,7 +208,8 @@ func (h *Home) admit(ctx context.Context, a admission.Attributes) error {
 	if old, err := meta.Accessor(a.GetOldObject()); err == nil {
 		before = tieOf(old)
 	}
-	if before.writeTo(object); h.core == nil || before.cluster == h.cluster && h.stands(r.Namespace, before.namespaceUID) {
+	before.writeTo(object)
+	if h.core == nil || before.cluster == h.cluster && h.stands(r.Namespace, before.namespaceUID) {
 		return nil
 	}
 	creates := r.Operation == admission.Create

@@ -52,7 +52,8 @@ func (l *Lifecycle) Reap(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		began, home := time.Now(), l.home.Load()
-		if pause = 2 * time.Second; home.mirror.Err() != nil {
+		pause = 2 * time.Second
+		if home.mirror.Err() != nil {
 			continue
 		}
 		if err := home.reap(ctx, metav1.NamespaceAll); err == nil {

@@ -67,7 +67,8 @@ type condition struct {
 func (c compiler) compile(validation v1.Validation, isNew bool) condition {
 	compiled := condition{Validation: validation}
 	environments, err := c.environments()
-	if compiled.fault = err; err != nil {
+	compiled.fault = err
+	if err != nil {
 		return compiled
 	}
 	env := environments.StoredExpressionsEnv()

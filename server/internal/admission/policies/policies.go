@@ -192,12 +192,14 @@ func (p *policy) conclude(ctx context.Context, r admit.Request, a admission.Attr
 		auditnote.Add(ctx, admit.UnjudgedNote, fmt.Sprintf("%s: %s", p.Name, why))
 		return nil
 	case p.selects(r) == admit.Trial:
-		if auditnote.Add(ctx, admit.WouldRefuseNote, p.Name); p.Spec.Mode == v1.ModeWarn {
+		auditnote.Add(ctx, admit.WouldRefuseNote, p.Name)
+		if p.Spec.Mode == v1.ModeWarn {
 			warning.AddWarning(ctx, "", fmt.Sprintf("the admission policy %q would refuse this: %s", p.Name, why))
 		}
 		return nil
 	}
-	if auditnote.Add(ctx, admit.RefusedNote, p.Name); v.failure != "" {
+	auditnote.Add(ctx, admit.RefusedNote, p.Name)
+	if v.failure != "" {
 		return call.Unavailable("the request of user %q to %s was not carried out: "+
 			"the admission policy %q must judge it, and %s; the gateway's log says more",
 			r.Caller.User.Name, r.Where(), p.Name, why)

@@ -38,7 +38,8 @@ func (w *write) judgeConnect(ctx context.Context) error {
 			options.Object["ports"] = each(ports, func(port int32) any { return int64(port) })
 		}
 	default:
-		if options.SetKind("PodAttachOptions"); info.Subresource == "exec" {
+		options.SetKind("PodAttachOptions")
+		if info.Subresource == "exec" {
 			options.SetKind("PodExecOptions")
 			options.Object["command"] = each(query["command"], func(word string) any { return word })
 		}

@@ -54,7 +54,8 @@ func (w *write) validate(ctx context.Context, v view) error {
 		old, kind = v.old, v.old.GroupVersionKind()
 	}
 	if v.object != nil {
-		if object, kind = v.object, v.object.GroupVersionKind(); name == "" {
+		object, kind = v.object, v.object.GroupVersionKind()
+		if name == "" {
 			name = v.object.GetName()
 		}
 	}
@@ -186,7 +187,8 @@ func (w *write) send(p payload, change func(*http.Request)) (*http.Response, err
 		out.Header["Content-Type"] = []string{p.mediaType}
 	}
 	// The body is here already.
-	if out.Header.Del("Expect"); change != nil {
+	out.Header.Del("Expect")
+	if change != nil {
 		change(out)
 	}
 	return w.gate.HandOff(w.verdict, out)

@@ -85,7 +85,8 @@ func pinDocument(text []byte, v version) (_ []byte, err error) {
 	retains := json.Unmarshal(metadata["$retainKeys"], &retained) == nil && retained != nil
 	for _, field := range v.fields() {
 		metadata[field.name], _ = json.Marshal(field.value) // Strings cannot fail.
-		if retained = append(retained, field.name); retains {
+		retained = append(retained, field.name)
+		if retains {
 			metadata["$retainKeys"], _ = json.Marshal(retained)
 		}
 	}

@@ -31,7 +31,8 @@ func (t *turns) take(ctx context.Context, object string) (done func(), err error
 	leave := func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if q.members--; q.members == 0 {
+		q.members--
+		if q.members == 0 {
 			delete(t.queues, object)
 		}
 	}

@@ -154,7 +154,8 @@ func (w *write) run(ctx context.Context) (*http.Response, error) {
 	var err error
 	switch {
 	case w.verdict.Effects.Has(effect.Connects):
-		if err = w.judgeConnect(ctx); w.interest == admit.Trial {
+		err = w.judgeConnect(ctx)
+		if w.interest == admit.Trial {
 			err = nil
 		}
 	case w.info.Verb == "deletecollection":

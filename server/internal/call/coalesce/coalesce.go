@@ -100,16 +100,21 @@ func (c *Conn) Write(data []byte) (int, error) {
 	case c.waiting == nil:
 		c.waiting = c.pool.lend()
 	}
-	if *c.waiting = append(*c.waiting, data...); more && len(*c.waiting) < mostBytes {
+	*c.waiting = append(*c.waiting, data...)
+	if more && len(*c.waiting) < mostBytes {
 		c.delayed.Store(true)
 		c.arm()
 	} else if c.crowd.credit > 0 && len(*c.waiting) < mostBytes {
 		c.delayed.Store(true)
-		if c.crowd.writes++; c.crowd.writes == 1 {
+		c.crowd.writes++
+		if c.crowd.writes == 1 {
 			go c.flushAfterOthers()
 		}
-	} else if c.flush(); c.err != nil {
-		return 0, c.err
+	} else {
+		c.flush()
+		if c.err != nil {
+			return 0, c.err
+		}
 	}
 	return len(data), nil
 }
@@ -129,7 +134,8 @@ const (
 )
 
 func (c *crowd) worthWaiting() bool {
-	if c.alone++; c.credit == 0 && c.alone >= tryEvery {
+	c.alone++
+	if c.credit == 0 && c.alone >= tryEvery {
 		c.credit, c.alone = 1, 0
 	}
 	return c.credit > 0
@@ -149,7 +155,8 @@ func (c *Conn) flushAfterOthers() {
 	runtime.Gosched()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.crowd.learn(); c.waiting != nil {
+	c.crowd.learn()
+	if c.waiting != nil {
 		c.flush()
 	}
 }
@@ -169,7 +176,8 @@ func (c *Conn) arm() {
 func (c *Conn) giveUp() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.armed = false; c.waiting != nil {
+	c.armed = false
+	if c.waiting != nil {
 		c.expected.Store(0)
 		c.flush()
 	}

@@ -70,17 +70,21 @@ func TestEveryByteArrivesInOrderAndInTime(t *testing.T) {
 				if n, err := c.Write(data); n != len(data) || err != nil {
 					t.Fatal(n, err)
 				}
-				if sent = append(sent, data...); len(sent)-arrived() > mostBytes {
+				sent = append(sent, data...)
+				if len(sent)-arrived() > mostBytes {
 					t.Fatalf("seed %d: %d bytes are waiting", seed, len(sent)-arrived())
 				}
-				if clear(data); random.IntN(30) == 0 {
+				clear(data)
+				if random.IntN(30) == 0 {
 					time.Sleep(mostDelay)
-					if synctest.Wait(); arrived() != len(sent) {
+					synctest.Wait()
+					if arrived() != len(sent) {
 						t.Fatalf("seed %d: bytes have waited for longer than %s", seed, mostDelay)
 					}
 				}
 			}
-			if c.Close(); !bytes.Equal(bytes.Join(w.taken(), nil), sent) {
+			c.Close()
+			if !bytes.Equal(bytes.Join(w.taken(), nil), sent) {
 				t.Fatalf("seed %d: other bytes arrived than were sent", seed)
 			}
 		}
@@ -106,7 +110,8 @@ func TestNothingWaitsBeforeBegin(t *testing.T) {
 	c := new(Pool).Wrap(w)
 	c.Expect(1 << 30)
 	for i := range 2 * tryEvery {
-		if c.Write(make([]byte, 1+i%2*fullRecord)); len(w.taken()) != i+1 {
+		c.Write(make([]byte, 1+i%2*fullRecord))
+		if len(w.taken()) != i+1 {
 			t.Fatalf("write %d was held back", i)
 		}
 	}

@@ -35,7 +35,8 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 		if f.to == nil {
 			return c.Conn.Read(p)
 		}
-		if f.to.release(); !f.busy {
+		f.to.release()
+		if !f.busy {
 			c.pool.takeBack(&f.buffer)
 			n, err = c.Conn.Read(p)
 			f.busy = n == len(p)
@@ -84,7 +85,8 @@ func (c *Conn) release() {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.held.Store(false); c.waiting != nil {
+	c.held.Store(false)
+	if c.waiting != nil {
 		c.flush()
 	}
 }

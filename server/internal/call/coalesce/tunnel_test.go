@@ -19,7 +19,8 @@ type source struct {
 func (s *source) Read(p []byte) (int, error) {
 	if len(s.bursts[0]) == 0 {
 		s.waiting()
-		if s.bursts = s.bursts[1:]; len(s.bursts) == 0 {
+		s.bursts = s.bursts[1:]
+		if len(s.bursts) == 0 {
 			return 0, io.EOF
 		}
 	}
@@ -69,7 +70,8 @@ func TestATunnelsRecordsLeaveTogetherAndStopSendsTheLast(t *testing.T) {
 	if n, size := len(w.taken()), len(bytes.Join(w.taken(), nil)); n != 1+1<<20/mostBytes || size != 1<<20 {
 		t.Errorf("%d bytes in %d writes", size, n)
 	}
-	if to.Write([]byte("bye")); string(w.taken()[len(w.taken())-1]) != "bye" {
+	to.Write([]byte("bye"))
+	if string(w.taken()[len(w.taken())-1]) != "bye" {
 		t.Error("a write after stop was held back")
 	}
 }

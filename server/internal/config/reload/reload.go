@@ -81,7 +81,8 @@ func (v *Value[T]) refresh(log *slog.Logger) {
 	}
 	v.digest = digest
 	next, err := v.load()
-	if v.broken.Store(&err); err != nil {
+	v.broken.Store(&err)
+	if err != nil {
 		log.Error("a changed file is broken; the last good one stays in use", "key", v.key, "error", err)
 		return
 	}

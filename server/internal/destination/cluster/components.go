@@ -58,7 +58,8 @@ func Members(settings config.Cluster) []Member {
 		named := component.Component{Name: declared.Name, Rules: declared.Rules, Namespaces: declared.Namespaces}
 		switch at := slices.IndexFunc(members, func(m Member) bool { return m.Name == declared.Name }); {
 		case at >= 0:
-			if members[at].Kubeconfig = declared.Kubeconfig; len(declared.Rules) > 0 {
+			members[at].Kubeconfig = declared.Kubeconfig
+			if len(declared.Rules) > 0 {
 				members[at].Component = named
 			}
 		// One without rules only lends a service its certificate.

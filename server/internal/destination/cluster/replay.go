@@ -43,7 +43,8 @@ func (s *sender) newReplay(v *access.Verdict, out *http.Request, read bool) (*re
 	var held int64
 	defer func() { context.AfterFunc(out.Context(), func() { s.held.Add(-held) }) }()
 	for r.head.Len() <= maxReplay {
-		if held += holdStep; s.held.Add(holdStep) > maxHeld {
+		held += holdStep
+		if s.held.Add(holdStep) > maxHeld {
 			break
 		}
 		//nolint:errorlint // A wrapped EOF is a broken body, not a whole one.
@@ -94,7 +95,8 @@ type interruptible struct {
 
 func (i *interruptible) Read(p []byte) (int, error) {
 	if !i.begun {
-		if i.begun = true; i.touched.Swap(true) {
+		i.begun = true
+		if i.touched.Swap(true) {
 			return 0, io.ErrClosedPipe // An earlier attempt has some of it.
 		}
 		// It ends at the latest when the call's own body does.

@@ -79,7 +79,8 @@ func readTLS(caFile string, source *peer.Source) (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: its current context needs a client certificate and its key: %w", source.Path, err)
 		}
-		if trust.Certificates = []tls.Certificate{pair}; len(client.CAData) > 0 {
+		trust.Certificates = []tls.Certificate{pair}
+		if len(client.CAData) > 0 {
 			trust.RootCAs = x509.NewCertPool()
 			trust.RootCAs.AppendCertsFromPEM(client.CAData) // If it holds none, nothing is trusted.
 		}

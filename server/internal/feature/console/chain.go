@@ -86,7 +86,8 @@ func (r *reply) WriteHeader(code int) {
 	if r.code != 0 || code < http.StatusOK {
 		return
 	}
-	if r.code = code; r.begin != nil {
+	r.code = code
+	if r.begin != nil {
 		r.begin()
 	}
 }

@@ -40,7 +40,8 @@ func (x *Index) Set(name string, g *v1.Grant) (loser string) {
 	case old.Status.Phase == v1.GrantActive:
 		loser = old.Spec.User
 	}
-	if delete(x.byName, name); g != nil && g.DeletionTimestamp == nil {
+	delete(x.byName, name)
+	if g != nil && g.DeletionTimestamp == nil {
 		g.ObjectMeta = metav1.ObjectMeta{Name: g.Name, UID: g.UID, CreationTimestamp: g.CreationTimestamp}
 		x.byName[name] = g
 	}

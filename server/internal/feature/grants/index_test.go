@@ -40,7 +40,8 @@ func TestAGrantEndsOnTimeWithNoWordFromTheStore(t *testing.T) {
 			len(x.Reapply(shared, nil).Grants) > 0 || len(x.Apply(shared, "other").Grants) > 0 {
 			t.Error("it counts for a stream that began without it, or in another cluster, or not at all")
 		}
-		if time.Sleep(time.Hour); len(x.Reapply(shared, with.Grants).Grants) > 0 {
+		time.Sleep(time.Hour)
+		if len(x.Reapply(shared, with.Grants).Grants) > 0 {
 			t.Error("it has outlasted its end")
 		}
 	})
@@ -52,7 +53,8 @@ func TestALateEventRevivesNoGrant(t *testing.T) {
 	if loser := x.Set("g", grantIn(v1.GrantPending, v1.GrantActive, v1.GrantRevoked)); loser != "alice" {
 		t.Errorf("the loser is %q", loser)
 	}
-	if x.Set("g", grantIn(v1.GrantPending, v1.GrantActive)); len(x.Apply(alice(), "c").Grants) > 0 {
+	x.Set("g", grantIn(v1.GrantPending, v1.GrantActive))
+	if len(x.Apply(alice(), "c").Grants) > 0 {
 		t.Error("it is active again")
 	}
 }

@@ -32,7 +32,8 @@ func sweep[T metav1.Object](ctx context.Context, client rest.Interface, resource
 		if err == nil {
 			err = meta.EachListItem(page, func(item runtime.Object) error { return bury(ctx, client, resource, item, dead) })
 		}
-		if before, _ = page.(metav1.ListInterface); err != nil || before.GetContinue() == "" {
+		before, _ = page.(metav1.ListInterface)
+		if err != nil || before.GetContinue() == "" {
 			return err
 		}
 		select {

@@ -127,7 +127,8 @@ func (r *Recorder) admit(c *call.Call) error {
 	c.Defer(func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.open[user]--; r.open[user] == 0 {
+		r.open[user]--
+		if r.open[user] == 0 {
 			delete(r.open, user)
 		}
 	})

@@ -116,7 +116,8 @@ func (t *tap) Close() {
 func (t *tap) conclude() {
 	status, ended := t.call.Status(), errors.As(context.Cause(t.call.Context()), new(*apierrors.StatusError))
 	refused := status >= http.StatusBadRequest && status != call.StatusClientLeft && status != http.StatusBadGateway && !ended
-	if t.Close(); !t.accepted.Load() && refused && t.recorder.discards.AllowN(time.Now(), max(t.headerSize, leastDiscard)) {
+	t.Close()
+	if !t.accepted.Load() && refused && t.recorder.discards.AllowN(time.Now(), max(t.headerSize, leastDiscard)) {
 		ctx, cancel := context.WithTimeout(context.Background(), lastWords)
 		defer cancel()
 		_ = t.recorder.Store.Delete(ctx, t.name) // Otherwise it stays, marked incomplete.
@@ -181,7 +182,8 @@ func (s *side) advance() {
 		s.err = io.EOF
 	default:
 		// Over SPDY, kubectl would take a mere end for success.
-		if s.err = io.EOF; between && !s.exited {
+		s.err = io.EOF
+		if between && !s.exited {
 			s.cleared = s.protocol.Farewell(unrecordable(s.call, *why).Error())
 		}
 	}

@@ -53,7 +53,8 @@ func (t *tape) add(ctx context.Context, channel channels.Channel, data []byte) e
 }
 
 func (t *tape) write(ctx context.Context, lines []byte) error {
-	if t.room -= len(lines); t.room < 0 {
+	t.room -= len(lines)
+	if t.room < 0 {
 		return errTooLong
 	}
 	return t.writer.Write(ctx, lines)

@@ -23,7 +23,8 @@ func encode(all []v1.Session, most int) []byte {
 		packer := gzip.NewWriter(&packed)
 		// Neither can fail, on a buffer.
 		_ = json.NewEncoder(packer).Encode(answer{all[:n], len(all) - n})
-		if _ = packer.Close(); packed.Len() <= replicas.MaxAnswer {
+		_ = packer.Close()
+		if packed.Len() <= replicas.MaxAnswer {
 			return packed.Bytes()
 		}
 	}

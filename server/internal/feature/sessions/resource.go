@@ -42,7 +42,8 @@ func (s resource) search(ctx context.Context, q Query) ([]v1.Session, []string, 
 	if selfservice.OnlyOwn(ctx) {
 		caller, _ := identity.FromContext(ctx)
 		var bound bool
-		if q.Owner, bound = caller.Self(); !bound {
+		q.Owner, bound = caller.Self()
+		if !bound {
 			return nil, nil, nil
 		}
 	}

@@ -70,7 +70,8 @@ func (f *Finder) mayAsk(owner types.UID) bool {
 
 // Find returns the sessions, the oldest first, and a sentence about each part that is missing.
 func (f *Finder) Find(ctx context.Context, q Query) (found []v1.Session, gaps []string, _ error) {
-	if found = f.here(q); q.Name != "" && len(found) > 0 {
+	found = f.here(q)
+	if q.Name != "" && len(found) > 0 {
 		return found, nil, nil
 	}
 	others, err := f.group.Others(ctx)
@@ -153,7 +154,8 @@ func (f *Finder) here(q Query) (found []v1.Session) {
 			cmp.Or(q.Owner, caller.Credential.UserUID) != caller.Credential.UserUID {
 			continue
 		}
-		if found = append(found, f.describe(s)); q.Name != "" && q.EndedBy != "" {
+		found = append(found, f.describe(s))
+		if q.Name != "" && q.EndedBy != "" {
 			s.Call.Close(call.Forbidden("the session was ended by user %q", q.EndedBy))
 		}
 	}

@@ -275,7 +275,8 @@ func (c *Confirmer) signOn(ctx context.Context, person *identity.Caller, answer 
 		} else {
 			err = c.keep(ctx, u, token)
 		}
-		if renewable = token != ""; err == nil {
+		renewable = token != ""
+		if err == nil {
 			u, err = c.record(ctx, u, person, answer)
 		}
 		return err

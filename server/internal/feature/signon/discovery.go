@@ -44,7 +44,8 @@ func (p *Provider) discover(ctx context.Context) (endpoints, error) {
 	if time.Now().After(d.until) {
 		// Detached, since others wait for it too. The client has a timeout.
 		d.found, d.err = p.fetchEndpoints(context.WithoutCancel(ctx))
-		if d.until = time.Now().Add(discoveryLife); d.err != nil {
+		d.until = time.Now().Add(discoveryLife)
+		if d.err != nil {
 			d.err, d.until = p.unavailable(fmt.Errorf("discovery: %w", d.err)), time.Now().Add(discoveryPause)
 		}
 	}

@@ -104,7 +104,8 @@ func (s Secrets) Mended(other Secrets) Secrets {
 	_, caErr := s.CA()
 	_, sealErr := s.SealKey()
 	for _, name := range secretNames() {
-		if mended[name] = s[name]; name == sealName && sealErr != nil || name != sealName && caErr != nil {
+		mended[name] = s[name]
+		if name == sealName && sealErr != nil || name != sealName && caErr != nil {
 			mended[name] = other[name]
 		}
 	}

@@ -46,7 +46,8 @@ func readConfigFile(path string) (*configFile, error) {
 	if f.written, err = config.AsWritten(path, text); err != nil {
 		return nil, err
 	}
-	if text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")); json.Valid(text) {
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	if json.Valid(text) {
 		var compact bytes.Buffer
 		_ = json.Compact(&compact, text) // It is valid; YAML would refuse its tabs.
 		text = compact.Bytes()
@@ -157,7 +158,8 @@ func (f *configFile) without(cluster, kubeconfig string, before entry) ([]byte, 
 		return f.encode()
 	case before.InCluster:
 		remove(node, "kubeconfig")
-		if set(node, "inCluster", &yaml.Node{Kind: yaml.ScalarNode, Value: "true"}); before.ServiceAccountDir != "" {
+		set(node, "inCluster", &yaml.Node{Kind: yaml.ScalarNode, Value: "true"})
+		if before.ServiceAccountDir != "" {
 			set(node, "serviceAccountDir", scalar(before.ServiceAccountDir))
 		}
 		return f.encode()
@@ -184,7 +186,8 @@ func (f *configFile) encode() ([]byte, error) {
 	}
 	if json.Valid(f.text) || f.text == nil && filepath.Ext(f.path) == ".json" {
 		compact, err := jsonyaml.YAMLToJSON(out.Bytes())
-		if out.Reset(); err != nil || json.Indent(&out, append(compact, '\n'), "", "  ") != nil {
+		out.Reset()
+		if err != nil || json.Indent(&out, append(compact, '\n'), "", "  ") != nil {
 			return nil, fmt.Errorf("%s cannot be written as JSON again", f.path)
 		}
 	}

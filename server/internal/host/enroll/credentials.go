@@ -148,7 +148,8 @@ func (e *enrollment) address() (*clientcmdapi.Cluster, error) {
 	if e.Server != strings.TrimSuffix(admin.Host, "/") {
 		return address, nil // The rest is the way to the administrator's address.
 	}
-	if address.TLSServerName = admin.ServerName; admin.Proxy != nil {
+	address.TLSServerName = admin.ServerName
+	if admin.Proxy != nil {
 		if proxy, err := admin.Proxy(&http.Request{}); err == nil && proxy != nil {
 			address.ProxyURL = proxy.String()
 		}

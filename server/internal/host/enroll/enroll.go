@@ -146,11 +146,13 @@ func (e *enrollment) prepare() (err error) {
 	if e.credentials, err = e.findCredentials(); err != nil {
 		return err
 	}
-	if e.Server = strings.TrimSuffix(cmp.Or(e.Server, e.credentials.Server, e.Admin.Host), "/"); !strings.HasPrefix(e.Server, "https://") {
+	e.Server = strings.TrimSuffix(cmp.Or(e.Server, e.credentials.Server, e.Admin.Host), "/")
+	if !strings.HasPrefix(e.Server, "https://") {
 		return errors.New("the API server's address must begin with https://")
 	}
 	earlier := e.credentials.Namespace
-	if e.Namespace = cmp.Or(e.Namespace, earlier, defaultNamespace); len(validation.IsDNS1123Label(e.Namespace)) > 0 {
+	e.Namespace = cmp.Or(e.Namespace, earlier, defaultNamespace)
+	if len(validation.IsDNS1123Label(e.Namespace)) > 0 {
 		return fmt.Errorf("%q is not a namespace's name", e.Namespace)
 	} else if earlier != "" && earlier != e.Namespace {
 		return fmt.Errorf("cluster %q is enrolled in the namespace %q; undo that first, or its accounts would be left behind",

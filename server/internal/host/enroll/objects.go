@@ -201,7 +201,8 @@ func (e *enrollment) planObject(ctx context.Context, o object) ([]change, error)
 		return nil, nil
 	}
 	for _, field := range fields {
-		if has.Object[field] = content[field]; content[field] == nil {
+		has.Object[field] = content[field]
+		if content[field] == nil {
 			delete(has.Object, field)
 		}
 	}

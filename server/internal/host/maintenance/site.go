@@ -67,7 +67,8 @@ func (s Site) follow(ctx context.Context, doing string, backup *backupfile.Backu
 				err = context.Cause(ctx)
 			}
 			now.Do(func() { s.log().Info(fmt.Sprintf("%s: %d%%", doing, 100*done/max(backup.Keys, done, 1))) })
-			if done++; !yield(record, err) || err != nil {
+			done++
+			if !yield(record, err) || err != nil {
 				return
 			}
 		}

@@ -111,7 +111,8 @@ func (i *Identity) hosts() []string {
 func (i *Identity) Establish(ca *pki.CA, listening net.Addr) error {
 	i.ca, i.URL = ca, i.config.ExternalURL
 	_, port, _ := net.SplitHostPort(listening.String())
-	if i.local = net.JoinHostPort(i.listenHost(), port); i.URL == "" {
+	i.local = net.JoinHostPort(i.listenHost(), port)
+	if i.URL == "" {
 		i.URL = "https://" + net.JoinHostPort(i.host(), port)
 	}
 	if !i.brought() {

@@ -49,7 +49,8 @@ func (f *file) open() (err error) {
 }
 
 func (f *file) write(_ context.Context, lines [][]byte) error {
-	if f.batch = f.batch[:0]; f.torn {
+	f.batch = f.batch[:0]
+	if f.torn {
 		f.batch = append(f.batch, '\n')
 	}
 	for _, line := range lines {

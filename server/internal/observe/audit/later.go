@@ -28,7 +28,8 @@ func (l *later) take(f *facts) bool {
 	if l.wake == nil || len(l.waiting) == mostLater || len(f.uri)+len(f.userAgent) > mostLaterBytes || f.as != nil {
 		return false
 	}
-	if l.waiting = append(l.waiting, *f); len(l.waiting) == 1 {
+	l.waiting = append(l.waiting, *f)
+	if len(l.waiting) == 1 {
 		select {
 		case l.wake <- struct{}{}:
 		default:
@@ -43,7 +44,8 @@ func (l *later) run(ctx context.Context, pass func(*facts)) {
 	for batch := []facts(nil); ; {
 		stopping := ctx.Err() != nil
 		l.mu.Lock()
-		if l.wake = wake; stopping {
+		l.wake = wake
+		if stopping {
 			l.wake = nil
 		}
 		batch, l.waiting = l.waiting, batch[:0]
@@ -51,7 +53,8 @@ func (l *later) run(ctx context.Context, pass func(*facts)) {
 		for i := range batch {
 			pass(&batch[i])
 		}
-		if clear(batch); stopping {
+		clear(batch)
+		if stopping {
 			return
 		}
 		select {

@@ -34,14 +34,16 @@ func TestWhatIsTakenForLaterIsPassedOnOnceAndInOrder(t *testing.T) {
 			offer(i)
 		}
 		time.Sleep(linger)
-		if synctest.Wait(); len(passed) != mostLater {
+		synctest.Wait()
+		if len(passed) != mostLater {
 			t.Errorf("%d were passed on in time", len(passed))
 		}
 		if l.take(&facts{uri: strings.Repeat("x", mostLaterBytes+1)}) || !offer(-1) {
 			t.Error("a large one was taken, or a small one was not")
 		}
 		stop()
-		if <-done; offer(-2) || !slices.Equal(passed, taken) {
+		<-done
+		if offer(-2) || !slices.Equal(passed, taken) {
 			t.Errorf("%d were taken, and %d passed on", len(taken), len(passed))
 		}
 	})

@@ -41,7 +41,8 @@ func encodePlain(e *auditv1.Event) []byte {
 	l.moment("requestReceivedTimestamp", e.RequestReceivedTimestamp)
 	l.moment("stageTimestamp", e.StageTimestamp)
 	l.annotations(e.Annotations)
-	if l.close(); l.unusual || bytes.Contains(l.text, []byte(identity.TokenPrefix)) {
+	l.close()
+	if l.unusual || bytes.Contains(l.text, []byte(identity.TokenPrefix)) {
 		return nil
 	}
 	return append(l.text, '\n')

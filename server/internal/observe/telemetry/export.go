@@ -41,7 +41,8 @@ func NewTracer(ctx context.Context, replica string, log *slog.Logger) (*Tracer, 
 // setting returns the variable for traces, or else the one for all signals, and its name.
 func setting(suffix string) (value, name string) {
 	for _, name = range []string{"OTEL_EXPORTER_OTLP_TRACES_" + suffix, "OTEL_EXPORTER_OTLP_" + suffix} {
-		if value = strings.TrimSpace(os.Getenv(name)); value != "" {
+		value = strings.TrimSpace(os.Getenv(name))
+		if value != "" {
 			break
 		}
 	}

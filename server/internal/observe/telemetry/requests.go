@@ -82,7 +82,8 @@ func verbOf(c *call.Call) string {
 
 // codeOf keeps a pod or a service from making up codes. A handler that writes nothing sends 200.
 func codeOf(status int) string {
-	if status = cmp.Or(status, http.StatusOK); http.StatusText(status) == "" && status != call.StatusClientLeft {
+	status = cmp.Or(status, http.StatusOK)
+	if http.StatusText(status) == "" && status != call.StatusClientLeft {
 		return "other"
 	}
 	return strconv.Itoa(status)

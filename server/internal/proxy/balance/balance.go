@@ -137,7 +137,8 @@ func (e *Endpoints) Pool(newPool func() *http.Transport) http.RoundTripper {
 		}
 		// Host stays the cluster's, so that no reply names one server.
 		out, address := *r, *r.URL
-		if out.URL, address.Host = &address, e.all[at].host; out.Host == "" {
+		out.URL, address.Host = &address, e.all[at].host
+		if out.Host == "" {
 			out.Host = r.URL.Host
 		}
 		res, err := pools[at].RoundTrip(&out)

@@ -14,7 +14,8 @@ import (
 // their request, with their credential, wherever they are led.
 func (r *Relay) confineRedirect(in *call.Call, res *http.Response) error {
 	location := res.Header.Get("Location")
-	if res.Header.Del("Location"); location == "" {
+	res.Header.Del("Location")
+	if location == "" {
 		return nil
 	}
 	path, ok := confine(location, res.Request.URL, r.options.Server, in.Route.Prefix)

@@ -40,7 +40,8 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 		return err
 	}
 	defer func() { _ = client.Close() }()
-	if in.AddOwnHeaders(res.Header); writeSwitch(buffered.Writer, res.Header) == nil {
+	in.AddOwnHeaders(res.Header)
+	if writeSwitch(buffered.Writer, res.Header) == nil {
 		t := &tunnel{client: client, server: server, underClient: in.Connection.Wire}
 		if upgrade, ok := res.Request.Context().Value(dialedKey{}).(*dialed); ok {
 			t.underServer = upgrade.Load()
@@ -82,7 +83,8 @@ func (t *tunnel) run(toClient io.Writer, fromClient, fromServer io.Reader) {
 		stop := t.underClient.Feed(t.underServer)
 		// The server may have stopped reading and still have bytes on their way.
 		_, err := io.Copy(&untilBroken{to: t.server, wrote: func() { t.progress(stop) }}, fromClient)
-		if stop(); err != nil {
+		stop()
+		if err != nil {
 			t.abort()
 			return
 		}
@@ -163,7 +165,8 @@ type untilBroken struct {
 func (w *untilBroken) Write(data []byte) (int, error) {
 	if !w.broken {
 		_, err := w.to.Write(data)
-		if w.broken = err != nil; !w.broken {
+		w.broken = err != nil
+		if !w.broken {
 			w.wrote()
 		}
 	}

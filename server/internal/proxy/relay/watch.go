@@ -28,7 +28,8 @@ func (r *Relay) watch(in *call.Call, res *http.Response) error {
 		if err != nil {
 			break // The buffer may still be in use.
 		}
-		if r.streams.BufferPool.Put(buffer); readErr != nil {
+		r.streams.BufferPool.Put(buffer)
+		if readErr != nil {
 			break
 		}
 	}

@@ -46,7 +46,8 @@ func (p *pinger) ping() {
 	}
 	wait := p.interval - time.Since(p.last)
 	if wait <= 0 {
-		if wait = p.interval; p.frames.between() {
+		wait = p.interval
+		if p.frames.between() {
 			_, _ = p.to.Write([]byte{wsframe.Final | wsframe.OpPing, 0}) // The writer ends the stream if it fails.
 		}
 	}

@@ -38,7 +38,8 @@ func FuzzFrameTracker(f *testing.F) {
 		for at := 0; at < len(stream); {
 			end := min(at+int(step)+1, len(stream))
 			tracker.advance(stream[at:end])
-			if at = end; tracker.between() != (at == len(one) || at == len(stream)) || tracker.closed {
+			at = end
+			if tracker.between() != (at == len(one) || at == len(stream)) || tracker.closed {
 				t.Fatalf("at %d of %d and %d: %+v", at, len(one), len(stream), tracker)
 			}
 		}

@@ -117,7 +117,8 @@ func (s *Stage) take(taken slot) string {
 func (s *Stage) release(taken slot) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.open[taken]--; s.open[taken] == 0 {
+	s.open[taken]--
+	if s.open[taken] == 0 {
 		delete(s.open, taken)
 	}
 }

@@ -29,7 +29,8 @@ func New(own string, allowed []string) *Stage {
 }
 
 func canonical(origin string) string {
-	if origin = strings.ToLower(origin); strings.HasPrefix(origin, "https:") {
+	origin = strings.ToLower(origin)
+	if strings.HasPrefix(origin, "https:") {
 		return strings.TrimSuffix(origin, ":443")
 	}
 	return strings.TrimSuffix(origin, ":80")

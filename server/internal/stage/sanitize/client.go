@@ -30,7 +30,8 @@ func forwardedClient(peer netip.Addr, forwarded []string, trusted Networks) neti
 		if err != nil {
 			break
 		}
-		if client = addr.Unmap().WithZone(""); !trusted.Contain(client) {
+		client = addr.Unmap().WithZone("")
+		if !trusted.Contain(client) {
 			break
 		}
 	}

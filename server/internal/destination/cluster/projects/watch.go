@@ -45,7 +45,8 @@ func (p *Projects) namespaceChanged(name string) {
 func (p *Projects) track(w *watcher, open bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.watchers[w] = struct{}{}; !open {
+	p.watchers[w] = struct{}{}
+	if !open {
 		delete(p.watchers, w)
 	}
 }

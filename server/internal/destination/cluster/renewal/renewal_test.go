@@ -62,7 +62,8 @@ func (w *world) pass(t *testing.T, span time.Duration, tokens ...*Token) {
 	t.Helper()
 	for end := time.Now().Add(span); time.Now().Before(end); time.Sleep(time.Minute) {
 		for _, token := range tokens {
-			if token.Maintain(t.Context(), w, w); time.Now().After(token.Expires()) {
+			token.Maintain(t.Context(), w, w)
+			if time.Now().After(token.Expires()) {
 				t.Fatalf("a token expired at %s", token.Expires())
 			}
 		}

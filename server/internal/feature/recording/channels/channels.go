@@ -65,7 +65,8 @@ func (s *Source) take(n int) []byte {
 	if s.err == nil {
 		s.taken = slices.Grow(s.taken, n)[:at+n]
 		n, s.err = io.ReadFull(s.reader, s.taken[at:])
-		if s.taken = s.taken[:at+n]; errors.Is(s.err, io.ErrUnexpectedEOF) {
+		s.taken = s.taken[:at+n]
+		if errors.Is(s.err, io.ErrUnexpectedEOF) {
 			s.err = io.EOF // It is for the other end to say whether that was too early.
 		}
 	}

@@ -26,7 +26,8 @@ func follow(t *testing.T, d Decoder, wire []byte) (map[Channel]string, error) {
 			seen[channel] += string(data)
 		}
 		taken, end := source.Taken()
-		if passed = append(passed, taken...); !bytes.HasPrefix(wire, passed) || len(taken) > mostBytes+14 {
+		passed = append(passed, taken...)
+		if !bytes.HasPrefix(wire, passed) || len(taken) > mostBytes+14 {
 			t.Fatal("the bytes have changed, or too many were held")
 		}
 		if err != nil || end != nil {

@@ -124,7 +124,8 @@ func (f *spdyFrames) clientControl(s *Source, header []byte, size int) error {
 		return errControl
 	}
 	f.control.Write(header)
-	if f.control.Write(s.take(size)); s.err != nil {
+	f.control.Write(s.take(size))
+	if s.err != nil {
 		// The server might find whole frames in a part of this one, so none of it goes on.
 		s.taken = s.taken[:0]
 		return nil //nolint:nilerr // The source keeps it.

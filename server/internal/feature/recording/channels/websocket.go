@@ -75,7 +75,8 @@ func (w *webSocket) Next(s *Source) (Channel, []byte, error) {
 		}
 	}
 	data := s.take(int(min(w.left, mostBytes))) //nolint:gosec // It has just been bounded.
-	if w.left -= uint64(len(data)); w.skipped || len(data) == 0 || w.begun && w.channel == None {
+	w.left -= uint64(len(data))
+	if w.skipped || len(data) == 0 || w.begun && w.channel == None {
 		return None, nil, nil
 	}
 	if !w.begun {
@@ -84,14 +85,16 @@ func (w *webSocket) Next(s *Source) (Channel, []byte, error) {
 	if w.channel == None {
 		return None, nil, nil
 	}
-	if data = w.unmask(data); !w.encoded {
+	data = w.unmask(data)
+	if !w.encoded {
 		return w.channel, data, nil
 	}
 	// As the server's decoder does, this passes over line breaks.
 	w.digits = slices.DeleteFunc(append(w.digits, data...), func(b byte) bool { return b == '\r' || b == '\n' })
 	whole := len(w.digits) &^ 3
 	data, err := base64.StdEncoding.AppendDecode(nil, w.digits[:whole])
-	if w.digits = slices.Delete(w.digits, 0, whole); err != nil {
+	w.digits = slices.Delete(w.digits, 0, whole)
+	if err != nil {
 		return None, nil, errors.New("a websocket message is not base64")
 	}
 	return w.channel, data, nil
@@ -114,7 +117,8 @@ func (w *webSocket) header(s *Source) error {
 		return errors.New("a websocket frame is of an unknown kind")
 	case fragment && w.fromClient:
 		// Kubernetes takes each fragment for a message with a channel of its own, and other servers join them.
-		if w.skipped = true; w.input {
+		w.skipped = true
+		if w.input {
 			return errors.New("the client has split a websocket message into fragments")
 		}
 	case op == wsframe.OpContinue:
