@@ -20,6 +20,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // Resource is a resource, or with a Subresource one of its parts.
@@ -146,10 +147,7 @@ func (c *Catalog) Follow(ctx context.Context, client rest.Interface, tried func(
 			pause = 2 * time.Second
 		}
 		tried(err)
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		sleep.For(ctx, pause)
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 const (
@@ -24,10 +26,7 @@ func (r *Registry) Close(ctx context.Context, spread time.Duration) {
 	open, due := r.List(), time.Now()
 	slices.SortFunc(open, func(a, b *Stream) int { return cmp.Compare(a.Call.Upgrade(), b.Call.Upgrade()) })
 	for _, s := range open {
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Until(due)):
-		}
+		sleep.For(ctx, time.Until(due))
 		s.Call.Close(shuttingDown())
 		due = due.Add(max(min(longestGap, spread/time.Duration(len(open))), time.Since(due)-mostCatchUp))
 	}

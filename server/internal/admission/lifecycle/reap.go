@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // ReaperComponent is what the reaper may do on the own API. It updates only to tie an
@@ -64,10 +65,7 @@ func (l *Lifecycle) Reap(ctx context.Context) {
 			})
 		}
 		// What is left over counts for nothing, so there is no hurry.
-		select {
-		case <-ctx.Done():
-		case <-time.After(min(10*time.Since(began), 10*time.Second)):
-		}
+		sleep.For(ctx, min(10*time.Since(began), 10*time.Second))
 	}
 }
 

@@ -28,6 +28,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/admission/admit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -210,10 +211,8 @@ func (w *write) enforce(ctx context.Context) (*http.Response, error) {
 		if attempt == maxAttempts {
 			return nil, w.conflict("it kept changing while the gateway's admission judged this write; try again")
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, rand.N(time.Duration(attempt)*10*time.Millisecond)) { //nolint:gosec // Jitter.
 			return nil, ctx.Err()
-		case <-time.After(rand.N(time.Duration(attempt) * 10 * time.Millisecond)): //nolint:gosec // Jitter.
 		}
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
+
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 const interval = time.Second
@@ -62,15 +64,8 @@ func (v *Value[T]) Run(ctx context.Context, log *slog.Logger) {
 	if v == nil {
 		return
 	}
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			v.refresh(log)
-		}
+	for sleep.For(ctx, interval) {
+		v.refresh(log)
 	}
 }
 

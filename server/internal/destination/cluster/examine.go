@@ -14,6 +14,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/renewal"
 )
 
@@ -151,9 +152,6 @@ func (c *connections) keepExamining(ctx context.Context, tried func()) {
 			}
 			tried()
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(2 * time.Second):
-		}
+		sleep.For(ctx, 2*time.Second)
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/balance"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"
@@ -98,10 +99,7 @@ func (c *connections) keepProving(ctx context.Context) {
 				c.prove(ctx, u, proofRetry)
 			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(proofRenewal / 4):
-		}
+		sleep.For(ctx, proofRenewal/4)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/access/catalog"
@@ -78,8 +79,6 @@ func (m *mirror) awaitFirstTry(ctx context.Context, restTried func() bool) {
 // report logs when the mirror fails or recovers, and reminds while it is failing.
 func (m *mirror) report(ctx context.Context) {
 	const reminder = time.Minute
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
 	var warned time.Time
 	for announced := false; ctx.Err() == nil; {
 		err := m.policy.RBAC.LastFailure()
@@ -95,9 +94,6 @@ func (m *mirror) report(ctx context.Context) {
 				"kubeconfig", m.source.Config.Kubeconfig, "error", err)
 			announced, warned = false, time.Now()
 		}
-		select {
-		case <-ctx.Done():
-		case <-ticker.C:
-		}
+		sleep.For(ctx, time.Second)
 	}
 }

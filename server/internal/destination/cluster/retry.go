@@ -11,6 +11,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"
 )
@@ -61,10 +62,8 @@ func (s *sender) send(via http.RoundTripper, v *access.Verdict, out *http.Reques
 		} else {
 			wait, attempt, pause = pause, attempt+1, 2*pause
 		}
-		select {
-		case <-out.Context().Done():
+		if !sleep.For(out.Context(), wait) {
 			return nil, err
-		case <-time.After(wait):
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 
@@ -122,10 +123,8 @@ func (n *Notices) deliver(ctx context.Context, g *v1.Grant) error {
 		if !again || attempt == attempts {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return err
-		case <-time.After(pause):
 		}
 	}
 }

@@ -20,6 +20,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 const (
@@ -47,12 +48,7 @@ type Reaper struct {
 
 // Run reaps until the context ends.
 func (r *Reaper) Run(ctx context.Context) {
-	for pause := minPause; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	for pause := minPause; sleep.For(ctx, pause); {
 		began := time.Now()
 		if err := r.reap(ctx); err != nil && ctx.Err() == nil {
 			r.Log.Warn("could not delete dead tokens; they stay refused", "error", err)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/gatehouse/gatehouse/internal/paging"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // restPerRead leaves nine tenths of a long pass to requests.
@@ -23,7 +24,7 @@ func sweep[T metav1.Object](ctx context.Context, client rest.Interface, resource
 		began := time.Now()
 		page, err := client.Get().Resource(resource).
 			Param("limit", paging.Limit(before)).Param("continue", before.GetContinue()).Do(ctx).Get()
-		rested := time.After(restPerRead * time.Since(began))
+		restUntil := time.Now().Add(restPerRead * time.Since(began))
 		if status := new(apierrors.StatusError); errors.As(err, &status) &&
 			apierrors.IsResourceExpired(err) && status.ErrStatus.Continue != "" {
 			// The pass has outlasted etcd's history. Begun again, it would never reach the end.
@@ -36,10 +37,8 @@ func sweep[T metav1.Object](ctx context.Context, client rest.Interface, resource
 		if err != nil || before.GetContinue() == "" {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, time.Until(restUntil)) {
 			return ctx.Err()
-		case <-rested:
 		}
 	}
 }

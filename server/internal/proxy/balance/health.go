@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/observe/stats"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 const (
@@ -73,10 +74,8 @@ func (e *Endpoints) follow(ctx context.Context, one *endpoint, check Check, log 
 		if failures >= cutAfter {
 			one.conns.CloseAll()
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, checkInterval) {
 			return
-		case <-time.After(checkInterval):
 		}
 	}
 }

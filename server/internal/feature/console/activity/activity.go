@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/replicas"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // Topic is under which replicas ask each other.
@@ -75,13 +76,8 @@ func minuteOf(t time.Time) int64 { return t.Unix() / 60 }
 
 // Run closes each minute as it ends.
 func (c *Counter) Run(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(time.Until(time.Now().Truncate(time.Minute).Add(time.Minute))):
-			c.settle(time.Now())
-		}
+	for sleep.For(ctx, time.Until(time.Now().Truncate(time.Minute).Add(time.Minute))) {
+		c.settle(time.Now())
 	}
 }
 
