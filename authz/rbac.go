@@ -51,12 +51,7 @@ func ruleAllows(rule *rbacv1.PolicyRule, request *authorizer.AttributesRecord) b
 }
 
 func listed(entries []string, value string) bool {
-	for _, entry := range entries {
-		if entry == value || entry == "*" {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(entries, func(entry string) bool { return entry == value || entry == "*" })
 }
 
 // resourceListed knows "*", "pods", "pods/log" and "*/log". "pods/*" is a literal.
@@ -81,12 +76,9 @@ func resourceListed(entries []string, resource, subresource string) bool {
 
 // pathListed takes trailing stars as a plain prefix: "/foo*" matches "/foobar".
 func pathListed(entries []string, path string) bool {
-	for _, entry := range entries {
-		if entry == path || strings.HasSuffix(entry, "*") && strings.HasPrefix(path, strings.TrimRight(entry, "*")) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(entries, func(entry string) bool {
+		return entry == path || strings.HasSuffix(entry, "*") && strings.HasPrefix(path, strings.TrimRight(entry, "*"))
+	})
 }
 
 func describe(binding *policycache.Binding) string {

@@ -7,6 +7,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -50,9 +51,7 @@ type Ready struct {
 
 // Run serves until the context ends, and then lets ordinary requests finish.
 func Run(ctx context.Context, options Options) error {
-	if options.Logger == nil {
-		options.Logger = slog.Default()
-	}
+	options.Logger = cmp.Or(options.Logger, slog.Default())
 	g, err := newGateway(options)
 	if err != nil {
 		return err
@@ -89,9 +88,7 @@ type Admin struct {
 // NewAdmin issues a certificate for system:admin from a data folder's CA, whether or
 // not the gateway runs. A ttl of zero means a year.
 func NewAdmin(dataDir string, ttl time.Duration) (Admin, error) {
-	if ttl == 0 {
-		ttl = datadir.AdminLifetime
-	}
+	ttl = cmp.Or(ttl, datadir.AdminLifetime)
 	if ttl < time.Second {
 		return Admin{}, errors.New("the certificate must last at least 1s")
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -68,9 +69,7 @@ func Parse(path string, text []byte, flags Flags) (*Config, error) {
 
 func (c *Config) override(flags Flags) error {
 	var err error
-	if flags.Listen != "" {
-		c.Listen = flags.Listen
-	}
+	c.Listen = cmp.Or(flags.Listen, c.Listen)
 	if flags.DataDir != "" {
 		if c.DataDir, err = filepath.Abs(flags.DataDir); err != nil {
 			return err
@@ -105,9 +104,6 @@ func (c *Config) normalize() {
 
 // Report lays out a configuration's faults, one a line.
 func Report(path string, faults error) error {
-	what := "the configuration"
-	if path != "" {
-		what = path
-	}
+	what := cmp.Or(path, "the configuration")
 	return fmt.Errorf("%s is not valid:\n  %s", what, strings.ReplaceAll(faults.Error(), "\n", "\n  "))
 }

@@ -223,10 +223,9 @@ func (w *Workload) validateClaims(f *faults, key string) {
 
 // namesGitHubOwner is false of "acme*" too, since anyone can register acme-evil.
 func (w *Workload) namesGitHubOwner() bool {
-	for _, claim := range []string{"sub", "repository", "repository_id", "repository_owner", "repository_owner_id"} {
-		if value := w.Claims[claim]; value != "" && (!strings.HasSuffix(value, "*") || strings.Contains(value, "/")) {
-			return true
-		}
-	}
-	return false
+	naming := []string{"sub", "repository", "repository_id", "repository_owner", "repository_owner_id"}
+	return slices.ContainsFunc(naming, func(claim string) bool {
+		value := w.Claims[claim]
+		return value != "" && (!strings.HasSuffix(value, "*") || strings.Contains(value, "/"))
+	})
 }

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -73,9 +74,7 @@ func describeSSHKey(k, old *v1.SSHKey) {
 	k.Status = v1.SSHKeyStatus{}
 	if old != nil {
 		k.Status = old.Status
-		if k.Spec.User == "" {
-			k.Spec.User = old.Spec.User
-		}
+		k.Spec.User = cmp.Or(k.Spec.User, old.Spec.User)
 	}
 	if key, err := sshkey.Parse(k.Spec.PublicKey); err == nil {
 		k.Spec.PublicKey, k.Status.Fingerprint, k.Status.FingerprintMD5 = key.String(), key.Fingerprint(), key.MD5()
@@ -117,9 +116,7 @@ func (r *Registry) authorizeSSHKey(ctx context.Context, k, old *v1.SSHKey) error
 	if err != nil {
 		return err
 	}
-	if k.Spec.User == "" {
-		k.Spec.User = caller.User.Name
-	}
+	k.Spec.User = cmp.Or(k.Spec.User, caller.User.Name)
 	var owner *v1.User
 	err = r.holdsOr(ctx, right{verb: "issue", resource: ownResource(UsersResource), name: k.Spec.User}, func() (err error) {
 		owner, err = r.ownerOfNewKey(ctx, k, caller, false)

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,9 +50,7 @@ func (s *sshKeys) Create(
 	if err != nil {
 		return nil, err
 	}
-	if k.Spec.User == "" {
-		k.Spec.User = caller.User.Name
-	}
+	k.Spec.User = cmp.Or(k.Spec.User, caller.User.Name)
 	if key, err := sshkey.Parse(k.Spec.PublicKey); err == nil && k.Name+k.GenerateName == "" {
 		k.Name = sshkey.NamePrefix(k.Spec.User) + key.Hash()[:12]
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/duration"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/storage"
 
@@ -103,13 +105,14 @@ func validateToken(t, old *v1.AccessToken) field.ErrorList {
 	var errs field.ErrorList
 	metadata, spec := field.NewPath("metadata"), field.NewPath("spec")
 	if old != nil {
-		errs = append(errs, validation.ValidateImmutableField(t.Spec.User, old.Spec.User, spec.Child("user"))...)
-		errs = append(errs, validation.ValidateImmutableField(t.Spec.TTL, old.Spec.TTL, spec.Child("ttl"))...)
-		errs = append(errs,
-			validation.ValidateImmutableField(t.Spec.InactivityTimeout, old.Spec.InactivityTimeout, spec.Child("inactivityTimeout"))...)
-		errs = append(errs, validation.ValidateImmutableField(t.Spec.Login, old.Spec.Login, spec.Child("login"))...)
-		errs = append(errs, validation.ValidateImmutableField(t.Spec.Scopes, old.Spec.Scopes, spec.Child("scopes"))...)
-		errs = append(errs, validation.ValidateImmutableField(t.Spec.Clusters, old.Spec.Clusters, spec.Child("clusters"))...)
+		errs = slices.Concat(
+			validation.ValidateImmutableField(t.Spec.User, old.Spec.User, spec.Child("user")),
+			validation.ValidateImmutableField(t.Spec.TTL, old.Spec.TTL, spec.Child("ttl")),
+			validation.ValidateImmutableField(t.Spec.InactivityTimeout, old.Spec.InactivityTimeout, spec.Child("inactivityTimeout")),
+			validation.ValidateImmutableField(t.Spec.Login, old.Spec.Login, spec.Child("login")),
+			validation.ValidateImmutableField(t.Spec.Scopes, old.Spec.Scopes, spec.Child("scopes")),
+			validation.ValidateImmutableField(t.Spec.Clusters, old.Spec.Clusters, spec.Child("clusters")),
+		)
 	}
 	if timeout := t.Spec.InactivityTimeout; timeout != nil && timeout.Duration < minInactivity {
 		errs = append(errs, field.Invalid(spec.Child("inactivityTimeout"), timeout.Duration.String(),
@@ -169,8 +172,5 @@ func (r *Registry) RecordUse(ctx context.Context, name string, at time.Time) err
 			}
 			return obj, nil
 		}), nil)
-	if storage.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return utilerrors.FilterOut(err, storage.IsNotFound)
 }

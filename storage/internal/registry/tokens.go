@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -78,9 +79,7 @@ func (t *tokens) Create(
 	if err != nil {
 		return nil, err
 	}
-	if record.Spec.User == "" {
-		record.Spec.User = caller.User.Name
-	}
+	record.Spec.User = cmp.Or(record.Spec.User, caller.User.Name)
 	if record.Spec.Login && caller.Credential.Kind != identity.SSHKey {
 		return nil, apierrors.NewInvalid(kind, "",
 			field.ErrorList{field.Forbidden(field.NewPath("spec", "login"), "a login begins with `gatehouse login`")})
@@ -235,10 +234,7 @@ func (t *tokens) narrow(ctx context.Context, verb string, options *internalversi
 }
 
 func narrowedTo(visible fields.Selector, options *internalversion.ListOptions) *internalversion.ListOptions {
-	narrowed := internalversion.ListOptions{}
-	if options != nil {
-		narrowed = *options
-	}
+	narrowed := *cmp.Or(options, &internalversion.ListOptions{})
 	if narrowed.FieldSelector != nil {
 		// The caller's own name comes first, so it is the one that picks a folder.
 		visible = fields.AndSelectors(visible, narrowed.FieldSelector)

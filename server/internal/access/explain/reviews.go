@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -106,9 +107,7 @@ func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
 		return err
 	}
 	subject, stored := r.WithGrants(asker, spec.Cluster), (*v1.User)(nil)
-	if spec.User == "" {
-		spec.User = subject.User.Name
-	}
+	spec.User = cmp.Or(spec.User, subject.User.Name)
 	if !self {
 		if subject, stored, err = r.knownAs(ctx, spec.Cluster, spec.User, spec.Groups...); err != nil {
 			return err

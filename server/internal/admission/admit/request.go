@@ -112,13 +112,10 @@ func (r Request) isReview() bool {
 
 // CoveredBy reports whether any rule selects the request.
 func (r Request) CoveredBy(rules []v1.AdmissionRule) bool {
-	for i := range rules {
-		if rule := &rules[i]; listed(rule.Operations, string(r.Operation)) &&
-			listed(rule.APIGroups, r.Group) && slices.ContainsFunc(rule.Resources, r.isOf) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(rules, func(rule v1.AdmissionRule) bool {
+		return listed(rule.Operations, string(r.Operation)) && listed(rule.APIGroups, r.Group) &&
+			slices.ContainsFunc(rule.Resources, r.isOf)
+	})
 }
 
 func listed(entries []string, value string) bool {

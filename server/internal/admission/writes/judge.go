@@ -2,6 +2,7 @@ package writes
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -55,9 +56,7 @@ func (w *write) validate(ctx context.Context, v view) error {
 	}
 	if v.object != nil {
 		object, kind = v.object, v.object.GroupVersionKind()
-		if name == "" {
-			name = v.object.GetName()
-		}
+		name = cmp.Or(name, v.object.GetName())
 	}
 	resource := schema.GroupVersionResource{Group: v.Group, Version: w.info.APIVersion, Resource: v.Resource}
 	return w.gate.Hooks.Validate(ctx,

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -72,17 +73,10 @@ func (w *write) isAggregated(ctx context.Context) (bool, error) {
 	service, err := w.read(ctx, "/apis/apiregistration.k8s.io/v1/apiservices/"+w.info.APIVersion+"."+w.info.APIGroup)
 	if err != nil {
 		// Without an APIService only the API server itself can answer.
-		return false, ignoreNotFound(err)
+		return false, utilerrors.FilterOut(err, apierrors.IsNotFound)
 	}
 	remote, _, _ := unstructured.NestedFieldNoCopy(service.Object, "spec", "service")
 	return remote != nil, nil
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }
 
 // replicasField is where a scale writes to.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -81,10 +82,7 @@ func (m *mirror) report(ctx context.Context) {
 	const reminder = time.Minute
 	var warned time.Time
 	for announced := false; ctx.Err() == nil; {
-		err := m.policy.RBAC.LastFailure()
-		if err == nil {
-			err = m.policy.RBAC.Err()
-		}
+		err := cmp.Or(m.policy.RBAC.LastFailure(), m.policy.RBAC.Err())
 		switch {
 		case err == nil && !announced:
 			m.source.log.Info("mirroring the cluster's RBAC", "server", m.source.server.String())

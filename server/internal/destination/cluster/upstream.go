@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -130,9 +131,7 @@ func (u *upstream) newPool(client *rest.Config, upgrades bool) (http.RoundTrippe
 	if err != nil {
 		return nil, err
 	}
-	if tlsConfig == nil {
-		tlsConfig = &tls.Config{MinVersion: tls.VersionTLS12}
-	}
+	tlsConfig = cmp.Or(tlsConfig, &tls.Config{MinVersion: tls.VersionTLS12})
 	return transport.HTTPWrappersForConfig(config, u.endpoints.Pool(func() *http.Transport {
 		t := relay.NewPool(tlsConfig.Clone(), u.pingInterval, upgrades)
 		if config.Proxy != nil {

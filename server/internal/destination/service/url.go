@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -138,10 +139,7 @@ func (s *URL) inspect(_ *call.Call, res *http.Response) error {
 
 // Knock reports whether a connection to the service can be made. It sends no request.
 func (s *URL) Knock(ctx context.Context) error {
-	pool, port := s.pools.Get().upgrades, s.server.Port()
-	if port == "" {
-		port = s.server.Scheme
-	}
+	pool, port := s.pools.Get().upgrades, cmp.Or(s.server.Port(), s.server.Scheme)
 	dial := pool.DialContext
 	if s.server.Scheme == "https" {
 		dial = (&tls.Dialer{Config: pool.TLSClientConfig}).DialContext

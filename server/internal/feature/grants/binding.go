@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -178,10 +179,7 @@ func unbind(ctx context.Context, cluster Cluster, namespace, name string) (err e
 	} else {
 		err = cluster.Client().RbacV1().RoleBindings(namespace).Delete(ctx, name, metav1.DeleteOptions{})
 	}
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return utilerrors.FilterOut(err, apierrors.IsNotFound)
 }
 
 // hasEnded reads a binding's own word, and is false of one that has none.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -60,11 +61,7 @@ func (s *Service) keepRecords(ctx context.Context) {
 
 // keepBindings makes the clusters agree with the grants. A pending one's binding may be an approval under way.
 func (s *Service) keepBindings(ctx context.Context, failed map[types.UID]time.Time) {
-	for uid, at := range failed {
-		if time.Since(at) > retryPause {
-			delete(failed, uid)
-		}
-	}
+	maps.DeleteFunc(failed, func(_ types.UID, at time.Time) bool { return time.Since(at) > retryPause })
 	clusters, _ := s.Clusters()
 	for _, g := range s.Index.all() {
 		for _, cluster := range clusters {

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/rest"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -127,8 +128,5 @@ func (r *Reaper) liveUID(ctx context.Context, resource, name string) (types.UID,
 	if object, ok := found.(metav1.Object); ok && err == nil && object.GetDeletionTimestamp() == nil {
 		return object.GetUID(), nil
 	}
-	if apierrors.IsNotFound(err) {
-		return "", nil
-	}
-	return "", err
+	return "", utilerrors.FilterOut(err, apierrors.IsNotFound)
 }

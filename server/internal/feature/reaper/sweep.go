@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/rest"
 
 	"github.com/gatehouse/gatehouse/internal/paging"
@@ -53,8 +54,5 @@ func bury[T metav1.Object](
 		err = client.Delete().Resource(resource).Name(record.GetName()).
 			Body(metav1.NewRVDeletionPrecondition(record.GetResourceVersion())).Do(ctx).Error()
 	}
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-		return nil
-	}
-	return err
+	return utilerrors.FilterOut(err, apierrors.IsNotFound, apierrors.IsConflict)
 }

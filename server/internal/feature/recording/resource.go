@@ -90,10 +90,7 @@ func (r resource) Get(ctx context.Context, name string, _ *metav1.GetOptions) (r
 }
 
 func (r resource) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
-	selector := options.FieldSelector
-	if selector == nil {
-		selector = fields.Everything()
-	}
+	selector := cmp.Or(options.FieldSelector, fields.Everything())
 	self, mayRead := visible(ctx)
 	selected, _ := selector.RequiresExactMatch(userField)
 	list, err := r.archive.List(ctx, recorded.Query{

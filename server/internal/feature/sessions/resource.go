@@ -1,6 +1,7 @@
 package sessions
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -67,10 +68,7 @@ func (s resource) Get(ctx context.Context, name string, _ *metav1.GetOptions) (r
 }
 
 func (s resource) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
-	selector, q := options.FieldSelector, Query{}
-	if selector == nil {
-		selector = fields.Everything()
-	}
+	selector, q := cmp.Or(options.FieldSelector, fields.Everything()), Query{}
 	q.User, _ = selector.RequiresExactMatch("status.user")
 	found, gaps, err := s.search(ctx, q)
 	for _, gap := range gaps {
@@ -116,10 +114,7 @@ func (resource) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav
 		if s.Service != "" {
 			s.Cluster = "services/" + s.Service
 		}
-		kind := a.Subresource
-		if kind == "" {
-			kind = a.Verb
-		}
+		kind := cmp.Or(a.Subresource, a.Verb)
 		parts := slices.DeleteFunc([]string{a.Namespace, a.Resource, a.Name, a.Path}, func(part string) bool { return part == "" })
 		target := strings.Join(parts, "/")
 		// The client chose these two, and kubectl prints cells as they are.

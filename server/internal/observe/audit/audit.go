@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -148,10 +149,8 @@ func (r *Record) End(refusal *metav1.Status, panicked bool) {
 }
 
 func (r *Record) emit(stage auditv1.Stage, refusal *metav1.Status) {
-	for _, omitted := range r.rule.OmitStages {
-		if string(omitted) == string(stage) {
-			return
-		}
+	if slices.Contains(r.rule.OmitStages, auditinternal.Stage(stage)) {
+		return
 	}
 	f := r.facts(stage, refusal)
 	// Only a call's last event, so that its events keep their order.

@@ -5,6 +5,7 @@
 package balance
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -138,9 +139,7 @@ func (e *Endpoints) Pool(newPool func() *http.Transport) http.RoundTripper {
 		// Host stays the cluster's, so that no reply names one server.
 		out, address := *r, *r.URL
 		out.URL, address.Host = &address, e.all[at].host
-		if out.Host == "" {
-			out.Host = r.URL.Host
-		}
+		out.Host = cmp.Or(out.Host, r.URL.Host)
 		res, err := pools[at].RoundTrip(&out)
 		if err == nil {
 			res.Request = r

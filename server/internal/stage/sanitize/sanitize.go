@@ -6,6 +6,7 @@
 package sanitize
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"strings"
@@ -60,10 +61,7 @@ func (s Stage) Run(c *call.Call) error {
 
 // sentPath is the path as the client spelled it.
 func sentPath(u *url.URL) string {
-	if u.RawPath != "" {
-		return u.RawPath
-	}
-	return u.Path
+	return cmp.Or(u.RawPath, u.Path)
 }
 
 func checkSegments(u *url.URL) error {
