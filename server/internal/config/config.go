@@ -274,6 +274,10 @@ func (c *Config) applyDefaults() {
 	}
 }
 
+func (c *Config) hasCluster(name string) bool {
+	return slices.ContainsFunc(c.Clusters, func(cluster Cluster) bool { return cluster.Name == name })
+}
+
 func (c *Config) assignNamespaces() {
 	for i := range c.Clusters {
 		c.Clusters[i].OwnsNamespaces = c.Clusters[i].Name == c.DefaultCluster &&

@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -60,9 +59,7 @@ func (g *Grants) validate(f *faults, c *Config) {
 		f.span(key+".maxDuration", entry.MaxDuration, time.Second)
 		f.names(key+".roles", entry.Roles, isRoleName)
 		f.names(key+".namespaces", entry.Namespaces, func(name string) bool { return len(validation.IsDNS1123Label(name)) == 0 })
-		f.names(key+".clusters", entry.Clusters, func(name string) bool {
-			return slices.ContainsFunc(c.Clusters, func(cluster Cluster) bool { return cluster.Name == name })
-		})
+		f.names(key+".clusters", entry.Clusters, c.hasCluster)
 	}
 }
 
@@ -70,11 +67,16 @@ func isRoleName(name string) bool {
 	return name != "*" && identity.CheckText(name) == nil && len(content.IsPathSegmentName(name)) == 0
 }
 
-// names checks a list whose absence means all, so that an empty one is not taken for that.
-func (f *faults) names(key string, names []string, known func(string) bool) {
+// notEmpty checks a list whose absence means all, so that an empty one is not taken for that.
+func (f *faults) notEmpty(key string, names []string) {
 	if names != nil && len(names) == 0 {
 		f.add(key, "is empty; name some, or leave the key out")
 	}
+}
+
+// names is notEmpty for a list whose entries must each name something.
+func (f *faults) names(key string, names []string, known func(string) bool) {
+	f.notEmpty(key, names)
 	for i, name := range names {
 		if !known(name) {
 			f.add(fmt.Sprintf("%s[%d]", key, i), "%q can name nothing here; there are no wildcards", name)

@@ -2,8 +2,7 @@ package config
 
 import (
 	"fmt"
-
-	"github.com/gatehouse/gatehouse/internal/identity"
+	"slices"
 )
 
 // CallerLimit is the allowance of some callers, at each destination.
@@ -44,15 +43,7 @@ func (f *faults) callerLimits(rules []CallerLimit) {
 		case !rule.MatchesEveryone() && len(rule.Users)+len(rule.Groups) == 0:
 			f.add(key, "its users and groups are empty; to match everyone, leave both out")
 		}
-		for _, names := range [][]string{rule.Users, rule.Groups} {
-			for _, name := range names {
-				if err := identity.CheckSystemName(name); err != nil {
-					f.add(key, "the user or group %q %v", name, err)
-				} else if name == "*" {
-					f.add(key, "there are no wildcards; to match everyone, leave users and groups out")
-				}
-			}
-		}
+		f.subjects(key, "match", slices.Concat(rule.Users, rule.Groups))
 		number := func(name string, value *int) {
 			if value != nil {
 				f.between(key+"."+name, *value, 1, 100_000_000)

@@ -199,7 +199,7 @@ func (w *Workload) validate(f *faults, key string, c *Config) {
 		}
 	}
 	for _, name := range w.Clusters {
-		if !slices.ContainsFunc(c.Clusters, func(cluster Cluster) bool { return cluster.Name == name }) {
+		if !c.hasCluster(name) {
 			f.add(key+".clusters", "there is no cluster called %q", name)
 		}
 	}

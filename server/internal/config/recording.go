@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
-
-	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
 // Recording says which execs and attaches are recorded, and how much of them is kept.
@@ -65,17 +63,12 @@ func (r *Recording) validate(f *faults, c *Config) {
 
 // validate refuses what would select nothing, since nobody would notice that nothing is recorded.
 func (r *RecordingRule) validate(f *faults, key string, c *Config) {
-	selects := func(name string, values []string) {
-		if values != nil && len(values) == 0 {
-			f.add(key+"."+name, "is empty; name some, or leave the key out")
-		}
-	}
-	selects("clusters", r.Clusters)
-	selects("namespaces", r.Namespaces)
-	selects("users", r.Users)
-	selects("groups", r.Groups)
+	f.notEmpty(key+".clusters", r.Clusters)
+	f.notEmpty(key+".namespaces", r.Namespaces)
+	f.notEmpty(key+".users", r.Users)
+	f.notEmpty(key+".groups", r.Groups)
 	for _, name := range r.Clusters {
-		if !slices.ContainsFunc(c.Clusters, func(cluster Cluster) bool { return cluster.Name == name }) {
+		if !c.hasCluster(name) {
 			f.add(key+".clusters", "%q is not among the clusters; to select all, leave the key out", name)
 		}
 	}
@@ -84,11 +77,5 @@ func (r *RecordingRule) validate(f *faults, key string, c *Config) {
 			f.add(key+".namespaces", "%q is not the name of a namespace; to select all, leave the key out", name)
 		}
 	}
-	for _, name := range slices.Concat(r.Users, r.Groups, r.ExceptUsers, r.ExceptGroups) {
-		if err := identity.CheckSystemName(name); err != nil {
-			f.add(key, "the user or group %q %v", name, err)
-		} else if name == "*" {
-			f.add(key, "there are no wildcards; to select everyone, leave users and groups out")
-		}
-	}
+	f.subjects(key, "select", slices.Concat(r.Users, r.Groups, r.ExceptUsers, r.ExceptGroups))
 }

@@ -90,7 +90,7 @@ func (f *faults) services(c *Config) {
 		switch {
 		case s.Component == "" && (s.URL == "" || s.Cluster != ""):
 			f.add(key, "needs a url, or a cluster and one of its components, or all three")
-		case s.Component != "" && !slices.ContainsFunc(c.Clusters, func(cluster Cluster) bool { return cluster.Name == s.Cluster }):
+		case s.Component != "" && !c.hasCluster(s.Cluster):
 			f.add(key+".cluster", "%q is not among the clusters", s.Cluster)
 		case s.Component != "" && declared == nil:
 			f.add(key+".component", "the cluster %q declares no component %q", s.Cluster, s.Component)

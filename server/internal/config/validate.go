@@ -187,6 +187,17 @@ func (f *faults) authentication(a Authentication) {
 	f.span("authentication.sshLoginTTL", a.SSHLoginTTL, 2*time.Second)
 }
 
+// subjects checks a rule's users and groups. verb is what the rule does with them, such as "match".
+func (f *faults) subjects(key, verb string, names []string) {
+	for _, name := range names {
+		if err := identity.CheckSystemName(name); err != nil {
+			f.add(key, "the user or group %q %v", name, err)
+		} else if name == "*" {
+			f.add(key, "there are no wildcards; to %s everyone, leave users and groups out", verb)
+		}
+	}
+}
+
 // groups refuses system: ones, among which are those that everyone is in.
 func (f *faults) groups(key string, groups []string) {
 	for i, group := range groups {

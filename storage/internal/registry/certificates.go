@@ -67,7 +67,7 @@ func (c certificates) Create(ctx context.Context, name string, obj runtime.Objec
 	if _, err := c.registry.certificates.Create(ctx, record, rest.ValidateAllObjectFunc, &metav1.CreateOptions{}); err != nil {
 		return nil, err
 	}
-	terms.noteIssued(ctx, identity.Credential{Kind: identity.Certificate, Name: record.Name})
+	noteIssued(ctx, identity.Credential{Kind: identity.Certificate, Name: record.Name}, terms.user.Name, terms.expires)
 	issued.Status = v1.CertificateRequestStatus{Certificate: string(pki.Encode(cert)), ExpiresAt: metav1.NewTime(cert.NotAfter)}
 	return issued, nil
 }

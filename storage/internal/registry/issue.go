@@ -128,8 +128,8 @@ func (t *terms) endWith(ctx context.Context, parent identity.Credential) {
 }
 
 // noteIssued tells the audit log of a credential, whose request and reply it never sees.
-func (t *terms) noteIssued(ctx context.Context, credential identity.Credential) {
+func noteIssued(ctx context.Context, credential identity.Credential, user string, expires time.Time) {
 	auditnote.Add(ctx, auditnote.Issued, credential.ID())
-	auditnote.Add(ctx, auditnote.IssuedFor, t.user.Name)
-	auditnote.Add(ctx, auditnote.IssuedUntil, t.expires.UTC().Format(time.RFC3339))
+	auditnote.Add(ctx, auditnote.IssuedFor, user)
+	auditnote.Add(ctx, auditnote.IssuedUntil, expires.UTC().Format(time.RFC3339))
 }

@@ -215,9 +215,7 @@ func (l Logins) add(ctx context.Context, spec v1.AccessTokenSpec, status v1.Acce
 	if err != nil {
 		return nil, err
 	}
-	auditnote.Add(ctx, auditnote.Issued, identity.Credential{Kind: identity.Token, Name: name}.ID())
-	auditnote.Add(ctx, auditnote.IssuedFor, spec.User)
-	auditnote.Add(ctx, auditnote.IssuedUntil, status.ExpiresAt.UTC().Format(time.RFC3339))
+	noteIssued(ctx, identity.Credential{Kind: identity.Token, Name: name}, spec.User, status.ExpiresAt.Time)
 	record = as[*v1.AccessToken](created)
 	record.Status.Token = secret
 	return record, nil

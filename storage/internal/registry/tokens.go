@@ -108,7 +108,7 @@ func (t *tokens) Create(
 	created, err := t.all.Create(ctx, record, admit, options)
 	if err == nil && !dryrun.IsDryRun(options.DryRun) {
 		as[*v1.AccessToken](created).Status.Token = secret
-		terms.noteIssued(ctx, identity.Credential{Kind: identity.Token, Name: name})
+		noteIssued(ctx, identity.Credential{Kind: identity.Token, Name: name}, terms.user.Name, terms.expires)
 	}
 	return created, err
 }

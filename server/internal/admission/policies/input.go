@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -38,7 +39,10 @@ func newInput(r admit.Request, a admission.Attributes) (*input, error) {
 		UserInfo:           identity.UserInfo(r.Caller.User), DryRun: new(a.IsDryRun()),
 	}}
 	if original := r.Caller.Impersonator; original != nil {
-		in.request.UserInfo.Extra = withExtra(in.request.UserInfo.Extra, identity.OriginalUserExtra, original.Name)
+		if in.request.UserInfo.Extra == nil {
+			in.request.UserInfo.Extra = map[string]authenticationv1.ExtraValue{}
+		}
+		in.request.UserInfo.Extra[identity.OriginalUserExtra] = []string{original.Name}
 	}
 	var err error
 	if in.object, err = toTree(a.GetObject(), a.GetKind()); err != nil {
@@ -49,14 +53,6 @@ func newInput(r admit.Request, a admission.Attributes) (*input, error) {
 	}
 	in.options, err = toTree(a.GetOperationOptions(), metav1.SchemeGroupVersion.WithKind(optionsKind(r.Operation)))
 	return in, err
-}
-
-func withExtra[V ~[]string](extra map[string]V, key, value string) map[string]V {
-	if extra == nil {
-		extra = map[string]V{}
-	}
-	extra[key] = V{value}
-	return extra
 }
 
 func optionsKind(operation admission.Operation) string {
