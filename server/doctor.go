@@ -155,8 +155,8 @@ func (in *inputs) examineDestinations(ctx context.Context, d *destination.Set, l
 		}
 	}
 	var ofProvider []Finding
-	if provider := in.provider; provider != nil {
-		ofProvider = []Finding{provider.Examine(ctx)}
+	if in.provider != nil {
+		ofProvider = []Finding{in.provider.Examine(ctx)}
 	}
 	running.Wait()
 	return append(slices.Concat(results...), ofProvider...)

@@ -26,14 +26,13 @@ import (
 // sshkeys/self sees no key but their own.
 type sshKeys struct {
 	rest.TableConvertor
-	registry *Registry
-	all      *store[*v1.SSHKey]
+	all *store[*v1.SSHKey]
 }
 
 func newSSHKeys(r *Registry) (*sshKeys, error) {
 	k := r.sshKeyKind()
 	all, err := newStore(r, k)
-	return &sshKeys{k.table, r, all}, err
+	return &sshKeys{k.table, all}, err
 }
 
 func (s *sshKeys) New() runtime.Object     { return s.all.New() }

@@ -137,7 +137,7 @@ func Component() component.Component {
 
 // Follow reads a cluster's discovery until the context ends. tried is called after
 // each attempt.
-func (c *Catalog) Follow(ctx context.Context, client rest.Interface, tried func(error)) {
+func (c *Catalog) Follow(ctx context.Context, client rest.Interface, tried func()) {
 	for ctx.Err() == nil {
 		pause := time.Minute
 		resources, err := discover(ctx, client)
@@ -146,7 +146,7 @@ func (c *Catalog) Follow(ctx context.Context, client rest.Interface, tried func(
 		} else {
 			pause = 2 * time.Second
 		}
-		tried(err)
+		tried()
 		sleep.For(ctx, pause)
 	}
 }

@@ -46,7 +46,7 @@ func (m *mirror) follow(ctx context.Context, examined func() bool) {
 	var discovered atomic.Bool
 	running.Go(func() { m.policy.RBAC.Run(ctx, m.source.ClientFor(policycache.Component()).RbacV1().RESTClient()) })
 	running.Go(func() {
-		m.policy.Catalog.Follow(ctx, m.source.ClientFor(catalog.Component()).RESTClient(), func(error) { discovered.Store(true) })
+		m.policy.Catalog.Follow(ctx, m.source.ClientFor(catalog.Component()).RESTClient(), func() { discovered.Store(true) })
 	})
 	if m.projects != nil {
 		running.Go(func() { m.projects.Run(ctx, m.source.ClientFor(projects.Component()).CoreV1().RESTClient()) })
