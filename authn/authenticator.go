@@ -110,7 +110,7 @@ func (a *Authenticator) Recheck(ctx context.Context, was *identity.Caller, reque
 		return a.certificate(ctx, request)
 	case identity.ClusterToken:
 		// What the gateway knows by itself must not wait for the cluster's TokenReview.
-		if _, err := a.unlessShutOut(ctx, &identity.Caller{User: was.Real(), Credential: credential}, request); err != nil {
+		if _, err := a.checkNotRevokedOrDisabled(ctx, &identity.Caller{User: was.Real(), Credential: credential}, request); err != nil {
 			return nil, err
 		}
 		return a.token(ctx, credential.Secret(), request)

@@ -33,11 +33,12 @@ func (a *Authenticator) token(ctx context.Context, token string, request Request
 	if err != nil {
 		return nil, err
 	}
-	return a.unlessShutOut(ctx, caller, request)
+	return a.checkNotRevokedOrDisabled(ctx, caller, request)
 }
 
-// unlessShutOut holds the caller of a foreign token to what the gateway itself knows against them.
-func (a *Authenticator) unlessShutOut(ctx context.Context, caller *identity.Caller, request Request) (*identity.Caller, error) {
+// checkNotRevokedOrDisabled applies what the gateway itself knows to the caller of a foreign token: a revoked
+// bootstrap token, or a User of the same name who is refused.
+func (a *Authenticator) checkNotRevokedOrDisabled(ctx context.Context, caller *identity.Caller, request Request) (*identity.Caller, error) {
 	if request.Cluster.shuns(caller) {
 		return nil, refuse("the token of %q has been revoked", caller.User.Name)
 	}
@@ -95,7 +96,7 @@ func (a *Authenticator) gatewayToken(ctx context.Context, name string) (*identit
 
 // callerForToken returns the caller of a token or a login. The record must not have expired.
 func (a *Authenticator) callerForToken(ctx context.Context, record *v1.AccessToken) (*identity.Caller, error) {
-	if lapse := a.inactivityDeadline(record); !lapse.IsZero() && time.Now().After(lapse) {
+	if deadline := a.inactivityDeadline(record); !deadline.IsZero() && time.Now().After(deadline) {
 		return nil, refuse("the token of user %q was not used for %s, its inactivity timeout",
 			record.Spec.User, record.Spec.InactivityTimeout.Duration)
 	}
@@ -130,18 +131,18 @@ func (a *Authenticator) checkParent(ctx context.Context, id string, child *ident
 		}
 		ended = parent == nil
 		if !ended {
-			lapse := a.inactivityDeadline(parent)
-			ended = !lapse.IsZero() && time.Now().After(lapse)
-			child.RecheckBy(lapse)
+			deadline := a.inactivityDeadline(parent)
+			ended = !deadline.IsZero() && time.Now().After(deadline)
+			child.RecheckBy(deadline)
 			child.Series = cmp.Or(child.Series, parent.Status.Series)
 		}
 	}
 	if kind == identity.SSHKey {
-		stands, err := a.sshKeyExists(ctx, name, child)
+		exists, err := a.sshKeyExists(ctx, name, child)
 		if err != nil {
 			return storeUnavailable()
 		}
-		ended = !stands
+		ended = !exists
 	}
 	if ended {
 		return refuse("the %s that this %s was made with has been revoked, or has lapsed", kind, child.Kind)
@@ -184,15 +185,15 @@ func (a *Authenticator) checkUserOfSameName(ctx context.Context, caller *identit
 	if identity.IsSystem(name) {
 		return caller, nil
 	}
-	namesake, err := a.Directory.User(ctx, name)
+	sameName, err := a.Directory.User(ctx, name)
 	switch {
 	case err != nil:
 		return nil, storeUnavailable()
-	case namesake != nil && namesake.Spec.Disabled:
+	case sameName != nil && sameName.Spec.Disabled:
 		return nil, refuse("the user %q is disabled", name)
-	case namesake == nil || namesake.Spec.Identity == nil:
+	case sameName == nil || sameName.Spec.Identity == nil:
 		return caller, nil
-	case caller.Credential.Kind == identity.IDToken && caller.Credential.Identity != *namesake.Spec.Identity:
+	case caller.Credential.Kind == identity.IDToken && caller.Credential.Identity != *sameName.Spec.Identity:
 		return nil, refuse("the name %q belongs to another identity than the ID token's issuer and subject", name)
 	}
 	// A copy, since the caller may be a cached one.
@@ -200,7 +201,7 @@ func (a *Authenticator) checkUserOfSameName(ctx context.Context, caller *identit
 	if held.Credential.Kind != identity.ClusterToken {
 		held.Credential.RecheckAt = held.Credential.Expires
 	}
-	if _, err := a.confirmWithProvider(ctx, namesake, &held.Credential); err != nil {
+	if _, err := a.confirmWithProvider(ctx, sameName, &held.Credential); err != nil {
 		return nil, err
 	}
 	return &held, nil

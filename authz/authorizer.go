@@ -57,10 +57,10 @@ func (a *Authorizer) Authorize(caller *identity.Caller, request *authorizer.Attr
 	if refused {
 		return limit, nil
 	}
-	decision := a.byModes(a.UserFor(caller, request), request)
+	decision := a.authorizeByModes(a.UserFor(caller, request), request)
 	decision.Notices = limit.Notices
 	if !decision.Allowed {
-		decision.why = a.grantHint(caller, request)
+		decision.why = a.whyGrantFallsShort(caller, request)
 	}
 	return decision, nil
 }
@@ -68,7 +68,7 @@ func (a *Authorizer) Authorize(caller *identity.Caller, request *authorizer.Attr
 // Limit applies only what the cluster knows nothing of: a token's limits, and deny rules.
 func (a *Authorizer) Limit(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
 	if caller.Credential.Limited() {
-		decision, refused = a.byLimits(&caller.Credential, request)
+		decision, refused = a.checkTokenLimits(&caller.Credential, request)
 		if refused {
 			return decision, true
 		}
@@ -76,7 +76,7 @@ func (a *Authorizer) Limit(caller *identity.Caller, request *authorizer.Attribut
 	return a.Denies(caller, request)
 }
 
-func (a *Authorizer) byModes(u *user.DefaultInfo, request *authorizer.AttributesRecord) (decision Decision) {
+func (a *Authorizer) authorizeByModes(u *user.DefaultInfo, request *authorizer.AttributesRecord) (decision Decision) {
 	if identity.Privileged(u) {
 		return Decision{Allowed: true, cause: byPrivilege}
 	}

@@ -70,7 +70,7 @@ func (d Decision) WithNotices(other Decision) Decision {
 // Deferred reports whether the request was let through for the cluster to decide.
 func (d Decision) Deferred() bool { return d.cause == leftToCluster }
 
-// Reviewed settles a deferred decision by the cluster's SubjectAccessReview.
+// Reviewed completes a deferred decision with the answer of the cluster's SubjectAccessReview.
 func (d Decision) Reviewed(allowed bool) Decision {
 	d.Allowed, d.cause = allowed, byReview
 	return d
@@ -108,7 +108,7 @@ func (d Decision) Reason() string {
 	case byClusters:
 		return fmt.Sprintf("the token is limited to the clusters %q", d.credential.Clusters)
 	case byScopes:
-		return fmt.Sprintf("it is outside the token's scopes %q", d.credential.Scopes.Texts()) + d.scopeHint()
+		return fmt.Sprintf("it is outside the token's scopes %q", d.credential.Scopes.Texts()) + d.escalationAdvice()
 	case byDenyRule:
 		if d.wider {
 			return fmt.Sprintf("it would include what the deny rule %q refuses", d.deny.Name) + Message(d.deny)
@@ -128,7 +128,7 @@ func (d Decision) Reason() string {
 	return "no RBAC rule allows it" + d.why
 }
 
-func (d Decision) scopeHint() string {
+func (d Decision) escalationAdvice() string {
 	if d.rule != nil {
 		return `; it can yield another credential, which takes ":!"`
 	}

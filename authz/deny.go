@@ -21,11 +21,11 @@ import (
 // value is empty.
 type DenyRules struct {
 	writing sync.Mutex
-	byName  map[string]*denial
-	index   atomic.Pointer[map[policycache.Subject][]*denial]
+	byName  map[string]*indexedRule
+	index   atomic.Pointer[map[policycache.Subject][]*indexedRule]
 }
 
-type denial struct {
+type indexedRule struct {
 	*v1.DenyRule
 	subjects, except []policycache.Subject
 }
@@ -36,7 +36,7 @@ func (d *DenyRules) Set(name string, rule *v1.DenyRule) []policycache.Subject {
 	d.writing.Lock()
 	defer d.writing.Unlock()
 	if d.byName == nil {
-		d.byName = map[string]*denial{}
+		d.byName = map[string]*indexedRule{}
 	}
 	var affected []policycache.Subject
 	if old := d.byName[name]; old != nil {
@@ -44,11 +44,13 @@ func (d *DenyRules) Set(name string, rule *v1.DenyRule) []policycache.Subject {
 		delete(d.byName, name)
 	}
 	if rule != nil {
-		d.byName[name] = &denial{rule, policycache.SubjectsOf("", rule.Spec.Subjects), policycache.SubjectsOf("", rule.Spec.ExceptSubjects)}
+		d.byName[name] = &indexedRule{
+			rule, policycache.SubjectsOf("", rule.Spec.Subjects), policycache.SubjectsOf("", rule.Spec.ExceptSubjects),
+		}
 		affected = append(affected, d.byName[name].subjects...)
 	}
 	// People write these rules, so they are few enough to index anew.
-	index := map[policycache.Subject][]*denial{}
+	index := map[policycache.Subject][]*indexedRule{}
 	for _, name := range slices.Sorted(maps.Keys(d.byName)) {
 		for _, subject := range d.byName[name].subjects {
 			index[subject] = append(index[subject], d.byName[name])
@@ -58,9 +60,9 @@ func (d *DenyRules) Set(name string, rule *v1.DenyRule) []policycache.Subject {
 	return affected
 }
 
-// binding calls visit with each rule that binds a caller on a cluster, as the real user
+// eachRuleFor calls visit with each rule that binds a caller on a cluster, as the real user
 // or as the one impersonated, until it returns false. A rule may come more than once.
-func (d *DenyRules) binding(caller *identity.Caller, cluster string, visit func(*v1.DenyRule) bool) {
+func (d *DenyRules) eachRuleFor(caller *identity.Caller, cluster string, visit func(*v1.DenyRule) bool) {
 	if d == nil {
 		return
 	}
@@ -90,7 +92,7 @@ func (d *DenyRules) binding(caller *identity.Caller, cluster string, visit func(
 
 // Enforced names the enforcing deny rules that bind a caller here.
 func (a *Authorizer) Enforced(caller *identity.Caller) (names []string) {
-	a.DenyRules.binding(caller, a.Cluster, func(rule *v1.DenyRule) bool {
+	a.DenyRules.eachRuleFor(caller, a.Cluster, func(rule *v1.DenyRule) bool {
 		if enforces(rule) && !slices.Contains(names, rule.Name) {
 			names = append(names, rule.Name)
 		}
@@ -106,15 +108,15 @@ func enforces(rule *v1.DenyRule) bool {
 
 // Denies applies the deny rules alone.
 func (a *Authorizer) Denies(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
-	a.DenyRules.binding(caller, a.Cluster, func(rule *v1.DenyRule) bool {
+	a.DenyRules.eachRuleFor(caller, a.Cluster, func(rule *v1.DenyRule) bool {
 		switch overlap := a.overlap(&rule.Spec, request); {
-		case overlap == apart, rule.Spec.LiftedByGrant && a.granted(caller, request):
+		case overlap == noOverlap, rule.Spec.LiftedByGrant && a.allowedByGrant(caller, request):
 		case !enforces(rule):
 			if !slices.Contains(decision.Notices, rule) {
 				decision.Notices = append(decision.Notices, rule)
 			}
-		case !refused || overlap == within:
-			decision.cause, decision.deny, decision.wider, refused = byDenyRule, rule, overlap == partly, true
+		case !refused || overlap == fullOverlap:
+			decision.cause, decision.deny, decision.wider, refused = byDenyRule, rule, overlap == partialOverlap, true
 		}
 		return !refused || decision.wider
 	})
@@ -125,44 +127,45 @@ func (a *Authorizer) Denies(caller *identity.Caller, request *authorizer.Attribu
 type overlap int
 
 const (
-	apart overlap = iota
-	partly
-	within
+	noOverlap overlap = iota
+	partialOverlap
+	fullOverlap
 )
 
 func (a *Authorizer) overlap(spec *v1.DenyRuleSpec, r *authorizer.AttributesRecord) overlap {
-	where := within
+	where := fullOverlap
 	if len(spec.Namespaces) > 0 && !slices.Contains(spec.Namespaces, r.Namespace) {
-		where = a.reaches(spec.Namespaces, r)
-		if where == apart {
-			return apart
+		where = a.namespaceOverlap(spec.Namespaces, r)
+		if where == noOverlap {
+			return noOverlap
 		}
 	}
-	what := apart
+	what := noOverlap
 	for i := range spec.Rules {
 		what = max(what, ruleOverlap(&spec.Rules[i], r))
 	}
 	return min(where, what)
 }
 
-// reaches judges a request that is in none of a rule's namespaces.
-func (a *Authorizer) reaches(namespaces []string, r *authorizer.AttributesRecord) overlap {
+// namespaceOverlap is for a request that names none of a rule's namespaces. It may still reach them, as a list
+// across all namespaces does.
+func (a *Authorizer) namespaceOverlap(namespaces []string, r *authorizer.AttributesRecord) overlap {
 	switch {
 	case !r.ResourceRequest || r.Namespace != "":
-		return apart
+		return noOverlap
 	case !isCollection(r):
 		// Only a question has this shape, and it is about every namespace.
 		if a.Namespaced == nil || !a.Namespaced(r.APIGroup, r.Resource) {
-			return apart
+			return noOverlap
 		}
 	case r.APIGroup == "" && r.Resource == "namespaces":
 		if r.Name != "" && !slices.Contains(namespaces, r.Name) {
-			return apart
+			return noOverlap
 		}
 	case a.ClusterScoped != nil && a.ClusterScoped(r.APIGroup, r.Resource):
-		return apart
+		return noOverlap
 	}
-	return partly
+	return partialOverlap
 }
 
 // isCollection is true of the verb "*" too, which in a question stands for every verb.
@@ -173,23 +176,23 @@ func isCollection(r *authorizer.AttributesRecord) bool {
 func ruleOverlap(rule *rbacv1.PolicyRule, r *authorizer.AttributesRecord) overlap {
 	if !r.ResourceRequest {
 		if verbDenied(rule.Verbs, r.Verb) && (pathListed(rule.NonResourceURLs, r.Path) || r.Path == "*" && len(rule.NonResourceURLs) > 0) {
-			return within
+			return fullOverlap
 		}
-		return apart
+		return noOverlap
 	}
 	denied := verbDenied(rule.Verbs, r.Verb) || IsShell(r.APIGroup, r.Subresource) && verbDenied(rule.Verbs, "get")
 	switch {
 	case len(rule.Resources) == 0 || !denied,
 		r.APIGroup != "*" && !listed(rule.APIGroups, r.APIGroup),
 		r.Resource != "*" && !resourceListed(rule.Resources, r.Resource, r.Subresource):
-		return apart
+		return noOverlap
 	case len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, r.Name) || slices.Contains(rule.ResourceNames, objectName(r)):
-		return within
+		return fullOverlap
 	// A POST's name is in its body, so a rule that spells out "create" must refuse them all.
 	case r.Name == "" && (isCollection(r) || r.Verb == "create" && slices.Contains(rule.Verbs, "create")):
-		return partly
+		return partialOverlap
 	}
-	return apart
+	return noOverlap
 }
 
 // IsShell is true of exec, attach and port-forward, which a GET and a POST open alike.

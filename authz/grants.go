@@ -22,7 +22,7 @@ import (
 func (a *Authorizer) UserFor(caller *identity.Caller, request *authorizer.AttributesRecord) *user.DefaultInfo {
 	u := caller.User
 	for _, g := range grantsOf(caller) {
-		if !a.reachedBy(g, request) && !a.lendsCreation(g, request) && !effect.Of(request).Has(effect.AsksWhoAmI) {
+		if !a.grantCovers(g, request) && !a.grantSuppliesCreate(g, request) && !effect.Of(request).Has(effect.AsksWhoAmI) {
 			narrower := *u
 			narrower.Groups = slices.DeleteFunc(slices.Clone(u.Groups), func(group string) bool { return group == grant.Group(g) })
 			u = &narrower
@@ -31,35 +31,35 @@ func (a *Authorizer) UserFor(caller *identity.Caller, request *authorizer.Attrib
 	return u
 }
 
-// reachedBy holds a grant to what was approved, though its role may have been widened since, or
-// another bound to its group. That goes for the two checks that the cluster's RBAC makes beside the
-// request, too: of "create" for an update, and against escalation.
-func (a *Authorizer) reachedBy(g *v1.Grant, request *authorizer.AttributesRecord) bool {
-	if !approved(g, request) || leftOut(g, request) != "" {
+// grantCovers reports whether a request stays within what was approved for a grant. The role may have been
+// widened since, or another role bound to the grant's group. It also covers the two further checks that the
+// cluster's RBAC makes: "create" for an update, and the check against escalation.
+func (a *Authorizer) grantCovers(g *v1.Grant, request *authorizer.AttributesRecord) bool {
+	if !approvedRulesAllow(g, request) || excludedLastingRights(g, request) != "" {
 		return false
 	}
 	if request.Verb == "update" || request.Verb == "patch" {
 		creation := *request
 		creation.Verb = "create"
-		if !approved(g, &creation) && a.bound(g, &creation) {
+		if !approvedRulesAllow(g, &creation) && a.grantBindingAllows(g, &creation) {
 			return false
 		}
 	}
 	if request.APIGroup != rbacv1.GroupName || request.IsReadOnly() {
 		return true
 	}
-	bound, err := a.Rules(&user.DefaultInfo{Groups: []string{grant.Group(g)}}, request.Namespace)
-	covered, _ := validation.Covers(g.Status.Rules, bound)
+	boundRules, err := a.Rules(&user.DefaultInfo{Groups: []string{grant.Group(g)}}, request.Namespace)
+	covered, _ := validation.Covers(g.Status.Rules, boundRules)
 	return err == nil && covered
 }
 
-// lendsCreation is true if a request rests on another right, and needs only the "create" that the cluster
-// checks beside it from the grant.
-func (a *Authorizer) lendsCreation(g *v1.Grant, request *authorizer.AttributesRecord) bool {
+// grantSuppliesCreate reports whether another right allows the request, and the grant supplies only the "create"
+// that the cluster checks as well.
+func (a *Authorizer) grantSuppliesCreate(g *v1.Grant, request *authorizer.AttributesRecord) bool {
 	creation := *request
 	creation.Verb = "create"
 	return (request.Verb == "update" || request.Verb == "patch" || IsShell(request.APIGroup, request.Subresource)) &&
-		!a.bound(g, request) && a.reachedBy(g, &creation)
+		!a.grantBindingAllows(g, request) && a.grantCovers(g, &creation)
 }
 
 // grantsOf is empty under --as, where the target's rights alone count.
@@ -70,32 +70,35 @@ func grantsOf(caller *identity.Caller) []*v1.Grant {
 	return caller.Grants
 }
 
-func approved(g *v1.Grant, request *authorizer.AttributesRecord) bool {
+func approvedRulesAllow(g *v1.Grant, request *authorizer.AttributesRecord) bool {
 	return (g.Spec.ClusterWide || request.Namespace == g.Spec.Namespace) && firstAllowing(g.Status.Rules, request) != nil
 }
 
-func (a *Authorizer) bound(g *v1.Grant, request *authorizer.AttributesRecord) bool {
+func (a *Authorizer) grantBindingAllows(g *v1.Grant, request *authorizer.AttributesRecord) bool {
 	return rbac(a.Policy, &user.DefaultInfo{Groups: []string{grant.Group(g)}}, request).Allowed
 }
 
-// leftOut names the lasting right that a request would use, unless the grant has those.
-func leftOut(g *v1.Grant, request *authorizer.AttributesRecord) string {
+// excludedLastingRights names the lasting right that a request would use, unless the grant has those.
+func excludedLastingRights(g *v1.Grant, request *authorizer.AttributesRecord) string {
 	if g.Spec.Lasting {
 		return ""
 	}
 	return strings.Join(grant.LastingUse(request), ", ")
 }
 
-// granted reports whether one of the caller's grants allows a request by itself.
-func (a *Authorizer) granted(caller *identity.Caller, request *authorizer.AttributesRecord) bool {
-	return slices.ContainsFunc(grantsOf(caller), func(g *v1.Grant) bool { return a.reachedBy(g, request) && a.bound(g, request) })
+// allowedByGrant reports whether one of the caller's grants allows a request by itself.
+func (a *Authorizer) allowedByGrant(caller *identity.Caller, request *authorizer.AttributesRecord) bool {
+	return slices.ContainsFunc(grantsOf(caller), func(g *v1.Grant) bool {
+		return a.grantCovers(g, request) && a.grantBindingAllows(g, request)
+	})
 }
 
-// grantHint ends a refusal that a grant's role would have spared.
-func (a *Authorizer) grantHint(caller *identity.Caller, request *authorizer.AttributesRecord) string {
+// whyGrantFallsShort returns the end of a refusal's message, if a grant's role allows the request and the grant
+// does not.
+func (a *Authorizer) whyGrantFallsShort(caller *identity.Caller, request *authorizer.AttributesRecord) string {
 	for _, g := range grantsOf(caller) {
-		switch right := leftOut(g, request); {
-		case !a.bound(g, request):
+		switch right := excludedLastingRights(g, request); {
+		case !a.grantBindingAllows(g, request):
 		case right != "":
 			return fmt.Sprintf("; the grant %q leaves out %s, unless it is asked for with --lasting", g.Name, right)
 		default:

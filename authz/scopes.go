@@ -12,9 +12,9 @@ import (
 	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
-// byLimits holds a request against a token's clusters and scopes. They are the
-// credential's, so they bind under --as too.
-func (a *Authorizer) byLimits(credential *identity.Credential, request *authorizer.AttributesRecord) (Decision, bool) {
+// checkTokenLimits checks a request against a token's clusters and scopes. They belong to the credential, so
+// they apply under --as too.
+func (a *Authorizer) checkTokenLimits(credential *identity.Credential, request *authorizer.AttributesRecord) (Decision, bool) {
 	own, effects := a.Cluster == routes.OwnAPIName, effect.Of(request)
 	if own && (effects.Has(effect.Discovery|effect.AsksWhoAmI) || isTokenItself(credential, request) || isConsoleLink(request)) {
 		return Decision{}, false

@@ -57,10 +57,10 @@ type role struct {
 type subject struct {
 	clusterWide atomic.Pointer[[]*Binding]
 	byNamespace syncMap[string, *[]*Binding]
-	// marks has the mark of each namespace that it has ever been bound in. Most of a user's groups
-	// are bound in few, so this spares most look-ups.
-	marks atomic.Uint64
-	count int // guarded by Cache.writing
+	// namespaceBits is a Bloom filter of the namespaces in which the subject has ever been bound. Most of a user's
+	// groups are bound in few, so this spares most look-ups.
+	namespaceBits atomic.Uint64
+	count         int // guarded by Cache.writing
 }
 
 // Binding is a RoleBinding, or with no namespace a ClusterRoleBinding. It must
@@ -72,12 +72,14 @@ type Binding struct {
 
 	role     *role
 	subjects []Subject
-	// stands is nil unless the binding records its namespace's UID.
-	stands       func(namespace, uid string) bool
-	namespaceUID string
+	// namespaceExists is nil unless the binding records its namespace's UID.
+	namespaceExists func(namespace, uid string) bool
+	namespaceUID    string
 }
 
-func (b *Binding) lapsed() bool { return b.stands != nil && !b.stands(b.Namespace, b.namespaceUID) }
+func (b *Binding) isOrphaned() bool {
+	return b.namespaceExists != nil && !b.namespaceExists(b.Namespace, b.namespaceUID)
+}
 
 // Rules returns the current rules of the binding's role, or false if there is no
 // such role.
@@ -105,36 +107,36 @@ func New(maxStaleness time.Duration) *Cache {
 // several ways comes once for each.
 func (c *Cache) Bindings(user string, groups []string, namespace string) iter.Seq[*Binding] {
 	return func(yield func(*Binding) bool) {
-		mark := c.markOf(namespace)
-		if !c.users.load(user).each(namespace, mark, yield) {
+		bit := c.namespaceBit(namespace)
+		if !c.users.load(user).each(namespace, bit, yield) {
 			return
 		}
 		for _, group := range groups {
-			if !c.groups.load(group).each(namespace, mark, yield) {
+			if !c.groups.load(group).each(namespace, bit, yield) {
 				return
 			}
 		}
 	}
 }
 
-// markOf is one bit, or none for no namespace.
-func (c *Cache) markOf(namespace string) uint64 {
+// namespaceBit returns a namespace's bit in subject.namespaceBits, or 0 for no namespace.
+func (c *Cache) namespaceBit(namespace string) uint64 {
 	if namespace == "" {
 		return 0
 	}
 	return 1 << (maphash.String(c.seed, namespace) % 64)
 }
 
-func (s *subject) each(namespace string, mark uint64, yield func(*Binding) bool) bool {
+func (s *subject) each(namespace string, bit uint64, yield func(*Binding) bool) bool {
 	if s == nil {
 		return true
 	}
-	return each(s.in(""), yield) && (s.marks.Load()&mark == 0 || each(s.in(namespace), yield))
+	return each(s.in(""), yield) && (s.namespaceBits.Load()&bit == 0 || each(s.in(namespace), yield))
 }
 
 func each(bindings []*Binding, yield func(*Binding) bool) bool {
 	for _, binding := range bindings {
-		if !binding.lapsed() && !yield(binding) {
+		if !binding.isOrphaned() && !yield(binding) {
 			return false
 		}
 	}

@@ -27,9 +27,9 @@ var (
 )
 
 const (
-	// settleTime is how long a watch must last to count as working: client-go
+	// minWatchDuration is how long a watch must last to count as working: client-go
 	// reports some failures as a watch that ends at once.
-	settleTime = time.Second
+	minWatchDuration = time.Second
 	// listTimeout bounds one page, so that a server that hangs is asked again.
 	listTimeout = time.Minute
 )
@@ -43,7 +43,7 @@ type feed struct {
 
 	// confirmed is the last moment at which the kind was known to be current.
 	confirmed atomic.Pointer[time.Time]
-	// watching is set while a settled watch is open.
+	// watching is set while a watch is open that has lasted for minWatchDuration.
 	watching atomic.Bool
 	failure  atomic.Pointer[error]
 }
@@ -79,7 +79,7 @@ func (f *feed) err(maxStaleness time.Duration) error {
 	switch confirmed := f.confirmed.Load(); {
 	case confirmed == nil:
 		return ErrNotSynced
-	case time.Since(*confirmed) > maxStaleness+settleTime:
+	case time.Since(*confirmed) > maxStaleness+minWatchDuration:
 		return ErrStale
 	}
 	return nil
@@ -178,7 +178,7 @@ func (s *source) WatchWithContext(ctx context.Context, options metav1.ListOption
 
 func (f *feed) track(w watch.Interface) watch.Interface {
 	tracked := &trackedWatch{Interface: w, feed: f}
-	time.AfterFunc(settleTime, tracked.settle)
+	time.AfterFunc(minWatchDuration, tracked.markEstablished)
 	return tracked
 }
 
@@ -188,15 +188,15 @@ type trackedWatch struct {
 	watch.Interface
 	feed *feed
 
-	mu               sync.Mutex
-	settled, stopped bool
+	mu                   sync.Mutex
+	established, stopped bool
 }
 
-func (w *trackedWatch) settle() {
+func (w *trackedWatch) markEstablished() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.stopped {
-		w.settled = true
+		w.established = true
 		w.feed.watching.Store(true)
 	}
 }
@@ -204,7 +204,7 @@ func (w *trackedWatch) settle() {
 func (w *trackedWatch) Stop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.settled && !w.stopped {
+	if w.established && !w.stopped {
 		w.feed.confirm()
 		w.feed.watching.Store(false)
 	}

@@ -62,7 +62,7 @@ func (c *Cache) Role(namespace, name string) []rbacv1.PolicyRule {
 func (c *Cache) AllBindings() []*Binding {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(c.bindings)), (*Binding).lapsed)
+	return slices.DeleteFunc(slices.Collect(maps.Values(c.bindings)), (*Binding).isOrphaned)
 }
 
 // RoleBindings yields a user's RoleBindings in every namespace, at a cost that follows

@@ -74,7 +74,7 @@ func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, subjects []Subject
 		subjects:  subjects,
 	}
 	if namespaceUID != "" {
-		binding.stands, binding.namespaceUID = c.Stands, namespaceUID
+		binding.namespaceExists, binding.namespaceUID = c.Stands, namespaceUID
 	}
 	old := c.bindings[key]
 	if old != nil && old.namespaceUID == namespaceUID && old.RoleRef == ref && slices.Equal(old.subjects, binding.subjects) {
@@ -143,7 +143,7 @@ func (c *Cache) link(key Subject, binding *Binding) {
 		c.index(key).store(key.Name, s)
 	}
 	s.count++
-	s.marks.Or(c.markOf(binding.Namespace))
+	s.namespaceBits.Or(c.namespaceBit(binding.Namespace))
 	// Appending in place is safe: readers stay within the length they loaded.
 	s.set(binding.Namespace, append(s.in(binding.Namespace), binding))
 }

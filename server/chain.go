@@ -26,7 +26,7 @@ import (
 type stage struct {
 	// name is what spans and metrics call it.
 	name string
-	run  func(*passage) error
+	run  func(*chainState) error
 }
 
 // The stages that code outside the list knows by name.
@@ -67,9 +67,9 @@ func (g *gateway) stages() []stage {
 		{"limit", unlessPublic(limit.New(g.config.Limits.Callers).Run)},
 		{impersonateStage, unlessPublic(impersonate.Run)},
 		{authorizeStage, unlessPublic(authorize)},
-		{"register", func(p *passage) error { return g.register(p.call, p.mark, checker) }},
+		{"register", func(p *chainState) error { return g.register(p.call, p.mark, checker) }},
 		// After the decision, so that the first event carries it.
-		{"audit", func(p *passage) error { return p.audit.Admit() }},
+		{"audit", func(p *chainState) error { return p.audit.Admit() }},
 		// Last before the hand-off, since a command may start with the upgrade.
 		{recordStage, always(g.features.recorder.Run)},
 		// Admission runs within the destination, where the object is known.
@@ -77,8 +77,8 @@ func (g *gateway) stages() []stage {
 	}
 }
 
-// passage is one call on its way through the stages.
-type passage struct {
+// chainState is one call on its way through the stages.
+type chainState struct {
 	call  *call.Call
 	stage string
 	// mark is from before the call was authenticated, so that a stream misses no change since.
@@ -95,9 +95,9 @@ func (g *gateway) newChain() http.Handler {
 		c := call.New(w, r)
 		defer c.Finish()
 		// The audit record spans the chain, so that a refusal at any stage is audited.
-		p := &passage{call: c, mark: g.streams.Mark(), audit: g.audit.Begin(c), trace: g.monitor.tracer.Begin(c)}
+		p := &chainState{call: c, mark: g.streams.Mark(), audit: g.audit.Begin(c), trace: g.monitor.tracer.Begin(c)}
 		var err error
-		defer func() { g.conclude(p, err, recover()) }()
+		defer func() { g.finishCall(p, err, recover()) }()
 		for _, s := range stages {
 			p.enter(s.name)
 			if err = s.run(p); err != nil {
@@ -107,7 +107,7 @@ func (g *gateway) newChain() http.Handler {
 	})
 }
 
-func (p *passage) enter(stage string) {
+func (p *chainState) enter(stage string) {
 	p.stage = stage
 	switch stage {
 	case recordStage: // It has work for few calls, and no span of its own.
@@ -130,12 +130,12 @@ func growStack(use bool) {
 	}
 }
 
-func always(run func(*call.Call) error) func(*passage) error {
-	return func(p *passage) error { return run(p.call) }
+func always(run func(*call.Call) error) func(*chainState) error {
+	return func(p *chainState) error { return run(p.call) }
 }
 
-func unlessPublic(run func(*call.Call) error) func(*passage) error {
-	return func(p *passage) error {
+func unlessPublic(run func(*call.Call) error) func(*chainState) error {
+	return func(p *chainState) error {
 		if p.call.Route.Public {
 			return nil
 		}

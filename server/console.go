@@ -54,7 +54,7 @@ func (g *gateway) openConsole() (feature, *consoleServer, error) {
 		Key:        g.store.keyFor("console"),
 		Issuers:    fmt.Sprintf("%x", sha256.Sum256(issuers)),
 		Vault:      g.store.vault,
-		Spend:      g.store.Spend,
+		ClaimOnce:  g.store.Spend,
 		Log:        g.log,
 		Recheck: func(c *call.Call) (*identity.Caller, error) {
 			return g.authenticator.Recheck(c.Context(), c.Caller(), authenticate.Credentials(c))

@@ -99,14 +99,14 @@ func (in *inputs) examineStore(ctx context.Context, d *destination.Set) (finding
 	}
 	defer store.Close()
 	findings = []Finding{in.storeFinding(store.Check(ctx))}
-	if err := in.recall(ctx, store, d); err != nil {
+	if err := in.loadRenewedTokensForDoctor(ctx, store, d); err != nil {
 		findings = append(findings, finding.Warn("renewed tokens", err.Error(),
 			"give this host the pki folder of the gateway that renewed them"))
 	}
 	return findings, nil
 }
 
-func (in *inputs) recall(ctx context.Context, store *storage.Store, d *destination.Set) error {
+func (in *inputs) loadRenewedTokensForDoctor(ctx context.Context, store *storage.Store, d *destination.Set) error {
 	ca, err := in.dir().ReadCA()
 	if err != nil {
 		return nil //nolint:nilerr // Without a CA nothing can be unsealed, and its own check says so.
@@ -118,7 +118,7 @@ func (in *inputs) recall(ctx context.Context, store *storage.Store, d *destinati
 	vault, err := store.Vault(key)
 	for _, c := range d.Clusters {
 		if err == nil {
-			err = c.Recall(ctx, vault)
+			err = c.LoadRenewedTokens(ctx, vault)
 		}
 	}
 	return err
@@ -147,7 +147,7 @@ func (in *inputs) examineDestinations(ctx context.Context, d *destination.Set, l
 				ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 				defer cancel()
 				result := finding.Pass("service "+name, "it takes connections")
-				if err := s.Knock(ctx); err != nil {
+				if err := s.CheckReachable(ctx); err != nil {
 					result = finding.Fail(result.Check, err.Error(), "check that it runs, and its url and caFile")
 				}
 				results[len(d.Clusters)+i] = []Finding{result}

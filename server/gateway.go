@@ -46,7 +46,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	if g.listeners, err = listen(g.config); err != nil {
 		return err
 	}
-	if g.monitor, err = newMonitor(ctx, g.listeners.replicaName(), state{g}, g.log); err != nil {
+	if g.monitor, err = newMonitor(ctx, g.listeners.replicaName(), stateCollector{g}, g.log); err != nil {
 		return err
 	}
 	g.closers = append(g.closers, g.monitor.tracer.Close)
@@ -75,7 +75,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		Resources: g.features.resources, Paths: g.features.paths,
 		Template: g.identity.Template, Challenge: g.authenticator.SSH.Challenge, Ready: g.ready, Diagnose: g.diagnose, Log: g.log,
 	})
-	g.recallTokens(ctx, g.destinations.Current(), &destination.Set{})
+	g.loadRenewedTokens(ctx, g.destinations.Current(), &destination.Set{})
 	return err
 }
 

@@ -25,7 +25,7 @@ func (g *gateway) openGrants() (feature, error) {
 	return feature{
 		resources: service.Resources(),
 		run:       []func(context.Context){service.Notices.Run},
-		lead:      []func(context.Context){service.Keep},
+		lead:      []func(context.Context){service.Reconcile},
 	}, nil
 }
 

@@ -35,11 +35,11 @@ func newMonitor(ctx context.Context, replica string, state prometheus.Collector,
 	return monitor{registry, telemetry.NewRequests(registry), tracer}, err
 }
 
-// state is the metrics that are read at each scrape, so that they follow a reload by themselves.
-type state struct{ *gateway }
+// stateCollector is the metrics that are read at each scrape, so that they follow a reload by themselves.
+type stateCollector struct{ *gateway }
 
 // Describe leaves them unchecked, since which there are changes.
-func (state) Describe(chan<- *prometheus.Desc) {}
+func (stateCollector) Describe(chan<- *prometheus.Desc) {}
 
 // scrape takes the samples. Labels are names and values in turn.
 type scrape chan<- prometheus.Metric
@@ -82,7 +82,7 @@ func (s scrape) policy(cluster string, policy *policycache.Cache) {
 }
 
 // Collect reports the gateway as it is now.
-func (g state) Collect(to chan<- prometheus.Metric) {
+func (g stateCollector) Collect(to chan<- prometheus.Metric) {
 	s, reloaded := scrape(to), g.reloaded.Load()
 	if info, ok := debug.ReadBuildInfo(); ok {
 		s.flag("build_info", "Always 1.", true, "version", info.Main.Version)
@@ -125,7 +125,7 @@ func (s scrape) cluster(c *cluster.Cluster) {
 	}
 }
 
-func (g state) collectStreams(s scrape) {
+func (g stateCollector) collectStreams(s scrape) {
 	type key struct{ route, kind string }
 	open := map[key]int{}
 	for _, route := range append(g.destinations.Current().RouteNames(), routes.OwnAPI) {
@@ -146,7 +146,7 @@ func (g state) collectStreams(s scrape) {
 	}
 }
 
-func (g state) collectCertificates(s scrape) {
+func (g stateCollector) collectCertificates(s scrape) {
 	ends := doctor.Expiries(g.destinations.Current().Config)
 	// These two go by what is in use, which a broken or rotated file does not show.
 	ends["ca"], ends["serving"] = g.store.ca.Cert.NotAfter, g.identity.Certificate().NotAfter

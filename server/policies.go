@@ -52,7 +52,7 @@ func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 	hooks, hooksErr := in.arrangeHooks(namespaces.Hook(), p.admission.Hook())
 
 	ownRBAC := policycache.New(maxStaleness)
-	ownRBAC.Stands = namespaces.Stands
+	ownRBAC.Stands = namespaces.HasNamespace
 	ownRBAC.OnChange = func(change policycache.Change) { p.streams.PolicyChanged(routes.OwnAPIName, change) }
 	p.hooks, p.destinations = hooks, &destination.Registry{
 		Own: p.rules.ForOwnAPI(ownRBAC, namespaces), Lifecycle: namespaces,
@@ -70,7 +70,7 @@ func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 	}
 	first, err := p.destinations.Build(in.config)
 	if err == nil {
-		p.destinations.Enforce(first)
+		p.destinations.Activate(first)
 	}
 	return p, errors.Join(hooksErr, err)
 }
@@ -94,8 +94,8 @@ func (p *policies) namespaceChanged(namespace string) {
 }
 
 func (p *policies) grantChanged(name string, grant *v1.Grant) {
-	if loser := p.grants.Set(name, grant); loser != "" {
-		p.streams.SubjectsChanged(policycache.Subject{Name: loser})
+	if affectedUser := p.grants.Set(name, grant); affectedUser != "" {
+		p.streams.SubjectsChanged(policycache.Subject{Name: affectedUser})
 	}
 }
 

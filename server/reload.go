@@ -38,13 +38,13 @@ func (s *reloadState) findings() (findings []Finding) {
 	return findings
 }
 
-// recallTokens gives the clusters that next adds to old their renewed tokens, before they run.
-func (g *gateway) recallTokens(ctx context.Context, next, old *destination.Set) {
+// loadRenewedTokens gives the clusters that next adds to old their renewed tokens, before they run.
+func (g *gateway) loadRenewedTokens(ctx context.Context, next, old *destination.Set) {
 	for _, c := range next.Clusters {
 		if old.Cluster(c.Config.Name) == c {
 			continue
 		}
-		if err := c.Recall(ctx, g.store.vault); err != nil {
+		if err := c.LoadRenewedTokens(ctx, g.store.vault); err != nil {
 			g.log.Warn("starting with the kubeconfig's own tokens", "cluster", c.Config.Name, "error", err)
 		}
 	}
@@ -73,11 +73,11 @@ func (g *gateway) followConfig(ctx context.Context) {
 		}
 		text, err := config.Read(g.options.ConfigFile)
 		// A file that is still being written may be valid, and lack half its clusters.
-		settled := bytes.Equal(text, seen)
+		unchanged := bytes.Equal(text, seen)
 		// What a failed one lacked may have arrived since.
 		retry := g.reloaded.Load().err != nil && ticks%3 == 0
 		seen = text
-		if !asked && (!settled || bytes.Equal(text, tried) && !retry) || g.stopping.Load() {
+		if !asked && (!unchanged || bytes.Equal(text, tried) && !retry) || g.stopping.Load() {
 			continue
 		}
 		var waiting []string
@@ -121,14 +121,14 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *destination.Ta
 		g.log.Warn("there is no default cluster any more, so a request must name its cluster, and RoleBindings of the gateway's own "+
 			"follow no namespace's life; set defaultCluster to keep one", "was", old.Config.DefaultCluster)
 	}
-	g.recallTokens(ctx, next, old)
+	g.loadRenewedTokens(ctx, next, old)
 	tasks.Start(ctx, next)
 	next.AwaitReplacements(ctx, old)
-	g.destinations.Enforce(next)
+	g.destinations.Activate(next)
 	g.identity.Serve(settings.Clusters)
 	recordsOthers := !reflect.DeepEqual(old.Config.Recording.Rules, settings.Recording.Rules)
 	g.streams.CheckAll(func(c *call.Call) bool {
-		return !g.stillServed(c) || next.Home != old.Home && c.Access.Target.Cluster == routes.OwnAPIName ||
+		return !g.stillServed(c) || next.DefaultCluster != old.DefaultCluster && c.Access.Target.Cluster == routes.OwnAPIName ||
 			recordsOthers && c.Info.Verb != "watch"
 	})
 	tasks.StopAllBut(next)

@@ -32,7 +32,7 @@ func (g *gateway) self() replicas.Replica {
 	}
 }
 
-func (g *gateway) takePart(ctx context.Context) {
+func (g *gateway) runReplica(ctx context.Context) {
 	g.store.Replicas().Run(ctx, g.self(), replicas.Duties{
 		Answers: g.features.answers,
 		Lead: func(ctx context.Context) {

@@ -29,22 +29,22 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopBackground()
 	tasks, ctx := errgroup.WithContext(ctx)
-	keep := func(task func(context.Context)) {
+	runInBackground := func(task func(context.Context)) {
 		tasks.Go(func() error { task(background); return nil })
 	}
 	tasks.Go(func() error { return g.store.Run(background) })
-	keep(g.own.Run)
-	keep(g.takePart)
-	keep(g.audit.Run)
-	keep(func(ctx context.Context) { g.watchStaleness(ctx, g.store.Err) })
-	keep(g.issuers.Run)
-	keep(g.identity.Run)
-	keep(func(ctx context.Context) { g.clientCAs.Run(ctx, g.log) })
-	keep(func(ctx context.Context) { g.etcdTLS.cas.Run(ctx, g.log) })
-	keep(func(ctx context.Context) { g.etcdTLS.pair.Run(ctx, g.log) })
-	keep(g.followConfig)
+	runInBackground(g.own.Run)
+	runInBackground(g.runReplica)
+	runInBackground(g.audit.Run)
+	runInBackground(func(ctx context.Context) { g.watchStaleness(ctx, g.store.Err) })
+	runInBackground(g.issuers.Run)
+	runInBackground(g.identity.Run)
+	runInBackground(func(ctx context.Context) { g.clientCAs.Run(ctx, g.log) })
+	runInBackground(func(ctx context.Context) { g.etcdTLS.cas.Run(ctx, g.log) })
+	runInBackground(func(ctx context.Context) { g.etcdTLS.pair.Run(ctx, g.log) })
+	runInBackground(g.followConfig)
 	for _, task := range g.features.run {
-		keep(task)
+		runInBackground(task)
 	}
 
 	chain := g.newChain()
@@ -56,7 +56,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	if g.own.WaitForPolicy(ctx) == nil {
 		tasks.Go(func() error { return unlessClosed(https.ServeTLS(coalesce.Listener(g.listeners.api), "", "")) })
 		tasks.Go(func() error { return g.features.console.serve(chain) })
-		g.announce(ctx, onReady)
+		g.reportReady(ctx, onReady)
 	}
 
 	<-ctx.Done()
@@ -73,7 +73,7 @@ func unlessClosed(err error) error {
 	return err
 }
 
-func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
+func (g *gateway) reportReady(ctx context.Context, onReady func(Ready)) {
 	ready := Ready{URL: g.identity.URL, Addr: g.listeners.api.Addr().String(), AdminKubeconfig: g.dir().AdminKubeconfig()}
 	for _, c := range g.destinations.Current().Clusters {
 		select {
@@ -97,7 +97,7 @@ func (g *gateway) announce(ctx context.Context, onReady func(Ready)) {
 		}
 	}
 	g.issuers.WaitForFirstTry(ctx)
-	g.destinations.Current().Home.WaitForFirstTry(ctx, time.Second) // It began with the cluster's other mirrors.
+	g.destinations.Current().DefaultCluster.WaitForFirstTry(ctx, time.Second) // It began with the cluster's other mirrors.
 	g.started.Store(true)
 	g.log.Info("ready", "listen", ready.Addr, "url", ready.URL)
 	if onReady != nil {

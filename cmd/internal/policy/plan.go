@@ -153,7 +153,7 @@ func (p *Plan) prune(ctx context.Context, set *manifest.Set, name string) error 
 		for _, old := range list.Items {
 			old.Kind = kind
 			// A default role that was once edited in these files is still needed.
-			if !set.Has(old.Key()) && (old.Namespace != "" || !slices.Contains(defaultroles.Kept(), old.Name)) {
+			if !set.Has(old.Key()) && (old.Namespace != "" || !slices.Contains(defaultroles.ManagedNames(), old.Name)) {
 				p.changes = append(p.changes, change{old: old, place: "pruning " + old.Key().String()})
 			}
 		}

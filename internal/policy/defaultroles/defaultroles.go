@@ -77,5 +77,5 @@ func Names() (names []string) {
 	return names
 }
 
-// Kept returns the names of all that the gateway keeps itself, roles and bindings.
-func Kept() []string { return append(Names(), ConfiguredAdmins, ConfiguredAuditors) }
+// ManagedNames returns the names of all that the gateway keeps itself, roles and bindings.
+func ManagedNames() []string { return append(Names(), ConfiguredAdmins, ConfiguredAuditors) }

@@ -37,7 +37,8 @@ func Describe(spec *v1.GrantSpec) string {
 func LastingRights(rules ...rbacv1.PolicyRule) (names []string) {
 	for name, right := range effect.LastingRights() {
 		if slices.ContainsFunc(rules, func(rule rbacv1.PolicyRule) bool {
-			return meet(rule.Verbs, right.Verbs) && meet(rule.APIGroups, right.APIGroups) && meet(rule.Resources, right.Resources)
+			return intersects(rule.Verbs, right.Verbs) && intersects(rule.APIGroups, right.APIGroups) &&
+				intersects(rule.Resources, right.Resources)
 		}) {
 			names = append(names, name)
 		}
@@ -57,8 +58,9 @@ func LastingUse(r *authorizer.AttributesRecord) []string {
 	})
 }
 
-// meet knows "*", and among the held ones "*/token".
-func meet(held, lasting []string) bool {
+// intersects reports whether two lists have an entry in common. "*" matches anything, and a held "*/token"
+// matches that subresource of any resource.
+func intersects(held, lasting []string) bool {
 	return slices.ContainsFunc(held, func(h string) bool {
 		return slices.ContainsFunc(lasting, func(l string) bool {
 			return h == l || h == "*" || l == "*" || strings.HasPrefix(h, "*/") && strings.HasSuffix(l, h[1:])

@@ -77,7 +77,7 @@ func (p *Policy) checkEach(v *Verdict, actions ...Action) (err error) {
 	return err
 }
 
-// askCluster settles by SubjectAccessReview the checks that a mode has left to the cluster.
+// askCluster decides by SubjectAccessReview the checks that a mode has left to the cluster.
 func (p *Policy) askCluster(ctx context.Context, v *Verdict) error {
 	r, firstOwn := v.Request, v.Request.impersonationChecks()
 	pending := v.Checks
@@ -101,7 +101,7 @@ func (p *Policy) askCluster(ctx context.Context, v *Verdict) error {
 		if err != nil {
 			return err
 		}
-		check.Decision = p.orProjects(caller, &check.Action, check.Reviewed(allowed))
+		check.Decision = p.fallBackToProjects(caller, &check.Action, check.Reviewed(allowed))
 		if !check.Allowed {
 			v.Checks, v.RunAs.Caller = v.Checks[:i+1], caller
 			break

@@ -215,9 +215,9 @@ func TestAWriteThatMayCreateCarriesTheVerdictOnThat(t *testing.T) {
 		t.Errorf("a component that may only update: %+v", v.Must)
 	}
 	w.deny("create", "secrets")
-	for request, bound := range map[string]bool{"PUT " + secret: true, "PATCH " + secret + " apply": true, "PATCH " + secret: false} {
+	for request, mayCreate := range map[string]bool{"PUT " + secret: true, "PATCH " + secret + " apply": true, "PATCH " + secret: false} {
 		v := w.decide(t, ann("all"), "prod "+request)
-		if !v.Allowed || (v.Must.IfCreates != nil) != bound || bound && summary(*v.Must.IfCreates) != "refuse create deny-rule" {
+		if !v.Allowed || (v.Must.IfCreates != nil) != mayCreate || mayCreate && summary(*v.Must.IfCreates) != "refuse create deny-rule" {
 			t.Errorf("%s: %s, and %+v", request, summary(v), v.Must)
 		}
 	}

@@ -91,11 +91,11 @@ func (p *Policy) checkCluster(caller *identity.Caller, action *Action) (authz.De
 	case err != nil:
 		return decision, unavailable("the gateway is waiting for %s: %v; its log says why", p.Target, err)
 	}
-	return p.orProjects(caller, action, decision), nil
+	return p.fallBackToProjects(caller, action, decision), nil
 }
 
-// orProjects turns a refused list or watch of namespaces into the project list.
-func (p *Policy) orProjects(caller *identity.Caller, action *Action, decision authz.Decision) authz.Decision {
+// fallBackToProjects turns a refused list or watch of namespaces into the project list.
+func (p *Policy) fallBackToProjects(caller *identity.Caller, action *Action, decision authz.Decision) authz.Decision {
 	if decision.Allowed || !p.mayBeProjects(action) {
 		return decision
 	}

@@ -134,7 +134,7 @@ type Context struct {
 	Client netip.Addr
 }
 
-// Purpose is what a verdict is for. It settles what happens to the checks that a mode leaves to the cluster.
+// Purpose is what a verdict is for. It determines what happens to the checks that a mode leaves to the cluster.
 type Purpose int
 
 // The purposes.

@@ -27,12 +27,12 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/access"
 )
 
-// farewell is how long an ended call may still write, to say why or to close its
+// closeGracePeriod is how long an ended call may still write, to say why or to close its
 // stream in good order.
-const farewell = 500 * time.Millisecond
+const closeGracePeriod = 500 * time.Millisecond
 
-// strangerFlush is how long a caller without an identity has to take its answer.
-const strangerFlush = 10 * time.Second
+// unauthenticatedFlushTimeout is how long a caller without an identity has to take its answer.
+const unauthenticatedFlushTimeout = 10 * time.Second
 
 // ErrAnswered ends the chain for a call that a stage has answered in full.
 var ErrAnswered = errors.New("the call has been answered")
@@ -172,9 +172,9 @@ func (c *Call) End(cause error) {
 		return
 	}
 	control := http.NewResponseController(c.writer.ResponseWriter)
-	_ = control.SetWriteDeadline(time.Now().Add(farewell))
+	_ = control.SetWriteDeadline(time.Now().Add(closeGracePeriod))
 	if c.Request.ContentLength != 0 {
-		_ = control.SetReadDeadline(time.Now().Add(farewell))
+		_ = control.SetReadDeadline(time.Now().Add(closeGracePeriod))
 	}
 }
 
@@ -188,20 +188,20 @@ func (c *Call) Finish() {
 		// net/http now drains the request and flushes the response, with no deadline.
 		control := http.NewResponseController(c.writer.ResponseWriter)
 		if c.body.unread() {
-			_ = control.SetReadDeadline(time.Now().Add(farewell))
+			_ = control.SetReadDeadline(time.Now().Add(closeGracePeriod))
 		}
-		if c.stranger() {
-			_ = control.SetWriteDeadline(time.Now().Add(strangerFlush))
+		if c.unauthenticated() {
+			_ = control.SetWriteDeadline(time.Now().Add(unauthenticatedFlushTimeout))
 		}
 	}
 	for _, cleanup := range c.cleanups {
 		cleanup()
 	}
-	c.sendWhole()
+	c.coalesceResponse()
 }
 
-// stranger reports whether the caller has proved no identity.
-func (c *Call) stranger() bool {
+// unauthenticated reports whether the caller has proved no identity.
+func (c *Call) unauthenticated() bool {
 	return c.Access.Caller == nil || c.Access.Caller.Credential.Kind == identity.Anonymous
 }
 

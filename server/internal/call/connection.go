@@ -16,18 +16,19 @@ type Connection struct {
 	Certificate authn.Connection
 	// Wire is nil unless the listener coalesces writes.
 	Wire *coalesce.Conn
-	// spared counts the refusals of strangers that have not ended it. mostSpared is its limit on
-	// streams: as many requests as a client can send anyway, before its first is answered.
-	spared     atomic.Int64
-	mostSpared int64
+	// toleratedRefusals counts the refusals of unauthenticated callers after which the connection stayed open. Its
+	// maximum is the connection's limit on streams: a client can send that many requests anyway before the first is
+	// answered.
+	toleratedRefusals    atomic.Int64
+	maxToleratedRefusals int64
 }
 
-// closeAfterUnauthenticated reports whether an answer to a stranger ends their HTTP/2 connection, so that opening and
-// resetting streams costs them handshakes. A refusal costs far less than a handshake does, so from a
-// 429 on, which is a flood, closing after each would only make that dearer for the gateway.
+// closeAfterUnauthenticated reports whether an answer to an unauthenticated caller ends their HTTP/2 connection.
+// Closing makes them pay a handshake for opening and resetting streams. But a refusal costs the gateway far less
+// than a handshake does, so after a 429, which means a flood, the connection stays open for a while.
 func (c *Connection) closeAfterUnauthenticated(status int) bool {
-	flood := status == http.StatusTooManyRequests || status == http.StatusUnauthorized && c.spared.Load() > 0
-	return !flood || c.spared.Add(1) >= c.mostSpared
+	flood := status == http.StatusTooManyRequests || status == http.StatusUnauthorized && c.toleratedRefusals.Load() > 0
+	return !flood || c.toleratedRefusals.Add(1) >= c.maxToleratedRefusals
 }
 
 type connectionKey struct{}
@@ -36,7 +37,7 @@ type connectionKey struct{}
 func WithConnection(ctx context.Context, conn net.Conn) context.Context {
 	shared := &Connection{}
 	if server, ok := ctx.Value(http.ServerContextKey).(*http.Server); ok && server.HTTP2 != nil {
-		shared.mostSpared = int64(server.HTTP2.MaxConcurrentStreams)
+		shared.maxToleratedRefusals = int64(server.HTTP2.MaxConcurrentStreams)
 	}
 	if secure, ok := conn.(*tls.Conn); ok {
 		shared.Wire, _ = secure.NetConn().(*coalesce.Conn)
@@ -51,17 +52,17 @@ func connectionOf(ctx context.Context) *Connection {
 	return &Connection{}
 }
 
-// heldBack is how much of an HTTP/2 response net/http keeps until it is flushed or its handler returns.
-const heldBack = 4 << 10
+// http2ResponseBuffer is how much of an HTTP/2 response net/http keeps until it is flushed or its handler returns.
+const http2ResponseBuffer = 4 << 10
 
-// sendWhole begins coalescing on HTTP/2, so that a short response leaves in one write.
+// coalesceResponse begins coalescing on HTTP/2, so that a short response leaves in one write.
 // By itself, net/http makes one write for the headers and one for the body.
-func (c *Call) sendWhole() {
+func (c *Call) coalesceResponse() {
 	if c.Connection.Wire == nil || c.Request.ProtoMajor != 2 {
 		return
 	}
 	wire, w := c.Connection.Wire.Begin(), &c.writer
-	if c.Request.Method != http.MethodHead && !w.flushed && w.written <= heldBack {
+	if c.Request.Method != http.MethodHead && !w.flushed && w.written <= http2ResponseBuffer {
 		wire.Expect(w.written)
 	}
 }

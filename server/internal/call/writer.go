@@ -97,7 +97,7 @@ func (w *writer) begin(status int) {
 	if IsRedirect(status) && strings.HasPrefix(header.Get("Location"), "/") {
 		header.Set("Location", c.Route.Prefix+header.Get("Location"))
 	}
-	if c.Request.ProtoMajor == 2 && c.stranger() && c.Connection.closeAfterUnauthenticated(status) {
+	if c.Request.ProtoMajor == 2 && c.unauthenticated() && c.Connection.closeAfterUnauthenticated(status) {
 		header.Set("Connection", "close") // net/http sends GOAWAY.
 	}
 	if c.body.unread() && status != http.StatusSwitchingProtocols {

@@ -29,15 +29,15 @@ type Registry struct {
 	current atomic.Pointer[Set]
 }
 
-// Current returns the Set that is in force, or nil before the first Enforce.
+// Current returns the Set that is in force, or nil before the first Activate.
 func (r *Registry) Current() *Set { return r.current.Load() }
 
-// Enforce puts a Set in force.
-func (r *Registry) Enforce(s *Set) {
+// Activate puts a Set in force.
+func (r *Registry) Activate(s *Set) {
 	for _, c := range s.Clusters {
 		c.OwnsNamespaces.Store(c == s.owner)
 	}
-	r.Lifecycle.MoveTo(s.Home)
+	r.Lifecycle.SetDefaultCluster(s.DefaultCluster)
 	r.current.Store(s)
 }
 

@@ -20,9 +20,9 @@ type Set struct {
 	Config   *config.Config
 	Clusters []*cluster.Cluster
 	Services map[string]call.Destination
-	// Home mirrors the namespaces of owner, which is nil if there is no default cluster.
-	Home  *lifecycle.Home
-	owner *cluster.Cluster
+	// DefaultCluster mirrors the namespaces of owner, which is nil if there is no default cluster.
+	DefaultCluster *lifecycle.DefaultCluster
+	owner          *cluster.Cluster
 
 	// routes is by Route.Name, and byHost by a cluster's host name.
 	routes, byHost map[string]call.Route
@@ -41,12 +41,12 @@ func (r *Registry) Build(settings *config.Config) (*Set, error) {
 		return nil, err
 	}
 	switch {
-	case old.Home != nil && old.owner == s.owner:
-		s.Home = old.Home
+	case old.DefaultCluster != nil && old.owner == s.owner:
+		s.DefaultCluster = old.DefaultCluster
 	case s.owner == nil:
-		s.Home = r.Lifecycle.NewHome("", nil)
+		s.DefaultCluster = r.Lifecycle.NewDefaultCluster("", nil)
 	default:
-		s.Home = r.Lifecycle.NewHome(s.owner.Config.Name, s.owner.ClientFor(lifecycle.Component()).CoreV1())
+		s.DefaultCluster = r.Lifecycle.NewDefaultCluster(s.owner.Config.Name, s.owner.ClientFor(lifecycle.Component()).CoreV1())
 	}
 	return s, nil
 }

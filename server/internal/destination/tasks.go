@@ -11,7 +11,7 @@ import (
 type task interface{ Run(context.Context) }
 
 func (s *Set) tasks() []task {
-	tasks := []task{s.Home}
+	tasks := []task{s.DefaultCluster}
 	for _, route := range s.routes {
 		if t, ok := route.Destination.(task); ok {
 			tasks = append(tasks, t)
@@ -61,7 +61,7 @@ func (s *Set) AwaitReplacements(ctx context.Context, old *Set) {
 			}
 		}
 	}
-	if s.Home != old.Home {
-		s.Home.WaitForFirstTry(ctx, 10*time.Second)
+	if s.DefaultCluster != old.DefaultCluster {
+		s.DefaultCluster.WaitForFirstTry(ctx, 10*time.Second)
 	}
 }

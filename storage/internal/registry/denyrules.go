@@ -51,7 +51,7 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 	}
 	errs := slices.Concat(
 		rbaccheck.Invalid(field.NewPath("metadata", "name"), rule.Name, apivalidation.NameIsDNSSubdomain(rule.Name, false)),
-		validateRemark(path.Child("message"), spec.Message),
+		validateDisplayText(path.Child("message"), spec.Message),
 		r.validateSelection(path, selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.Mode}, before),
 	)
 	if len(spec.Subjects) == 0 {

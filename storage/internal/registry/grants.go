@@ -78,12 +78,12 @@ func grantActors(g *v1.Grant) string {
 
 func validateGrant(g, _ *v1.Grant) field.ErrorList {
 	reason := field.NewPath("spec", "reason")
-	errs := validateRemark(reason, g.Spec.Reason)
+	errs := validateDisplayText(reason, g.Spec.Reason)
 	if strings.TrimSpace(g.Spec.Reason) == "" {
 		errs = append(errs, field.Required(reason, "say why you need it"))
 	}
 	for _, step := range g.Status.Steps {
-		errs = append(errs, validateRemark(field.NewPath("spec", "comment"), step.Comment)...)
+		errs = append(errs, validateDisplayText(field.NewPath("spec", "comment"), step.Comment)...)
 	}
 	if len(g.Finalizers) > 0 {
 		errs = append(errs, field.Forbidden(field.NewPath("metadata", "finalizers"), "nothing could take them off again"))

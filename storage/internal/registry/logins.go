@@ -104,7 +104,7 @@ func (l Logins) SetStatus(ctx context.Context, u *v1.User, status v1.UserStatus)
 func (l Logins) Begin(
 	ctx context.Context, u *v1.User, description string, signedOn time.Time, life time.Duration,
 ) (*v1.AccessToken, error) {
-	defer l.registry.tokens.count(u.Name)()
+	defer l.registry.tokens.lockUser(u.Name)()
 	logins, err := l.tokensOf(ctx, u.Name, func(t *v1.AccessToken) bool { return t.Status.Series != "" })
 	if err != nil {
 		return nil, err
@@ -123,7 +123,7 @@ func (l Logins) Begin(
 // Renew returns a short-lived token of a login, with its secret.
 func (l Logins) Renew(ctx context.Context, login *identity.Caller, life time.Duration) (*v1.AccessToken, error) {
 	name, parent := login.User.Name, login.Credential
-	defer l.registry.tokens.count(name)()
+	defer l.registry.tokens.lockUser(name)()
 	live, err := l.tokensOf(ctx, name, func(t *v1.AccessToken) bool {
 		return t.Status.Login == parent.Name && time.Now().Before(t.Status.ExpiresAt.Time)
 	})
@@ -167,8 +167,8 @@ func (l Logins) IssueToWorkload(ctx context.Context, spec v1.AccessTokenSpec, is
 		return nil, apierrors.NewForbidden(ownResource(UsersResource), spec.User,
 			errors.New("it is a person's, who signs in with the provider; a workload needs a user of its own"))
 	}
-	defer l.registry.tokens.count(u.Name)()
-	if err := l.registry.tokens.checkRoom(ctx, u.Name, maxWorkloadTokens); err != nil {
+	defer l.registry.tokens.lockUser(u.Name)()
+	if err := l.registry.tokens.checkQuota(ctx, u.Name, maxWorkloadTokens); err != nil {
 		return nil, err
 	}
 	return l.add(ctx, spec, v1.AccessTokenStatus{UserUID: u.UID, ExpiresAt: expiryAfter(spec.TTL.Duration), IssuedBy: issuedBy})

@@ -43,7 +43,7 @@ func (r *Registry) revocationKind() kind[*v1.CertificateRevocation] {
 
 func validateRevocation(c, _ *v1.CertificateRevocation) field.ErrorList {
 	spec := field.NewPath("spec")
-	errs := append(validateRemark(spec.Child("user"), c.Spec.User), validateRemark(spec.Child("reason"), c.Spec.Reason)...)
+	errs := append(validateDisplayText(spec.Child("user"), c.Spec.User), validateDisplayText(spec.Child("reason"), c.Spec.Reason)...)
 	if !identity.IsHash(c.Name) {
 		errs = append(errs, field.Invalid(field.NewPath("metadata", "name"), c.Name,
 			"must be a certificate's SHA-256: 64 digits of lower-case hex"))

@@ -71,7 +71,7 @@ func (s *sshKeys) visible(ctx context.Context) (fields.Selector, error) {
 	if signedOnAs(caller, caller.User.Name) {
 		return fields.OneTermEqualSelector(userField, caller.User.Name), nil
 	}
-	if uid, bound := caller.Self(); bound {
+	if uid, hasUser := caller.Self(); hasUser {
 		return fields.OneTermEqualSelector(userUIDField, string(uid)), nil
 	}
 	return nil, apierrors.NewForbidden(ownResource(SSHKeysResource), info.Name, fmt.Errorf(

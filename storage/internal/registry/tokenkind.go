@@ -118,7 +118,7 @@ func validateToken(t, old *v1.AccessToken) field.ErrorList {
 		errs = append(errs, field.Invalid(spec.Child("inactivityTimeout"), timeout.Duration.String(),
 			"must be at least "+minInactivity.String()))
 	}
-	errs = append(errs, validateRemark(spec.Child("description"), t.Spec.Description)...)
+	errs = append(errs, validateDisplayText(spec.Child("description"), t.Spec.Description)...)
 	if len(t.Finalizers) > 0 {
 		errs = append(errs, field.Forbidden(metadata.Child("finalizers"), "nothing may delay a token's deletion"))
 	}

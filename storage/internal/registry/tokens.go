@@ -93,8 +93,8 @@ func (t *tokens) Create(
 		return nil, err
 	}
 	if terms.selfService {
-		defer t.count(record.Spec.User)()
-		if err := t.checkRoom(ctx, record.Spec.User, maxOwnTokens); err != nil {
+		defer t.lockUser(record.Spec.User)()
+		if err := t.checkQuota(ctx, record.Spec.User, maxOwnTokens); err != nil {
 			return nil, err
 		}
 	}
@@ -113,14 +113,14 @@ func (t *tokens) Create(
 	return created, err
 }
 
-// count holds off others who count a user's tokens, until done is called.
-func (t *tokens) count(user string) (done func()) {
+// lockUser holds off others who count a user's tokens, until done is called.
+func (t *tokens) lockUser(user string) (done func()) {
 	lock := &t.counting[crc32.ChecksumIEEE([]byte(user))%uint32(len(t.counting))]
 	lock.Lock()
 	return lock.Unlock
 }
 
-func (t *tokens) checkRoom(ctx context.Context, user string, most int64) error {
+func (t *tokens) checkQuota(ctx context.Context, user string, most int64) error {
 	found, err := t.byUser.List(request.WithNamespace(ctx, user), &internalversion.ListOptions{Limit: 1})
 	if err != nil {
 		return err
@@ -138,8 +138,8 @@ func (t *tokens) visible(ctx context.Context, verb, name string) (fields.Selecto
 	if err != nil || !selfservice.OnlyOwn(ctx) {
 		return fields.Everything(), err
 	}
-	uid, bound := caller.Self()
-	if !bound {
+	uid, hasUser := caller.Self()
+	if !hasUser {
 		return nil, apierrors.NewForbidden(ownResource(TokensResource), name, fmt.Errorf(
 			"user %q may %s only their own tokens, which needs a token or certificate that the gateway issued for a User, without --as",
 			caller.User.Name, verb))
@@ -190,7 +190,7 @@ func (t *tokens) Delete(
 ) (runtime.Object, bool, error) {
 	deleted, err := t.one(ctx, "delete", name, &metav1.GetOptions{})
 	if err == nil {
-		deleted, _, err = t.all.Delete(ctx, name, t.notingRevoked(admit, options), options)
+		deleted, _, err = t.all.Delete(ctx, name, t.recordRevocation(admit, options), options)
 	}
 	if apierrors.IsNotFound(err) && identity.IsHash(name) {
 		// Only if it is really gone: a deletion may have failed after it was noted.
@@ -203,8 +203,8 @@ func (t *tokens) Delete(
 	return deleted, err == nil, err
 }
 
-// notingRevoked remembers each token, and names it in the audit event, as it is about to be deleted.
-func (t *tokens) notingRevoked(admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) rest.ValidateObjectFunc {
+// recordRevocation remembers each token, and names it in the audit event, as it is about to be deleted.
+func (t *tokens) recordRevocation(admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) rest.ValidateObjectFunc {
 	return func(ctx context.Context, obj runtime.Object) error {
 		err := admit(ctx, obj)
 		if err == nil && !dryrun.IsDryRun(options.DryRun) && !byComponent(ctx) {
@@ -276,5 +276,5 @@ func (t *tokens) DeleteCollection(ctx context.Context, admit rest.ValidateObject
 	if err != nil {
 		return nil, err
 	}
-	return t.all.DeleteCollection(ctx, t.notingRevoked(admit, options), options, listOptions)
+	return t.all.DeleteCollection(ctx, t.recordRevocation(admit, options), options, listOptions)
 }

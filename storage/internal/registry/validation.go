@@ -6,8 +6,8 @@ import (
 	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 )
 
-// validateRemark checks optional text that is shown to people.
-func validateRemark(path *field.Path, text string) field.ErrorList {
+// validateDisplayText checks optional text that is shown to people.
+func validateDisplayText(path *field.Path, text string) field.ErrorList {
 	const maxBytes = 256
 	if len(text) > maxBytes {
 		return field.ErrorList{field.TooLong(path, "", maxBytes)}

@@ -67,8 +67,8 @@ func (r *Reviews) resolve(ctx context.Context, kind string, cluster *string, act
 	return policy, nil
 }
 
-// knownAs returns a user with the groups and grants in a cluster that the gateway can know, and their User, if any.
-func (r *Reviews) knownAs(ctx context.Context, cluster, name string, groups ...string) (*identity.Caller, *v1.User, error) {
+// callerFor returns a user with the groups and grants in a cluster that the gateway can know, and their User, if any.
+func (r *Reviews) callerFor(ctx context.Context, cluster, name string, groups ...string) (*identity.Caller, *v1.User, error) {
 	u := &user.DefaultInfo{Name: name, Groups: slices.Clone(groups)}
 	stored, err := r.User(ctx, name)
 	namespace, _, notAccount := serviceaccount.SplitUsername(name)
@@ -109,7 +109,7 @@ func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
 	subject, stored := r.WithGrants(asker, spec.Cluster), (*v1.User)(nil)
 	spec.User = cmp.Or(spec.User, subject.User.Name)
 	if !self {
-		if subject, stored, err = r.knownAs(ctx, spec.Cluster, spec.User, spec.Groups...); err != nil {
+		if subject, stored, err = r.callerFor(ctx, spec.Cluster, spec.User, spec.Groups...); err != nil {
 			return err
 		}
 	}
@@ -180,7 +180,7 @@ func (r *Reviews) whoCan(ctx context.Context, review *v1.ResourceAccessReview) e
 		case rbacv1.GroupKind:
 			name, groups = "system:a member of "+strings.ReplaceAll(name, "/", " "), []string{name}
 		}
-		subject, stored, err := r.knownAs(ctx, spec.Cluster, name, groups...)
+		subject, stored, err := r.callerFor(ctx, spec.Cluster, name, groups...)
 		if err != nil {
 			return err
 		}

@@ -88,20 +88,20 @@ func (l *ruleList) addAll(rules []rbacv1.PolicyRule) {
 	for _, rule := range rules {
 		verbs, names := rule.Verbs, rule.ResourceNames
 		for _, path := range rule.NonResourceURLs {
-			l.add(v1.Action{Path: path}, spellOut(verbs, "get", "post", "put", "patch", "delete"))
+			l.add(v1.Action{Path: path}, expandVerbs(verbs, "get", "post", "put", "patch", "delete"))
 		}
 		if len(names) == 0 {
 			names = []string{""}
 		}
 		for _, action := range l.resources(rule) {
 			for _, action.Name = range names {
-				l.add(action, spellOut(verbs, "get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"))
+				l.add(action, expandVerbs(verbs, "get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"))
 			}
 		}
 	}
 }
 
-func spellOut(verbs []string, usual ...string) []string {
+func expandVerbs(verbs []string, usual ...string) []string {
 	if slices.Contains(verbs, "*") {
 		return usual
 	}

@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// longestGap keeps a gateway with few streams from waiting for nothing.
-	longestGap = 10 * time.Millisecond
-	// mostCatchUp keeps a process that was held up from closing all that is overdue at once.
-	mostCatchUp = 100 * time.Millisecond
+	// maxCloseGap keeps a gateway with few streams from waiting for nothing.
+	maxCloseGap = 10 * time.Millisecond
+	// maxCatchUp keeps a process that was held up from closing all that is overdue at once.
+	maxCatchUp = 100 * time.Millisecond
 )
 
 // Close ends every stream, evenly over at most spread, so that their clients do not all come
@@ -28,7 +28,7 @@ func (r *Registry) Close(ctx context.Context, spread time.Duration) {
 	for _, s := range open {
 		sleep.For(ctx, time.Until(due))
 		s.Call.Close(shuttingDown())
-		due = due.Add(max(min(longestGap, spread/time.Duration(len(open))), time.Since(due)-mostCatchUp))
+		due = due.Add(max(min(maxCloseGap, spread/time.Duration(len(open))), time.Since(due)-maxCatchUp))
 	}
 	done := make(chan struct{})
 	go func() {

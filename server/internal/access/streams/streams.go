@@ -102,7 +102,7 @@ func (r *Registry) Add(c *call.Call, mark uint64, checker *Checker) error {
 	}
 	r.byName[s.Name] = s
 	r.active.Add(1)
-	r.follow(s, &c.Verdict)
+	r.indexStream(s, &c.Verdict)
 	if r.changes.Load() != mark {
 		r.recheck(s)
 	}
@@ -110,16 +110,16 @@ func (r *Registry) Add(c *call.Call, mark uint64, checker *Checker) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		s.closed = true
-		r.forget(s)
+		r.unindexStream(s)
 		delete(r.byName, s.Name)
 		r.active.Done()
 	})
 	return nil
 }
 
-// follow indexes a stream under what its caller depends on, and sets its next check.
-func (r *Registry) follow(s *Stream, v *access.Verdict) {
-	r.forget(s)
+// indexStream indexes a stream under what its caller depends on, and sets its next check.
+func (r *Registry) indexStream(s *Stream, v *access.Verdict) {
+	r.unindexStream(s)
 	s.keys = keysOf(v.RunAs.Caller)
 	for _, k := range s.keys {
 		if r.index[k] == nil {
@@ -136,7 +136,7 @@ func (r *Registry) follow(s *Stream, v *access.Verdict) {
 	}
 }
 
-func (r *Registry) forget(s *Stream) {
+func (r *Registry) unindexStream(s *Stream) {
 	for _, k := range s.keys {
 		delete(r.index[k], s)
 		if len(r.index[k]) == 0 {
@@ -180,7 +180,7 @@ func (r *Registry) check(s *Stream) {
 		if !s.closed {
 			// A change under a key that the stream has only now would have been missed.
 			s.again = s.again || r.Mark() != mark && !slices.Equal(s.keys, keysOf(v.RunAs.Caller))
-			r.follow(s, v)
+			r.indexStream(s, v)
 		}
 		again, wait := s.again, !s.again && !confirmed && slices.ContainsFunc(v.Checks, access.Check.ByReview)
 		s.again, s.checking = false, !s.closed && (again || wait)

@@ -128,7 +128,7 @@ func (c *Chain) each(ctx context.Context, a admission.Attributes, run func(*Hook
 			warning.AddWarning(ctx, "",
 				fmt.Sprintf("the admission hook %s was skipped: on the gateway's own API none holds up %s", hook.Name, identity.Admin))
 		default:
-			if err := run(hook, noting{a, ctx}); err != nil {
+			if err := run(hook, annotationRecorder{a, ctx}); err != nil {
 				return asStatus(r, a, hook.Name, err)
 			}
 		}
@@ -143,18 +143,18 @@ func asStatus(r Request, a admission.Attributes, hook string, err error) error {
 	return Refuse(r, a, fmt.Sprintf("the admission hook %q refuses it: %v", hook, err))
 }
 
-// noting passes a hook's annotations to the gateway's audit log.
-type noting struct {
+// annotationRecorder passes a hook's annotations to the gateway's audit log.
+type annotationRecorder struct {
 	admission.Attributes
 	ctx context.Context
 }
 
-func (n noting) AddAnnotation(key, value string) error {
+func (n annotationRecorder) AddAnnotation(key, value string) error {
 	return n.AddAnnotationWithLevel(key, value, auditinternal.LevelMetadata)
 }
 
 // AddAnnotationWithLevel drops what is meant only for events with bodies: it may hold part of one.
-func (n noting) AddAnnotationWithLevel(key, value string, level auditinternal.Level) error {
+func (n annotationRecorder) AddAnnotationWithLevel(key, value string, level auditinternal.Level) error {
 	err := n.Attributes.AddAnnotationWithLevel(key, value, level)
 	if err == nil && level == auditinternal.LevelMetadata {
 		auditnote.Add(n.ctx, key, value)

@@ -2,7 +2,7 @@
 // cluster's namespaces.
 //
 // It trusts that cluster. An object records the cluster and its namespace's UID; a binding
-// counts only while that namespace stands; and an object is deleted only once the very
+// counts only while that namespace exists; and an object is deleted only once the very
 // cluster that it records has said that its namespace is gone. No answer, another
 // cluster's answer, and a mirror's silence all delete nothing.
 package lifecycle
@@ -43,20 +43,21 @@ func Component() component.Component {
 	return component.Component{Name: "namespace-lifecycle", Rules: []rbacv1.PolicyRule{component.Rule("get list watch", "", "namespaces")}}
 }
 
-// Lifecycle is the hook and its reaper. MoveTo must be called before it is used.
+// Lifecycle is the hook and its reaper. SetDefaultCluster must be called before it is used.
 type Lifecycle struct {
 	own      func() rbacclient.RbacV1Interface
 	onChange func(namespace string)
 
-	home         atomic.Pointer[Home]
+	current      atomic.Pointer[DefaultCluster]
 	maxStaleness time.Duration
 	changed      chan struct{}
 	log          *slog.Logger
 	failures     rate.Sometimes
 }
 
-// Home is one default cluster. Whatever is decided in several steps is decided under one.
-type Home struct {
+// DefaultCluster is the default cluster of one configuration. A decision in several steps uses the same one
+// throughout, even if a reload replaces it meanwhile.
+type DefaultCluster struct {
 	*Lifecycle
 	cluster string
 	core    coreclient.CoreV1Interface
@@ -72,27 +73,29 @@ func New(maxStaleness time.Duration, own func() rbacclient.RbacV1Interface, onCh
 	}
 }
 
-// NewHome takes the default cluster's name, and its Component's client. With no default
+// NewDefaultCluster takes the default cluster's name, and its Component's client. With no default
 // cluster both are empty, and objects belong to no namespace's life.
-func (l *Lifecycle) NewHome(cluster string, core coreclient.CoreV1Interface) *Home {
-	return &Home{Lifecycle: l, cluster: cluster, core: core, mirror: policycache.NewNamespaces(l.maxStaleness)}
+func (l *Lifecycle) NewDefaultCluster(cluster string, core coreclient.CoreV1Interface) *DefaultCluster {
+	return &DefaultCluster{Lifecycle: l, cluster: cluster, core: core, mirror: policycache.NewNamespaces(l.maxStaleness)}
 }
 
-// MoveTo puts a home in force.
-func (l *Lifecycle) MoveTo(home *Home) {
-	l.home.Store(home)
+// SetDefaultCluster puts a default cluster in force.
+func (l *Lifecycle) SetDefaultCluster(defaultCluster *DefaultCluster) {
+	l.current.Store(defaultCluster)
 	l.wake()
 }
 
-// Err returns nil while it is known which namespaces stand.
-func (l *Lifecycle) Err() error { return l.home.Load().err() }
+// Err returns nil while it is known which namespaces exist.
+func (l *Lifecycle) Err() error { return l.current.Load().err() }
 
-// Stands reports whether a namespace is known to be the one of a UID.
-func (l *Lifecycle) Stands(namespace, uid string) bool { return l.home.Load().stands(namespace, uid) }
+// HasNamespace reports whether a namespace is known to be the one of a UID.
+func (l *Lifecycle) HasNamespace(namespace, uid string) bool {
+	return l.current.Load().hasNamespace(namespace, uid)
+}
 
 // Admit ties an object to its namespace, over whatever its writer put there.
 func (l *Lifecycle) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
-	return l.home.Load().admit(ctx, a)
+	return l.current.Load().admit(ctx, a)
 }
 
 // Hook is its entry in the chain. It binds the administrator too, who needs no namespaced
@@ -112,38 +115,38 @@ func (l *Lifecycle) Hook() admit.Hook {
 	}
 }
 
-func (h *Home) err() error {
-	if h.core == nil {
+func (d *DefaultCluster) err() error {
+	if d.core == nil {
 		return nil
 	}
-	return h.mirror.Err()
+	return d.mirror.Err()
 }
 
 // WaitForFirstTry returns once the mirror has been read, that has failed, or a time has passed.
-func (h *Home) WaitForFirstTry(ctx context.Context, limit time.Duration) {
+func (d *DefaultCluster) WaitForFirstTry(ctx context.Context, limit time.Duration) {
 	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, limit, true, func(context.Context) (bool, error) {
-		return !errors.Is(h.err(), policycache.ErrNotSynced), nil
+		return !errors.Is(d.err(), policycache.ErrNotSynced), nil
 	})
 }
 
-func (h *Home) stands(namespace, uid string) bool {
-	if h.core == nil {
+func (d *DefaultCluster) hasNamespace(namespace, uid string) bool {
+	if d.core == nil {
 		return true
 	}
-	current := h.mirror.Get(namespace)
-	return current != nil && string(current.UID) == uid && h.mirror.Err() == nil
+	current := d.mirror.Get(namespace)
+	return current != nil && string(current.UID) == uid && d.mirror.Err() == nil
 }
 
-// tie is what an object records. Its zero value is that of an object from a time without
+// namespaceRef is what an object records. Its zero value is that of an object from a time without
 // a default cluster.
-type tie struct{ cluster, clusterUID, namespaceUID string }
+type namespaceRef struct{ cluster, clusterUID, namespaceUID string }
 
-func tieOf(object metav1.Object) tie {
+func namespaceRefOf(object metav1.Object) namespaceRef {
 	a := object.GetAnnotations()
-	return tie{a[v1.ClusterAnnotation], a[v1.ClusterUIDAnnotation], a[v1.NamespaceUIDAnnotation]}
+	return namespaceRef{a[v1.ClusterAnnotation], a[v1.ClusterUIDAnnotation], a[v1.NamespaceUIDAnnotation]}
 }
 
-func (t tie) writeTo(object metav1.Object) {
+func (t namespaceRef) writeTo(object metav1.Object) {
 	annotations := object.GetAnnotations()
 	if annotations == nil {
 		annotations = map[string]string{}
@@ -163,29 +166,29 @@ func (t tie) writeTo(object metav1.Object) {
 
 // state is the cluster's word on a namespace. The UID is empty if there is none.
 type state struct {
-	tie
+	namespaceRef
 	terminating bool
 }
 
-// ends reports whether this is the word of an object's own cluster that its namespace is gone.
-// A cluster is known by its UID, whatever the configuration calls it.
-func (s state) ends(t tie) bool {
+// isGone reports whether the cluster that an object records has said that its namespace is gone. A cluster is
+// known by its UID, whatever the configuration calls it.
+func (s state) isGone(t namespaceRef) bool {
 	return t.namespaceUID != "" && t.clusterUID == s.clusterUID && t.namespaceUID != s.namespaceUID
 }
 
 // lookUp asks the cluster, since the mirror may be behind.
-func (h *Home) lookUp(ctx context.Context, name string) (state, error) {
+func (d *DefaultCluster) lookUp(ctx context.Context, name string) (state, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
-	s := state{tie: tie{cluster: h.cluster}}
-	namespace, err := h.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
+	s := state{namespaceRef: namespaceRef{cluster: d.cluster}}
+	namespace, err := d.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
 	if err == nil {
 		s.namespaceUID, s.terminating = string(namespace.UID), namespace.DeletionTimestamp != nil
 	} else if !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) { // A load balancer's 404 confirms nothing.
 		return s, err
 	}
 	// Every cluster has it and none can delete it, so it tells one cluster from another.
-	system, err := h.core.Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	system, err := d.core.Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	if err != nil {
 		return s, err
 	}
@@ -198,64 +201,64 @@ func (*Lifecycle) Handles(operation admission.Operation) bool {
 	return operation == admission.Create || operation == admission.Update
 }
 
-func (h *Home) admit(ctx context.Context, a admission.Attributes) error {
+func (d *DefaultCluster) admit(ctx context.Context, a admission.Attributes) error {
 	r, err := admit.RequestOf(ctx, a)
 	object, notObject := meta.Accessor(a.GetObject())
 	if err := errors.Join(err, notObject); err != nil {
 		return err
 	}
-	var before tie
+	var before namespaceRef
 	if old, err := meta.Accessor(a.GetOldObject()); err == nil {
-		before = tieOf(old)
+		before = namespaceRefOf(old)
 	}
 	before.writeTo(object)
-	if h.core == nil || before.cluster == h.cluster && h.stands(r.Namespace, before.namespaceUID) {
+	if d.core == nil || before.cluster == d.cluster && d.hasNamespace(r.Namespace, before.namespaceUID) {
 		return nil
 	}
 	creates := r.Operation == admission.Create
-	now, err := h.lookUp(ctx, r.Namespace)
+	now, err := d.lookUp(ctx, r.Namespace)
 	switch {
 	case err != nil:
-		return h.unreachable(ctx, r, err)
+		return d.unreachable(ctx, r, err)
 	case creates && now.namespaceUID == "":
 		refusal := apierrors.NewNotFound(corev1.Resource("namespaces"), r.Namespace)
 		refusal.ErrStatus.Message += fmt.Sprintf(" in cluster %q, to whose namespaces the gateway's own objects belong; "+
-			"create it there first", h.cluster)
+			"create it there first", d.cluster)
 		return refusal
 	case creates && now.terminating:
-		return terminating(r, a, h.cluster)
-	case !creates && now.ends(before):
+		return terminating(r, a, d.cluster)
+	case !creates && now.isGone(before):
 		return apierrors.NewConflict(a.GetResource().GroupResource(), a.GetName(),
 			errors.New("it is left from a namespace that is gone, and about to be deleted; try again"))
 	case creates && !a.IsDryRun():
 		// Or a new binding could refer to a role of the namespace before this one.
-		if err := h.reap(ctx, r.Namespace); err != nil {
-			return h.unreachable(ctx, r, err)
+		if err := d.reap(ctx, r.Namespace); err != nil {
+			return d.unreachable(ctx, r, err)
 		}
 	}
 	if before.namespaceUID != "" && before.namespaceUID != now.namespaceUID {
 		warning.AddWarning(ctx, "", fmt.Sprintf("this object belongs to a namespace of another cluster than the present %q; "+
-			"to move it, delete it and create it again", h.cluster))
+			"to move it, delete it and create it again", d.cluster))
 	} else if now.namespaceUID != "" {
 		now.writeTo(object)
 	}
 	return nil
 }
 
-func (h *Home) unreachable(ctx context.Context, r admit.Request, cause error) error {
-	h.failures.Do(func() {
-		h.log.Warn("cannot confirm a namespace; `gatehouse doctor` checks the cluster", "cluster", h.cluster, "error", cause)
+func (d *DefaultCluster) unreachable(ctx context.Context, r admit.Request, cause error) error {
+	d.failures.Do(func() {
+		d.log.Warn("cannot confirm a namespace; `gatehouse doctor` checks the cluster", "cluster", d.cluster, "error", cause)
 	})
 	switch {
 	case r.Operation == admission.Update:
-		return nil // It keeps its tie.
+		return nil // It keeps its namespaceRef.
 	case r.Caller.Credential.BreakGlass && r.Caller.Impersonator == nil:
 		warning.AddWarning(ctx, "", fmt.Sprintf("cluster %q cannot be asked, "+
-			"so the object will belong to whichever namespace %q it turns out to have", h.cluster, r.Namespace))
+			"so the object will belong to whichever namespace %q it turns out to have", d.cluster, r.Namespace))
 		return nil
 	}
 	return call.Unavailable("nothing was created: the gateway cannot confirm that cluster %q has the namespace %q; its log says why",
-		h.cluster, r.Namespace)
+		d.cluster, r.Namespace)
 }
 
 // terminating has the cause by which controllers know to stop trying.

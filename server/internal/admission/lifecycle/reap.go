@@ -25,15 +25,15 @@ func ReaperComponent() component.Component {
 }
 
 // Run follows the namespaces until the context ends.
-func (h *Home) Run(ctx context.Context) {
-	if h.core == nil {
+func (d *DefaultCluster) Run(ctx context.Context) {
+	if d.core == nil {
 		return
 	}
-	h.mirror.OnChange = func(namespace string) {
-		h.onChange(namespace)
-		h.wake()
+	d.mirror.OnChange = func(namespace string) {
+		d.onChange(namespace)
+		d.wake()
 	}
-	h.mirror.Run(ctx, h.core.RESTClient())
+	d.mirror.Run(ctx, d.core.RESTClient())
 }
 
 func (l *Lifecycle) wake() {
@@ -52,12 +52,12 @@ func (l *Lifecycle) Reap(ctx context.Context) {
 		case <-l.changed:
 		case <-time.After(pause):
 		}
-		began, home := time.Now(), l.home.Load()
+		began, defaultCluster := time.Now(), l.current.Load()
 		pause = 2 * time.Second
-		if home.mirror.Err() != nil {
+		if defaultCluster.mirror.Err() != nil {
 			continue
 		}
-		if err := home.reap(ctx, metav1.NamespaceAll); err == nil {
+		if err := defaultCluster.reap(ctx, metav1.NamespaceAll); err == nil {
 			pause = time.Minute
 		} else if ctx.Err() == nil {
 			l.failures.Do(func() {
@@ -69,30 +69,30 @@ func (l *Lifecycle) Reap(ctx context.Context) {
 	}
 }
 
-// reap deletes what is left from namespaces that are gone, and ties what has no tie yet.
+// reap deletes what is left from namespaces that are gone, and gives a namespaceRef to what has none.
 // The cluster is asked after the objects have been read, so its word is the later one.
-func (h *Home) reap(ctx context.Context, namespace string) error {
+func (d *DefaultCluster) reap(ctx context.Context, namespace string) error {
 	var errs []error
 	for _, resource := range []string{"rolebindings", "roles"} {
-		list, err := h.own().RESTClient().Get().Namespace(namespace).Resource(resource).Do(ctx).Get()
+		list, err := d.own().RESTClient().Get().Namespace(namespace).Resource(resource).Do(ctx).Get()
 		if err != nil {
 			return err
 		}
 		states := map[string]state{}
 		err = meta.EachListItem(list, func(item runtime.Object) error {
 			object, err := meta.Accessor(item)
-			if err != nil || !h.inDoubt(object, namespace != metav1.NamespaceAll) {
+			if err != nil || !d.needsLookUp(object, namespace != metav1.NamespaceAll) {
 				return err
 			}
 			now, known := states[object.GetNamespace()]
 			if !known {
-				if now, err = h.lookUp(ctx, object.GetNamespace()); err != nil {
+				if now, err = d.lookUp(ctx, object.GetNamespace()); err != nil {
 					return err
 				}
 				states[object.GetNamespace()] = now
 			}
 			// Whoever changed it has had it judged by the hook, or it comes up again.
-			if err := h.settle(ctx, resource, item, object, now); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			if err := d.reconcileObject(ctx, resource, item, object, now); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 				errs = append(errs, err)
 			}
 			return nil
@@ -102,25 +102,26 @@ func (h *Home) reap(ctx context.Context, namespace string) error {
 	return errors.Join(errs...)
 }
 
-// inDoubt spares the cluster a question about every object in every pass.
-func (h *Home) inDoubt(object metav1.Object, distrustMirror bool) bool {
-	t := tieOf(object)
+// needsLookUp spares the cluster a question about every object in every pass.
+func (d *DefaultCluster) needsLookUp(object metav1.Object, distrustMirror bool) bool {
+	t := namespaceRefOf(object)
 	if t.namespaceUID == "" {
-		return h.mirror.Get(object.GetNamespace()) != nil
+		return d.mirror.Get(object.GetNamespace()) != nil
 	}
-	return distrustMirror || !h.stands(object.GetNamespace(), t.namespaceUID)
+	return distrustMirror || !d.hasNamespace(object.GetNamespace(), t.namespaceUID)
 }
 
-func (h *Home) settle(ctx context.Context, resource string, item runtime.Object, object metav1.Object, now state) error {
-	client, namespace, name := h.own().RESTClient(), object.GetNamespace(), object.GetName()
+// reconcileObject gives an object its first namespaceRef, or deletes it if its namespace is gone.
+func (d *DefaultCluster) reconcileObject(ctx context.Context, resource string, item runtime.Object, object metav1.Object, now state) error {
+	client, namespace, name := d.own().RESTClient(), object.GetNamespace(), object.GetName()
 	update := func() error {
 		return client.Put().Namespace(namespace).Resource(resource).Name(name).Body(item).Do(ctx).Into(item)
 	}
-	if tieOf(object).namespaceUID == "" && now.namespaceUID != "" {
+	if namespaceRefOf(object).namespaceUID == "" && now.namespaceUID != "" {
 		now.writeTo(object)
 		return update()
 	}
-	if !now.ends(tieOf(object)) {
+	if !now.isGone(namespaceRefOf(object)) {
 		return nil
 	}
 	if len(object.GetFinalizers()) > 0 {
@@ -129,7 +130,7 @@ func (h *Home) settle(ctx context.Context, resource string, item runtime.Object,
 			return err
 		}
 	}
-	h.log.Info("deleting an object of a namespace that is gone", "resource", resource, "namespace", namespace, "name", name)
+	d.log.Info("deleting an object of a namespace that is gone", "resource", resource, "namespace", namespace, "name", name)
 	return client.Delete().Namespace(namespace).Resource(resource).Name(name).
 		Body(metav1.NewRVDeletionPrecondition(object.GetResourceVersion())).Do(ctx).Error()
 }

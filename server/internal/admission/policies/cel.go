@@ -99,7 +99,7 @@ func evaluate(ctx context.Context, conditions []condition, in *input) verdict {
 			break
 		}
 		if !holds {
-			messages = append(messages, cmp.Or(c.Message, "this is false: "+plain(c.Expression)))
+			messages = append(messages, cmp.Or(c.Message, "this is false: "+printableLine(c.Expression)))
 		}
 	}
 	return verdict{refusal: strings.Join(messages, "; ")}

@@ -114,7 +114,7 @@ func (p *policy) selects(r admit.Request) admit.Interest {
 	switch {
 	case len(spec.Clusters) > 0 && !slices.Contains(spec.Clusters, r.Cluster), !r.CoveredBy(spec.Rules),
 		len(spec.Namespaces) > 0 && !slices.Contains(spec.Namespaces, r.Namespace) && (r.Namespace != "" || !r.IsNamespace()),
-		!p.binds(r.Caller.User) && !p.binds(r.Caller.Impersonator):
+		!p.appliesTo(r.Caller.User) && !p.appliesTo(r.Caller.Impersonator):
 		return admit.None
 	case spec.Mode == v1.ModeWarn || spec.Mode == v1.ModeAudit:
 		return admit.Trial
@@ -122,7 +122,7 @@ func (p *policy) selects(r admit.Request) admit.Interest {
 	return admit.Enforce
 }
 
-func (p *policy) binds(u *user.DefaultInfo) bool {
+func (p *policy) appliesTo(u *user.DefaultInfo) bool {
 	if u == nil {
 		return false
 	}
@@ -176,14 +176,14 @@ func (s *Set) apply(ctx context.Context, a admission.Attributes, o admission.Obj
 		} else {
 			v = evaluate(ctx, p.conditions, in)
 		}
-		if err := p.conclude(ctx, r, a, v); err != nil {
+		if err := p.applyMode(ctx, r, a, v); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *policy) conclude(ctx context.Context, r admit.Request, a admission.Attributes, v verdict) error {
+func (p *policy) applyMode(ctx context.Context, r admit.Request, a admission.Attributes, v verdict) error {
 	why := v.refusal + v.failure
 	switch {
 	case why == "":

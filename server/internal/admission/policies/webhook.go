@@ -35,9 +35,9 @@ import (
 
 // What a webhook may send.
 const (
-	maxAnswer  = 3 << 20
-	maxText    = 1 << 10
-	maxRemarks = 16
+	maxAnswer                = 3 << 20
+	maxText                  = 1 << 10
+	maxWarningsOrAnnotations = 16
 )
 
 type webhook struct {
@@ -81,26 +81,28 @@ func (p *policy) ask(
 		}
 		return verdict{failure: "its webhook gave no usable answer"}
 	}
-	p.relayRemarks(ctx, a, answer)
+	p.relayWarningsAndAnnotations(ctx, a, answer)
 	switch {
 	case answer.Allowed:
 		return verdict{}
 	case answer.Result == nil:
 		return verdict{refusal: "its webhook gave no reason"}
 	}
-	return verdict{refusal: cmp.Or(plain(answer.Result.Message), plain(string(answer.Result.Reason)), "its webhook gave no reason")}
+	return verdict{
+		refusal: cmp.Or(printableLine(answer.Result.Message), printableLine(string(answer.Result.Reason)), "its webhook gave no reason"),
+	}
 }
 
-func (p *policy) relayRemarks(ctx context.Context, a admission.Attributes, answer *webhookrequest.AdmissionResponse) {
+func (p *policy) relayWarningsAndAnnotations(ctx context.Context, a admission.Attributes, answer *webhookrequest.AdmissionResponse) {
 	if p.Spec.Mode != v1.ModeAudit {
-		for _, text := range answer.Warnings[:min(len(answer.Warnings), maxRemarks)] {
-			warning.AddWarning(ctx, "", plain(text))
+		for _, text := range answer.Warnings[:min(len(answer.Warnings), maxWarningsOrAnnotations)] {
+			warning.AddWarning(ctx, "", printableLine(text))
 		}
 	}
-	if len(answer.AuditAnnotations) <= maxRemarks {
+	if len(answer.AuditAnnotations) <= maxWarningsOrAnnotations {
 		for key, value := range answer.AuditAnnotations {
 			// Under a domain of its own, so that it cannot pass for the gateway's. A bad key is dropped.
-			_ = a.AddAnnotation(p.Name+".admission."+v1.GroupName+"/"+key, plain(value))
+			_ = a.AddAnnotation(p.Name+".admission."+v1.GroupName+"/"+key, printableLine(value))
 		}
 	}
 }
@@ -179,8 +181,8 @@ func mutate(in *input, a admission.Attributes, o admission.ObjectInterfaces, ans
 	return nil
 }
 
-// plain makes foreign text one short line that a header and a terminal take as text.
-func plain(text string) string {
+// printableLine makes foreign text one short line that a header and a terminal take as text.
+func printableLine(text string) string {
 	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }), " ")
 	if len(text) > maxText {
 		return strings.ToValidUTF8(text[:maxText], "") + "..."

@@ -67,14 +67,14 @@ func (w *write) validate(ctx context.Context, v view) error {
 
 // judgeByDryRun is for a POST, a PUT and every patch.
 func (w *write) judgeByDryRun(ctx context.Context) (payload, error) {
-	rehearsed := w.original()
+	unpinned := w.original()
 	if w.info.Verb != "create" {
 		var err error
-		if rehearsed, err = rehearsed.pin(version{}); err != nil {
+		if unpinned, err = unpinned.pin(version{}); err != nil {
 			return payload{}, err
 		}
 	}
-	result, created, err := w.dryRun(rehearsed)
+	result, created, err := w.dryRun(unpinned)
 	switch {
 	case err != nil:
 		return payload{}, err
@@ -116,7 +116,7 @@ func (w *write) dryRun(p payload) (result *unstructured.Unstructured, created bo
 		return nil, false, err
 	}
 	if res.StatusCode >= http.StatusMultipleChoices {
-		return nil, false, answered{res}
+		return nil, false, upstreamRefusal{res}
 	}
 	defer func() { _ = res.Body.Close() }()
 	result, created = &unstructured.Unstructured{}, res.StatusCode == http.StatusCreated

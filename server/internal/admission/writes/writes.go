@@ -55,7 +55,7 @@ type Gate struct {
 	// Failures keeps an outage from filling the log.
 	Failures *rate.Sometimes
 
-	turns turns
+	objectLocks objectLocks
 }
 
 // write is one selected request.
@@ -93,7 +93,7 @@ func (g *Gate) Send(v *access.Verdict, out *http.Request) (*http.Response, error
 	w := &write{gate: g, verdict: v, info: info, out: out, interest: interest}
 	ctx := admit.WithCluster(identity.NewContext(out.Context(), v.RunAs.Caller), g.Policy.Target.Cluster)
 	res, err := w.run(warning.WithWarningRecorder(ctx, w))
-	if relayed, ok := errors.AsType[answered](err); ok {
+	if relayed, ok := errors.AsType[upstreamRefusal](err); ok {
 		res, err = relayed.Response, nil
 	}
 	for _, added := range w.warnings {
@@ -142,10 +142,10 @@ func (g *Gate) interestIn(v *access.Verdict) (interest admit.Interest) {
 	return admit.Enforce
 }
 
-// answered is the cluster's own refusal of a step, which is the request's too.
-type answered struct{ *http.Response }
+// upstreamRefusal is the cluster's own refusal of a step, which is the request's too.
+type upstreamRefusal struct{ *http.Response }
 
-func (a answered) Error() string { return fmt.Sprintf("the cluster answered %d", a.StatusCode) }
+func (a upstreamRefusal) Error() string { return fmt.Sprintf("the cluster answered %d", a.StatusCode) }
 
 func (w *write) request(operation admission.Operation) admit.Request {
 	return admit.RequestFor(w.verdict, operation)
@@ -179,7 +179,7 @@ func (w *write) run(ctx context.Context) (*http.Response, error) {
 // try judges a write, and sends it as it came whatever happens.
 func (w *write) try(ctx context.Context) (*http.Response, error) {
 	_, err := w.judge(ctx)
-	if relayed, ok := errors.AsType[answered](err); ok {
+	if relayed, ok := errors.AsType[upstreamRefusal](err); ok {
 		_ = relayed.Body.Close()
 	} else if err != nil {
 		auditnote.Add(ctx, admit.UnjudgedNote, "it could not be judged for the policies on trial")
@@ -190,7 +190,7 @@ func (w *write) try(ctx context.Context) (*http.Response, error) {
 func (w *write) enforce(ctx context.Context) (*http.Response, error) {
 	// Or the gateway's own writes to one object would keep undoing each other's pins.
 	if w.info.Name != "" {
-		done, err := w.gate.turns.take(ctx, w.objectPath())
+		done, err := w.gate.objectLocks.lock(ctx, w.objectPath())
 		if err != nil {
 			return nil, err
 		}

@@ -1,8 +1,8 @@
 // Package coalesce joins writes to a connection that are known to come close together, since a
 // system call for each is the largest part of what forwarding costs.
 //
-// It trusts its hints for speed alone. Bytes keep their order, none waits longer than mostDelay
-// for others, and no more than mostBytes wait at once. A delayed write's failure is the next one's.
+// It relies on its guesses for speed alone. Bytes keep their order, none waits longer than maxDelay
+// for others, and no more than maxBytes wait at once. A delayed write's failure is the next one's.
 //
 // Begin is only for connections that outlive what is sent on them, as HTTP/2's do. TLS ends with a write
 // and an expired deadline, so a reply that ends with its connection could lose its tail. Tunnels use Feed.
@@ -20,23 +20,23 @@ import (
 const (
 	// fullRecord is the least size of a TLS record that is full, after which there is usually more.
 	fullRecord = 16 << 10
-	mostBytes  = 128 << 10
-	mostDelay  = 5 * time.Millisecond
-	// closeTime is how long Close tries to send what is waiting.
-	closeTime = time.Second
+	maxBytes   = 128 << 10
+	maxDelay   = 5 * time.Millisecond
+	// closeTimeout is how long Close tries to send what is waiting.
+	closeTimeout = time.Second
 )
 
 // Pool lends connections their buffers, so that an idle one seldom has any. Its zero value is ready.
 type Pool struct{ buffers sync.Pool }
 
-func (p *Pool) lend() *[]byte {
+func (p *Pool) get() *[]byte {
 	if buffer, ok := p.buffers.Get().(*[]byte); ok {
 		return buffer
 	}
 	return new([]byte)
 }
 
-func (p *Pool) takeBack(buffer **[]byte) {
+func (p *Pool) put(buffer **[]byte) {
 	if lent := *buffer; lent != nil {
 		*lent, *buffer = (*lent)[:0], nil
 		p.buffers.Put(lent)
@@ -58,12 +58,12 @@ type Conn struct {
 	feed feed
 	held atomic.Bool
 
-	mu      sync.Mutex
-	waiting *[]byte
-	timer   *time.Timer
-	armed   bool
-	crowd   crowd
-	err     error
+	mu         sync.Mutex
+	waiting    *[]byte
+	timer      *time.Timer
+	armed      bool
+	contention contention
+	err        error
 }
 
 // Wrap takes a connection over. Until Begin, it passes each write on as it comes.
@@ -95,19 +95,19 @@ func (c *Conn) Write(data []byte) (int, error) {
 	}
 	more := c.moreIsComing(data)
 	switch {
-	case c.waiting == nil && !more && !c.crowd.worthWaiting():
+	case c.waiting == nil && !more && !c.contention.worthWaiting():
 		return c.Conn.Write(data)
 	case c.waiting == nil:
-		c.waiting = c.pool.lend()
+		c.waiting = c.pool.get()
 	}
 	*c.waiting = append(*c.waiting, data...)
-	if more && len(*c.waiting) < mostBytes {
+	if more && len(*c.waiting) < maxBytes {
 		c.delayed.Store(true)
 		c.arm()
-	} else if c.crowd.credit > 0 && len(*c.waiting) < mostBytes {
+	} else if c.contention.credit > 0 && len(*c.waiting) < maxBytes {
 		c.delayed.Store(true)
-		c.crowd.writes++
-		if c.crowd.writes == 1 {
+		c.contention.writes++
+		if c.contention.writes == 1 {
 			go c.flushAfterOthers()
 		}
 	} else {
@@ -119,8 +119,8 @@ func (c *Conn) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// crowd learns whether a connection has so many writers that letting them catch up pays.
-type crowd struct {
+// contention learns whether a connection has so many writers that letting them catch up pays.
+type contention struct {
 	// credit is positive while it does.
 	credit int
 	// writes is how many flushAfterOthers has coalesced so far, and alone how many have gone without it.
@@ -129,11 +129,11 @@ type crowd struct {
 
 const (
 	// tryEvery is rare enough to stay out of a lone client's 99th percentile.
-	tryEvery   = 200
-	mostCredit = 16
+	tryEvery  = 200
+	maxCredit = 16
 )
 
-func (c *crowd) worthWaiting() bool {
+func (c *contention) worthWaiting() bool {
 	c.alone++
 	if c.credit == 0 && c.alone >= tryEvery {
 		c.credit, c.alone = 1, 0
@@ -141,10 +141,10 @@ func (c *crowd) worthWaiting() bool {
 	return c.credit > 0
 }
 
-func (c *crowd) learn() {
+func (c *contention) learn() {
 	// One request alone often makes two.
 	if c.writes > 2 {
-		c.credit = min(c.credit+4, mostCredit)
+		c.credit = min(c.credit+4, maxCredit)
 	} else if c.credit > 0 {
 		c.credit--
 	}
@@ -155,7 +155,7 @@ func (c *Conn) flushAfterOthers() {
 	runtime.Gosched()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.crowd.learn()
+	c.contention.learn()
 	if c.waiting != nil {
 		c.flush()
 	}
@@ -166,14 +166,14 @@ func (c *Conn) arm() {
 	switch {
 	case c.armed:
 	case c.timer == nil:
-		c.timer = time.AfterFunc(mostDelay, c.giveUp)
+		c.timer = time.AfterFunc(maxDelay, c.flushOnTimeout)
 	default:
-		c.timer.Reset(mostDelay)
+		c.timer.Reset(maxDelay)
 	}
 	c.armed = true
 }
 
-func (c *Conn) giveUp() {
+func (c *Conn) flushOnTimeout() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.armed = false
@@ -188,13 +188,13 @@ func (c *Conn) flush() {
 		// A writer who was told that all is well may be waiting for an answer.
 		_ = c.Conn.Close()
 	}
-	c.pool.takeBack(&c.waiting)
+	c.pool.put(&c.waiting)
 	c.delayed.Store(false)
 }
 
 // Close sends what is waiting, for a moment. That also ends a write that is stuck.
 func (c *Conn) Close() error {
-	giveUp := time.AfterFunc(closeTime, func() { _ = c.Conn.Close() })
+	giveUp := time.AfterFunc(closeTimeout, func() { _ = c.Conn.Close() })
 	defer giveUp.Stop()
 	// A write that does not wait is its writer's to lose, as on any connection.
 	if c.delayed.Load() {

@@ -71,15 +71,15 @@ func TestEveryByteArrivesInOrderAndInTime(t *testing.T) {
 					t.Fatal(n, err)
 				}
 				sent = append(sent, data...)
-				if len(sent)-arrived() > mostBytes {
+				if len(sent)-arrived() > maxBytes {
 					t.Fatalf("seed %d: %d bytes are waiting", seed, len(sent)-arrived())
 				}
 				clear(data)
 				if random.IntN(30) == 0 {
-					time.Sleep(mostDelay)
+					time.Sleep(maxDelay)
 					synctest.Wait()
 					if arrived() != len(sent) {
-						t.Fatalf("seed %d: bytes have waited for longer than %s", seed, mostDelay)
+						t.Fatalf("seed %d: bytes have waited for longer than %s", seed, maxDelay)
 					}
 				}
 			}
@@ -98,7 +98,7 @@ func TestADelayedFailureIsTheNextWrites(t *testing.T) {
 		if _, err := c.Write(make([]byte, fullRecord)); err != nil {
 			t.Fatal(err)
 		}
-		time.Sleep(2 * mostDelay)
+		time.Sleep(2 * maxDelay)
 		if _, err := c.Write([]byte("x")); !errors.Is(err, w.err) || len(w.taken()) != 1 {
 			t.Errorf("got %v after %d writes", err, len(w.taken()))
 		}

@@ -37,7 +37,7 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 		}
 		f.to.release()
 		if !f.busy {
-			c.pool.takeBack(&f.buffer)
+			c.pool.put(&f.buffer)
 			n, err = c.Conn.Read(p)
 			f.busy = n == len(p)
 			return n, err
@@ -54,16 +54,16 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 func (c *Conn) readAhead() error {
 	f := &c.feed
 	if f.buffer == nil {
-		f.buffer = c.pool.lend()
+		f.buffer = c.pool.get()
 	}
-	if cap(*f.buffer) < mostBytes {
-		*f.buffer = make([]byte, 0, mostBytes+2*fullRecord) // It may serve for writes next.
+	if cap(*f.buffer) < maxBytes {
+		*f.buffer = make([]byte, 0, maxBytes+2*fullRecord) // It may serve for writes next.
 	}
-	n, err := c.Conn.Read((*f.buffer)[:mostBytes])
+	n, err := c.Conn.Read((*f.buffer)[:maxBytes])
 	if n == 0 {
 		return err
 	}
-	f.unread, f.busy = (*f.buffer)[:n], n == mostBytes
+	f.unread, f.busy = (*f.buffer)[:n], n == maxBytes
 	f.to.held.Store(true)
 	return nil
 }
@@ -71,7 +71,7 @@ func (c *Conn) readAhead() error {
 // hold is Write on a connection that another feeds.
 func (c *Conn) hold(data []byte) (int, error) {
 	if c.waiting == nil {
-		c.waiting = c.pool.lend()
+		c.waiting = c.pool.get()
 	}
 	*c.waiting = append(*c.waiting, data...)
 	return len(data), nil

@@ -41,7 +41,7 @@ func TestATunnelNeverWaitsWithBytesInHand(t *testing.T) {
 		s, sent, ends := &source{}, []byte{}, []int{}
 		for i := range 10 {
 			burst := bytes.Repeat([]byte{byte(i)},
-				[]int{1, fullRecord, mostBytes + fullRecord, 1 + random.IntN(4*mostBytes)}[random.IntN(4)])
+				[]int{1, fullRecord, maxBytes + fullRecord, 1 + random.IntN(4*maxBytes)}[random.IntN(4)])
 			s.bursts, sent = append(s.bursts, burst), append(sent, burst...)
 			ends = append(ends, len(sent))
 		}
@@ -67,7 +67,7 @@ func TestATunnelsRecordsLeaveTogetherAndStopSendsTheLast(t *testing.T) {
 		t.Fatal(err)
 	}
 	stop()
-	if n, size := len(w.taken()), len(bytes.Join(w.taken(), nil)); n != 1+1<<20/mostBytes || size != 1<<20 {
+	if n, size := len(w.taken()), len(bytes.Join(w.taken(), nil)); n != 1+1<<20/maxBytes || size != 1<<20 {
 		t.Errorf("%d bytes in %d writes", size, n)
 	}
 	to.Write([]byte("bye"))

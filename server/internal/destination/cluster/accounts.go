@@ -89,7 +89,7 @@ func (c *connections) openAccounts(u *upstream, s *sources, current *rest.Config
 			a.origin = brought
 		case contexts[m.Name] != nil:
 			client, a.origin = contexts[m.Name], enrolled
-			a.token = c.carryOver(m.Name, renewal.New(client.BearerToken))
+			a.token = c.keepRenewedToken(m.Name, renewal.New(client.BearerToken))
 		case len(contexts) > 0 && !m.BuiltIn && c.upstream == nil:
 			err = errors.New("it has no context in this enrolled kubeconfig; run `gatehouse cluster enroll` again")
 		case len(contexts) > 0:
@@ -108,8 +108,8 @@ func (c *connections) openAccounts(u *upstream, s *sources, current *rest.Config
 	return nil
 }
 
-// carryOver keeps a renewed token through a reload that leaves its context as it was.
-func (c *connections) carryOver(name string, token *renewal.Token) *renewal.Token {
+// keepRenewedToken keeps a renewed token through a reload that leaves its context as it was.
+func (c *connections) keepRenewedToken(name string, token *renewal.Token) *renewal.Token {
 	if c.upstream != nil && token.SameOrigin(c.upstream.Get().accounts[name].token) {
 		return c.upstream.Get().accounts[name].token
 	}
@@ -154,11 +154,11 @@ func (c *connections) Member(name string) component.Component {
 // ClientFor returns a component's client, which sends only what the component declares.
 func (c *connections) ClientFor(declared component.Component) *kubernetes.Clientset {
 	m := c.Member(declared.Name)
-	return newClient(c.server, m.UserAgent(), m.RestrictTransport(c.server.Path, c.unbounded(m.Name)))
+	return newClient(c.server, m.UserAgent(), m.RestrictTransport(c.server.Path, c.unrestrictedTransport(m.Name)))
 }
 
-// unbounded is also for what a component does about itself: renewing, and asking for its rights.
-func (c *connections) unbounded(name string) http.RoundTripper {
+// unrestrictedTransport is also for what a component does about itself: renewing, and asking for its rights.
+func (c *connections) unrestrictedTransport(name string) http.RoundTripper {
 	return relay.Transport(func(r *http.Request) (*http.Response, error) {
 		return c.upstream.Get().accounts[name].short.RoundTrip(r)
 	})
@@ -176,9 +176,9 @@ func newClient(server *url.URL, userAgent string, via http.RoundTripper) *kubern
 	return client
 }
 
-// Recall takes up the tokens that an earlier run or another replica has renewed. Later ones are
+// LoadRenewedTokens takes up the tokens that an earlier run or another replica has renewed. Later ones are
 // kept in the same vault.
-func (c *connections) Recall(ctx context.Context, vault renewal.Vault) error {
+func (c *connections) LoadRenewedTokens(ctx context.Context, vault renewal.Vault) error {
 	c.vault = vault
 	for _, a := range c.upstream.Get().accounts {
 		if a.token != nil {
@@ -193,7 +193,7 @@ func (c *connections) Recall(ctx context.Context, vault renewal.Vault) error {
 func (c *connections) keepRenewing(ctx context.Context) {
 	clients := map[string]*kubernetes.Clientset{}
 	for _, m := range c.members {
-		clients[m.Name] = newClient(c.server, m.UserAgent(), c.unbounded(m.Name))
+		clients[m.Name] = newClient(c.server, m.UserAgent(), c.unrestrictedTransport(m.Name))
 	}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		for name, a := range c.upstream.Get().accounts {

@@ -92,7 +92,7 @@ func New(settings config.Cluster, options Options, replaces *Cluster) (*Cluster,
 	return c, nil
 }
 
-// Run keeps the mirror and the credentials current until the context ends. Recall must
+// Run keeps the mirror and the credentials current until the context ends. LoadRenewedTokens must
 // have come first.
 func (c *Cluster) Run(ctx context.Context) {
 	var running sync.WaitGroup

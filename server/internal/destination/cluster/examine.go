@@ -48,7 +48,7 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 	for _, fault := range c.endpoints.Survey(ctx, c.checkHealth) {
 		findings = append(findings, finding.Warn(check, fault.Error(), "mend that server, or take it out of the cluster's endpoints"))
 	}
-	if err := c.knock(ctx, u); errors.As(err, new(*tls.CertificateVerificationError)) {
+	if err := c.checkReachable(ctx, u); errors.As(err, new(*tls.CertificateVerificationError)) {
 		return append(findings, finding.Fail(check, err.Error(),
 			"put the API server's CA, and a name that its certificate has, into the cluster's kubeconfig")), false
 	} else if err != nil {
@@ -74,9 +74,9 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 	return findings, ctx.Err() == nil
 }
 
-// knock sends no credential, and takes any answer, so that it tells the network's faults
+// checkReachable sends no credential, and takes any answer, so that it tells the network's faults
 // from an account's.
-func (c *connections) knock(ctx context.Context, u *upstream) error {
+func (c *connections) checkReachable(ctx context.Context, u *upstream) error {
 	err := newClient(c.server, "gatehouse/doctor", u.anonymous.upgrades).
 		RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
 	if status := apierrors.APIStatus(nil); errors.As(err, &status) && status.Status().Code < 500 {

@@ -41,20 +41,20 @@ func (c *Cluster) inspect(in *call.Call, res *http.Response) error {
 		c.failures.Do(func() { c.log.Warn("the cluster answered 401; if it does to every request, run `gatehouse doctor`") })
 		return c.relay.BadGateway("it answered 401; if it does to every request, it has refused the gateway's own credential")
 	case in.Info.Verb == "delete" && res.StatusCode == http.StatusOK:
-		c.noteDeletion(in)
+		c.revokeDeletedBootstrapToken(in)
 	}
 	return nil
 }
 
-// noteDeletion puts a bootstrap token's revocation in force at once. An API server remembers for
+// revokeDeletedBootstrapToken puts a bootstrap token's revocation in force at once. An API server remembers for
 // ten seconds that a token was good.
-func (c *Cluster) noteDeletion(in *call.Call) {
+func (c *Cluster) revokeDeletedBootstrapToken(in *call.Call) {
 	i := in.Info
 	id, isToken := secrets.ParseName(i.Name)
 	if !isToken || i.APIGroup != "" || i.Resource != "secrets" || i.Namespace != metav1.NamespaceSystem {
 		return
 	}
-	// The answer to a dry run looks the same. In doubt the token is shunned, which soon passes.
+	// The answer to a dry run looks the same. In doubt the token is refused, which lasts only a short time.
 	still, err := c.ClientFor(writes.Component()).CoreV1().Secrets(i.Namespace).Get(in.Context(), i.Name, metav1.GetOptions{})
 	if err == nil && still.DeletionTimestamp == nil {
 		return

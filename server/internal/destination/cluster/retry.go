@@ -47,7 +47,7 @@ func (s *sender) send(via http.RoundTripper, v *access.Verdict, out *http.Reques
 		if errors.As(err, new(*apierrors.StatusError)) {
 			return nil, err // The gateway's own refusal.
 		}
-		shed, unverified := turnedAway(err), errors.As(err, new(*tls.CertificateVerificationError))
+		shed, unverified := isUnprocessed(err), errors.As(err, new(*tls.CertificateVerificationError))
 		if !sent || shed || unverified {
 			err = relay.NotSentError{Cause: err}
 		} else if !read {
@@ -83,10 +83,10 @@ func try(via http.RoundTripper, out *http.Request, body *replay, unwatched bool)
 	return res, written.Load(), err
 }
 
-// turnedAway reports HTTP/2's two promises that a stream was not processed. net/http
+// isUnprocessed reports HTTP/2's two promises that a stream was not processed. net/http
 // exports neither error. Its own retry, through GetBody, is not used because that also
 // repeats a request after PROTOCOL_ERROR, which promises nothing.
-func turnedAway(err error) bool {
+func isUnprocessed(err error) bool {
 	// From the start of the text, since other errors quote what the peer sent.
 	cause, ok := strings.CutPrefix(err.Error(), "http2: Transport: cannot retry err [")
 	if stream, isReset := strings.CutPrefix(cause, "stream error: stream ID "); isReset {

@@ -73,7 +73,7 @@ func fillAggregated(ctx context.Context, client rbacclient.ClusterRoleInterface,
 		if role.AggregationRule == nil {
 			continue
 		}
-		rules := gather(nil, role, roles, map[string]bool{role.Name: true})
+		rules := aggregatedRules(nil, role, roles, map[string]bool{role.Name: true})
 		if equality.Semantic.DeepEqual(rules, role.Rules) {
 			continue
 		}
@@ -87,9 +87,11 @@ func fillAggregated(ctx context.Context, client rbacclient.ClusterRoleInterface,
 	return errors.Join(errs...)
 }
 
-// gather follows selectors down to the roles that have rules of their own. It never
+// aggregatedRules follows selectors down to the roles that have rules of their own. It never
 // reads an aggregated role's rules, so a cycle cannot keep a withdrawn rule alive.
-func gather(rules []rbacv1.PolicyRule, into *rbacv1.ClusterRole, roles []*rbacv1.ClusterRole, visited map[string]bool) []rbacv1.PolicyRule {
+func aggregatedRules(
+	rules []rbacv1.PolicyRule, into *rbacv1.ClusterRole, roles []*rbacv1.ClusterRole, visited map[string]bool,
+) []rbacv1.PolicyRule {
 	for i := range into.AggregationRule.ClusterRoleSelectors {
 		selector, err := metav1.LabelSelectorAsSelector(&into.AggregationRule.ClusterRoleSelectors[i])
 		if err != nil {
@@ -101,7 +103,7 @@ func gather(rules []rbacv1.PolicyRule, into *rbacv1.ClusterRole, roles []*rbacv1
 			}
 			visited[role.Name] = true
 			if role.AggregationRule != nil {
-				rules = gather(rules, role, roles, visited)
+				rules = aggregatedRules(rules, role, roles, visited)
 				continue
 			}
 			for _, rule := range role.Rules {

@@ -26,7 +26,7 @@ func defaultsComponent() component.Component {
 		component.Rule("create escalate", rbacv1.GroupName, "clusterroles"),
 		component.Rule("create", rbacv1.GroupName, "clusterrolebindings"),
 		component.Rule("get update bind", rbacv1.GroupName, "clusterroles", defaultroles.Names()...),
-		component.Rule("get update delete", rbacv1.GroupName, "clusterrolebindings", defaultroles.Kept()...),
+		component.Rule("get update delete", rbacv1.GroupName, "clusterrolebindings", defaultroles.ManagedNames()...),
 	}}
 }
 

@@ -43,8 +43,8 @@ func newURL(key string, settings config.Service, all *config.Config, policy *acc
 	}
 	var source *peer.Source
 	files := reload.Files(settings.CAFile)
-	if lender := all.ComponentOf(settings); lender != nil {
-		source = &peer.Source{Path: lender.Kubeconfig}
+	if certSource := all.ComponentOf(settings); certSource != nil {
+		source = &peer.Source{Path: certSource.Kubeconfig}
 		files = func() []string { return append(source.Files(), settings.CAFile) }
 	}
 	s.pools, err = reload.New(key, files, func() (*pools, error) {
@@ -137,8 +137,8 @@ func (s *URL) inspect(_ *call.Call, res *http.Response) error {
 	return nil
 }
 
-// Knock reports whether a connection to the service can be made. It sends no request.
-func (s *URL) Knock(ctx context.Context) error {
+// CheckReachable reports whether a connection to the service can be made. It sends no request.
+func (s *URL) CheckReachable(ctx context.Context) error {
 	pool, port := s.pools.Get().upgrades, cmp.Or(s.server.Port(), s.server.Scheme)
 	dial := pool.DialContext
 	if s.server.Scheme == "https" {

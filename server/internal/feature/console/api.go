@@ -51,7 +51,7 @@ func (s site) pass(w http.ResponseWriter, r *http.Request, path string) error {
 	if !reachable(r.Method, path) {
 		return call.NotFound("the console does not pass this request on; use the gateway's API, with a credential")
 	}
-	e := errand{method: r.Method, path: path, query: url.Values{}, as: value}
+	e := chainRequest{method: r.Method, path: path, query: url.Values{}, as: value}
 	for name, values := range r.URL.Query() {
 		if !slices.Contains([]string{"fieldSelector", "limit", "continue"}, name) {
 			return call.BadRequest("the console passes on no parameter but fieldSelector, limit and continue")
@@ -90,7 +90,7 @@ func (s site) makeKubeconfig(w http.ResponseWriter, r *http.Request) error {
 	var token v1.AccessToken
 	if value.Credential.UserUID != "" {
 		token.APIVersion, token.Kind, token.Spec.Description = v1.GroupVersion().String(), "AccessToken", "kubeconfig from the console"
-		if token, err = post[v1.AccessToken](s, r, errand{path: own + "accesstokens", as: value}, token); err != nil {
+		if token, err = post[v1.AccessToken](s, r, chainRequest{path: own + "accesstokens", as: value}, token); err != nil {
 			return err
 		}
 		config, err = kubeconfig.WithCredential(config, token.Spec.User,

@@ -20,8 +20,8 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
-// errand is a request that the console sends through the chain.
-type errand struct {
+// chainRequest is a request that the console sends through the chain.
+type chainRequest struct {
 	method, path string
 	query        url.Values
 	body         []byte
@@ -43,7 +43,7 @@ func Resume(c *call.Call) *identity.Caller {
 }
 
 // send makes the request anew, so that of the browser's only its address and its name go along.
-func (s site) send(to *reply, from *http.Request, e errand) error {
+func (s site) send(to *reply, from *http.Request, e chainRequest) error {
 	ctx, state := from.Context(), &tls.ConnectionState{}
 	if e.as != nil {
 		ctx = context.WithValue(ctx, callerKey{}, e.as.caller())
@@ -109,7 +109,7 @@ func (r *reply) SetWriteDeadline(deadline time.Time) error {
 }
 
 // fetch returns the body of an answer, or its refusal.
-func (s site) fetch(from *http.Request, e errand) ([]byte, error) {
+func (s site) fetch(from *http.Request, e chainRequest) ([]byte, error) {
 	var body bytes.Buffer
 	answer := &reply{header: http.Header{}, body: &body}
 	if err := s.send(answer, from, e); err != nil || answer.code < http.StatusMultipleChoices {
@@ -122,7 +122,7 @@ func (s site) fetch(from *http.Request, e errand) ([]byte, error) {
 	return nil, &apierrors.StatusError{ErrStatus: status}
 }
 
-func post[Answer, Question any](s site, from *http.Request, e errand, question Question) (answer Answer, err error) {
+func post[Answer, Question any](s site, from *http.Request, e chainRequest, question Question) (answer Answer, err error) {
 	e.method = http.MethodPost
 	if e.body, err = json.Marshal(question); err != nil {
 		return answer, err

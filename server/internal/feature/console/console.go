@@ -42,8 +42,8 @@ type Options struct {
 	// Issuers changes with the configuration of the issuers of ID tokens.
 	Issuers string
 	Vault   Vault
-	// Spend reports whether this is the first use of a name within a time, on any replica.
-	Spend func(ctx context.Context, name string, remember time.Duration) (bool, error)
+	// ClaimOnce reports whether this is the first use of a name within a time, on any replica.
+	ClaimOnce func(ctx context.Context, name string, remember time.Duration) (bool, error)
 	// Recheck returns a call's caller as a session would find them.
 	Recheck func(*call.Call) (*identity.Caller, error)
 	Log     *slog.Logger

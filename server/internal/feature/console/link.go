@@ -72,7 +72,7 @@ func (c *Console) IssueLink(asked *call.Call) error {
 			value.Certificates = append(value.Certificates, cert.Raw)
 		}
 	}
-	value.lastFor(linkLife)
+	value.setExpiry(linkLife)
 	secret := rand.Text()
 	if err := c.records.put(asked.Context(), link, secret, value); err != nil {
 		return err
@@ -86,15 +86,15 @@ func (c *Console) IssueLink(asked *call.Call) error {
 	return nil
 }
 
-// lastFor sets the record's end, which is never after its credential's.
-func (r *record) lastFor(life time.Duration) {
+// setExpiry sets the record's end, which is never after its credential's.
+func (r *record) setExpiry(life time.Duration) {
 	r.Expires = time.Now().Add(life)
 	if end := r.Credential.Expires; !end.IsZero() && end.Before(r.Expires) {
 		r.Expires = end
 	}
 }
 
-func deadLink() error {
+func invalidLink() error {
 	return apierrors.NewUnauthorized("this link has been used, has expired or is incomplete; `gatehouse console` gives a new one")
 }
 
@@ -103,22 +103,22 @@ func (c *Console) readLink(ctx context.Context, code string) (*record, string, e
 	secret, signature, _ := strings.Cut(code, ".")
 	value, err := c.records.get(ctx, link, secret, signature)
 	if err == nil && value == nil {
-		err = deadLink()
+		err = invalidLink()
 	}
 	return value, secret, err
 }
 
-// spendLink returns what a link stands for, to the first who asks on any replica.
-func (c *Console) spendLink(ctx context.Context, code string) (*record, error) {
+// redeemLink returns what a link stands for, to the first who asks on any replica.
+func (c *Console) redeemLink(ctx context.Context, code string) (*record, error) {
 	value, secret, err := c.readLink(ctx, code)
 	if err != nil {
 		return nil, err
 	}
 	// Twice as long, for a replica whose clock is behind.
-	if first, err := c.options.Spend(ctx, link.nameOf(secret), 2*linkLife); err != nil {
-		return nil, c.records.outage(err)
+	if first, err := c.options.ClaimOnce(ctx, link.nameOf(secret), 2*linkLife); err != nil {
+		return nil, c.records.storeError(err)
 	} else if !first {
-		return nil, deadLink()
+		return nil, invalidLink()
 	}
 	return value, c.records.end(ctx, link, secret)
 }
@@ -141,7 +141,7 @@ func (s site) followLink(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	value, err := s.spendLink(r.Context(), asked.Code)
+	value, err := s.redeemLink(r.Context(), asked.Code)
 	if err != nil {
 		return err
 	}

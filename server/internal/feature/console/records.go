@@ -60,7 +60,7 @@ func (r records) put(ctx context.Context, k kind, secret string, value *record) 
 	if len(text) > maxRecord {
 		return call.BadRequest("the user's groups and certificates take more than the 32 KiB that a session of the console may have")
 	}
-	return r.outage(r.vault.Keep(ctx, k.nameOf(secret), text, time.Until(value.Expires)))
+	return r.storeError(r.vault.Keep(ctx, k.nameOf(secret), text, time.Until(value.Expires)))
 }
 
 // get returns nil for a record that never was, or has ended.
@@ -70,7 +70,7 @@ func (r records) get(ctx context.Context, k kind, secret, signature string) (*re
 	}
 	text, err := r.vault.Recall(ctx, k.nameOf(secret))
 	if err != nil || len(text) == 0 {
-		return nil, r.outage(err)
+		return nil, r.storeError(err)
 	}
 	value := &record{}
 	if err := json.Unmarshal(text, value); err != nil || !time.Now().Before(value.Expires) {
@@ -84,10 +84,10 @@ func (r records) get(ctx context.Context, k kind, secret, signature string) (*re
 
 // end leaves an empty value, which goes by itself in a second.
 func (r records) end(ctx context.Context, k kind, secret string) error {
-	return r.outage(r.vault.Keep(ctx, k.nameOf(secret), nil, 0))
+	return r.storeError(r.vault.Keep(ctx, k.nameOf(secret), nil, 0))
 }
 
-func (r records) outage(err error) error {
+func (r records) storeError(err error) error {
 	if err == nil {
 		return nil
 	}

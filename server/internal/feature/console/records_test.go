@@ -20,7 +20,7 @@ func (v lateVault) Recall(_ context.Context, name string) ([]byte, error) { retu
 func TestARecordEndsOnTimeThoughTheStoreStillHasIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, value := records{vault: lateVault{}}, &record{}
-		value.lastFor(time.Minute)
+		value.setExpiry(time.Minute)
 		if err := r.put(t.Context(), link, "secret", value); err != nil {
 			t.Fatal(err)
 		}

@@ -54,7 +54,7 @@ func (s site) beginSession(w http.ResponseWriter, r *http.Request, value *record
 			return err
 		}
 	}
-	value.lastFor(s.options.SessionTTL)
+	value.setExpiry(s.options.SessionTTL)
 	secret := rand.Text()
 	if err := s.records.put(r.Context(), session, secret, value); err != nil {
 		return err
@@ -67,7 +67,7 @@ func (s site) beginSession(w http.ResponseWriter, r *http.Request, value *record
 // endSession ends a session even if its login cannot be ended now, and then returns a warning.
 func (s site) endSession(r *http.Request, value *record, secret string) (warning string, _ error) {
 	if value.OwnsLogin {
-		_, err := s.fetch(r, errand{method: http.MethodPost, path: routes.OwnAPI + routes.Logout, as: value})
+		_, err := s.fetch(r, chainRequest{method: http.MethodPost, path: routes.OwnAPI + routes.Logout, as: value})
 		if err != nil && !apierrors.IsUnauthorized(err) {
 			warning = "you are signed out, but tokens that you made here may still work until their login is revoked: " + err.Error()
 		}
@@ -89,8 +89,8 @@ func (s site) signOut(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// standing is what a page needs to know before it shows anything.
-type standing struct {
+// sessionInfo is what a page needs to know before it shows anything.
+type sessionInfo struct {
 	Gateway  string `json:"gateway"`
 	Provider bool   `json:"provider"`
 	// Ended says why a session that the browser still has is of no use now.
@@ -106,7 +106,7 @@ type standing struct {
 }
 
 func (s site) describeSession(w http.ResponseWriter, r *http.Request) error {
-	answer := standing{Gateway: s.options.Gateway, Provider: s.options.Provider}
+	answer := sessionInfo{Gateway: s.options.Gateway, Provider: s.options.Provider}
 	value, _, err := s.sessionOf(r)
 	if err == nil {
 		answer.Clusters, err = s.clusters(r, value)
@@ -126,7 +126,7 @@ func (s site) describeSession(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s site) template(r *http.Request, as *record) ([]byte, error) {
-	return s.fetch(r, errand{method: http.MethodGet, path: routes.OwnAPI + routes.Kubeconfig, as: as})
+	return s.fetch(r, chainRequest{method: http.MethodGet, path: routes.OwnAPI + routes.Kubeconfig, as: as})
 }
 
 // clusters names those that the session's credential is for, in the order of a kubeconfig: the current one first.

@@ -15,7 +15,7 @@ import (
 
 func (s site) startSignOn(w http.ResponseWriter, r *http.Request) error {
 	verifier := oauth2.GenerateVerifier()
-	started, err := post[loginapi.Started](s, r, errand{path: routes.OwnAPI + loginapi.StartPath},
+	started, err := post[loginapi.Started](s, r, chainRequest{path: routes.OwnAPI + loginapi.StartPath},
 		loginapi.Start{RedirectURI: s.options.URL + callbackPath, CodeChallenge: oauth2.S256ChallengeFromVerifier(verifier)})
 	if err != nil {
 		return err
@@ -29,26 +29,26 @@ func (s site) finishSignOn(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	login, err := post[loginapi.Issued](s, r, errand{path: routes.OwnAPI + loginapi.FinishPath}, asked)
+	login, err := post[loginapi.Issued](s, r, chainRequest{path: routes.OwnAPI + loginapi.FinishPath}, asked)
 	if err != nil {
 		return err
 	}
-	if err = s.adopt(w, r, login.Token); err != nil {
+	if err = s.beginSessionWithToken(w, r, login.Token); err != nil {
 		// Nobody holds the login now. If this fails too, it ends at its maximum age.
-		_, _ = post[struct{}](s, r, errand{path: routes.OwnAPI + loginapi.EndPath}, loginapi.Login{Secret: login.LoginSecret})
+		_, _ = post[struct{}](s, r, chainRequest{path: routes.OwnAPI + loginapi.EndPath}, loginapi.Login{Secret: login.LoginSecret})
 	}
 	return err
 }
 
-// adopt spends a login's token on a link, so that every session begins in one way. The token is
+// beginSessionWithToken spends a login's token on a link, so that every session begins in one way. The token is
 // then forgotten, and never reaches the browser.
-func (s site) adopt(w http.ResponseWriter, r *http.Request, token string) error {
-	issued, err := post[issuedLink](s, r, errand{path: routes.OwnAPI + routes.ConsoleLink, token: token}, struct{}{})
+func (s site) beginSessionWithToken(w http.ResponseWriter, r *http.Request, token string) error {
+	issued, err := post[issuedLink](s, r, chainRequest{path: routes.OwnAPI + routes.ConsoleLink, token: token}, struct{}{})
 	if err != nil {
 		return err
 	}
 	_, code, _ := strings.Cut(issued.URL, linkMark)
-	value, err := s.spendLink(r.Context(), code)
+	value, err := s.redeemLink(r.Context(), code)
 	if err != nil {
 		return err
 	}

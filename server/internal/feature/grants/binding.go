@@ -100,7 +100,7 @@ func bind(ctx context.Context, cluster Cluster, g *v1.Grant) error {
 	}
 	switch {
 	case apierrors.IsNotFound(err):
-		return notTaken(cluster, err)
+		return bindingRejected(cluster, err)
 	case err != nil:
 		return call.Unavailable("the gateway could not create the grant's binding in cluster %q: %v", cluster.Name, err)
 	case wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true,
@@ -151,7 +151,7 @@ func dryRunBinding(ctx context.Context, cluster Cluster, approver *identity.Call
 	case err == nil:
 		return nil
 	case apierrors.IsNotFound(err):
-		return notTaken(cluster, err)
+		return bindingRejected(cluster, err)
 	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		return apierrors.NewForbidden(groupResource(), g.Name,
 			fmt.Errorf("user %q could not create its binding in the cluster: %w", approver.User.Name, err))
@@ -160,7 +160,7 @@ func dryRunBinding(ctx context.Context, cluster Cluster, approver *identity.Call
 		cluster.Name, approver.User.Name, err)
 }
 
-func notTaken(cluster Cluster, why error) error {
+func bindingRejected(cluster Cluster, why error) error {
 	return call.Refusal(http.StatusConflict, metav1.StatusReasonConflict,
 		"cluster %q does not take the grant's binding: %v", cluster.Name, why)
 }

@@ -52,7 +52,7 @@ func (d decisions) Create(
 		err = s.may(ctx, caller, spec.Action, g, func(trials []*v1.DenyRule) { trial.Report(ctx, trials) })
 	}
 	if err == nil {
-		err = seen(spec, g)
+		err = checkPreconditions(spec, g)
 	}
 	if err == nil {
 		err = admit(ctx, decision)
@@ -65,15 +65,15 @@ func (d decisions) Create(
 		return s.advance(ctx, g, step, options.DryRun)
 	}
 	// The configuration may have changed since it was asked for.
-	if err := s.onOffer(&g.Spec, nil); err != nil {
+	if err := s.checkRequestable(&g.Spec, nil); err != nil {
 		return nil, apierrors.NewForbidden(groupResource(), name, err)
 	}
 	cluster, _ := s.cluster(g.Spec.Cluster)
 	return s.activate(ctx, cluster, g, caller, step, options.DryRun)
 }
 
-// seen makes sure that a decision is about what its maker has looked at.
-func seen(decision v1.GrantDecisionSpec, g *v1.Grant) error {
+// checkPreconditions makes sure that a decision is about what its maker has looked at.
+func checkPreconditions(decision v1.GrantDecisionSpec, g *v1.Grant) error {
 	approves := decision.Action == v1.GrantApprove
 	switch {
 	case approves && decision.UID == "":
@@ -95,7 +95,7 @@ func (s *Service) activate(
 	g = g.DeepCopy()
 	// Before the dry run, so that the approver's right is not one in an earlier namespace of that name.
 	if g.Status.NamespaceUID, err = namespaceOf(ctx, cluster, g); errors.Is(err, errNoNamespace) {
-		err = notTaken(cluster, fmt.Errorf("the namespace %q is not found, or is being deleted", g.Spec.Namespace))
+		err = bindingRejected(cluster, fmt.Errorf("the namespace %q is not found, or is being deleted", g.Spec.Namespace))
 	}
 	if err == nil && approver != nil {
 		err = dryRunBinding(ctx, cluster, approver, g)
@@ -110,8 +110,8 @@ func (s *Service) activate(
 }
 
 func isOwn(caller *identity.Caller, g *v1.Grant) bool {
-	self, bound := caller.Self()
-	return bound && self == g.Status.UserUID
+	self, hasUser := caller.Self()
+	return hasUser && self == g.Status.UserUID
 }
 
 // actions leaves out what cannot be decided now.

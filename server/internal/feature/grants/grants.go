@@ -147,5 +147,5 @@ func (s *Service) announce(ctx context.Context, g *v1.Grant) {
 	for key, value := range notesOf(g) {
 		auditnote.Add(ctx, key, value)
 	}
-	s.Notices.tell(g)
+	s.Notices.notify(g)
 }

@@ -27,7 +27,7 @@ type Index struct {
 }
 
 // Set adds or replaces a grant, or with nil removes it. It returns the user who may have lost a right.
-func (x *Index) Set(name string, g *v1.Grant) (loser string) {
+func (x *Index) Set(name string, g *v1.Grant) (affectedUser string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.byName == nil {
@@ -38,14 +38,14 @@ func (x *Index) Set(name string, g *v1.Grant) (loser string) {
 	case g != nil && g.UID == old.UID && isOpen(g) && !isOpen(old):
 		return "" // Its end was known before the watch had come this far.
 	case old.Status.Phase == v1.GrantActive:
-		loser = old.Spec.User
+		affectedUser = old.Spec.User
 	}
 	delete(x.byName, name)
 	if g != nil && g.DeletionTimestamp == nil {
 		g.ObjectMeta = metav1.ObjectMeta{Name: g.Name, UID: g.UID, CreationTimestamp: g.CreationTimestamp}
 		x.byName[name] = g
 	}
-	if loser != "" || g != nil && g.Status.Phase == v1.GrantActive {
+	if affectedUser != "" || g != nil && g.Status.Phase == v1.GrantActive {
 		// People ask for grants, so they are few enough to index anew.
 		active := map[types.UID][]*v1.Grant{}
 		for _, name := range slices.Sorted(maps.Keys(x.byName)) {
@@ -55,7 +55,7 @@ func (x *Index) Set(name string, g *v1.Grant) (loser string) {
 		}
 		x.active.Store(&active)
 	}
-	return loser
+	return affectedUser
 }
 
 func (x *Index) all() []*v1.Grant {
@@ -103,7 +103,7 @@ func (x *Index) Apply(caller *identity.Caller, cluster string) *identity.Caller 
 }
 
 // Reapply is Apply for an open stream, which keeps only the grants that it began with: whether
-// it is recorded was settled then.
+// it is recorded was decided then.
 func (x *Index) Reapply(caller *identity.Caller, began []*v1.Grant) *identity.Caller {
 	return x.apply(caller, func(g *v1.Grant) bool {
 		return slices.ContainsFunc(began, func(first *v1.Grant) bool { return first.UID == g.UID })

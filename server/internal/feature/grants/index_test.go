@@ -50,8 +50,8 @@ func TestAGrantEndsOnTimeWithNoWordFromTheStore(t *testing.T) {
 func TestALateEventRevivesNoGrant(t *testing.T) {
 	var x Index
 	x.Set("g", grantIn(v1.GrantPending, v1.GrantActive))
-	if loser := x.Set("g", grantIn(v1.GrantPending, v1.GrantActive, v1.GrantRevoked)); loser != "alice" {
-		t.Errorf("the loser is %q", loser)
+	if affectedUser := x.Set("g", grantIn(v1.GrantPending, v1.GrantActive, v1.GrantRevoked)); affectedUser != "alice" {
+		t.Errorf("the loser is %q", affectedUser)
 	}
 	x.Set("g", grantIn(v1.GrantPending, v1.GrantActive))
 	if len(x.Apply(alice(), "c").Grants) > 0 {

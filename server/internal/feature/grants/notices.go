@@ -26,8 +26,8 @@ const (
 	queuedNotices = 1000
 	// The pauses between these attempts add up to half a minute.
 	attempts, firstPause = 6, time.Second
-	// lastCall is how long a shutdown waits for what is queued.
-	lastCall = 2 * time.Second
+	// shutdownGracePeriod is how long a shutdown waits for what is queued.
+	shutdownGracePeriod = 2 * time.Second
 )
 
 // Notices tells the log, and a webhook, of each step. No step waits for it.
@@ -81,7 +81,7 @@ func isWebhookURL(text string) bool {
 	return u.Scheme == "https" || u.Scheme == "http" && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback())
 }
 
-func (n *Notices) tell(g *v1.Grant) {
+func (n *Notices) notify(g *v1.Grant) {
 	level := slog.LevelInfo
 	if g.Spec.OnCall && g.Status.Phase == v1.GrantActive {
 		level = slog.LevelWarn
@@ -101,7 +101,7 @@ func (n *Notices) tell(g *v1.Grant) {
 func (n *Notices) Run(ctx context.Context) {
 	sending, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	context.AfterFunc(ctx, func() { time.AfterFunc(lastCall, cancel) })
+	context.AfterFunc(ctx, func() { time.AfterFunc(shutdownGracePeriod, cancel) })
 	for ctx.Err() == nil || len(n.queue) > 0 {
 		select {
 		case <-ctx.Done():

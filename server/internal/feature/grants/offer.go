@@ -14,8 +14,8 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 
-// onOffer holds a request against the configuration. groups matter only on call.
-func (s *Service) onOffer(spec *v1.GrantSpec, groups []string) error {
+// checkRequestable checks a request against the configuration. groups matter only on call.
+func (s *Service) checkRequestable(spec *v1.GrantSpec, groups []string) error {
 	if spec.OnCall {
 		return s.onCall(spec, groups)
 	}
@@ -31,7 +31,7 @@ func (s *Service) onOffer(spec *v1.GrantSpec, groups []string) error {
 
 func (s *Service) onCall(spec *v1.GrantSpec, groups []string) error {
 	err := errors.New("the gateway's grants.onCall gives none of their groups that role there")
-	for _, entry := range s.rotasOf(groups) {
+	for _, entry := range s.onCallEntriesOf(groups) {
 		switch {
 		case spec.RoleKind != clusterRoleKind || !slices.Contains(entry.Roles, spec.Role),
 			!isAmong(entry.Clusters, spec.Cluster) || !isAmong(entry.Namespaces, spec.Namespace):
@@ -46,7 +46,7 @@ func (s *Service) onCall(spec *v1.GrantSpec, groups []string) error {
 	return err
 }
 
-func (s *Service) rotasOf(groups []string) []config.OnCall {
+func (s *Service) onCallEntriesOf(groups []string) []config.OnCall {
 	return slices.DeleteFunc(slices.Clone(s.Settings.OnCall), func(entry config.OnCall) bool {
 		return !slices.ContainsFunc(groups, func(group string) bool { return slices.Contains(entry.Groups, group) })
 	})
@@ -71,7 +71,7 @@ func (o offers) Create(ctx context.Context, _ runtime.Object, _ rest.ValidateObj
 		Roles:       s.Settings.Roles,
 		MaxDuration: metav1.Duration{Duration: s.Settings.MaxDuration.Duration()},
 	}
-	for _, entry := range s.rotasOf(caller.User.Groups) {
+	for _, entry := range s.onCallEntriesOf(caller.User.Groups) {
 		status.OnCallRoles = append(status.OnCallRoles, entry.Roles...)
 	}
 	slices.Sort(status.OnCallRoles)

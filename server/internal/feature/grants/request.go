@@ -28,9 +28,9 @@ const (
 	// pendingTime is how long a request waits for a decision.
 	pendingTime = 24 * time.Hour
 	// These keep one user from filling the store, or a chat.
-	mostOpen, mostDaily = 10, 50
-	mostMetadata        = 4 << 10
-	mostRules           = 256 << 10
+	maxOpen, maxDaily = 10, 50
+	maxMetadataBytes  = 4 << 10
+	maxRulesBytes     = 256 << 10
 
 	clusterRoleKind, roleKind = "ClusterRole", "Role"
 )
@@ -45,8 +45,8 @@ func (r resource) Create(
 		return nil, err
 	}
 	selfservice.CheckedByHandler(ctx)
-	self, bound := caller.Self()
-	if !bound || cmp.Or(g.Spec.User, caller.User.Name) != caller.User.Name {
+	self, hasUser := caller.Self()
+	if !hasUser || cmp.Or(g.Spec.User, caller.User.Name) != caller.User.Name {
 		return nil, apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("user %q can ask only for themselves, without --as, "+
 			"and with a credential that is bound to a User, such as one from `gatehouse login`", caller.Real().Name))
 	}
@@ -96,13 +96,13 @@ func (s *Service) store(ctx context.Context, g *v1.Grant, admit rest.ValidateObj
 	}
 	s.counting.Lock()
 	defer s.counting.Unlock()
-	if err := s.checkRoom(g.Spec.User, g.Status.UserUID); err != nil {
+	if err := s.checkQuota(g.Spec.User, g.Status.UserUID); err != nil {
 		return nil, err
 	}
 	return asGrant(s.Store.Create(context.WithoutCancel(ctx), g, rest.ValidateAllObjectFunc, options))
 }
 
-func (s *Service) checkRoom(name string, uid types.UID) error {
+func (s *Service) checkQuota(name string, uid types.UID) error {
 	var open, today int
 	for _, g := range s.Index.all() {
 		if g.Status.UserUID == uid && isOpen(g) && !isOverdue(g) {
@@ -113,12 +113,12 @@ func (s *Service) checkRoom(name string, uid types.UID) error {
 		}
 	}
 	switch {
-	case open >= mostOpen:
+	case open >= maxOpen:
 		return apierrors.NewForbidden(groupResource(), "",
-			fmt.Errorf("user %q already has %d pending or active grants; revoke some", name, mostOpen))
-	case today >= mostDaily:
+			fmt.Errorf("user %q already has %d pending or active grants; revoke some", name, maxOpen))
+	case today >= maxDaily:
 		return apierrors.NewForbidden(groupResource(), "",
-			fmt.Errorf("user %q has asked for %d grants within a day, which is the most", name, mostDaily))
+			fmt.Errorf("user %q has asked for %d grants within a day, which is the most", name, maxDaily))
 	}
 	return nil
 }
@@ -138,7 +138,7 @@ func (s *Service) complete(g *v1.Grant, caller *identity.Caller) (Cluster, error
 	if errs := s.validate(g); len(errs) > 0 {
 		return Cluster{}, invalid(errs...)
 	}
-	if err := s.onOffer(spec, caller.User.Groups); err != nil {
+	if err := s.checkRequestable(spec, caller.User.Groups); err != nil {
 		return Cluster{}, apierrors.NewForbidden(groupResource(), "",
 			fmt.Errorf("user %q cannot ask for %s: %w", spec.User, grant.Describe(spec), err))
 	}
@@ -148,7 +148,7 @@ func (s *Service) complete(g *v1.Grant, caller *identity.Caller) (Cluster, error
 	case errors.Is(err, errNoRole):
 		return cluster, invalid(field.Invalid(role, spec.Role,
 			fmt.Sprintf("cluster %q has no such %s, or it has no rules", spec.Cluster, spec.RoleKind)))
-	case (&rbacv1.Role{Rules: rules}).Size() > mostRules:
+	case (&rbacv1.Role{Rules: rules}).Size() > maxRulesBytes:
 		return cluster, invalid(field.Invalid(role, spec.Role, "its rules take more than 256 KiB"))
 	}
 	g.Status.Rules, g.Status.LastingRights = rules, grant.LastingRights(rules...)
@@ -160,8 +160,8 @@ func (s *Service) validate(g *v1.Grant) (errs field.ErrorList) {
 	if faults := validation.IsDNS1123Label(g.Name); len(faults) > 0 {
 		errs = append(errs, field.Invalid(field.NewPath("metadata", "name"), identity.Redact(g.Name), faults[0]))
 	}
-	if g.ObjectMeta.Size() > mostMetadata {
-		errs = append(errs, field.TooLong(field.NewPath("metadata"), "", mostMetadata))
+	if g.ObjectMeta.Size() > maxMetadataBytes {
+		errs = append(errs, field.TooLong(field.NewPath("metadata"), "", maxMetadataBytes))
 	}
 	if _, ok := s.cluster(spec.Cluster); !ok {
 		errs = append(errs,

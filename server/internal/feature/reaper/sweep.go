@@ -32,7 +32,7 @@ func sweep[T metav1.Object](ctx context.Context, client rest.Interface, resource
 			page, err = &metav1.List{ListMeta: status.ErrStatus.ListMeta}, nil
 		}
 		if err == nil {
-			err = meta.EachListItem(page, func(item runtime.Object) error { return bury(ctx, client, resource, item, dead) })
+			err = meta.EachListItem(page, func(item runtime.Object) error { return deleteIfDead(ctx, client, resource, item, dead) })
 		}
 		before, _ = page.(metav1.ListInterface)
 		if err != nil || before.GetContinue() == "" {
@@ -44,7 +44,7 @@ func sweep[T metav1.Object](ctx context.Context, client rest.Interface, resource
 	}
 }
 
-func bury[T metav1.Object](
+func deleteIfDead[T metav1.Object](
 	ctx context.Context, client rest.Interface, resource string, item runtime.Object, dead func(T) (bool, error),
 ) error {
 	record, _ := item.(T)

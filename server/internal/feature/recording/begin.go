@@ -16,9 +16,9 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/feature/recording/cast"
 )
 
-// mostHeader has room for the longest argument that Linux takes. A command is never cut short, since
+// maxHeaderBytes has room for the longest argument that Linux takes. A command is never cut short, since
 // its end could then be hidden behind padding.
-const mostHeader = 256 << 10
+const maxHeaderBytes = 256 << 10
 
 // begin stores the recording before the cluster hears of the call, since a command may start with the upgrade.
 func (r *Recorder) begin(c *call.Call, settings config.Recording, need access.Recording) (*tap, error) {
@@ -38,10 +38,10 @@ func (r *Recorder) begin(c *call.Call, settings config.Recording, need access.Re
 		about.Status.Grants = append(about.Status.Grants, grant.Name)
 	}
 	header := headerOf(about, query)
-	if len(header) > mostHeader {
-		return nil, explained("its command is longer than 256 KiB")
+	if len(header) > maxHeaderBytes {
+		return nil, publicError("its command is longer than 256 KiB")
 	}
-	if err := r.admit(c); err != nil {
+	if err := r.reserveSlot(c); err != nil {
 		return nil, err
 	}
 	t := &tap{recorder: r, call: c, name: about.Name, need: need, headerSize: len(header), ready: make(chan struct{})}
@@ -60,12 +60,12 @@ func (r *Recorder) begin(c *call.Call, settings config.Recording, need access.Re
 	if err != nil {
 		return nil, err
 	}
-	t.tape = &tape{writer: writer, began: about.CreationTimestamp.Time, room: *settings.MaxSessionMiB<<20 - len(header)}
+	t.castWriter = &castWriter{writer: writer, began: about.CreationTimestamp.Time, bytesLeft: *settings.MaxSessionMiB<<20 - len(header)}
 	close(t.ready)
 	// Compressed frames could not be read.
 	c.Request.Header.Del("Sec-WebSocket-Extensions")
 	c.Tap = t
-	c.Defer(t.conclude)
+	c.Defer(t.finish)
 	return t, nil
 }
 

@@ -32,12 +32,12 @@ const (
 	failedNote   = "gatehouse.auth/recording-failed"
 )
 
-// mostOpen bounds one user's recordings on a replica, each of which may write every second.
-const mostOpen = 250
+// maxOpen bounds one user's recordings on a replica, each of which may write every second.
+const maxOpen = 250
 
 // What recordings that are deleted again may add to etcd's history, in bytes: each second, and at once.
-// One counts for leastDiscard or its first line.
-const discardRate, discardBurst, leastDiscard = 64 << 10, 2 << 20, 16 << 10
+// One counts for minDiscardBytes or its first line.
+const discardRate, discardBurst, minDiscardBytes = 64 << 10, 2 << 20, 16 << 10
 
 // Store is where recordings go.
 type Store interface {
@@ -115,13 +115,13 @@ func (r *Recorder) Run(c *call.Call) error {
 	return checkRecorded(c.CurrentVerdict())
 }
 
-// admit counts a user's recording until the call finishes.
-func (r *Recorder) admit(c *call.Call) error {
+// reserveSlot counts a user's recording until the call finishes.
+func (r *Recorder) reserveSlot(c *call.Call) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	user := c.Caller().Real().Name
-	if r.open[user] >= mostOpen {
-		return explained(fmt.Sprintf("the user has %d recorded sessions open", mostOpen))
+	if r.open[user] >= maxOpen {
+		return publicError(fmt.Sprintf("the user has %d recorded sessions open", maxOpen))
 	}
 	r.open[user]++
 	c.Defer(func() {
@@ -135,15 +135,15 @@ func (r *Recorder) admit(c *call.Call) error {
 	return nil
 }
 
-// explained is a failure whose text may be shown to the user.
-type explained string
+// publicError is a failure whose text may be shown to the user.
+type publicError string
 
-func (e explained) Error() string { return string(e) }
+func (e publicError) Error() string { return string(e) }
 
 // report logs, counts and audits a failure, and returns what may be shown of it.
 func (r *Recorder) report(c *call.Call, err error) (why string) {
 	why = "the gateway's store failed"
-	if errors.As(err, new(explained)) || errors.Is(err, recorded.ErrFull) || errors.Is(err, recorded.ErrUserFull) {
+	if errors.As(err, new(publicError)) || errors.Is(err, recorded.ErrFull) || errors.Is(err, recorded.ErrUserFull) {
 		why = err.Error()
 	}
 	r.Failures.Inc()

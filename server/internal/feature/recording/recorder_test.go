@@ -70,8 +70,8 @@ func execOnCall(t *testing.T, r *Recorder, command string) *call.Call {
 
 func TestRefusedSessionsAreDeletedWithinABudgetOfBytes(t *testing.T) {
 	for command, want := range map[string]int{
-		"sh":                                discardBurst / leastDiscard,
-		strings.Repeat("x", 2*leastDiscard): discardBurst/(2*leastDiscard) - 1,
+		"sh":                                   discardBurst / minDiscardBytes,
+		strings.Repeat("x", 2*minDiscardBytes): discardBurst/(2*minDiscardBytes) - 1,
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r, store := newRecorder()

@@ -63,8 +63,8 @@ func visible(ctx context.Context) (user string, _ func(*v1.Recording) bool) {
 		return "", func(*v1.Recording) bool { return true }
 	}
 	caller, _ := identity.FromContext(ctx)
-	uid, bound := caller.Self()
-	return caller.User.Name, func(r *v1.Recording) bool { return bound && r.Status.UserUID == uid }
+	uid, hasUser := caller.Self()
+	return caller.User.Name, func(r *v1.Recording) bool { return hasUser && r.Status.UserUID == uid }
 }
 
 func (r resource) unavailable(ctx context.Context, err error) error {

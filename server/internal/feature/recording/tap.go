@@ -17,8 +17,8 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/feature/recording/channels"
 )
 
-// lastWords is how long a client has to read why its session was ended. The server is cut off at once.
-const lastWords = 5 * time.Second
+// closeGracePeriod is how long a client has to read why its session was ended. The server is cut off at once.
+const closeGracePeriod = 5 * time.Second
 
 // tap is one recorded session.
 type tap struct {
@@ -27,10 +27,10 @@ type tap struct {
 	name       string
 	need       access.Recording
 	headerSize int
-	// ready is closed once there is a tape.
-	ready    chan struct{}
-	tape     *tape
-	protocol channels.Protocol
+	// ready is closed once castWriter is set.
+	ready      chan struct{}
+	castWriter *castWriter
+	protocol   channels.Protocol
 
 	accepted, required atomic.Bool
 	// failure says why recording has stopped.
@@ -50,7 +50,7 @@ func (t *tap) Accept(reply http.Header) (err error) {
 		protocol = channels.WebSocket
 	}
 	if t.protocol, err = protocol(reply, t.need.Input); err != nil {
-		t.fail(explained(err.Error()))
+		t.fail(publicError(err.Error()))
 	}
 	if why := t.failure.Load(); why == nil {
 		warn(reply, t.call, t.need)
@@ -78,7 +78,7 @@ func (t *tap) fail(err error) {
 		}
 		refusal := unrecordable(t.call, why)
 		auditnote.Add(t.call.Context(), call.ClosedNote, refusal.Error())
-		time.AfterFunc(lastWords, func() { t.call.End(refusal) })
+		time.AfterFunc(closeGracePeriod, func() { t.call.End(refusal) })
 		if server := t.server.Load(); server != nil {
 			go func() { _ = (*server).Close() }()
 		}
@@ -105,20 +105,20 @@ func (t *tap) Close() {
 		case !t.accepted.Load():
 			incomplete = "the cluster was not heard to accept the session"
 		}
-		if err := t.tape.close(incomplete); err != nil && incomplete == "" {
+		if err := t.castWriter.close(incomplete); err != nil && incomplete == "" {
 			t.recorder.report(t.call, err)
 		}
 	})
 }
 
-// conclude comes as the call finishes. It drops the recording of a session that was refused, and so never
+// finish runs at the end of the call. It drops the recording of a session that was refused, and so never
 // began. After a lost connection or a 502 nobody knows whether the command ran.
-func (t *tap) conclude() {
+func (t *tap) finish() {
 	status, ended := t.call.Status(), errors.As(context.Cause(t.call.Context()), new(*apierrors.StatusError))
 	refused := status >= http.StatusBadRequest && status != call.StatusClientLeft && status != http.StatusBadGateway && !ended
 	t.Close()
-	if !t.accepted.Load() && refused && t.recorder.discards.AllowN(time.Now(), max(t.headerSize, leastDiscard)) {
-		ctx, cancel := context.WithTimeout(context.Background(), lastWords)
+	if !t.accepted.Load() && refused && t.recorder.discards.AllowN(time.Now(), max(t.headerSize, minDiscardBytes)) {
+		ctx, cancel := context.WithTimeout(context.Background(), closeGracePeriod)
 		defer cancel()
 		_ = t.recorder.Store.Delete(ctx, t.name) // Otherwise it stays, marked incomplete.
 	}
@@ -162,9 +162,9 @@ func (s *side) advance() {
 	if s.failure.Load() == nil {
 		channel, data, err := s.decoder.Next(s.source)
 		if err != nil {
-			err = explained(err.Error())
+			err = publicError(err.Error())
 		} else if s.failure.Load() == nil {
-			err = s.tape.add(ctx, channel, data)
+			err = s.castWriter.add(ctx, channel, data)
 		}
 		if err != nil && ctx.Err() == nil {
 			s.fail(err)
@@ -177,14 +177,14 @@ func (s *side) advance() {
 	case why == nil || !s.required.Load():
 		s.cleared, s.err = s.source.Taken()
 	case !s.toClient:
-		// Closing on unread bytes would reset the connection, and lose the farewell.
+		// Closing on unread bytes would reset the connection, and lose the error frames.
 		_, _ = io.Copy(io.Discard, s.source)
 		s.err = io.EOF
 	default:
 		// Over SPDY, kubectl would take a mere end for success.
 		s.err = io.EOF
 		if between && !s.exited {
-			s.cleared = s.protocol.Farewell(unrecordable(s.call, *why).Error())
+			s.cleared = s.protocol.ErrorFrames(unrecordable(s.call, *why).Error())
 		}
 	}
 }

@@ -42,9 +42,9 @@ func (resource) GetSingularName() string { return "session" }
 func (s resource) search(ctx context.Context, q Query) ([]v1.Session, []string, error) {
 	if selfservice.OnlyOwn(ctx) {
 		caller, _ := identity.FromContext(ctx)
-		var bound bool
-		q.Owner, bound = caller.Self()
-		if !bound {
+		var hasUser bool
+		q.Owner, hasUser = caller.Self()
+		if !hasUser {
 			return nil, nil, nil
 		}
 	}

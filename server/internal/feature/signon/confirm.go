@@ -22,13 +22,13 @@ import (
 )
 
 const (
-	// turnLimit bounds the work under an identity's lock, which outlasts it.
-	turnLimit = 30 * time.Second
-	lockLife  = turnLimit + 5*time.Second
+	// lockedWorkTimeout bounds the work under an identity's lock, which outlasts it.
+	lockedWorkTimeout = 30 * time.Second
+	lockLife          = lockedWorkTimeout + 5*time.Second
 	// maxPause is the longest wait before a provider that failed is asked about a user again.
 	maxPause = 10 * time.Second
-	// patience is how long a request or a stream waits, past the bound, for a provider that has just failed.
-	patience = time.Second
+	// failingProviderWait is how long a request or a stream waits, past login.confirmWithin, for a provider that has just failed.
+	failingProviderWait = time.Second
 )
 
 // Confirmer has the provider confirm users. A user has one refresh token, that of their latest
@@ -63,7 +63,7 @@ type attempt struct {
 func (a *attempt) wait(ctx context.Context) (*v1.User, error) {
 	var enough <-chan time.Time
 	if a.earlier != nil {
-		enough = time.After(patience)
+		enough = time.After(failingProviderWait)
 	}
 	select {
 	case <-a.done:
@@ -90,7 +90,7 @@ func NewConfirmer(o Options) *Confirmer {
 // Confirm is authn.Authenticator.Confirm. From half the bound on it asks in the background, so that
 // a request waits for the provider only after a silence or an outage.
 func (c *Confirmer) Confirm(ctx context.Context, u *v1.User) (*v1.User, time.Time, error) {
-	if err := c.standing(u); err != nil {
+	if err := c.checkConfirmable(u); err != nil {
 		return nil, time.Time{}, err
 	}
 	now := time.Now()
@@ -112,8 +112,8 @@ func (c *Confirmer) due(u *v1.User) time.Time { return u.Status.ConfirmedAt.Add(
 
 func (c *Confirmer) pause() time.Duration { return min(c.within/10, maxPause) }
 
-// standing refuses a user about whom the provider cannot be asked.
-func (c *Confirmer) standing(u *v1.User) error {
+// checkConfirmable refuses a user about whom the provider cannot be asked.
+func (c *Confirmer) checkConfirmable(u *v1.User) error {
 	switch {
 	case c.provider == nil || c.provider.settings.Issuer != u.Spec.Identity.Issuer:
 		return refuse("the user %q belongs to the provider %s, which is not this gateway's login.provider; "+
@@ -154,7 +154,7 @@ func (c *Confirmer) attempt(ctx context.Context, u *v1.User) *attempt {
 	c.running.Go(func() {
 		defer close(a.done)
 		// Detached, so that one caller's leaving does not fail the others.
-		a.err = stored(c.inTurn(context.WithoutCancel(ctx), *u.Spec.Identity, func(ctx context.Context) (err error) {
+		a.err = storeError(c.withIdentityLock(context.WithoutCancel(ctx), *u.Spec.Identity, func(ctx context.Context) (err error) {
 			a.user, err = c.ask(ctx, u)
 			return err
 		}))
@@ -181,8 +181,8 @@ func (c *Confirmer) close() {
 	c.running.Wait()
 }
 
-// inTurn works under an identity's lock. Once begun, the work does not end with the context.
-func (c *Confirmer) inTurn(ctx context.Context, id v1.Identity, work func(context.Context) error) error {
+// withIdentityLock works under an identity's lock. Once begun, the work does not end with the context.
+func (c *Confirmer) withIdentityLock(ctx context.Context, id v1.Identity, work func(context.Context) error) error {
 	name := sha256.Sum256([]byte(id.Issuer + "\x00" + id.Subject))
 	// Long enough to outlast the lock of a replica that has died.
 	waiting, stop := context.WithTimeout(ctx, lockLife+5*time.Second)
@@ -192,7 +192,7 @@ func (c *Confirmer) inTurn(ctx context.Context, id v1.Identity, work func(contex
 		return err
 	}
 	defer unlock()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), turnLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lockedWorkTimeout)
 	defer cancel()
 	return work(ctx)
 }
@@ -205,10 +205,10 @@ func (c *Confirmer) ask(ctx context.Context, was *v1.User) (*v1.User, error) {
 		return nil, err
 	case u == nil || u.UID != was.UID || u.Spec.Disabled || u.Spec.Identity == nil || *u.Spec.Identity != *was.Spec.Identity:
 		return nil, refuse("the user %q has just been deleted, disabled or given another identity", was.Name)
-	case c.standing(u) != nil || time.Now().Before(c.due(u)):
-		return u, c.standing(u)
+	case c.checkConfirmable(u) != nil || time.Now().Before(c.due(u)):
+		return u, c.checkConfirmable(u)
 	}
-	token, otherKey, err := c.recall(ctx, u)
+	token, otherKey, err := c.loadRefreshToken(ctx, u)
 	switch {
 	case err != nil:
 		return nil, err
@@ -221,7 +221,7 @@ func (c *Confirmer) ask(ctx context.Context, was *v1.User) (*v1.User, error) {
 	}
 	confirmed, err := c.refresh(ctx, u, token)
 	if apierrors.IsUnauthorized(err) {
-		return nil, c.shutOut(ctx, u, err)
+		return nil, c.recordRefusal(ctx, u, err)
 	}
 	return confirmed, err
 }
@@ -230,7 +230,7 @@ func (c *Confirmer) refresh(ctx context.Context, u *v1.User, token string) (*v1.
 	answer, err := c.provider.refresh(ctx, token)
 	// Before anything else can fail: the old one may be void now.
 	if err == nil && answer.refreshToken != "" && answer.refreshToken != token {
-		err = c.keep(ctx, u, answer.refreshToken)
+		err = c.saveRefreshToken(ctx, u, answer.refreshToken)
 	}
 	if err != nil {
 		return nil, err
@@ -249,8 +249,8 @@ func (c *Confirmer) refresh(ctx context.Context, u *v1.User, token string) (*v1.
 	return c.record(ctx, u, person, answer)
 }
 
-// shutOut records a refusal, which ends the user's streams on every replica, and returns it.
-func (c *Confirmer) shutOut(ctx context.Context, u *v1.User, why error) error {
+// recordRefusal records a refusal, which ends the user's streams on every replica, and returns it.
+func (c *Confirmer) recordRefusal(ctx context.Context, u *v1.User, why error) error {
 	c.log.Info("the provider no longer confirms a user, so their logins end", "user", u.Name, "reason", why)
 	refused, err := c.store.Logins().SetStatus(ctx, u, v1.UserStatus{Refusal: identity.Excerpt(why.Error(), 1024)})
 	if err != nil {
@@ -259,21 +259,21 @@ func (c *Confirmer) shutOut(ctx context.Context, u *v1.User, why error) error {
 	if err := cmp.Or(c.store.Logins().EndAll(ctx, u), c.vault.KeepRefreshToken(ctx, u.UID, nil)); err != nil {
 		c.log.Warn("could not delete a refused user's logins; they stay refused", "user", u.Name, "error", err)
 	}
-	return c.standing(refused)
+	return c.checkConfirmable(refused)
 }
 
 // signOn returns the user of someone who has just signed in, and whether the provider can be asked about them again.
 func (c *Confirmer) signOn(ctx context.Context, person *identity.Caller, answer answer) (u *v1.User, renewable bool, _ error) {
-	err := c.inTurn(ctx, person.Credential.Identity, func(ctx context.Context) (err error) {
+	err := c.withIdentityLock(ctx, person.Credential.Identity, func(ctx context.Context) (err error) {
 		if u, err = c.store.Logins().UserFor(ctx, person.Credential.Identity, person.User.Name); err != nil {
 			return err
 		}
 		// Some providers give one only at the first consent.
 		token := answer.refreshToken
 		if token == "" {
-			token, _, err = c.recall(ctx, u)
+			token, _, err = c.loadRefreshToken(ctx, u)
 		} else {
-			err = c.keep(ctx, u, token)
+			err = c.saveRefreshToken(ctx, u, token)
 		}
 		renewable = token != ""
 		if err == nil {

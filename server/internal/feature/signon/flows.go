@@ -104,7 +104,7 @@ func (s *Service) pollDevice(ctx context.Context, c *call.Call, in loginapi.Fini
 	return s.logIn(ctx, c, st, answer, "login by the device flow")
 }
 
-func spentName(st state) string { return "sign-ons/" + st.Nonce }
+func usedStateKey(st state) string { return "sign-ons/" + st.Nonce }
 
 func replayed() error { return refuse("the sign-on's state has been used; begin again") }
 
@@ -117,11 +117,11 @@ func (s *Service) resume(ctx context.Context, c *call.Call, flow, sealed string)
 	if err != nil {
 		return state{}, err
 	}
-	spent, err := s.Store.Spent(ctx, spentName(st))
+	spent, err := s.Store.Spent(ctx, usedStateKey(st))
 	if spent {
 		return state{}, replayed()
 	}
-	return st, stored(err)
+	return st, storeError(err)
 }
 
 // logIn spends the state only now, so that only the provider's users can write to the store.
@@ -139,14 +139,14 @@ func (s *Service) logIn(ctx context.Context, c *call.Call, st state, answer answ
 		return out, refuse("the name %q is reserved for a workload", person.User.Name)
 	}
 	// Longer than the state lasts, for replicas whose clocks differ.
-	if first, err := s.Store.Spend(ctx, spentName(st), time.Until(time.Unix(st.Expires, 0))+10*time.Minute); err != nil {
-		return out, stored(err)
+	if first, err := s.Store.Spend(ctx, usedStateKey(st), time.Until(time.Unix(st.Expires, 0))+10*time.Minute); err != nil {
+		return out, storeError(err)
 	} else if !first {
 		return out, replayed()
 	}
 	u, renewable, err := s.Confirmer.signOn(ctx, person, answer)
 	if err != nil {
-		return out, stored(err)
+		return out, storeError(err)
 	}
 	life := s.Config.LongestLogin()
 	if !renewable {
@@ -156,7 +156,7 @@ func (s *Service) logIn(ctx context.Context, c *call.Call, st state, answer answ
 	}
 	login, err := s.Store.Logins().Begin(ctx, u, description, person.Credential.SignedOn, life)
 	if err != nil {
-		return out, stored(err)
+		return out, storeError(err)
 	}
 	if out, err = s.renew(ctx, c, loginapi.Login{Secret: login.Status.Token}); err == nil {
 		out.LoginSecret = login.Status.Token

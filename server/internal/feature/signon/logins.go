@@ -26,7 +26,7 @@ func (s *Service) renew(ctx context.Context, c *call.Call, in loginapi.Login) (l
 	}
 	token, err := s.Store.Logins().Renew(ctx, caller, life)
 	if err != nil {
-		return loginapi.Issued{}, stored(err)
+		return loginapi.Issued{}, storeError(err)
 	}
 	out := issued(token)
 	out.LoginExpiresAt = caller.Credential.Expires.UTC()
@@ -54,12 +54,12 @@ func (s *Service) end(ctx context.Context, c *call.Call, in loginapi.Login) (met
 	}
 	switch login, err := s.Store.Token(ctx, name); {
 	case err != nil || login == nil:
-		return ended(), stored(err)
+		return ended(), storeError(err)
 	case !login.Spec.Login:
 		return metav1.Status{}, call.BadRequest("that is a token and no login; `gatehouse token revoke` revokes it")
 	default:
 		c.Access.Caller = holderOf(login)
-		return ended(), stored(s.Store.Logins().End(ctx, name))
+		return ended(), storeError(s.Store.Logins().End(ctx, name))
 	}
 }
 
@@ -68,7 +68,7 @@ func (s *Service) logout(c *call.Call) error {
 		return call.BadRequest("the credential of user %q is not a login's, so there is none to end", c.Caller().Real().Name)
 	}
 	if err := s.Store.Logins().End(c.Context(), c.Caller().Credential.Name); err != nil {
-		return stored(err)
+		return storeError(err)
 	}
 	return reply(c, ended())
 }

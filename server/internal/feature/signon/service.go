@@ -155,8 +155,8 @@ func refuse(format string, args ...any) error {
 	return call.Refusal(http.StatusUnauthorized, metav1.StatusReasonUnauthorized, format, args...)
 }
 
-// stored words a failure of the store for a stranger. The store logs its own outages.
-func stored(err error) error {
+// storeError words a failure of the store for a stranger. The store logs its own outages.
+func storeError(err error) error {
 	if err == nil || errors.As(err, new(*apierrors.StatusError)) && !apierrors.IsInternalError(err) {
 		return err
 	}

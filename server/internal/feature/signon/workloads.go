@@ -102,7 +102,7 @@ func (s *Service) exchange(ctx context.Context, c *call.Call, in loginapi.Exchan
 		Description: "for " + identity.Excerpt(claimsOf(in.IDToken).text("sub"), 200),
 	}, "workload:"+rule.Name)
 	if err != nil {
-		return loginapi.Issued{}, stored(err)
+		return loginapi.Issued{}, storeError(err)
 	}
 	c.Access.Caller = holderOf(token)
 	return issued(token), nil

@@ -97,19 +97,19 @@ func (s Secrets) SameCA(other Secrets) bool {
 	return err == nil && pki.SameKey(own, theirs)
 }
 
-// Mended returns s with what it lacks taken from other secrets of the same CA. A CA that is
+// Repaired returns s with what it lacks taken from other secrets of the same CA. A CA that is
 // whole stays: other may still trust one that a rotation has dropped.
-func (s Secrets) Mended(other Secrets) Secrets {
-	mended := Secrets{}
+func (s Secrets) Repaired(other Secrets) Secrets {
+	repaired := Secrets{}
 	_, caErr := s.CA()
 	_, sealErr := s.SealKey()
 	for _, name := range secretNames() {
-		mended[name] = s[name]
+		repaired[name] = s[name]
 		if name == sealName && sealErr != nil || name != sealName && caErr != nil {
-			mended[name] = other[name]
+			repaired[name] = other[name]
 		}
 	}
-	return mended
+	return repaired
 }
 
 // Equal compares the files that count.

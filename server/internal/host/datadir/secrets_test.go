@@ -30,7 +30,7 @@ func TestABackupMendsItsOwnCAAndMatchesNoOther(t *testing.T) {
 		for _, name := range lost {
 			delete(present, name)
 		}
-		if !present.SameCA(saved) || !present.Mended(saved).Equal(saved) {
+		if !present.SameCA(saved) || !present.Repaired(saved).Equal(saved) {
 			t.Errorf("the loss of %v is not mended", lost)
 		}
 	}
@@ -44,7 +44,7 @@ func TestABackupMendsItsOwnCAAndMatchesNoOther(t *testing.T) {
 
 	rotating := maps.Clone(saved)
 	rotating[caCert], rotating[nextCAKey] = slices.Concat(saved[caCert], other[caCert]), other[caKey]
-	if !saved.Mended(rotating).Equal(saved) {
+	if !saved.Repaired(rotating).Equal(saved) {
 		t.Error("a CA that a rotation has dropped is trusted again")
 	}
 	dir := Dir(t.TempDir())

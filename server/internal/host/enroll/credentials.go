@@ -165,7 +165,7 @@ func (e *enrollment) refresh(ctx context.Context, account string, user *clientcm
 		review, err := e.typed.AuthenticationV1().TokenReviews().
 			Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: user.Token}}, metav1.CreateOptions{})
 		if err == nil && review.Status.Authenticated && time.Until(token.Expires()) > token.Life/2 &&
-			life == token.Life && !e.madeAnew[account] {
+			life == token.Life && !e.justCreated[account] {
 			return nil
 		}
 	}

@@ -47,14 +47,14 @@ type enrollment struct {
 	file    *configFile
 	// credentials is the kubeconfig that an earlier run wrote, and that this one will.
 	credentials *credentials
-	// madeAnew holds the accounts that this run creates. A cluster remembers for some seconds
+	// justCreated holds the accounts that this run creates. A cluster remembers for some seconds
 	// that a token of the one before was good.
-	madeAnew map[string]bool
+	justCreated map[string]bool
 }
 
 // Run enrolls a cluster, or undoes that.
 func Run(ctx context.Context, options Options) error {
-	e := &enrollment{Options: options, madeAnew: map[string]bool{}}
+	e := &enrollment{Options: options, justCreated: map[string]bool{}}
 	if err := e.prepare(); err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func Run(ctx context.Context, options Options) error {
 	if err := e.checkOwnership(slices.Concat(changes, leftovers)); err != nil {
 		return err
 	}
-	if err := e.carryOut(ctx, changes); err != nil {
+	if err := e.applyChanges(ctx, changes); err != nil {
 		return err
 	}
 	if !e.Undo {
@@ -88,7 +88,7 @@ func Run(ctx context.Context, options Options) error {
 		}
 	}
 	// Rights go last, so that a running gateway has its new tokens first.
-	if err := e.carryOut(ctx, leftovers); err != nil {
+	if err := e.applyChanges(ctx, leftovers); err != nil {
 		return err
 	}
 	if e.file.differs(text) {

@@ -97,7 +97,7 @@ type change struct {
 	do   func(context.Context) error
 }
 
-func (e *enrollment) carryOut(ctx context.Context, changes []change) error {
+func (e *enrollment) applyChanges(ctx context.Context, changes []change) error {
 	for _, c := range changes {
 		if err := e.step(c.text, func() error { return c.do(ctx) }); err != nil {
 			return err
@@ -185,7 +185,7 @@ func (e *enrollment) planObject(ctx context.Context, o object) ([]change, error)
 	switch {
 	case apierrors.IsNotFound(err):
 		want.SetKind(o.kind)
-		e.madeAnew[want.GetName()] = true
+		e.justCreated[want.GetName()] = true
 		return []change{{"create " + text, func(ctx context.Context) error {
 			_, err := resource.Create(ctx, want, metav1.CreateOptions{})
 			return err

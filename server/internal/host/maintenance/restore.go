@@ -100,7 +100,7 @@ func (s Site) chooseSecrets(present, saved datadir.Secrets, choices Choices) (da
 	case choices.ReplaceCA:
 		return saved, nil
 	case present.SameCA(saved):
-		return present.Mended(saved), nil
+		return present.Repaired(saved), nil
 	}
 	return nil, fmt.Errorf("%s has another CA than the backup. "+
 		"Give --replace-ca to take the backup's, which ends the certificates and kubeconfigs of the present one, "+

@@ -55,7 +55,7 @@ func NewIdentity(settings *config.Config, log *slog.Logger) (*Identity, error) {
 			return nil, err
 		}
 	}
-	if !i.brought() {
+	if !i.hasConfiguredCert() {
 		return i, nil
 	}
 	if i.pair, err = reload.Pair("tls.certFile", settings.TLS.CertFile, settings.TLS.KeyFile); err != nil {
@@ -78,7 +78,7 @@ func NewIdentity(settings *config.Config, log *slog.Logger) (*Identity, error) {
 	return i, nil
 }
 
-func (i *Identity) brought() bool { return i.config.TLS.CertFile != "" }
+func (i *Identity) hasConfiguredCert() bool { return i.config.TLS.CertFile != "" }
 
 // host is the name that clients use.
 func (i *Identity) host() string {
@@ -115,7 +115,7 @@ func (i *Identity) Establish(ca *pki.CA, listening net.Addr) error {
 	if i.URL == "" {
 		i.URL = "https://" + net.JoinHostPort(i.host(), port)
 	}
-	if !i.brought() {
+	if !i.hasConfiguredCert() {
 		err := i.dir().EnsureServing(ca, i.hosts())
 		if err == nil {
 			certFile, keyFile := i.dir().ServingFiles()
@@ -207,7 +207,7 @@ func (i *Identity) Run(ctx context.Context) {
 		case <-hourly.C:
 		}
 		var err error
-		if !i.brought() {
+		if !i.hasConfiguredCert() {
 			err = i.dir().EnsureServing(i.ca, i.hosts())
 		}
 		if err = errors.Join(err, i.publish()); err != nil {

@@ -30,10 +30,10 @@ const strictWait = 10 * time.Second
 
 // Log is the audit log. With no destination it records nothing.
 type Log struct {
-	policy k8saudit.PolicyRuleEvaluator
-	strict bool
-	queues []*queue
-	later  later
+	policy         k8saudit.PolicyRuleEvaluator
+	strict         bool
+	queues         []*queue
+	deferredEvents deferredEvents
 }
 
 // New reads the policy and the webhook's kubeconfig. It writes nothing.
@@ -70,7 +70,7 @@ func (l *Log) Run(ctx context.Context) {
 		running.Go(func() { q.run(delivering) })
 		running.Go(func() { q.sink.maintain(ctx) })
 	}
-	l.later.run(ctx, func(f *facts) { l.add(toLine(f.event())) })
+	l.deferredEvents.run(ctx, func(f *eventData) { l.add(toLine(f.event())) })
 	stop()
 	running.Wait()
 }
@@ -118,7 +118,7 @@ func (r *Record) Admit() error {
 		// Whatever the policy omits: later events come too late to refuse.
 		ctx, cancel := context.WithTimeout(r.call.Context(), strictWait)
 		defer cancel()
-		line := r.line(new(r.facts(auditv1.StageRequestReceived, nil)))
+		line := r.line(new(r.eventData(auditv1.StageRequestReceived, nil)))
 		for _, q := range r.log.queues {
 			if q.deliver(ctx, line) != nil {
 				return call.Unavailable("the request was not carried out, " +
@@ -152,14 +152,14 @@ func (r *Record) emit(stage auditv1.Stage, refusal *metav1.Status) {
 	if slices.Contains(r.rule.OmitStages, auditinternal.Stage(stage)) {
 		return
 	}
-	f := r.facts(stage, refusal)
+	f := r.eventData(stage, refusal)
 	// Only a call's last event, so that its events keep their order.
-	if stage != auditv1.StageResponseComplete || r.log.strict || r.request != nil || !r.log.later.take(&f) {
+	if stage != auditv1.StageResponseComplete || r.log.strict || r.request != nil || !r.log.deferredEvents.take(&f) {
 		r.log.add(r.line(&f))
 	}
 }
 
-func (r *Record) line(f *facts) []byte {
+func (r *Record) line(f *eventData) []byte {
 	e := f.event()
 	if f.stage != auditv1.StageRequestReceived {
 		r.addBodies(e)

@@ -34,7 +34,7 @@ func (r *Record) verb() string {
 	return strings.ToLower(identity.Excerpt(r.call.Request.Method, maxName))
 }
 
-func (f *facts) event() *auditv1.Event {
+func (f *eventData) event() *auditv1.Event {
 	e := &auditv1.Event{
 		TypeMeta: metav1.TypeMeta{Kind: "Event", APIVersion: auditv1.GroupName + "/v1"},
 		Level:    f.level, AuditID: types.UID(f.id), Stage: f.stage,
@@ -81,7 +81,7 @@ func requested(u *user.DefaultInfo) *authenticationv1.UserInfo {
 	return &authenticationv1.UserInfo{Username: u.Name}
 }
 
-func (f *facts) status() *metav1.Status {
+func (f *eventData) status() *metav1.Status {
 	status := &metav1.Status{Code: int32(f.code)} //nolint:gosec // Three digits.
 	if f.refusal != nil {
 		status.Status, status.Reason = metav1.StatusFailure, f.refusal.Reason
@@ -90,7 +90,7 @@ func (f *facts) status() *metav1.Status {
 	return status
 }
 
-func (f *facts) annotations() map[string]string {
+func (f *eventData) annotations() map[string]string {
 	annotations := map[string]string{}
 	maps.Copy(annotations, f.notes)
 	if f.route != "" {

@@ -33,7 +33,7 @@ func (l *Log) Own(verb, resource, name string, notes map[string]string) {
 	if len(l.queues) == 0 || l.policy.EvaluatePolicyRule(asked).Level == auditinternal.LevelNone {
 		return
 	}
-	f := facts{
+	f := eventData{
 		level: auditv1.LevelMetadata, stage: auditv1.StageResponseComplete, received: now, noted: now,
 		id: uuid.NewString(), verb: verb, uri: path.Join(routes.OwnAPI, "apis", v1.GroupName, "v1", resource, name),
 		client: netip.IPv6Loopback(), peer: netip.IPv6Loopback(), route: routes.OwnAPI, notes: notes, code: http.StatusOK,

@@ -14,9 +14,9 @@ const (
 	queuedEvents = 10_000
 	queuedBytes  = 64 << 20
 	batchBytes   = 256 << 10
-	// linger lets events gather where no request waits for them, since a write and a wake-up for
+	// batchDelay lets events gather where no request waits for them, since a write and a wake-up for
 	// each would cost more than the event does.
-	linger = 10 * time.Millisecond
+	batchDelay = 10 * time.Millisecond
 
 	// attempts is how often a batch is tried before it is dropped, outside the strict mode.
 	attempts   = 3
@@ -135,7 +135,7 @@ func (q *queue) next(ctx context.Context) (batch []entry) {
 			select {
 			case e = <-q.entries:
 				if !q.strict {
-					time.Sleep(linger)
+					time.Sleep(batchDelay)
 				}
 			case <-ctx.Done():
 				continue

@@ -30,15 +30,15 @@ const (
 type endpoint struct {
 	host  string
 	state atomic.Int32
-	// era changes with state, as it does when a server is restarted.
-	era atomic.Int64
+	// generation changes with state, as it does when a server is restarted.
+	generation atomic.Int64
 	// conns holds every connection to it, of every pool.
 	conns *connrotation.ConnectionTracker
 }
 
 func (e *endpoint) set(state int32) {
 	if e.state.Load() != state {
-		e.era.Add(1)
+		e.generation.Add(1)
 		e.state.Store(state)
 	}
 }
@@ -62,8 +62,8 @@ func (e *Endpoints) Several() bool { return len(e.all) > 1 }
 // Stamp is an endpoint for as long as its state lasts, so that what has been learnt of a
 // server is not believed after its restart.
 type Stamp struct {
-	at  int
-	era int64
+	at         int
+	generation int64
 }
 
 type (
@@ -89,7 +89,7 @@ func (e *Endpoints) InUse() []Stamp {
 
 // AnyHolds reports whether a request among the stamps would have a server.
 func (e *Endpoints) AnyHolds(stamps []Stamp) bool {
-	return len(e.all) == 0 || slices.ContainsFunc(stamps, func(s Stamp) bool { return e.all[s.at].era.Load() == s.era })
+	return len(e.all) == 0 || slices.ContainsFunc(stamps, func(s Stamp) bool { return e.all[s.at].generation.Load() == s.generation })
 }
 
 // best appends those in the best state that any is in: one that is not ready may still answer.
@@ -97,7 +97,7 @@ func (e *Endpoints) AnyHolds(stamps []Stamp) bool {
 func (e *Endpoints) best(into, among []Stamp) []Stamp {
 	least := unreachable
 	for at, one := range e.all {
-		stamp, state := Stamp{at, one.era.Load()}, one.state.Load()
+		stamp, state := Stamp{at, one.generation.Load()}, one.state.Load()
 		if among != nil && !slices.Contains(among, stamp) {
 			continue
 		}

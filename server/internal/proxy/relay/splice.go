@@ -15,10 +15,10 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call/coalesce"
 )
 
-// linger is how long one direction of a stream may be silent after the other has
+// halfCloseTimeout is how long one direction of a stream may be silent after the other has
 // ended. Closing at once would answer a late ping with a reset, which throws away
 // what a slow client has yet to read.
-const linger = 30 * time.Second
+const halfCloseTimeout = 30 * time.Second
 
 // splice joins the client to the server after a 101. ReverseProxy's own splice
 // drops the reply's tail when a write to the server fails, and outlives its context.
@@ -65,15 +65,15 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 }
 
 // tunnel is an upgraded connection. When one direction ends, that is passed on as a
-// half-close, and the other has linger to end too.
+// half-close, and the other has halfCloseTimeout to end too.
 type tunnel struct {
 	client net.Conn
 	server io.ReadWriteCloser
 	// These lie under TLS, and either may be nil.
 	underClient, underServer *coalesce.Conn
 
-	mu       sync.Mutex
-	lastWord *time.Timer
+	mu             sync.Mutex
+	halfCloseTimer *time.Timer
 }
 
 func (t *tunnel) run(toClient io.Writer, fromClient, fromServer io.Reader) {
@@ -82,14 +82,14 @@ func (t *tunnel) run(toClient io.Writer, fromClient, fromServer io.Reader) {
 		defer close(sent)
 		stop := t.underClient.Feed(t.underServer)
 		// The server may have stopped reading and still have bytes on their way.
-		_, err := io.Copy(&untilBroken{to: t.server, wrote: func() { t.progress(stop) }}, fromClient)
+		_, err := io.Copy(&discardAfterError{to: t.server, wrote: func() { t.progress(stop) }}, fromClient)
 		stop()
 		if err != nil {
 			t.abort()
 			return
 		}
 		closeWrite(t.server)
-		t.lingerOn(true)
+		t.extendHalfCloseTimeout(true)
 	}()
 	stop := t.underServer.Feed(t.underClient)
 	_, _ = io.Copy(writerFunc(func(data []byte) (int, error) {
@@ -101,29 +101,30 @@ func (t *tunnel) run(toClient io.Writer, fromClient, fromServer io.Reader) {
 		p.stop()
 	}
 	closeWrite(t.client)
-	t.lingerOn(true)
+	t.extendHalfCloseTimeout(true)
 	<-sent
-	t.lastWord.Stop()
+	t.halfCloseTimer.Stop()
 }
 
 // progress follows a write. Once the other direction has ended, each write must be a real one, or a
 // slow reader would seem silent.
 func (t *tunnel) progress(stopFeeding func()) {
-	if t.lingerOn(false) {
+	if t.extendHalfCloseTimeout(false) {
 		stopFeeding()
 	}
 }
 
-// lingerOn gives the remaining direction more time, and reports whether there is only one; start is set when the other ends.
-func (t *tunnel) lingerOn(start bool) bool {
+// extendHalfCloseTimeout gives the remaining direction more time, and reports whether the tunnel is half-closed.
+// start is set by the direction that has just ended.
+func (t *tunnel) extendHalfCloseTimeout(start bool) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.lastWord != nil {
-		t.lastWord.Reset(linger)
+	if t.halfCloseTimer != nil {
+		t.halfCloseTimer.Reset(halfCloseTimeout)
 	} else if start {
-		t.lastWord = time.AfterFunc(linger, t.abort)
+		t.halfCloseTimer = time.AfterFunc(halfCloseTimeout, t.abort)
 	}
-	return t.lastWord != nil
+	return t.halfCloseTimer != nil
 }
 
 func (t *tunnel) writeToClient(data []byte) (int, error) {
@@ -155,14 +156,14 @@ func closeWrite(w io.Writer) {
 	}
 }
 
-// untilBroken discards what it is given once a write has failed.
-type untilBroken struct {
+// discardAfterError discards what it is given once a write has failed.
+type discardAfterError struct {
 	to     io.Writer
 	wrote  func()
 	broken bool
 }
 
-func (w *untilBroken) Write(data []byte) (int, error) {
+func (w *discardAfterError) Write(data []byte) (int, error) {
 	if !w.broken {
 		_, err := w.to.Write(data)
 		w.broken = err != nil

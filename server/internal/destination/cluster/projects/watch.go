@@ -24,7 +24,7 @@ type watcher struct {
 func (w *watcher) Stop()                          { w.stop() }
 func (w *watcher) ResultChan() <-chan watch.Event { return w.events }
 
-func (w *watcher) poke() {
+func (w *watcher) notify() {
 	select {
 	case w.wake <- struct{}{}:
 	default:
@@ -37,7 +37,7 @@ func (p *Projects) namespaceChanged(name string) {
 	for w := range p.watchers {
 		// One that the watcher no longer sees went with a change of policy, which wakes it too.
 		if p.policy.InProject(w.call.CurrentCaller(), "watch", name) {
-			w.poke()
+			w.notify()
 		}
 	}
 }
@@ -56,7 +56,7 @@ func (v *view) Watch(ctx context.Context, options *internalversion.ListOptions) 
 	// Before the first look, so that no change falls in between.
 	v.projects.track(w, true)
 	v.call.OnRecheck(func(*access.Verdict) error {
-		w.poke()
+		w.notify()
 		return nil
 	})
 	seen, version := v.visible(options)

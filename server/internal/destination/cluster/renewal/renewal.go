@@ -57,9 +57,9 @@ type Token struct {
 	current atomic.Pointer[issued]
 
 	// due is zero at first: renewing at once shows a missing right while there is time.
-	due    time.Time
-	pause  time.Duration
-	unkept bool
+	due     time.Time
+	pause   time.Duration
+	unsaved bool
 }
 
 type issued struct {
@@ -126,7 +126,7 @@ func (t *Token) Recall(ctx context.Context, vault Vault) error {
 	}
 	if kept := read(string(secret)); kept != nil && kept.until.After(t.Expires()) {
 		t.current.Store(kept)
-		t.due, t.unkept = kept.from.Add(kept.until.Sub(kept.from)/renewals), false
+		t.due, t.unsaved = kept.from.Add(kept.until.Sub(kept.from)/renewals), false
 	}
 	return nil
 }
@@ -142,14 +142,14 @@ func (t *Token) Maintain(ctx context.Context, vault Vault, core coreclient.Servi
 		return nil
 	}
 	var err error
-	if !t.unkept || time.Until(t.Expires()) < t.Life/2 {
+	if !t.unsaved || time.Until(t.Expires()) < t.Life/2 {
 		err = t.renew(ctx, core)
 	}
-	if t.unkept {
+	if t.unsaved {
 		if keepErr := vault.Keep(ctx, t.name, []byte(t.current.Load().secret), time.Until(t.Expires())); keepErr != nil {
 			err = errors.Join(err, fmt.Errorf("keeping the renewed token in the store: %w", keepErr))
 		} else {
-			t.unkept = false
+			t.unsaved = false
 		}
 	}
 	if err != nil {
@@ -173,7 +173,7 @@ func (t *Token) renew(ctx context.Context, core coreclient.ServiceAccountsGetter
 		return errors.New("the cluster's answer is no service account's token")
 	}
 	t.current.Store(next)
-	t.unkept = true
+	t.unsaved = true
 	return nil
 }
 

@@ -26,8 +26,8 @@ const (
 	reuse = 2 * time.Second
 )
 
-// tally is one minute's. Replicas of other versions read it too.
-type tally struct {
+// minuteCounts is the requests of one minute. Replicas of other versions read it too.
+type minuteCounts struct {
 	// Minute counts from 1970.
 	Minute  int64  `json:"minute"`
 	Allowed uint64 `json:"allowed"`
@@ -47,24 +47,24 @@ type Report struct {
 
 // Counter is one replica's.
 type Counter struct {
-	// Allowed and Refused count the requests that are in no tally yet.
+	// Allowed and Refused count the requests that have not been flushed to the ring yet.
 	Allowed, Refused atomic.Uint64
 
 	group *replicas.Group
 
 	mu   sync.Mutex
-	ring [minutes]tally
+	ring [minutes]minuteCounts
 	// open is the minute in which Allowed and Refused began.
 	open int64
 
 	asking sync.Mutex
-	heard  hearsay
+	peers  peerCounts
 }
 
-// hearsay is what the other replicas have answered.
-type hearsay struct {
+// peerCounts is what the other replicas have answered.
+type peerCounts struct {
 	at       time.Time
-	tallies  []tally
+	counts   []minuteCounts
 	replicas int
 	gaps     []string
 }
@@ -77,42 +77,42 @@ func minuteOf(t time.Time) int64 { return t.Unix() / 60 }
 // Run closes each minute as it ends.
 func (c *Counter) Run(ctx context.Context) {
 	for sleep.For(ctx, time.Until(time.Now().Truncate(time.Minute).Add(time.Minute))) {
-		c.settle(time.Now())
+		c.flush(time.Now())
 	}
 }
 
-// settle files what has been counted, and returns the minutes in which something happened.
-func (c *Counter) settle(now time.Time) []tally {
+// flush moves the running counts into the ring, and returns the minutes in which something happened.
+func (c *Counter) flush(now time.Time) []minuteCounts {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t := &c.ring[c.open%minutes]
 	if t.Minute != c.open {
-		*t = tally{Minute: c.open}
+		*t = minuteCounts{Minute: c.open}
 	}
 	t.Allowed += c.Allowed.Swap(0)
 	t.Refused += c.Refused.Swap(0)
 	c.open = minuteOf(now)
-	return slices.DeleteFunc(slices.Clone(c.ring[:]), func(t tally) bool { return t.Allowed+t.Refused == 0 })
+	return slices.DeleteFunc(slices.Clone(c.ring[:]), func(t minuteCounts) bool { return t.Allowed+t.Refused == 0 })
 }
 
 // Answer gives another replica this one's counts.
 func (c *Counter) Answer([]byte) []byte {
-	answer, _ := json.Marshal(c.settle(time.Now())) // Numbers always encode.
+	answer, _ := json.Marshal(c.flush(time.Now())) // Numbers always encode.
 	return answer
 }
 
 // Report sums the replicas' counts.
 func (c *Counter) Report(ctx context.Context) Report {
-	heard, now := c.askOthers(ctx), time.Now()
-	report := sum(now, append(c.settle(now), heard.tallies...))
-	report.Replicas, report.Gaps = heard.replicas+1, heard.gaps
+	peers, now := c.askOthers(ctx), time.Now()
+	report := sum(now, append(c.flush(now), peers.counts...))
+	report.Replicas, report.Gaps = peers.replicas+1, peers.gaps
 	return report
 }
 
-func sum(now time.Time, tallies []tally) Report {
+func sum(now time.Time, counts []minuteCounts) Report {
 	first := minuteOf(now) - minutes + 1
 	report := Report{Start: time.Unix(first*60, 0).UTC(), Allowed: make([]uint64, minutes), Refused: make([]uint64, minutes)}
-	for _, t := range tallies {
+	for _, t := range counts {
 		// Another replica's clock may be ahead.
 		if at := min(t.Minute-first, minutes-1); at >= 0 {
 			report.Allowed[at] += t.Allowed
@@ -122,11 +122,11 @@ func sum(now time.Time, tallies []tally) Report {
 	return report
 }
 
-func (c *Counter) askOthers(ctx context.Context) hearsay {
+func (c *Counter) askOthers(ctx context.Context) peerCounts {
 	c.asking.Lock()
 	defer c.asking.Unlock()
-	if time.Since(c.heard.at) < reuse {
-		return c.heard
+	if time.Since(c.peers.at) < reuse {
+		return c.peers
 	}
 	// Others will reuse the result, so it must not depend on this caller's patience. Both calls have deadlines.
 	ctx = context.WithoutCancel(ctx)
@@ -135,19 +135,19 @@ func (c *Counter) askOthers(ctx context.Context) hearsay {
 	if err == nil && len(others) > 0 {
 		answers, err = c.group.Ask(ctx, others, Topic, nil, func([]byte) bool { return false })
 	}
-	c.heard = hearsay{at: time.Now()}
+	c.peers = peerCounts{at: time.Now()}
 	if err != nil {
-		c.heard.gaps = []string{"only one replica is counted, since the gateway's store is out of reach or full"}
-		return c.heard
+		c.peers.gaps = []string{"only one replica is counted, since the gateway's store is out of reach or full"}
+		return c.peers
 	}
 	for _, other := range others {
-		var theirs []tally
+		var theirs []minuteCounts
 		if json.Unmarshal(answers[other.ID], &theirs) != nil {
-			c.heard.gaps = append(c.heard.gaps, fmt.Sprintf("the replica %s did not answer", other.Name))
+			c.peers.gaps = append(c.peers.gaps, fmt.Sprintf("the replica %s did not answer", other.Name))
 			continue
 		}
-		c.heard.tallies = append(c.heard.tallies, theirs...)
-		c.heard.replicas++
+		c.peers.counts = append(c.peers.counts, theirs...)
+		c.peers.replicas++
 	}
-	return c.heard
+	return c.peers
 }

@@ -9,7 +9,7 @@ import (
 func TestCountsStayInTheirMinuteForADay(t *testing.T) {
 	began := time.Unix(1_800_000_000, 0)
 	c := &Counter{open: minuteOf(began)}
-	after := func(d time.Duration) Report { return sum(began.Add(d), c.settle(began.Add(d))) }
+	after := func(d time.Duration) Report { return sum(began.Add(d), c.flush(began.Add(d))) }
 
 	c.Allowed.Add(3)
 	after(time.Second)

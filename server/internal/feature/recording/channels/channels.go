@@ -30,8 +30,8 @@ const (
 	Resize
 )
 
-// mostBytes is more than a server puts into one frame.
-const mostBytes = 64 << 10
+// maxBytes is more than a server puts into one frame.
+const maxBytes = 64 << 10
 
 // Decoder follows one direction of a connection.
 type Decoder interface {
@@ -45,8 +45,8 @@ type Decoder interface {
 // Protocol is how one connection's frames are read.
 type Protocol struct {
 	FromClient, FromServer Decoder
-	// Farewell returns the frames that end the client's session with an error.
-	Farewell func(message string) []byte
+	// ErrorFrames returns the frames that end the client's session with an error.
+	ErrorFrames func(message string) []byte
 }
 
 // Source is one direction's bytes.

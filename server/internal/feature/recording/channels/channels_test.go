@@ -27,7 +27,7 @@ func follow(t *testing.T, d Decoder, wire []byte) (map[Channel]string, error) {
 		}
 		taken, end := source.Taken()
 		passed = append(passed, taken...)
-		if !bytes.HasPrefix(wire, passed) || len(taken) > mostBytes+14 {
+		if !bytes.HasPrefix(wire, passed) || len(taken) > maxBytes+14 {
 			t.Fatal("the bytes have changed, or too many were held")
 		}
 		if err != nil || end != nil {

@@ -15,8 +15,8 @@ import (
 
 const (
 	spdyHeader = 8
-	// mostControl is far more than the one header that a stream has.
-	mostControl = 2 << 10
+	// maxControlBytes is far more than the one header that a stream has.
+	maxControlBytes = 2 << 10
 )
 
 var errControl = errors.New("a SPDY control frame cannot be read")
@@ -28,9 +28,9 @@ func SPDY(reply http.Header, input bool) (Protocol, error) {
 	var err error
 	// It is the server's own parser. Headers are compressed as one stream, so it gets every control frame.
 	client.framer, err = spdy.NewFramerWithOptions(io.Discard, client.control,
-		spdy.WithMaxHeaderCount(16), spdy.WithMaxHeaderFieldSize(mostControl))
+		spdy.WithMaxHeaderCount(16), spdy.WithMaxHeaderFieldSize(maxControlBytes))
 	version := reply.Get("X-Stream-Protocol-Version")
-	return Protocol{FromClient: client, FromServer: &spdyFrames{streams: open}, Farewell: func(message string) []byte {
+	return Protocol{FromClient: client, FromServer: &spdyFrames{streams: open}, ErrorFrames: func(message string) []byte {
 		open.mu.Lock()
 		defer open.mu.Unlock()
 		if open.ids[Status] == 0 {
@@ -102,7 +102,7 @@ func (f *spdyFrames) Next(s *Source) (Channel, []byte, error) {
 			f.left, f.channel = size, f.channelOf(first)
 		}
 	}
-	data := s.take(min(f.left, mostBytes))
+	data := s.take(min(f.left, maxBytes))
 	f.left -= len(data)
 	return f.channel, data, nil
 }
@@ -120,7 +120,7 @@ func (f *spdyFrames) channelOf(id uint32) Channel {
 // clientControl demands that the parser take just the length that the frame states. It ignores that of
 // some kinds, and the server would find further frames in the rest.
 func (f *spdyFrames) clientControl(s *Source, header []byte, size int) error {
-	if size > mostControl {
+	if size > maxControlBytes {
 		return errControl
 	}
 	f.control.Write(header)

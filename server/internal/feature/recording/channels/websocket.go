@@ -29,7 +29,7 @@ func WebSocket(reply http.Header, input bool) (Protocol, error) {
 	}
 	return Protocol{
 		FromClient: &webSocket{encoded: encoded, fromClient: true, input: input}, FromServer: &webSocket{encoded: encoded},
-		Farewell: func(message string) []byte {
+		ErrorFrames: func(message string) []byte {
 			op, payload := byte(wsframe.OpBinary), append([]byte{statusByte}, failure(version, message)...)
 			if encoded {
 				op, payload = wsframe.OpText, base64.StdEncoding.AppendEncode([]byte{'0' + statusByte}, payload[1:])
@@ -74,7 +74,7 @@ func (w *webSocket) Next(s *Source) (Channel, []byte, error) {
 			return None, nil, err
 		}
 	}
-	data := s.take(int(min(w.left, mostBytes))) //nolint:gosec // It has just been bounded.
+	data := s.take(int(min(w.left, maxBytes))) //nolint:gosec // It has just been bounded.
 	w.left -= uint64(len(data))
 	if w.skipped || len(data) == 0 || w.begun && w.channel == None {
 		return None, nil, nil

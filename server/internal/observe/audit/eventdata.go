@@ -14,9 +14,9 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/access"
 )
 
-// facts is all that an event is made from, save bodies. Nothing that it points to changes any more,
+// eventData is all that an event is made from, save bodies. Nothing that it points to changes any more,
 // so it may outlive its call.
-type facts struct {
+type eventData struct {
 	level           auditv1.Level
 	stage           auditv1.Stage
 	received, noted time.Time
@@ -39,9 +39,9 @@ type facts struct {
 	refusal *metav1.Status
 }
 
-func (r *Record) facts(stage auditv1.Stage, refusal *metav1.Status) facts {
+func (r *Record) eventData(stage auditv1.Stage, refusal *metav1.Status) eventData {
 	c, v := r.call, r.call.Outcome()
-	f := facts{
+	f := eventData{
 		level: auditv1.Level(r.rule.Level), stage: stage, received: c.Access.Context.Time, noted: time.Now(),
 		id: c.AuditID, uri: c.URI, verb: r.verb(), userAgent: c.Request.UserAgent(),
 		client: c.Client(), peer: c.Peer, info: c.Info, caller: c.Caller(), as: c.Access.As,

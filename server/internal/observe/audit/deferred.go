@@ -8,24 +8,24 @@ import (
 
 const (
 	// Past these, a call makes its own event.
-	mostLater      = 1024
-	mostLaterBytes = 4 << 10
+	maxDeferred      = 1024
+	maxDeferredBytes = 4 << 10
 )
 
-// later makes events many in one go, which costs less than doing so between other work, and keeps
-// no client waiting. It never waits for a destination.
-type later struct {
+// deferredEvents builds events in batches, off the requests' goroutines. That costs less than building each
+// between other work, and keeps no client waiting. It never waits for a destination.
+type deferredEvents struct {
 	mu      sync.Mutex
-	waiting []facts
+	waiting []eventData
 	// wake is nil unless run is running.
 	wake chan struct{}
 }
 
 // take reports whether it will make the event.
-func (l *later) take(f *facts) bool {
+func (l *deferredEvents) take(f *eventData) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.wake == nil || len(l.waiting) == mostLater || len(f.uri)+len(f.userAgent) > mostLaterBytes || f.as != nil {
+	if l.wake == nil || len(l.waiting) == maxDeferred || len(f.uri)+len(f.userAgent) > maxDeferredBytes || f.as != nil {
 		return false
 	}
 	l.waiting = append(l.waiting, *f)
@@ -39,9 +39,9 @@ func (l *later) take(f *facts) bool {
 }
 
 // run returns when the context has ended, and all that was taken has been passed on.
-func (l *later) run(ctx context.Context, pass func(*facts)) {
+func (l *deferredEvents) run(ctx context.Context, pass func(*eventData)) {
 	wake := make(chan struct{}, 1)
-	for batch := []facts(nil); ; {
+	for batch := []eventData(nil); ; {
 		stopping := ctx.Err() != nil
 		l.mu.Lock()
 		l.wake = wake
@@ -59,7 +59,7 @@ func (l *later) run(ctx context.Context, pass func(*facts)) {
 		}
 		select {
 		case <-wake:
-			time.Sleep(linger)
+			time.Sleep(batchDelay)
 		case <-ctx.Done():
 		}
 	}

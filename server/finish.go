@@ -15,8 +15,8 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
-// conclude answers a call that a stage refused, and audits, counts and logs it.
-func (g *gateway) conclude(p *passage, err error, panicked any) {
+// finishCall answers a call that a stage refused, and audits, counts and logs it.
+func (g *gateway) finishCall(p *chainState, err error, panicked any) {
 	c := p.call
 	// The proxy panics this way to break off a reply that it cannot complete.
 	aborted := panicked == http.ErrAbortHandler //nolint:errorlint // net/http compares it the same way.

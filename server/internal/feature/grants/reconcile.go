@@ -22,25 +22,25 @@ import (
 
 const (
 	interval = 500 * time.Millisecond
-	// retryPause follows a failure in a cluster, and strayInterval parts two looks at all of its bindings.
-	retryPause    = 30 * time.Second
-	strayInterval = 5 * time.Minute
+	// retryPause follows a failure in a cluster, and orphanInterval is the time between two searches for orphaned bindings.
+	retryPause     = 30 * time.Second
+	orphanInterval = 5 * time.Minute
 	// retention is how long a grant stays listed after its end.
 	retention = 30 * 24 * time.Hour
 )
 
-// Keep is the leader's part, until the context ends. It only tidies and tells: no grant's end waits for it.
-func (s *Service) Keep(ctx context.Context) {
+// Reconcile is the leader's part, until the context ends. It only tidies and tells: no grant's end waits for it.
+func (s *Service) Reconcile(ctx context.Context) {
 	var running sync.WaitGroup
-	running.Go(func() { wait.UntilWithContext(ctx, s.keepRecords, interval) })
-	running.Go(func() { wait.UntilWithContext(ctx, s.removeStrays, strayInterval) })
+	running.Go(func() { wait.UntilWithContext(ctx, s.reconcileRecords, interval) })
+	running.Go(func() { wait.UntilWithContext(ctx, s.removeOrphanedBindings, orphanInterval) })
 	failed := map[types.UID]time.Time{}
-	wait.UntilWithContext(ctx, func(ctx context.Context) { s.keepBindings(ctx, failed) }, interval)
+	wait.UntilWithContext(ctx, func(ctx context.Context) { s.reconcileBindings(ctx, failed) }, interval)
 	running.Wait()
 }
 
-// keepRecords leaves a failure for the next time; the store reports its own outages.
-func (s *Service) keepRecords(ctx context.Context) {
+// reconcileRecords leaves a failure for the next time; the store reports its own outages.
+func (s *Service) reconcileRecords(ctx context.Context) {
 	for _, g := range s.Index.all() {
 		switch {
 		case ctx.Err() != nil:
@@ -59,8 +59,8 @@ func (s *Service) keepRecords(ctx context.Context) {
 	}
 }
 
-// keepBindings makes the clusters agree with the grants. A pending one's binding may be an approval under way.
-func (s *Service) keepBindings(ctx context.Context, failed map[types.UID]time.Time) {
+// reconcileBindings makes the clusters agree with the grants. A pending one's binding may be an approval under way.
+func (s *Service) reconcileBindings(ctx context.Context, failed map[types.UID]time.Time) {
 	maps.DeleteFunc(failed, func(_ types.UID, at time.Time) bool { return time.Since(at) > retryPause })
 	clusters, _ := s.Clusters()
 	for _, g := range s.Index.all() {
@@ -68,7 +68,7 @@ func (s *Service) keepBindings(ctx context.Context, failed map[types.UID]time.Ti
 			if _, waiting := failed[g.UID]; waiting || cluster.Name != g.Spec.Cluster || cluster.Policy.RBAC.Err() != nil {
 				continue
 			}
-			if err := s.keepBinding(ctx, cluster, g); err != nil && ctx.Err() == nil {
+			if err := s.reconcileBinding(ctx, cluster, g); err != nil && ctx.Err() == nil {
 				failed[g.UID] = time.Now()
 				s.Log.Warn("cannot keep a grant's binding; one that is left over opens nothing",
 					"grant", g.Name, "cluster", cluster.Name, "error", err)
@@ -77,7 +77,7 @@ func (s *Service) keepBindings(ctx context.Context, failed map[types.UID]time.Ti
 	}
 }
 
-func (s *Service) keepBinding(ctx context.Context, cluster Cluster, g *v1.Grant) error {
+func (s *Service) reconcileBinding(ctx context.Context, cluster Cluster, g *v1.Grant) error {
 	switch bound := isBound(cluster, g); {
 	case g.Status.Phase == v1.GrantActive && !isOverdue(g) && !bound:
 		return s.rebind(ctx, cluster, g)
@@ -106,8 +106,8 @@ func (s *Service) rebind(ctx context.Context, cluster Cluster, g *v1.Grant) erro
 	return err
 }
 
-// removeStrays deletes the bindings of grants that are gone, as after a restore.
-func (s *Service) removeStrays(ctx context.Context) {
+// removeOrphanedBindings deletes the bindings of grants that are gone, as after a restore.
+func (s *Service) removeOrphanedBindings(ctx context.Context) {
 	open := map[string]bool{}
 	for _, g := range s.Index.all() {
 		open[grant.Group(g)] = isOpen(g)

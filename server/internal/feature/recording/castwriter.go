@@ -10,23 +10,23 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/feature/recording/channels"
 )
 
-const errTooLong = explained("the recording has reached recording.maxSessionMiB")
+const errTooLong = publicError("the recording has reached recording.maxSessionMiB")
 
-// tape turns what both directions of a session carry into one cast.
-type tape struct {
+// castWriter turns what both directions of a session carry into one cast.
+type castWriter struct {
 	writer recorded.Writer
 	began  time.Time
 
 	// mu keeps the events in the order of their times.
 	mu sync.Mutex
-	// room is how many more bytes the cast may have.
-	room                  int
+	// bytesLeft is how many more bytes the cast may have.
+	bytesLeft             int
 	stdin, stdout, stderr cast.Text
 	sizes                 channels.Sizes
 }
 
 // add returns once the data is sure of its room.
-func (t *tape) add(ctx context.Context, channel channels.Channel, data []byte) error {
+func (t *castWriter) add(ctx context.Context, channel channels.Channel, data []byte) error {
 	if channel == channels.None || len(data) == 0 {
 		return nil
 	}
@@ -52,15 +52,15 @@ func (t *tape) add(ctx context.Context, channel channels.Channel, data []byte) e
 	return t.write(ctx, lines)
 }
 
-func (t *tape) write(ctx context.Context, lines []byte) error {
-	t.room -= len(lines)
-	if t.room < 0 {
+func (t *castWriter) write(ctx context.Context, lines []byte) error {
+	t.bytesLeft -= len(lines)
+	if t.bytesLeft < 0 {
 		return errTooLong
 	}
 	return t.writer.Write(ctx, lines)
 }
 
-func (t *tape) close(incomplete string) error {
+func (t *castWriter) close(incomplete string) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	at := time.Since(t.began)

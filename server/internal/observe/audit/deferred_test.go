@@ -11,10 +11,10 @@ import (
 
 func TestWhatIsTakenForLaterIsPassedOnOnceAndInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var l later
+		var l deferredEvents
 		var taken, passed []int
 		offer := func(code int) bool {
-			ok := l.take(&facts{code: code})
+			ok := l.take(&eventData{code: code})
 			if ok {
 				taken = append(taken, code)
 			}
@@ -27,18 +27,18 @@ func TestWhatIsTakenForLaterIsPassedOnOnceAndInOrder(t *testing.T) {
 		done := make(chan struct{})
 		go func() {
 			defer close(done)
-			l.run(ctx, func(f *facts) { passed = append(passed, f.code) })
+			l.run(ctx, func(f *eventData) { passed = append(passed, f.code) })
 		}()
 		synctest.Wait()
-		for i := range 2 * mostLater {
+		for i := range 2 * maxDeferred {
 			offer(i)
 		}
-		time.Sleep(linger)
+		time.Sleep(batchDelay)
 		synctest.Wait()
-		if len(passed) != mostLater {
+		if len(passed) != maxDeferred {
 			t.Errorf("%d were passed on in time", len(passed))
 		}
-		if l.take(&facts{uri: strings.Repeat("x", mostLaterBytes+1)}) || !offer(-1) {
+		if l.take(&eventData{uri: strings.Repeat("x", maxDeferredBytes+1)}) || !offer(-1) {
 			t.Error("a large one was taken, or a small one was not")
 		}
 		stop()
