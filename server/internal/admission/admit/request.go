@@ -112,10 +112,14 @@ func (r Request) isReview() bool {
 
 // CoveredBy reports whether any rule selects the request.
 func (r Request) CoveredBy(rules []v1.AdmissionRule) bool {
-	return slices.ContainsFunc(rules, func(rule v1.AdmissionRule) bool {
-		return listed(rule.Operations, string(r.Operation)) && listed(rule.APIGroups, r.Group) &&
-			slices.ContainsFunc(rule.Resources, r.isOf)
-	})
+	// A loop, since slices.ContainsFunc would allocate here for each policy of each write.
+	for i := range rules {
+		if rule := &rules[i]; listed(rule.Operations, string(r.Operation)) &&
+			listed(rule.APIGroups, r.Group) && slices.ContainsFunc(rule.Resources, r.isOf) {
+			return true
+		}
+	}
+	return false
 }
 
 func listed(entries []string, value string) bool {
