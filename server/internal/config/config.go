@@ -6,6 +6,7 @@
 package config
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -286,10 +287,7 @@ func (c *Config) assignNamespaces() {
 }
 
 func orElse[T comparable](value *T, fallback T) {
-	var zero T
-	if *value == zero {
-		*value = fallback
-	}
+	*value = cmp.Or(*value, fallback)
 }
 
 // paths returns every key that names a file or a folder.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"net"
 	"net/url"
 	"slices"
@@ -55,8 +56,7 @@ func (c *Config) origins() []string {
 	origins := []string{asBrowsersSpell("https://" + c.Listen)}
 	_, port, _ := net.SplitHostPort(c.Listen)
 	if external, err := url.Parse(c.ExternalURL); err == nil && external.Host != "" {
-		origins, port = append(origins, asBrowsersSpell(c.ExternalURL)), external.Port()
-		orElse(&port, "443")
+		origins, port = append(origins, asBrowsersSpell(c.ExternalURL)), cmp.Or(external.Port(), "443")
 	}
 	for _, cluster := range c.Clusters {
 		for _, host := range cluster.Hosts {

@@ -7,6 +7,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -107,9 +108,7 @@ func (c *Catalog) Resolve(action *v1.Action) bool {
 	}
 	written, after, _ := strings.Cut(action.Resource, "/")
 	name, group, _ := strings.Cut(strings.ToLower(written), ".")
-	if action.APIGroup != "" {
-		group = action.APIGroup
-	}
+	group = cmp.Or(action.APIGroup, group)
 	at := slices.IndexFunc(c.All(), func(r Resource) bool {
 		return (group == "" || group == r.Group) && (r.Name == name || slices.Contains(r.Aliases, name))
 	})

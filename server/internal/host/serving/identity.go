@@ -6,6 +6,7 @@
 package serving
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -109,12 +110,10 @@ func (i *Identity) hosts() []string {
 // Establish issues the certificate unless one was brought, and points the data
 // folder's kubeconfigs at the gateway.
 func (i *Identity) Establish(ca *pki.CA, listening net.Addr) error {
-	i.ca, i.URL = ca, i.config.ExternalURL
+	i.ca = ca
 	_, port, _ := net.SplitHostPort(listening.String())
 	i.local = net.JoinHostPort(i.listenHost(), port)
-	if i.URL == "" {
-		i.URL = "https://" + net.JoinHostPort(i.host(), port)
-	}
+	i.URL = cmp.Or(i.config.ExternalURL, "https://"+net.JoinHostPort(i.host(), port))
 	if !i.hasConfiguredCert() {
 		err := i.dir().EnsureServing(ca, i.hosts())
 		if err == nil {
