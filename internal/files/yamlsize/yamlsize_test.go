@@ -11,7 +11,8 @@ func FuzzWithin(f *testing.F) {
 	const limit = 4000
 	for _, seed := range []string{
 		"a: &a [x]\nb: *a", "a: &a [*a]", "a: &a " + strings.Repeat("x", 1000) + "\nb: [" + strings.Repeat("*a,", 500) + "]",
-		"a: &a [x,x,x,x,x,x,x,x]\nb: &b [*a,*a,*a,*a,*a,*a,*a,*a]\nc: &c [*b,*b,*b,*b,*b,*b,*b,*b]\nd: &d [*c,*c,*c,*c,*c,*c,*c,*c]\ne: [*d,*d,*d,*d,*d,*d,*d,*d]",
+		"a: &a [x,x,x,x,x,x,x,x]\nb: &b [*a,*a,*a,*a,*a,*a,*a,*a]\nc: &c [*b,*b,*b,*b,*b,*b,*b,*b]\n" +
+			"d: &d [*c,*c,*c,*c,*c,*c,*c,*c]\ne: [*d,*d,*d,*d,*d,*d,*d,*d]",
 	} {
 		f.Add(seed)
 	}

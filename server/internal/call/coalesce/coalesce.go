@@ -101,16 +101,17 @@ func (c *Conn) Write(data []byte) (int, error) {
 		c.waiting = c.pool.get()
 	}
 	*c.waiting = append(*c.waiting, data...)
-	if more && len(*c.waiting) < maxBytes {
+	switch {
+	case more && len(*c.waiting) < maxBytes:
 		c.delayed.Store(true)
 		c.arm()
-	} else if c.contention.credit > 0 && len(*c.waiting) < maxBytes {
+	case c.contention.credit > 0 && len(*c.waiting) < maxBytes:
 		c.delayed.Store(true)
 		c.contention.writes++
 		if c.contention.writes == 1 {
 			go c.flushAfterOthers()
 		}
-	} else {
+	default:
 		c.flush()
 		if c.err != nil {
 			return 0, c.err

@@ -14,8 +14,12 @@ const (
 
 // The opcodes.
 const (
-	OpContinue, OpText, OpBinary = 0x0, 0x1, 0x2
-	OpClose, OpPing, OpPong      = 0x8, 0x9, 0xa
+	OpContinue = 0x0
+	OpText     = 0x1
+	OpBinary   = 0x2
+	OpClose    = 0x8
+	OpPing     = 0x9
+	OpPong     = 0xa
 )
 
 // The lengths of a header.
