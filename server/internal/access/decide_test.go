@@ -227,3 +227,14 @@ func TestAWriteThatMayCreateCarriesTheVerdictOnThat(t *testing.T) {
 		t.Errorf("on trial: %+v", v.Must.IfCreates)
 	}
 }
+
+func TestAQuestionAboutAPathOfAComponentsServiceHasThatPathsVerb(t *testing.T) {
+	w := newWorld()
+	w.deny("post", "/services/builds/*")
+	for verb, want := range map[string]string{"get": "allow get rbac", "post": "refuse post deny-rule"} {
+		v, err := w.policies["builds"].Ask(t.Context(), Answer, ann("all"), Action{Action: v1.Action{Verb: verb, Path: "/apis"}})
+		if err != nil || summary(v) != want {
+			t.Errorf("%s: got %s, %v", verb, summary(v), err)
+		}
+	}
+}

@@ -112,6 +112,9 @@ func (a *Action) method() string {
 	if a.Method != "" {
 		return a.Method
 	}
+	if a.Path != "" {
+		return strings.ToUpper(a.Verb) // A non-resource URL's verb is its method.
+	}
 	return cmp.Or(map[string]string{
 		"create": http.MethodPost, "update": http.MethodPut, "patch": http.MethodPatch,
 		"delete": http.MethodDelete, "deletecollection": http.MethodDelete, "*": "*",

@@ -75,7 +75,7 @@ func (r *Registry) MayServe(group, resource string) bool {
 		slices.ContainsFunc(r.Current().Clusters, func(c *cluster.Cluster) bool { return c.Policy().Catalog.MayServe(group, resource) })
 }
 
-// ClusterScoped is true only if a resource is known, and lies outside namespaces wherever it is known.
+// ClusterScoped is true only if some destination has a resource outside namespaces, and no cluster has it in them.
 func (r *Registry) ClusterScoped(group, resource string) (known bool) {
 	known = r.Own.Catalog.ClusterScoped(group, resource)
 	for _, c := range r.Current().Clusters {
