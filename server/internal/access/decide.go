@@ -36,6 +36,12 @@ func (p *Policy) Decide(ctx context.Context, r *Request) (Verdict, error) {
 // checkLocally makes every check as far as the gateway can by itself, and stops at the first refusal.
 func (p *Policy) checkLocally(ctx context.Context, v *Verdict) error {
 	r := v.Request
+	actions := []Action{r.Action}
+	// A websocket begins with GET, so a read-only role could otherwise open a shell.
+	opensTunnel := v.Effects.Has(effect.OpensShell) || v.Effects.Has(effect.Proxies) && r.Action.Upgrade != ""
+	if post := r.Action.asPost(); opensTunnel && post.Verb != r.Action.Verb && !r.Target.IsOwnAPI() {
+		actions = append(actions, post)
+	}
 	if r.As != nil {
 		if r.Caller.Credential.Kind == identity.Anonymous {
 			// It would reach a cluster that has anonymous access turned off.
@@ -46,6 +52,9 @@ func (p *Policy) checkLocally(ctx context.Context, v *Verdict) error {
 		if err := p.checkEach(v, r.As.Needs...); err != nil || !v.Deciding().Allowed {
 			return err
 		}
+		if v.LeftToCluster() && p.refusesRealCaller(ctx, v, actions) {
+			return nil
+		}
 		v.RunAs.Caller = &identity.Caller{
 			User:         r.As.User,
 			Impersonator: r.Caller.User,
@@ -53,17 +62,26 @@ func (p *Policy) checkLocally(ctx context.Context, v *Verdict) error {
 			Grants:       r.Caller.Grants,
 		}
 	}
-	actions := []Action{r.Action}
-	// A websocket begins with GET, so a read-only role could otherwise open a shell.
-	opensTunnel := v.Effects.Has(effect.OpensShell) || v.Effects.Has(effect.Proxies) && r.Action.Upgrade != ""
-	if post := r.Action.asPost(); opensTunnel && post.Verb != r.Action.Verb && !r.Target.IsOwnAPI() {
-		actions = append(actions, post)
-	}
 	if err := p.checkEach(v, actions...); err != nil || !v.Deciding().Allowed {
 		return err
 	}
 	p.checkRecording(ctx, v)
 	return nil
+}
+
+// refusesRealCaller applies the limits that bind a caller whomever they impersonate. It reads nothing
+// about the impersonated user, so its refusal need not wait for the cluster to confirm the impersonation.
+func (p *Policy) refusesRealCaller(ctx context.Context, v *Verdict, actions []Action) bool {
+	// Under --as, no grant lifts a rule.
+	caller := &identity.Caller{User: v.Request.Caller.User, Credential: v.Request.Caller.Credential}
+	for _, action := range actions {
+		if decision, refused := p.authorizer.Limit(caller, action.Attributes()); refused && !p.mayBeProjects(&action) {
+			v.Checks = append(v.Checks, Check{action, decision})
+			return true
+		}
+	}
+	p.checkRecording(ctx, v)
+	return !v.Deciding().Allowed
 }
 
 func (p *Policy) checkEach(v *Verdict, actions ...Action) (err error) {
@@ -82,7 +100,9 @@ func (p *Policy) askCluster(ctx context.Context, v *Verdict) error {
 	r, firstOwn := v.Request, v.Request.impersonationChecks()
 	pending := v.Checks
 	if !v.Deciding().Allowed {
-		if !p.refusalTellsOfAnother(v) {
+		// One local refusal waits for the cluster: whoever may not impersonate a user must not learn what
+		// that user is refused. An open stream's impersonation was confirmed when it began.
+		if v.RunAs.Caller == r.Caller || r.Purpose.ofOpenStream() {
 			return nil
 		}
 		pending = pending[:firstOwn]
@@ -108,18 +128,6 @@ func (p *Policy) askCluster(ctx context.Context, v *Verdict) error {
 		}
 	}
 	return nil
-}
-
-// refusalTellsOfAnother reports the one local refusal that waits for the cluster. Someone who may
-// not impersonate a user must not learn what that user is refused. The caller's own scopes and
-// deny rules tell nothing of the kind, and an open stream's impersonation was allowed before.
-func (p *Policy) refusalTellsOfAnother(v *Verdict) bool {
-	r := v.Request
-	if r.As == nil || v.RefusesImpersonation() || r.Purpose.ofOpenStream() {
-		return false
-	}
-	_, refused := p.authorizer.Limit(r.Caller, v.Deciding().Action.Attributes())
-	return !refused
 }
 
 // allow completes a verdict whose checks have all passed.

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -128,6 +129,27 @@ func TestATrialRefusesNothingAndShowsAllThatEnforcingWouldRefuse(t *testing.T) {
 		}
 		if enforced.Allowed && enforced.Must.IfCreates != nil && tried.Must.IfCreates == nil {
 			t.Fatal("the trial is silent about creating")
+		}
+	})
+}
+
+func TestWhoeverMayNotImpersonateGetsTheSameRefusalWhomeverTheyName(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t, func(spec *v1.DenyRuleSpec) {
+			spec.Mode = oneOf(t, "mode", v1.ModeEnforce, v1.ModeWarn)
+			spec.Rules[0].ResourceNames = strings.Fields(oneOf(t, "names", "", "web"))
+		})
+		w.clusterAllows = nil
+		policy, r := drawRequest(t, w)
+		r.Caller.User.Groups, r.Caller.Grants = nil, nil
+		told := func(target string) string {
+			r.As = asBo("")
+			r.As.User.Name = target
+			v := decideFor(t, policy, *r, Send)
+			return fmt.Sprint(v.Err(), v.Trials())
+		}
+		if ofBo, ofNobody := told("bo"), told("nobody"); ofBo != ofNobody || !strings.Contains(ofBo, `User "ann" cannot`) {
+			t.Fatalf("naming a user with rules: %s\nnaming one without: %s", ofBo, ofNobody)
 		}
 	})
 }
