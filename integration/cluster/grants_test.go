@@ -329,3 +329,28 @@ func TestARequestThatCannotBeGrantedSaysWhy(t *testing.T) {
 	}
 	post(c, `"user":""`).Is(t, 403, "already has 10")
 }
+
+func TestATrialShowsThatADenyRuleWouldStopADecisionOnAGrant(t *testing.T) {
+	t.Parallel()
+	g := SharedGateway(t)
+	w, binder := newWorkplace(t, g), g.NewAccount(t, "binder")
+	Allow(t, User(binder.Name), `{apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings, clusterroles], verbs: [create, bind]}`)
+	pending := g.GrantNamed(t, w.ask(t, "view"))
+	decide := func(a Account) Reply {
+		return g.As(t, a).Send("POST", GrantsPath+"/"+pending.Name+"/decision?dryRun=All", `{"spec":{"action":"deny"}}`)
+	}
+	for _, c := range []struct {
+		account  Account
+		resource string
+		stops    bool
+	}{
+		// The approver holds the role's rights, and so needs no "bind".
+		{binder, "clusterroles", true}, {w.approver, "clusterroles", false}, {w.approver, "rolebindings", true},
+	} {
+		rule := g.Deny(t, c.account.Name,
+			`mode: Warn, rules: [{apiGroups: [rbac.authorization.k8s.io], resources: [`+c.resource+`], verbs: ["*"]}]`)
+		Equal(t, strings.Contains(decide(c.account).Is(t, 201).Header.Get("Warning"), rule), c.stops)
+		g.As(t, g.Admin()).Send("PATCH", OwnPath+"denyrules/"+rule, `{"spec":{"mode":"Enforce"}}`, AsMerge).Is(t, 200)
+		Equal(t, decide(c.account).Code == 403, c.stops)
+	}
+}

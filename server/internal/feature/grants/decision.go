@@ -197,11 +197,6 @@ func (s *Service) couldBind(ctx context.Context, caller *identity.Caller, g *v1.
 	if err != nil || !creation.Allowed {
 		return nil, cmp.Or(err, fmt.Errorf("they could not create its binding in the cluster: %s", creation.Deciding().Reason()))
 	}
-	return creation.Trials(), mayGiveRole(ctx, cluster, caller, g)
-}
-
-func mayGiveRole(ctx context.Context, cluster Cluster, caller *identity.Caller, g *v1.Grant) error {
-	spec := &g.Spec
 	bind := v1.Action{
 		Verb:      "bind",
 		APIGroup:  rbacv1.GroupName,
@@ -209,9 +204,20 @@ func mayGiveRole(ctx context.Context, cluster Cluster, caller *identity.Caller, 
 		Namespace: spec.Namespace,
 		Name:      spec.Role,
 	}
-	if verdict, err := cluster.Policy.Ask(ctx, access.Answer, caller, access.Action{Action: bind}); err != nil || verdict.Allowed {
-		return err
+	switch binding, err := cluster.Policy.Ask(ctx, access.Answer, caller, access.Action{Action: bind}); {
+	case err != nil:
+		return nil, err
+	case !binding.Allowed:
+		return creation.Trials(), holdsRole(cluster, caller, g)
+	case len(binding.Trials()) > 0 && holdsRole(cluster, caller, g) != nil:
+		return slices.Concat(creation.Trials(), binding.Trials()), nil
 	}
+	return creation.Trials(), nil
+}
+
+// holdsRole fails unless a caller has all the rights of a grant's role.
+func holdsRole(cluster Cluster, caller *identity.Caller, g *v1.Grant) error {
+	spec := &g.Spec
 	now, err := rulesOf(cluster, spec)
 	if err != nil {
 		return err
