@@ -197,8 +197,7 @@ func ruleOverlap(rule *rbacv1.PolicyRule, r *authorizer.AttributesRecord) overla
 
 // IsShell is true of exec, attach and port-forward, which a GET and a POST open alike.
 func IsShell(group, subresource string) bool {
-	request := authorizer.AttributesRecord{ResourceRequest: true, APIGroup: group, Subresource: subresource}
-	return subresource != "" && effect.Of(&request).Has(effect.OpensShell)
+	return group == "" && subresource != "" && effect.OfCoreSubresource(subresource).Has(effect.OpensShell)
 }
 
 // objectName leaves out the scheme and the port that a proxy's path may add to a name.

@@ -26,6 +26,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
@@ -160,7 +161,7 @@ func needs(e *auditv1.Event, prefix string) []v1.Action {
 	}
 	// A stream, and a PUT or an apply that made the object, took "create" too.
 	if code := e.ResponseStatus.Code; code == http.StatusCreated && action.Subresource == "" ||
-		code == http.StatusSwitchingProtocols && slices.Contains([]string{"exec", "attach", "portforward", "proxy"}, action.Subresource) {
+		code == http.StatusSwitchingProtocols && effect.OfCoreSubresource(action.Subresource).Has(effect.Connects) {
 		create := action
 		create.Verb = "create"
 		return []v1.Action{action, create}

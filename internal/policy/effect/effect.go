@@ -75,6 +75,11 @@ func Of(r *authorizer.AttributesRecord) (effects Set) {
 	return effects
 }
 
+// OfCoreSubresource returns the effects that a subresource of the core group has, whatever its resource and the verb.
+func OfCoreSubresource(name string) Set {
+	return Of(&authorizer.AttributesRecord{ResourceRequest: true, APIGroup: core, Subresource: name})
+}
+
 // Write is one way to write an object.
 type Write struct {
 	// Effect is Creates, Updates or Deletes.

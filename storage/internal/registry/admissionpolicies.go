@@ -14,6 +14,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 	"github.com/gatehouse/gatehouse/internal/routes"
 )
@@ -134,7 +135,7 @@ func validateAdmissionRule(path *field.Path, rule v1.AdmissionRule) field.ErrorL
 	writes := slices.ContainsFunc(rule.Operations, func(operation string) bool { return operation != "CONNECT" })
 	for i, resource := range rule.Resources {
 		_, subresource, _ := strings.Cut(resource, "/")
-		isStream := inCore && slices.Contains([]string{"exec", "attach", "portforward", "proxy"}, subresource)
+		isStream := inCore && effect.OfCoreSubresource(subresource).Has(effect.Connects)
 		if subresource != "*" && (isStream && !connects || !isStream && !writes) {
 			errs = append(errs, field.Invalid(path.Child("resources").Index(i), resource,
 				"can match nothing: CONNECT is the operation of the core group's subresources "+
