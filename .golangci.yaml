@@ -98,6 +98,7 @@ linters:
           allow:
           - github.com/gatehouse/gatehouse/server/internal/access
           - github.com/gatehouse/gatehouse/server/internal/call
+          - github.com/gatehouse/gatehouse/server/internal/config$
           deny: [{pkg: github.com/gatehouse/gatehouse/server, desc: these only ask a policy about a call}]
         observe:
           files: ["${base-path}/server/internal/observe/**"]

@@ -90,7 +90,8 @@ func TestAHandlerThatIgnoresSelfServiceShowsAndChangesNothing(t *testing.T) {
 	}{{access.Whole, false, true}, {access.OwnObjects, true, true}, {access.OwnObjects, false, false}, {access.NoContent, false, false}} {
 		*sessions = forgetful{looks: c.looks}
 		list, deletion := serve("GET", "", c.view), serve("DELETE", "/x", c.view)
-		if strings.Contains(list, "someone-elses") != c.works || strings.Contains(deletion, "someone-elses") != c.works || sessions.deleted != c.works {
+		if strings.Contains(list, "someone-elses") != c.works || strings.Contains(deletion, "someone-elses") != c.works ||
+			sessions.deleted != c.works {
 			t.Errorf("%+v: listed %q; deleted: %t, %q", c, list, sessions.deleted, deletion)
 		}
 	}

@@ -59,7 +59,8 @@ clusters:
 	g.Deny(t, plain.Name, `rules: [{nonResourceURLs: [`+byComponent+`/*], verbs: [delete]}]`)
 	g.Deny(t, holder.Name, "liftedByGrant: true, "+ReadMaps)
 	for _, cluster := range []string{"rbac", "upstream"} {
-		name := askOnceKnown(t, holder, "grant", "request", "--cluster", cluster, "--role", "edit", "-n", granted, "--for", "1h", "--reason", "r")
+		name := askOnceKnown(t, holder, "grant", "request", "--cluster", cluster,
+			"--role", "edit", "-n", granted, "--for", "1h", "--reason", "r")
 		OK(t, g.Admin().CLI(t, "grant", "approve", name))
 		Eventually(t, func() error { return g.As(t, holder).Get("/clusters/" + cluster + ConfigMaps(granted)).Expect(200) })
 	}
@@ -71,6 +72,7 @@ clusters:
 	kubelet := func(verb string) question {
 		return question{Verb: verb, Resource: "nodes", Subresource: "proxy", Name: "x"}
 	}
+	listMaps := question{Verb: "list", Resource: "configmaps", Namespace: granted}
 	random := rand.New(rand.NewPCG(14, 1))
 	for _, c := range []struct {
 		name    string
@@ -82,7 +84,7 @@ clusters:
 	}{
 		{"a service's path is denied", plain, nil, deleteMap(edited), [3]bool{true, true, false}},
 		{"a grant", holder, nil, deleteMap(granted), [3]bool{true, true, true}},
-		{"a grant lifts a rule", holder, nil, question{Verb: "list", Resource: "configmaps", Namespace: granted}, [3]bool{true, true, false}},
+		{"a grant lifts a rule", holder, nil, listMaps, [3]bool{true, true, false}},
 		{"--as", holder, []string{"Impersonate-User: " + target.Name}, deleteMap(viewed), [3]bool{true, true, false}},
 		{"no recording", plain, nil, kubelet("create"), [3]bool{true, true, true}},
 		{"recording", watched, nil, kubelet("create"), [3]bool{false, false, false}},
@@ -102,7 +104,9 @@ clusters:
 		}
 	}
 
-	Contains(t, watched.In(t, "rbac").Kubectl(t, "auth", "can-i", "create", "nodes", "--subresource", "proxy").Stdout, "no - ", "must be recorded")
+	watched = watched.In(t, "rbac")
+	Contains(t, watched.Kubectl(t, "auth", "can-i", "create", "nodes", "--subresource", "proxy").Stdout, "no - ", "must be recorded")
+	Contains(t, watched.Kubectl(t, "auth", "can-i", "--list").Stderr, "nodes/proxy can only be read")
 	Contains(t, OK(t, watched.CLI(t, "why", "create", "nodes/proxy", "--cluster", "rbac")), "No: ", "must be recorded")
 	event := g.EventOf(t, g.As(t, watched).Send("POST", "/api/v1/nodes/x/proxy/run", "").Is(t, 403, "must be recorded"))
 	Equal(t, event.Annotations["authorization.k8s.io/decision"], "forbid")
@@ -124,8 +128,9 @@ services:
 	g.Deny(t, a.Name, `rules: [{nonResourceURLs: [/services/paths/admin, /services/resource/admin], verbs: ["*"]}]`)
 	c := g.As(t, a)
 	for request, want := range map[string]bool{
-		"GET /services/paths/x": true, "POST /services/paths/x": true, "DELETE /services/paths/x": false, "GET /services/paths/admin": false,
-		"GET /services/resource/x": true, "POST /services/resource/x": false, "DELETE /services/resource/x": true,
+		"GET /services/paths/x": true, "POST /services/paths/x": true, "DELETE /services/paths/x": false,
+		"GET /services/paths/admin": false,
+		"GET /services/resource/x":  true, "POST /services/resource/x": false, "DELETE /services/resource/x": true,
 		"GET /services/resource/admin": false, "GET /gatehouse/backup": false,
 	} {
 		method, path, _ := strings.Cut(request, " ")

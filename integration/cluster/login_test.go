@@ -321,7 +321,7 @@ func (r signOnRig) stateWorksOnce(t *testing.T) {
 	PostLogin(c, loginapi.StartPath, loginapi.Start{RedirectURI: "http://localhost:1/"}).Is(t, 400, "codeChallenge")
 	c.Send("POST", "/gatehouse"+loginapi.RenewPath, "{}", "Content-Type: text/plain").Is(t, 415)
 	c.Send("POST", "/gatehouse"+loginapi.RenewPath, "{").Is(t, 400, "JSON")
-	c.Get("/gatehouse"+loginapi.RenewPath).Is(t, 405)
+	c.Get("/gatehouse"+loginapi.RenewPath).Is(t, 405, "POST")
 	PostLogin(SharedGateway(t).Anonymous(t), loginapi.StartPath, loginapi.Start{}).Is(t, 404, "no login.provider")
 
 	// The command passes over another sign-on's state, and shows the provider's refusal as text.

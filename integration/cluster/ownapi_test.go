@@ -94,7 +94,7 @@ func TestTheOwnAPIAnswersOddRequestsWithAStatus(t *testing.T) {
 	} {
 		admin.Get("/gatehouse"+path).Is(t, 404)
 	}
-	admin.Send("POST", "/gatehouse/readyz", "").Is(t, 405)
+	admin.Send("POST", "/gatehouse/readyz", "").Is(t, 405, "can only be read")
 	admin.Send("POST", UsersPath, strings.Repeat(" ", 3<<20+1)).Is(t, 413)
 	admin.Get(UsersPath, "Accept: application/vnd.kubernetes.protobuf, application/json").Is(t, 200, `"UserList"`)
 	admin.Send("POST", UsersPath+"/nobody/certificate", `{"spec":{"request":""}}`).Is(t, 404)

@@ -53,7 +53,8 @@ type Policy struct {
 	application *config.Service
 }
 
-// explainer is the part of the authorizer that decides nothing.
+// explainer is the part of the authorizer that allows no request. It says why, and which namespaces
+// a verdict with the view Projects shows.
 type explainer interface {
 	Allowances(u *user.DefaultInfo, request *authorizer.AttributesRecord) []v1.Allowance
 	NearMisses(u *user.DefaultInfo, request authorizer.AttributesRecord) []string

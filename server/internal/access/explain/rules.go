@@ -76,6 +76,9 @@ func answerRules(c *call.Call, review *authorizationv1.SelfSubjectRulesReview) e
 				authorizationv1.NonResourceRule{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
 		}
 	}
+	if !policy.Target.IsOwnAPI() && policy.RecordingOf(c.Context(), &c.Verdict).Required {
+		caveats = append(caveats, "sessions must be recorded, so nodes/proxy can only be read")
+	}
 	if policy.Defers(caller.User) {
 		caveats = append(caveats, "the cluster's other authorizers may allow more")
 	}

@@ -74,7 +74,9 @@ func openShell(t *testing.T) *rig {
 
 	c := call.New(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), "GET", "/", nil))
 	c.Route.Destination, c.Access.Target = r, r.policy.Target
-	c.Access.Action = access.Action{Action: v1.Action{Verb: "get", Resource: "pods", Subresource: "exec", Namespace: "a"}, Upgrade: call.WebSocket}
+	c.Access.Action = access.Action{
+		Action: v1.Action{Verb: "get", Resource: "pods", Subresource: "exec", Namespace: "a"}, Upgrade: call.WebSocket,
+	}
 	c.Access.Caller = &identity.Caller{User: &user.DefaultInfo{Name: "ann"}, Credential: identity.Credential{
 		Kind: identity.IDToken, Expires: time.Now().Add(time.Hour), RecheckAt: time.Now().Add(time.Minute),
 	}}

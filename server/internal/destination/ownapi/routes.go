@@ -22,7 +22,7 @@ func IsPublic(path string) bool {
 func (a *API) newRouter() chi.Router {
 	router := chi.NewRouter()
 	router.NotFound(endpoint(notFound).ServeHTTP)
-	router.MethodNotAllowed(endpoint(methodNotAllowed).ServeHTTP)
+	router.MethodNotAllowed(endpoint(a.methodNotAllowed).ServeHTTP)
 	// Only these, which keeps out the library's health and debugging pages: they describe a server that is never run.
 	for _, pattern := range []string{"/apis", "/apis/*", "/openapi/*", "/version"} {
 		router.Handle(pattern, endpoint(a.serveLibrary))
@@ -75,9 +75,13 @@ func notFound(c *call.Call) error {
 	return call.NotFound("the gateway's own API has nothing at %q; a cluster's resources are in that cluster's context", c.Info.Path)
 }
 
-func methodNotAllowed(c *call.Call) error {
-	return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
-		"%q does not take the method %s", c.Info.Path, c.Request.Method)
+// methodNotAllowed relies on each path being either read or posted to.
+func (a *API) methodNotAllowed(c *call.Call) error {
+	message := "%q takes only a plain POST"
+	if a.router.Match(chi.NewRouteContext(), http.MethodGet, c.Info.Path) {
+		message = "%q can only be read, with GET"
+	}
+	return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, message, c.Info.Path)
 }
 
 func (a *API) serveReady(c *call.Call) error {

@@ -41,7 +41,8 @@ func allowing(path string) access.Verdict {
 	return access.Verdict{
 		Allowed: true, View: access.Whole, RunAs: access.RunAs{User: &user.DefaultInfo{Name: "ann"}},
 		Request: &access.Request{
-			Purpose: access.Send, Action: access.Action{Method: "GET", URLPath: path}, Context: access.Context{Client: netip.IPv6Loopback()},
+			Purpose: access.Send, Action: access.Action{Method: "GET", URLPath: path},
+			Context: access.Context{Client: netip.IPv6Loopback()},
 		},
 	}
 }
