@@ -30,6 +30,11 @@ type indexedRule struct {
 	subjects, except []policycache.Subject
 }
 
+// exempts reports whether a user is among the rule's exceptions.
+func (r *indexedRule) exempts(u *user.DefaultInfo) bool {
+	return slices.ContainsFunc(r.except, func(s policycache.Subject) bool { return s.Is(u.Name, u.Groups) })
+}
+
 // Set adds or replaces a rule, or with nil removes it. It returns the subjects of the
 // old rule and of the new, who alone are affected.
 func (d *DenyRules) Set(name string, rule *v1.DenyRule) []policycache.Subject {
@@ -62,7 +67,7 @@ func (d *DenyRules) Set(name string, rule *v1.DenyRule) []policycache.Subject {
 
 // eachRuleFor calls visit with each rule that binds a caller on a cluster, as the real user
 // or as the one impersonated, until it returns false. A rule may come more than once.
-func (d *DenyRules) eachRuleFor(caller *identity.Caller, cluster string, visit func(*v1.DenyRule) bool) {
+func (d *DenyRules) eachRuleFor(caller *identity.Caller, cluster string, visit func(*indexedRule) bool) {
 	if d == nil {
 		return
 	}
@@ -81,8 +86,7 @@ func (d *DenyRules) eachRuleFor(caller *identity.Caller, cluster string, visit f
 			}
 			for _, rule := range (*index)[subject] {
 				here := len(rule.Spec.Clusters) == 0 || slices.Contains(rule.Spec.Clusters, cluster)
-				if here && !slices.ContainsFunc(rule.except, func(s policycache.Subject) bool { return s.Is(u.Name, u.Groups) }) &&
-					!visit(rule.DenyRule) {
+				if here && !rule.exempts(u) && !visit(rule) {
 					return
 				}
 			}
@@ -92,8 +96,8 @@ func (d *DenyRules) eachRuleFor(caller *identity.Caller, cluster string, visit f
 
 // Enforced names the enforcing deny rules that bind a caller here.
 func (a *Authorizer) Enforced(caller *identity.Caller) (names []string) {
-	a.DenyRules.eachRuleFor(caller, a.Cluster, func(rule *v1.DenyRule) bool {
-		if enforces(rule) && !slices.Contains(names, rule.Name) {
+	a.DenyRules.eachRuleFor(caller, a.Cluster, func(rule *indexedRule) bool {
+		if enforces(rule.DenyRule) && !slices.Contains(names, rule.Name) {
 			names = append(names, rule.Name)
 		}
 		return true
@@ -108,9 +112,10 @@ func enforces(rule *v1.DenyRule) bool {
 
 // Denies applies the deny rules alone.
 func (a *Authorizer) Denies(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
-	a.DenyRules.eachRuleFor(caller, a.Cluster, func(rule *v1.DenyRule) bool {
+	a.DenyRules.eachRuleFor(caller, a.Cluster, func(indexed *indexedRule) bool {
+		rule := indexed.DenyRule
 		switch overlap := a.overlap(&rule.Spec, request); {
-		case overlap == noOverlap, rule.Spec.LiftedByGrant && a.allowedByGrant(caller, request):
+		case overlap == noOverlap, a.grantLifts(indexed, caller, request):
 		case !enforces(rule):
 			if !slices.Contains(decision.Notices, rule) {
 				decision.Notices = append(decision.Notices, rule)

@@ -86,9 +86,9 @@ func excludedLastingRights(g *v1.Grant, request *authorizer.AttributesRecord) st
 	return strings.Join(grant.LastingUse(request), ", ")
 }
 
-// allowedByGrant reports whether one of the caller's grants allows a request by itself.
-func (a *Authorizer) allowedByGrant(caller *identity.Caller, request *authorizer.AttributesRecord) bool {
-	return slices.ContainsFunc(grantsOf(caller), func(g *v1.Grant) bool {
+// grantLifts reports whether a deny rule yields to one of the caller's grants, which must allow the request by itself.
+func (a *Authorizer) grantLifts(rule *indexedRule, caller *identity.Caller, request *authorizer.AttributesRecord) bool {
+	return rule.Spec.LiftedByGrant && slices.ContainsFunc(grantsOf(caller), func(g *v1.Grant) bool {
 		return a.grantCovers(g, request) && a.grantBindingAllows(g, request)
 	})
 }
