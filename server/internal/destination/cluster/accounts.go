@@ -40,6 +40,18 @@ type account struct {
 	origin origin
 	// token is nil unless the credential renews itself.
 	token *renewal.Token
+	// fixedToken is the Authorization header of a token that stands in the kubeconfig and is not renewed.
+	fixedToken []string
+}
+
+// presentToken writes the account's token, if it has one in memory. Its transport would do the same,
+// but on a copy of the request, which costs 2% of the gateway's CPU.
+func (a *account) presentToken(header http.Header) {
+	if a.token != nil {
+		header["Authorization"] = a.token.Header()
+	} else if a.fixedToken != nil {
+		header["Authorization"] = a.fixedToken
+	}
 }
 
 // sources is the files that a cluster's credentials are read from.
@@ -130,6 +142,9 @@ func (u *upstream) open(a *account, client *rest.Config, who string) (err error)
 		err = errors.New("its current context has no credential; `gatehouse cluster enroll` writes a kubeconfig that has")
 	default:
 		a.pools, err = u.newPools(client)
+		if client.BearerToken != "" && client.BearerTokenFile == "" {
+			a.fixedToken = []string{"Bearer " + client.BearerToken}
+		}
 	}
 	return err
 }

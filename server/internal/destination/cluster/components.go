@@ -86,7 +86,7 @@ func IsBuiltIn(settings config.Cluster, name string) bool {
 func CheckMembers(settings config.Cluster) error {
 	for i, declared := range settings.Components {
 		if len(declared.Rules) > 0 && IsBuiltIn(settings, declared.Name) &&
-			declared.Name != forwarder().Name && declared.Name != writes.Component().Name {
+			declared.Name != forwarderName && declared.Name != writes.Component().Name {
 			return fmt.Errorf("%s.components[%d]: %q is one of the gateway's own, which needs exactly its rules; "+
 				"give it only a kubeconfig, or choose another name",
 				settings.Key, i, declared.Name)

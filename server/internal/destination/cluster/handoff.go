@@ -21,9 +21,11 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"
 )
 
+const forwarderName = "forwarder"
+
 // forwarder is the account that callers' requests go under. Only handOff uses it.
 func forwarder() component.Component {
-	return component.Component{Name: "forwarder", Rules: []rbacv1.PolicyRule{
+	return component.Component{Name: forwarderName, Rules: []rbacv1.PolicyRule{
 		component.Rule("impersonate", "", "users groups serviceaccounts"),
 		// UIDs and extras. RBAC has no wildcard for the keys of userextras alone.
 		component.Rule("impersonate", authenticationv1.GroupName, "*"),
@@ -67,6 +69,7 @@ func (s *sender) handOff(v *access.Verdict, out *http.Request) (*http.Response, 
 		proof.aliases.drop(out.Header)
 		remoteHeaders().write(out.Header, as.User, as.User.Groups, as.Caller.Impersonator)
 	default:
+		upstream.accounts[forwarderName].presentToken(out.Header)
 		impersonationHeaders().write(out.Header, as.User, groupsToImpersonate(as.User), as.Caller.Impersonator)
 	}
 	switch {

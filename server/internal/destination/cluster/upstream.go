@@ -71,7 +71,7 @@ func (u *upstream) connect(settings config.Cluster, client *rest.Config) (err er
 		return err
 	}
 	if settings.Handoff == config.Impersonate {
-		u.gatewayCredential = u.accounts[forwarder().Name].pools
+		u.gatewayCredential = u.accounts[forwarderName].pools
 		return nil
 	}
 	for _, a := range u.accounts {

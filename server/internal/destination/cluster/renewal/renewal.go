@@ -101,7 +101,10 @@ func (t *Token) SameOrigin(other *Token) bool {
 // Expires is when the current token ends.
 func (t *Token) Expires() time.Time { return t.current.Load().until }
 
-// Wrap returns a transport that presents the current token.
+// Header returns the current token as the value of an Authorization header. It must not be changed.
+func (t *Token) Header() []string { return t.current.Load().header }
+
+// Wrap returns a transport that presents the current token, unless a request has one already.
 func (t *Token) Wrap(next http.RoundTripper) http.RoundTripper { return bearer{t, next} }
 
 type bearer struct {
@@ -110,11 +113,14 @@ type bearer struct {
 }
 
 func (b bearer) RoundTrip(r *http.Request) (*http.Response, error) {
+	if len(r.Header["Authorization"]) > 0 {
+		return b.next.RoundTrip(r)
+	}
 	with := *r
 	// The values are shared, since nothing changes one in place.
 	with.Header = make(http.Header, len(r.Header)+1)
 	maps.Copy(with.Header, r.Header)
-	with.Header["Authorization"] = b.token.current.Load().header
+	with.Header["Authorization"] = b.token.Header()
 	return b.next.RoundTrip(&with)
 }
 
