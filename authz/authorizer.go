@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
 )
 
@@ -59,6 +60,10 @@ func (a *Authorizer) Authorize(caller *identity.Caller, request *authorizer.Attr
 	}
 	decision := a.authorizeByModes(a.UserFor(caller, request), request)
 	decision.Notices = limit.Notices
+	// The token does not go on under --as, so the cluster could not apply limits of its own to it, such as OpenShift's scopes.
+	if decision.Allowed && a.Cluster != routes.OwnAPIName && caller.ImpersonatesWithClusterToken(request.Verb) {
+		decision.cause, decision.mode = leftToCluster, ""
+	}
 	if !decision.Allowed {
 		decision.why = a.whyGrantFallsShort(caller, request)
 	}

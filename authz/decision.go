@@ -83,6 +83,11 @@ func (d Decision) ByReview() bool { return d.cause == byReview }
 // a deny rule.
 func (d Decision) LacksRight() bool { return !d.Allowed && (d.cause == noRule || d.cause == byReview) }
 
+// Limited reports whether a token's limits or a deny rule refused.
+func (d Decision) Limited() bool {
+	return d.cause == byScopes || d.cause == byClusters || d.cause == byDenyRule
+}
+
 // Cause names what decided, in one of a few fixed words.
 func (d Decision) Cause() string {
 	return [...]string{
@@ -100,6 +105,9 @@ func (d Decision) Reason() string {
 		return "RBAC: allowed by " + describe(d.binding) + " of " + d.binding.RoleRef.Kind +
 			" " + strconv.Quote(d.binding.RoleRef.Name) + ", rule " + describeRule(d.rule)
 	case leftToCluster:
+		if d.mode == "" {
+			return "left to the cluster, which confirms each impersonation by one of its own tokens"
+		}
 		return fmt.Sprintf("%s mode: left to the cluster", d.mode)
 	case asProjects:
 		return "the project list: only the namespaces in which the user has a right"
@@ -117,6 +125,9 @@ func (d Decision) Reason() string {
 	case byReview:
 		if d.Allowed {
 			return "allowed by the cluster's SubjectAccessReview"
+		}
+		if d.mode == "" {
+			return "the cluster does not confirm that this token of its own may impersonate"
 		}
 		return "neither an RBAC rule nor the cluster's SubjectAccessReview allows it"
 	case noRule:

@@ -3,11 +3,11 @@ package authz
 import (
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
@@ -114,7 +114,7 @@ func enforces(rule *v1.DenyRule) bool {
 func (a *Authorizer) Denies(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
 	a.DenyRules.eachRuleFor(caller, a.Cluster, func(indexed *indexedRule) bool {
 		rule := indexed.DenyRule
-		switch overlap := a.overlap(&rule.Spec, request); {
+		switch overlap := a.overlapWithAny(&rule.Spec, request); {
 		case overlap == noOverlap, a.grantLifts(indexed, caller, request):
 		case !enforces(rule):
 			if !slices.Contains(decision.Notices, rule) {
@@ -136,6 +136,16 @@ const (
 	partialOverlap
 	fullOverlap
 )
+
+// overlapWithAny also holds a rule against whatever else the request amounts to.
+func (a *Authorizer) overlapWithAny(spec *v1.DenyRuleSpec, r *authorizer.AttributesRecord) overlap {
+	most := a.overlap(spec, r)
+	equivalents := effect.Equivalents(r)
+	for i := range equivalents {
+		most = max(most, a.overlap(spec, &equivalents[i]))
+	}
+	return most
+}
 
 func (a *Authorizer) overlap(spec *v1.DenyRuleSpec, r *authorizer.AttributesRecord) overlap {
 	where := fullOverlap
@@ -180,21 +190,20 @@ func isCollection(r *authorizer.AttributesRecord) bool {
 
 func ruleOverlap(rule *rbacv1.PolicyRule, r *authorizer.AttributesRecord) overlap {
 	if !r.ResourceRequest {
-		if verbDenied(rule.Verbs, r.Verb) && (pathListed(rule.NonResourceURLs, r.Path) || r.Path == "*" && len(rule.NonResourceURLs) > 0) {
+		if verbDenied(rule.Verbs, r.Verb) && pathDenied(rule.NonResourceURLs, r.Path) {
 			return fullOverlap
 		}
 		return noOverlap
 	}
-	denied := verbDenied(rule.Verbs, r.Verb) || IsShell(r.APIGroup, r.Subresource) && verbDenied(rule.Verbs, "get")
 	switch {
-	case len(rule.Resources) == 0 || !denied,
+	case len(rule.Resources) == 0 || !verbDenied(rule.Verbs, r.Verb) && !verbDenied(rule.Verbs, twinVerb(r)),
 		r.APIGroup != "*" && !listed(rule.APIGroups, r.APIGroup),
 		r.Resource != "*" && !resourceListed(rule.Resources, r.Resource, r.Subresource):
 		return noOverlap
-	case len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, r.Name) || slices.Contains(rule.ResourceNames, objectName(r)):
+	case len(rule.ResourceNames) == 0, slices.Contains(rule.ResourceNames, r.Name), slices.Contains(rule.ResourceNames, effect.ObjectName(r)):
 		return fullOverlap
-	// A POST's name is in its body, so a rule that spells out "create" must refuse them all.
-	case r.Name == "" && (isCollection(r) || r.Verb == "create" && slices.Contains(rule.Verbs, "create")):
+	// A POST's name is in its body, so a rule that spells out "create" must refuse them all. So is the pod that a binding updates.
+	case r.Name == "" && (isCollection(r) || r.Verb == "create" && slices.Contains(rule.Verbs, "create") || updatesUnnamed(r)):
 		return partialOverlap
 	}
 	return noOverlap
@@ -205,14 +214,25 @@ func IsShell(group, subresource string) bool {
 	return group == "" && subresource != "" && effect.OfCoreSubresource(subresource).Has(effect.OpensShell)
 }
 
-// objectName leaves out the scheme and the port that a proxy's path may add to a name.
-func objectName(r *authorizer.AttributesRecord) string {
-	if r.Subresource == "proxy" {
-		if _, name, _, valid := utilnet.SplitSchemeNamePort(r.Name); valid {
-			return name
-		}
+// updatesUnnamed tells a binding's update of its pod from a question, which has no name and no path.
+func updatesUnnamed(r *authorizer.AttributesRecord) bool { return r.Verb == "update" && r.Path != "" }
+
+// twinVerb returns the other verb that does the same to a resource, or else the request's own.
+func twinVerb(r *authorizer.AttributesRecord) string {
+	switch {
+	case IsShell(r.APIGroup, r.Subresource):
+		return "get"
+	case r.Verb == "update":
+		return "patch"
+	case r.Verb == "patch":
+		return "update"
 	}
-	return r.Name
+	return r.Verb
+}
+
+// pathDenied also catches a final slash, which most servers ignore. In a question, "*" is any path.
+func pathDenied(denied []string, path string) bool {
+	return pathListed(denied, path) || pathListed(denied, strings.TrimSuffix(path, "/")) || path == "*" && len(denied) > 0
 }
 
 // verbDenied also catches the verb that would do the same to many objects at once.

@@ -136,6 +136,11 @@ func (c *Caller) Real() *user.DefaultInfo {
 	return c.User
 }
 
+// ImpersonatesWithClusterToken reports whether a verb is --as by a cluster's own token, which that cluster must confirm.
+func (c *Caller) ImpersonatesWithClusterToken(verb string) bool {
+	return verb == "impersonate" && c.Credential.Kind == ClusterToken && c.Impersonator == nil
+}
+
 // Self returns the UID of the User whom the caller may serve as itself, if any.
 func (c *Caller) Self() (types.UID, bool) {
 	return c.Credential.UserUID, c.Impersonator == nil && c.Credential.UserUID != ""

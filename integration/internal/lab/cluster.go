@@ -135,12 +135,17 @@ func (l *Lab) startAPIServer(ctx context.Context, c *Cluster, etcd *Etcd) error 
 func (l *Lab) StartSibling(c *Cluster, addr string, flags ...string) (*Process, error) {
 	_, port, _ := net.SplitHostPort(addr)
 	command := c.APIServer.command
-	// Of a repeated flag, the last counts.
+	// Of a repeated flag the last counts, but the modes would add up.
+	if slices.ContainsFunc(flags, setsModes) {
+		command.Args = slices.DeleteFunc(slices.Clone(command.Args), setsModes)
+	}
 	command.Args = slices.Concat(command.Args, []string{
 		"--secure-port=" + port, "--audit-log-path=", "--feature-gates=APIServerIdentity=false",
 	}, flags)
 	return l.StartCommand(command)
 }
+
+func setsModes(flag string) bool { return strings.HasPrefix(flag, "--authorization-mode=") }
 
 // A further authorizer, whose grants no RBAC object shows, as with a cloud's IAM.
 const abacPolicy = `{"apiVersion": "abac.authorization.kubernetes.io/v1beta1", "kind": "Policy",` +

@@ -3,7 +3,7 @@
 //
 // It trusts the request's attributes to be as an API server reads them. Deny rules, scopes,
 // grants, admission, audit and recording all ask here, so they cannot disagree about a request.
-// The answers come from the one table in table.go.
+// The answers come from the table in table.go, and equivalents.go says which other requests one amounts to.
 package effect
 
 import (
@@ -44,6 +44,8 @@ const (
 	HoldsCredential
 	// YieldsCredential is a request that can give its caller another credential, or further rights.
 	YieldsCredential
+	// IssuesCredential is a request whose reply is a new credential, which cannot be read again.
+	IssuesCredential
 
 	// Review is a question that is posted and never stored.
 	Review
@@ -78,25 +80,6 @@ func Of(r *authorizer.AttributesRecord) (effects Set) {
 // OfCoreSubresource returns the effects that a subresource of the core group has, whatever its resource and the verb.
 func OfCoreSubresource(name string) Set {
 	return Of(&authorizer.AttributesRecord{ResourceRequest: true, APIGroup: core, Subresource: name})
-}
-
-// Write is one way to write an object.
-type Write struct {
-	// Effect is Creates, Updates or Deletes.
-	Effect Set
-	// An empty Resource is that of the request.
-	Resource, Subresource string
-}
-
-// AlsoWrites returns what else a write amounts to, in the same API group: an eviction, for one,
-// deletes its pod. The result must not be changed.
-func AlsoWrites(r *authorizer.AttributesRecord) []Write {
-	for _, row := range rowsFor(r) {
-		if row.also != nil && row.on.matches(r) {
-			return row.also
-		}
-	}
-	return nil
 }
 
 // LastingRights yields, with a name for messages, each right whose use can outlast a grant of it.

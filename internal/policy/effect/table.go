@@ -13,8 +13,6 @@ type row struct {
 	// unless skips the row for a request to which earlier rows have given one of these effects.
 	unless      Set
 	adds, drops Set
-	// also is the other writes that a matching one amounts to.
-	also []Write
 	// lasting, if set, names the row's right as one whose use can outlast a grant.
 	lasting string
 }
@@ -25,6 +23,7 @@ const (
 	authentication = "authentication.k8s.io"
 	authorization  = "authorization.k8s.io"
 	certificates   = "certificates.k8s.io"
+	events         = "events.k8s.io"
 	rbac           = rbacv1.GroupName
 	gatehouse      = v1.GroupName
 )
@@ -39,12 +38,6 @@ var table = []*row{
 	{on: resources("update patch", anyGroup, "*"), adds: Updates},
 	{on: resources("delete deletecollection", anyGroup, "*"), adds: Deletes},
 	{on: resources("list watch deletecollection", anyGroup, "*"), adds: OnCollection},
-
-	// Writes that change another object too.
-	{on: resources("update patch", anyGroup, "*/scale"), also: []Write{{Effect: Updates}}},
-	{on: resources("create", core, "pods/eviction"), also: []Write{{Deletes, "pods", ""}}},
-	{on: resources("create", core, "pods/binding"), also: []Write{{Creates, "bindings", ""}, {Updates, "pods", ""}}},
-	{on: resources("create", core, "bindings/*"), also: []Write{{Creates, "pods", "binding"}, {Updates, "pods", ""}}},
 
 	// Streams and shells.
 	{on: resources("watch proxy", anyGroup, "*"), adds: Streams},
@@ -76,6 +69,8 @@ var table = []*row{
 	{on: resources("*", core, "secrets/* */token"), adds: HoldsCredential | YieldsCredential},
 	{on: resources("*", authentication, "tokenreviews/*"), adds: HoldsCredential},
 	{on: resources("*", gatehouse, "accesstokens/* sshkeys/* */certificate"), adds: HoldsCredential},
+	{on: resources("create", core, "serviceaccounts/token"), adds: IssuesCredential},
+	{on: resources("create", gatehouse, "accesstokens users/certificate"), adds: IssuesCredential},
 
 	// Further ways to a credential. An API server's /logs and /debug, and a recorded session, can show anything.
 	{on: resources("impersonate bind escalate issue assign proxy", anyGroup, "*"), adds: YieldsCredential},

@@ -117,7 +117,9 @@ func (p *Policy) askCluster(ctx context.Context, v *Verdict) error {
 		if !check.Deferred() || i == firstOwn && (r.Purpose == Send || r.Purpose == Survey) && !p.mayBeProjects(&check.Action) {
 			continue
 		}
-		allowed, err := p.review(ctx, p.authorizer.UserFor(caller, check.Action.Attributes()), &check.Action)
+		asked := *caller
+		asked.User = p.authorizer.UserFor(caller, check.Action.Attributes())
+		allowed, err := p.review(ctx, &asked, &check.Action)
 		if err != nil {
 			return err
 		}
@@ -142,7 +144,10 @@ func (p *Policy) allow(v *Verdict) error {
 	default:
 		v.View = Projects
 	}
-	return p.checkCreation(v)
+	if err := p.checkCreation(v); err != nil {
+		return err
+	}
+	return p.checkReading(v)
 }
 
 // checkCreation keeps a PUT or an apply from creating what the caller may only change. A cluster

@@ -49,7 +49,7 @@ type world struct {
 
 func (w *world) Err() error { return w.namespacesErr }
 
-func (w *world) review(_ context.Context, _ *user.DefaultInfo, action *Action) (bool, error) {
+func (w *world) review(_ context.Context, _ *identity.Caller, action *Action) (bool, error) {
 	w.reviews = append(w.reviews, action.Verb)
 	if w.clusterDown {
 		return false, errors.New("the cluster is down")

@@ -43,7 +43,10 @@ func (p *Policy) checkOwnAPI(caller *identity.Caller, action *Action) (authz.Dec
 	}
 	request.Subresource = "self"
 	own, err := p.byOwnRBAC(caller, request)
-	if !own.Allowed {
+	switch {
+	case own.Cause() == "deny-rule":
+		return own, err
+	case !own.Allowed:
 		return decision, err
 	}
 	own.Narrowed = true

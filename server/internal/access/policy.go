@@ -65,8 +65,8 @@ type explainer interface {
 	InProject(caller *identity.Caller, verb, name string) bool
 }
 
-// Reviewer asks a cluster whether a user may do something. Its error is a refusal for the client.
-type Reviewer func(ctx context.Context, u *user.DefaultInfo, action *Action) (allowed bool, err error)
+// Reviewer asks a cluster whether a caller may do something. Its error is a refusal for the client.
+type Reviewer func(ctx context.Context, caller *identity.Caller, action *Action) (allowed bool, err error)
 
 func (r *Rules) newPolicy(name string, rbac *policycache.Cache, modes ...authz.Mode) *Policy {
 	resources := &catalog.Catalog{}

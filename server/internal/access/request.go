@@ -102,8 +102,9 @@ func ActionOf(a authorizer.Attributes) Action {
 // Attributes returns the action in the form of k8s.io/apiserver, without a user.
 func (a *Action) Attributes() *authorizer.AttributesRecord {
 	return &authorizer.AttributesRecord{
-		Verb: a.Verb, ResourceRequest: a.Path == "", Path: a.Path, APIGroup: a.APIGroup, APIVersion: a.APIVersion,
-		Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace, Name: a.Name,
+		Verb: a.Verb, ResourceRequest: a.Path == "", Path: cmp.Or(a.Path, a.URLPath),
+		APIGroup: a.APIGroup, APIVersion: a.APIVersion, Resource: a.Resource, Subresource: a.Subresource,
+		Namespace: a.Namespace, Name: a.Name,
 	}
 }
 

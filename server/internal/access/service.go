@@ -93,7 +93,7 @@ func (p *Policy) checkService(caller *identity.Caller, action *Action) (authz.De
 	}
 	decision, err := p.byOwnRBAC(caller, action.Attributes())
 	// Impersonating is no request, and so has no path.
-	if err != nil || !decision.Allowed || action.Verb == "impersonate" {
+	if err != nil || decision.Limited() || action.Verb == "impersonate" {
 		return decision, err
 	}
 	denial, denied := p.authorizer.Denies(caller, p.byPath(action).Attributes())
@@ -109,18 +109,20 @@ func (p *Policy) checkComponentService(
 	caller *identity.Caller, action *Action, cluster *Policy, as component.Component,
 ) (authz.Decision, error) {
 	decision, err := p.checkService(caller, action)
-	if err != nil || !decision.Allowed {
+	if err != nil || decision.Limited() {
 		return decision, err
 	}
 	request := action.Attributes()
 	denial, denied := cluster.authorizer.Denies(caller, request)
+	decision = decision.WithNotices(denial)
 	switch effects := effect.Of(request); {
 	case denied:
 		return denial, nil
+	case !decision.Allowed:
 	case action.Verb == "impersonate", effects.Has(effect.AsksCanI) && action.APIGroup != v1.GroupName:
 		// The gateway answers these by itself, so the component needs no right.
 	case !effects.Has(effect.Discovery) && !as.Allows(request):
-		return authz.Refused(fmt.Sprintf("it is outside the rules of the component %q", as.Name)), nil
+		return authz.Refused(fmt.Sprintf("it is outside the rules of the component %q", as.Name)).WithNotices(decision), nil
 	case action.APIGroup == rbacv1.GroupName, action.APIGroup == v1.GroupName:
 		// A right on these was meant for the own API, which has them too.
 		url := p.byPath(action)
@@ -130,5 +132,5 @@ func (p *Policy) checkComponentService(
 					url.Verb, routes.Services, p.Target.Service)), err
 		}
 	}
-	return decision.WithNotices(denial), nil
+	return decision, nil
 }

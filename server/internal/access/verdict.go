@@ -70,7 +70,13 @@ type Obligations struct {
 	// IfCreates is set for a PUT or an apply if creating would be refused, or a deny rule on trial
 	// would refuse it. It is the verdict that holds if the write turns out to create its object.
 	IfCreates *Verdict
+	// Read is set for a write if a scope or a deny rule keeps the caller from reading its object, or
+	// one on trial would. It is the verdict on that read.
+	Read *Verdict
 }
+
+// WithholdsContent reports whether the reply, its errors and its warnings must show nothing of the object.
+func (v *Verdict) WithholdsContent() bool { return v.Must.Read != nil && !v.Must.Read.Allowed }
 
 // Decided is false of the zero value.
 func (v *Verdict) Decided() bool { return len(v.Checks) > 0 }

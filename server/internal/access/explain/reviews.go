@@ -145,6 +145,9 @@ func describe(policy *access.Policy, v *access.Verdict) v1.AccessReviewStatus {
 		status.Missing = new(ruleFor(asked.Action, asked.Verb))
 		status.Notes = append(status.Notes, policy.NearMisses(subject, *asked.Attributes())...)
 	}
+	if v.WithholdsContent() {
+		status.Notes = append(status.Notes, "the reply leaves out the object's content, which may not be read: "+v.Must.Read.Deciding().Reason())
+	}
 	for _, rule := range v.Trials() {
 		status.Notes = append(status.Notes,
 			fmt.Sprintf("the deny rule %q would refuse it, but is in the mode %s", rule.Name, rule.Spec.Mode))

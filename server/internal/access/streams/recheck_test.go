@@ -65,7 +65,7 @@ func openShell(t *testing.T) *rig {
 	settings := config.Cluster{Name: "prod", Projects: config.Switch{Enabled: new(false)}}
 	settings.Authorization.Modes = []authz.Mode{authz.Upstream}
 	rbac, _ := policycache.FromObjects()
-	r.policy = r.rules.ForCluster(settings, rbac, func(ctx context.Context, _ *user.DefaultInfo, _ *access.Action) (bool, error) {
+	r.policy = r.rules.ForCluster(settings, rbac, func(ctx context.Context, _ *identity.Caller, _ *access.Action) (bool, error) {
 		return true, stall(ctx, &r.reviewsStall)
 	})
 	authenticator := &authn.Authenticator{Directory: r, Confirm: func(_ context.Context, u *v1.User) (*v1.User, time.Time, error) {

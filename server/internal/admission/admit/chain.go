@@ -34,6 +34,8 @@ type Hook struct {
 	BindsAdmin bool
 	// MutatesLast is for a hook whose changes no other may undo.
 	MutatesLast bool
+	// Discreet is for a hook that itself heeds MayQuoteObject. Any other is silenced where that is false.
+	Discreet bool
 }
 
 // Chain is the hooks in their order. All that mutate run before any that validates.
@@ -92,7 +94,7 @@ func (*Chain) Handles(admission.Operation) bool { return true }
 // Admit runs the hooks that mutate.
 func (c *Chain) Admit(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
 	for _, last := range []bool{false, true} {
-		err := c.each(ctx, a, func(hook *Hook, a admission.Attributes) error {
+		err := c.each(ctx, a, func(ctx context.Context, hook *Hook, a admission.Attributes) error {
 			if mutating, ok := hook.Plugin.(admission.MutationInterface); ok && hook.MutatesLast == last {
 				return telemetry.Span(ctx, "admit "+hook.Name, func() error { return mutating.Admit(ctx, a, o) })
 			}
@@ -107,7 +109,7 @@ func (c *Chain) Admit(ctx context.Context, a admission.Attributes, o admission.O
 
 // Validate runs the hooks that validate.
 func (c *Chain) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
-	return c.each(ctx, a, func(hook *Hook, a admission.Attributes) error {
+	return c.each(ctx, a, func(ctx context.Context, hook *Hook, a admission.Attributes) error {
 		if validating, ok := hook.Plugin.(admission.ValidationInterface); ok {
 			return telemetry.Span(ctx, "admit "+hook.Name, func() error { return validating.Validate(ctx, a, o) })
 		}
@@ -115,7 +117,7 @@ func (c *Chain) Validate(ctx context.Context, a admission.Attributes, o admissio
 	})
 }
 
-func (c *Chain) each(ctx context.Context, a admission.Attributes, run func(*Hook, admission.Attributes) error) error {
+func (c *Chain) each(ctx context.Context, a admission.Attributes, run func(context.Context, *Hook, admission.Attributes) error) error {
 	r, err := RequestOf(ctx, a)
 	// The own API's one CONNECT reads a recording.
 	if err != nil || r.isReview() || r.Operation == admission.Connect && r.Cluster == routes.OwnAPIName {
@@ -127,8 +129,12 @@ func (c *Chain) each(ctx context.Context, a admission.Attributes, run func(*Hook
 		case hook.exempts(r):
 			warning.AddWarning(ctx, "",
 				fmt.Sprintf("the admission hook %s was skipped: on the gateway's own API none holds up %s", hook.Name, identity.Admin))
+		case !hook.Discreet && !MayQuoteObject(ctx):
+			if run(warning.WithWarningRecorder(ctx, noWarnings{}), hook, annotationRecorder{a, ctx}) != nil {
+				return asStatus(r, a, hook.Name, errors.New(WithheldWords))
+			}
 		default:
-			if err := run(hook, annotationRecorder{a, ctx}); err != nil {
+			if err := run(ctx, hook, annotationRecorder{a, ctx}); err != nil {
 				return asStatus(r, a, hook.Name, err)
 			}
 		}
@@ -142,6 +148,10 @@ func asStatus(r Request, a admission.Attributes, hook string, err error) error {
 	}
 	return Refuse(r, a, fmt.Sprintf("the admission hook %q refuses it: %v", hook, err))
 }
+
+type noWarnings struct{}
+
+func (noWarnings) AddWarning(string, string) {}
 
 // annotationRecorder passes a hook's annotations to the gateway's audit log.
 type annotationRecorder struct {

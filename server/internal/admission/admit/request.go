@@ -1,7 +1,6 @@
 package admit
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,25 +64,16 @@ func OperationOf(effects effect.Set) admission.Operation {
 	return ""
 }
 
-// SideEffects returns the other writes that a write amounts to.
-func (r Request) SideEffects() (all []Request) {
-	verb := map[admission.Operation]string{admission.Create: "create", admission.Update: "update", admission.Delete: "delete"}[r.Operation]
-	for _, write := range effect.AlsoWrites(r.attributes(verb)) {
-		also := r
-		also.Operation, also.Resource, also.Subresource = OperationOf(write.Effect), cmp.Or(write.Resource, r.Resource), write.Subresource
-		all = append(all, also)
+// SideEffects returns the other writes and connections that an allowed request amounts to.
+func SideEffects(v *access.Verdict) (all []Request) {
+	for _, same := range effect.Equivalents(v.Request.Action.Attributes()) {
+		also := RequestFor(v, OperationOf(effect.Of(&same)))
+		also.Group, also.Resource, also.Subresource, also.Namespace = same.APIGroup, same.Resource, same.Subresource, same.Namespace
+		if also.Operation != "" {
+			all = append(all, also)
+		}
 	}
 	return all
-}
-
-func (r Request) attributes(verb string) *authorizer.AttributesRecord {
-	return &authorizer.AttributesRecord{
-		ResourceRequest: true,
-		Verb:            verb,
-		APIGroup:        r.Group,
-		Resource:        r.Resource,
-		Subresource:     r.Subresource,
-	}
 }
 
 // RequestOf describes what a hook has been given.
@@ -107,7 +97,13 @@ func (r Request) IsNamespace() bool { return r.Group == "" && r.Resource == "nam
 
 // isReview is true of the questions that are POSTed and never stored. Some hold a token.
 func (r Request) isReview() bool {
-	return effect.Of(r.attributes("create")).Has(effect.Review)
+	return effect.Of(&authorizer.AttributesRecord{ResourceRequest: true, APIGroup: r.Group, Resource: r.Resource}).Has(effect.Review)
+}
+
+// Alias returns the same write in the other API group that serves its object, if there is one.
+func (r Request) Alias() (alias Request, found bool) {
+	r.Group, found = effect.AliasGroup(r.Group, r.Resource)
+	return r, found
 }
 
 // CoveredBy reports whether any rule selects the request.
@@ -153,6 +149,16 @@ func ClusterFrom(ctx context.Context) string {
 	}
 	return routes.OwnAPIName
 }
+
+// MayQuoteObject is false during a write that changes an object which its caller may not read.
+// A webhook or a program's hook sees that object, so what it says must not reach the caller.
+func MayQuoteObject(ctx context.Context) bool {
+	c := call.From(ctx)
+	return c == nil || !c.Verdict.WithholdsContent() || !effect.ChangesStored(c.Access.Action.Attributes())
+}
+
+// WithheldWords stands in for the reason that a webhook or a program's hook has given.
+const WithheldWords = "its reason is withheld, since it may quote an object that the user may not read"
 
 // Where words a request's destination.
 func (r Request) Where() string { return access.Target{Cluster: r.Cluster}.String() }

@@ -106,6 +106,7 @@ func (l *Lifecycle) Hook() admit.Hook {
 		Plugin:      l,
 		BindsAdmin:  true,
 		MutatesLast: true,
+		Discreet:    true,
 		Selects: func(r admit.Request) admit.Interest {
 			if r.Cluster == routes.OwnAPIName && r.Namespace != "" {
 				return admit.Enforce

@@ -4,7 +4,7 @@
 // choice. An expression that fails or costs too much refuses, and so does a webhook
 // without a usable answer unless its policy says otherwise. An expression's refusal never
 // quotes the stored object, which the caller may have no right to read; a webhook's words are
-// its own.
+// its own, and are withheld from a caller whom a scope or a deny rule keeps from reading.
 package policies
 
 import (
@@ -53,7 +53,7 @@ func New(log *slog.Logger) *Set {
 
 // Hook is the set as an entry of the chain.
 func (s *Set) Hook() admit.Hook {
-	return admit.Hook{Name: config.PolicyHook, Plugin: s, Selects: s.selects}
+	return admit.Hook{Name: config.PolicyHook, Plugin: s, Selects: s.selects, Discreet: true}
 }
 
 // CheckExpression says what is wrong with an expression that is being written.
@@ -112,7 +112,7 @@ func (s *Set) selects(r admit.Request) (interest admit.Interest) {
 func (p *policy) selects(r admit.Request) admit.Interest {
 	spec := &p.Spec
 	switch {
-	case len(spec.Clusters) > 0 && !slices.Contains(spec.Clusters, r.Cluster), !r.CoveredBy(spec.Rules),
+	case len(spec.Clusters) > 0 && !slices.Contains(spec.Clusters, r.Cluster), !r.CoveredBy(spec.Rules) && !p.coversOnlyAlias(r),
 		len(spec.Namespaces) > 0 && !slices.Contains(spec.Namespaces, r.Namespace) && (r.Namespace != "" || !r.IsNamespace()),
 		!p.appliesTo(r.Caller.User) && !p.appliesTo(r.Caller.Impersonator):
 		return admit.None
@@ -120,6 +120,12 @@ func (p *policy) selects(r admit.Request) admit.Interest {
 		return admit.Trial
 	}
 	return admit.Enforce
+}
+
+// coversOnlyAlias reports whether the policy was written for the other API group that serves a write's object.
+func (p *policy) coversOnlyAlias(r admit.Request) bool {
+	alias, found := r.Alias()
+	return found && alias.CoveredBy(p.Spec.Rules) && !r.CoveredBy(p.Spec.Rules)
 }
 
 func (p *policy) appliesTo(u *user.DefaultInfo) bool {
@@ -170,11 +176,15 @@ func (s *Set) apply(ctx context.Context, a admission.Attributes, o admission.Obj
 				return err
 			}
 		}
+		shown := in
+		if p.coversOnlyAlias(r) {
+			shown = in.inOtherEventsGroup()
+		}
 		var v verdict
 		if p.webhook != nil {
-			v = p.ask(ctx, in, a, o, interest)
+			v = p.ask(ctx, shown, a, o, interest)
 		} else {
-			v = evaluate(ctx, p.conditions, in)
+			v = evaluate(ctx, p.conditions, shown)
 		}
 		if err := p.applyMode(ctx, r, a, v); err != nil {
 			return err

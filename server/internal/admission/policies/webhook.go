@@ -85,6 +85,8 @@ func (p *policy) ask(
 	switch {
 	case answer.Allowed:
 		return verdict{}
+	case !admit.MayQuoteObject(ctx):
+		return verdict{refusal: admit.WithheldWords}
 	case answer.Result == nil:
 		return verdict{refusal: "its webhook gave no reason"}
 	}
@@ -94,7 +96,7 @@ func (p *policy) ask(
 }
 
 func (p *policy) relayWarningsAndAnnotations(ctx context.Context, a admission.Attributes, answer *webhookrequest.AdmissionResponse) {
-	if p.Spec.Mode != v1.ModeAudit {
+	if p.Spec.Mode != v1.ModeAudit && admit.MayQuoteObject(ctx) {
 		for _, text := range answer.Warnings[:min(len(answer.Warnings), maxWarningsOrAnnotations)] {
 			warning.AddWarning(ctx, "", printableLine(text))
 		}

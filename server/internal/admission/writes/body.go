@@ -4,13 +4,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
 	"mime"
 	"net/http"
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,31 +21,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
-// maxBody is an API server's own limit.
-const maxBody = 3 << 20
-
 const protobufMagic = "k8s\x00"
-
-func tooLarge() error {
-	return apierrors.NewRequestEntityTooLargeError("a write that the gateway judges may have 3 MiB, with any YAML aliases expanded")
-}
-
-func readBody(out *http.Request) ([]byte, error) {
-	if out.Body == nil {
-		return nil, nil
-	}
-	if out.ContentLength > maxBody {
-		return nil, tooLarge()
-	}
-	body, err := io.ReadAll(io.LimitReader(out.Body, maxBody+1))
-	if err != nil {
-		return nil, call.BadRequest("the request's body could not be read to its end")
-	}
-	if len(body) > maxBody {
-		return nil, tooLarge()
-	}
-	return body, nil
-}
 
 // mediaTypeOf is empty for a header that cannot be read.
 func mediaTypeOf(r *http.Request) string {
@@ -82,8 +56,8 @@ func (p payload) json() ([]byte, error) {
 	if !strings.HasSuffix(p.mediaType, "yaml") || p.mediaType == string(types.ApplyYAMLPatchType) && json.Valid(p.body) {
 		return p.body, nil
 	}
-	if !yamlsize.Within(p.body, maxBody) {
-		return nil, tooLarge()
+	if !yamlsize.Within(p.body, call.MaxBody) {
+		return nil, call.TooLarge()
 	}
 	text, err := yaml.YAMLToJSONStrict(p.body)
 	if err != nil {

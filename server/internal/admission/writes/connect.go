@@ -7,24 +7,32 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apiserver/pkg/admission"
 
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/server/internal/admission/admit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
 // judgeConnect reads the query with an API server's own conversions. Every field that is
 // known is present, so that an expression needs no has() for one that is false or empty.
 func (w *write) judgeConnect(ctx context.Context) error {
+	for _, also := range admit.SideEffects(w.verdict) {
+		if interest := w.gate.Hooks.Selects(also); interest != admit.None {
+			const why = "admission judges each connection to a pod, and cannot judge one through its node's proxy; use the pod's own subresource"
+			if err := admit.Unjudged(ctx, also, interest, why); err != nil {
+				return err
+			}
+		}
+	}
 	info, query := w.info, w.out.URL.Query()
 	options := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1"}}
 	switch info.Subresource {
 	case "proxy":
 		options.SetKind(map[string]string{"pods": "Pod", "nodes": "Node", "services": "Service"}[info.Resource] + "ProxyOptions")
-		subpath := "/" + strings.Join(info.Parts[3:], "/")
-		if subpath != "/" && strings.HasSuffix(info.Path, "/") {
-			subpath += "/"
-		}
-		options.Object["path"] = subpath
+		options.Object["path"] = effect.ProxyPath(info.Path)
+		options.Object["scheme"], _, options.Object["port"], _ = utilnet.SplitSchemeNamePort(info.Name)
 	case "portforward":
 		options.SetKind("PodPortForwardOptions")
 		var ports []int32

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/internal/policy/trial"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/admission/admit"
@@ -50,7 +51,7 @@ func (w *write) view(r admit.Request, object, old *unstructured.Unstructured) vi
 func (w *write) validate(ctx context.Context, v view) error {
 	var object, old runtime.Object
 	var kind schema.GroupVersionKind
-	name := w.info.Name
+	name := effect.ObjectName(w.verdict.Request.Action.Attributes())
 	if v.old != nil {
 		old, kind = v.old, v.old.GroupVersionKind()
 	}

@@ -22,21 +22,24 @@ func (w *write) judgeAsSent(ctx context.Context) (payload, error) {
 	if err != nil {
 		return payload{}, err
 	}
-	r, pinned := w.request(admission.Create), false
-	if err := w.validate(ctx, w.view(r, object.DeepCopy(), nil)); err != nil {
+	pinned := false
+	if err := w.validate(ctx, w.view(w.request(admission.Create), object.DeepCopy(), nil)); err != nil {
 		return payload{}, err
 	}
-	for _, also := range r.SideEffects() {
+	for _, also := range admit.SideEffects(w.verdict) {
 		if w.gate.Hooks.Selects(also) == admit.None {
 			continue
 		}
-		switch also.Operation {
-		case admission.Delete:
+		switch {
+		case also.Operation == admission.Create:
+			err = w.validate(ctx, w.view(also, object.DeepCopy(), nil))
+		case also.Operation == admission.Delete:
 			pinned, err = true, w.judgeEviction(ctx, also, object)
-		case admission.Update:
+		case also.Group == "" && also.Resource == "pods":
 			pinned, err = true, w.judgeBinding(ctx, also, object)
 		default:
-			err = w.validate(ctx, w.view(also, object.DeepCopy(), nil))
+			err = admit.Unjudged(ctx, also, w.gate.Hooks.Selects(also),
+				"admission judges its updates, and the gateway cannot see what a POST to this subresource would change")
 		}
 		if err != nil {
 			return payload{}, err

@@ -97,7 +97,8 @@ func (g *Gate) Send(v *access.Verdict, out *http.Request) (*http.Response, error
 		res, err = relayed.Response, nil
 	}
 	for _, added := range w.warnings {
-		if err == nil {
+		// A reply that is filtered loses its headers.
+		if err == nil && !v.WithholdsContent() {
 			call.AddWarning(res.Header, added[0], added[1])
 		} else {
 			warning.AddWarning(ctx, added[0], added[1])
@@ -126,7 +127,7 @@ func (g *Gate) interestIn(v *access.Verdict) (interest admit.Interest) {
 		return admit.None
 	}
 	interest = g.Hooks.Selects(r)
-	for _, also := range r.SideEffects() {
+	for _, also := range admit.SideEffects(v) {
 		interest = max(interest, g.Hooks.Selects(also))
 	}
 	if v.Request.Action.MayCreate {
@@ -162,7 +163,7 @@ func (w *write) run(ctx context.Context) (*http.Response, error) {
 	case w.info.Verb == "deletecollection":
 		err = w.gate.Hooks.CheckCollection(ctx, w.request(admission.Delete))
 	default:
-		if w.body, err = readBody(w.out); err != nil {
+		if w.body, err = call.ReadBody(w.out); err != nil {
 			return nil, err
 		}
 		if w.interest == admit.Trial {

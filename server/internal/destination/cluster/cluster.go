@@ -27,6 +27,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/config/reload"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"
+	"github.com/gatehouse/gatehouse/server/internal/proxy/reply"
 )
 
 // Cluster is one configured cluster, put together from parts that each have one job.
@@ -86,7 +87,7 @@ func New(settings config.Cluster, options Options, replaces *Cluster) (*Cluster,
 		HandOff: (&sender{connections: connected}).handOff, Log: c.log, Failures: &c.failures,
 	}
 	c.relay = relay.New(relay.Options{
-		Where: c.policy.Target.String(), Server: c.server, HandOff: admission.Send, Inspect: c.inspect,
+		Where: c.policy.Target.String(), Server: c.server, HandOff: reply.Filter(admission.Send), Inspect: c.inspect,
 		PingInterval: options.PingInterval, Log: c.log,
 	})
 	return c, nil

@@ -10,11 +10,14 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apiserver/pkg/authentication/user"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/transport"
 
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -27,7 +30,7 @@ func accessReviewer() component.Component {
 	}
 }
 
-// reviewer puts questions to the cluster. It acts as the gateway, and never for a caller.
+// reviewer puts questions to the cluster. Its clients act as the gateway, and never for a caller.
 type reviewer struct {
 	*connections
 	tokens, access *kubernetes.Clientset
@@ -38,27 +41,13 @@ func newReviewer(c *connections) *reviewer {
 }
 
 // reviewAccess is an access.Reviewer.
-func (r *reviewer) reviewAccess(ctx context.Context, u *user.DefaultInfo, a *access.Action) (bool, error) {
-	asked := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-		User: u.Name, UID: u.UID, Groups: u.Groups, Extra: map[string]authorizationv1.ExtraValue{},
-	}}
-	for key, values := range u.Extra {
-		asked.Spec.Extra[key] = values
+func (r *reviewer) reviewAccess(ctx context.Context, caller *identity.Caller, a *access.Action) (bool, error) {
+	ask := r.askAbout
+	if caller.ImpersonatesWithClusterToken(a.Verb) {
+		ask = r.askAs
 	}
-	if a.Path == "" {
-		asked.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
-			Verb: a.Verb, Group: a.APIGroup, Version: a.APIVersion,
-			Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace, Name: a.Name,
-		}
-		// A node may watch only the pods that are its own.
-		if selector, err := fields.ParseSelector(a.FieldSelector); err == nil && !selector.Empty() {
-			asked.Spec.ResourceAttributes.FieldSelector = &authorizationv1.FieldSelectorAttributes{RawSelector: selector.String()}
-		}
-	} else {
-		asked.Spec.NonResourceAttributes = &authorizationv1.NonResourceAttributes{Verb: a.Verb, Path: a.Path}
-	}
-	answer, err := review(ctx, func(ctx context.Context) (*authorizationv1.SubjectAccessReview, error) {
-		return r.access.AuthorizationV1().SubjectAccessReviews().Create(ctx, asked, metav1.CreateOptions{})
+	status, err := review(ctx, func(ctx context.Context) (authorizationv1.SubjectAccessReviewStatus, error) {
+		return ask(ctx, caller, questionFor(a))
 	})
 	if err != nil {
 		if ctx.Err() == nil {
@@ -66,7 +55,50 @@ func (r *reviewer) reviewAccess(ctx context.Context, u *user.DefaultInfo, a *acc
 		}
 		return false, call.Unavailable("the gateway could not ask cluster %q whether this is allowed; its log says why", r.Config.Name)
 	}
-	return answer.Status.Allowed && !answer.Status.Denied, nil
+	return status.Allowed && !status.Denied, nil
+}
+
+// askAbout asks as the gateway.
+func (r *reviewer) askAbout(
+	ctx context.Context, caller *identity.Caller, question authorizationv1.SelfSubjectAccessReviewSpec,
+) (authorizationv1.SubjectAccessReviewStatus, error) {
+	u := caller.User
+	asked := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		ResourceAttributes: question.ResourceAttributes, NonResourceAttributes: question.NonResourceAttributes,
+		User: u.Name, UID: u.UID, Groups: u.Groups, Extra: map[string]authorizationv1.ExtraValue{},
+	}}
+	for key, values := range u.Extra {
+		asked.Spec.Extra[key] = values
+	}
+	answer, err := r.access.AuthorizationV1().SubjectAccessReviews().Create(ctx, asked, metav1.CreateOptions{})
+	return answer.Status, err
+}
+
+// askAs asks with the caller's own token, so it needs no right that an enrolled cluster may lack.
+// A token that may not even ask is confirmed in nothing.
+func (r *reviewer) askAs(
+	ctx context.Context, caller *identity.Caller, question authorizationv1.SelfSubjectAccessReviewSpec,
+) (authorizationv1.SubjectAccessReviewStatus, error) {
+	via := transport.NewBearerAuthRoundTripper(caller.Credential.Secret(), r.upstream.Get().passthrough.short)
+	answer, err := newClient(r.server, "gatehouse/impersonation", via).AuthorizationV1().SelfSubjectAccessReviews().
+		Create(ctx, &authorizationv1.SelfSubjectAccessReview{Spec: question}, metav1.CreateOptions{})
+	return answer.Status, utilerrors.FilterOut(err, apierrors.IsForbidden, apierrors.IsUnauthorized)
+}
+
+func questionFor(a *access.Action) (question authorizationv1.SelfSubjectAccessReviewSpec) {
+	if a.Path != "" {
+		question.NonResourceAttributes = &authorizationv1.NonResourceAttributes{Verb: a.Verb, Path: a.Path}
+		return question
+	}
+	question.ResourceAttributes = &authorizationv1.ResourceAttributes{
+		Verb: a.Verb, Group: a.APIGroup, Version: a.APIVersion,
+		Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace, Name: a.Name,
+	}
+	// A node may watch only the pods that are its own.
+	if selector, err := fields.ParseSelector(a.FieldSelector); err == nil && !selector.Empty() {
+		question.ResourceAttributes.FieldSelector = &authorizationv1.FieldSelectorAttributes{RawSelector: selector.String()}
+	}
+	return question
 }
 
 func tokenReviewer() component.Component {

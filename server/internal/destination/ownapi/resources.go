@@ -17,6 +17,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/admission/admit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/proxy/reply"
 )
 
 // serveLibrary passes a call to the handlers of k8s.io/apiserver.
@@ -36,7 +37,31 @@ func (a *API) serveLibrary(c *call.Call) error {
 			return err
 		}
 	}
+	if c.Verdict.Must.Read != nil {
+		return a.serveFiltered(c, c.Request.WithContext(ctx))
+	}
 	a.library.ServeHTTP(c.Writer(), c.Request.WithContext(ctx))
+	return nil
+}
+
+// serveFiltered passes the library's reply through the same reader as a cluster's.
+func (a *API) serveFiltered(c *call.Call, r *http.Request) error {
+	res, err := reply.Filter(func(_ *access.Verdict, r *http.Request) (*http.Response, error) {
+		var body bytes.Buffer
+		w := &pipedResponse{header: http.Header{}, body: &body, begun: make(chan struct{})}
+		a.library.ServeHTTP(w, r)
+		w.Flush()
+		return &http.Response{StatusCode: w.status, Header: w.sent, Body: io.NopCloser(&body)}, nil
+	})(&c.Verdict, r)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = res.Body.Close() }()
+	for name, values := range res.Header {
+		c.Writer().Header()[name] = append(c.Writer().Header()[name], values...)
+	}
+	c.Writer().WriteHeader(res.StatusCode)
+	_, _ = io.Copy(c.Writer(), res.Body) // It fails only if the client has gone.
 	return nil
 }
 

@@ -88,25 +88,25 @@ func (a *API) serveReady(c *call.Call) error {
 	if err := a.options.Ready(); err != nil {
 		return call.Unavailable("%v", err)
 	}
-	return reply(c, "text/plain; charset=utf-8", []byte("ok\n"), nil)
+	return respond(c, "text/plain; charset=utf-8", []byte("ok\n"), nil)
 }
 
 func (a *API) serveChallenge(c *call.Call) error {
-	return reply(c, "text/plain; charset=utf-8", []byte(a.options.Challenge()), nil)
+	return respond(c, "text/plain; charset=utf-8", []byte(a.options.Challenge()), nil)
 }
 
 func (a *API) serveKubeconfig(c *call.Call) error {
 	template, err := a.options.Template()
-	return reply(c, "application/yaml", template, err)
+	return respond(c, "application/yaml", template, err)
 }
 
 func (a *API) serveDoctor(c *call.Call) error {
 	report, err := json.Marshal(a.options.Diagnose(c.Context()))
-	return reply(c, "application/json", report, err)
+	return respond(c, "application/json", report, err)
 }
 
-// reply sends a body, unless making it has failed.
-func reply(c *call.Call, contentType string, body []byte, err error) error {
+// respond sends a body, unless making it has failed.
+func respond(c *call.Call, contentType string, body []byte, err error) error {
 	if err == nil {
 		c.Writer().Header().Set("Content-Type", contentType)
 		c.Writer().Header().Set("Cache-Control", "no-store")
