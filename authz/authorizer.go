@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
 )
@@ -38,7 +39,9 @@ const (
 type Authorizer struct {
 	// Cluster is the destination's name, as tokens and deny rules give it.
 	Cluster string
-	Policy  *policycache.Cache
+	// Clusters, if set, knows the clusters through changes of their names.
+	Clusters *clusterid.Directory
+	Policy   *policycache.Cache
 	// Modes are tried in order.
 	Modes     []Mode
 	DenyRules *DenyRules

@@ -65,13 +65,13 @@ func (d *DenyRules) Set(name string, rule *v1.DenyRule) []policycache.Subject {
 	return affected
 }
 
-// eachRuleFor calls visit with each rule that binds a caller on a cluster, as the real user
+// eachRuleFor calls visit with each rule that binds a caller here, as the real user
 // or as the one impersonated, until it returns false. A rule may come more than once.
-func (d *DenyRules) eachRuleFor(caller *identity.Caller, cluster string, visit func(*indexedRule) bool) {
-	if d == nil {
+func (a *Authorizer) eachRuleFor(caller *identity.Caller, visit func(*indexedRule) bool) {
+	if a.DenyRules == nil {
 		return
 	}
-	index := d.index.Load()
+	index := a.DenyRules.index.Load()
 	if index == nil || len(*index) == 0 {
 		return
 	}
@@ -85,7 +85,7 @@ func (d *DenyRules) eachRuleFor(caller *identity.Caller, cluster string, visit f
 				subject = policycache.Subject{Group: true, Name: u.Groups[i]}
 			}
 			for _, rule := range (*index)[subject] {
-				here := len(rule.Spec.Clusters) == 0 || slices.Contains(rule.Spec.Clusters, cluster)
+				here := a.Clusters.Binds(rule.Spec.Clusters, rule.CreationTimestamp.Time, a.Cluster)
 				if here && !rule.exempts(u) && !visit(rule) {
 					return
 				}
@@ -96,7 +96,7 @@ func (d *DenyRules) eachRuleFor(caller *identity.Caller, cluster string, visit f
 
 // Enforced names the enforcing deny rules that bind a caller here.
 func (a *Authorizer) Enforced(caller *identity.Caller) (names []string) {
-	a.DenyRules.eachRuleFor(caller, a.Cluster, func(rule *indexedRule) bool {
+	a.eachRuleFor(caller, func(rule *indexedRule) bool {
 		if enforces(rule.DenyRule) && !slices.Contains(names, rule.Name) {
 			names = append(names, rule.Name)
 		}
@@ -112,7 +112,7 @@ func enforces(rule *v1.DenyRule) bool {
 
 // Denies applies the deny rules alone.
 func (a *Authorizer) Denies(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
-	a.DenyRules.eachRuleFor(caller, a.Cluster, func(indexed *indexedRule) bool {
+	a.eachRuleFor(caller, func(indexed *indexedRule) bool {
 		rule := indexed.DenyRule
 		switch overlap := a.overlapWithAny(&rule.Spec, request); {
 		case overlap == noOverlap, a.grantLifts(indexed, caller, request):

@@ -10,6 +10,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access"
@@ -34,6 +35,9 @@ type policies struct {
 	admission    *admissionpolicies.Set
 	hooks        *admit.Chain
 	destinations *destination.Registry
+	clusters     clusterid.Directory
+	// clustersHaveChanged holds a signal while a change of names or UIDs has not been recorded.
+	clustersHaveChanged chan struct{}
 }
 
 // openedParts is what the policies need of the store and of the own API. Those are opened later,
@@ -45,7 +49,8 @@ type openedParts interface {
 
 func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 	maxStaleness := in.config.Storage.MaxStaleness.Duration()
-	p := &policies{admission: admissionpolicies.New(in.log)}
+	p := &policies{clustersHaveChanged: make(chan struct{}, 1)}
+	p.admission = admissionpolicies.New(&p.clusters, in.log)
 	namespaces := lifecycle.New(maxStaleness, func() rbacclient.RbacV1Interface {
 		return opened.lifecycleClient()
 	}, p.namespaceChanged, in.log)
@@ -58,10 +63,12 @@ func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 		Own: p.rules.ForOwnAPI(ownRBAC, namespaces), Lifecycle: namespaces,
 		Clusters: cluster.Options{
 			MaxStaleness: maxStaleness, PingInterval: in.config.PingInterval.Duration(),
-			Rules: &p.rules, Hooks: hooks, Streams: &p.streams, Log: in.log,
+			Rules: &p.rules, Hooks: hooks, Streams: &p.streams, UIDChanged: p.clustersChanged, Log: in.log,
 		},
 	}
+	p.clusters.Served = p.destinations
 	p.rules = access.Rules{
+		Clusters:  &p.clusters,
 		Service:   p.destinations.PolicyOfService,
 		Recording: func() []config.RecordingRule { return p.destinations.Current().Config.Recording.Rules },
 		OnCall: func(ctx context.Context, caller *identity.Caller, cluster string) bool {
@@ -83,6 +90,7 @@ func (p *policies) storeObserver() storage.Observer {
 		DenyRule:        func(name string, rule *v1.DenyRule) { p.streams.SubjectsChanged(p.rules.Deny.Set(name, rule)...) },
 		AdmissionPolicy: p.admission.Put,
 		Grant:           p.grantChanged,
+		ClusterName:     p.clusters.Set,
 		Lost:            func() { p.streams.CheckAll(nil) },
 	}
 }

@@ -125,6 +125,9 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *destination.Ta
 	tasks.Start(ctx, next)
 	next.AwaitReplacements(ctx, old)
 	g.destinations.Activate(next)
+	if !slices.Equal(old.Clusters, next.Clusters) {
+		g.clustersChanged()
+	}
 	g.identity.Serve(settings.Clusters)
 	recordsOthers := !reflect.DeepEqual(old.Config.Recording.Rules, settings.Recording.Rules)
 	g.streams.CheckAll(func(c *call.Call) bool {

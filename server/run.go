@@ -43,6 +43,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	runInBackground(func(ctx context.Context) { g.etcdTLS.cas.Run(ctx, g.log) })
 	runInBackground(func(ctx context.Context) { g.etcdTLS.pair.Run(ctx, g.log) })
 	runInBackground(g.followConfig)
+	runInBackground(g.recordClusterNames)
 	for _, task := range g.features.run {
 		runInBackground(task)
 	}

@@ -11,6 +11,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 	"github.com/gatehouse/gatehouse/storage/internal/lookup"
 	"github.com/gatehouse/gatehouse/storage/internal/registry"
@@ -29,6 +30,8 @@ type Observer struct {
 	AdmissionPolicy func(name string, policy *v1.AdmissionPolicy)
 	// Grant is as DenyRule. One that cannot be read counts as gone.
 	Grant func(name string, grant *v1.Grant)
+	// ClusterName, if set, gets each record of which cluster a name has led to, from the start on.
+	ClusterName func(clusterid.Record)
 	// Lost says that any token or user may have changed.
 	Lost func()
 }
@@ -49,6 +52,7 @@ func (s *Store) Revoked(fingerprint string) bool {
 func (s *Store) tables() []*lookup.Table {
 	s.revocations.set = map[string]bool{}
 	return []*lookup.Table{
+		{Prefix: s.client.Prefix + registry.ClusterNamesFolder + "/", Set: s.setClusterName},
 		{Prefix: s.client.Prefix + registry.RevocationsResource + "/", Set: s.setRevocation},
 		{Prefix: s.client.Prefix + registry.DenyRulesResource + "/", Set: s.setDenyRule},
 		{Prefix: s.client.Prefix + registry.AdmissionPoliciesResource + "/", Set: s.setAdmissionPolicy},

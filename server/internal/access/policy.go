@@ -14,6 +14,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/config"
@@ -22,6 +23,8 @@ import (
 // Rules is what the policies of all destinations share.
 type Rules struct {
 	Deny authz.DenyRules
+	// Clusters may be nil; rules then go by the clusters' names alone.
+	Clusters *clusterid.Directory
 	// Recording returns the recording rules that are in force.
 	Recording func() []config.RecordingRule
 	// OnCall reports whether a caller's user has an on-call grant in a cluster. The caller itself has
@@ -71,7 +74,7 @@ type Reviewer func(ctx context.Context, caller *identity.Caller, action *Action)
 func (r *Rules) newPolicy(name string, rbac *policycache.Cache, modes ...authz.Mode) *Policy {
 	resources := &catalog.Catalog{}
 	a := &authz.Authorizer{
-		Cluster: name, Policy: rbac, Modes: modes, DenyRules: &r.Deny,
+		Cluster: name, Clusters: r.Clusters, Policy: rbac, Modes: modes, DenyRules: &r.Deny,
 		ClusterScoped: resources.ClusterScoped, Namespaced: resources.Namespaced,
 	}
 	return &Policy{Target: Target{Cluster: name}, RBAC: rbac, Catalog: resources, explainer: a, rules: r, authorizer: a}

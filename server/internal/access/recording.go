@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
 
@@ -63,15 +64,14 @@ func (p *Policy) recordingIn(ctx context.Context, v *Verdict, cluster, namespace
 	onCall := caller.MustBeRecorded() || !v.Request.Purpose.ofOpenStream() && p.rules.OnCall(ctx, caller, cluster)
 	all := Recording{Recorded: onCall, Required: onCall, OnCall: onCall}
 	for _, rule := range p.rules.Recording() {
-		inPlace := isAmong(rule.Clusters, cluster) && (namespace == "" || isAmong(rule.Namespaces, namespace))
+		inPlace := p.rules.Clusters.Binds(rule.Clusters, time.Time{}, cluster) &&
+			(namespace == "" || rule.Namespaces == nil || slices.Contains(rule.Namespaces, namespace))
 		if inPlace && (selects(&rule, caller.User) || selects(&rule, caller.Real())) {
 			all = Recording{Recorded: true, Required: all.Required || *rule.Required, Input: all.Input || rule.Input, OnCall: onCall}
 		}
 	}
 	return all
 }
-
-func isAmong(names []string, name string) bool { return names == nil || slices.Contains(names, name) }
 
 func selects(rule *config.RecordingRule, u *user.DefaultInfo) bool {
 	isIn := func(users, groups []string) bool {

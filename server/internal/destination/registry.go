@@ -12,6 +12,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
@@ -47,6 +49,14 @@ func (r *Registry) ClusterNames() (names []string) {
 		names = append(names, c.Config.Name)
 	}
 	return names
+}
+
+// ClusterUID returns no UID for a cluster that has not told it.
+func (r *Registry) ClusterUID(name string) (uid types.UID, served bool) {
+	if c := r.Current().Cluster(name); c != nil {
+		return c.UID(), true
+	}
+	return "", false
 }
 
 // PolicyOf finds the policy of a cluster, or of the own API, by name; empty means the default cluster.

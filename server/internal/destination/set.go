@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
@@ -17,7 +18,9 @@ import (
 
 // Set is the part of the configuration that a reload replaces, as a whole. It is never changed.
 type Set struct {
-	Config   *config.Config
+	Config *config.Config
+	// Built is when the configuration was read.
+	Built    time.Time
 	Clusters []*cluster.Cluster
 	Services map[string]call.Destination
 	// DefaultCluster mirrors the namespaces of owner, which is nil if there is no default cluster.
@@ -33,7 +36,10 @@ type Set struct {
 // and leaves the current Set as it is.
 func (r *Registry) Build(settings *config.Config) (*Set, error) {
 	old := cmp.Or(r.Current(), &Set{Config: &config.Config{}})
-	s := &Set{Config: settings, Services: map[string]call.Destination{}, routes: map[string]call.Route{}, byHost: map[string]call.Route{}}
+	s := &Set{
+		Config: settings, Built: time.Now(),
+		Services: map[string]call.Destination{}, routes: map[string]call.Route{}, byHost: map[string]call.Route{},
+	}
 	if err := r.buildClusters(s, old); err != nil {
 		return nil, err
 	}

@@ -118,8 +118,9 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 		if saved != nil && current != nil {
 			wanted = &backupfile.Record{Key: either.Key, Value: []byte(etcd.JoinRecent(string(saved.Value), string(current.Value)))}
 		}
-	case registry.CertificatesResource, spentFolder:
-		// A certificate works without its record, which is how an administrator finds it.
+	case registry.CertificatesResource, spentFolder, registry.ClusterNamesFolder:
+		// A certificate works without its record, which is how an administrator finds it. And the
+		// rules of both stores must go on binding the clusters that they were written for.
 		wanted = either
 	case registry.GrantsResource:
 		// The backup cannot know of a later revocation, and a grant is soon asked for again.

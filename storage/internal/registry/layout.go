@@ -5,6 +5,9 @@ import "strings"
 // RevokedTokensFolder remembers the tokens that were revoked last.
 const RevokedTokensFolder = "revoked-accesstokens"
 
+// ClusterNamesFolder has a key NAME/UID for each cluster that a name has led to.
+const ClusterNamesFolder = "cluster-names"
+
 // RefreshTokens begins the names of the sealed secrets that are users' at their provider. A UID follows.
 const RefreshTokens = "refresh-tokens/"
 

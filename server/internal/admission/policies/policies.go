@@ -22,6 +22,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/admission/admit"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -32,6 +33,7 @@ import (
 type Set struct {
 	log      *slog.Logger
 	compiler compiler
+	clusters *clusterid.Directory
 
 	writing sync.Mutex
 	all     atomic.Pointer[[]*policy]
@@ -42,11 +44,12 @@ type policy struct {
 	subjects, except []policycache.Subject
 	conditions       []condition
 	webhook          *webhook
+	clusters         *clusterid.Directory
 }
 
 // New returns an empty set.
-func New(log *slog.Logger) *Set {
-	s := &Set{log: log, compiler: newCompiler()}
+func New(clusters *clusterid.Directory, log *slog.Logger) *Set {
+	s := &Set{log: log, compiler: newCompiler(), clusters: clusters}
 	s.all.Store(new([]*policy))
 	return s
 }
@@ -85,6 +88,7 @@ func (s *Set) prepare(stored *v1.AdmissionPolicy) *policy {
 	spec := &stored.Spec
 	p := &policy{
 		AdmissionPolicy: stored,
+		clusters:        s.clusters,
 		subjects:        policycache.SubjectsOf("", spec.Subjects),
 		except:          policycache.SubjectsOf("", spec.ExceptSubjects),
 	}
@@ -112,7 +116,7 @@ func (s *Set) selects(r admit.Request) (interest admit.Interest) {
 func (p *policy) selects(r admit.Request) admit.Interest {
 	spec := &p.Spec
 	switch {
-	case len(spec.Clusters) > 0 && !slices.Contains(spec.Clusters, r.Cluster), !r.CoveredBy(spec.Rules) && !p.coversOnlyAlias(r),
+	case !r.CoveredBy(spec.Rules) && !p.coversOnlyAlias(r), !p.clusters.Binds(spec.Clusters, p.CreationTimestamp.Time, r.Cluster),
 		len(spec.Namespaces) > 0 && !slices.Contains(spec.Namespaces, r.Namespace) && (r.Namespace != "" || !r.IsNamespace()),
 		!p.appliesTo(r.Caller.User) && !p.appliesTo(r.Caller.Impersonator):
 		return admit.None

@@ -79,7 +79,7 @@ func TestNoOperationOfAJSONPatchUndoesThePin(t *testing.T) {
 // unselected returns a POST's way through a gate with policies for other requests.
 func unselected(t testing.TB, count int) func() {
 	log := slog.New(slog.DiscardHandler)
-	set := policies.New(log)
+	set := policies.New(nil, log)
 	for i := range count {
 		set.Put(fmt.Sprint(i), &v1.AdmissionPolicy{Spec: v1.AdmissionPolicySpec{
 			Namespaces: []string{"other"}, Validations: []v1.Validation{{Expression: "false"}},

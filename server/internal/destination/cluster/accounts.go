@@ -168,8 +168,12 @@ func (c *connections) Member(name string) component.Component {
 
 // ClientFor returns a component's client, which sends only what the component declares.
 func (c *connections) ClientFor(declared component.Component) *kubernetes.Clientset {
+	return c.clientVia(declared, c.unrestrictedTransport(declared.Name))
+}
+
+func (c *connections) clientVia(declared component.Component, via http.RoundTripper) *kubernetes.Clientset {
 	m := c.Member(declared.Name)
-	return newClient(c.server, m.UserAgent(), m.RestrictTransport(c.server.Path, c.unrestrictedTransport(m.Name)))
+	return newClient(c.server, m.UserAgent(), m.RestrictTransport(c.server.Path, via))
 }
 
 // unrestrictedTransport is also for what a component does about itself: renewing, and asking for its rights.

@@ -52,7 +52,9 @@ type Options struct {
 	Hooks                      *admit.Chain
 	// Streams is told of each change in a cluster that may end one.
 	Streams *streams.Registry
-	Log     *slog.Logger
+	// UIDChanged is called when a cluster has told its UID, or another one. It must not block.
+	UIDChanged func()
+	Log        *slog.Logger
 }
 
 // New reads a cluster's files. It connects to nothing. replaces is the cluster that had the name

@@ -63,6 +63,7 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 	for _, m := range c.membersInUse() {
 		findings = append(findings, c.examineMember(ctx, check+", component "+m.Name, m, u.accounts[m.Name]))
 	}
+	findings = append(findings, c.examineUID(ctx, check)...)
 	if u.frontProxy != nil {
 		proved := finding.Pass(check+", front proxy", "the cluster takes identities from its certificate")
 		if p := c.prove(ctx, u, proofRenewal); p.err != nil {

@@ -21,6 +21,7 @@ const firstTryLimit = 10 * time.Second
 // mirror is the gateway's copy of a cluster's RBAC, resources and namespaces.
 type mirror struct {
 	source *connections
+	*uidReader
 	policy *access.Policy
 	// projects is nil if the project list is turned off.
 	projects *projects.Projects
@@ -31,6 +32,7 @@ func newMirror(source *connections, review access.Reviewer, options Options) (_ 
 	rbac := policycache.New(options.MaxStaleness)
 	rbac.OnChange = func(change policycache.Change) { options.Streams.PolicyChanged(source.Config.Name, change) }
 	m := &mirror{source: source, policy: options.Rules.ForCluster(source.Config, rbac, review), tried: make(chan struct{})}
+	m.uidReader = &uidReader{source: source, changed: options.UIDChanged}
 	if *source.Config.Projects.Enabled {
 		m.projects, err = projects.New(m.policy, options.MaxStaleness, source.log)
 	}
@@ -44,7 +46,9 @@ func (m *mirror) Policy() *access.Policy { return m.policy }
 func (m *mirror) follow(ctx context.Context, examined func() bool) {
 	var running sync.WaitGroup
 	var discovered atomic.Bool
-	running.Go(func() { m.policy.RBAC.Run(ctx, m.source.ClientFor(policycache.Component()).RbacV1().RESTClient()) })
+	rbac := m.source.clientVia(policycache.Component(), m.before(m.source.unrestrictedTransport(policycache.Component().Name)))
+	running.Go(func() { m.policy.RBAC.Run(ctx, rbac.RbacV1().RESTClient()) })
+	running.Go(func() { m.keepRetrying(ctx) })
 	running.Go(func() {
 		m.policy.Catalog.Follow(ctx, m.source.ClientFor(catalog.Component()).RESTClient(), func() { discovered.Store(true) })
 	})

@@ -15,6 +15,7 @@ import (
 	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
@@ -64,8 +65,8 @@ type reader struct {
 // open reads the reply, and returns its kind and its metadata.
 func (r *reader) open() (*metav1.PartialObjectMetadata, error) {
 	mediaType, _, _ := mime.ParseMediaType(r.res.Header.Get("Content-Type"))
-	var known bool
-	if r.format, known = runtime.SerializerInfoForMediaType(r.formats, mediaType); !known || mediaType == "" {
+	r.format, _ = runtime.SerializerInfoForMediaType(r.formats, mediaType)
+	if r.format.Serializer == nil || mediaType == "" {
 		return nil, errors.New("it is not in JSON, YAML, CBOR or protobuf")
 	}
 	var err error
@@ -77,7 +78,14 @@ func (r *reader) open() (*metav1.PartialObjectMetadata, error) {
 }
 
 func (r *reader) decode(into runtime.Object) error {
-	_, kind, err := r.format.Serializer.Decode(r.body, nil, into)
+	target, generic := into, &unstructured.Unstructured{}
+	if r.format.MediaType == runtime.ContentTypeCBOR {
+		target = generic // That serializer takes no other type that its scheme lacks.
+	}
+	_, kind, err := r.format.Serializer.Decode(r.body, nil, target)
+	if err == nil && generic.Object != nil {
+		err = runtime.DefaultUnstructuredConverter.FromUnstructured(generic.Object, into)
+	}
 	if err != nil || kind.Kind == "" {
 		// Not the decoder's words, which may quote the reply.
 		return errors.New("it is no Kubernetes object")

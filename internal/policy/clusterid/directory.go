@@ -1,0 +1,120 @@
+// Package clusterid knows a cluster by the UID of its namespace kube-system, whatever it is called.
+//
+// It trusts each cluster to tell its UID, and the store to remember which names have led to which.
+// What takes access away follows a cluster through any change of names, and in doubt binds. What
+// gives access stays with the one cluster that it was made for, and in doubt does not count.
+// A nil Directory goes by names alone.
+package clusterid
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Record says that a name has led to a cluster. Its JSON is a stored format.
+type Record struct {
+	Name string    `json:"name"`
+	UID  types.UID `json:"uid"`
+	// First is when the configuration was read in which the name first led there. It is the same
+	// for names that were configured together.
+	First time.Time `json:"first"`
+	// Latest is when the name last turned to this cluster, from another or from none.
+	Latest time.Time `json:"latest"`
+}
+
+// Served is the clusters that are in force.
+type Served interface {
+	ClusterNames() []string
+	// ClusterUID returns no UID for a cluster that has not told it since the gateway started.
+	ClusterUID(name string) (uid types.UID, served bool)
+}
+
+// Directory is every Record, read without a lock.
+type Directory struct {
+	Served Served
+
+	writing sync.Mutex
+	// byName has each name's records, ordered by Latest.
+	byName atomic.Pointer[map[string][]Record]
+}
+
+// Set adds a record, or replaces the one for the same name and UID.
+func (d *Directory) Set(record Record) {
+	d.writing.Lock()
+	defer d.writing.Unlock()
+	next := map[string][]Record{}
+	if known := d.byName.Load(); known != nil {
+		next = maps.Clone(*known)
+	}
+	others := slices.DeleteFunc(slices.Clone(next[record.Name]), func(r Record) bool { return r.UID == record.UID })
+	next[record.Name] = append(others, record)
+	slices.SortFunc(next[record.Name], func(a, b Record) int { return cmp.Or(a.Latest.Compare(b.Latest), cmp.Compare(a.UID, b.UID)) })
+	d.byName.Store(&next)
+}
+
+// Unrecorded returns the records that the served clusters call for, and that the directory lacks.
+// configured is when their configuration was read.
+func (d *Directory) Unrecorded(configured time.Time) (missing []Record) {
+	for _, name := range d.Served.ClusterNames() {
+		uid, _ := d.Served.ClusterUID(name)
+		record, found := d.find(name, uid)
+		// Replicas that start together agree on the earliest of their times.
+		earlier := !found || configured.Before(record.First)
+		turned := d.lastKnown(name).UID != uid
+		if uid == "" || !earlier && !turned {
+			continue
+		}
+		record.Name, record.UID = name, uid
+		if earlier {
+			record.First = configured
+		}
+		if turned {
+			// After the one before it, even if that came from a replica whose clock is ahead.
+			record.Latest = later(time.Now(), d.lastKnown(name).Latest.Add(time.Nanosecond))
+		}
+		missing = append(missing, record)
+	}
+	return missing
+}
+
+func (d *Directory) records(name string) []Record {
+	if known := d.byName.Load(); known != nil {
+		return (*known)[name]
+	}
+	return nil
+}
+
+func (d *Directory) find(name string, uid types.UID) (Record, bool) {
+	for _, record := range d.records(name) {
+		if record.UID == uid {
+			return record, true
+		}
+	}
+	return Record{}, false
+}
+
+func (d *Directory) lastKnown(name string) Record {
+	if records := d.records(name); len(records) > 0 {
+		return records[len(records)-1]
+	}
+	return Record{}
+}
+
+// leadsTo reports whether a name is served and leads to a cluster. One that is out of reach is taken to be unchanged.
+func (d *Directory) leadsTo(name string, uid types.UID) bool {
+	told, served := d.Served.ClusterUID(name)
+	return served && cmp.Or(told, d.lastKnown(name).UID) == uid
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
