@@ -102,7 +102,11 @@ func (p *policies) namespaceChanged(namespace string) {
 }
 
 func (p *policies) grantChanged(name string, grant *v1.Grant) {
-	if affectedUser := p.grants.Set(name, grant); affectedUser != "" {
+	affectedUser := p.grants.Set(name, grant)
+	if grant != nil && grant.Status.Phase == v1.GrantActive {
+		affectedUser = grant.Spec.User // Their project watches may gain a namespace.
+	}
+	if affectedUser != "" {
 		p.streams.SubjectsChanged(policycache.Subject{Name: affectedUser})
 	}
 }

@@ -10,6 +10,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/stage/sanitize"
 )
@@ -61,6 +62,10 @@ func (s *Stage) Recheck(ctx context.Context, c *call.Call) (*identity.Caller, er
 	caller, err := s.Authenticator.Recheck(ctx, c.Access.Caller, Credentials(c))
 	if err != nil {
 		return nil, err
+	}
+	// A watch of the project list shows what a new list would. It is never recorded, so a later grant evades nothing.
+	if c.Verdict.View == access.Projects {
+		return s.WithGrants(caller, c.Access.Target.Cluster), s.requireStore(caller)
 	}
 	return s.KeepGrants(caller, c.Access.Caller.Grants), s.requireStore(caller)
 }
