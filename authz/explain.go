@@ -6,8 +6,6 @@ import (
 	"path"
 	"slices"
 
-	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
@@ -20,7 +18,7 @@ import (
 func (a *Authorizer) Allowances(u *user.DefaultInfo, request *authorizer.AttributesRecord) []v1.Allowance {
 	var found []v1.Allowance
 	if masters := (policycache.Subject{Group: true, Name: user.SystemPrivilegedGroup}); u == nil || masters.Is(u.Name, u.Groups) {
-		found = append(found, v1.Allowance{Subject: rbacSubject(masters)})
+		found = append(found, v1.Allowance{Subject: masters.RBAC()})
 	}
 	for _, binding := range a.bindingsOf(u, request.Namespace) {
 		rules, _ := binding.Rules()
@@ -28,7 +26,7 @@ func (a *Authorizer) Allowances(u *user.DefaultInfo, request *authorizer.Attribu
 		for _, subject := range binding.Subjects() {
 			if rule != nil && (u == nil || subject.Is(u.Name, u.Groups)) {
 				found = append(found, v1.Allowance{
-					Subject: rbacSubject(subject),
+					Subject: subject.RBAC(),
 					Binding: bindingName(binding),
 					Role:    binding.RoleRef.Kind + "/" + binding.RoleRef.Name,
 					Rule:    *rule,
@@ -41,6 +39,21 @@ func (a *Authorizer) Allowances(u *user.DefaultInfo, request *authorizer.Attribu
 			cmp.Compare(x.Subject.Name, y.Subject.Name), cmp.Compare(x.Binding, y.Binding))
 	})
 	return slices.CompactFunc(found, func(x, y v1.Allowance) bool { return x.Subject == y.Subject && x.Binding == y.Binding })
+}
+
+// AllowedNames returns the objects for which a rule with resourceNames allows a request to someone, perhaps more than once.
+func (a *Authorizer) AllowedNames(request authorizer.AttributesRecord) (names []string) {
+	for _, binding := range a.bindingsOf(nil, request.Namespace) {
+		rules, _ := binding.Rules()
+		for _, rule := range rules {
+			for _, request.Name = range rule.ResourceNames {
+				if ruleAllows(&rule, &request) {
+					names = append(names, request.Name)
+				}
+			}
+		}
+	}
+	return names
 }
 
 func (a *Authorizer) bindingsOf(u *user.DefaultInfo, namespace string) []*policycache.Binding {
@@ -57,16 +70,6 @@ func bindingName(b *policycache.Binding) string {
 		return "ClusterRoleBinding/" + b.Name
 	}
 	return path.Join("RoleBinding", b.Namespace, b.Name)
-}
-
-func rbacSubject(s policycache.Subject) rbacv1.Subject {
-	if s.Group {
-		return rbacv1.Subject{Kind: rbacv1.GroupKind, APIGroup: rbacv1.GroupName, Name: s.Name}
-	}
-	if namespace, name, err := serviceaccount.SplitUsername(s.Name); err == nil {
-		return rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: name}
-	}
-	return rbacv1.Subject{Kind: rbacv1.UserKind, APIGroup: rbacv1.GroupName, Name: s.Name}
 }
 
 // NearMisses says which of a user's bindings would allow a request but for one thing.

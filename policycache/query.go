@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 )
 
 // Subject is a user or a group. A service account is the user of its long name.
@@ -20,6 +21,17 @@ func (s Subject) Is(user string, groups []string) bool {
 		return slices.Contains(groups, s.Name)
 	}
 	return user == s.Name
+}
+
+// RBAC returns the subject as a binding would name it.
+func (s Subject) RBAC() rbacv1.Subject {
+	if s.Group {
+		return rbacv1.Subject{Kind: rbacv1.GroupKind, APIGroup: rbacv1.GroupName, Name: s.Name}
+	}
+	if namespace, name, err := serviceaccount.SplitUsername(s.Name); err == nil {
+		return rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: name}
+	}
+	return rbacv1.Subject{Kind: rbacv1.UserKind, APIGroup: rbacv1.GroupName, Name: s.Name}
 }
 
 // Change says whose rights may have changed.

@@ -37,10 +37,14 @@ type features struct {
 func (g *gateway) openFeatures(confirmer *signon.Confirmer) (features, error) {
 	open := sessions.New(&g.streams, g.store.Replicas(), g.listeners.replicaName())
 	reviews := &explain.Reviews{
-		PolicyOf:    g.destinations.PolicyOf,
-		User:        g.store.User,
-		WithGrants:  g.withGrants,
-		GrantHolder: g.grants.Holder,
+		PolicyOf:       g.destinations.PolicyOf,
+		Users:          g.store.Users,
+		DenyRules:      g.store.DenyRules,
+		Recording:      g.rules.Recording,
+		LacksNamespace: g.lacksNamespace,
+		User:           g.store.User,
+		WithGrants:     g.withGrants,
+		GrantHolder:    g.grants.Holder,
 	}
 	signOn, signOnErr := g.openSignOn(confirmer)
 	granting, grantsErr := g.openGrants()

@@ -14,6 +14,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access"
+	"github.com/gatehouse/gatehouse/server/internal/access/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/access/streams"
 	"github.com/gatehouse/gatehouse/server/internal/admission/admit"
 	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
@@ -67,6 +68,7 @@ func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 		},
 	}
 	p.clusters.Served = p.destinations
+	p.destinations.Own.Catalog.Set(catalog.OwnAPI())
 	p.rules = access.Rules{
 		Clusters:  &p.clusters,
 		Service:   p.destinations.PolicyOfService,
@@ -119,6 +121,16 @@ func (p *policies) withGrants(caller *identity.Caller, cluster string) *identity
 		}
 	}
 	return caller
+}
+
+// lacksNamespace is true only if a destination is known to have no such namespace. The own API's are the default cluster's.
+func (p *policies) lacksNamespace(target access.Target, namespace string) bool {
+	now, name := p.destinations.Current(), target.UpstreamCluster()
+	if name == routes.OwnAPIName {
+		name = now.Config.DefaultCluster
+	}
+	c := now.Cluster(name)
+	return c != nil && c.LacksNamespace(namespace)
 }
 
 // watchStaleness ends the streams whose source has gone stale, of which no event tells.

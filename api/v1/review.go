@@ -75,6 +75,20 @@ type Allowance struct {
 	// RefusedBy says what refuses the subject all the same, such as a deny rule.
 	// +optional
 	RefusedBy string `json:"refusedBy,omitempty"`
+	// Exceptions are those within the subject who get the other answer. Only a
+	// ResourceAccessReview has them. One for a user overrides those for groups.
+	// +optional
+	// +listType=atomic
+	Exceptions []Exception `json:"exceptions,omitempty"`
+}
+
+// Exception is an answer for some of those whom an allowance's subject stands for.
+type Exception struct {
+	// Subject is one of them, or a group that some of them may be in as well.
+	Subject rbacv1.Subject `json:"subject"`
+	// RefusedBy says what refuses them. Without it they are allowed.
+	// +optional
+	RefusedBy string `json:"refusedBy,omitempty"`
 }
 
 // ResourceAccessReview asks who may do something. It is not stored.
@@ -105,6 +119,24 @@ type ResourceAccessReviewSpec struct {
 // ResourceAccessReviewStatus is the answer about everyone.
 type ResourceAccessReviewStatus struct {
 	// Allowances has an entry for each subject of each binding that allows the action.
+	// +listType=atomic
+	Allowances []Allowance `json:"allowances"`
+	// Related are the further answers: for single objects that a role or a deny rule
+	// names, and with the verb get for the list and the watch that show the same objects.
+	// +optional
+	// +listType=atomic
+	Related []RelatedAccess `json:"related,omitempty"`
+	// Incomplete, if set, says which exceptions or related answers were left out.
+	// +optional
+	Incomplete string `json:"incomplete,omitempty"`
+}
+
+// RelatedAccess is who may do something that is close to what was asked about.
+type RelatedAccess struct {
+	// Action differs from the question's in its name, its verb or both.
+	Action Action `json:"action"`
+	// Allowances leaves out what an earlier answer has said. For this action, an entry
+	// replaces an earlier one with the same subject and binding.
 	// +listType=atomic
 	Allowances []Allowance `json:"allowances"`
 }

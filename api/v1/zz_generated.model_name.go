@@ -131,6 +131,11 @@ func (in DenyRuleSpec) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Exception) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Exception"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Grant) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.Grant"
 }
@@ -193,6 +198,11 @@ func (in RecordingList) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in RecordingStatus) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.RecordingStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in RelatedAccess) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.RelatedAccess"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.

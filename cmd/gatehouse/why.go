@@ -1,13 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
@@ -109,36 +107,4 @@ func ruleText(rule rbacv1.PolicyRule) string {
 		}
 	}
 	return "{" + strings.Join(parts, ", ") + "}"
-}
-
-func whoCanCommand() *cobra.Command {
-	return questionCommand("who-can", "List the users and groups that may do something",
-		func(cmd *cobra.Command, gateway *client.Client, cluster string, action v1.Action, format string) error {
-			review, err := gateway.WhoCan(cmd.Context(), v1.ResourceAccessReviewSpec{Cluster: cluster, Action: action})
-			if err != nil {
-				return err
-			}
-			if format != "text" {
-				review.SetGroupVersionKind(v1.GroupVersion().WithKind("ResourceAccessReview"))
-				return output.Data(cmd.OutOrStdout(), format, review)
-			}
-			remark(cmd, "Who may %s:", describeAction(review.Spec.Cluster, review.Spec.Action))
-			table := &metav1.Table{ColumnDefinitions: []metav1.TableColumnDefinition{{Name: "Subject"}, {Name: "Binding"}, {Name: "Role"}}}
-			var refused []string
-			for _, a := range review.Status.Allowances {
-				if a.RefusedBy != "" {
-					line := fmt.Sprintf("Not %s, despite %s: %s", subjectText(a.Subject), a.Binding, a.RefusedBy)
-					refused = append(refused, output.Line(line))
-					continue
-				}
-				table.Rows = append(table.Rows, metav1.TableRow{Cells: []any{
-					subjectText(a.Subject), cmp.Or(a.Binding, "<always>"), cmp.Or(a.Role, "<none>"),
-				}})
-			}
-			err = output.Table(cmd.OutOrStdout(), table, false)
-			for _, line := range refused {
-				remark(cmd, "%s", line)
-			}
-			return err
-		})
 }

@@ -60,6 +60,7 @@ type Policy struct {
 // a verdict with the view Projects shows.
 type explainer interface {
 	Allowances(u *user.DefaultInfo, request *authorizer.AttributesRecord) []v1.Allowance
+	AllowedNames(request authorizer.AttributesRecord) []string
 	NearMisses(u *user.DefaultInfo, request authorizer.AttributesRecord) []string
 	Rules(u user.Info, namespace string) ([]rbacv1.PolicyRule, error)
 	Enforced(caller *identity.Caller) []string

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -30,6 +31,18 @@ type RecordingRule struct {
 	Input bool `json:"input"`
 	// Required refuses or ends a session that cannot be recorded.
 	Required *bool `json:"required"`
+}
+
+// Subjects returns whom the rule names, and whom it leaves out, as a binding would name them.
+func (r *RecordingRule) Subjects() (subjects, except []rbacv1.Subject) {
+	named := func(kind string, names []string) (all []rbacv1.Subject) {
+		for _, name := range names {
+			all = append(all, rbacv1.Subject{Kind: kind, Name: name})
+		}
+		return all
+	}
+	return append(named(rbacv1.UserKind, r.Users), named(rbacv1.GroupKind, r.Groups)...),
+		append(named(rbacv1.UserKind, r.ExceptUsers), named(rbacv1.GroupKind, r.ExceptGroups)...)
 }
 
 func (r *Recording) applyDefaults(*Config) {

@@ -30,6 +30,8 @@ type Resource struct {
 	Namespaced               bool
 	// Aliases are the other names that kubectl takes for it.
 	Aliases []string
+	// Verbs are those that it is served with.
+	Verbs []string
 }
 
 // Catalog is one destination's resources. Its zero value knows nothing.
@@ -85,6 +87,25 @@ func (c *Catalog) MayServe(group, resource string) bool {
 	})
 }
 
+// KnowsVerb is false of an action whose verb no request and no check of Kubernetes' or the gateway's has.
+func (c *Catalog) KnowsVerb(action *v1.Action) bool {
+	// These are checked, and never sent. Constrained impersonation adds more after a colon.
+	const checked = "* impersonate impersonate-on bind escalate approve sign attest use proxy issue assign " +
+		"request-serviceaccounts-token-audience unsafe-delete-ignore-read-errors"
+	if action.Path != "" {
+		return action.Verb == "*" || slices.Contains(PathVerbs(), action.Verb)
+	}
+	served := strings.Fields(allVerbs)
+	if r := c.find(action.APIGroup, action.Resource, action.Subresource); r != nil && len(r.Verbs) > 0 {
+		served = r.Verbs
+	}
+	family, _, _ := strings.Cut(action.Verb, ":")
+	return slices.Contains(served, action.Verb) || slices.Contains(strings.Fields(checked), family)
+}
+
+// PathVerbs returns the verbs of requests for a path that is no resource, which are their methods.
+func PathVerbs() []string { return strings.Fields("get head post put patch delete options") }
+
 // Locate gives an action the namespace that the real request would have. Clients ask
 // with their current one whatever the resource.
 func (c *Catalog) Locate(action *v1.Action) {
@@ -139,15 +160,21 @@ func Component() component.Component {
 func (c *Catalog) Follow(ctx context.Context, client rest.Interface, tried func()) {
 	for ctx.Err() == nil {
 		pause := time.Minute
-		resources, err := discover(ctx, client)
-		if err == nil {
-			c.Set(resources)
-		} else {
+		if err := c.Read(ctx, client); err != nil {
 			pause = 2 * time.Second
 		}
 		tried()
 		sleep.For(ctx, pause)
 	}
+}
+
+// Read reads a cluster's discovery once.
+func (c *Catalog) Read(ctx context.Context, client rest.Interface) error {
+	resources, err := discover(ctx, client)
+	if err == nil {
+		c.Set(resources)
+	}
+	return err
 }
 
 func discover(ctx context.Context, client rest.Interface) (resources []Resource, err error) {
@@ -171,10 +198,11 @@ func discover(ctx context.Context, client rest.Interface) (resources []Resource,
 						Name:       r.Resource,
 						Namespaced: r.Scope != discoveryv2.ScopeCluster,
 						Aliases:    append(r.ShortNames, r.SingularResource),
+						Verbs:      r.Verbs,
 					}
 					resources = append(resources, resource)
 					for _, sub := range r.Subresources {
-						resource.Subresource = sub.Subresource
+						resource.Subresource, resource.Verbs = sub.Subresource, sub.Verbs
 						resources = append(resources, resource)
 					}
 				}

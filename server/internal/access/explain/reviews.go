@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,6 +19,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 
 // Reviews answers `gatehouse why` and `who-can`.
@@ -28,6 +28,12 @@ type Reviews struct {
 	PolicyOf func(name string) (*access.Policy, error)
 	// User returns nil if there is none of that name.
 	User func(ctx context.Context, name string) (*v1.User, error)
+	// Users and DenyRules read all that are stored, and Recording returns the rules that are in force.
+	Users     func(context.Context) ([]*v1.User, error)
+	DenyRules func(context.Context) ([]*v1.DenyRule, error)
+	Recording func() []config.RecordingRule
+	// LacksNamespace is true only if a destination is known to have no such namespace.
+	LacksNamespace func(target access.Target, namespace string) bool
 	// WithGrants returns a caller as a cluster's routes would know them.
 	WithGrants func(caller *identity.Caller, cluster string) *identity.Caller
 	// GrantHolder reports whether a subject is a grant's group, and while that is active, whose.
@@ -64,13 +70,19 @@ func (r *Reviews) resolve(ctx context.Context, kind string, cluster *string, act
 	if !policy.Catalog.Resolve(action) {
 		warning.AddWarning(ctx, "", fmt.Sprintf("%s has no resource %q; it is taken as it is written", *cluster, action.Resource))
 	}
+	if !policy.Catalog.KnowsVerb(action) {
+		warning.AddWarning(ctx, "", fmt.Sprintf("no request for this has the verb %q; it is taken as it is written", action.Verb))
+	}
+	// Whoever may ask only about themselves must not learn which namespaces there are.
+	if action.Namespace != "" && !selfservice.OnlyOwn(ctx) && r.LacksNamespace(policy.Target, action.Namespace) {
+		warning.AddWarning(ctx, "", fmt.Sprintf("%s has no namespace %q; it is taken as it is written", *cluster, action.Namespace))
+	}
 	return policy, nil
 }
 
-// callerFor returns a user with the groups and grants in a cluster that the gateway can know, and their User, if any.
-func (r *Reviews) callerFor(ctx context.Context, cluster, name string, groups ...string) (*identity.Caller, *v1.User, error) {
+// callerFor returns a user with the groups and grants in a cluster that the gateway can know. stored is their User, if any.
+func (r *Reviews) callerFor(cluster, name string, stored *v1.User, groups ...string) *identity.Caller {
 	u := &user.DefaultInfo{Name: name, Groups: slices.Clone(groups)}
-	stored, err := r.User(ctx, name)
 	namespace, _, notAccount := serviceaccount.SplitUsername(name)
 	switch {
 	case stored != nil:
@@ -84,14 +96,26 @@ func (r *Reviews) callerFor(ctx context.Context, cluster, name string, groups ..
 		return &identity.Caller{
 			User:       &user.DefaultInfo{Name: name, Groups: []string{user.AllUnauthenticated}},
 			Credential: identity.Credential{Kind: identity.Anonymous},
-		}, nil, err
+		}
 	}
 	u.Groups = append(u.Groups, user.AllAuthenticated)
 	caller := &identity.Caller{User: u, Credential: identity.Credential{BreakGlass: name == identity.Admin}}
 	if stored != nil {
 		caller.Credential.UserUID = stored.UID
 	}
-	return r.WithGrants(caller, cluster), stored, err
+	return r.WithGrants(caller, cluster)
+}
+
+// whyShutOut says why no credential of a user works, if that is so. stored may be nil.
+func whyShutOut(stored *v1.User) string {
+	switch {
+	case stored == nil:
+	case stored.Spec.Disabled:
+		return "the user is disabled"
+	case stored.Spec.Identity != nil && stored.Status.Series == "":
+		return "the user must first sign in with their provider"
+	}
+	return ""
 }
 
 // why answers an AccessReview.
@@ -109,9 +133,10 @@ func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
 	subject, stored := r.WithGrants(asker, spec.Cluster), (*v1.User)(nil)
 	spec.User = cmp.Or(spec.User, subject.User.Name)
 	if !self {
-		if subject, stored, err = r.callerFor(ctx, spec.Cluster, spec.User, spec.Groups...); err != nil {
+		if stored, err = r.User(ctx, spec.User); err != nil {
 			return err
 		}
+		subject = r.callerFor(spec.Cluster, spec.User, stored, spec.Groups...)
 	}
 	policy, action := policy.Route(access.Action{Action: spec.Action})
 	verdict, err := policy.Ask(ctx, access.Answer, subject, action)
@@ -121,8 +146,8 @@ func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
 	spec.Groups = subject.User.Groups
 	review.Status = describe(policy, &verdict)
 	switch {
-	case stored != nil && stored.Spec.Disabled:
-		review.Status.Allowed, review.Status.Reason = false, "the user is disabled"
+	case whyShutOut(stored) != "":
+		review.Status.Allowed, review.Status.Reason = false, whyShutOut(stored)
 	case !self && stored == nil && !identity.IsSystem(spec.User):
 		review.Status.Notes = append(review.Status.Notes,
 			"the gateway has no User of this name, so it knows only the groups that were given")
@@ -153,50 +178,4 @@ func describe(policy *access.Policy, v *access.Verdict) v1.AccessReviewStatus {
 			fmt.Sprintf("the deny rule %q would refuse it, but is in the mode %s", rule.Name, rule.Spec.Mode))
 	}
 	return status
-}
-
-// whoCan answers a ResourceAccessReview.
-func (r *Reviews) whoCan(ctx context.Context, review *v1.ResourceAccessReview) error {
-	spec := &review.Spec
-	policy, err := r.resolve(ctx, "ResourceAccessReview", &spec.Cluster, &spec.Action)
-	if err != nil {
-		return err
-	}
-	if policy.Defers(&user.DefaultInfo{}) {
-		warning.AddWarning(ctx, "", "this lists RBAC's subjects; the cluster's other authorizers may allow more")
-	}
-	policy, action := policy.Route(access.Action{Action: spec.Action})
-	review.Status.Allowances = policy.Allowances(nil, action.Attributes())
-	for i := range review.Status.Allowances {
-		allowance := &review.Status.Allowances[i]
-		holder, ofGrant := r.GrantHolder(allowance.Subject)
-		if holder != "" {
-			allowance.Subject = rbacv1.Subject{Kind: rbacv1.UserKind, APIGroup: rbacv1.GroupName, Name: holder}
-		} else if ofGrant {
-			allowance.RefusedBy = "it is the group of no active grant of this gateway"
-			continue
-		}
-		name, groups := allowance.Subject.Name, []string(nil)
-		switch allowance.Subject.Kind {
-		case rbacv1.ServiceAccountKind:
-			name = serviceaccount.MakeUsername(allowance.Subject.Namespace, name)
-		case rbacv1.GroupKind:
-			name, groups = "system:a member of "+strings.ReplaceAll(name, "/", " "), []string{name}
-		}
-		subject, stored, err := r.callerFor(ctx, spec.Cluster, name, groups...)
-		if err != nil {
-			return err
-		}
-		switch verdict, err := policy.Ask(ctx, access.Survey, subject, action); {
-		case err != nil:
-			return err
-		case stored != nil && stored.Spec.Disabled:
-			allowance.RefusedBy = "the user is disabled"
-		case verdict.Deciding().LacksRight() && !ofGrant:
-			allowance.RefusedBy = fmt.Sprintf("a stream needs the verb %q as well", verdict.Deciding().Action.Verb)
-		case !verdict.Allowed:
-			allowance.RefusedBy = verdict.Deciding().Reason()
-		}
-	}
-	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -27,7 +26,6 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/server/internal/access"
-	"github.com/gatehouse/gatehouse/server/internal/access/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/access/explain"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/destination/ownapi/openapi"
@@ -42,7 +40,6 @@ func (a *API) newLibraryHandler() (http.Handler, error) {
 	own := maps.Clone(resources[v1.GroupName])
 	maps.Copy(own, a.options.Resources)
 	resources[v1.GroupName] = own
-	policy.Catalog.Set(catalogOf(resources))
 
 	codecs := serializer.NewCodecFactory(scheme)
 	config, err := newConfig(codecs, policy)
@@ -73,27 +70,6 @@ func (a *API) newLibraryHandler() (http.Handler, error) {
 	}
 	server.PrepareRun() // It installs OpenAPI.
 	return server.Handler, nil
-}
-
-func catalogOf(resources map[string]map[string]rest.Storage) (all []catalog.Resource) {
-	for _, group := range slices.Sorted(maps.Keys(resources)) {
-		for _, path := range slices.Sorted(maps.Keys(resources[group])) {
-			r := catalog.Resource{Group: group}
-			r.Name, r.Subresource, _ = strings.Cut(path, "/")
-			parent := resources[group][r.Name]
-			if scoped, ok := parent.(rest.Scoper); ok {
-				r.Namespaced = scoped.NamespaceScoped()
-			}
-			if named, ok := parent.(rest.SingularNameProvider); ok {
-				r.Aliases = append(r.Aliases, named.GetSingularName())
-			}
-			if named, ok := parent.(rest.ShortNamesProvider); ok {
-				r.Aliases = append(r.Aliases, named.ShortNames()...)
-			}
-			all = append(all, r)
-		}
-	}
-	return all
 }
 
 func newConfig(codecs serializer.CodecFactory, policy *access.Policy) (*genericserver.Config, error) {

@@ -169,6 +169,7 @@ export interface Allowance {
   role?: string;
   rule?: Rule;
   refusedBy?: string;
+  exceptions?: { subject: Subject; refusedBy?: string }[];
 }
 
 export interface AccessReview {
@@ -178,7 +179,7 @@ export interface AccessReview {
 
 export interface ResourceAccessReview {
   spec: { cluster: string; action: Action };
-  status: { allowances: Allowance[] };
+  status: { allowances: Allowance[]; related?: { action: Action; allowances: Allowance[] }[] };
 }
 
 // Which request has which answer.

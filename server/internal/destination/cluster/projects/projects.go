@@ -91,6 +91,9 @@ func (p *Projects) Run(ctx context.Context, core rest.Interface) { p.namespaces.
 // Err returns nil while the list can be served.
 func (p *Projects) Err() error { return p.namespaces.Err() }
 
+// Lacks is true only if the cluster is known to have no namespace of that name.
+func (p *Projects) Lacks(name string) bool { return p.Err() == nil && p.namespaces.Get(name) == nil }
+
 // Serve answers a call whose decision is the project list, with the API server's own handler.
 func (p *Projects) Serve(c *call.Call) error {
 	if err := p.Err(); err != nil {

@@ -6,6 +6,7 @@
 package openapi
 
 import (
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,8 +14,6 @@ import (
 	version "k8s.io/apimachinery/pkg/version"
 	common "k8s.io/kube-openapi/pkg/common"
 	spec "k8s.io/kube-openapi/pkg/validation/spec"
-
-	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
 func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
@@ -44,6 +43,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.DenyRule{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_DenyRule(ref),
 		v1.DenyRuleList{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_DenyRuleList(ref),
 		v1.DenyRuleSpec{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref),
+		v1.Exception{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Exception(ref),
 		v1.Grant{}.OpenAPIModelName():                                 schema_gatehouse_gatehouse_api_v1_Grant(ref),
 		v1.GrantDecision{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_GrantDecision(ref),
 		v1.GrantDecisionSpec{}.OpenAPIModelName():                     schema_gatehouse_gatehouse_api_v1_GrantDecisionSpec(ref),
@@ -57,6 +57,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.Recording{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Recording(ref),
 		v1.RecordingList{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_RecordingList(ref),
 		v1.RecordingStatus{}.OpenAPIModelName():                       schema_gatehouse_gatehouse_api_v1_RecordingStatus(ref),
+		v1.RelatedAccess{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_RelatedAccess(ref),
 		v1.ResourceAccessReview{}.OpenAPIModelName():                  schema_gatehouse_gatehouse_api_v1_ResourceAccessReview(ref),
 		v1.ResourceAccessReviewSpec{}.OpenAPIModelName():              schema_gatehouse_gatehouse_api_v1_ResourceAccessReviewSpec(ref),
 		v1.ResourceAccessReviewStatus{}.OpenAPIModelName():            schema_gatehouse_gatehouse_api_v1_ResourceAccessReviewStatus(ref),
@@ -1018,12 +1019,30 @@ func schema_gatehouse_gatehouse_api_v1_Allowance(ref common.ReferenceCallbac
 							Format:      "",
 						},
 					},
+					"exceptions": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Exceptions are those within the subject who get the other answer. Only a ResourceAccessReview has them. One for a user overrides those for groups.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Exception{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 				},
 				Required: []string{"subject"},
 			},
 		},
 		Dependencies: []string{
-			rbacv1.PolicyRule{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName()},
+			v1.Exception{}.OpenAPIModelName(), rbacv1.PolicyRule{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName()},
 	}
 }
 
@@ -1651,6 +1670,36 @@ func schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref common.ReferenceCall
 		},
 		Dependencies: []string{
 			rbacv1.PolicyRule{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_Exception(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Exception is an answer for some of those whom an allowance's subject stands for.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"subject": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Subject is one of them, or a group that some of them may be in as well.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(rbacv1.Subject{}.OpenAPIModelName()),
+						},
+					},
+					"refusedBy": {
+						SchemaProps: spec.SchemaProps{
+							Description: "RefusedBy says what refuses them. Without it they are allowed.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"subject"},
+			},
+		},
+		Dependencies: []string{
+			rbacv1.Subject{}.OpenAPIModelName()},
 	}
 }
 
@@ -2423,6 +2472,47 @@ func schema_gatehouse_gatehouse_api_v1_RecordingStatus(ref common.ReferenceC
 	}
 }
 
+func schema_gatehouse_gatehouse_api_v1_RelatedAccess(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "RelatedAccess is who may do something that is close to what was asked about.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"action": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Action differs from the question's in its name, its verb or both.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.Action{}.OpenAPIModelName()),
+						},
+					},
+					"allowances": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Allowances leaves out what an earlier answer has said. For this action, an entry replaces an earlier one with the same subject and binding.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Allowance{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"action", "allowances"},
+			},
+		},
+		Dependencies: []string{
+			v1.Action{}.OpenAPIModelName(), v1.Allowance{}.OpenAPIModelName()},
+	}
+}
+
 func schema_gatehouse_gatehouse_api_v1_ResourceAccessReview(ref common.ReferenceCallback) common.OpenAPIDefinition {
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
@@ -2529,12 +2619,37 @@ func schema_gatehouse_gatehouse_api_v1_ResourceAccessReviewStatus(ref common
 							},
 						},
 					},
+					"related": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Related are the further answers: for single objects that a role or a deny rule names, and with the verb get for the list and the watch that show the same objects.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.RelatedAccess{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"incomplete": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Incomplete, if set, says which exceptions or related answers were left out.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 				},
 				Required: []string{"allowances"},
 			},
 		},
 		Dependencies: []string{
-			v1.Allowance{}.OpenAPIModelName()},
+			v1.Allowance{}.OpenAPIModelName(), v1.RelatedAccess{}.OpenAPIModelName()},
 	}
 }
 

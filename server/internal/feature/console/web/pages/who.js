@@ -7,7 +7,7 @@ import { button, field, form, input, inputIn, select, submit } from '../forms.js
 import { rulesTable } from '../rules.js';
 import { badge, card, chips, empty, notice, sentence, table, trouble, warnings } from '../widgets.js';
 
-/** @import { AccessReview, Allowance, ResourceAccessReview, Subject, Warned } from '../../types.js' */
+/** @import { AccessReview, Action, Allowance, ResourceAccessReview, Subject, Warned } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
 
 const VERBS = ['get', 'list', 'watch', 'create', 'update', 'patch', 'delete'];
@@ -23,17 +23,40 @@ function deed({ cluster, action: a }) {
 }
 
 /**
+ * @param {Subject} subject
+ * @returns {string}
+ */
+function nameOf({ namespace, name }) {
+  return [namespace, name].filter(Boolean).join('/');
+}
+
+/**
+ * @param {Pick<Allowance, 'refusedBy' | 'exceptions'>} allowance
+ * @returns {Child}
+ */
+function outcome({ refusedBy, exceptions = [] }) {
+  const verdict = refusedBy ? 'Refused' : 'Allowed';
+  return [
+    exceptions.length ? badge(`${verdict}, with exceptions`, 'warn') : badge(verdict, refusedBy ? 'bad' : 'good'),
+    refusedBy && el('div', { class: 'muted' }, refusedBy),
+    exceptions.map(({ subject, refusedBy: why }) => el('div', {},
+      why ? 'Refused ' : 'Allowed ', subject.kind === 'Group' ? 'if also in ' : 'for ', el('strong', {}, nameOf(subject)),
+      why && el('div', { class: 'muted' }, why))),
+  ];
+}
+
+/**
  * @param {Allowance[]} allowances
  * @param {(subject: Subject) => void} [explain]
  * @returns {HTMLElement}
  */
 function allowancesTable(allowances, explain) {
   const headings = ['Subject', 'Binding', 'Role', ...explain ? ['Outcome', ''] : []];
-  return table(headings, allowances, ({ subject, binding, role, refusedBy }) => [
-    [el('strong', {}, [subject.namespace, subject.name].filter(Boolean).join('/')), el('div', { class: 'muted' }, subject.kind)],
+  return table(headings, allowances, ({ subject, binding, role, ...rest }) => [
+    [el('strong', {}, nameOf(subject)), el('div', { class: 'muted' }, subject.kind)],
     binding ?? el('span', { class: 'muted' }, 'needs none'), chips(role ? [role] : []),
     ...explain ? [
-      refusedBy ? [badge('Refused', 'bad'), el('div', { class: 'muted' }, refusedBy)] : badge('Allowed', 'good'),
+      outcome(rest),
       subject.kind !== 'Group' && button('Why', () => explain(subject), { 'aria-label': `Why ${subject.name}` }),
     ] : [],
   ]);
@@ -57,11 +80,16 @@ function why({ spec, status, warnings: texts }) {
 
 /**
  * @param {Warned<ResourceAccessReview>} review
- * @param {(subject: Subject) => void} explain
+ * @param {(subject: Subject, action?: Action) => void} explain
  * @returns {Child}
  */
 function whoCan({ spec, status, warnings: texts }, explain) {
-  return [warnings(texts), card(`Who may ${deed(spec)}`, status.allowances?.length ? allowancesTable(status.allowances, explain) : empty('Nobody.'))];
+  return [
+    warnings(texts),
+    card(`Who may ${deed(spec)}`, status.allowances?.length ? allowancesTable(status.allowances, explain) : empty('Nobody.')),
+    status.related?.map(({ action, allowances }) =>
+      card(`Further answers for: ${deed({ ...spec, action })}`, allowancesTable(allowances, (subject) => explain(subject, action)))),
+  ];
 }
 
 /**
@@ -73,9 +101,14 @@ export function whoPage({ standing }) {
 
   /**
    * @param {Subject} subject
+   * @param {Action} [action] A related one, to ask about instead.
    * @returns {void}
    */
-  function explain({ kind, namespace, name }) {
+  function explain({ kind, namespace, name }, action) {
+    if (action) {
+      inputIn(question, 'verb').value = action.verb;
+      inputIn(question, 'name').value = action.name ?? '';
+    }
     inputIn(question, 'user').value = kind === 'ServiceAccount' ? `system:serviceaccount:${namespace}:${name}` : name;
     inputIn(question, 'user').focus();
     question.requestSubmit();

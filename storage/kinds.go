@@ -1,0 +1,40 @@
+package storage
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/storage/internal/etcd"
+	"github.com/gatehouse/gatehouse/storage/internal/registry"
+)
+
+// Users reads every user from etcd, save those who are being deleted. LookOnly suffices for it.
+func (s *Store) Users(ctx context.Context) ([]*v1.User, error) {
+	users, err := readAll[v1.User](ctx, s.client, registry.UsersResource)
+	return slices.DeleteFunc(users, func(u *v1.User) bool { return u.DeletionTimestamp != nil }), err
+}
+
+// DenyRules reads every deny rule from etcd. LookOnly suffices for it.
+func (s *Store) DenyRules(ctx context.Context) ([]*v1.DenyRule, error) {
+	return readAll[v1.DenyRule](ctx, s.client, registry.DenyRulesResource)
+}
+
+// AdmissionPolicies reads every admission policy from etcd. LookOnly suffices for it.
+func (s *Store) AdmissionPolicies(ctx context.Context) ([]*v1.AdmissionPolicy, error) {
+	return readAll[v1.AdmissionPolicy](ctx, s.client, registry.AdmissionPoliciesResource)
+}
+
+// readAll leaves out what cannot be decoded. Such a user cannot log in, and such a rule is logged and refuses everything.
+func readAll[T any](ctx context.Context, client *etcd.Client, resource string) (all []*T, _ error) {
+	for record, err := range client.Scan(ctx, etcd.Range{Folder: resource + "/"}) {
+		if err != nil {
+			return nil, err
+		}
+		if object := new(T); json.Unmarshal(record.Value, object) == nil {
+			all = append(all, object)
+		}
+	}
+	return all, nil
+}
