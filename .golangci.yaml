@@ -166,6 +166,9 @@ linters:
           files: ["${base-path}/server/internal/host/**"]
           list-mode: lax
           allow:
+          - github.com/gatehouse/gatehouse/server/internal/access$
+          - github.com/gatehouse/gatehouse/server/internal/access/catalog
+          - github.com/gatehouse/gatehouse/server/internal/admission/admit
           - github.com/gatehouse/gatehouse/server/internal/call
           - github.com/gatehouse/gatehouse/server/internal/config
           - github.com/gatehouse/gatehouse/server/internal/destination/cluster

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/destination"
 	"github.com/gatehouse/gatehouse/server/internal/destination/service"
 	"github.com/gatehouse/gatehouse/server/internal/host/datadir"
@@ -26,7 +27,7 @@ type Finding = finding.Finding
 
 // Diagnose checks what a gateway with these options needs, whether or not it runs: its
 // configuration, certificates and store, each cluster with each component's rights, each
-// service, and the sign-on provider. It changes nothing.
+// service, the sign-on provider, and whether each rule can match anything. It changes nothing.
 func Diagnose(ctx context.Context, options Options) []Finding {
 	options.Logger = slog.New(slog.DiscardHandler)
 	in, p, err := load(options, nil)
@@ -34,7 +35,7 @@ func Diagnose(ctx context.Context, options Options) []Finding {
 		return []Finding{finding.Fail("configuration", err.Error(), "mend that, and run the doctor again")}
 	}
 	findings := append([]Finding{finding.Pass("configuration", "it is valid")}, doctor.Files(in.config)...)
-	ofStore, live := in.examineStore(ctx, p.destinations.Current())
+	ofStore, live := in.examineStore(ctx, p)
 	findings = append(findings, ofStore...)
 	findings = append(findings, in.examineDestinations(ctx, p.destinations.Current(), live)...)
 	// The gateway that runs may have read other files than those that are there now.
@@ -52,7 +53,7 @@ func (g *gateway) diagnose(ctx context.Context) []Finding {
 	now := g.destinations.Current()
 	return slices.Concat(
 		g.reloaded.Load().findings(), doctor.Files(now.Config), []Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))},
-		g.examineReplicas(ctx), g.examineDestinations(ctx, now, nil),
+		g.examineReplicas(ctx), g.examineDestinations(ctx, now, nil), g.ruleChecker(g.store.Store).Findings(ctx),
 	)
 }
 
@@ -71,14 +72,15 @@ func (in *inputs) storeFinding(err error) Finding {
 		"check the keys under storage.etcd, and `etcdctl endpoint health` and `etcdctl alarm list` from this host")
 }
 
-// examineStore also gives the clusters their renewed tokens. An embedded store is open only to
-// the gateway that runs on it, so that one is then asked, and live is its findings.
-func (in *inputs) examineStore(ctx context.Context, d *destination.Set) (findings, live []Finding) {
+// examineStore also checks the rules, and gives the clusters their renewed tokens. An embedded store is
+// open only to the gateway that runs on it, so that one is then asked, and live is its findings.
+func (in *inputs) examineStore(ctx context.Context, p *policies) (findings, live []Finding) {
 	options := in.storeOptions()
 	options.LookOnly = true
 	if len(options.Endpoints) == 0 {
 		if _, err := os.Stat(options.Dir); errors.Is(err, os.ErrNotExist) {
-			return []Finding{finding.Pass(storeCheck, "the embedded store will be made at the first start")}, nil
+			return append([]Finding{finding.Pass(storeCheck, "the embedded store will be made at the first start")},
+				p.examineRulesFromOutside(ctx, nil)...), nil
 		}
 		unlock, err := in.dir().Lock()
 		if errors.Is(err, datadir.ErrInUse) {
@@ -87,7 +89,9 @@ func (in *inputs) examineStore(ctx context.Context, d *destination.Set) (finding
 					fmt.Sprintf("one runs on %s, and cannot be asked about its store: %v", in.dir(), err),
 					"run the doctor on its host")}, nil
 			}
-			return slices.DeleteFunc(slices.Clone(live), func(f Finding) bool { return f.Check != storeCheck }), live
+			return slices.DeleteFunc(slices.Clone(live), func(f Finding) bool {
+				return f.Check != storeCheck && !strings.HasPrefix(f.Check, doctor.RulesCheck)
+			}), live
 		} else if err != nil {
 			return []Finding{in.storeFinding(err)}, nil
 		}
@@ -99,11 +103,39 @@ func (in *inputs) examineStore(ctx context.Context, d *destination.Set) (finding
 	}
 	defer store.Close()
 	findings = []Finding{in.storeFinding(store.Check(ctx))}
-	if err := in.loadRenewedTokensForDoctor(ctx, store, d); err != nil {
+	if err := in.loadRenewedTokensForDoctor(ctx, store, p.destinations.Current()); err != nil {
 		findings = append(findings, finding.Warn("renewed tokens", err.Error(),
 			"give this host the pki folder of the gateway that renewed them"))
 	}
-	return findings, nil
+	return append(findings, p.examineRulesFromOutside(ctx, store)...), nil
+}
+
+// ruleChecker holds rules against the destinations that are in force. store is nil if there is none yet.
+func (p *policies) ruleChecker(store doctor.Store) *doctor.RuleChecker {
+	now := p.destinations.Current()
+	checker := &doctor.RuleChecker{
+		Config: now.Config, Store: store, Policies: []*access.Policy{p.destinations.Own}, LacksNamespace: p.lacksNamespace,
+	}
+	for _, c := range now.Clusters {
+		checker.Policies = append(checker.Policies, c.Policy())
+	}
+	for _, s := range now.Config.Services {
+		checker.Policies = append(checker.Policies, now.Services[s.Name].Policy())
+	}
+	return checker
+}
+
+// examineRulesFromOutside first reads what a running gateway would know of its clusters.
+func (p *policies) examineRulesFromOutside(ctx context.Context, store doctor.Store) []Finding {
+	checker := p.ruleChecker(store)
+	checker.Prepare = func() {
+		var running sync.WaitGroup
+		for _, c := range p.destinations.Current().Clusters {
+			running.Go(func() { c.ReadInventory(ctx) })
+		}
+		running.Wait()
+	}
+	return checker.Findings(ctx)
 }
 
 func (in *inputs) loadRenewedTokensForDoctor(ctx context.Context, store *storage.Store, d *destination.Set) error {

@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/runtime"
+
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/host/datadir"
@@ -28,6 +30,9 @@ func openStore(ctx context.Context, in *inputs, p *policies) (_ *store, err erro
 	options.Clusters = p.destinations.ClusterNames
 	options.MayServe, options.ClusterScoped = p.destinations.MayServe, p.destinations.ClusterScoped
 	options.CheckExpression, options.PoliciesOff = p.admission.CheckExpression, !p.hooks.Has(config.PolicyHook)
+	options.RuleWarnings = func(ctx context.Context, rule runtime.Object) []string {
+		return p.ruleChecker(s.Store).Warnings(ctx, rule)
+	}
 	if s.Store, err = storage.Open(ctx, options); err != nil {
 		return nil, fmt.Errorf("storage: %w", err)
 	}

@@ -52,7 +52,7 @@ type Options struct {
 	// Prefix begins every key.
 	Prefix       string
 	MaxStaleness time.Duration
-	// LookOnly opens the store for Check, Vault and Close alone, and writes nothing to it.
+	// LookOnly opens the store for Check, Vault, Close and reading whole kinds, and writes nothing to it.
 	LookOnly bool
 
 	// Policy answers what a write needs beyond its own verb.
@@ -71,8 +71,10 @@ type Options struct {
 	// hook would apply it.
 	CheckExpression func(string) error
 	PoliciesOff     bool
-	Observer        Observer
-	Log             *slog.Logger
+	// RuleWarnings, if set, returns the warnings for whoever writes a valid deny rule or admission policy.
+	RuleWarnings func(ctx context.Context, rule runtime.Object) []string
+	Observer     Observer
+	Log          *slog.Logger
 }
 
 // Store is an open store.
@@ -124,7 +126,8 @@ func (s *Store) start(ctx context.Context) error {
 	s.registry, err = registry.New(registry.Options{
 		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL, LoginMaxAge: s.options.LoginMaxAge,
 		Clusters: s.options.Clusters, MayServe: s.options.MayServe, ClusterScoped: s.options.ClusterScoped,
-		CheckExpression: s.options.CheckExpression, PoliciesOff: s.options.PoliciesOff, Written: s.written, Revoked: s.Revoked,
+		CheckExpression: s.options.CheckExpression, PoliciesOff: s.options.PoliciesOff, RuleWarnings: s.options.RuleWarnings,
+		Written: s.written, Revoked: s.Revoked,
 	})
 	if err != nil {
 		return err

@@ -58,7 +58,8 @@ func TestAProjectWatchFollowsGrants(t *testing.T) {
 	// One that runs out, and which meanwhile lifts a rule that hides the namespace.
 	Bind(t, w.namespace, "view", User(w.asker.Name))
 	Equal(t, watch.next(), "ADDED "+w.namespace)
-	g.Deny(t, w.asker.Name, `liftedByGrant: true, namespaces: [`+w.namespace+`], rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}]`)
+	g.Deny(t, w.asker.Name,
+		`liftedByGrant: true, namespaces: [`+w.namespace+`], rules: [{apiGroups: ["*"], resources: ["*"], verbs: ["*"]}]`)
 	Equal(t, watch.next(), "DELETED "+w.namespace)
 	w.approve(t, w.ask(t, "view", "--for", "3s"))
 	Equal(t, watch.next(), "ADDED "+w.namespace)

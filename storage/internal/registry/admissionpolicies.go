@@ -35,9 +35,7 @@ func (r *Registry) admissionPolicyKind() kind[*v1.AdmissionPolicy] {
 		newList:   func() runtime.Object { return &v1.AdmissionPolicyList{} },
 		validate:  r.validateAdmissionPolicy,
 		authorize: func(ctx context.Context, policy, _ *v1.AdmissionPolicy) error {
-			for i, rule := range policy.Spec.Rules {
-				r.warnOfUnserved(ctx, i, rule.APIGroups, rule.Resources)
-			}
+			r.warnOfRule(ctx, policy)
 			if r.options.PoliciesOff {
 				warning.AddWarning(ctx, "", "this policy has no effect: the gateway's admission.hooks leaves out AdmissionPolicy")
 			}
@@ -78,20 +76,22 @@ func defaultAdmissionPolicy(policy *v1.AdmissionPolicy) {
 
 func (r *Registry) validateAdmissionPolicy(policy, old *v1.AdmissionPolicy) field.ErrorList {
 	spec, path := &policy.Spec, field.NewPath("spec")
-	var before []string
+	var before v1.AdmissionPolicySpec
 	if old != nil {
-		before = old.Spec.Clusters
+		before = old.Spec
 	}
+	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.Mode}
 	errs := slices.Concat(
 		rbaccheck.Invalid(field.NewPath("metadata", "name"), policy.Name, apivalidation.NameIsDNSSubdomain(policy.Name, false)),
-		r.validateSelection(path, selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.Mode}, before),
+		r.validateSelection(path, selected, before.Clusters),
 	)
 	if len(spec.Rules) == 0 {
 		errs = append(errs, field.Required(path.Child("rules"), "without rules nothing is judged"))
 	}
 	for i, rule := range spec.Rules {
 		faults := validateAdmissionRule(path.Child("rules").Index(i), rule)
-		if len(faults) == 0 {
+		kept := isAmong(rule, before.Rules) && slices.Equal(spec.Namespaces, before.Namespaces)
+		if len(faults) == 0 && !kept {
 			faults = r.validateServed(path.Child("rules").Index(i), rule.APIGroups, rule.Resources, len(spec.Namespaces) > 0)
 		}
 		errs = append(errs, faults...)

@@ -23,8 +23,11 @@ func (r *Registry) denyRuleKind() kind[*v1.DenyRule] {
 		newObject: func() *v1.DenyRule { return &v1.DenyRule{} },
 		newList:   func() runtime.Object { return &v1.DenyRuleList{} },
 		validate:  r.validateDenyRule,
-		authorize: r.warnOfUnknownResources,
-		revokes:   func(*v1.DenyRule) bool { return true },
+		authorize: func(ctx context.Context, rule, _ *v1.DenyRule) error {
+			r.warnOfRule(ctx, rule)
+			return nil
+		},
+		revokes: func(*v1.DenyRule) bool { return true },
 		table: table[*v1.DenyRule]{
 			{name: "Mode", description: "Whether it refuses, warns or only audits.", cell: func(d *v1.DenyRule) string {
 				return string(d.Spec.Mode)
@@ -45,14 +48,15 @@ func defaultDenyRule(rule *v1.DenyRule) {
 
 func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 	spec, path := &rule.Spec, field.NewPath("spec")
-	var before []string
+	var before v1.DenyRuleSpec
 	if old != nil {
-		before = old.Spec.Clusters
+		before = old.Spec
 	}
+	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.Mode}
 	errs := slices.Concat(
 		rbaccheck.Invalid(field.NewPath("metadata", "name"), rule.Name, apivalidation.NameIsDNSSubdomain(rule.Name, false)),
 		validateDisplayText(path.Child("message"), spec.Message),
-		r.validateSelection(path, selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.Mode}, before),
+		r.validateSelection(path, selected, before.Clusters),
 	)
 	if len(spec.Subjects) == 0 {
 		errs = append(errs, field.Required(path.Child("subjects"), "for everyone, name the group system:authenticated"))
@@ -66,15 +70,19 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 		errs = append(errs, field.Required(path.Child("rules"), "without rules nothing is refused"))
 	}
 	errs = append(errs, rbaccheck.Rules(path.Child("rules"), spec.Rules, false)...)
-	for i := range spec.Rules {
-		errs = append(errs, r.validateDenied(path.Child("rules").Index(i), &spec.Rules[i], spec)...)
+	for i, denied := range spec.Rules {
+		faults := validateDenied(path.Child("rules").Index(i), &denied, spec)
+		kept := isAmong(denied, before.Rules) && slices.Equal(spec.Namespaces, before.Namespaces)
+		if len(faults) == 0 && !kept {
+			faults = r.validateServed(path.Child("rules").Index(i), denied.APIGroups, denied.Resources, len(spec.Namespaces) > 0)
+		}
+		errs = append(errs, faults...)
 	}
 	return errs
 }
 
-func (r *Registry) validateDenied(path *field.Path, rule *rbacv1.PolicyRule, spec *v1.DenyRuleSpec) field.ErrorList {
+func validateDenied(path *field.Path, rule *rbacv1.PolicyRule, spec *v1.DenyRuleSpec) field.ErrorList {
 	var errs field.ErrorList
-	namespaced := len(spec.Namespaces) > 0
 	verbs := "get|list|watch|create|update|patch|delete|deletecollection|impersonate"
 	// A cluster checks bind and escalate by itself, out of the gateway's sight.
 	if slices.Equal(spec.Clusters, []string{routes.OwnAPIName}) {
@@ -82,11 +90,11 @@ func (r *Registry) validateDenied(path *field.Path, rule *rbacv1.PolicyRule, spe
 	}
 	if len(rule.NonResourceURLs) > 0 {
 		verbs = "get|head|post|put|patch|delete|options"
-		if namespaced {
+		if len(spec.Namespaces) > 0 {
 			errs = append(errs, field.Forbidden(path.Child("nonResourceURLs"), "can match nothing: a URL is in no namespace"))
 		}
 	}
-	errs = slices.Concat(errs,
+	return slices.Concat(errs,
 		matching(path.Child("verbs"), rule.Verbs, `\*|`+verbs,
 			"the verbs that the gateway sees here are *, "+strings.ReplaceAll(verbs, "|", ", ")+
 				"; bind, escalate, issue and assign take clusters: [gatehouse]"),
@@ -97,15 +105,4 @@ func (r *Registry) validateDenied(path *field.Path, rule *rbacv1.PolicyRule, spe
 			"names are exact, with no wildcard; leave the list out for all"),
 		matching(path.Child("nonResourceURLs"), rule.NonResourceURLs, `\*|/[^*\s]*\*?`, "it must begin with / and may end in *"),
 	)
-	if len(errs) > 0 {
-		return errs
-	}
-	return r.validateServed(path, rule.APIGroups, rule.Resources, namespaced)
-}
-
-func (r *Registry) warnOfUnknownResources(ctx context.Context, rule, _ *v1.DenyRule) error {
-	for i, denied := range rule.Spec.Rules {
-		r.warnOfUnserved(ctx, i, denied.APIGroups, denied.Resources)
-	}
-	return nil
 }

@@ -63,6 +63,7 @@ type Options struct {
 	ClusterScoped   func(group, resource string) bool
 	CheckExpression func(string) error
 	PoliciesOff     bool
+	RuleWarnings    func(context.Context, runtime.Object) []string
 	Written         func(etcd.Write)
 	Revoked         func(fingerprint string) bool
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -20,7 +22,8 @@ import (
 )
 
 // A mistake in an RBAC rule grants nothing and is soon noticed. One in a deny rule or an
-// admission policy refuses nothing and is not, so whatever can match nothing is an error.
+// admission policy refuses nothing and is not, so what can never match is an error. What
+// matches nothing as things stand gets a warning.
 
 // selection is whom and where such a rule binds, and how strictly.
 type selection struct {
@@ -81,6 +84,12 @@ func validateGroups(rule *field.Path, groups []string) field.ErrorList {
 	return matching(rule.Child("apiGroups"), groups, `\*|[a-z0-9.-]*`, `it must be *, or a group without a version; "" is the core group`)
 }
 
+// isAmong reports whether an update keeps one of an object's rules. Such a rule is not held against the
+// clusters again: a resource that has gone since must not make the object impossible to edit.
+func isAmong[T any](rule T, before []T) bool {
+	return slices.ContainsFunc(before, func(old T) bool { return equality.Semantic.DeepEqual(old, rule) })
+}
+
 // validateServed holds a well-formed rule's resources against those that exist.
 func (r *Registry) validateServed(path *field.Path, groups, resources []string, namespaced bool) (errs field.ErrorList) {
 	if namespaced && !r.mayBeInNamespace(groups, resources) {
@@ -121,10 +130,13 @@ func (r *Registry) unserved(groups, resources []string) []string {
 	})
 }
 
-func (r *Registry) warnOfUnserved(ctx context.Context, rule int, groups, resources []string) {
-	for _, resource := range r.unserved(groups, resources) {
-		warning.AddWarning(ctx, "",
-			fmt.Sprintf("spec.rules[%d]: no cluster has the resource %q in those API groups so far", rule, resource))
+// warnOfRule passes on what is doubtful about a rule, and yet no error: what it names may come to exist.
+func (r *Registry) warnOfRule(ctx context.Context, rule runtime.Object) {
+	if r.options.RuleWarnings == nil {
+		return
+	}
+	for _, text := range r.options.RuleWarnings(ctx, rule) {
+		warning.AddWarning(ctx, "", text)
 	}
 }
 

@@ -171,7 +171,8 @@ func describe(policy *access.Policy, v *access.Verdict) v1.AccessReviewStatus {
 		status.Notes = append(status.Notes, policy.NearMisses(subject, *asked.Attributes())...)
 	}
 	if v.WithholdsContent() {
-		status.Notes = append(status.Notes, "the reply leaves out the object's content, which may not be read: "+v.Must.Read.Deciding().Reason())
+		status.Notes = append(status.Notes,
+			"the reply leaves out the object's content, which may not be read: "+v.Must.Read.Deciding().Reason())
 	}
 	for _, rule := range v.Trials() {
 		status.Notes = append(status.Notes,

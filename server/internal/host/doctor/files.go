@@ -1,4 +1,4 @@
-// Package doctor holds the checks of a gateway's own files.
+// Package doctor holds the checks of a gateway's own files, and of whether its rules can match anything.
 //
 // It trusts the configuration, which has been validated. It changes nothing, and no
 // finding holds a secret.
