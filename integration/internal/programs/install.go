@@ -18,9 +18,9 @@ import (
 
 func (f *Finder) install(ctx context.Context, name string, p program) (string, error) {
 	_, _ = fmt.Fprintf(f.Progress, "Getting %s into %s\n", name, f.Cache)
-	condaErr := f.fromConda(ctx, p)
-	if condaErr == nil && p.willDo(ctx, f.condaPath(name)) {
-		return f.condaPath(name), nil
+	condaErr := f.fromConda(ctx, name, p)
+	if condaErr == nil && p.willDo(ctx, f.condaPath(name, p)) {
+		return f.condaPath(name, p), nil
 	}
 	var err error
 	switch {
@@ -33,7 +33,7 @@ func (f *Finder) install(ctx context.Context, name string, p program) (string, e
 	case p.debian != nil:
 		err = f.fromDebian(ctx, name, p)
 	default:
-		err = f.fromRelease(ctx, name)
+		err = f.fromRelease(ctx, name, p)
 	}
 	if err != nil {
 		return "", fmt.Errorf("cannot get %s; %s: %w", name, p.cure(), errors.Join(condaErr, err))
@@ -43,7 +43,7 @@ func (f *Finder) install(ctx context.Context, name string, p program) (string, e
 
 func (p program) cure() string {
 	cure := "put it on PATH"
-	if p.least != "" {
+	if p.least != "" && p.oldVersionOf == "" {
 		cure = "put version " + p.least + " or later on PATH"
 	}
 	if p.conda != "" {
@@ -52,7 +52,7 @@ func (p program) cure() string {
 	return cure
 }
 
-func (f *Finder) fromConda(ctx context.Context, p program) error {
+func (f *Finder) fromConda(ctx context.Context, name string, p program) error {
 	if p.conda == "" {
 		return errors.New("conda-forge does not have it")
 	}
@@ -60,7 +60,7 @@ func (f *Finder) fromConda(ctx context.Context, p program) error {
 	if err != nil {
 		return err
 	}
-	prefix, verb := filepath.Join(f.Cache, "conda"), "install"
+	prefix, verb := f.condaPrefix(name, p), "install"
 	if _, err := os.Stat(filepath.Join(prefix, "conda-meta")); err != nil {
 		verb = "create"
 	}
@@ -113,8 +113,12 @@ func (f *Finder) fromDebian(ctx context.Context, name string, p program) error {
 	return os.Rename(filepath.Join(dir, "usr", "bin", name), f.binPath(name))
 }
 
-func (f *Finder) fromRelease(ctx context.Context, name string) error {
-	url := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", f.Releases, kubernetesVersion, runtime.GOOS, runtime.GOARCH, name)
+func (f *Finder) fromRelease(ctx context.Context, name string, p program) error {
+	release, file := kubernetesVersion, name
+	if p.oldVersionOf != "" {
+		release, file = p.least, p.oldVersionOf
+	}
+	url := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", f.Releases, release, runtime.GOOS, runtime.GOARCH, file)
 	published, err := download(ctx, url+".sha256")
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@
 package programs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,7 @@ import (
 
 const (
 	kubernetesVersion = "1.34.3"
+	oldKubectlVersion = "1.33.4"
 	helmVersion       = "4.2.0"
 	prometheusVersion = "2.34.0"
 	lintVersion       = "2.12.2"
@@ -33,6 +35,9 @@ type program struct {
 	versionArgs []string
 	// least, if set, is the oldest version on PATH that will do.
 	least string
+	// oldVersionOf, if set, is the program of which this is the older release that least names. No other release will
+	// do, and it is installed apart.
+	oldVersionOf string
 	// alsoCalled are its further names on PATH.
 	alsoCalled []string
 	// conda is empty if conda-forge lacks the program.
@@ -53,6 +58,10 @@ func lookUp(name string) (program, bool) {
 		"kube-controller-manager": server,
 		"kubectl": {
 			versionArgs: []string{"version", "--client"}, least: "1.34.0", conda: "kubernetes-client=" + kubernetesVersion,
+		},
+		OldKubectl: {
+			versionArgs: []string{"version", "--client"}, least: oldKubectlVersion, conda: "kubernetes-client=" + oldKubectlVersion,
+			oldVersionOf: "kubectl",
 		},
 		"helm": {
 			versionArgs: []string{"version", "--short"}, least: "3.14.0", conda: "kubernetes-helm=" + helmVersion,
@@ -83,10 +92,13 @@ func lookUp(name string) (program, bool) {
 // Browser is large, so only the tests that need it ask for it.
 const Browser = "chromium"
 
+// OldKubectl is of the last minor release that drops the server's path for --raw.
+const OldKubectl = "kubectl-" + oldKubectlVersion
+
 // ForTests names the other programs that the tests run.
 func ForTests() []string {
 	return []string{
-		"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm",
+		"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", OldKubectl, "helm",
 		"prometheus", "promtool", "ssh-keygen", "ssh-agent", "ssh-add",
 	}
 }
@@ -131,7 +143,7 @@ func (f *Finder) Find(ctx context.Context, name string) (string, error) {
 		onPath, _ := exec.LookPath(called)
 		paths = append(paths, onPath)
 	}
-	for _, path := range append(paths, f.condaPath(name), f.binPath(name)) {
+	for _, path := range append(paths, f.condaPath(name, p), f.binPath(name)) {
 		if p.willDo(ctx, path) {
 			return path, nil
 		}
@@ -151,8 +163,19 @@ func (f *Finder) lock(part string) (unlock func(), err error) {
 	return func() { _ = lock.Unlock() }, nil
 }
 
-func (f *Finder) binPath(name string) string   { return filepath.Join(f.Cache, "bin", name) }
-func (f *Finder) condaPath(name string) string { return filepath.Join(f.Cache, "conda", "bin", name) }
+func (f *Finder) binPath(name string) string { return filepath.Join(f.Cache, "bin", name) }
+
+func (f *Finder) condaPath(name string, p program) string {
+	return filepath.Join(f.condaPrefix(name, p), "bin", cmp.Or(p.oldVersionOf, name))
+}
+
+// condaPrefix gives an old release a prefix of its own, since a prefix holds one release of a package.
+func (f *Finder) condaPrefix(name string, p program) string {
+	if p.oldVersionOf != "" {
+		return filepath.Join(f.Cache, "conda-"+name)
+	}
+	return filepath.Join(f.Cache, "conda")
+}
 
 func (p program) willDo(ctx context.Context, path string) bool {
 	if _, err := os.Stat(path); err != nil || p.versionArgs == nil {
@@ -163,7 +186,11 @@ func (p program) willDo(ctx context.Context, path string) bool {
 		return err == nil
 	}
 	found, parseErr := version.ParseGeneric(regexp.MustCompile(`\d+\.\d+(\.\d+)?`).FindString(string(output)))
-	return err == nil && parseErr == nil && found.AtLeast(version.MustParseGeneric(p.least))
+	if err != nil || parseErr != nil {
+		return false
+	}
+	least := version.MustParseGeneric(p.least)
+	return found.EqualTo(least) || p.oldVersionOf == "" && found.AtLeast(least)
 }
 
 // Build compiles a Go program into the cache; Go skips the work if nothing changed.
