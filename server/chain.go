@@ -143,10 +143,7 @@ func unlessPublic(run func(*call.Call) error) func(*chainState) error {
 	}
 }
 
-func (g *gateway) route(c *call.Call) error {
-	g.destinations.Current().Route(c, g.own)
-	return nil
-}
+func (g *gateway) route(c *call.Call) error { return g.destinations.Current().Route(c, g.own) }
 
 func (g *gateway) stillServed(c *call.Call) bool {
 	_, same := g.destinations.Current().Serves(c)

@@ -236,20 +236,23 @@ func (l *loginRun) merge(config *kubemerge.Kubeconfig, gateway *client.Client, l
 	if err != nil {
 		return err
 	}
-	var named []logincache.File
-	for _, plugin := range config.Logins(login.Place.URL) {
-		named = append(named, logincache.File(plugin.Cache))
-	}
-	cache, err := logincache.For(login.Place.URL, file, named)
-	if err != nil {
-		return err
-	}
-	// The kubeconfig first: if it cannot be written, the login that it has goes on working.
-	result, err := config.Merge(l.cmd.Context(), file, kubemerge.Login{Place: login.Place, Cache: string(cache), Clusters: clusters})
+	ctx := l.cmd.Context()
 	login.Kubeconfig = file
-	if err == nil {
-		err = cache.Save(l.cmd.Context(), login)
-	}
+	contexts := kubemerge.Login{Place: login.Place, Clusters: clusters, Marking: signin.MarkingFor(ctx, login.Place, template)}
+	var result kubemerge.Result
+	// All under one lock: logins that ran at once could each choose a cache, and a logout would find only the last.
+	err = config.Locked(ctx, file, func() error {
+		cache, err := cacheFor(config, login)
+		if err != nil {
+			return err
+		}
+		contexts.Cache = string(cache)
+		// The kubeconfig first: if it cannot be written, the login that it has goes on working.
+		if result, err = config.Merge(ctx, file, contexts); err != nil {
+			return err
+		}
+		return cache.Save(ctx, login)
+	})
 	if err != nil {
 		return err
 	}
@@ -265,4 +268,12 @@ func (l *loginRun) merge(config *kubemerge.Kubeconfig, gateway *client.Client, l
 			result.Current, output.ShellWord(result.Contexts[0]))
 	}
 	return nil
+}
+
+func cacheFor(config *kubemerge.Kubeconfig, login *logincache.Login) (logincache.File, error) {
+	var named []logincache.File
+	for _, plugin := range config.Logins(login.Place.URL) {
+		named = append(named, logincache.File(plugin.Cache))
+	}
+	return logincache.For(login.Place.URL, login.Kubeconfig, named)
 }

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
@@ -40,7 +41,7 @@ func GatewayURL(address string) (string, error) {
 	case u.Scheme != "https":
 		return "", errUnverified
 	default:
-		return "https://" + strings.TrimSuffix(strings.ToLower(u.Host), ":443"), nil
+		return "https://" + strings.TrimSuffix(kubeconfig.PlainHost(u.Host), ":443"), nil
 	}
 }
 
@@ -64,6 +65,11 @@ func (t Target) Place() (place Place, _ error) {
 		}
 	}
 	place.CA, place.ServerName = string(config.CAData), config.ServerName
+	// A place is the whole gateway's, so it takes nothing that came with one context's mark.
+	address := url.URL{Host: strings.TrimPrefix(place.URL, "https://")}
+	if kubeconfig.IsServerName(place.ServerName) || place.ServerName == address.Hostname() {
+		place.ServerName = ""
+	}
 	return place, err
 }
 

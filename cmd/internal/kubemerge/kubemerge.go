@@ -22,6 +22,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
@@ -29,6 +30,8 @@ import (
 type Kubeconfig struct {
 	target client.Target
 	merged *clientcmdapi.Config
+	// locked is the file whose lock is held, if any.
+	locked string
 }
 
 // Open reads it. A file that does not exist counts as empty.
@@ -129,8 +132,9 @@ func (k *Kubeconfig) FileFor(gatewayURL string) (string, error) {
 
 // Login is what is merged.
 type Login struct {
-	Place client.Place
-	Cache string
+	Place   client.Place
+	Cache   string
+	Marking kubeconfig.Marking
 	// Clusters are the gateway's, the preferred one first; the own API is one of them.
 	Clusters []string
 }
@@ -148,14 +152,10 @@ func (k *Kubeconfig) Merge(ctx context.Context, file string, login Login) (resul
 	if err != nil {
 		return Result{}, err
 	}
-	err = rewrite(ctx, file, func() (*clientcmdapi.Config, error) {
-		// Again, since signing in may have taken minutes.
-		if err := k.load(); err != nil {
-			return nil, err
-		}
+	err = k.Locked(ctx, file, func() error {
 		var entries *clientcmdapi.Config
 		entries, result = k.entries(login, command)
-		return entries, nil
+		return rewrite(file, entries)
 	})
 	return result, err
 }
@@ -168,21 +168,18 @@ func (k *Kubeconfig) entries(login Login, command string) (*clientcmdapi.Config,
 		APIVersion: "client.authentication.k8s.io/v1", Command: command, Args: Plugin{place.URL, login.Cache}.args(),
 		InteractiveMode: clientcmdapi.NeverExecInteractiveMode, InstallHint: "Install gatehouse, and run: gatehouse login " + place.URL,
 	}}
+	prefix := "gatehouse:" + hostOf(place.URL) + "/"
+	// An earlier login's other clusters get this one's credential too, and may have no mark yet.
+	for cluster, there := range k.merged.Clusters {
+		if name := clusterAt(place.URL, there); name != "" && strings.HasPrefix(cluster, prefix) && k.contextOf(cluster, user) != "" {
+			entries.Clusters[cluster] = login.entry(name)
+		}
+	}
 	for _, name := range login.Clusters {
-		server := place.URL + routes.Clusters + "/" + name
-		if name == routes.OwnAPIName {
-			server = place.URL + routes.OwnAPI
-		}
-		cluster := firstFitting("gatehouse:"+hostOf(place.URL)+"/"+name, "", func(name string) bool {
-			return k.merged.Clusters[name] == nil || k.merged.Clusters[name].Server == server
+		cluster := firstFitting(prefix+name, "", func(cluster string) bool {
+			return k.merged.Clusters[cluster] == nil || clusterAt(place.URL, k.merged.Clusters[cluster]) == name
 		})
-		entry := &clientcmdapi.Cluster{
-			Server:                   server,
-			CertificateAuthorityData: []byte(place.CA),
-			TLSServerName:            place.ServerName,
-			ProxyURL:                 place.Proxy,
-		}
-		entries.Clusters[cluster] = entry
+		entries.Clusters[cluster] = login.entry(name)
 		context := k.contextOf(cluster, user)
 		if context == "" {
 			context = firstFitting(name, "@"+hostOf(place.URL), func(name string) bool { return k.merged.Contexts[name] == nil })
@@ -194,6 +191,21 @@ func (k *Kubeconfig) entries(login Login, command string) (*clientcmdapi.Config,
 		entries.CurrentContext, result.Current = result.Contexts[0], result.Contexts[0]
 	}
 	return entries, result
+}
+
+func (l Login) entry(cluster string) *clientcmdapi.Cluster {
+	entry := l.Marking.Entry(l.Place.URL, cluster)
+	entry.TLSServerName = cmp.Or(l.Place.ServerName, entry.TLSServerName)
+	entry.CertificateAuthorityData, entry.ProxyURL = []byte(l.Place.CA), l.Place.Proxy
+	return entry
+}
+
+// clusterAt returns the name of the gateway's cluster that an entry leads to, however it is marked, or "".
+func clusterAt(gatewayURL string, entry *clientcmdapi.Cluster) string {
+	if address, _ := client.GatewayURL(entry.Server); address != gatewayURL {
+		return ""
+	}
+	return kubeconfig.ClusterOf(entry.Server)
 }
 
 // contextOf finds a context however it has been renamed, and prefers the current one.

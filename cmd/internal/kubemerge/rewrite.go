@@ -3,7 +3,6 @@ package kubemerge
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,13 +10,10 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
-	"time"
 
 	yaml "go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	jsonyaml "sigs.k8s.io/yaml"
@@ -26,16 +22,8 @@ import (
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
 )
 
-// rewrite puts entries into a file under kubectl's lock. A link stays one, and a file keeps its mode.
-func rewrite(ctx context.Context, file string, entries func() (*clientcmdapi.Config, error)) error {
-	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
-		return err
-	}
-	unlock, err := lock(ctx, file+".lock")
-	if err != nil {
-		return err
-	}
-	defer unlock()
+// rewrite puts entries into a file that is locked. A link stays one, and a file keeps its mode.
+func rewrite(file string, entries *clientcmdapi.Config) error {
 	file, mode := atomicfile.Target(file), fs.FileMode(0o600)
 	info, err := os.Stat(file)
 	var before []byte
@@ -51,32 +39,11 @@ func rewrite(ctx context.Context, file string, entries func() (*clientcmdapi.Con
 		}
 		mode = info.Mode().Perm()
 	}
-	added, err := entries()
-	if err != nil {
-		return err
-	}
-	after, err := splice(before, added)
+	after, err := splice(before, entries)
 	if err != nil {
 		return fmt.Errorf("%s is left as it was: %w; name another file with --kubeconfig", file, err)
 	}
 	return atomicfile.Write(file, after, mode)
-}
-
-func lock(ctx context.Context, name string) (unlock func(), _ error) {
-	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 10*time.Second, true, func(context.Context) (bool, error) {
-		file, err := os.OpenFile(name, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
-		if err != nil {
-			if errors.Is(err, fs.ErrExist) {
-				err = nil
-			}
-			return false, err
-		}
-		return true, file.Close()
-	})
-	if wait.Interrupted(err) {
-		return nil, fmt.Errorf("another program is changing the kubeconfig; if none is, delete %s", name)
-	}
-	return func() { _ = os.Remove(name) }, err
 }
 
 // splice edits the document's tree, since client-go's own writer drops comments and unknown fields.

@@ -17,9 +17,12 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // Fingerprint is that of a certificate's public key, as kubeadm spells it. It outlasts a renewal.
@@ -97,6 +100,21 @@ func verifiedCA(ctx context.Context, place client.Place) (string, error) {
 	}
 	info, err := gateway.LoginInfo(ctx)
 	return info.CA, err
+}
+
+// MarkingFor returns how a login's contexts are marked. The user may reach the gateway by another way than its
+// template does, so a mark goes into the server name only if the template has it there and it works from here.
+func MarkingFor(ctx context.Context, place client.Place, template client.Template) kubeconfig.Marking {
+	if place.ServerName != "" || !kubeconfig.MarksServerNames(template) {
+		return kubeconfig.InHost
+	}
+	place.ServerName = kubeconfig.InServerName.Entry(place.URL, routes.OwnAPIName).TLSServerName
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if _, err := verifiedCA(ctx, place); err != nil {
+		return kubeconfig.InHost
+	}
+	return kubeconfig.InServerName
 }
 
 // Verifies reports whether one CA alone verifies the gateway at a place.

@@ -22,17 +22,14 @@ import (
 // Template returns a kubeconfig without a credential: one context for each
 // cluster, the first current, and one for the own API. With no CA, clients use
 // the system's roots.
-func Template(externalURL string, caPEM []byte, clusters []string) ([]byte, error) {
+func Template(externalURL string, caPEM []byte, clusters []string, marking Marking) ([]byte, error) {
 	config := clientcmdapi.NewConfig()
-	add := func(name, path string) {
-		config.Clusters[name] = &clientcmdapi.Cluster{Server: externalURL + path, CertificateAuthorityData: caPEM}
+	for _, name := range slices.Concat(clusters, []string{routes.OwnAPIName}) {
+		config.Clusters[name] = marking.Entry(externalURL, name)
+		config.Clusters[name].CertificateAuthorityData = caPEM
 		config.Contexts[name] = &clientcmdapi.Context{Cluster: name}
 		config.CurrentContext = cmp.Or(config.CurrentContext, name)
 	}
-	for _, name := range clusters {
-		add(name, routes.Clusters+"/"+name)
-	}
-	add(routes.OwnAPIName, routes.OwnAPI)
 	return clientcmd.Write(*config)
 }
 
@@ -69,7 +66,7 @@ func OwnAPI(server string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: routes.OwnAPI}).String(), nil
+	return (&url.URL{Scheme: u.Scheme, Host: PlainHost(u.Host), Path: routes.OwnAPI}).String(), nil
 }
 
 // ClusterOf returns the context's name that a server's path stands for, or "".
@@ -94,4 +91,10 @@ func CAOf(template []byte) ([]byte, error) {
 		return nil, errors.Join(errors.New("the kubeconfig template has no cluster for the gateway"), err)
 	}
 	return config.Clusters[routes.OwnAPIName].CertificateAuthorityData, nil
+}
+
+// MarksServerNames reports whether a template's contexts are marked InServerName.
+func MarksServerNames(template []byte) bool {
+	config, err := clientcmd.Load(template)
+	return err == nil && config.Clusters[routes.OwnAPIName] != nil && IsServerName(config.Clusters[routes.OwnAPIName].TLSServerName)
 }

@@ -87,6 +87,8 @@ type Arrival struct {
 	Connection *Connection
 	// Peer is the connection's address, which may be a trusted proxy's.
 	Peer netip.Addr
+	// ForwardedHost is the X-Forwarded-Host header, which anyone may have written.
+	ForwardedHost string
 	// URI is the request's, with its prefix and without a token.
 	URI string
 	// Tokens is what was lifted from the request, until it has been authenticated.

@@ -45,6 +45,9 @@ func (d Dir) Publish(ca *pki.CA, template []byte) error {
 		}
 	}
 	config, err := kubeconfig.WithCredential(template, identity.Admin, credential)
+	if err == nil {
+		config, err = d.keepChoices(config, previous)
+	}
 	if err != nil {
 		return err
 	}
@@ -52,6 +55,29 @@ func (d Dir) Publish(ca *pki.CA, template []byte) error {
 		return err
 	}
 	return atomicfile.Write(d.template(), template, public)
+}
+
+// keepChoices carries the namespaces, and a current context other than the previous template's, over from the
+// administrator's kubeconfig to its successor. Otherwise their next command would act on another cluster.
+func (d Dir) keepChoices(successor, previousTemplate []byte) ([]byte, error) {
+	old, oldErr := clientcmd.LoadFromFile(d.AdminKubeconfig())
+	previous, previousErr := clientcmd.Load(previousTemplate)
+	if oldErr != nil || previousErr != nil {
+		return successor, nil //nolint:nilerr // A file that is lost or damaged is replaced whole.
+	}
+	config, err := clientcmd.Load(successor)
+	if err != nil {
+		return nil, err
+	}
+	for name, context := range config.Contexts {
+		if chosen := old.Contexts[name]; chosen != nil {
+			context.Namespace = chosen.Namespace
+		}
+	}
+	if old.CurrentContext != previous.CurrentContext && config.Contexts[old.CurrentContext] != nil {
+		config.CurrentContext = old.CurrentContext
+	}
+	return clientcmd.Write(*config)
 }
 
 // NewAdmin returns a kubeconfig with a fresh administrator's certificate. It needs

@@ -41,7 +41,7 @@ func (i *Identity) Server(handler http.Handler, clientCAs func() []*x509.Certifi
 		MinVersion:     tls.VersionTLS12,
 		NextProtos:     []string{"h2", "http/1.1"},
 		ClientAuth:     tls.RequestClientCert,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return i.pair.Get(), nil },
+		GetCertificate: i.certificateFor,
 	}
 	outer := base.Clone()
 	outer.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {

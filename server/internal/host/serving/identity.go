@@ -41,6 +41,9 @@ type Identity struct {
 	// local is the address for programs on the same host.
 	local string
 
+	// forMarks is the certificate for the server names that mark contexts. It is nil beside a brought one.
+	forMarks atomic.Pointer[tls.Certificate]
+
 	clusters atomic.Pointer[[]config.Cluster]
 	// changed wakes Run.
 	changed chan struct{}
@@ -115,7 +118,7 @@ func (i *Identity) Establish(ca *pki.CA, listening net.Addr) error {
 	i.local = net.JoinHostPort(i.listenHost(), port)
 	i.URL = cmp.Or(i.config.ExternalURL, "https://"+net.JoinHostPort(i.host(), port))
 	if !i.hasConfiguredCert() {
-		err := i.dir().EnsureServing(ca, i.hosts())
+		err := i.issue()
 		if err == nil {
 			certFile, keyFile := i.dir().ServingFiles()
 			i.pair, err = reload.Pair("the serving certificate", certFile, keyFile)
@@ -128,6 +131,31 @@ func (i *Identity) Establish(ca *pki.CA, listening net.Addr) error {
 		i.log.Warn("generated kubeconfigs trust tls.certFile itself and stop working when it is renewed; set tls.caFile to its CA")
 	}
 	return i.publish()
+}
+
+// issue keeps the gateway's own certificates current. That for the marks is apart, and in memory alone, since an
+// operator may declare the hosts of the other to `pki apply`.
+func (i *Identity) issue() error {
+	if err := i.dir().EnsureServing(i.ca, i.hosts()); err != nil {
+		return err
+	}
+	key, _, err := pki.NewKey()
+	if err != nil {
+		return err
+	}
+	cert, err := i.ca.SignServer(key.Public(), []string{kubeconfig.ServerNames}, time.Now().AddDate(1, 0, 0))
+	if err != nil {
+		return err
+	}
+	i.forMarks.Store(&tls.Certificate{Certificate: [][]byte{cert.Raw}, PrivateKey: key, Leaf: cert})
+	return nil
+}
+
+func (i *Identity) certificateFor(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	if cert := i.forMarks.Load(); cert != nil && kubeconfig.IsServerName(hello.ServerName) {
+		return cert, nil
+	}
+	return i.pair.Get(), nil
 }
 
 func (i *Identity) dir() datadir.Dir { return datadir.Dir(i.config.DataDir) }
@@ -146,7 +174,23 @@ func (i *Identity) Template() ([]byte, error) {
 	for _, cluster := range *i.clusters.Load() {
 		names = append(names, cluster.Name)
 	}
-	return kubeconfig.Template(i.URL, pki.Encode(i.anchors()...), names)
+	return kubeconfig.Template(i.URL, pki.Encode(i.anchors()...), names, i.marking(len(names)))
+}
+
+// marking takes the server name only where clients are sure to get the gateway's own certificate by any name.
+// A host name in externalURL may be that of a load balancer which chooses by server name.
+func (i *Identity) marking(clusters int) kubeconfig.Marking {
+	proxies := i.config.TrustedProxies
+	terminated := i.trusted != nil || len(proxies.Addresses) > 0 && !proxies.ProxyProtocol
+	byHostName := i.config.ExternalURL != "" && net.ParseIP(i.host()) == nil
+	switch {
+	case !i.hasConfiguredCert() && !terminated && !byHostName:
+		return kubeconfig.InServerName
+	case clusters == 0:
+		// With no cluster to mistake it for, the own API keeps the address as it was configured.
+		return kubeconfig.Unmarked
+	}
+	return kubeconfig.InHost
 }
 
 // anchors is what clients should trust; none means the system's roots.
@@ -207,7 +251,7 @@ func (i *Identity) Run(ctx context.Context) {
 		}
 		var err error
 		if !i.hasConfiguredCert() {
-			err = i.dir().EnsureServing(i.ca, i.hosts())
+			err = i.issue()
 		}
 		if err = errors.Join(err, i.publish()); err != nil {
 			i.log.Error("could not update the data folder's certificate or kubeconfig", "error", err)

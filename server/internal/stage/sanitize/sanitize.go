@@ -34,6 +34,7 @@ func (s Stage) Run(c *call.Call) error {
 	c.Tokens = authn.Lift(r, s.TokenParam)
 	c.URI = r.URL.RequestURI()
 	c.Access.Context.Client = forwardedClient(c.Peer, r.Header["X-Forwarded-For"], s.Forwarders)
+	c.ForwardedHost = r.Header.Get("X-Forwarded-Host")
 	dropClaims(r.Header)
 	dropConsoleCookie(r.Header)
 	if r.URL.RawQuery != "" {
