@@ -119,9 +119,9 @@ func (d Decision) Reason() string {
 		return fmt.Sprintf("it is outside the token's scopes %q", d.credential.Scopes.Texts()) + d.escalationAdvice()
 	case byDenyRule:
 		if d.wider {
-			return fmt.Sprintf("it would include what the deny rule %q refuses", d.deny.Name) + Message(d.deny)
+			return fmt.Sprintf("it would include what the deny rule %q refuses", d.deny.Name) + Message(d.deny) + d.why
 		}
-		return fmt.Sprintf("the deny rule %q refuses it", d.deny.Name) + Message(d.deny)
+		return fmt.Sprintf("the deny rule %q refuses it", d.deny.Name) + Message(d.deny) + d.why
 	case byReview:
 		if d.Allowed {
 			return "allowed by the cluster's SubjectAccessReview"

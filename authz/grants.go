@@ -89,8 +89,42 @@ func excludedLastingRights(g *v1.Grant, request *authorizer.AttributesRecord) st
 // grantLifts reports whether a deny rule yields to one of the caller's grants, which must allow the request by itself.
 func (a *Authorizer) grantLifts(rule *indexedRule, caller *identity.Caller, request *authorizer.AttributesRecord) bool {
 	return rule.Spec.LiftedByGrant && slices.ContainsFunc(grantsOf(caller), func(g *v1.Grant) bool {
-		return a.grantCovers(g, request) && a.grantBindingAllows(g, request)
+		return !bindsApprover(rule, g) && a.grantCovers(g, request) && a.grantBindingAllows(g, request)
 	})
+}
+
+// bindsApprover keeps two people under one rule from letting each other through. An approver whose groups
+// are not known may be bound by any rule.
+func bindsApprover(rule *indexedRule, g *v1.Grant) bool {
+	approver := user.DefaultInfo{Name: grant.Approver(g), Groups: g.Status.ApproverGroups}
+	return approver.Name != "" && (len(approver.Groups) == 0 || rule.binds(&approver))
+}
+
+// NotLifted names the deny rules marked liftedByGrant that go on binding a grant's holder in its place,
+// because they bind its approver too.
+func (a *Authorizer) NotLifted(g *v1.Grant, holder *user.DefaultInfo) (names []string) {
+	a.eachRuleFor(&identity.Caller{User: holder}, func(rule *indexedRule) bool {
+		inPlace := g.Spec.ClusterWide || len(rule.Spec.Namespaces) == 0 || slices.Contains(rule.Spec.Namespaces, g.Spec.Namespace)
+		if rule.Spec.LiftedByGrant && inPlace && bindsApprover(rule, g) && !slices.Contains(names, rule.Name) {
+			names = append(names, rule.Name)
+		}
+		return true
+	})
+	return names
+}
+
+// whyNotLifted returns the end of a refusal's message, if only a grant's approver keeps it from lifting the
+// deny rule that has refused.
+func (a *Authorizer) whyNotLifted(rule *v1.DenyRule, caller *identity.Caller, request *authorizer.AttributesRecord) string {
+	if rule == nil || !rule.Spec.LiftedByGrant {
+		return ""
+	}
+	for _, g := range grantsOf(caller) {
+		if a.grantCovers(g, request) && slices.Contains(a.NotLifted(g, caller.User), rule.Name) {
+			return fmt.Sprintf("; the grant %q does not lift it, since that takes an approver whom the rule does not bind", g.Name)
+		}
+	}
+	return ""
 }
 
 // whyGrantFallsShort returns the end of a refusal's message, if a grant's role allows the request and the grant

@@ -20,7 +20,8 @@ func (g *gateway) openGrants() (feature, error) {
 	}
 	service := &grants.Service{
 		Settings: g.config.Grants, Store: store, Index: &g.grants, Changed: g.grantChanged, Notices: g.grantNotices,
-		Clusters: g.grantClusters, User: g.store.User, Own: g.destinations.Own, Audit: g.audit.Own, Log: g.log,
+		Clusters: g.grantClusters, User: g.store.User, Issuers: g.store.Issuers,
+		Own: g.destinations.Own, Audit: g.audit.Own, Log: g.log,
 	}
 	return feature{
 		resources: service.Resources(),

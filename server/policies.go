@@ -52,6 +52,9 @@ func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 	maxStaleness := in.config.Storage.MaxStaleness.Duration()
 	p := &policies{clustersHaveChanged: make(chan struct{}, 1)}
 	p.admission = admissionpolicies.New(&p.clusters, in.log)
+	p.grants.OnCallEntries = in.config.Grants.OnCall
+	// Not a method value, since opened is nil where the configuration is only checked.
+	p.grants.User = func(ctx context.Context, name string) (*v1.User, error) { return opened.storedUser(ctx, name) }
 	namespaces := lifecycle.New(maxStaleness, func() rbacclient.RbacV1Interface {
 		return opened.lifecycleClient()
 	}, p.namespaceChanged, in.log)
@@ -73,9 +76,7 @@ func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 		Clusters:  &p.clusters,
 		Service:   p.destinations.PolicyOfService,
 		Recording: func() []config.RecordingRule { return p.destinations.Current().Config.Recording.Rules },
-		OnCall: func(ctx context.Context, caller *identity.Caller, cluster string) bool {
-			return p.grants.OnCall(ctx, caller, cluster, opened.storedUser)
-		},
+		OnCall:    p.grants.OnCall,
 	}
 	first, err := p.destinations.Build(in.config)
 	if err == nil {

@@ -23,6 +23,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/stats"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/replicas"
@@ -234,6 +235,11 @@ func (s *Store) SSHKey(ctx context.Context, name string) (*v1.SSHKey, error) {
 // SSHKeyByHash is SSHKey by the key's SHA-256 in hex. It always asks etcd.
 func (s *Store) SSHKeyByHash(ctx context.Context, hash string) (*v1.SSHKey, error) {
 	return s.registry.SSHKeyByHash(ctx, hash)
+}
+
+// Issuers returns the other users who issued a credential, or one that led to it. It always asks etcd.
+func (s *Store) Issuers(ctx context.Context, credential identity.Credential) ([]v1.Principal, error) {
+	return s.registry.Issuers(ctx, credential)
 }
 
 // Spend reports whether this is the first use of a name within a time, on any replica.

@@ -89,6 +89,12 @@ type AccessTokenStatus struct {
 	// +optional
 	IssuedBy string `json:"issuedBy,omitempty"`
 
+	// IssuerChain lists the other users who issued this token, or a credential that led to it.
+	// It cannot decide a grant that one of them has asked for.
+	// +optional
+	// +listType=atomic
+	IssuerChain []Principal `json:"issuerChain,omitempty"`
+
 	// DerivedFrom lists the user's own credentials that this token was made with,
 	// oldest first, as "token:NAME", "certificate:FINGERPRINT" or "sshkey:NAME/UID". The
 	// token dies when any of them is revoked.

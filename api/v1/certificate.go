@@ -68,6 +68,11 @@ type CertificateStatus struct {
 	ExpiresAt metav1.Time `json:"expiresAt"`
 	// IssuedBy is the user who asked for it.
 	IssuedBy string `json:"issuedBy"`
+	// IssuerChain lists the other users who issued this certificate, or a credential that led to it.
+	// It cannot decide a grant that one of them has asked for.
+	// +optional
+	// +listType=atomic
+	IssuerChain []Principal `json:"issuerChain,omitempty"`
 	// DerivedFrom lists the credentials that it dies with, as a token's does.
 	// +optional
 	// +listType=atomic

@@ -71,6 +71,7 @@ type DenyRuleSpec struct {
 	Mode Mode `json:"mode,omitempty"`
 
 	// LiftedByGrant has the rule yield to a grant, for the requests that the grant allows.
+	// It does not yield to a grant whose approver it binds too.
 	// +optional
 	LiftedByGrant bool `json:"liftedByGrant,omitempty"`
 }

@@ -104,6 +104,12 @@ type GrantStatus struct {
 	// +listType=atomic
 	LastingRights []string `json:"lastingRights,omitempty"`
 
+	// ApproverGroups are the groups that the approver of an active grant had. The grant lifts no
+	// deny rule that binds the approver. Only those who may read all grants are shown them.
+	// +optional
+	// +listType=atomic
+	ApproverGroups []string `json:"approverGroups,omitempty"`
+
 	// ExpiresAt is when an active grant ends, or a pending one lapses.
 	// +optional
 	ExpiresAt metav1.Time `json:"expiresAt,omitzero"`

@@ -52,6 +52,19 @@ type SSHKeyStatus struct {
 	// AddedBy is the user who added the key.
 	// +optional
 	AddedBy string `json:"addedBy,omitempty"`
+
+	// Origin is what the key keeps of the credential that added it.
+	// +optional
+	Origin *SSHKeyOrigin `json:"origin,omitempty"`
+}
+
+// SSHKeyOrigin is what a key keeps of the credential that added it.
+type SSHKeyOrigin struct {
+	// IssuerChain lists the other users who added this key, or issued a credential that led to it.
+	// Its logins cannot decide a grant that one of them has asked for.
+	// +optional
+	// +listType=atomic
+	IssuerChain []Principal `json:"issuerChain,omitempty"`
 }
 
 // SSHKeyList is a list of keys.

@@ -66,6 +66,15 @@ type Identity struct {
 	Subject string `json:"subject"`
 }
 
+// Principal is someone who has made a request, with a credential of any source.
+type Principal struct {
+	// Name is their user name.
+	Name string `json:"name"`
+	// Identity is set if they presented an ID token.
+	// +optional
+	Identity Identity `json:"identity,omitzero"`
+}
+
 // UserStatus is what the provider has said of a user.
 type UserStatus struct {
 	// Groups are the provider's, which the user has beside the assigned ones.

@@ -141,6 +141,11 @@ func (c *Caller) ImpersonatesWithClusterToken(verb string) bool {
 	return verb == "impersonate" && c.Credential.Kind == ClusterToken && c.Impersonator == nil
 }
 
+// Principal names the holder of the credential.
+func (c *Caller) Principal() v1.Principal {
+	return v1.Principal{Name: c.Real().Name, Identity: c.Credential.Identity}
+}
+
 // Self returns the UID of the User whom the caller may serve as itself, if any.
 func (c *Caller) Self() (types.UID, bool) {
 	return c.Credential.UserUID, c.Impersonator == nil && c.Credential.UserUID != ""

@@ -76,3 +76,13 @@ func Component() component.Component {
 		component.Rule("get", "", "namespaces"),
 	}}
 }
+
+// Approver names who approved a grant. It is empty if nobody did, as on call.
+func Approver(g *v1.Grant) string {
+	for _, step := range g.Status.Steps {
+		if step.Phase == v1.GrantActive && !g.Spec.OnCall {
+			return step.By
+		}
+	}
+	return ""
+}

@@ -64,6 +64,7 @@ type explainer interface {
 	NearMisses(u *user.DefaultInfo, request authorizer.AttributesRecord) []string
 	Rules(u user.Info, namespace string) ([]rbacv1.PolicyRule, error)
 	Enforced(caller *identity.Caller) []string
+	NotLifted(g *v1.Grant, holder *user.DefaultInfo) []string
 	Defers(u *user.DefaultInfo) bool
 	Projects(caller *identity.Caller, verb string, all iter.Seq[string]) iter.Seq[string]
 	InProject(caller *identity.Caller, verb, name string) bool

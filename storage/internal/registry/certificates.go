@@ -61,6 +61,7 @@ func (c certificates) Create(ctx context.Context, name string, obj runtime.Objec
 		UserUID:     terms.user.UID,
 		ExpiresAt:   metav1.NewTime(cert.NotAfter),
 		IssuedBy:    terms.issuedBy,
+		IssuerChain: terms.issuerChain,
 		DerivedFrom: terms.derivedFrom,
 	}}
 	// None is handed out that is not on record.

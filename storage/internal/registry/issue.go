@@ -28,6 +28,7 @@ const (
 type terms struct {
 	user        *v1.User
 	issuedBy    string
+	issuerChain []v1.Principal
 	ttl         time.Duration
 	expires     time.Time
 	derivedFrom []string
@@ -62,6 +63,13 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	}
 	if t.selfService && t.user.UID != self {
 		return terms{}, apierrors.NewUnauthorized("the credential's user has been deleted")
+	}
+	from, err := r.lineageOf(ctx, caller.Credential)
+	if err != nil {
+		return terms{}, err
+	}
+	if t.issuerChain, err = from.issuerChainFor(name, caller); err != nil {
+		return terms{}, err
 	}
 	// Stored times have whole seconds; rounding down never outlasts what was asked.
 	t.expires = time.Now().Add(t.ttl).Truncate(time.Second)

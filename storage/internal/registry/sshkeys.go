@@ -128,6 +128,14 @@ func (r *Registry) authorizeSSHKey(ctx context.Context, k, old *v1.SSHKey) error
 	if err != nil {
 		return err
 	}
+	from, err := r.lineageOf(ctx, caller.Credential)
+	if err != nil {
+		return err
+	}
+	k.Status.Origin = &v1.SSHKeyOrigin{}
+	if k.Status.Origin.IssuerChain, err = from.issuerChainFor(owner.Name, caller); err != nil {
+		return err
+	}
 	k.Status.UserUID, k.Status.AddedBy = owner.UID, caller.Real().Name
 	auditnote.Add(ctx, auditnote.Issued, k.Status.Fingerprint)
 	auditnote.Add(ctx, auditnote.IssuedFor, owner.Name)

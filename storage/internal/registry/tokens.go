@@ -103,7 +103,8 @@ func (t *tokens) Create(
 	record.Name, record.GenerateName, record.ManagedFields = name, "", nil
 	record.Spec.TTL = &metav1.Duration{Duration: terms.ttl}
 	record.Status = v1.AccessTokenStatus{
-		UserUID: terms.user.UID, ExpiresAt: metav1.NewTime(terms.expires), IssuedBy: terms.issuedBy, DerivedFrom: terms.derivedFrom,
+		UserUID: terms.user.UID, ExpiresAt: metav1.NewTime(terms.expires),
+		IssuedBy: terms.issuedBy, IssuerChain: terms.issuerChain, DerivedFrom: terms.derivedFrom,
 	}
 	created, err := t.all.Create(ctx, record, admit, options)
 	if err == nil && !dryrun.IsDryRun(options.DryRun) {

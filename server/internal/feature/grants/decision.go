@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/component-helpers/auth/rbac/validation"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -64,12 +65,31 @@ func (d decisions) Create(
 	if spec.Action != v1.GrantApprove {
 		return s.advance(ctx, g, step, options.DryRun)
 	}
+	return s.approve(ctx, g, caller, step, options.DryRun)
+}
+
+// approve also tells the approver of the deny rules that their approval does not lift.
+func (s *Service) approve(
+	ctx context.Context, g *v1.Grant, approver *identity.Caller, step v1.GrantStep, dryRun []string,
+) (*v1.Grant, error) {
 	// The configuration may have changed since it was asked for.
 	if err := s.checkRequestable(&g.Spec, nil); err != nil {
-		return nil, apierrors.NewForbidden(groupResource(), name, err)
+		return nil, apierrors.NewForbidden(groupResource(), g.Name, err)
+	}
+	requester, err := s.activeRequester(ctx, g)
+	if err != nil {
+		return nil, err
 	}
 	cluster, _ := s.cluster(g.Spec.Cluster)
-	return s.activate(ctx, cluster, g, caller, step, options.DryRun)
+	active, err := s.activate(ctx, cluster, g, approver, step, dryRun)
+	if err != nil {
+		return nil, err
+	}
+	for _, rule := range cluster.Policy.NotLifted(active, requester) {
+		warning.AddWarning(ctx, "", fmt.Sprintf("the deny rule %q binds you too, so your approval does not lift it for %q; "+
+			"for that they must ask again, and someone whom the rule does not bind must approve", rule, requester.Name))
+	}
+	return active, nil
 }
 
 // checkPreconditions makes sure that a decision is about what its maker has looked at.
@@ -98,6 +118,7 @@ func (s *Service) activate(
 		err = bindingRejected(cluster, fmt.Errorf("the namespace %q is not found, or is being deleted", g.Spec.Namespace))
 	}
 	if err == nil && approver != nil {
+		g.Status.ApproverGroups = approver.User.Groups
 		err = dryRunBinding(ctx, cluster, approver, g)
 	}
 	if err == nil && len(dryRun) == 0 {
@@ -121,6 +142,9 @@ func (s *Service) actions(ctx context.Context, caller *identity.Caller, g *v1.Gr
 	}
 	silent := func([]*v1.DenyRule) {}
 	if g.Status.Phase == v1.GrantPending && s.may(ctx, caller, v1.GrantApprove, g, silent) == nil {
+		if _, err := s.activeRequester(ctx, g); err != nil {
+			return []v1.GrantAction{v1.GrantDeny}
+		}
 		return []v1.GrantAction{v1.GrantApprove, v1.GrantDeny}
 	}
 	if s.may(ctx, caller, v1.GrantRevoke, g, silent) == nil {
@@ -154,7 +178,7 @@ func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action 
 	case caller.Impersonator != nil:
 		return nil, refuse(errors.New("nobody decides under --as"))
 	case action != v1.GrantRevoke:
-		if asked, err := s.User.askedFor(ctx, caller, g); err != nil {
+		if asked, err := s.User.includeRequester(ctx, g, caller.Principal()); err != nil {
 			return nil, err
 		} else if asked {
 			return nil, refuse(errors.New("they asked for it; `gatehouse grant revoke` withdraws it"))
@@ -167,6 +191,10 @@ func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action 
 		}
 	}
 	trials, err := s.couldBind(ctx, caller, g)
+	// Last, since it reads the store, and a list asks this of every pending grant.
+	if err == nil && action != v1.GrantRevoke {
+		err = s.checkNotIssuedByRequester(ctx, caller, g)
+	}
 	if err != nil && !apierrors.IsServiceUnavailable(err) {
 		return nil, refuse(err)
 	}

@@ -59,6 +59,8 @@ type Service struct {
 	// Clusters returns those that take grants now, and the name of the default cluster.
 	Clusters func() (_ []Cluster, fallback string)
 	User     Users
+	// Issuers returns the other users who issued a credential, or one that led to it.
+	Issuers func(context.Context, identity.Credential) ([]v1.Principal, error)
 	// Own is the gateway's own policy.
 	Own *access.Policy
 	// Audit records a step that no request has caused.
@@ -115,12 +117,12 @@ func (s *Service) advance(ctx context.Context, judged *v1.Grant, step v1.GrantSt
 		case v1.GrantActive:
 			// Stored times have whole seconds; rounding down never outlasts what was approved.
 			g.Status.ExpiresAt = metav1.NewTime(time.Now().Add(g.Spec.Duration.Duration).Truncate(time.Second))
-			g.Status.NamespaceUID = judged.Status.NamespaceUID
+			g.Status.NamespaceUID, g.Status.ApproverGroups = judged.Status.NamespaceUID, judged.Status.ApproverGroups
 		case v1.GrantExpired:
-			step.At, g.Status.Rules = g.Status.ExpiresAt, nil
+			step.At, g.Status.Rules, g.Status.ApproverGroups = g.Status.ExpiresAt, nil, nil
 		default:
 			// The rules are most of a record, and the audit log has them.
-			g.Status.ExpiresAt, g.Status.Rules = step.At, nil
+			g.Status.ExpiresAt, g.Status.Rules, g.Status.ApproverGroups = step.At, nil, nil
 		}
 		g.Status.Phase, g.Status.Steps = step.Phase, append(g.Status.Steps, step)
 		return g, nil

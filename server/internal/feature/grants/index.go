@@ -12,15 +12,24 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apiserver/pkg/authentication/user"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
+	"github.com/gatehouse/gatehouse/server/internal/config"
 )
+
+// approverLookup is how long a request waits for an approver's User who is not in the cache.
+const approverLookup = 500 * time.Millisecond
 
 // Index is every stored grant, with the active ones by user, which are read without a lock. Its
 // zero value is empty.
 type Index struct {
+	// OnCallEntries is grants.onCall. An on-call grant counts only while one of them offers it to its holder.
+	OnCallEntries []config.OnCall
+	User          Users
+
 	mu     sync.Mutex
 	byName map[string]*v1.Grant
 	active atomic.Pointer[map[types.UID][]*v1.Grant]
@@ -79,7 +88,7 @@ func (x *Index) Holder(subject rbacv1.Subject) (user string, ofGrant bool) {
 
 // OnCall reports whether a caller has an on-call grant in a cluster, with this credential or
 // another. One who cannot be told from its holder counts too.
-func (x *Index) OnCall(ctx context.Context, caller *identity.Caller, cluster string, users Users) bool {
+func (x *Index) OnCall(ctx context.Context, caller *identity.Caller, cluster string) bool {
 	active := x.active.Load()
 	if active == nil {
 		return false
@@ -89,7 +98,7 @@ func (x *Index) OnCall(ctx context.Context, caller *identity.Caller, cluster str
 			if !g.Spec.OnCall || g.Spec.Cluster != cluster || isOverdue(g) {
 				continue
 			}
-			if asked, err := users.askedFor(ctx, caller, g); asked || err != nil {
+			if asked, err := x.User.includeRequester(ctx, g, caller.Principal()); asked || err != nil {
 				return true
 			}
 		}
@@ -116,14 +125,35 @@ func (x *Index) apply(caller *identity.Caller, counts func(*v1.Grant) bool) *ide
 		return caller
 	}
 	for _, g := range (*active)[caller.Credential.UserUID] {
-		if counts(g) && time.Now().Before(g.Status.ExpiresAt.Time) {
+		offCall := g.Spec.OnCall && checkOnCall(x.OnCallEntries, &g.Spec, caller.User.Groups) != nil
+		if counts(g) && !offCall && time.Now().Before(g.Status.ExpiresAt.Time) {
 			// Copies, since a caller may be shared.
 			with, u := *caller, *caller.User
 			u.Groups = append(slices.Clip(u.Groups), grant.Group(g))
-			with.User, with.Grants = &u, append(slices.Clip(with.Grants), g)
+			with.User, with.Grants = &u, append(slices.Clip(with.Grants), x.withApproverGroups(g))
 			with.Credential.RecheckBy(g.Status.ExpiresAt.Time)
 			caller = &with
 		}
 	}
 	return caller
+}
+
+// withApproverGroups completes a grant that was stored without them, as format 1 allows, from the approver's
+// User. If there is none they stay unknown, and the grant lifts no deny rule.
+func (x *Index) withApproverGroups(g *v1.Grant) *v1.Grant {
+	approver := grant.Approver(g)
+	if approver == "" || len(g.Status.ApproverGroups) > 0 {
+		return g
+	}
+	completed := *g
+	if approver == identity.Admin {
+		completed.Status.ApproverGroups = []string{user.SystemPrivilegedGroup}
+		return &completed
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), approverLookup)
+	defer cancel()
+	if u, err := x.User(ctx, approver); err == nil && u != nil {
+		completed.Status.ApproverGroups = groupsOf(u)
+	}
+	return &completed
 }

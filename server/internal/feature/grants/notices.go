@@ -159,7 +159,7 @@ type message struct {
 }
 
 func messageOf(g *v1.Grant) message {
-	g.Status.Rules, g.Status.Actions, g.Labels, g.Annotations = nil, nil, nil, nil
+	g.Status.Rules, g.Status.Actions, g.Status.ApproverGroups, g.Labels, g.Annotations = nil, nil, nil, nil, nil
 	// Slack's own escapes, which also rule out its links and mentions. Its imitators take those
 	// from plain text, so a space of no width breaks them.
 	escapes := strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "](", "]\u200b(", "@", "@\u200b")

@@ -17,7 +17,7 @@ import (
 // checkRequestable checks a request against the configuration. groups matter only on call.
 func (s *Service) checkRequestable(spec *v1.GrantSpec, groups []string) error {
 	if spec.OnCall {
-		return s.onCall(spec, groups)
+		return checkOnCall(s.Settings.OnCall, spec, groups)
 	}
 	// Whoever can write a namespace's Role could give it the name of one on offer.
 	if roles := s.Settings.Roles; roles != nil && (spec.RoleKind != clusterRoleKind || !slices.Contains(roles, spec.Role)) {
@@ -29,9 +29,9 @@ func (s *Service) checkRequestable(spec *v1.GrantSpec, groups []string) error {
 	return nil
 }
 
-func (s *Service) onCall(spec *v1.GrantSpec, groups []string) error {
+func checkOnCall(entries []config.OnCall, spec *v1.GrantSpec, groups []string) error {
 	err := errors.New("the gateway's grants.onCall gives none of their groups that role there")
-	for _, entry := range s.onCallEntriesOf(groups) {
+	for _, entry := range onCallEntriesOf(entries, groups) {
 		switch {
 		case spec.RoleKind != clusterRoleKind || !slices.Contains(entry.Roles, spec.Role),
 			!isAmong(entry.Clusters, spec.Cluster) || !isAmong(entry.Namespaces, spec.Namespace):
@@ -46,8 +46,8 @@ func (s *Service) onCall(spec *v1.GrantSpec, groups []string) error {
 	return err
 }
 
-func (s *Service) onCallEntriesOf(groups []string) []config.OnCall {
-	return slices.DeleteFunc(slices.Clone(s.Settings.OnCall), func(entry config.OnCall) bool {
+func onCallEntriesOf(entries []config.OnCall, groups []string) []config.OnCall {
+	return slices.DeleteFunc(slices.Clone(entries), func(entry config.OnCall) bool {
 		return !slices.ContainsFunc(groups, func(group string) bool { return slices.Contains(entry.Groups, group) })
 	})
 }
@@ -71,7 +71,7 @@ func (o offers) Create(ctx context.Context, _ runtime.Object, _ rest.ValidateObj
 		Roles:       s.Settings.Roles,
 		MaxDuration: metav1.Duration{Duration: s.Settings.MaxDuration.Duration()},
 	}
-	for _, entry := range s.onCallEntriesOf(caller.User.Groups) {
+	for _, entry := range onCallEntriesOf(s.Settings.OnCall, caller.User.Groups) {
 		status.OnCallRoles = append(status.OnCallRoles, entry.Roles...)
 	}
 	slices.Sort(status.OnCallRoles)

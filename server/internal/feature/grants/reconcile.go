@@ -49,6 +49,10 @@ func (s *Service) reconcileRecords(ctx context.Context) {
 			if ended, err := s.advance(ctx, g, v1.GrantStep{Phase: v1.GrantExpired}, nil); err == nil {
 				s.Audit("expire", Resource, g.Name, notesOf(ended))
 			}
+		case g.Status.Phase == v1.GrantActive:
+			if why := s.whyForfeited(ctx, g); why != "" {
+				_ = s.revoke(ctx, g, why)
+			}
 		case !isOpen(g) && time.Since(g.Status.ExpiresAt.Time) > retention:
 			_, _, err := s.Store.Delete(request.WithNamespace(ctx, ""), g.Name,
 				rest.ValidateAllObjectFunc, metav1.NewPreconditionDeleteOptions(string(g.UID)))
@@ -57,6 +61,27 @@ func (s *Service) reconcileRecords(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// whyForfeited is empty unless an active grant's user has lost what the grant rests on.
+func (s *Service) whyForfeited(ctx context.Context, g *v1.Grant) string {
+	switch u, err := s.User.requesterOf(ctx, g); {
+	case err != nil:
+	case u == nil:
+		return "its user has been deleted"
+	case g.Spec.OnCall && checkOnCall(s.Settings.OnCall, &g.Spec, groupsOf(u)) != nil:
+		return "its user is no longer on call for it"
+	}
+	return ""
+}
+
+// revoke ends a grant in the gateway's own name.
+func (s *Service) revoke(ctx context.Context, g *v1.Grant, why string) error {
+	ended, err := s.advance(ctx, g, v1.GrantStep{Phase: v1.GrantRevoked, Comment: why}, nil)
+	if err == nil {
+		s.Audit("revoke", Resource, g.Name, notesOf(ended))
+	}
+	return err
 }
 
 // reconcileBindings makes the clusters agree with the grants. A pending one's binding may be an approval under way.
@@ -99,11 +124,7 @@ func (s *Service) rebind(ctx context.Context, cluster Cluster, g *v1.Grant) erro
 	case err != nil && !errors.Is(err, errNoNamespace):
 		return err
 	}
-	ended, err := s.advance(ctx, g, v1.GrantStep{Phase: v1.GrantRevoked, Comment: errNoNamespace.Error()}, nil)
-	if err == nil {
-		s.Audit("revoke", Resource, g.Name, notesOf(ended))
-	}
-	return err
+	return s.revoke(ctx, g, errNoNamespace.Error())
 }
 
 // removeOrphanedBindings deletes the bindings of grants that are gone, as after a restore.

@@ -45,6 +45,9 @@ func (s *Service) present(ctx context.Context, caller *identity.Caller, g *v1.Gr
 		g.Status.Phase = v1.GrantExpired
 	}
 	g.Status.Actions = s.actions(ctx, caller, g)
+	if selfservice.OnlyOwn(ctx) {
+		g.Status.ApproverGroups = nil
+	}
 	if selfservice.OnlyOwn(ctx) && g.Status.Phase != v1.GrantActive && !slices.Contains(g.Status.Actions, v1.GrantApprove) {
 		g.Status.Rules = nil // Or asking would be a way to read any role.
 	}

@@ -5,7 +5,7 @@ import { el } from '../dom.js';
 import { secondsOf, span, when } from '../format.js';
 import { button, checkbox, dialog, field, input } from '../forms.js';
 import { rulesTable } from '../rules.js';
-import { badge, chips, facts, notice, toast } from '../widgets.js';
+import { badge, chips, facts, notice, toast, warnings } from '../widgets.js';
 
 /** @import { Grant, GrantAction, GrantPhase, GrantStep } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
@@ -84,6 +84,8 @@ function decide(grant, action, label, refresh) {
       const decided = await create(`grants/${encodeURIComponent(metadata.name)}/decision`, 'GrantDecision',
         { action, uid: metadata.uid, comment, lasting: Boolean(lasting) });
       toast(`The request is now ${decided.status.phase.toLowerCase()}.`);
+      // A toast goes too soon for a warning, such as that of a deny rule which the approval does not lift.
+      if (decided.warnings.length > 0) dialog({ title: 'Decided, with a warning', label: 'OK', action: refresh }, warnings(decided.warnings));
       refresh();
     },
   },
