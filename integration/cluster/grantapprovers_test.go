@@ -33,6 +33,7 @@ func TestTwoPeopleUnderOneRuleCannotLetEachOtherThrough(t *testing.T) {
 
 	// Neither a later rule nor a restart gets round it.
 	deny("no-pods", "pods")
+	Check(t, g.StopCleanly())
 	g.StartAgain(t)
 	c = g.As(t, w.asker).AwaitRight(w.namespace)
 	c.Get(w.path("pods")).Is(t, 403, "no-pods")
@@ -130,4 +131,18 @@ func TestNoCredentialThatTheRequesterIssuedDecides(t *testing.T) {
 		}
 	}
 	DecideGrant(g.As(t, token(clerk, name)), asked, "approve").Is(t, 201)
+}
+
+func TestAScopedTokenApprovesNoRoleBeyondItsScopes(t *testing.T) {
+	t.Parallel()
+	g, role := SharedGateway(t), Unique("binder")
+	w := newWorkplace(t, g)
+	OK(t, g.Admin().OwnFile(t,
+		RoleAndBinding(role, `{apiGroups: [gatehouse.auth], resources: [grants/decision], verbs: [create]}`, User(w.approver.Name)), "create"))
+	Seed(t, "/apis/rbac.authorization.k8s.io/v1/clusterroles",
+		"{metadata: {name: "+role+"}, rules: [{apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}]}")
+	asked, binds := g.GrantNamed(t, w.ask(t, "edit")), "role:"+role+":*:!"
+	narrow := g.As(t, g.Scoped(t, w.approver.Name, binds, "role:edit:"+w.namespace))
+	Eventually(t, func() error { return DecideGrant(narrow, asked, "approve").Expect(403, "allow neither all of the role's rights") })
+	DecideGrant(g.As(t, g.Scoped(t, w.approver.Name, binds, "role:edit:"+w.namespace+":!")), asked, "approve").Is(t, 201)
 }

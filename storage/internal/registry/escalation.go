@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -14,6 +15,8 @@ import (
 	"k8s.io/component-helpers/auth/rbac/validation"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/escalation"
+	"github.com/gatehouse/gatehouse/internal/policy/scope"
 )
 
 const (
@@ -90,13 +93,56 @@ func (s *rbacStores) requireRules(
 	if err != nil {
 		return apierrors.NewServiceUnavailable(err.Error())
 	}
-	covered, missing := validation.Covers(held, rules)
-	if covered {
-		return nil
+	refuse := func(what string, permissions []rbacv1.PolicyRule) error {
+		return apierrors.NewForbidden(resource, name, fmt.Errorf("user %q lacks the verb %q and is attempting to grant RBAC permissions %s: %s",
+			caller.User.Name, verb, what, describeRules(permissions)))
 	}
-	return apierrors.NewForbidden(resource, name, fmt.Errorf(
-		"user %q lacks the verb %q and is attempting to grant RBAC permissions not currently held: %s",
-		caller.User.Name, verb, describeRules(missing)))
+	if covered, missing := validation.Covers(held, rules); !covered {
+		return refuse("not currently held", missing)
+	}
+	switch beyond, err := s.beyondScopes(ctx, caller.Credential.Scopes, rules); {
+	case err != nil:
+		return err
+	case len(beyond) > 0:
+		return refuse(fmt.Sprintf("outside the token's scopes %q", caller.Credential.Scopes.Texts()), beyond)
+	}
+	denied, err := s.denied(ctx, rules)
+	if len(denied) > 0 {
+		return refuse("that a deny rule keeps from them", denied)
+	}
+	return err
+}
+
+func (s *rbacStores) beyondScopes(ctx context.Context, scopes scope.Set, rules []rbacv1.PolicyRule) ([]rbacv1.PolicyRule, error) {
+	namespace, clusterRoles := request.NamespaceValue(ctx), map[string][]rbacv1.PolicyRule{}
+	for _, one := range scopes {
+		if !one.Covers(namespace) {
+			continue
+		}
+		ofRole, err := s.rulesOf(ctx, rbacv1.RoleRef{Kind: "ClusterRole", Name: one.Role})
+		if err != nil && !apierrors.IsNotFound(err) {
+			return nil, err
+		}
+		clusterRoles[one.Role] = ofRole
+	}
+	return escalation.BeyondScopes(scopes, clusterRoles, namespace, rules), nil
+}
+
+// denied returns the permissions that the caller is refused, among rules that their roles and scopes cover.
+func (s *rbacStores) denied(ctx context.Context, rules []rbacv1.PolicyRule) (denied []rbacv1.PolicyRule, _ error) {
+	errDenied := errors.New("denied")
+	for _, rule := range rules {
+		for _, permission := range validation.BreakdownRule(rule) {
+			asked := escalation.RequestFor(permission, request.NamespaceValue(ctx))
+			switch err := s.registry.allowedOr(ctx, asked, func() error { return errDenied }); {
+			case errors.Is(err, errDenied):
+				denied = append(denied, permission)
+			case err != nil:
+				return nil, err
+			}
+		}
+	}
+	return denied, nil
 }
 
 // expansion is in floating point so that it cannot overflow.

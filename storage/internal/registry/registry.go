@@ -162,14 +162,19 @@ type trialPolicy interface {
 // holdsOr lets a caller pass who has a right, and any other whom fallback lets pass. If only a deny
 // rule's being on trial lets the caller pass, that is reported.
 func (r *Registry) holdsOr(ctx context.Context, right right, fallback func() error) error {
+	return r.allowedOr(ctx, &authorizer.AttributesRecord{
+		ResourceRequest: true, Verb: right.verb,
+		APIGroup: right.resource.Group, Resource: right.resource.Resource, Namespace: right.namespace, Name: right.name,
+	}, fallback)
+}
+
+// allowedOr is holdsOr for any request, whose User it fills in.
+func (r *Registry) allowedOr(ctx context.Context, request *authorizer.AttributesRecord, fallback func() error) error {
 	caller, err := callerOf(ctx)
 	if err != nil {
 		return err
 	}
-	request := &authorizer.AttributesRecord{
-		User: caller.User, ResourceRequest: true, Verb: right.verb,
-		APIGroup: right.resource.Group, Resource: right.resource.Resource, Namespace: right.namespace, Name: right.name,
-	}
+	request.User = caller.User
 	if allowed, err := r.options.Policy.Allows(caller, request); err != nil {
 		return apierrors.NewServiceUnavailable(err.Error())
 	} else if !allowed {

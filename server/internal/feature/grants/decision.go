@@ -18,6 +18,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/escalation"
 	"github.com/gatehouse/gatehouse/internal/policy/trial"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -243,7 +244,7 @@ func (s *Service) couldBind(ctx context.Context, caller *identity.Caller, g *v1.
 	return creation.Trials(), nil
 }
 
-// holdsRole fails unless a caller has all the rights of a grant's role.
+// holdsRole fails unless a caller has all the rights of a grant's role, within their token's scopes.
 func holdsRole(cluster Cluster, caller *identity.Caller, g *v1.Grant) error {
 	spec := &g.Spec
 	now, err := rulesOf(cluster, spec)
@@ -255,9 +256,17 @@ func holdsRole(cluster Cluster, caller *identity.Caller, g *v1.Grant) error {
 		return call.Unavailable("cluster %q: %v", cluster.Name, err)
 	}
 	// The role may come to have again what it had when it was asked for.
-	if covered, _ := validation.Covers(held, slices.Concat(now, g.Status.Rules)); !covered {
+	rules := slices.Concat(now, g.Status.Rules)
+	if covered, _ := validation.Covers(held, rules); !covered {
 		return errors.New(`they could not create its binding in the cluster: ` +
 			`they have neither all of the role's rights there, nor the verb "bind" on it`)
+	}
+	scopes, clusterRoles := caller.Credential.Scopes, map[string][]rbacv1.PolicyRule{}
+	for _, s := range scopes {
+		clusterRoles[s.Role], _ = cluster.Policy.RBAC.ClusterRole(s.Role)
+	}
+	if len(escalation.BeyondScopes(scopes, clusterRoles, spec.Namespace, rules)) > 0 {
+		return fmt.Errorf(`the token's scopes %q allow neither all of the role's rights there, nor the verb "bind" on it`, scopes.Texts())
 	}
 	return nil
 }
