@@ -100,13 +100,3 @@ func (a *Authenticator) logIn(ctx context.Context, key sshkey.Key, nonce string)
 	}
 	return caller, nil
 }
-
-// sshKeyExists reports whether the key that a token was made with is still there: that very
-// record, and not one of its name that was added later.
-func (a *Authenticator) sshKeyExists(ctx context.Context, credentialName string, child *identity.Credential) (bool, error) {
-	name, uid := identity.SplitSSHKeyName(credentialName)
-	// A deletion is heard of by name alone.
-	child.Aliases = append(child.Aliases, identity.Credential{Kind: identity.SSHKey, Name: name}.ID())
-	record, err := a.Directory.SSHKey(ctx, name)
-	return record != nil && record.UID == uid, err
-}

@@ -1,7 +1,6 @@
 package authn
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"strings"
@@ -100,16 +99,20 @@ func (a *Authenticator) callerForToken(ctx context.Context, record *v1.AccessTok
 		return nil, refuse("the token of user %q was not used for %s, its inactivity timeout",
 			record.Spec.User, record.Spec.InactivityTimeout.Duration)
 	}
-	caller, err := a.callerForUser(ctx, record.Spec.User, identity.Credential{
-		Kind: identity.Token, Name: record.Name,
-		UserUID: record.Status.UserUID, DerivedFrom: record.Status.DerivedFrom, Expires: record.Status.ExpiresAt.Time,
-		Scopes: scope.ParseAll(record.Spec.Scopes), Clusters: record.Spec.Clusters,
-		Login: record.Spec.Login, SignedOn: record.Status.SignedOnAt.Time, Series: record.Status.Series,
-	})
+	caller, err := a.callerForUser(ctx, record.Spec.User, credentialOf(record))
 	if err == nil {
 		a.Directory.NoteUse(record)
 	}
 	return caller, err
+}
+
+func credentialOf(record *v1.AccessToken) identity.Credential {
+	return identity.Credential{
+		Kind: identity.Token, Name: record.Name,
+		UserUID: record.Status.UserUID, DerivedFrom: record.Status.DerivedFrom, Expires: record.Status.ExpiresAt.Time,
+		Scopes: scope.ParseAll(record.Spec.Scopes), Clusters: record.Spec.Clusters,
+		Login: record.Spec.Login, SignedOn: record.Status.SignedOnAt.Time, Series: record.Status.Series,
+	}
 }
 
 // inactivityDeadline is when a token ends unless it is used, or zero if it has no inactivity timeout.
@@ -118,36 +121,6 @@ func (a *Authenticator) inactivityDeadline(token *v1.AccessToken) time.Time {
 		return time.Time{}
 	}
 	return a.Directory.LastUse(token).Add(token.Spec.InactivityTimeout.Duration)
-}
-
-// checkParent fails if a credential that another was made with has ended.
-func (a *Authenticator) checkParent(ctx context.Context, id string, child *identity.Credential) error {
-	kind, name := identity.SplitID(id)
-	ended := kind == identity.Certificate && a.Directory.Revoked(name)
-	if kind == identity.Token {
-		parent, err := a.Directory.Token(ctx, name)
-		if err != nil {
-			return storeUnavailable()
-		}
-		ended = parent == nil
-		if !ended {
-			deadline := a.inactivityDeadline(parent)
-			ended = !deadline.IsZero() && time.Now().After(deadline)
-			child.RecheckBy(deadline)
-			child.Series = cmp.Or(child.Series, parent.Status.Series)
-		}
-	}
-	if kind == identity.SSHKey {
-		exists, err := a.sshKeyExists(ctx, name, child)
-		if err != nil {
-			return storeUnavailable()
-		}
-		ended = !exists
-	}
-	if ended {
-		return refuse("the %s that this %s was made with has been revoked, or has lapsed", kind, child.Kind)
-	}
-	return nil
 }
 
 // callerForUser completes a credential that was issued for a User.

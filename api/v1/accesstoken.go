@@ -97,7 +97,8 @@ type AccessTokenStatus struct {
 
 	// DerivedFrom lists the user's own credentials that this token was made with,
 	// oldest first, as "token:NAME", "certificate:FINGERPRINT" or "sshkey:NAME/UID". The
-	// token dies when any of them is revoked.
+	// token dies when any of them is revoked. The first may be another user's token with
+	// scopes, and then the token works only while that one does.
 	// +optional
 	// +listType=atomic
 	DerivedFrom []string `json:"derivedFrom,omitempty"`

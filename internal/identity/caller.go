@@ -74,6 +74,8 @@ type Credential struct {
 	Series string
 	// Aliases are further IDs under which the credential can be revoked.
 	Aliases []string
+	// ParentUsers are the other users whose tokens it was made with. It works only while they may.
+	ParentUsers []string
 	// RecheckAt, if set, is when the credential may fail without any event to say so.
 	RecheckAt time.Time
 	// Scopes and Clusters limit a token; empty ones do not.

@@ -85,11 +85,8 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 		t.expires, t.ttl = limit, time.Until(limit).Round(time.Second)
 	}
 	// By the credential, not by selfService, so that --as is no way to outlive it.
-	if caller.Credential.UserUID == t.user.UID {
-		return t, t.deriveFrom(ctx, parent)
-	}
-	if caller.Credential.Limited() {
-		t.endWith(ctx, caller.Credential)
+	if parent.UserUID == t.user.UID || parent.Limited() {
+		return t, t.deriveFrom(ctx, parent, from)
 	}
 	return t, nil
 }
@@ -118,21 +115,21 @@ func (r *Registry) issuableUser(ctx context.Context, name string) (*v1.User, err
 	return u, nil
 }
 
-func (t *terms) deriveFrom(ctx context.Context, parent identity.Credential) error {
-	if len(parent.DerivedFrom) >= maxDerivations {
+func (t *terms) deriveFrom(ctx context.Context, parent identity.Credential, from lineage) error {
+	if len(from.credentials) > maxDerivations {
 		return apierrors.NewForbidden(ownResource(UsersResource), t.user.Name,
 			fmt.Errorf("this credential is already %d derivations from the one first issued; use an earlier one", maxDerivations))
 	}
-	t.derivedFrom = append(slices.Clone(parent.DerivedFrom), parent.ID())
-	t.endWith(ctx, parent)
-	return nil
-}
-
-func (t *terms) endWith(ctx context.Context, parent identity.Credential) {
+	// Another user's token is checked as a whole, with its own parents. Listed here, their login would be taken for this user's.
+	if parent.UserUID == t.user.UID {
+		t.derivedFrom = slices.Clone(parent.DerivedFrom)
+	}
+	t.derivedFrom = append(t.derivedFrom, parent.ID())
 	if t.expires.After(parent.Expires) {
 		t.expires = parent.Expires
 		warning.AddWarning(ctx, "", "the new credential ends at "+t.expires.UTC().Format(time.RFC3339)+", with the one that asked for it")
 	}
+	return nil
 }
 
 // noteIssued tells the audit log of a credential, whose request and reply it never sees.

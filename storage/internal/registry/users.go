@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -131,6 +132,10 @@ func (r *Registry) authorizeUser(ctx context.Context, u, old *v1.User) error {
 		fmt.Sprintf("changing the identity of %q", u.Name))
 	if err != nil || u.Spec.Identity == nil {
 		return err
+	}
+	if caller, _ := identity.FromContext(ctx); caller.Credential.Limited() {
+		return apierrors.NewForbidden(ownResource(UsersResource), u.Name,
+			errors.New("a sign-on has no scopes, so a link would give more than the token that asks has; use a credential without scopes"))
 	}
 	other, err := r.userOf(ctx, *u.Spec.Identity)
 	if other != nil && other.Name != u.Name {

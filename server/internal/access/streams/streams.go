@@ -74,6 +74,9 @@ func keysOf(caller *identity.Caller) []key {
 		keys = append(keys, key{scopeRoleKey, s.Role})
 	}
 	keys = append(keys, key{userKey, caller.User.Name}, key{userKey, caller.Real().Name})
+	for _, name := range credential.ParentUsers {
+		keys = append(keys, key{userKey, name})
+	}
 	for _, group := range slices.Concat(caller.User.Groups, caller.Real().Groups) {
 		keys = append(keys, key{groupKey, group})
 	}

@@ -49,7 +49,8 @@ func (s site) beginSession(w http.ResponseWriter, r *http.Request, value *record
 	}
 	if old, secret, err := s.sessionOf(r); err == nil {
 		// The new session would die with a login that it descends from.
-		old.OwnsLogin = old.OwnsLogin && !slices.Contains(value.Credential.DerivedFrom, old.caller().Credential.ID())
+		ancestors := slices.Concat(value.Credential.DerivedFrom, value.Credential.Aliases)
+		old.OwnsLogin = old.OwnsLogin && !slices.Contains(ancestors, old.caller().Credential.ID())
 		if _, err := s.endSession(r, old, secret); err != nil {
 			return err
 		}

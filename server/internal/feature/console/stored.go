@@ -49,6 +49,7 @@ type storedCredential struct {
 	Identity    v1.Identity   `json:"Identity"`
 	Series      string        `json:"Series"`
 	Aliases     []string      `json:"Aliases"`
+	ParentUsers []string `json:"ParentUsers,omitempty"`
 	RecheckAt   time.Time     `json:"RecheckAt"`
 	Scopes      scope.Set     `json:"Scopes"`
 	Clusters    []string      `json:"Clusters"`
