@@ -52,6 +52,8 @@ type Authenticator struct {
 	// Confirm is asked at each use of a credential of a User who has an identity at a provider. It
 	// returns that User as the provider has confirmed them, and when to ask again, or a refusal.
 	Confirm func(ctx context.Context, u *v1.User) (*v1.User, time.Time, error)
+	// ShedRule, if set, names a rule that binds someone as they were and not as they would be, or is empty.
+	ShedRule func(was, wouldBe *user.DefaultInfo) string
 	// Anonymous admits requests that carry no credential.
 	Anonymous bool
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/authentication/user"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -14,12 +15,12 @@ import (
 
 // checkParent fails if a credential that another was made with has ended. It adds to the child what an open
 // stream must follow to notice a later end.
-func (a *Authenticator) checkParent(ctx context.Context, id string, child *identity.Credential) error {
+func (a *Authenticator) checkParent(ctx context.Context, id string, owner *v1.User, child *identity.Credential) error {
 	switch kind, name := identity.SplitID(id); {
 	case kind == identity.Token:
 		return a.checkParentToken(ctx, name, child)
 	case kind == identity.SSHKey:
-		return a.checkParentKey(ctx, name, child)
+		return a.checkParentKey(ctx, name, owner, child)
 	case kind == identity.Certificate && a.Directory.Revoked(name):
 		return parentEnded(kind, child)
 	}
@@ -61,12 +62,13 @@ func (a *Authenticator) checkOtherUsersToken(ctx context.Context, parent *v1.Acc
 	inherited := &issuer.Credential
 	child.Aliases = slices.Concat(child.Aliases, inherited.Aliases, inherited.DerivedFrom)
 	child.ParentUsers = slices.Concat(child.ParentUsers, inherited.ParentUsers, []string{parent.Spec.User})
+	child.DroppedGroups = slices.Concat(child.DroppedGroups, inherited.DroppedGroups)
 	child.RecheckBy(inherited.RecheckAt)
 	return nil
 }
 
 // checkParentKey asks for that very record, and not for one of its name that was added later.
-func (a *Authenticator) checkParentKey(ctx context.Context, credentialName string, child *identity.Credential) error {
+func (a *Authenticator) checkParentKey(ctx context.Context, credentialName string, owner *v1.User, child *identity.Credential) error {
 	name, uid := identity.SplitSSHKeyName(credentialName)
 	key, err := a.Directory.SSHKey(ctx, name)
 	if err != nil {
@@ -76,5 +78,22 @@ func (a *Authenticator) checkParentKey(ctx context.Context, credentialName strin
 	}
 	// A deletion is heard of by name alone.
 	child.Aliases = append(child.Aliases, identity.Credential{Kind: identity.SSHKey, Name: name}.ID())
+	if origin := key.Status.Origin; origin != nil {
+		child.DroppedGroups = slices.Concat(child.DroppedGroups, origin.DroppedGroups)
+	}
+	return a.checkKeyShedsNoRule(key, identity.UserOf(owner))
+}
+
+// checkKeyShedsNoRule keeps a key from getting round a rule that was written after the key was added.
+func (a *Authenticator) checkKeyShedsNoRule(key *v1.SSHKey, u *user.DefaultInfo) error {
+	origin := key.Status.Origin
+	if origin == nil || len(origin.DroppedGroups) == 0 || a.ShedRule == nil {
+		return nil
+	}
+	was := &user.DefaultInfo{Name: u.Name, Groups: slices.Concat(u.Groups, origin.DroppedGroups)}
+	if rule := a.ShedRule(was, u); rule != "" {
+		return refuse("the SSH key %q would get round %s, which binds a group that %q had when they added the key, and their User lacks; "+
+			"sign on instead, or have an administrator give the User that group", key.Name, rule, u.Name)
+	}
 	return nil
 }

@@ -89,6 +89,9 @@ func (a *Authenticator) logIn(ctx context.Context, key sshkey.Key, nonce string)
 		UserUID: record.Status.UserUID,
 		Expires: time.Now().Add(a.SSH.TTL).Truncate(time.Second),
 	})
+	if err == nil {
+		err = a.checkKeyShedsNoRule(record, caller.User)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -135,7 +135,7 @@ func (a *Authenticator) callerForUser(ctx context.Context, name string, credenti
 		return nil, refuse("the user %q is disabled", name)
 	}
 	for _, id := range credential.DerivedFrom {
-		if err := a.checkParent(ctx, id, &credential); err != nil {
+		if err := a.checkParent(ctx, id, owner, &credential); err != nil {
 			return nil, err
 		}
 	}

@@ -14,3 +14,23 @@ func (r *indexedRule) binds(u *user.DefaultInfo) bool {
 	named := slices.ContainsFunc(r.subjects, func(s policycache.Subject) bool { return s.Is(u.Name, u.Groups) })
 	return named && !r.exempts(u) && !identity.Privileged(u)
 }
+
+// Shed names an enforcing rule that binds someone as they were and not as they would be, or is empty.
+func (d *DenyRules) Shed(was, wouldBe *user.DefaultInfo) string {
+	index := d.index.Load()
+	if index == nil {
+		return ""
+	}
+	subjects := []policycache.Subject{{Name: was.Name}}
+	for _, group := range was.Groups {
+		subjects = append(subjects, policycache.Subject{Group: true, Name: group})
+	}
+	for _, subject := range subjects {
+		for _, rule := range (*index)[subject] {
+			if enforces(rule.DenyRule) && rule.binds(was) && !rule.binds(wouldBe) {
+				return rule.Name
+			}
+		}
+	}
+	return ""
+}

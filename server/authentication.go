@@ -16,6 +16,7 @@ func (g *gateway) newAuthenticator(confirmer *signon.Confirmer) *authn.Authentic
 	return &authn.Authenticator{
 		Directory: g.store.Store, OwnCA: pki.Pool(g.store.ca.Trusted...), OtherCAs: func() *x509.CertPool { return g.clientCAs.Get().Pool },
 		Issuers: g.issuers, SSH: g.sshLogin(), Confirm: confirmer.Confirm, Anonymous: g.config.Authentication.Anonymous.Enabled,
+		ShedRule: g.shedRule,
 	}
 }
 

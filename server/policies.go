@@ -1,11 +1,13 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authentication/user"
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -96,6 +98,11 @@ func (p *policies) storeObserver() storage.Observer {
 		ClusterName:     p.clusters.Set,
 		Lost:            func() { p.streams.CheckAll(nil) },
 	}
+}
+
+// shedRule words a rule of any kind that binds someone as they were and not as they would be, or is empty.
+func (p *policies) shedRule(was, wouldBe *user.DefaultInfo) string {
+	return cmp.Or(p.rules.Shed(was, wouldBe), p.admission.Shed(was, wouldBe))
 }
 
 func (p *policies) namespaceChanged(namespace string) {

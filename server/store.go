@@ -24,7 +24,7 @@ type store struct {
 // openStore makes the CA only once the store has opened, so that a refused one leaves none.
 func openStore(ctx context.Context, in *inputs, p *policies) (_ *store, err error) {
 	s, options := &store{}, in.storeOptions()
-	options.Policy, options.Observer = p.destinations.Own, p.storeObserver()
+	options.Policy, options.ShedRule, options.Observer = p.destinations.Own, p.shedRule, p.storeObserver()
 	options.CA = func() *pki.CA { return s.ca }
 	options.MaxTTL, options.LoginMaxAge = in.config.Authentication.MaxTTL.Duration(), in.config.LongestLogin()
 	options.Clusters = p.destinations.ClusterNames

@@ -20,6 +20,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -58,6 +59,8 @@ type Options struct {
 
 	// Policy answers what a write needs beyond its own verb.
 	Policy registry.Policy
+	// ShedRule, if set, names a rule that binds someone as they were and not as they would be, or is empty.
+	ShedRule func(was, wouldBe *user.DefaultInfo) string
 	// CA returns the CA that signs users' certificates.
 	CA func() *pki.CA
 	// MaxTTL is the longest life of a credential, and LoginMaxAge that of a login.
@@ -128,7 +131,7 @@ func (s *Store) start(ctx context.Context) error {
 		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL, LoginMaxAge: s.options.LoginMaxAge,
 		Clusters: s.options.Clusters, MayServe: s.options.MayServe, ClusterScoped: s.options.ClusterScoped,
 		CheckExpression: s.options.CheckExpression, PoliciesOff: s.options.PoliciesOff, RuleWarnings: s.options.RuleWarnings,
-		Written: s.written, Revoked: s.Revoked,
+		ShedRule: s.options.ShedRule, Written: s.written, Revoked: s.Revoked,
 	})
 	if err != nil {
 		return err

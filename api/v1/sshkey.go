@@ -65,6 +65,12 @@ type SSHKeyOrigin struct {
 	// +optional
 	// +listType=atomic
 	IssuerChain []Principal `json:"issuerChain,omitempty"`
+
+	// DroppedGroups are the groups that the user had when they added their own key, and their User lacked.
+	// They give nothing. The key is refused while a rule would bind the user through one of them.
+	// +optional
+	// +listType=atomic
+	DroppedGroups []string `json:"droppedGroups,omitempty"`
 }
 
 // SSHKeyList is a list of keys.

@@ -76,6 +76,8 @@ type Credential struct {
 	Aliases []string
 	// ParentUsers are the other users whose tokens it was made with. It works only while they may.
 	ParentUsers []string
+	// DroppedGroups are those of the SSH key that it comes from. A new rule for one of them may end it.
+	DroppedGroups []string
 	// RecheckAt, if set, is when the credential may fail without any event to say so.
 	RecheckAt time.Time
 	// Scopes and Clusters limit a token; empty ones do not.
@@ -157,6 +159,11 @@ func (c *Caller) Self() (types.UID, bool) {
 // ahead of every authorizer.
 func Privileged(u user.Info) bool {
 	return slices.Contains(u.GetGroups(), user.SystemPrivilegedGroup)
+}
+
+// UserOf returns whom a User's own credentials authenticate.
+func UserOf(u *v1.User) *user.DefaultInfo {
+	return &user.DefaultInfo{Name: u.Name, UID: string(u.UID), Groups: append(slices.Clip(u.AllGroups()), user.AllAuthenticated)}
 }
 
 type contextKey struct{}

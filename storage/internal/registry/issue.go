@@ -64,6 +64,9 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	if t.selfService && t.user.UID != self {
 		return terms{}, apierrors.NewUnauthorized("the credential's user has been deleted")
 	}
+	if err := r.checkShedsNoRule(caller, t.user); err != nil {
+		return terms{}, err
+	}
 	from, err := r.lineageOf(ctx, caller.Credential)
 	if err != nil {
 		return terms{}, err

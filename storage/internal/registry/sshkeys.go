@@ -99,7 +99,10 @@ func validateSSHKey(k, old *v1.SSHKey) (errs field.ErrorList) {
 	if len(k.Finalizers) > 0 {
 		errs = append(errs, field.Forbidden(metadata.Child("finalizers"), "nothing may delay a key's deletion"))
 	}
-	if encoded, err := json.Marshal(k); err != nil || len(encoded) > maxKeyBytes {
+	// The origin has a limit of its own.
+	written := *k
+	written.Status.Origin = nil
+	if encoded, err := json.Marshal(written); err != nil || len(encoded) > maxKeyBytes {
 		errs = append(errs, field.TooLong(metadata, "", maxKeyBytes))
 	} else if sshkey.LooksPrivate(string(encoded)) {
 		errs = append(errs, field.Forbidden(metadata, "the object holds a private key, which is never stored; take it out"))
@@ -128,18 +131,35 @@ func (r *Registry) authorizeSSHKey(ctx context.Context, k, old *v1.SSHKey) error
 	if err != nil {
 		return err
 	}
-	from, err := r.lineageOf(ctx, caller.Credential)
-	if err != nil {
-		return err
-	}
-	k.Status.Origin = &v1.SSHKeyOrigin{}
-	if k.Status.Origin.IssuerChain, err = from.issuerChainFor(owner.Name, caller); err != nil {
+	if k.Status.Origin, err = r.originOfNewKey(ctx, caller, owner); err != nil {
 		return err
 	}
 	k.Status.UserUID, k.Status.AddedBy = owner.UID, caller.Real().Name
 	auditnote.Add(ctx, auditnote.Issued, k.Status.Fingerprint)
 	auditnote.Add(ctx, auditnote.IssuedFor, owner.Name)
 	return nil
+}
+
+// originOfNewKey returns what a key must keep of the credential that adds it, or nil if there is nothing.
+func (r *Registry) originOfNewKey(ctx context.Context, caller *identity.Caller, owner *v1.User) (*v1.SSHKeyOrigin, error) {
+	if err := r.checkShedsNoRule(caller, owner); err != nil {
+		return nil, err
+	}
+	from, err := r.lineageOf(ctx, caller.Credential)
+	if err != nil {
+		return nil, err
+	}
+	issuers, err := from.issuerChainFor(owner.Name, caller)
+	dropped := droppedGroups(caller, owner)
+	switch {
+	case err != nil || len(issuers)+len(dropped) == 0:
+		return nil, err
+	case len(strings.Join(dropped, "")) > maxKeyBytes:
+		return nil, apierrors.NewForbidden(ownResource(UsersResource), owner.Name, fmt.Errorf(
+			"the groups that this credential has and the User lacks take more than the %d bytes that a key can keep; "+
+				"ask an administrator to add the key", maxKeyBytes))
+	}
+	return &v1.SSHKeyOrigin{IssuerChain: issuers, DroppedGroups: dropped}, nil
 }
 
 // ownerOfNewKey returns a key's User if the caller may add the key, and otherwise nil and why not.

@@ -77,7 +77,7 @@ func keysOf(caller *identity.Caller) []key {
 	for _, name := range credential.ParentUsers {
 		keys = append(keys, key{userKey, name})
 	}
-	for _, group := range slices.Concat(caller.User.Groups, caller.Real().Groups) {
+	for _, group := range slices.Concat(caller.User.Groups, caller.Real().Groups, credential.DroppedGroups) {
 		keys = append(keys, key{groupKey, group})
 	}
 	return keys

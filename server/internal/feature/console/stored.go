@@ -50,6 +50,7 @@ type storedCredential struct {
 	Series      string        `json:"Series"`
 	Aliases     []string      `json:"Aliases"`
 	ParentUsers []string `json:"ParentUsers,omitempty"`
+	DroppedGroups []string `json:"DroppedGroups,omitempty"`
 	RecheckAt   time.Time     `json:"RecheckAt"`
 	Scopes      scope.Set     `json:"Scopes"`
 	Clusters    []string      `json:"Clusters"`

@@ -153,7 +153,7 @@ func (x *Index) withApproverGroups(g *v1.Grant) *v1.Grant {
 	ctx, cancel := context.WithTimeout(context.Background(), approverLookup)
 	defer cancel()
 	if u, err := x.User(ctx, approver); err == nil && u != nil {
-		completed.Status.ApproverGroups = groupsOf(u)
+		completed.Status.ApproverGroups = identity.UserOf(u).Groups
 	}
 	return &completed
 }

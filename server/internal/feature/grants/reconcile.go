@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 )
 
@@ -69,7 +70,7 @@ func (s *Service) whyForfeited(ctx context.Context, g *v1.Grant) string {
 	case err != nil:
 	case u == nil:
 		return "its user has been deleted"
-	case g.Spec.OnCall && checkOnCall(s.Settings.OnCall, &g.Spec, groupsOf(u)) != nil:
+	case g.Spec.OnCall && checkOnCall(s.Settings.OnCall, &g.Spec, identity.UserOf(u).Groups) != nil:
 		return "its user is no longer on call for it"
 	}
 	return ""

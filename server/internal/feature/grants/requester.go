@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -72,10 +71,7 @@ func (s *Service) activeRequester(ctx context.Context, g *v1.Grant) (*user.Defau
 	case u.Spec.Disabled:
 		err = errors.New("is disabled; deny it, or have them enabled first")
 	default:
-		return &user.DefaultInfo{Name: u.Name, Groups: groupsOf(u)}, nil
+		return identity.UserOf(u), nil
 	}
 	return nil, apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("the user %q, who asked for it, %w", g.Spec.User, err))
 }
-
-// groupsOf returns the groups of a User's requests.
-func groupsOf(u *v1.User) []string { return append(slices.Clone(u.AllGroups()), user.AllAuthenticated) }

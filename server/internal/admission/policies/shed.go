@@ -1,0 +1,33 @@
+package policies
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+)
+
+// Shed words an enforcing policy that judges someone as they were and not as they would be, or is empty.
+func (s *Set) Shed(was, wouldBe *user.DefaultInfo) string {
+	for _, p := range *s.all.Load() {
+		if p.Spec.Mode == v1.ModeWarn || p.Spec.Mode == v1.ModeAudit || !p.appliesTo(was) {
+			continue
+		}
+		testsForDropped := func(group string) bool { return p.testsFor(group) && !slices.Contains(wouldBe.Groups, group) }
+		if !p.appliesTo(wouldBe) || slices.ContainsFunc(was.Groups, testsForDropped) {
+			return fmt.Sprintf("the admission policy %q", p.Name)
+		}
+	}
+	return ""
+}
+
+// testsFor reports whether one of a policy's expressions reads groups, and spells out this one.
+func (p *policy) testsFor(group string) bool {
+	return slices.ContainsFunc(p.Spec.Validations, func(v v1.Validation) bool {
+		return strings.Contains(v.Expression, "groups") &&
+			(strings.Contains(v.Expression, `"`+group+`"`) || strings.Contains(v.Expression, "'"+group+"'"))
+	})
+}
