@@ -110,7 +110,7 @@ func New(options Options) (*Registry, error) {
 	r.users.AfterDelete, r.certificates.Decorator = r.afterUserDeleted, r.markRevoked
 	r.Resources = map[string]map[string]rest.Storage{
 		v1.GroupName: {
-			UsersResource:                  r.users,
+			UsersResource:                  users{r.users},
 			UsersResource + "/certificate": certificates{r},
 			CertificatesResource:           certificateRecords{r.certificates, r.certificates},
 			RevocationsResource:            r.revocations,

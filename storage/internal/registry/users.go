@@ -5,22 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/apiserver/pkg/endpoints/request"
-	"k8s.io/apiserver/pkg/registry/rest"
-	"k8s.io/apiserver/pkg/util/dryrun"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
 const (
@@ -98,8 +91,13 @@ func validateIdentity(id *v1.Identity) (errs field.ErrorList) {
 	return errs
 }
 
-func validateUser(u, _ *v1.User) field.ErrorList {
+func validateUser(u, old *v1.User) field.ErrorList {
 	errs := validateIdentity(u.Spec.Identity)
+	if old != nil && shutsOutIdentity(old) && u.Spec.Disabled && identityOf(u) != identityOf(old) {
+		errs = append(errs, field.Forbidden(field.NewPath("spec", "identity"),
+			"the user is disabled, and without this link their account at the provider could sign on as a new user; "+
+				"if that is meant, run `gatehouse user enable` first"))
+	}
 	name := field.NewPath("metadata", "name")
 	if err := identity.CheckName(u.Name); err != nil {
 		errs = append(errs, field.Invalid(name, u.Name, err.Error()))
@@ -178,28 +176,4 @@ func (r *Registry) authorizeGroups(ctx context.Context, u, old *v1.User) error {
 		}
 	}
 	return nil
-}
-
-// afterUserDeleted spares the administrator a list that still shows the user's
-// tokens. What it does not get to, the reaper does.
-func (r *Registry) afterUserDeleted(obj runtime.Object, options *metav1.DeleteOptions) {
-	if dryrun.IsDryRun(options.DryRun) {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	u := as[*v1.User](obj)
-	// Left behind, it is of no use: no other user has that UID.
-	_ = r.options.Client.Remove(ctx, seal.Folder+"/"+RefreshTokens+string(u.UID))
-	found, err := r.tokens.byUser.List(request.WithNamespace(ctx, u.Name),
-		&internalversion.ListOptions{FieldSelector: fields.OneTermEqualSelector(userUIDField, string(u.UID))})
-	if err != nil {
-		return
-	}
-	for _, token := range as[*v1.AccessTokenList](found).Items {
-		_, _, _ = r.tokens.all.Delete(ctx, token.Name, rest.ValidateAllObjectFunc, &metav1.DeleteOptions{})
-		if ctx.Err() != nil {
-			return
-		}
-	}
 }
