@@ -186,6 +186,11 @@ func (in Identity) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Principal) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Principal"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Recording) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.Recording"
 }
@@ -228,6 +233,11 @@ func (in SSHKey) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in SSHKeyList) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.SSHKeyList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in SSHKeyOrigin) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.SSHKeyOrigin"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.

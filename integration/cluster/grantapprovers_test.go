@@ -143,6 +143,8 @@ func TestAScopedTokenApprovesNoRoleBeyondItsScopes(t *testing.T) {
 		"{metadata: {name: "+role+"}, rules: [{apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}]}")
 	asked, binds := g.GrantNamed(t, w.ask(t, "edit")), "role:"+role+":*:!"
 	narrow := g.As(t, g.Scoped(t, w.approver.Name, binds, "role:edit:"+w.namespace))
-	Eventually(t, func() error { return DecideGrant(narrow, asked, "approve").Expect(403, "allow neither all of the role's rights") })
+	Eventually(t, func() error {
+		return DecideGrant(narrow, asked, "approve").Expect(403, "allow neither all of the role's rights")
+	})
 	DecideGrant(g.As(t, g.Scoped(t, w.approver.Name, binds, "role:edit:"+w.namespace+":!")), asked, "approve").Is(t, 201)
 }

@@ -2,6 +2,7 @@ package standalone
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -109,4 +110,20 @@ func TestWhatAnAdministratorIssuesOutlastsTheirCredential(t *testing.T) {
 	given := tokenBy(t, admin, g.AddUser(t, "robot"), "--scope", "user:info")
 	OK(t, g.Admin().CLI(t, "user", "delete", admin.Name))
 	Equal(t, g.As(t, given).Whoami("/gatehouse").Username, "robot")
+}
+
+func TestARestoreRevivesNoChildOfARevokedToken(t *testing.T) {
+	t.Parallel()
+	g := StartGateway(t, "authorization: {adminGroups: [admins]}")
+	admin, robot := g.AddUser(t, "admin", "admins"), g.AddUser(t, "robot")
+	revoked := g.Scoped(t, admin, adminScope)
+	ended, kept := tokenBy(t, revoked, robot), tokenBy(t, g.Scoped(t, admin, adminScope), robot)
+	site, file := Site{Dir: g.Dir}, filepath.Join(t.TempDir(), "gatehouse.backup")
+	OK(t, site.Run(t, "backup", file))
+	OK(t, g.Admin().CLI(t, "token", "revoke", revoked.Token))
+	Check(t, g.Stop())
+	OK(t, site.Run(t, "restore", file, "--undelete"))
+	g.StartAgain(t)
+	g.As(t, ended).Get("/gatehouse/version").Is(t, 401)
+	g.As(t, kept).Get("/gatehouse/version").Is(t, 200)
 }

@@ -61,7 +61,7 @@ type Options struct {
 	MayServe func(group, resource string) bool
 	// ClusterScoped is true only if a resource is known to lie outside namespaces.
 	ClusterScoped   func(group, resource string) bool
-	ShedRule func(was, wouldBe *user.DefaultInfo) string
+	ShedRule        func(was, wouldBe *user.DefaultInfo) string
 	CheckExpression func(string) error
 	PoliciesOff     bool
 	RuleWarnings    func(context.Context, runtime.Object) []string

@@ -54,6 +54,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.GrantStatus{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_GrantStatus(ref),
 		v1.GrantStep{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_GrantStep(ref),
 		v1.Identity{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_Identity(ref),
+		v1.Principal{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Principal(ref),
 		v1.Recording{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Recording(ref),
 		v1.RecordingList{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_RecordingList(ref),
 		v1.RecordingStatus{}.OpenAPIModelName():                       schema_gatehouse_gatehouse_api_v1_RecordingStatus(ref),
@@ -63,6 +64,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.ResourceAccessReviewStatus{}.OpenAPIModelName():            schema_gatehouse_gatehouse_api_v1_ResourceAccessReviewStatus(ref),
 		v1.SSHKey{}.OpenAPIModelName():                                schema_gatehouse_gatehouse_api_v1_SSHKey(ref),
 		v1.SSHKeyList{}.OpenAPIModelName():                            schema_gatehouse_gatehouse_api_v1_SSHKeyList(ref),
+		v1.SSHKeyOrigin{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_SSHKeyOrigin(ref),
 		v1.SSHKeySpec{}.OpenAPIModelName():                            schema_gatehouse_gatehouse_api_v1_SSHKeySpec(ref),
 		v1.SSHKeyStatus{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_SSHKeyStatus(ref),
 		v1.Session{}.OpenAPIModelName():                               schema_gatehouse_gatehouse_api_v1_Session(ref),
@@ -561,6 +563,24 @@ func schema_gatehouse_gatehouse_api_v1_AccessTokenStatus(ref common.Referenc
 							Format:      "",
 						},
 					},
+					"issuerChain": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "IssuerChain lists the other users who issued this token, or a credential that led to it. It cannot decide a grant that one of them has asked for.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Principal{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 					"derivedFrom": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
@@ -568,7 +588,7 @@ func schema_gatehouse_gatehouse_api_v1_AccessTokenStatus(ref common.Referenc
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "DerivedFrom lists the user's own credentials that this token was made with, oldest first, as \"token:NAME\", \"certificate:FINGERPRINT\" or \"sshkey:NAME/UID\". The token dies when any of them is revoked.",
+							Description: "DerivedFrom lists the user's own credentials that this token was made with, oldest first, as \"token:NAME\", \"certificate:FINGERPRINT\" or \"sshkey:NAME/UID\". The token dies when any of them is revoked. The first may be another user's token with scopes, and then the token works only while that one does.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -604,7 +624,7 @@ func schema_gatehouse_gatehouse_api_v1_AccessTokenStatus(ref common.Referenc
 			},
 		},
 		Dependencies: []string{
-			metav1.Time{}.OpenAPIModelName()},
+			v1.Principal{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
 	}
 }
 
@@ -1414,6 +1434,24 @@ func schema_gatehouse_gatehouse_api_v1_CertificateStatus(ref common.Referenc
 							Format:      "",
 						},
 					},
+					"issuerChain": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "IssuerChain lists the other users who issued this certificate, or a credential that led to it. It cannot decide a grant that one of them has asked for.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Principal{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 					"derivedFrom": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
@@ -1445,7 +1483,7 @@ func schema_gatehouse_gatehouse_api_v1_CertificateStatus(ref common.Referenc
 			},
 		},
 		Dependencies: []string{
-			metav1.Time{}.OpenAPIModelName()},
+			v1.Principal{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
 	}
 }
 
@@ -1659,7 +1697,7 @@ func schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref common.ReferenceCall
 					},
 					"liftedByGrant": {
 						SchemaProps: spec.SchemaProps{
-							Description: "LiftedByGrant has the rule yield to a grant, for the requests that the grant allows.",
+							Description: "LiftedByGrant has the rule yield to a grant, for the requests that the grant allows. It does not yield to a grant whose approver it binds too.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
@@ -2164,6 +2202,25 @@ func schema_gatehouse_gatehouse_api_v1_GrantStatus(ref common.ReferenceCallb
 							},
 						},
 					},
+					"approverGroups": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "ApproverGroups are the groups that the approver of an active grant had. The grant lifts no deny rule that binds the approver. Only those who may read all grants are shown them.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
 					"expiresAt": {
 						SchemaProps: spec.SchemaProps{
 							Description: "ExpiresAt is when an active grant ends, or a pending one lapses.",
@@ -2286,6 +2343,37 @@ func schema_gatehouse_gatehouse_api_v1_Identity(ref common.ReferenceCallback
 				Required: []string{"issuer", "subject"},
 			},
 		},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_Principal(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Principal is someone who has made a request, with a credential of any source.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Name is their user name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"identity": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Identity is set if they presented an ID token.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.Identity{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"name"},
+			},
+		},
+		Dependencies: []string{
+			v1.Identity{}.OpenAPIModelName()},
 	}
 }
 
@@ -2754,6 +2842,58 @@ func schema_gatehouse_gatehouse_api_v1_SSHKeyList(ref common.ReferenceCallba
 	}
 }
 
+func schema_gatehouse_gatehouse_api_v1_SSHKeyOrigin(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "SSHKeyOrigin is what a key keeps of the credential that added it.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"issuerChain": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "IssuerChain lists the other users who added this key, or issued a credential that led to it. Its logins cannot decide a grant that one of them has asked for.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Principal{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"droppedGroups": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "DroppedGroups are the groups that the user had when they added their own key, and their User lacked. They give nothing. The key is refused while a rule would bind the user through one of them.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1.Principal{}.OpenAPIModelName()},
+	}
+}
+
 func schema_gatehouse_gatehouse_api_v1_SSHKeySpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
@@ -2818,9 +2958,17 @@ func schema_gatehouse_gatehouse_api_v1_SSHKeyStatus(ref common.ReferenceCall
 							Format:      "",
 						},
 					},
+					"origin": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Origin is what the key keeps of the credential that added it.",
+							Ref:         ref(v1.SSHKeyOrigin{}.OpenAPIModelName()),
+						},
+					},
 				},
 			},
 		},
+		Dependencies: []string{
+			v1.SSHKeyOrigin{}.OpenAPIModelName()},
 	}
 }
 
