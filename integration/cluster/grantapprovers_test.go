@@ -137,8 +137,8 @@ func TestAScopedTokenApprovesNoRoleBeyondItsScopes(t *testing.T) {
 	t.Parallel()
 	g, role := SharedGateway(t), Unique("binder")
 	w := newWorkplace(t, g)
-	OK(t, g.Admin().OwnFile(t,
-		RoleAndBinding(role, `{apiGroups: [gatehouse.auth], resources: [grants/decision], verbs: [create]}`, User(w.approver.Name)), "create"))
+	const decides = `{apiGroups: [gatehouse.auth], resources: [grants/decision], verbs: [create]}`
+	OK(t, g.Admin().OwnFile(t, RoleAndBinding(role, decides, User(w.approver.Name)), "create"))
 	Seed(t, "/apis/rbac.authorization.k8s.io/v1/clusterroles",
 		"{metadata: {name: "+role+"}, rules: [{apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}]}")
 	asked, binds := g.GrantNamed(t, w.ask(t, "edit")), "role:"+role+":*:!"

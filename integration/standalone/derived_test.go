@@ -99,8 +99,8 @@ func TestAChainOfScopedTokensIsShortAndLinksNobody(t *testing.T) {
 	OK(t, g.Admin().CLI(t, "user", "enable", first.Name))
 	g.As(t, last).Get(UsersPath).Is(t, 200)
 
-	g.As(t, first).Send("PATCH", UsersPath+"/"+last.Name, `{"spec":{"identity":{"issuer":"https://login.example.com","subject":"s"}}}`, AsMerge).
-		Is(t, 403, "a sign-on has no scopes")
+	const link = `{"spec":{"identity":{"issuer":"https://login.example.com","subject":"s"}}}`
+	g.As(t, first).Send("PATCH", UsersPath+"/"+last.Name, link, AsMerge).Is(t, 403, "a sign-on has no scopes")
 }
 
 func TestWhatAnAdministratorIssuesOutlastsTheirCredential(t *testing.T) {

@@ -21,8 +21,8 @@ func bindOwn(c *Caller, role string) Reply {
 
 func addOwnRole(t *testing.T, g *Gateway, name, rules string) {
 	t.Helper()
-	OK(t, g.Admin().OwnFile(t,
-		fmt.Sprintf("{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: %s}, rules: [%s]}", name, rules), "create"))
+	role := fmt.Sprintf("{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: %s}, rules: [%s]}", name, rules)
+	OK(t, g.Admin().OwnFile(t, role, "create"))
 }
 
 func TestATokenGivesAwayNothingBeyondItsScopes(t *testing.T) {
@@ -61,7 +61,8 @@ func TestNobodyGivesAwayWhatADenyRuleKeepsFromThem(t *testing.T) {
 	addOwnRole(t, g, "keeper", `{apiGroups: [gatehouse.auth], resources: [users], verbs: ["*"]}`)
 	g.AllowOwn(t, a, `{apiGroups: [gatehouse.auth], resources: [users], verbs: ["*"]}, `+
 		`{apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], verbs: [create]}`)
-	rule := g.Deny(t, a.Name, `mode: Warn, clusters: [gatehouse], rules: [{apiGroups: [gatehouse.auth], resources: [users], verbs: [delete]}]`)
+	rule := g.Deny(t, a.Name,
+		`mode: Warn, clusters: [gatehouse], rules: [{apiGroups: [gatehouse.auth], resources: [users], verbs: [delete]}]`)
 	c := g.As(t, a)
 	Contains(t, strings.Join(bindOwn(c, "keeper").Is(t, 201).Header["Warning"], ""), rule)
 	g.As(t, g.Admin()).Send("PATCH", OwnPath+"denyrules/"+rule, `{"spec":{"mode":"Enforce"}}`, AsMerge).Is(t, 200)

@@ -94,7 +94,8 @@ func (s *rbacStores) requireRules(
 		return apierrors.NewServiceUnavailable(err.Error())
 	}
 	refuse := func(what string, permissions []rbacv1.PolicyRule) error {
-		return apierrors.NewForbidden(resource, name, fmt.Errorf("user %q lacks the verb %q and is attempting to grant RBAC permissions %s: %s",
+		return apierrors.NewForbidden(resource, name, fmt.Errorf(
+			"user %q lacks the verb %q and is attempting to grant RBAC permissions %s: %s",
 			caller.User.Name, verb, what, describeRules(permissions)))
 	}
 	if covered, missing := validation.Covers(held, rules); !covered {

@@ -85,7 +85,9 @@ function decide(grant, action, label, refresh) {
         { action, uid: metadata.uid, comment, lasting: Boolean(lasting) });
       toast(`The request is now ${decided.status.phase.toLowerCase()}.`);
       // A toast goes too soon for a warning, such as that of a deny rule which the approval does not lift.
-      if (decided.warnings.length > 0) dialog({ title: 'Decided, with a warning', label: 'OK', action: refresh }, warnings(decided.warnings));
+      if (decided.warnings.length > 0) {
+        dialog({ title: 'Decided, with a warning', label: 'OK', action: refresh }, warnings(decided.warnings));
+      }
       refresh();
     },
   },
