@@ -137,7 +137,7 @@ func TestAScopedTokenApprovesNoRoleBeyondItsScopes(t *testing.T) {
 	t.Parallel()
 	g, role := SharedGateway(t), Unique("binder")
 	w := newWorkplace(t, g)
-	const decides = `{apiGroups: [gatehouse.auth], resources: [grants/decision], verbs: [create]}`
+	const decides = `{apiGroups: [gatehouse.auth], resources: [grants/decision, grants/self], verbs: [create, get]}`
 	OK(t, g.Admin().OwnFile(t, RoleAndBinding(role, decides, User(w.approver.Name)), "create"))
 	Seed(t, "/apis/rbac.authorization.k8s.io/v1/clusterroles",
 		"{metadata: {name: "+role+"}, rules: [{apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}]}")
