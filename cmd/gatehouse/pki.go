@@ -1,14 +1,9 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"os"
-	"runtime"
 	"strings"
-	"time"
 
-	"github.com/gofrs/flock"
 	"github.com/spf13/cobra"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
@@ -34,20 +29,16 @@ func pkiStep(verb, short string, apply bool) *cobra.Command {
 		if path == "" {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
 		}
-		// Two runs at once could leave one's key with the other's certificate. Windows' locks would
-		// keep Load from reading, a pipe must be opened once, and some file systems have no locks.
-		if info, err := os.Stat(path); apply && err == nil && info.Mode().IsRegular() && runtime.GOOS != "windows" {
-			lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
-			defer func() { _ = lock.Close() }()
-			lockCtx, cancel := context.WithTimeout(cmd.Context(), time.Minute)
-			defer cancel()
-			if _, err := lock.TryLockContext(lockCtx, 50*time.Millisecond); err != nil && lockCtx.Err() != nil {
-				return fmt.Errorf("%s is locked by another process, such as another apply: %w", path, err)
-			}
-		}
 		spec, err := pkiplan.Load(path)
 		if err != nil {
 			return err
+		}
+		if apply {
+			unlock, err := pkiplan.Lock(cmd.Context(), spec, options)
+			if err != nil {
+				return err
+			}
+			defer unlock()
 		}
 		plan, err := pkiplan.Plan(spec, options)
 		if err != nil {

@@ -97,25 +97,16 @@ func (p *planner) checkLeftBehind(item Item, s *signer) error {
 	return nil
 }
 
-func (p *planner) onThisHost(place Place) bool {
+func (o Options) onThisHost(place Place) bool {
 	return len(place.HostRoles) == 0 ||
-		slices.ContainsFunc(place.HostRoles, func(role string) bool { return slices.Contains(p.HostRoles, role) })
+		slices.ContainsFunc(place.HostRoles, func(role string) bool { return slices.Contains(o.HostRoles, role) })
 }
 
 // checkRoles finds a misspelt role, which would skip the items that were meant.
 func checkRoles(s *Spec, given []string) error {
 	var known []string
-	for _, a := range s.Authorities {
-		known = append(known, a.HostRoles...)
-		for _, place := range a.Copies {
-			known = append(known, place.HostRoles...)
-		}
-	}
-	for _, server := range s.Servers {
-		known = append(known, server.HostRoles...)
-	}
-	for _, client := range s.Clients {
-		known = append(known, client.HostRoles...)
+	for _, place := range s.places() {
+		known = append(known, place.HostRoles...)
 	}
 	for _, role := range given {
 		if !slices.Contains(known, role) {

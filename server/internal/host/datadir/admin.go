@@ -29,6 +29,11 @@ func (d Dir) template() string { return d.path("template.kubeconfig") }
 // Publish records where the gateway is, and points the administrator's kubeconfig
 // there. It keeps that file's certificate until it is near its end.
 func (d Dir) Publish(ca *pki.CA, template []byte) error {
+	unlock, err := d.lockPKI()
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	previous, _ := os.ReadFile(d.template())
 	credential, cert := d.workingAdmin(ca)
 	if credential != nil && pki.NeedsRenewal(cert, AdminLifetime) && cert.NotAfter.Before(ca.Cert.NotAfter) {
@@ -38,7 +43,6 @@ func (d Dir) Publish(ca *pki.CA, template []byte) error {
 		// Untouched, so that a context or namespace chosen in it survives a restart.
 		return nil
 	}
-	var err error
 	if credential == nil {
 		if credential, err = newAdmin(ca, AdminLifetime); err != nil {
 			return err
@@ -101,6 +105,11 @@ func (d Dir) NewAdmin(ttl time.Duration) ([]byte, error) {
 // RestoreAdmin writes the administrator's kubeconfig if the one that is there is
 // lost or no longer works, and reports whether it did.
 func (d Dir) RestoreAdmin(config []byte) (bool, error) {
+	unlock, err := d.lockPKI()
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
 	ca, err := d.ReadCA()
 	if err != nil {
 		return false, err

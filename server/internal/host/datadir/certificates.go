@@ -50,6 +50,11 @@ func (d Dir) ReadCA() (*pki.CA, error) {
 
 // EnsureCA loads the gateway's CA, or makes it. The folder must be locked.
 func (d Dir) EnsureCA(log *slog.Logger) (*pki.CA, error) {
+	unlock, err := d.lockPKI()
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
 	certFile, keyFile := d.CAFiles()
 	if Absent(certFile) {
 		if Absent(keyFile) && !Absent(d.template()) {
@@ -66,6 +71,11 @@ func (d Dir) EnsureCA(log *slog.Logger) (*pki.CA, error) {
 // the hosts and has life left. It waits for a restart while the files hold another CA than the
 // one that the gateway runs with.
 func (d Dir) EnsureServing(ca *pki.CA, hosts []string) error {
+	unlock, err := d.lockPKI()
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	if now, err := d.ReadCA(); err != nil {
 		return err
 	} else if !now.Cert.Equal(ca.Cert) {

@@ -7,13 +7,17 @@
 package datadir
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/gatehouse/gatehouse/internal/files/folderlock"
 )
 
 // Dir is the path of a data folder.
@@ -49,6 +53,12 @@ func (d Dir) Lock() (unlock func(), err error) {
 		return nil, fmt.Errorf("dataDir: %s %w; stop that one, or choose another folder with --data-dir", d, ErrInUse)
 	}
 	return func() { _ = lock.Unlock() }, nil
+}
+
+// lockPKI is held briefly, around what reads several of the CA's files or writes one, and around the
+// administrator's kubeconfig. Lock does not keep out `pki apply`, `admin kubeconfig` or a replica that shares pki.
+func (d Dir) lockPKI() (unlock func(), _ error) {
+	return folderlock.Lock(context.Background(), time.Minute, d.PKI())
 }
 
 // Absent is false for a file that cannot be examined, which must not be overwritten.

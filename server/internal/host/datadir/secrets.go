@@ -31,6 +31,11 @@ type Secrets map[string][]byte
 
 // ReadSecrets returns those that are there, whether or not they can be used.
 func (d Dir) ReadSecrets() (Secrets, error) {
+	unlock, err := d.lockPKI()
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
 	found := Secrets{}
 	for _, name := range secretNames() {
 		if content, err := os.ReadFile(d.path("pki", name)); err == nil {
@@ -131,6 +136,11 @@ func (d Dir) PrepareSecrets() error {
 
 // WriteSecrets makes the folder's secrets these, the CA's key included. The folder must be locked.
 func (d Dir) WriteSecrets(wanted Secrets) error {
+	unlock, err := d.lockPKI()
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	for _, name := range secretNames() {
 		var err error
 		switch path := d.path("pki", name); {

@@ -201,6 +201,10 @@ func (f *configFile) differs(text []byte) bool { return !bytes.Equal(f.text, tex
 
 // write keeps the file's mode, and a symbolic link to it.
 func (f *configFile) write(text []byte) error {
+	// An editor takes no lock.
+	if now, _ := textfile.Read(f.path); f.differs(now) {
+		return errors.New("something else has changed it since this run read it")
+	}
 	path, mode := atomicfile.Target(f.path), fs.FileMode(0o644)
 	if info, err := os.Stat(path); err == nil {
 		mode = info.Mode().Perm()

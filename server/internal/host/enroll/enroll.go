@@ -2,7 +2,7 @@
 //
 // It trusts the administrator's credential, which it uses once and stores nowhere. It works
 // out everything before it changes anything, touches no object and no kubeconfig that it did
-// not make, and can be repeated after a failure at any point.
+// not make, and can be repeated after a failure at any point. Runs on one configuration take turns.
 package enroll
 
 import (
@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +20,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/folderlock"
 	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
@@ -28,6 +31,8 @@ import (
 const (
 	defaultNamespace = "gatehouse"
 	defaultLife      = 30 * 24 * time.Hour
+	// lockPatience lets some dozens of runs that were started at once each have their turn.
+	lockPatience = 5 * time.Minute
 )
 
 // Options is server.Enrollment, which describes the fields.
@@ -54,6 +59,14 @@ type enrollment struct {
 
 // Run enrolls a cluster, or undoes that.
 func Run(ctx context.Context, options Options) error {
+	if !options.DryRun {
+		// From reading the configuration to writing it, or one run would drop another's cluster.
+		unlock, err := folderlock.Lock(ctx, lockPatience, filepath.Dir(atomicfile.Target(options.ConfigFile)))
+		if err != nil {
+			return err
+		}
+		defer unlock()
+	}
 	e := &enrollment{Options: options, justCreated: map[string]bool{}}
 	if err := e.prepare(); err != nil {
 		return err
