@@ -11,6 +11,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
 	"github.com/gatehouse/gatehouse/cmd/internal/suggest"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 func policySuggestCommand() *cobra.Command {
@@ -48,8 +49,13 @@ func policySuggestCommand() *cobra.Command {
 		}
 		remark(cmd, "Read %d events. Left out: %d refused requests of this user, and %d lines that are no events.",
 			activity.Events, activity.Refused, activity.Unreadable)
-		if len(manifests) == 0 {
+		switch {
+		case len(manifests) == 0:
 			remark(cmd, "The user did nothing that needs a role.")
+		case cluster == routes.OwnAPIName:
+			remark(cmd, "These roles are for the gateway's own policy. Load them with `gatehouse policy apply`.")
+		case cluster != "":
+			remark(cmd, "These roles are for the cluster %q. Apply them there with kubectl.", cluster)
 		}
 		return emit(cmd, manifests)
 	}

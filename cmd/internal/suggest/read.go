@@ -13,21 +13,15 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
-	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/policy/effect"
-	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // Activity is what one user did.
@@ -110,10 +104,7 @@ func (a *Activity) add(e *auditv1.Event) {
 	if actor == a.User && e.Annotations["gatehouse.auth/narrowed"] == "" {
 		actions = append(actions, needs(e, destination)...)
 	}
-	cluster := strings.TrimPrefix(strings.TrimPrefix(destination, routes.Clusters), "/")
-	if strings.HasPrefix(destination, routes.Services+"/") {
-		cluster = routes.OwnAPIName // Whose policy decided.
-	}
+	cluster := policyOf(destination)
 	if a.ByCluster == nil {
 		a.ByCluster = map[string]sets.Set[v1.Action]{}
 	}
@@ -124,74 +115,4 @@ func (a *Activity) add(e *auditv1.Event) {
 		// A request for the resource "*" must not become a right on all.
 		return strings.Contains(action.Verb+action.APIGroup+action.Resource+action.Subresource+action.Path, "*") || action.Verb == ""
 	})...)
-}
-
-// needs returns the rights that a request took, beyond those that everyone has.
-func needs(e *auditv1.Event, prefix string) []v1.Action {
-	ref := e.ObjectRef
-	if ref == nil {
-		target, err := url.ParseRequestURI(e.RequestURI)
-		if err != nil {
-			return nil
-		}
-		path := strings.TrimPrefix(target.Path, prefix)
-		first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
-		if path == "" || slices.Contains([]string{"api", "apis", "openapi", "version", "healthz", "livez", "readyz", "kubeconfig"}, first) {
-			return nil
-		}
-		return []v1.Action{{Verb: e.Verb, Path: path}}
-	}
-	if strings.HasPrefix(ref.Resource, "selfsubject") || ref.Resource == "" {
-		return nil
-	}
-	action := v1.Action{
-		Verb:        e.Verb,
-		APIGroup:    ref.APIGroup,
-		Resource:    ref.Resource,
-		Subresource: ref.Subresource,
-		Namespace:   ref.Namespace,
-		Name:        ref.Name,
-	}
-	if action.Verb == "create" && action.Subresource == "" {
-		// The log has the name from the body, where no authorizer sees it.
-		action.Name = ""
-		if action.Resource == "namespaces" {
-			action.Namespace = ""
-		}
-	}
-	// A stream, and a PUT or an apply that made the object, took "create" too.
-	if code := e.ResponseStatus.Code; code == http.StatusCreated && action.Subresource == "" ||
-		code == http.StatusSwitchingProtocols && effect.OfCoreSubresource(action.Subresource).Has(effect.Connects) {
-		create := action
-		create.Verb = "create"
-		return []v1.Action{action, create}
-	}
-	return []v1.Action{action}
-}
-
-func impersonation(target *authenticationv1.UserInfo) []v1.Action {
-	const verb = "impersonate"
-	actions, implied := []v1.Action{{Verb: verb, Resource: "users", Name: target.Username}}, []string{"system:authenticated"}
-	if namespace, name, err := serviceaccount.SplitUsername(target.Username); err == nil {
-		actions = []v1.Action{{Verb: verb, Resource: "serviceaccounts", Namespace: namespace, Name: name}}
-		implied = append(implied, serviceaccount.MakeGroupNames(namespace)...)
-	}
-	for _, group := range target.Groups {
-		if !slices.Contains(implied, group) {
-			actions = append(actions, v1.Action{Verb: verb, Resource: "groups", Name: group})
-		}
-	}
-	if target.UID != "" {
-		actions = append(actions, v1.Action{Verb: verb, APIGroup: authenticationv1.GroupName, Resource: "uids", Name: target.UID})
-	}
-	for key, values := range target.Extra {
-		for _, value := range values {
-			if key != identity.OriginalUserExtra {
-				actions = append(actions, v1.Action{
-					Verb: verb, APIGroup: authenticationv1.GroupName, Resource: "userextras", Subresource: key, Name: value,
-				})
-			}
-		}
-	}
-	return actions
 }

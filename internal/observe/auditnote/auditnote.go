@@ -17,6 +17,9 @@ const (
 	Revoked     = "gatehouse.auth/revoked"
 )
 
+// AuthorizedAs holds the v1.Action, as JSON, of a request to a URL service that is authorized as a resource.
+const AuthorizedAs = "gatehouse.auth/authorized-as"
+
 const maxValue = 32 << 10
 
 // Notes is the annotations of one request. Its zero value is ready.

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 )
 
 // What a client chooses is cut to these sizes, so that no request can flush the log.
@@ -101,6 +102,10 @@ func (f *eventData) annotations() map[string]string {
 	}
 	if f.target.Component != "" {
 		annotations["gatehouse.auth/component"] = f.target.ComponentCluster + "/" + f.target.Component
+	}
+	if f.authorizedAs != nil {
+		action, _ := json.Marshal(f.authorizedAs) // Strings cannot fail.
+		annotations[auditnote.AuthorizedAs] = string(action)
 	}
 	if f.narrowed {
 		annotations["gatehouse.auth/narrowed"] = "true"

@@ -10,6 +10,7 @@ import (
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 )
@@ -29,6 +30,8 @@ type eventData struct {
 
 	route  string
 	target access.Target
+	// authorizedAs is set where the URL does not show the resource.
+	authorizedAs *v1.Action
 	// decision is the verdict's word, or empty if there is no verdict.
 	decision string
 	deciding *access.Check
@@ -47,6 +50,9 @@ func (r *Record) eventData(stage auditv1.Stage, refusal *metav1.Status) eventDat
 		client: c.Client(), peer: c.Peer, info: c.Info, caller: c.Caller(), as: c.Access.As,
 		route: c.Route.Name, target: c.Access.Target, narrowed: v.View.Narrowed(), notes: c.Notes(),
 		code: cmp.Or(c.Status(), http.StatusOK), refusal: refusal,
+	}
+	if f.target.IsURLService() && c.Access.Action.Resource != "" {
+		f.authorizedAs = new(c.Access.Action.Action)
 	}
 	if v.Decided() {
 		f.decision, f.deciding = v.Word(), v.Deciding()
