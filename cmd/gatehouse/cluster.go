@@ -42,6 +42,9 @@ func clusterCommand() *cobra.Command {
 		var changes int
 		var printErr error
 		enrollment.Report = func(change string) {
+			if changes == 0 {
+				remark(cmd, "Using the cluster at %s.", enrollment.Admin.Host)
+			}
 			changes++
 			printErr = errors.Join(printErr, emit(cmd, []byte(output.Lines(change)+"\n")))
 		}

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/gatehouse/gatehouse/cmd/internal/client"
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/server"
@@ -34,7 +33,7 @@ func doctorCommand() *cobra.Command {
 			klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // The findings say it better.
 			findings = server.Diagnose(cmd.Context(), options)
 		} else {
-			gateway, err := client.New(*target, cmd.ErrOrStderr())
+			gateway, err := connectToOwnAPI(cmd, *target)
 			if err == nil {
 				findings, err = gateway.Diagnose(cmd.Context())
 			}

@@ -71,17 +71,26 @@ func targetFlags(cmd *cobra.Command) *client.Target {
 	return &target
 }
 
-// withClient makes a command one that talks to a gateway.
+// withClient makes a command one that uses a gateway's own API.
 func withClient(cmd *cobra.Command, run func(gateway *client.Client, args []string) error) *cobra.Command {
 	target := targetFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		gateway, err := client.New(*target, cmd.ErrOrStderr())
+		gateway, err := connectToOwnAPI(cmd, *target)
 		if err != nil {
 			return err
 		}
 		return run(gateway, args)
 	}
 	return cmd
+}
+
+// connectToOwnAPI names the destination, since a cluster's context leads there too.
+func connectToOwnAPI(cmd *cobra.Command, target client.Target) (*client.Client, error) {
+	gateway, err := client.New(target, cmd.ErrOrStderr())
+	if err == nil {
+		remark(cmd, "Using the gateway's own API at %s, which all its clusters share.", gateway.Address())
+	}
+	return gateway, err
 }
 
 // listCommand lists a collection; what is its plural.

@@ -10,6 +10,7 @@ import (
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
 	"github.com/gatehouse/gatehouse/cmd/internal/nodetoken"
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 func nodeTokenCommand() *cobra.Command {
@@ -21,13 +22,20 @@ func nodeTokenCommand() *cobra.Command {
 func withNodeTokens(cmd *cobra.Command, run func(cluster *client.Cluster, tokens nodetoken.Tokens, args []string) error) *cobra.Command {
 	var name string
 	cmd.Flags().Var(nameFlag{&name}, "cluster", "the cluster (default the context's)")
-	return withClient(cmd, func(gateway *client.Client, args []string) error {
+	target := targetFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		gateway, err := client.New(*target, cmd.ErrOrStderr())
+		if err != nil {
+			return err
+		}
 		cluster, err := gateway.ClusterClient(cmd.Context(), name)
 		if err != nil {
 			return err
 		}
+		remark(cmd, "Using the cluster %q, through the gateway at %s.", cluster.Name, strings.TrimSuffix(gateway.Address(), routes.OwnAPI))
 		return run(cluster, nodetoken.In(cluster.Core), args)
-	})
+	}
+	return cmd
 }
 
 func nodeTokenCreateCommand() *cobra.Command {
