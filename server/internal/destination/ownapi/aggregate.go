@@ -13,10 +13,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/gatehouse/gatehouse/internal/policy/aggregation"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 )
 
@@ -73,7 +73,7 @@ func fillAggregated(ctx context.Context, client rbacclient.ClusterRoleInterface,
 		if role.AggregationRule == nil {
 			continue
 		}
-		rules := aggregatedRules(nil, role, roles, map[string]bool{role.Name: true})
+		rules := aggregation.Rules(role, roles)
 		if equality.Semantic.DeepEqual(rules, role.Rules) {
 			continue
 		}
@@ -85,33 +85,4 @@ func fillAggregated(ctx context.Context, client rbacclient.ClusterRoleInterface,
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// aggregatedRules follows selectors down to the roles that have rules of their own. It never
-// reads an aggregated role's rules, so a cycle cannot keep a withdrawn rule alive.
-func aggregatedRules(
-	rules []rbacv1.PolicyRule, into *rbacv1.ClusterRole, roles []*rbacv1.ClusterRole, visited map[string]bool,
-) []rbacv1.PolicyRule {
-	for i := range into.AggregationRule.ClusterRoleSelectors {
-		selector, err := metav1.LabelSelectorAsSelector(&into.AggregationRule.ClusterRoleSelectors[i])
-		if err != nil {
-			continue // Refused when written; it selects nothing.
-		}
-		for _, role := range roles {
-			if visited[role.Name] || !selector.Matches(labels.Set(role.Labels)) {
-				continue
-			}
-			visited[role.Name] = true
-			if role.AggregationRule != nil {
-				rules = aggregatedRules(rules, role, roles, visited)
-				continue
-			}
-			for _, rule := range role.Rules {
-				if !slices.ContainsFunc(rules, func(r rbacv1.PolicyRule) bool { return equality.Semantic.DeepEqual(r, rule) }) {
-					rules = append(rules, rule)
-				}
-			}
-		}
-	}
-	return rules
 }
