@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/gatehouse/gatehouse/cmd/internal/manifest"
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
 	"github.com/gatehouse/gatehouse/cmd/internal/policy"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 func policyCommand() *cobra.Command {
@@ -17,16 +19,19 @@ func policyCommand() *cobra.Command {
 }
 
 // manifestFlags returns the function that reads what the flags name.
-func manifestFlags(cmd *cobra.Command) func() (*manifest.Set, error) {
+func manifestFlags(cmd *cobra.Command, allKinds *bool) func() (*manifest.Set, error) {
 	var paths []string
-	namespace := "default"
+	options := manifest.Options{Namespace: "default"}
 	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "a manifest `FILE`, a folder of them, or - for stdin; repeat it for more")
-	cmd.Flags().VarP(nameFlag{&namespace}, "namespace", "n", "the namespace of whatever needs one and names none (default default)")
+	cmd.Flags().BoolVarP(&options.Recursive, "recursive", "R", false, "read the folders in a folder too")
+	cmd.Flags().VarP(nameFlag{&options.Namespace}, "namespace", "n", "the namespace of whatever needs one and names none (default default)")
+	cmd.Flags().BoolVar(allKinds, "all-kinds", false, "take the gateway's own kinds too, such as deny rules and admission policies")
 	return func() (*manifest.Set, error) {
 		if len(paths) == 0 {
 			return nil, fmt.Errorf("usage: %s", cmd.UseLine())
 		}
-		set, err := manifest.Read(paths, cmd.InOrStdin(), namespace)
+		options.AllKinds = *allKinds
+		set, err := manifest.Read(paths, cmd.InOrStdin(), options)
 		if err == nil {
 			remark(cmd, "%s", set.Summary())
 		}
@@ -47,7 +52,7 @@ func policyCheckCommand() *cobra.Command {
 		Long:  "Read RBAC manifests as `policy apply` does, without a gateway. Only an error fails; a warning does not.",
 		Args:  arguments(0),
 	}
-	read := manifestFlags(cmd)
+	read := manifestFlags(cmd, new(bool))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		set, err := read()
 		if err != nil {
@@ -68,10 +73,11 @@ func policyApplyCommand() *cobra.Command {
 		Use:   "apply -f FILE",
 		Short: "Load RBAC manifests into the gateway's own policy, and print the difference",
 		Long: "Load the roles and bindings of manifests into the gateway's own policy, which governs its own API and\n" +
-			"its services. Every change is tried first, and if one is refused none is made.",
+			"its services. No cluster is changed, whichever context is used. With --all-kinds, load deny rules and\n" +
+			"admission policies too. Every change is tried first, and if one is refused none is made.",
 		Args: arguments(0),
 	}
-	read := manifestFlags(cmd)
+	read := manifestFlags(cmd, &options.AllKinds)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the difference, and change nothing")
 	cmd.Flags().BoolVar(&options.Prune, "prune", false, "delete what an earlier apply of this set made and the files no longer have")
 	cmd.Flags().Var(nameFlag{&options.Set}, "set", "the `NAME` under which these files are applied and pruned (default default)")
@@ -90,6 +96,9 @@ func policyApplyCommand() *cobra.Command {
 		}
 		warn(cmd, plan.Warnings)
 		warn(cmd, policy.Risks(set))
+		if err := checkContext(cmd, gateway, plan); err != nil {
+			return fmt.Errorf("nothing was applied:\n%w", err)
+		}
 		if err := emit(cmd, []byte(output.Lines(plan.Diff()))); err != nil {
 			return err
 		}
@@ -97,10 +106,41 @@ func policyApplyCommand() *cobra.Command {
 			remark(cmd, "%s This was a dry run; nothing was changed.", plan.Summary())
 			return nil
 		}
-		if err := plan.Apply(cmd.Context()); err != nil {
+		shown := len(plan.Warnings)
+		err = plan.Apply(cmd.Context())
+		warn(cmd, plan.Warnings[shown:])
+		if err != nil {
 			return err
 		}
 		remark(cmd, "%s", plan.Summary())
 		return nil
 	})
+}
+
+// checkContext catches files that were meant for a cluster. Without --context it only warns: a
+// generated kubeconfig begins with a cluster's context current, and scripts rely on that.
+func checkContext(cmd *cobra.Command, gateway *client.Client, plan *policy.Plan) error {
+	if gateway.Cluster("") == routes.OwnAPIName {
+		return nil
+	}
+	administrators, err := plan.NewAdministrators(cmd.Context())
+	if err != nil {
+		administrators = []string{"it cannot be ruled out, since the policy cannot be read: " + err.Error()}
+	}
+	given := cmd.Flag("context").Value.String()
+	if given == "" {
+		for _, how := range administrators {
+			remark(cmd, "Warning: this changes no cluster, and may make someone the gateway's administrator: %s", output.Line(how))
+		}
+		return nil
+	}
+	if len(administrators) > 0 {
+		return fmt.Errorf("the context %q is a cluster's, but this command changes the gateway's own policy, "+
+			"and would make someone the gateway's administrator:\n  %s\n"+
+			"To change the cluster, use `kubectl --context %s apply`. If you do mean the gateway, "+
+			"give the context of its own API, `--context %s` in a generated kubeconfig",
+			given, strings.Join(administrators, "\n  "), output.ShellWord(given), routes.OwnAPIName)
+	}
+	remark(cmd, "This changes the gateway's own policy, and nothing in the cluster of the context %q. For that, use kubectl.", given)
+	return nil
 }

@@ -169,7 +169,7 @@ func (c *Client) Diagnose(ctx context.Context) ([]finding.Finding, error) {
 	return fetchJSON[[]finding.Finding](ctx, c.rest.Get().AbsPath(routes.Doctor))
 }
 
-// Policy returns a client of the gateway's own RBAC.
+// Policy returns a client of the gateway's own policy. It reaches other API groups than RBAC by their paths.
 func (c *Client) Policy() (rest.Interface, error) {
 	config := c.ownConfig()
 	config.ContentType = runtime.ContentTypeJSON

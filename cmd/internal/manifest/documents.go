@@ -33,7 +33,7 @@ func (s *Set) readFile(file string, text []byte) {
 	text = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\n\ufeff", "\n").Replace(string(text)))
 	number := 0
 	for _, d := range split(text) {
-		values, err := d.values()
+		values, err := d.values(s.mayBeLoaded)
 		for _, value := range values {
 			if string(value.text) != "null" {
 				number++
@@ -64,7 +64,7 @@ func split(text []byte) (documents []document) {
 }
 
 // values returns a document as JSON. One of JSON may be several, one after another.
-func (d document) values() (values []document, _ error) {
+func (d document) values(mayBeLoaded func([]byte) bool) (values []document, _ error) {
 	lineAt := func(offset int) int { return d.line + bytes.Count(d.text[:offset], []byte("\n")) }
 	if trimmed := bytes.TrimSpace(d.text); regexp.MustCompile(`^(\[\s*)?\{\s*"`).Match(trimmed) {
 		for decoder := json.NewDecoder(bytes.NewReader(d.text)); ; {
@@ -74,7 +74,7 @@ func (d document) values() (values []document, _ error) {
 				return values, nil
 			}
 			if err != nil {
-				if _, notYAML := d.fromYAML(); len(values) == 0 && notYAML == nil {
+				if _, notYAML := d.fromYAML(mayBeLoaded); len(values) == 0 && notYAML == nil {
 					break // It is YAML in flow style.
 				}
 				at := int(decoder.InputOffset())
@@ -86,7 +86,7 @@ func (d document) values() (values []document, _ error) {
 			values = append(values, document{value, lineAt(int(decoder.InputOffset()) - len(value))})
 		}
 	}
-	value, err := d.fromYAML()
+	value, err := d.fromYAML(mayBeLoaded)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func (d document) values() (values []document, _ error) {
 	return []document{{value, lineAt(len(preamble))}}, nil
 }
 
-func (d document) fromYAML() ([]byte, error) {
+func (d document) fromYAML(mayBeLoaded func([]byte) bool) ([]byte, error) {
 	// The converter stops at the end of the first value, and would drop what follows in silence.
 	var first, second goyaml.Node
 	if decoder := goyaml.NewDecoder(bytes.NewReader(d.text)); decoder.Decode(&first) == nil && !errors.Is(decoder.Decode(&second), io.EOF) {
@@ -105,7 +105,7 @@ func (d document) fromYAML() ([]byte, error) {
 	if err == nil {
 		// Published files repeat keys here and there. That matters only in what is loaded, and
 		// a repeated kind is two documents that lack their "---".
-		if err = repeatedKey(&first, d.line-1); err == nil || !strings.Contains(err.Error(), `key "kind"`) && !mayHoldRBAC(value) {
+		if err = repeatedKey(&first, d.line-1); err == nil || !strings.Contains(err.Error(), `key "kind"`) && !mayBeLoaded(value) {
 			return value, nil
 		}
 	} else {

@@ -1,17 +1,18 @@
-// Package manifest reads RBAC objects from files as projects publish them and people save
+// Package manifest reads a policy's objects from files as projects publish them and people save
 // them.
 //
-// It trusts nothing in them. What it returns is valid in rbac.authorization.k8s.io/v1. An
-// unknown field is an error, since a rule without its misspelt resourceNames covers every
+// It trusts nothing in them. The roles and bindings that it returns are valid in
+// rbac.authorization.k8s.io/v1. Of the gateway's own kinds it checks the fields, and the gateway their values.
+// An unknown field is an error, since a rule without its misspelt resourceNames covers every
 // name; and each error names its file, document and field.
 package manifest
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,12 +20,13 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
 )
 
-// Object is a role or a binding: the four kinds' fields together.
+// Object has the fields of all kinds together.
 type Object struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
@@ -33,10 +35,9 @@ type Object struct {
 	AggregationRule *rbacv1.AggregationRule `json:"aggregationRule,omitempty"`
 	RoleRef         rbacv1.RoleRef          `json:"roleRef,omitzero"`
 	Subjects        []rbacv1.Subject        `json:"subjects,omitempty"`
+	// Spec is that of one of the gateway's own kinds.
+	Spec json.RawMessage `json:"spec,omitempty"`
 }
-
-// Kinds returns the four, roles before the bindings that refer to them.
-func Kinds() []string { return []string{"ClusterRole", "Role", "ClusterRoleBinding", "RoleBinding"} }
 
 // Key tells objects apart.
 type Key struct{ Kind, Namespace, Name string }
@@ -46,8 +47,8 @@ func (k Key) String() string { return k.Kind + " " + strings.TrimPrefix(k.Namesp
 // Key is the object's own.
 func (o *Object) Key() Key { return Key{o.Kind, o.Namespace, o.Name} }
 
-// IsBinding is false for a role.
-func (o *Object) IsBinding() bool { return strings.HasSuffix(o.Kind, "Binding") }
+// IsBinding is true of RBAC's two kinds of binding.
+func (o *Object) IsBinding() bool { return o.Kind == "RoleBinding" || o.Kind == "ClusterRoleBinding" }
 
 // Role is the one that a binding refers to.
 func (o *Object) Role() Key {
@@ -70,28 +71,38 @@ type Set struct {
 	// Skipped counts the objects of other kinds, by kind.
 	Skipped  map[string]int
 	Warnings []string
-	// Doubts are the warnings that may mean that a role or a binding has been missed.
+	// Doubts are the warnings that may mean that an object has been missed.
 	Doubts []string
 
-	byKey     map[Key]*Entry
-	namespace string
-	faults    []error
+	byKey   map[Key]*Entry
+	options Options
+	faults  []error
 }
 
 // Has reports whether the files hold an object.
 func (s *Set) Has(key Key) bool { return s.byKey[key] != nil }
 
-// Read reads files, the manifests directly in folders, and "-" for stdin. namespace is for
-// whatever needs one and has none. It reports every fault at once.
-func Read(paths []string, stdin io.Reader, namespace string) (*Set, error) {
-	if len(validation.IsDNS1123Label(namespace)) > 0 {
-		return nil, fmt.Errorf("%q is not a namespace's name", namespace)
+// Options says how to read.
+type Options struct {
+	// Namespace is for whatever needs one and has none.
+	Namespace string
+	// AllKinds reads the gateway's own kinds too, and Recursive the folders in a folder.
+	AllKinds, Recursive bool
+}
+
+// Read reads files, the manifests in folders, and "-" for stdin. It reports every fault at once.
+func Read(paths []string, stdin io.Reader, options Options) (*Set, error) {
+	if len(validation.IsDNS1123Label(options.Namespace)) > 0 {
+		return nil, fmt.Errorf("%q is not a namespace's name", options.Namespace)
 	}
-	s := &Set{Skipped: map[string]int{}, byKey: map[Key]*Entry{}, namespace: namespace}
+	s := &Set{Skipped: map[string]int{}, byKey: map[Key]*Entry{}, options: options}
+	unread, read := sets.New[string](), sets.New[string]()
 	for _, path := range paths {
-		files, err := expand(path)
+		files, others, err := expand(path, options.Recursive)
 		s.faults = append(s.faults, err)
+		unread.Insert(others...)
 		for _, file := range files {
+			read.Insert(filepath.Clean(file))
 			var text []byte
 			if file == "-" {
 				file = "stdin"
@@ -105,25 +116,11 @@ func Read(paths []string, stdin io.Reader, namespace string) (*Set, error) {
 			}
 		}
 	}
+	// Moving a deny rule into a folder must not prune it.
+	if missed := sets.List(unread.Difference(read)); options.AllKinds && len(missed) > 0 {
+		s.doubt(missed[0], "the manifests in folders below are not read, %d with this one; --recursive reads them", len(missed))
+	}
 	return s, errors.Join(s.faults...)
-}
-
-func expand(path string) (files []string, _ error) {
-	if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
-		return []string{path}, nil //nolint:nilerr // Reading it says what is wrong.
-	}
-	entries, err := os.ReadDir(path)
-	for _, entry := range entries {
-		// Hidden ones are editors' and macOS's.
-		if !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") &&
-			slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name()))) {
-			files = append(files, filepath.Join(path, entry.Name()))
-		}
-	}
-	if err == nil && len(files) == 0 {
-		err = fmt.Errorf("the folder %s has no .yaml, .yml or .json file", path)
-	}
-	return files, err
 }
 
 func (s *Set) fault(place, format string, args ...any) {
@@ -139,22 +136,30 @@ func (s *Set) doubt(place, format string, args ...any) {
 	s.Doubts = append(s.Doubts, s.Warnings[len(s.Warnings)-1])
 }
 
-// add takes the last of two that differ, as kubectl does.
+// add takes the last of two that differ, as kubectl does. Of the gateway's own kinds that would drop a restriction.
 func (s *Set) add(entry *Entry) {
 	earlier := s.byKey[entry.Key()]
 	if earlier == nil {
 		s.Entries, s.byKey[entry.Key()] = append(s.Entries, entry), entry
 		return
 	}
-	if !equality.Semantic.DeepEqual(earlier.Object, entry.Object) {
+	switch {
+	case equality.Semantic.DeepEqual(earlier.Object, entry.Object):
+	case KindOf(entry.Kind).IsRBAC():
 		s.warn(entry.Place, "it replaces the differing one in %s", earlier.Place)
 		*earlier = *entry
+	default:
+		s.fault(entry.Place, "a differing one has this name in %s; rename one of them", earlier.Place)
 	}
 }
 
 // Summary says what was read and what was skipped.
 func (s *Set) Summary() string {
-	text := fmt.Sprintf("Read %d roles and bindings.", len(s.Entries))
+	rbac := len(slices.DeleteFunc(slices.Clone(s.Entries), func(e *Entry) bool { return !KindOf(e.Kind).IsRBAC() }))
+	text := fmt.Sprintf("Read %d roles and bindings.", rbac)
+	if s.options.AllKinds {
+		text = fmt.Sprintf("Read %d roles and bindings, and %d of the gateway's own kinds.", rbac, len(s.Entries)-rbac)
+	}
 	var total int
 	var kinds []string
 	for _, kind := range slices.Sorted(maps.Keys(s.Skipped)) {

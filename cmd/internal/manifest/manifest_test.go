@@ -32,7 +32,7 @@ subjects: [{kind: User, name: é}]
 )
 
 func objects(text string) (all []Object, _ error) {
-	set, err := Read([]string{"-"}, strings.NewReader(text), "n")
+	set, err := Read([]string{"-"}, strings.NewReader(text), Options{Namespace: "n"})
 	for _, e := range set.Entries {
 		all = append(all, e.Object)
 	}
@@ -112,13 +112,13 @@ func TestAFaultIsNamedByFileDocumentAndField(t *testing.T) {
 
 func TestAFoldersManifestsAreRead(t *testing.T) {
 	dir := t.TempDir()
-	if _, err := Read([]string{dir}, nil, "n"); !strings.Contains(fmt.Sprint(err), "has no .yaml") {
+	if _, err := Read([]string{dir}, nil, Options{Namespace: "n"}); !strings.Contains(fmt.Sprint(err), "has no .yaml") {
 		t.Errorf("an empty folder gave %v", err)
 	}
 	for name, text := range map[string]string{"a.YML": role, "b.json": bindingJSON, "._a.yaml": "\x00", "README.md": "# Policy"} {
 		os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)
 	}
-	if set, err := Read([]string{dir}, nil, "n"); err != nil || len(set.Entries) != 2 {
+	if set, err := Read([]string{dir}, nil, Options{Namespace: "n"}); err != nil || len(set.Entries) != 2 {
 		t.Errorf("got %v, %v", set, err)
 	}
 }

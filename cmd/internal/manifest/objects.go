@@ -27,10 +27,11 @@ type header struct {
 	Items           json.RawMessage `json:"items"`
 }
 
-func mayHoldRBAC(value []byte) bool {
+func (s *Set) mayBeLoaded(value []byte) bool {
 	var h header
 	return json.Unmarshal(value, &h) != nil || h.Kind == "" ||
-		strings.HasSuffix(h.Kind, "List") || strings.HasPrefix(h.APIVersion, rbacv1.GroupName)
+		strings.HasSuffix(h.Kind, "List") || strings.HasPrefix(h.APIVersion, rbacv1.GroupName) ||
+		s.options.AllKinds && strings.HasPrefix(h.APIVersion, v1.GroupName)
 }
 
 // readValue takes the apiVersion and the kind that the items of a typed list may leave out.
@@ -47,7 +48,8 @@ func (s *Set) readValue(place string, value []byte, apiVersion, kind string) {
 	}
 	h.APIVersion, h.Kind = cmp.Or(h.APIVersion, apiVersion), cmp.Or(h.Kind, kind)
 	group, version, _ := strings.Cut(h.APIVersion, "/")
-	isRBAC := slices.ContainsFunc(Kinds(), func(kind string) bool { return strings.EqualFold(kind, h.Kind) })
+	rbacKinds := namesIn(rbacv1.GroupName)
+	isRBAC, isOwn := isOneOf(rbacKinds, h.Kind), isOneOf(namesIn(v1.GroupName), h.Kind)
 	switch itemKind, isList := strings.CutSuffix(h.Kind, "List"); {
 	case isList && (h.Items != nil || itemKind == "" || group == rbacv1.GroupName):
 		if itemKind == "" {
@@ -58,19 +60,24 @@ func (s *Set) readValue(place string, value []byte, apiVersion, kind string) {
 		s.fault(place, "kind: is missing")
 	case h.APIVersion == "":
 		s.fault(place, "apiVersion: is missing")
-	case group == rbacv1.GroupName && !slices.Contains(Kinds(), h.Kind):
-		s.fault(place, "kind: is %q; that API group has %s", h.Kind, strings.Join(Kinds(), ", "))
+	case s.options.AllKinds && h.Items != nil:
+		s.fault(place, "kind: is %q, and it has items; a list's kind must end in List", h.Kind)
+	case s.options.AllKinds && (isOwn || !isRBAC && strings.HasPrefix(strings.ToLower(group), v1.GroupName)):
+		s.readOwnKind(place, value, h)
+	case group == rbacv1.GroupName && !slices.Contains(rbacKinds, h.Kind):
+		s.fault(place, "kind: is %q; that API group has %s", h.Kind, strings.Join(rbacKinds, ", "))
 	case group == rbacv1.GroupName && slices.Contains([]string{"v1", "v1beta1"}, version):
-		s.readObject(place, value, h.Kind)
+		s.readObject(place, value, KindOf(h.Kind))
 	// Other groups have kinds of these names, but none of them begins like this.
 	case isRBAC && (strings.HasPrefix(strings.ToLower(group), "rbac.auth") || group == "v1"):
 		s.fault(place, "apiVersion: is %q; it must be %s, or v1beta1 of that", h.APIVersion, rbacv1.SchemeGroupVersion)
+	case isRBAC || strings.HasPrefix(h.Kind, "ClusterRole") || strings.HasPrefix(h.Kind, "RoleBind"):
+		s.skipInDoubt(place, h)
 	default:
 		s.Skipped[h.Kind]++
-		if isRBAC || strings.HasPrefix(h.Kind, "ClusterRole") || strings.HasPrefix(h.Kind, "RoleBind") {
-			s.doubt(place, "this %s is skipped, since it is of %s", h.Kind, h.APIVersion)
-		} else if group == v1.GroupName {
-			s.warn(place, "this %s is skipped; apply it with `kubectl --context gatehouse apply`", h.Kind)
+		if group == v1.GroupName {
+			cure := map[bool]string{true: ", or give --all-kinds"}[isOwn]
+			s.warn(place, "this %s is skipped; apply it with `kubectl --context gatehouse apply`%s", h.Kind, cure)
 		}
 	}
 }
@@ -88,19 +95,17 @@ func (s *Set) readItems(place string, list header, kind string) {
 }
 
 // readObject decodes into the real type, which has only its own kind's fields.
-func (s *Set) readObject(place string, value []byte, kind string) {
-	typed := map[string]metav1.Object{
-		"Role":               &rbacv1.Role{},
-		"ClusterRole":        &rbacv1.ClusterRole{},
-		"RoleBinding":        &rbacv1.RoleBinding{},
-		"ClusterRoleBinding": &rbacv1.ClusterRoleBinding{},
-	}[kind]
+func (s *Set) readObject(place string, value []byte, kind Kind) {
+	typed := kind.newObject()
 	faults, err := strictjson.UnmarshalStrict(value, typed)
-	place += fmt.Sprintf(", %s %q", kind, typed.GetName())
+	place += fmt.Sprintf(", %s %q", kind.Name, typed.GetName())
 	if mistyped := (*json.UnmarshalTypeError)(nil); errors.As(err, &mistyped) {
 		err = fmt.Errorf("%s: must be %s", strings.TrimPrefix(mistyped.Field, "ObjectMeta."), textfile.Shape(mistyped.Type))
 	}
 	entry := &Entry{Place: place}
+	if err == nil && !kind.IsRBAC() {
+		value, err = json.Marshal(typed) // So that a spec has one spelling.
+	}
 	if err == nil {
 		err = strictjson.UnmarshalCaseSensitivePreserveInts(value, &entry.Object)
 	}
@@ -133,15 +138,18 @@ func (s *Set) warnOfEmptyNames(place string, value []byte) {
 }
 
 // normalize keeps only what a writer chooses, and fills in what may be left out.
-func (s *Set) normalize(e *Entry, kind string) {
-	e.TypeMeta = metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: kind}
+func (s *Set) normalize(e *Entry, kind Kind) {
+	if !kind.IsRBAC() && !kind.Namespaced && e.Namespace != "" {
+		s.warn(e.Place, "metadata.namespace is left out, and limits nothing; spec.namespaces does")
+	}
+	e.TypeMeta = metav1.TypeMeta{APIVersion: kind.APIVersion(), Kind: kind.Name}
 	e.ObjectMeta = metav1.ObjectMeta{
 		Name:        e.Name,
-		Namespace:   cmp.Or(e.Namespace, s.namespace),
+		Namespace:   cmp.Or(e.Namespace, s.options.Namespace),
 		Labels:      e.Labels,
 		Annotations: e.Annotations,
 	}
-	if strings.HasPrefix(kind, "Cluster") {
+	if !kind.Namespaced {
 		e.Namespace = ""
 	}
 	if e.AggregationRule != nil {
@@ -157,8 +165,8 @@ func (s *Set) normalize(e *Entry, kind string) {
 	for i := range e.Subjects {
 		// Bases for kustomize leave it to be filled in.
 		if subject := &e.Subjects[i]; subject.Kind == rbacv1.ServiceAccountKind && subject.Namespace == "" && e.Namespace == "" {
-			subject.Namespace = s.namespace
-			s.warn(e.Place, "subjects[%d] names no namespace, and is taken to be in %q", i, s.namespace)
+			subject.Namespace = s.options.Namespace
+			s.warn(e.Place, "subjects[%d] names no namespace, and is taken to be in %q", i, s.options.Namespace)
 		}
 	}
 }
@@ -167,6 +175,9 @@ func (o *Object) validate() field.ErrorList {
 	namespaced := o.Namespace != ""
 	errs := apivalidation.ValidateObjectMeta(&o.ObjectMeta, namespaced,
 		func(name string, _ bool) []string { return content.IsPathSegmentName(name) }, field.NewPath("metadata"))
+	if !KindOf(o.Kind).IsRBAC() {
+		return errs
+	}
 	if o.Name != "" {
 		errs = append(errs, rbaccheck.Name(o.Name)...)
 	}

@@ -1,4 +1,4 @@
-// Package policy brings the gateway's own RBAC in line with manifests, and says what is
+// Package policy brings the gateway's own policy in line with manifests, and says what is
 // risky in them.
 //
 // It trusts the manifests to have been validated. Every change is tried as a dry run before
@@ -7,8 +7,8 @@
 package policy
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,8 +17,7 @@ import (
 
 	"github.com/pmezard/go-difflib/difflib"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -37,22 +36,38 @@ const setLabel = v1.GroupName + "/policy-set"
 type Options struct {
 	Set   string
 	Prune bool
+	// AllKinds takes in the gateway's own kinds, and orders the writes so that each is safe to stop at.
+	AllKinds bool
 }
 
-// Plan is the changes that an apply makes, in their order.
+// Plan is the changes that an apply makes.
 type Plan struct {
+	// Warnings grows by those of the gateway while the plan is applied.
 	Warnings []string
 
-	api       rest.Interface
-	changes   []change
-	unchanged int
+	api     rest.Interface
+	options Options
+	// changes has one for each object that differs, and steps the writes that make them, in their order.
+	changes, steps []change
+	unchanged      int
 }
 
 // change creates if it has no old object, and deletes if it has no new one.
 type change struct {
 	old, new *manifest.Object
+	// defaulted is the new object as the gateway would store it, for its own kinds.
+	defaulted *manifest.Object
 	// place names it in errors.
 	place string
+}
+
+func (c change) key() manifest.Key { return cmp.Or(c.new, c.old).Key() }
+
+func (c change) kind() manifest.Kind { return manifest.KindOf(c.key().Kind) }
+
+// replaces is true of a binding to another role, which no update can make.
+func (c change) replaces() bool {
+	return c.old != nil && c.new != nil && c.old.RoleRef != c.new.RoleRef
 }
 
 // NewPlan compares manifests with the gateway's policy, and tries each change.
@@ -68,18 +83,19 @@ func NewPlan(ctx context.Context, api rest.Interface, set *manifest.Set, options
 		return nil, fmt.Errorf("%s\n--prune would delete what these were meant to hold; mend them, or take them out",
 			strings.Join(set.Doubts, "\n"))
 	}
-	p := &Plan{api: api, Warnings: slices.Clone(set.Warnings)}
-	entries := slices.Clone(set.Entries)
-	slices.SortStableFunc(entries, func(a, b *manifest.Entry) int {
-		return slices.Index(manifest.Kinds(), a.Kind) - slices.Index(manifest.Kinds(), b.Kind)
-	})
-	for _, e := range entries {
-		if err := p.compare(ctx, e, options.Set); err != nil {
-			return nil, err
+	p := &Plan{api: api, options: options, Warnings: slices.Clone(set.Warnings)}
+	for _, kind := range manifest.Kinds(options.AllKinds) {
+		for _, e := range set.Entries {
+			if e.Kind != kind.Name {
+				continue
+			}
+			if err := p.compare(ctx, e, options.Set); err != nil {
+				return nil, err
+			}
 		}
 	}
 	if options.Prune {
-		if err := p.prune(ctx, set, options.Set); err != nil {
+		if err := p.prune(ctx, set); err != nil {
 			return nil, err
 		}
 	}
@@ -88,32 +104,65 @@ func NewPlan(ctx context.Context, api rest.Interface, set *manifest.Set, options
 		pruned := slices.ContainsFunc(p.changes, func(c change) bool { return c.new == nil && c.old.Key() == role })
 		return (found != nil || err != nil) && !pruned
 	})...)
-	return p, p.dryRun(ctx, set)
+	if err := p.dryRun(ctx, set); err != nil {
+		return nil, err
+	}
+	p.steps = p.changes
+	if options.AllKinds {
+		return p, p.orderSafely(ctx, set)
+	}
+	return p, nil
 }
 
-func (p *Plan) request(method string, key manifest.Key) *rest.Request {
-	r := p.api.Verb(method).NamespaceIfScoped(key.Namespace, key.Namespace != "").Resource(strings.ToLower(key.Kind) + "s")
-	if key.Name != "" && method != "POST" {
-		r.Name(key.Name)
+// orderSafely needs the whole policy, since what a role gives depends on bindings of other sets too.
+func (p *Plan) orderSafely(ctx context.Context, set *manifest.Set) error {
+	before, err := p.readState(ctx, manifest.Kinds(true), "")
+	if err != nil {
+		return fmt.Errorf("--all-kinds reads the whole policy, to put the changes in a safe order: %w", err)
 	}
-	return r
+	for _, c := range p.changes {
+		if text(before[c.key()]) != text(c.old) {
+			return fmt.Errorf("%s: someone else has just changed it; apply again", c.place)
+		}
+		if c.old != nil && len(c.old.Finalizers) > 0 && (c.new == nil || c.replaces()) {
+			return fmt.Errorf("%s: its finalizers %q would keep it in force after its deletion; remove them first",
+				c.place, c.old.Finalizers)
+		}
+	}
+	if p.options.Prune {
+		p.warnOfUnmanaged(before, set)
+	}
+	p.steps = order(before, p.changes, p.options.Set)
+	for _, step := range p.steps {
+		if step.old == nil && step.new.Labels[copyLabel] != "" {
+			if _, err := p.send(ctx, step, true); err != nil {
+				return fmt.Errorf("%s: a copy of it must be in force while the rest changes: %w", step.place, err)
+			}
+		}
+	}
+	return nil
 }
 
-func read[T any](ctx context.Context, r *rest.Request, into *T) error {
-	reply := r.Do(ctx)
-	if err := reply.Error(); err != nil {
-		return err
+// warnOfUnmanaged names what keeps the files from being the whole policy.
+func (p *Plan) warnOfUnmanaged(before state, set *manifest.Set) {
+	const maxShown = 10
+	var names []string
+	for _, o := range before.sorted() {
+		if o.Labels[setLabel]+o.Labels[copyLabel] == "" && !set.Has(o.Key()) && !isDefault(o) {
+			names = append(names, o.Key().String())
+		}
 	}
-	text, _ := reply.Raw()
-	return json.Unmarshal(text, into)
+	if len(names) > maxShown {
+		names = append(names[:maxShown], fmt.Sprintf("and %d more", len(names)-maxShown))
+	}
+	if len(names) > 0 {
+		p.Warnings = append(p.Warnings, "no apply made these, so they are not pruned; add them to the files, or delete them: "+
+			strings.Join(names, ", "))
+	}
 }
 
-// get returns nil for an object that is absent.
-func (p *Plan) get(ctx context.Context, key manifest.Key) (found *manifest.Object, _ error) {
-	if err := read(ctx, p.request("GET", key), &found); !apierrors.IsNotFound(err) {
-		return found, err
-	}
-	return nil, nil
+func isDefault(o *manifest.Object) bool {
+	return o.Namespace == "" && slices.Contains(defaultroles.ManagedNames(), o.Name)
 }
 
 func (p *Plan) compare(ctx context.Context, e *manifest.Entry, set string) error {
@@ -130,30 +179,30 @@ func (p *Plan) compare(ctx context.Context, e *manifest.Entry, set string) error
 		} else if owner != set {
 			p.Warnings = append(p.Warnings, fmt.Sprintf("%s: it moves here from the set %q", e.Place, owner))
 		}
-		if text(old) == text(&want) {
+		if manifest.KindOf(e.Kind).IsRBAC() && text(old) == text(&want) {
 			p.unchanged++
 			return nil
 		}
 		want.Finalizers, want.OwnerReferences = old.Finalizers, old.OwnerReferences
-		if want.AggregationRule != nil && old.AggregationRule != nil {
+		sameSelectors := equality.Semantic.DeepEqual(want.AggregationRule, old.AggregationRule)
+		if want.AggregationRule != nil && old.AggregationRule != nil && (sameSelectors || !p.options.AllKinds) {
 			want.Rules = old.Rules // Or its holders would have none until they are gathered again.
 		}
 	}
-	p.changes = append(p.changes, change{old, &want, e.Place})
+	p.changes = append(p.changes, change{old: old, new: &want, place: e.Place})
 	return nil
 }
 
 // prune comes last, bindings before roles, so that nobody is without a right in between.
-func (p *Plan) prune(ctx context.Context, set *manifest.Set, name string) error {
-	for _, kind := range slices.Backward(manifest.Kinds()) {
-		var list struct{ Items []*manifest.Object }
-		if err := read(ctx, p.request("GET", manifest.Key{Kind: kind}).Param("labelSelector", setLabel+"="+name), &list); err != nil {
+func (p *Plan) prune(ctx context.Context, set *manifest.Set) error {
+	for _, kind := range slices.Backward(manifest.Kinds(p.options.AllKinds)) {
+		applied, err := p.readState(ctx, []manifest.Kind{kind}, setLabel+"="+p.options.Set)
+		if err != nil {
 			return err
 		}
-		for _, old := range list.Items {
-			old.Kind = kind
+		for _, old := range applied.sorted() {
 			// A default role that was once edited in these files is still needed.
-			if !set.Has(old.Key()) && (old.Namespace != "" || !slices.Contains(defaultroles.ManagedNames(), old.Name)) {
+			if !set.Has(old.Key()) && !isDefault(old) {
 				p.changes = append(p.changes, change{old: old, place: "pruning " + old.Key().String()})
 			}
 		}
@@ -178,7 +227,7 @@ func text(o *manifest.Object) string {
 		return ""
 	}
 	shown := *o
-	shown.APIVersion = rbacv1.SchemeGroupVersion.String()
+	shown.APIVersion = manifest.KindOf(o.Kind).APIVersion()
 	shown.ObjectMeta = metav1.ObjectMeta{
 		Name:        o.Name,
 		Namespace:   o.Namespace,
@@ -204,7 +253,7 @@ func (p *Plan) Diff() string {
 	for _, c := range p.changes {
 		diff := difflib.UnifiedDiff{Context: 3}
 		diff.FromFile, diff.A = side(c.old)
-		diff.ToFile, diff.B = side(c.new)
+		diff.ToFile, diff.B = side(cmp.Or(c.defaulted, c.new))
 		_ = difflib.WriteUnifiedDiff(&out, diff) // A Builder cannot fail.
 	}
 	return out.String()

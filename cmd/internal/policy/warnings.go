@@ -72,12 +72,21 @@ func overlap(granted, risky []string) bool {
 	})
 }
 
+// in reports whether a rule gives any part of the risky right.
+func (r risk) in(rule rbacv1.PolicyRule) bool {
+	return overlap(rule.Verbs, r.Verbs) && overlap(rule.APIGroups, r.APIGroups) && overlap(rule.Resources, r.Resources)
+}
+
+func allowsAnything(rule rbacv1.PolicyRule) bool {
+	return slices.Contains(rule.Verbs, "*") && slices.Contains(rule.APIGroups, "*") && slices.Contains(rule.Resources, "*")
+}
+
 func risksOf(rule rbacv1.PolicyRule) (found []string) {
-	if slices.Contains(rule.Verbs, "*") && slices.Contains(rule.APIGroups, "*") && slices.Contains(rule.Resources, "*") {
+	if allowsAnything(rule) {
 		return []string{"do anything"}
 	}
 	for _, r := range risks() {
-		if overlap(rule.Verbs, r.Verbs) && overlap(rule.APIGroups, r.APIGroups) && overlap(rule.Resources, r.Resources) {
+		if r.in(rule) {
 			found = append(found, r.what)
 		}
 	}
