@@ -111,6 +111,7 @@ func credentialOf(record *v1.AccessToken) identity.Credential {
 		Kind: identity.Token, Name: record.Name,
 		UserUID: record.Status.UserUID, DerivedFrom: record.Status.DerivedFrom, Expires: record.Status.ExpiresAt.Time,
 		Scopes: scope.ParseAll(record.Spec.Scopes), Clusters: record.Spec.Clusters,
+		ClusterUIDs: record.Status.ClusterUIDs, Issued: record.CreationTimestamp.Time,
 		Login: record.Spec.Login, SignedOn: record.Status.SignedOnAt.Time, Series: record.Status.Series,
 	}
 }

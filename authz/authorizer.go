@@ -59,7 +59,7 @@ func (a *Authorizer) Authorize(caller *identity.Caller, request *authorizer.Attr
 	}
 	limit, refused := a.Limit(caller, request)
 	if refused {
-		limit.why = a.whyNotLifted(limit.deny, caller, request)
+		limit.why += a.whyNotLifted(limit.deny, caller, request)
 		return limit, nil
 	}
 	decision := a.authorizeByModes(a.UserFor(caller, request), request)

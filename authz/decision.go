@@ -114,7 +114,7 @@ func (d Decision) Reason() string {
 	case byDestination:
 		return d.why
 	case byClusters:
-		return fmt.Sprintf("the token is limited to the clusters %q", d.credential.Clusters)
+		return fmt.Sprintf("the token is limited to the clusters %q", d.credential.Clusters) + d.why
 	case byScopes:
 		return fmt.Sprintf("it is outside the token's scopes %q", d.credential.Scopes.Texts()) + d.escalationAdvice()
 	case byDenyRule:

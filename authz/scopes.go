@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"fmt"
 	"slices"
 
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -19,8 +20,13 @@ func (a *Authorizer) checkTokenLimits(credential *identity.Credential, request *
 	if own && (effects.Has(effect.Discovery|effect.AsksWhoAmI) || isTokenItself(credential, request) || isConsoleLink(request)) {
 		return Decision{}, false
 	}
-	if len(credential.Clusters) > 0 && (own || !slices.Contains(credential.Clusters, a.Cluster)) {
-		return LimitedToClusters(credential), true
+	opens := func(name string) bool { return a.Clusters.Opens(credential.ClusterPin(name), a.Cluster) }
+	if len(credential.Clusters) > 0 && (own || !slices.ContainsFunc(credential.Clusters, opens)) {
+		refusal := LimitedToClusters(credential)
+		if !own && slices.Contains(credential.Clusters, a.Cluster) {
+			refusal.why = fmt.Sprintf("; %q is not known to be the cluster that had this name when the token was issued, so ask for a new token", a.Cluster)
+		}
+		return refusal, true
 	}
 	scopes := credential.Scopes
 	if len(scopes) == 0 || effects.Has(effect.Discovery) ||

@@ -107,6 +107,11 @@ func (in *inputs) examineStore(ctx context.Context, p *policies) (findings, live
 		findings = append(findings, finding.Warn("renewed tokens", err.Error(),
 			"give this host the pki folder of the gateway that renewed them"))
 	}
+	// If they cannot be read, the store's own finding says why.
+	records, _ := store.ClusterNames(ctx)
+	for _, record := range records {
+		p.clusters.Set(*record)
+	}
 	return append(findings, p.examineRulesFromOutside(ctx, store)...), nil
 }
 
@@ -115,6 +120,7 @@ func (p *policies) ruleChecker(store doctor.Store) *doctor.RuleChecker {
 	now := p.destinations.Current()
 	checker := &doctor.RuleChecker{
 		Config: now.Config, Store: store, Policies: []*access.Policy{p.destinations.Own}, LacksNamespace: p.lacksNamespace,
+		Clusters: &p.clusters,
 	}
 	for _, c := range now.Clusters {
 		checker.Policies = append(checker.Policies, c.Policy())
@@ -134,6 +140,9 @@ func (p *policies) examineRulesFromOutside(ctx context.Context, store doctor.Sto
 			running.Go(func() { c.ReadInventory(ctx) })
 		}
 		running.Wait()
+		for _, record := range p.clusters.Unrecorded(time.Now()) {
+			p.clusters.Set(record)
+		}
 	}
 	return checker.Findings(ctx)
 }

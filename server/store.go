@@ -27,7 +27,7 @@ func openStore(ctx context.Context, in *inputs, p *policies) (_ *store, err erro
 	options.Policy, options.ShedRule, options.Observer = p.destinations.Own, p.shedRule, p.storeObserver()
 	options.CA = func() *pki.CA { return s.ca }
 	options.MaxTTL, options.LoginMaxAge = in.config.Authentication.MaxTTL.Duration(), in.config.LongestLogin()
-	options.Clusters = p.destinations.ClusterNames
+	options.Clusters, options.ClusterDirectory = p.destinations.ClusterNames, &p.clusters
 	options.MayServe, options.ClusterScoped = p.destinations.MayServe, p.destinations.ClusterScoped
 	options.CheckExpression, options.PoliciesOff = p.admission.CheckExpression, !p.hooks.Has(config.PolicyHook)
 	options.RuleWarnings = func(ctx context.Context, rule runtime.Object) []string {

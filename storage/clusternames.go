@@ -20,6 +20,11 @@ func (s *Store) RecordClusterName(ctx context.Context, record clusterid.Record) 
 	return s.client.Set(ctx, registry.ClusterNamesFolder+"/"+record.Name+"/"+string(record.UID), value)
 }
 
+// ClusterNames reads every such record from etcd. LookOnly suffices for it.
+func (s *Store) ClusterNames(ctx context.Context) ([]*clusterid.Record, error) {
+	return readAll[clusterid.Record](ctx, s.client, registry.ClusterNamesFolder)
+}
+
 func (s *Store) setClusterName(key string, value []byte) {
 	var record clusterid.Record
 	switch {

@@ -27,6 +27,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/stats"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/internal/replicas"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 	"github.com/gatehouse/gatehouse/storage/internal/lookup"
@@ -67,6 +68,8 @@ type Options struct {
 	MaxTTL, LoginMaxAge time.Duration
 	// Clusters names the configured clusters.
 	Clusters func() []string
+	// ClusterDirectory, if set, tells a new token which clusters its names mean.
+	ClusterDirectory *clusterid.Directory
 	// MayServe is false only if every destination is known to lack a resource.
 	MayServe func(group, resource string) bool
 	// ClusterScoped is true only if a resource is known to lie outside namespaces.
@@ -130,7 +133,8 @@ func (s *Store) start(ctx context.Context) error {
 	s.registry, err = registry.New(registry.Options{
 		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL, LoginMaxAge: s.options.LoginMaxAge,
 		Clusters: s.options.Clusters, MayServe: s.options.MayServe, ClusterScoped: s.options.ClusterScoped,
-		CheckExpression: s.options.CheckExpression, PoliciesOff: s.options.PoliciesOff, RuleWarnings: s.options.RuleWarnings,
+		ClusterDirectory: s.options.ClusterDirectory,
+		CheckExpression:  s.options.CheckExpression, PoliciesOff: s.options.PoliciesOff, RuleWarnings: s.options.RuleWarnings,
 		ShedRule: s.options.ShedRule, Written: s.written, Revoked: s.Revoked,
 	})
 	if err != nil {

@@ -77,6 +77,11 @@ type AccessTokenStatus struct {
 	// +optional
 	UserUID types.UID `json:"userUID,omitempty"`
 
+	// ClusterUIDs has, for each name in spec.clusters, the UID of that cluster's namespace
+	// kube-system. The token follows those clusters through a rename, and works on no other.
+	// +optional
+	ClusterUIDs map[string]types.UID `json:"clusterUIDs,omitempty"`
+
 	// ExpiresAt is when the token stops working.
 	// +optional
 	ExpiresAt metav1.Time `json:"expiresAt,omitzero"`

@@ -87,6 +87,11 @@ type GrantStatus struct {
 	// +optional
 	UserUID types.UID `json:"userUID,omitempty"`
 
+	// ClusterUID is the UID of the cluster's namespace kube-system. The grant follows that cluster
+	// through a rename, and is revoked if spec.cluster comes to name another.
+	// +optional
+	ClusterUID types.UID `json:"clusterUID,omitempty"`
+
 	// NamespaceUID is the UID that the namespace had when the grant began; a lost binding is put back
 	// only there. It is empty for a cluster-wide grant. A namespaced one that was stored without it
 	// goes by the namespace's name.

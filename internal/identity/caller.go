@@ -18,6 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/internal/policy/scope"
 )
 
@@ -83,6 +84,9 @@ type Credential struct {
 	// Scopes and Clusters limit a token; empty ones do not.
 	Scopes   scope.Set
 	Clusters []string
+	// ClusterUIDs and Issued say which clusters those names meant; see ClusterPin.
+	ClusterUIDs map[string]types.UID
+	Issued      time.Time
 	// BreakGlass marks the administrator's certificate of the gateway's own CA.
 	BreakGlass bool
 	// Permits is all that a Loopback identity may do.
@@ -108,6 +112,11 @@ func SplitID(id string) (Kind, string) {
 
 // Limited reports whether the credential gives less than its user's rights.
 func (c *Credential) Limited() bool { return len(c.Scopes) > 0 || len(c.Clusters) > 0 }
+
+// ClusterPin returns the cluster that one of the names in Clusters meant when the credential was issued.
+func (c *Credential) ClusterPin(name string) clusterid.Pin {
+	return clusterid.Pin{Name: name, UID: c.ClusterUIDs[name], Made: c.Issued}
+}
 
 // RecheckBy moves RecheckAt forward to a moment, unless it is earlier already.
 func (c *Credential) RecheckBy(moment time.Time) {

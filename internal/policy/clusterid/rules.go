@@ -54,6 +54,9 @@ func (d *Directory) mayBe(target string, record Record) bool {
 
 // SameCluster returns the other served names that lead to the same cluster as one does.
 func (d *Directory) SameCluster(name string) []string {
+	if d == nil {
+		return nil
+	}
 	uid, _ := d.Served.ClusterUID(name)
 	return slices.DeleteFunc(d.Served.ClusterNames(), func(other string) bool { return uid == "" || other == name || !d.leadsTo(other, uid) })
 }

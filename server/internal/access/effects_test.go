@@ -7,6 +7,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/access/catalog"
 )
 
 func TestADenyRuleBindsEverySpellingOfItsEffect(t *testing.T) {
@@ -85,6 +86,19 @@ func TestAWriteShowsNothingThatADenyRuleKeepsFromReading(t *testing.T) {
 				t.Errorf("%+v, on trial %t: got %s, %s", c, trial, summary(v), got)
 			}
 		}
+	}
+}
+
+func TestTheAnswerOfAResourceThatStoresNothingIsWhole(t *testing.T) {
+	const request = "prod POST /apis/example.com/v1/credentialrequests"
+	w := newWorld()
+	w.deny("get", "*")
+	if v := w.decide(t, ann("all"), request); !v.WithholdsContent() {
+		t.Error("the reply is whole before discovery has been read")
+	}
+	w.policies["prod"].Catalog.Set([]catalog.Resource{{Group: "example.com", Name: "credentialrequests", Verbs: []string{"create"}}})
+	if v := w.decide(t, ann("all"), request); !v.Allowed || v.WithholdsContent() {
+		t.Errorf("got %s, or the reply is withheld", summary(v))
 	}
 }
 

@@ -15,6 +15,9 @@ func (p *Policy) checkReading(v *Verdict) error {
 	}
 	var deciding *Check
 	for _, read := range effect.ReadsLikeReply(v.Request.Action.Attributes()) {
+		if p.Catalog.StoresNothing(read.APIGroup, read.Resource) {
+			return nil
+		}
 		check := Check{Action: ActionOf(read)}
 		var err error
 		if check.Decision, err = p.check(v.RunAs.Caller, &check.Action); err != nil {

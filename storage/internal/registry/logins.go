@@ -115,7 +115,7 @@ func (l Logins) Begin(
 			return nil, err
 		}
 	}
-	return l.add(ctx, v1.AccessTokenSpec{User: u.Name, Login: true, Description: description}, v1.AccessTokenStatus{
+	return l.add(ctx, identity.Credential{}, v1.AccessTokenSpec{User: u.Name, Login: true, Description: description}, v1.AccessTokenStatus{
 		UserUID: u.UID, ExpiresAt: expiryAfter(life), IssuedBy: u.Name, SignedOnAt: metav1.NewTime(signedOn), Series: u.Status.Series,
 	})
 }
@@ -138,7 +138,7 @@ func (l Logins) Renew(ctx context.Context, login *identity.Caller, life time.Dur
 	if expires.After(parent.Expires) {
 		expires.Time = parent.Expires
 	}
-	return l.add(ctx,
+	return l.add(ctx, parent,
 		v1.AccessTokenSpec{
 			User:        name,
 			Description: "a login's short-lived token",
@@ -171,7 +171,7 @@ func (l Logins) IssueToWorkload(ctx context.Context, spec v1.AccessTokenSpec, is
 	if err := l.registry.tokens.checkQuota(ctx, u.Name, maxWorkloadTokens); err != nil {
 		return nil, err
 	}
-	return l.add(ctx, spec, v1.AccessTokenStatus{UserUID: u.UID, ExpiresAt: expiryAfter(spec.TTL.Duration), IssuedBy: issuedBy})
+	return l.add(ctx, identity.Credential{}, spec, v1.AccessTokenStatus{UserUID: u.UID, ExpiresAt: expiryAfter(spec.TTL.Duration), IssuedBy: issuedBy})
 }
 
 // End deletes a login, if it is there. Its tokens stop working, and are left to the reaper.
@@ -205,12 +205,17 @@ func (l Logins) tokensOf(ctx context.Context, name string, wanted func(*v1.Acces
 	return slices.DeleteFunc(as[*v1.AccessTokenList](found).Items, func(t v1.AccessToken) bool { return !wanted(&t) }), nil
 }
 
-func (l Logins) add(ctx context.Context, spec v1.AccessTokenSpec, status v1.AccessTokenStatus) (*v1.AccessToken, error) {
+func (l Logins) add(
+	ctx context.Context, parent identity.Credential, spec v1.AccessTokenSpec, status v1.AccessTokenStatus,
+) (*v1.AccessToken, error) {
 	secret, name := identity.NewToken()
 	if spec.TTL == nil {
 		spec.TTL = &metav1.Duration{Duration: time.Until(status.ExpiresAt.Time).Truncate(time.Second) + time.Second}
 	}
 	record := &v1.AccessToken{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec, Status: status}
+	if err := l.registry.pinClusters(record, parent); err != nil {
+		return nil, err
+	}
 	created, err := l.registry.tokens.all.Create(asGateway(ctx), record, rest.ValidateAllObjectFunc, &metav1.CreateOptions{})
 	if err != nil {
 		return nil, err

@@ -24,6 +24,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/internal/policy/trial"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 )
@@ -58,7 +59,9 @@ type Options struct {
 	MaxTTL, LoginMaxAge time.Duration
 	// The rest are as in package storage.
 	Clusters func() []string
-	MayServe func(group, resource string) bool
+	// ClusterDirectory may be nil.
+	ClusterDirectory *clusterid.Directory
+	MayServe         func(group, resource string) bool
 	// ClusterScoped is true only if a resource is known to lie outside namespaces.
 	ClusterScoped   func(group, resource string) bool
 	ShedRule        func(was, wouldBe *user.DefaultInfo) string

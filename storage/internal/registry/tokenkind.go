@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -155,6 +156,24 @@ func (r *Registry) limit(spec *v1.AccessTokenSpec, parent identity.Credential) e
 	}
 	if len(errs) > 0 {
 		return apierrors.NewInvalid(tokenKind().name, "", errs)
+	}
+	return nil
+}
+
+// pinClusters notes which clusters a new token's names mean: the same as for a parent that is limited
+// to them, and otherwise those that have the names now.
+func (r *Registry) pinClusters(t *v1.AccessToken, parent identity.Credential) (err error) {
+	t.Status.ClusterUIDs = map[string]types.UID{}
+	for _, name := range t.Spec.Clusters {
+		var uid types.UID
+		if len(parent.Clusters) > 0 {
+			uid = r.options.ClusterDirectory.Resolve(parent.ClusterPin(name))
+		} else if uid, err = r.options.ClusterDirectory.UIDForPin(name); err != nil {
+			return err
+		}
+		if uid != "" {
+			t.Status.ClusterUIDs[name] = uid
+		}
 	}
 	return nil
 }

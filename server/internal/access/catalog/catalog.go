@@ -80,6 +80,13 @@ func (c *Catalog) Namespaced(group, name string) bool {
 	return r != nil && r.Namespaced
 }
 
+// StoresNothing is true only of a resource that is known to take no verb but create, such as a
+// review or a request for a credential that an aggregated API serves.
+func (c *Catalog) StoresNothing(group, name string) bool {
+	r := c.find(group, name, "")
+	return r != nil && slices.Equal(r.Verbs, []string{"create"})
+}
+
 // MayServe is false only if a resource, written as in RBAC, is known to be absent.
 func (c *Catalog) MayServe(group, resource string) bool {
 	return c.known.Load() == nil || slices.ContainsFunc(c.All(), func(r Resource) bool {

@@ -16,13 +16,14 @@ import (
 // LacksNamespace is true only if the cluster is known to have none of that name.
 func (m *mirror) LacksNamespace(name string) bool { return m.projects != nil && m.projects.Lacks(name) }
 
-// ReadInventory reads the resources and the namespaces once, for a cluster that will not be run.
+// ReadInventory reads the UID, the resources and the namespaces once, for a cluster that will not be run.
 // What it cannot read stays unknown, and Examine says why.
 func (m *mirror) ReadInventory(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithTimeout(ctx, firstTryLimit)
 	defer cancel()
+	m.refresh(ctx)
 	if err := m.policy.Catalog.Read(ctx, m.source.ClientFor(catalog.Component()).RESTClient()); err != nil || m.projects == nil {
 		return
 	}

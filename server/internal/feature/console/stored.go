@@ -39,22 +39,24 @@ type storedUser struct {
 // storedCredential converts to and from identity.Credential. A change of that type does not
 // compile until it is made here too, so no limit of a credential is dropped in silence.
 type storedCredential struct {
-	Kind          identity.Kind `json:"Kind"`
-	Name          string        `json:"Name"`
-	UserUID       types.UID     `json:"UserUID"`
-	DerivedFrom   []string      `json:"DerivedFrom"`
-	Expires       time.Time     `json:"Expires"`
-	Login         bool          `json:"Login"`
-	SignedOn      time.Time     `json:"SignedOn"`
-	Identity      v1.Identity   `json:"Identity"`
-	Series        string        `json:"Series"`
-	Aliases       []string      `json:"Aliases"`
-	ParentUsers   []string      `json:"ParentUsers,omitempty"`
-	DroppedGroups []string      `json:"DroppedGroups,omitempty"`
-	RecheckAt     time.Time     `json:"RecheckAt"`
-	Scopes        scope.Set     `json:"Scopes"`
-	Clusters      []string      `json:"Clusters"`
-	BreakGlass    bool          `json:"BreakGlass"`
+	Kind          identity.Kind        `json:"Kind"`
+	Name          string               `json:"Name"`
+	UserUID       types.UID            `json:"UserUID"`
+	DerivedFrom   []string             `json:"DerivedFrom"`
+	Expires       time.Time            `json:"Expires"`
+	Login         bool                 `json:"Login"`
+	SignedOn      time.Time            `json:"SignedOn"`
+	Identity      v1.Identity          `json:"Identity"`
+	Series        string               `json:"Series"`
+	Aliases       []string             `json:"Aliases"`
+	ParentUsers   []string             `json:"ParentUsers,omitempty"`
+	DroppedGroups []string             `json:"DroppedGroups,omitempty"`
+	RecheckAt     time.Time            `json:"RecheckAt"`
+	Scopes        scope.Set            `json:"Scopes"`
+	Clusters      []string             `json:"Clusters"`
+	ClusterUIDs   map[string]types.UID `json:"ClusterUIDs,omitempty"`
+	Issued        time.Time            `json:"Issued,omitzero"`
+	BreakGlass    bool                 `json:"BreakGlass"`
 	// No caller who has one of these two gets a link.
 	Permits func(*authorizer.AttributesRecord) bool `json:"-"`
 	Secret  func() string                           `json:"-"`

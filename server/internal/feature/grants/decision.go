@@ -81,7 +81,7 @@ func (s *Service) approve(
 	if err != nil {
 		return nil, err
 	}
-	cluster, _ := s.cluster(g.Spec.Cluster)
+	cluster, _ := s.clusterOf(g)
 	active, err := s.activate(ctx, cluster, g, approver, step, dryRun)
 	if err != nil {
 		return nil, err
@@ -214,9 +214,9 @@ func (s *Service) administers(ctx context.Context, caller *identity.Caller, g *v
 // returns the deny rules on trial that would refuse.
 func (s *Service) couldBind(ctx context.Context, caller *identity.Caller, g *v1.Grant) ([]*v1.DenyRule, error) {
 	spec := &g.Spec
-	cluster, ok := s.cluster(spec.Cluster)
+	cluster, ok := s.clusterOf(g)
 	if !ok {
-		return nil, errors.New("its cluster takes no grants any more")
+		return nil, errors.New("the cluster that it was asked for is out of reach, is no longer served, or takes no grants any more")
 	}
 	create := v1.Action{Verb: "create", APIGroup: rbacv1.GroupName, Resource: "rolebindings", Namespace: spec.Namespace}
 	if spec.ClusterWide {

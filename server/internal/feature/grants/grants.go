@@ -24,6 +24,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
@@ -86,6 +87,14 @@ func (s *Service) cluster(name string) (Cluster, bool) {
 		if c.Name == name {
 			return c, true
 		}
+	}
+	return Cluster{}, false
+}
+
+// clusterOf finds the cluster that a stored grant was asked for, whatever that is called now.
+func (s *Service) clusterOf(g *v1.Grant) (Cluster, bool) {
+	if name, known := s.Index.Clusters.CurrentName(clusterid.OfGrant(g)); known {
+		return s.cluster(name)
 	}
 	return Cluster{}, false
 }

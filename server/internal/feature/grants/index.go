@@ -16,6 +16,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
@@ -29,6 +30,8 @@ type Index struct {
 	// OnCallEntries is grants.onCall. An on-call grant counts only while one of them offers it to its holder.
 	OnCallEntries []config.OnCall
 	User          Users
+	// Clusters may be nil; grants then go by the clusters' names alone.
+	Clusters *clusterid.Directory
 
 	mu     sync.Mutex
 	byName map[string]*v1.Grant
@@ -95,7 +98,7 @@ func (x *Index) OnCall(ctx context.Context, caller *identity.Caller, cluster str
 	}
 	for _, held := range *active {
 		for _, g := range held {
-			if !g.Spec.OnCall || g.Spec.Cluster != cluster || isOverdue(g) {
+			if !g.Spec.OnCall || g.Spec.Cluster != cluster && !x.isFor(g, cluster) || isOverdue(g) {
 				continue
 			}
 			if asked, err := x.User.includeRequester(ctx, g, caller.Principal()); asked || err != nil {
@@ -108,7 +111,7 @@ func (x *Index) OnCall(ctx context.Context, caller *identity.Caller, cluster str
 
 // Apply returns a caller with their active grants in a cluster.
 func (x *Index) Apply(caller *identity.Caller, cluster string) *identity.Caller {
-	return x.apply(caller, func(g *v1.Grant) bool { return g.Spec.Cluster == cluster })
+	return x.apply(caller, func(g *v1.Grant) bool { return x.isFor(g, cluster) })
 }
 
 // Reapply is Apply for an open stream, which keeps only the grants that it began with: whether
@@ -125,8 +128,7 @@ func (x *Index) apply(caller *identity.Caller, counts func(*v1.Grant) bool) *ide
 		return caller
 	}
 	for _, g := range (*active)[caller.Credential.UserUID] {
-		offCall := g.Spec.OnCall && checkOnCall(x.OnCallEntries, &g.Spec, caller.User.Groups) != nil
-		if counts(g) && !offCall && time.Now().Before(g.Status.ExpiresAt.Time) {
+		if counts(g) && !x.isOffCall(g, caller.User.Groups) && time.Now().Before(g.Status.ExpiresAt.Time) {
 			// Copies, since a caller may be shared.
 			with, u := *caller, *caller.User
 			u.Groups = append(slices.Clip(u.Groups), grant.Group(g))
@@ -136,6 +138,23 @@ func (x *Index) apply(caller *identity.Caller, counts func(*v1.Grant) bool) *ide
 		}
 	}
 	return caller
+}
+
+// isFor reports whether a name leads to the cluster that a grant was asked for.
+func (x *Index) isFor(g *v1.Grant, cluster string) bool {
+	return x.Clusters.Opens(clusterid.OfGrant(g), cluster)
+}
+
+// isOffCall is true of an on-call grant that no entry offers to its holder any more. The entries go by today's
+// names, so it is false while the grant's cluster is not known under one.
+func (x *Index) isOffCall(g *v1.Grant, groups []string) bool {
+	if !g.Spec.OnCall {
+		return false
+	}
+	name, known := x.Clusters.CurrentName(clusterid.OfGrant(g))
+	spec := g.Spec
+	spec.Cluster = name
+	return known && checkOnCall(x.OnCallEntries, &spec, groups) != nil
 }
 
 // withApproverGroups completes a grant that was stored without them, as format 1 allows, from the approver's

@@ -18,6 +18,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 )
 
@@ -50,6 +51,8 @@ func (s *Service) reconcileRecords(ctx context.Context) {
 			if ended, err := s.advance(ctx, g, v1.GrantStep{Phase: v1.GrantExpired}, nil); err == nil {
 				s.Audit("expire", Resource, g.Name, notesOf(ended))
 			}
+		case isOpen(g) && s.Index.Clusters.Replaced(clusterid.OfGrant(g)):
+			_ = s.revoke(ctx, g, "its cluster's name now leads to another cluster")
 		case g.Status.Phase == v1.GrantActive:
 			if why := s.whyForfeited(ctx, g); why != "" {
 				_ = s.revoke(ctx, g, why)
@@ -70,7 +73,7 @@ func (s *Service) whyForfeited(ctx context.Context, g *v1.Grant) string {
 	case err != nil:
 	case u == nil:
 		return "its user has been deleted"
-	case g.Spec.OnCall && checkOnCall(s.Settings.OnCall, &g.Spec, identity.UserOf(u).Groups) != nil:
+	case s.Index.isOffCall(g, identity.UserOf(u).Groups):
 		return "its user is no longer on call for it"
 	}
 	return ""
@@ -91,7 +94,7 @@ func (s *Service) reconcileBindings(ctx context.Context, failed map[types.UID]ti
 	clusters, _ := s.Clusters()
 	for _, g := range s.Index.all() {
 		for _, cluster := range clusters {
-			if _, waiting := failed[g.UID]; waiting || cluster.Name != g.Spec.Cluster || cluster.Policy.RBAC.Err() != nil {
+			if _, waiting := failed[g.UID]; waiting || !s.Index.isFor(g, cluster.Name) || cluster.Policy.RBAC.Err() != nil {
 				continue
 			}
 			if err := s.reconcileBinding(ctx, cluster, g); err != nil && ctx.Err() == nil {

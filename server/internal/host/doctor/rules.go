@@ -14,6 +14,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
+	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
@@ -47,6 +48,8 @@ type RuleChecker struct {
 	// Policies are those of the own API, the clusters and the services.
 	Policies       []*access.Policy
 	LacksNamespace func(target access.Target, namespace string) bool
+	// Clusters may be nil; rules then go by the clusters' names alone.
+	Clusters *clusterid.Directory
 	// Prepare, if set, is called by Findings once there proves to be a rule to check.
 	Prepare func()
 }
@@ -135,12 +138,8 @@ func (c *RuleChecker) directory(ctx context.Context) *directory {
 }
 
 func (c *RuleChecker) check(ctx context.Context, r *rule, people *directory) (problems []problem) {
-	held, unknown := c.destinationsOf(r)
-	for _, name := range unknown {
-		problems = append(problems, problem{
-			fmt.Sprintf("%sclusters: the gateway serves no cluster %q", r.fieldPrefix, name), "name the cluster as it is called now",
-		})
-	}
+	held := c.destinationsOf(r)
+	problems = c.checkClusters(r, held)
 	if len(held) == 0 {
 		return problems
 	}
@@ -155,31 +154,11 @@ func (c *RuleChecker) check(ctx context.Context, r *rule, people *directory) (pr
 	return problems
 }
 
-// servedClusters says on which of the served clusters a rule holds, and which of the clusters that it names
-// are not served. The own API counts as one, under its name.
-func servedClusters(r *rule, served []string) (holdsOn, unknown []string) {
-	if len(r.clusters) == 0 {
-		return served, nil
-	}
-	for _, name := range r.clusters {
-		if slices.Contains(served, name) {
-			holdsOn = append(holdsOn, name)
-		} else {
-			unknown = append(unknown, name)
-		}
-	}
-	return holdsOn, unknown
-}
-
 // destinationsOf returns the policies of the destinations where a rule holds.
-func (c *RuleChecker) destinationsOf(r *rule) (held []*access.Policy, unknown []string) {
-	var served []string
-	reachable := c.reachableBy(r)
-	for _, policy := range reachable {
-		served = append(served, policy.Target.Cluster)
-	}
-	holdsOn, unknown := servedClusters(r, served)
-	return slices.DeleteFunc(reachable, func(p *access.Policy) bool { return !slices.Contains(holdsOn, p.Target.Cluster) }), unknown
+func (c *RuleChecker) destinationsOf(r *rule) []*access.Policy {
+	return slices.DeleteFunc(c.reachableBy(r), func(p *access.Policy) bool {
+		return !c.Clusters.Binds(r.clusters, r.created, p.Target.Cluster)
+	})
 }
 
 // reachableBy returns the destinations where a rule of that kind can hold. Admission and recording take a
@@ -217,8 +196,8 @@ type rule struct {
 	kind ruleKind
 	// title names it in findings, and fieldPrefix begins the paths of its fields.
 	title, fieldPrefix string
-	// stored is the object, and nil for a recording rule.
-	stored runtime.Object
+	// created is zero for a recording rule.
+	created time.Time
 
 	subjects, except     []rbacv1.Subject
 	clusters, namespaces []string
@@ -229,7 +208,7 @@ type rule struct {
 func fromDenyRule(stored *v1.DenyRule) *rule {
 	spec := &stored.Spec
 	return &rule{
-		kind: denyRule, title: "deny rule " + stored.Name, fieldPrefix: "spec.", stored: stored,
+		kind: denyRule, title: "deny rule " + stored.Name, fieldPrefix: "spec.", created: stored.CreationTimestamp.Time,
 		subjects: spec.Subjects, except: spec.ExceptSubjects, clusters: spec.Clusters, namespaces: spec.Namespaces, entries: spec.Rules,
 	}
 }
@@ -237,7 +216,7 @@ func fromDenyRule(stored *v1.DenyRule) *rule {
 func fromAdmissionPolicy(stored *v1.AdmissionPolicy) *rule {
 	spec := &stored.Spec
 	r := &rule{
-		kind: admissionPolicy, title: "admission policy " + stored.Name, fieldPrefix: "spec.", stored: stored,
+		kind: admissionPolicy, title: "admission policy " + stored.Name, fieldPrefix: "spec.", created: stored.CreationTimestamp.Time,
 		subjects: spec.Subjects, except: spec.ExceptSubjects, clusters: spec.Clusters, namespaces: spec.Namespaces,
 	}
 	for _, entry := range spec.Rules {

@@ -544,6 +544,21 @@ func schema_gatehouse_gatehouse_api_v1_AccessTokenStatus(ref common.Referenc
 							Format:      "",
 						},
 					},
+					"clusterUIDs": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterUIDs has, for each name in spec.clusters, the UID of that cluster's namespace kube-system. The token follows those clusters through a rename, and works on no other.",
+							Type:        []string{"object"},
+							AdditionalProperties: &spec.SchemaOrBool{
+								Allows: true,
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
 					"expiresAt": {
 						SchemaProps: spec.SchemaProps{
 							Description: "ExpiresAt is when the token stops working.",
@@ -2154,6 +2169,13 @@ func schema_gatehouse_gatehouse_api_v1_GrantStatus(ref common.ReferenceCallb
 					"userUID": {
 						SchemaProps: spec.SchemaProps{
 							Description: "UserUID is the UID of the User who asked.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"clusterUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterUID is the UID of the cluster's namespace kube-system. The grant follows that cluster through a rename, and is revoked if spec.cluster comes to name another.",
 							Type:        []string{"string"},
 							Format:      "",
 						},

@@ -1,0 +1,113 @@
+package clusterid
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+type served map[string]types.UID
+
+func (s served) ClusterNames() []string { return slices.Sorted(maps.Keys(s)) }
+
+func (s served) ClusterUID(name string) (types.UID, bool) {
+	uid, found := s[name]
+	return uid, found
+}
+
+// play goes through configurations such as "a=1 b=2", where "a=" is a cluster that has not told its UID.
+// It returns the time of the step "MADE", at which a rule, a token or a grant is made.
+func play(steps string) (d *Directory, made time.Time) {
+	d = &Directory{}
+	for step := range strings.SplitSeq(steps, ", ") {
+		time.Sleep(time.Microsecond)
+		if step == "MADE" {
+			made = time.Now()
+			continue
+		}
+		now := served{}
+		for _, entry := range strings.Fields(step) {
+			name, uid, _ := strings.Cut(entry, "=")
+			now[name] = types.UID(uid)
+		}
+		d.Served = now
+		for _, record := range d.Unrecorded(time.Now()) {
+			d.Set(record)
+		}
+	}
+	return d, made
+}
+
+func where(d *Directory, holds func(name string) bool) string {
+	names := append(d.Served.ClusterNames(), "gatehouse")
+	return strings.Join(slices.DeleteFunc(names, func(name string) bool { return !holds(name) }), " ")
+}
+
+func TestWhereARuleAndAPinForTheNameAHold(t *testing.T) {
+	for _, c := range []struct{ steps, rule, pin string }{
+		{"a=1 b=2, MADE", "a", "a"},
+		{"a=1 b=2, MADE, c=1 b=2", "c", "c"},
+		{"a=1, MADE, b=1, c=1", "c", "c"},
+		{"a=1, MADE, a=2", "a", ""},
+		{"a=1 b=2, MADE, a=2 b=1", "a b", "b"},
+		{"a=1, MADE, a=2, a=1 b=2", "a b", "a"},
+		{"a=1, a=2 old=1, MADE", "a", "a"},
+		{"a=1, a=2, a=1, MADE, b=1 c=2", "b", "b"},
+
+		// Several names of one cluster.
+		{"a=1 b=1, MADE", "a", "a"},
+		{"a=1, a=1 b=1, MADE", "a", "a"},
+		{"a=1, MADE, a=1 b=1", "a b", "a"},
+		{"a=1 b=2, MADE, a=1 b=1", "a b", "a"},
+		{"a=1 b=1, MADE, b=1", "b", "b"},
+		{"a=1 b=1, MADE, a= b=1", "a", ""},
+
+		// Clusters that do not tell.
+		{"a= b=, MADE", "a", "a"},
+		{"a=1, MADE, b=", "b", ""},
+		{"a=1, MADE, b=1 c=", "b", "b"},
+		{"a=1, MADE, a= b=", "a", ""},
+
+		// What was made before the first record.
+		{"MADE, a=1 b=1", "a", "a"},
+		{"MADE, a=1, a=2 b=1", "a b", "b"},
+	} {
+		d, made := play(c.steps)
+		if got := where(d, func(name string) bool { return d.Binds([]string{"a"}, made, name) }); got != c.rule {
+			t.Errorf("%s: the rule holds on %q, want %q", c.steps, got, c.rule)
+		}
+		pin := Pin{Name: "a", Made: made}
+		if before, _, _ := strings.Cut(c.steps, ", MADE"); before != c.steps {
+			then, _ := play(before)
+			pin.UID, _ = then.UIDForPin("a")
+		}
+		if got := where(d, func(name string) bool { return d.Opens(pin, name) }); got != c.pin {
+			t.Errorf("%s: the pin opens %q, want %q", c.steps, got, c.pin)
+		}
+	}
+}
+
+func TestNothingIsPinnedToANameThatMayHaveMoved(t *testing.T) {
+	d, _ := play("a=1, a=")
+	if _, err := d.UIDForPin("a"); err == nil {
+		t.Error("a name whose cluster has not been read since the start was pinned")
+	}
+	if d.Replaced(Pin{Name: "a", UID: "1"}) {
+		t.Error("an outage was taken for another cluster")
+	}
+}
+
+func TestReplicasComeToAgreeOnWhenNamesWereConfigured(t *testing.T) {
+	d, _ := play("a=1, a=1 b=1")
+	first := d.lastKnown("a").First
+	for _, record := range d.Unrecorded(first) {
+		d.Set(record)
+	}
+	if got := d.lastKnown("b").First; !got.Equal(first) || len(d.Unrecorded(time.Now())) > 0 {
+		t.Errorf("b was first configured at %v, want %v and nothing more to record", got, first)
+	}
+}
