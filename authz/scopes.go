@@ -24,7 +24,8 @@ func (a *Authorizer) checkTokenLimits(credential *identity.Credential, request *
 	if len(credential.Clusters) > 0 && (own || !slices.ContainsFunc(credential.Clusters, opens)) {
 		refusal := LimitedToClusters(credential)
 		if !own && slices.Contains(credential.Clusters, a.Cluster) {
-			refusal.why = fmt.Sprintf("; %q is not known to be the cluster that had this name when the token was issued, so ask for a new token", a.Cluster)
+			refusal.why = fmt.Sprintf(
+				"; %q is not known to be the cluster that had this name when the token was issued, so ask for a new token", a.Cluster)
 		}
 		return refusal, true
 	}

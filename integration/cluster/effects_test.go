@@ -39,7 +39,8 @@ func TestWritesStillWorkForWhoeverMayNotRead(t *testing.T) {
 	left := Must(maps.Patch(t.Context(), "m", types.MergePatchType, []byte("{}"), metav1.PatchOptions{}))(t)
 	_, err := maps.Update(t.Context(), left, metav1.UpdateOptions{})
 	Equal(t, apierrors.IsInvalid(err), true)
-	_, err = maps.Update(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m", ResourceVersion: "1"}}, metav1.UpdateOptions{})
+	outdated := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m", ResourceVersion: "1"}}
+	_, err = maps.Update(t.Context(), outdated, metav1.UpdateOptions{})
 	Equal(t, apierrors.IsConflict(err), true)
 
 	c := g.As(t, a)
@@ -73,7 +74,9 @@ func TestNoOtherWayShowsWhatMayNotBeRead(t *testing.T) {
 
 	_, webhook := StartWebhook(t, func(r *admissionv1.AdmissionRequest) admissionv1.AdmissionResponse {
 		old := string(r.OldObject.Raw)
-		return admissionv1.AdmissionResponse{Allowed: r.Operation == "UPDATE", Warnings: []string{old}, Result: &metav1.Status{Message: old}}
+		return admissionv1.AdmissionResponse{
+			Allowed: r.Operation == "UPDATE", Warnings: []string{old}, Result: &metav1.Status{Message: old},
+		}
 	})
 	policy := g.AdmissionPolicy(t, "namespaces: [%s], %s, %s}", namespace, RulesFor("", "configmaps", "UPDATE, DELETE"), webhook)
 	Contains(t, g.As(t, writer).Send("PATCH", object, "{}", AsMerge).Header.Get("Warning"), marker)
@@ -147,7 +150,8 @@ func TestTheClusterConfirmsEachImpersonationByOneOfItsTokens(t *testing.T) {
 	})
 	addr := Must(Lab(t).FreeAddr())(t)
 	server := Must(Lab(t).StartSibling(SharedCluster(t), addr,
-		"--authorization-webhook-config-file="+webhook.Kubeconfig, "--authorization-webhook-version=v1", "--authorization-mode=Webhook,RBAC,ABAC"))(t)
+		"--authorization-webhook-config-file="+webhook.Kubeconfig, "--authorization-webhook-version=v1",
+		"--authorization-mode=Webhook,RBAC,ABAC"))(t)
 	t.Cleanup(server.Kill)
 	scoped, full := serviceAccountToken(t, namespace, "scoped"), serviceAccountToken(t, namespace, "full")
 	Allow(t, Group("system:serviceaccounts:"+namespace), `{apiGroups: [""], resources: [users], verbs: [impersonate]}`)

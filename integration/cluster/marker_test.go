@@ -90,8 +90,9 @@ func (p planted) probes(t *testing.T, namespace string) (all []probe) {
 		for _, query := range []string{"", "?fieldSelector=metadata.name=o", "?labelSelector=k"} {
 			all = append(all, probe{method: "GET", path: collection + query}, probe{method: "DELETE", path: collection + query})
 		}
-		all = append(all, probe{method: "GET", path: collection + "?watch=1&timeoutSeconds=1"},
-			probe{method: "POST", path: collection, body: fmt.Sprintf(`{"apiVersion":%q,"kind":%q,"metadata":{"name":"o"}}`, apiVersion, p.kind)})
+		all = append(all, probe{method: "GET", path: collection + "?watch=1&timeoutSeconds=1"}, probe{
+			method: "POST", path: collection, body: fmt.Sprintf(`{"apiVersion":%q,"kind":%q,"metadata":{"name":"o"}}`, apiVersion, p.kind),
+		})
 	}
 	if p.resource == "pods" {
 		all = append(all, probe{

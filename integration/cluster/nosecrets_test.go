@@ -19,8 +19,8 @@ func TestTheManualsRulesCloseTheWaysToASecret(t *testing.T) {
 	attempts := []attempt{
 		{"GET", in + "/secrets", ""},
 		{"POST", in + "/serviceaccounts/default/token", "{}"},
-		{"PATCH", in + "/pods/p/ephemeralcontainers", "{apiVersion: v1, kind: Pod}"},
-		{"PATCH", in + "/pods/p", "{apiVersion: v1, kind: Pod, spec: {containers: [{name: c, image: mine}]}}"},
+		{"PATCH", in + "/pods/p/ephemeralcontainers", ""},
+		{"PATCH", in + "/pods/p", "spec: {containers: [{name: c, image: mine}]}"},
 		{
 			"POST", "/apis/rbac.authorization.k8s.io/v1/namespaces/" + namespace + "/rolebindings",
 			"{metadata: {name: b}, roleRef: {kind: ClusterRole, name: edit}}",
@@ -34,7 +34,8 @@ func TestTheManualsRulesCloseTheWaysToASecret(t *testing.T) {
 		selected := "selector: {matchLabels: {k: v}}, " + template("Always")
 		for kind, spec := range map[string]string{
 			"v1 pods": fields, "v1 replicationcontrollers": template("Always"),
-			"apps/v1 deployments": selected, "apps/v1 replicasets": selected, "apps/v1 statefulsets": selected, "apps/v1 daemonsets": selected,
+			"apps/v1 deployments": selected, "apps/v1 replicasets": selected,
+			"apps/v1 statefulsets": selected, "apps/v1 daemonsets": selected,
 			"batch/v1 jobs": template("Never"), "batch/v1 cronjobs": "schedule: '@daily', jobTemplate: {spec: {" + template("Never") + "}}",
 		} {
 			version, resource, _ := strings.Cut(kind, " ")
@@ -56,7 +57,8 @@ func TestTheManualsRulesCloseTheWaysToASecret(t *testing.T) {
 	}
 	send := func(try attempt) Reply {
 		if try.method == "PATCH" {
-			return c.Send(try.method, try.path+"?dryRun=All&fieldManager=t&force=true", strings.Replace(try.body, "Pod", "Pod, metadata: {name: p}", 1), AsApply)
+			return c.Send(try.method, try.path+"?dryRun=All&fieldManager=t&force=true",
+				"{apiVersion: v1, kind: Pod, metadata: {name: p}, "+try.body+"}", AsApply)
 		}
 		return c.Send(try.method, try.path+"?dryRun=All", try.body, AsYAML)
 	}
@@ -67,14 +69,16 @@ func TestTheManualsRulesCloseTheWaysToASecret(t *testing.T) {
 		}
 	}
 
-	rules := strings.NewReplacer("payments", namespace, "name: dev", "name: "+team).Replace(ReadFile(t, "../../deploy/examples/no-secrets.yaml"))
+	rules := strings.NewReplacer("payments", namespace, "name: dev", "name: "+team).
+		Replace(ReadFile(t, "../../deploy/examples/no-secrets.yaml"))
 	OK(t, g.Admin().ApplyPolicy(t, rules, "--all-kinds"))
 	for _, try := range attempts {
 		Lacks(t, send(try).Is(t, 403, "refused by Gatehouse", namespace+"-").Body, "validations[")
 	}
 	Fails(t, a.Kubectl(t, "-n", namespace, "exec", "p", "--", "env"), namespace+"-secrets")
 	c.Get(in+"/secrets", "Impersonate-User: system:serviceaccount:"+namespace+":default").Is(t, 403, namespace+"-secrets")
-	for _, try := range creations(noToken + "containers: [{name: c, image: i, env: [{name: E, value: e}]}], volumes: [{name: v, emptyDir: {}}]") {
+	const harmless = noToken + "containers: [{name: c, image: i, env: [{name: E, value: e}]}], volumes: [{name: v, emptyDir: {}}]"
+	for _, try := range creations(harmless) {
 		send(try).Is(t, 201)
 	}
 }

@@ -69,7 +69,8 @@ func TestNoTokenOrGrantWidensOntoAnotherClusterThroughAName(t *testing.T) {
 	another := Must(Lab(t).StartCluster(t.Context(), SharedEtcd(t)))(t)
 	t.Cleanup(another.Stop)
 	g := StartReplica(t, nil, clustersConfig("edge", Enrolled(t)))
-	asker, everywhere := g.NewAccount(t, "asker"), []string{"grant", "request", "--role", "view", "--cluster-wide", "--for", "1h", "--reason", "a fault"}
+	asker := g.NewAccount(t, "asker")
+	everywhere := []string{"grant", "request", "--role", "view", "--cluster-wide", "--for", "1h", "--reason", "a fault"}
 	active, pending := strings.TrimSpace(OK(t, asker.CLI(t, everywhere...))), strings.TrimSpace(OK(t, asker.CLI(t, everywhere...)))
 	OK(t, g.Admin().CLI(t, "grant", "approve", active))
 	limited := g.TokenFor(t, g.AddUser(t, Unique("limited")), "--cluster", "edge")

@@ -58,5 +58,7 @@ func (d *Directory) SameCluster(name string) []string {
 		return nil
 	}
 	uid, _ := d.Served.ClusterUID(name)
-	return slices.DeleteFunc(d.Served.ClusterNames(), func(other string) bool { return uid == "" || other == name || !d.leadsTo(other, uid) })
+	return slices.DeleteFunc(d.Served.ClusterNames(), func(other string) bool {
+		return uid == "" || other == name || !d.leadsTo(other, uid)
+	})
 }

@@ -171,7 +171,8 @@ func (l Logins) IssueToWorkload(ctx context.Context, spec v1.AccessTokenSpec, is
 	if err := l.registry.tokens.checkQuota(ctx, u.Name, maxWorkloadTokens); err != nil {
 		return nil, err
 	}
-	return l.add(ctx, identity.Credential{}, spec, v1.AccessTokenStatus{UserUID: u.UID, ExpiresAt: expiryAfter(spec.TTL.Duration), IssuedBy: issuedBy})
+	return l.add(ctx, identity.Credential{}, spec,
+		v1.AccessTokenStatus{UserUID: u.UID, ExpiresAt: expiryAfter(spec.TTL.Duration), IssuedBy: issuedBy})
 }
 
 // End deletes a login, if it is there. Its tokens stop working, and are left to the reaper.

@@ -20,7 +20,7 @@ import (
 func (w *write) judgeConnect(ctx context.Context) error {
 	for _, also := range admit.SideEffects(w.verdict) {
 		if interest := w.gate.Hooks.Selects(also); interest != admit.None {
-			const why = "admission judges each connection to a pod, and cannot judge one through its node's proxy; use the pod's own subresource"
+			const why = "admission cannot judge a connection to a pod through its node's proxy; use the pod's own subresource"
 			if err := admit.Unjudged(ctx, also, interest, why); err != nil {
 				return err
 			}

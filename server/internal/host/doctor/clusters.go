@@ -29,7 +29,8 @@ func (c *RuleChecker) checkClusters(r *rule, held []*access.Policy) (problems []
 		}
 		for _, other := range c.Clusters.SameCluster(name) {
 			if !slices.Contains(heldOn, other) {
-				add(fmt.Sprintf("it holds on %q, but not on %q, which is the same cluster", name, other), "list that name too, unless this is meant")
+				add(fmt.Sprintf("it holds on %q, but not on %q, which is the same cluster", name, other),
+					"list that name too, unless this is meant")
 			}
 		}
 	}

@@ -32,7 +32,8 @@ func checkPatch(v *access.Verdict, out *http.Request) error {
 	}
 	for _, operation := range operations {
 		if operation.Op != "add" && operation.Op != "remove" && operation.Op != "replace" {
-			return call.Forbidden("this JSON patch may only add, remove and replace, since test, copy and move read the object. %s", whyWithheld(v))
+			return call.Forbidden("this JSON patch may only add, remove and replace, since test, copy and move read the object. %s",
+				whyWithheld(v))
 		}
 	}
 	return nil

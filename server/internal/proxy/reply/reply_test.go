@@ -66,10 +66,12 @@ func TestAClientDecodesWhatIsLeftInEachEncoding(t *testing.T) {
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Message: marker, Reason: metav1.StatusReasonInvalid,
 		Details: &metav1.StatusDetails{Name: marker, RetryAfterSeconds: 3, Causes: []metav1.StatusCause{{Field: marker}}},
 	}
-	for _, format := range serializer.NewCodecFactory(scheme.Scheme, serializer.WithSerializer(cbor.NewSerializerInfo)).SupportedMediaTypes() {
+	codecs := serializer.NewCodecFactory(scheme.Scheme, serializer.WithSerializer(cbor.NewSerializerInfo))
+	for _, format := range codecs.SupportedMediaTypes() {
 		through := func(code int, sent runtime.Object) runtime.Object {
 			res, whole, err := exchange(t, "patch", "", code, format.MediaType, runtime.EncodeOrDie(format.Serializer, sent))
-			if err != nil || res.StatusCode != code || res.Header.Get("Content-Type") != format.MediaType || strings.Contains(whole, marker) {
+			if err != nil || res.StatusCode != code || res.Header.Get("Content-Type") != format.MediaType ||
+				strings.Contains(whole, marker) {
 				t.Fatalf("%s: got %q", format.MediaType, whole)
 			}
 			body, _ := io.ReadAll(res.Body)

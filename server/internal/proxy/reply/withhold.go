@@ -34,7 +34,8 @@ func announce(ctx context.Context, v *access.Verdict) {
 		auditnote.Add(ctx, "gatehouse.auth/would-withhold", rule.Name)
 		if rule.Spec.Mode == v1.ModeWarn {
 			warning.AddWarning(ctx, "", fmt.Sprintf(
-				"the deny rule %q would keep the object's content out of this reply, and refuse a JSON patch's test, copy and move", rule.Name))
+				"the deny rule %q would keep the object's content out of this reply, and refuse a JSON patch's test, copy and move",
+				rule.Name))
 		}
 	}
 }
@@ -119,7 +120,8 @@ func failure(v *access.Verdict, r *reader) *metav1.Status {
 	if sent.Details != nil {
 		status.Details.RetryAfterSeconds = sent.Details.RetryAfterSeconds
 	}
-	status.Message = fmt.Sprintf("the write was refused with code %d (%s). The gateway withholds the message, which may quote the object. %s",
+	status.Message = fmt.Sprintf(
+		"the write was refused with code %d (%s). The gateway withholds the message, which may quote the object. %s",
 		r.res.StatusCode, cmp.Or(string(status.Reason), http.StatusText(r.res.StatusCode)), whyWithheld(v))
 	if status.Reason == metav1.StatusReasonInvalid {
 		// Of this reason kubectl prints the causes, and not the message.
