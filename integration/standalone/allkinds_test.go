@@ -57,6 +57,12 @@ func TestOneFolderIsTheWholePolicy(t *testing.T) {
 	exported := OK(t, g.Admin().Own(t, "get", "denyrules,admissionpolicies", "-l", "gatehouse.auth/policy-set", "-o", "yaml"))
 	Equal(t, OK(t, g.Admin().ApplyPolicy(t, exported, "--all-kinds")), "")
 
+	leftOver := strings.Replace(denying("left", "qa", allowing("list", "gatehouse.auth", "users")),
+		"name: left", "name: left, labels: {gatehouse.auth/policy-copy: default}", 1)
+	Fails(t, g.Admin().ApplyPolicy(t, leftOver, "--all-kinds"), "take it out of the files")
+	OK(t, g.Admin().OwnFile(t, leftOver[4:], "create"))
+	Contains(t, OK(t, apply("-R --all-kinds")), "--- DenyRule left\n+++ /dev/null\n")
+
 	Fails(t, apply("--all-kinds --prune"), "--recursive", "--prune would delete")
 	OK(t, apply("--prune"))
 	write("rules/deny.yaml", denying("no-users", "dev", allowing("lsit", "gatehouse.auth", "users")))

@@ -9,14 +9,17 @@ import (
 )
 
 // expand returns a file as it is, and of a folder its manifests. The others are in folders below that are not read.
-func expand(path string, recursive bool) (files, others []string, _ error) {
+func (s *Set) expand(path string) (files, others []string, _ error) {
 	if path == "-" || !isFolder(path) {
 		return []string{path}, nil, nil // Reading it says what is wrong.
 	}
-	files, folders, err := listFolder(path)
+	files, folders, err := s.listFolder(path)
 	for _, folder := range folders {
-		below, belowErr := manifestsBelow(folder, 1)
-		if !recursive {
+		below, belowErr := s.manifestsBelow(folder, 1)
+		if !s.options.Recursive {
+			if belowErr != nil {
+				s.doubtFolder(folder, belowErr.Error())
+			}
 			others = append(others, below...)
 			continue
 		}
@@ -34,17 +37,17 @@ func expand(path string, recursive bool) (files, others []string, _ error) {
 	return files, others, err
 }
 
-func manifestsBelow(folder string, depth int) ([]string, error) {
+func (s *Set) manifestsBelow(folder string, depth int) ([]string, error) {
 	const maxDepth = 16
 	if depth > maxDepth {
 		return nil, fmt.Errorf("%s lies more than %d folders deep; look for a link that leads back", folder, maxDepth)
 	}
-	files, folders, err := listFolder(folder)
+	files, folders, err := s.listFolder(folder)
 	if err != nil {
 		return nil, err
 	}
 	for _, folder := range folders {
-		below, err := manifestsBelow(folder, depth+1)
+		below, err := s.manifestsBelow(folder, depth+1)
 		if err != nil {
 			return files, err
 		}
@@ -53,8 +56,11 @@ func manifestsBelow(folder string, depth int) ([]string, error) {
 	return files, nil
 }
 
-func listFolder(folder string) (manifests, folders []string, _ error) {
+func (s *Set) listFolder(folder string) (manifests, folders []string, _ error) {
 	entries, err := os.ReadDir(folder)
+	if err == nil && len(entries) == 0 {
+		s.doubtFolder(folder, "the folder is empty, as a Git submodule is until it is fetched")
+	}
 	for _, entry := range entries {
 		switch path := filepath.Join(folder, entry.Name()); {
 		case strings.HasPrefix(entry.Name(), "."): // Git's, editors' and macOS's.
@@ -62,9 +68,20 @@ func listFolder(folder string) (manifests, folders []string, _ error) {
 			folders = append(folders, path)
 		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
 			manifests = append(manifests, path)
+		default:
+			if _, err := os.Stat(path); err != nil {
+				s.doubtFolder(path, "the link leads nowhere")
+			}
 		}
 	}
 	return manifests, folders, err
+}
+
+// doubtFolder notes a place that may have been meant to hold manifests, unless nothing there would be loaded anyway.
+func (s *Set) doubtFolder(path, why string) {
+	if s.options.AllKinds || s.options.Recursive {
+		s.doubt(path, "%s", why)
+	}
 }
 
 func isFolder(path string) bool {

@@ -98,7 +98,7 @@ func Read(paths []string, stdin io.Reader, options Options) (*Set, error) {
 	s := &Set{Skipped: map[string]int{}, byKey: map[Key]*Entry{}, options: options}
 	unread, read := sets.New[string](), sets.New[string]()
 	for _, path := range paths {
-		files, others, err := expand(path, options.Recursive)
+		files, others, err := s.expand(path)
 		s.faults = append(s.faults, err)
 		unread.Insert(others...)
 		for _, file := range files {

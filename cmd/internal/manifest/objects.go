@@ -51,7 +51,8 @@ func (s *Set) readValue(place string, value []byte, apiVersion, kind string) {
 	rbacKinds := namesIn(rbacv1.GroupName)
 	isRBAC, isOwn := isOneOf(rbacKinds, h.Kind), isOneOf(namesIn(v1.GroupName), h.Kind)
 	switch itemKind, isList := strings.CutSuffix(h.Kind, "List"); {
-	case isList && (h.Items != nil || itemKind == "" || group == rbacv1.GroupName):
+	case isList && (h.Items != nil || itemKind == "" || group == rbacv1.GroupName ||
+		s.options.AllKinds && isOneOf(namesIn(v1.GroupName), itemKind)):
 		if itemKind == "" {
 			h.APIVersion = ""
 		}
@@ -71,7 +72,8 @@ func (s *Set) readValue(place string, value []byte, apiVersion, kind string) {
 	// Other groups have kinds of these names, but none of them begins like this.
 	case isRBAC && (strings.HasPrefix(strings.ToLower(group), "rbac.auth") || group == "v1"):
 		s.fault(place, "apiVersion: is %q; it must be %s, or v1beta1 of that", h.APIVersion, rbacv1.SchemeGroupVersion)
-	case isRBAC || strings.HasPrefix(h.Kind, "ClusterRole") || strings.HasPrefix(h.Kind, "RoleBind"):
+	case isRBAC || strings.HasPrefix(h.Kind, "ClusterRole") || strings.HasPrefix(h.Kind, "RoleBind"),
+		s.options.AllKinds && resemblesOwnKind(h):
 		s.skipInDoubt(place, h)
 	default:
 		s.Skipped[h.Kind]++

@@ -41,21 +41,24 @@ func TestADenyRuleReadsTheSameInEveryForm(t *testing.T) {
 func TestNoDenyRuleIsMissedInSilence(t *testing.T) {
 	edited := func(old, with string) string { return strings.Replace(denyRule, old, with, 1) }
 	for text, want := range map[string]string{
-		edited("DenyRule", "DenyRules"):                     `kind: is "DenyRules"`,
-		`{"apiVersion": "v1", "kind": "list", "items": []}`: "must end in List",
-		edited("DenyRule", "denyrule"):                      `kind: is "denyrule"`,
-		edited("auth/v1", "auth/v2"):                        "apiVersion: is",
-		edited("auth/v1", "auth"):                           "apiVersion: is",
-		edited("gatehouse.auth", "Gatehouse.io"):            "apiVersion: is",
-		edited("gatehouse.auth/", ""):                       "apiVersion: is",
-		edited("  rules", "  cluster: [a]\n  rules"):        `unknown field "spec.cluster"`,
-		edited("  rules", "  subjects: []\n  rules"):        `key "subjects" already set`,
-		edited("  rules", "rules"):                          `unknown field "rules"`,
-		edited("name: dev", "name: no"):                     "must be text",
-		edited("{name: d}", "{}"):                           "metadata.name: Required",
-		denyRule + "---\n" + edited("secrets", "pods"):      "rename one of them",
-		edited("gatehouse.auth", "policies.example.com"):    "doubt: stdin, document 1 (line 1): this DenyRule is skipped",
-		edited("name: d}", "name: d, namespace: shop}"):     "limits nothing",
+		edited("DenyRule", "DenyRules"):                                  `kind: is "DenyRules"`,
+		`{"apiVersion": "v1", "kind": "list", "items": []}`:              "must end in List",
+		edited("DenyRule", "denyrule"):                                   `kind: is "denyrule"`,
+		edited("auth/v1", "auth/v2"):                                     "apiVersion: is",
+		edited("auth/v1", "auth"):                                        "apiVersion: is",
+		edited("gatehouse.auth", "Gatehouse.io"):                         "apiVersion: is",
+		edited("gatehouse.auth/", ""):                                    "apiVersion: is",
+		edited("  rules", "  cluster: [a]\n  rules"):                     `unknown field "spec.cluster"`,
+		edited("  rules", "  subjects: []\n  rules"):                     `key "subjects" already set`,
+		edited("  rules", "rules"):                                       `unknown field "rules"`,
+		edited("name: dev", "name: no"):                                  "must be text",
+		edited("{name: d}", "{}"):                                        "metadata.name: Required",
+		denyRule + "---\n" + edited("secrets", "pods"):                   "rename one of them",
+		edited("gatehouse.auth", "policies.example.com"):                 "doubt: stdin, document 1 (line 1): this DenyRule is skipped",
+		"{apiVersion: gatehouse.auth/v1, kind: DenyRuleList, Items: []}": "items: must be a list",
+		edited("auth/v1\nkind: DenyRule", "io/v1\nkind: Deny"):           "doubt: stdin",
+		"{apiVersion: auth.example.com/v1, kind: DenyRules}":             "doubt: stdin",
+		edited("name: d}", "name: d, namespace: shop}"):                  "limits nothing",
 	} {
 		set, err := readAll(text)
 		if got := fmt.Sprint(err, set.Warnings, " doubt: ", strings.Join(set.Doubts, "")); !strings.Contains(got, want) {
@@ -81,6 +84,11 @@ func TestFoldersBelowAreReadOrDoubted(t *testing.T) {
 	check(Options{AllKinds: true}, 1, 1, dir)
 	check(Options{AllKinds: true}, 2, 0, dir, dir+"/deny/prod/")
 	check(Options{AllKinds: true, Recursive: true}, 2, 0, dir)
+
+	os.Mkdir(filepath.Join(dir, "submodule"), 0o700)
+	os.Symlink(filepath.Join(dir, "gone"), filepath.Join(dir, "deny", "link"))
+	check(Options{}, 1, 0, dir)
+	check(Options{AllKinds: true, Recursive: true}, 2, 2, dir)
 
 	os.Symlink(dir, filepath.Join(dir, "loop"))
 	if _, err := Read([]string{dir}, nil, Options{Namespace: "n", Recursive: true}); !strings.Contains(fmt.Sprint(err), "leads back") {

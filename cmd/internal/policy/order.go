@@ -47,12 +47,16 @@ func order(before state, changes []change, set string) []change {
 			}
 		}
 	}
+	return slices.Concat(added, orderRights(before, giving), updated, removed, leftoverCopies(before, set))
+}
+
+func leftoverCopies(before state, set string) (deletions []change) {
 	for _, o := range before.sorted() {
 		if o.Labels[copyLabel] == set {
-			removed = append(removed, change{old: o, place: "deleting " + o.Key().String() + ", which an interrupted apply has left"})
+			deletions = append(deletions, change{old: o, place: "deleting " + o.Key().String() + ", which an interrupted apply has left"})
 		}
 	}
-	return slices.Concat(added, orderRights(before, giving), updated, removed)
+	return deletions
 }
 
 // copyOf is named by its content, so that a repeated apply finds the copy that the first has left.

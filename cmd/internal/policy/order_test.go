@@ -153,7 +153,8 @@ func TestWhoeverStaysKeepsTheirRightsThroughout(t *testing.T) {
 	} {
 		now := old
 		for _, step := range order(old, changesBetween(old, next), "default") {
-			if now = now.after([]change{step}); !allowedBy(now).Has("stays:get") {
+			now = now.after([]change{step})
+			if !allowedBy(now).Has("stays:get") {
 				t.Errorf("%s: the right is lost at %s", name, step.key())
 			}
 		}

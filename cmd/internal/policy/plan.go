@@ -136,10 +136,12 @@ func (p *Plan) orderSafely(ctx context.Context, set *manifest.Set) error {
 	for _, step := range p.steps {
 		if step.old == nil && step.new.Labels[copyLabel] != "" {
 			if _, err := p.send(ctx, step, true); err != nil {
-				return fmt.Errorf("%s: a copy of it must be in force while the rest changes: %w", step.place, err)
+				return fmt.Errorf("%s: a copy of it must be in force while the rest changes: %w\n"+
+					"Mend that, or first apply this change by itself, which needs no copy", step.place, err)
 			}
 		}
 	}
+	p.changes = append(p.changes, leftoverCopies(before, p.options.Set)...)
 	return nil
 }
 
@@ -166,6 +168,9 @@ func isDefault(o *manifest.Object) bool {
 }
 
 func (p *Plan) compare(ctx context.Context, e *manifest.Entry, set string) error {
+	if e.Labels[copyLabel] != "" {
+		return fmt.Errorf("%s: the label %s marks a copy that an interrupted apply has left; take it out of the files", e.Place, copyLabel)
+	}
 	old, err := p.get(ctx, e.Key())
 	if err != nil {
 		return err
