@@ -15,6 +15,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // AdminLifetime is how long an administrator's certificate lasts by default.
@@ -61,8 +62,8 @@ func (d Dir) Publish(ca *pki.CA, template []byte) error {
 	return atomicfile.Write(d.template(), template, public)
 }
 
-// keepChoices carries the namespaces, and a current context other than the previous template's, over from the
-// administrator's kubeconfig to its successor. Otherwise their next command would act on another cluster.
+// keepChoices carries the namespaces and the current context over from the administrator's kubeconfig to its
+// successor. Otherwise their next command would act on another cluster.
 func (d Dir) keepChoices(successor, previousTemplate []byte) ([]byte, error) {
 	old, oldErr := clientcmd.LoadFromFile(d.AdminKubeconfig())
 	previous, previousErr := clientcmd.Load(previousTemplate)
@@ -78,8 +79,11 @@ func (d Dir) keepChoices(successor, previousTemplate []byte) ([]byte, error) {
 			context.Namespace = chosen.Namespace
 		}
 	}
-	if old.CurrentContext != previous.CurrentContext && config.Contexts[old.CurrentContext] != nil {
+	switch clusters := len(previous.Contexts) - 1; {
+	case clusters > 0 && config.Contexts[old.CurrentContext] != nil:
 		config.CurrentContext = old.CurrentContext
+	case clusters > 1:
+		config.CurrentContext = routes.OwnAPIName // The cluster is gone, and none of the others may take its place.
 	}
 	return clientcmd.Write(*config)
 }
