@@ -52,6 +52,12 @@ func TestNoCredentialOfOnesOwnUserShedsARule(t *testing.T) {
 		OK(t, signOn(member, group).CLI(t, "sshkey", "add", NewKey(t).Public()))
 	}
 	OK(t, signOn("ann", "unruled", "tried", "denied", "exempt").CLI(t, "sshkey", "add", NewKey(t).Public()))
+
+	var many []string
+	for i := range 500 {
+		many = append(many, fmt.Sprintf("6f1c2a9e-0000-4000-8000-%012d", i))
+	}
+	OK(t, signOn("ann", many...).CLI(t, "sshkey", "add", NewKey(t).Public()))
 }
 
 func TestAKeyGetsRoundNoLaterRule(t *testing.T) {

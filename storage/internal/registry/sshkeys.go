@@ -33,6 +33,8 @@ const (
 	freshSignOn = 5 * time.Minute
 	// These bound what any user can put into etcd.
 	maxOwnKeys, maxKeyBytes = 20, 16 << 10
+	// maxDroppedGroupBytes has room for 3,000 groups that are named by GUIDs.
+	maxDroppedGroupBytes = 128 << 10
 )
 
 func (r *Registry) sshKeyKind() kind[*v1.SSHKey] {
@@ -154,10 +156,10 @@ func (r *Registry) originOfNewKey(ctx context.Context, caller *identity.Caller, 
 	switch {
 	case err != nil || len(issuers)+len(dropped) == 0:
 		return nil, err
-	case len(strings.Join(dropped, "")) > maxKeyBytes:
+	case len(strings.Join(dropped, "")) > maxDroppedGroupBytes:
 		return nil, apierrors.NewForbidden(ownResource(UsersResource), owner.Name, fmt.Errorf(
 			"the groups that this credential has and the User lacks take more than the %d bytes that a key can keep; "+
-				"ask an administrator to add the key", maxKeyBytes))
+				"ask an administrator to add the key", maxDroppedGroupBytes))
 	}
 	return &v1.SSHKeyOrigin{IssuerChain: issuers, DroppedGroups: dropped}, nil
 }
