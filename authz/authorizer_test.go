@@ -121,6 +121,15 @@ func TestADenyRuleCatchesTheWiderRequestToo(t *testing.T) {
 			v1.DenyRuleSpec{Rules: rules("get create", "pods pods/proxy", "x")},
 			"get pods a x,list pods a,create pods a,get pods/proxy a https:x:443", "get pods a y,list pods a y",
 		},
+		"a proxy's port by number": {
+			v1.DenyRuleSpec{Rules: rules("get", "pods/proxy", "x:80")},
+			"get pods/proxy a http:x:80,get pods/proxy a x:080,get pods/proxy a x,get pods/proxy a x:web",
+			"get pods/proxy a x:81,get pods/proxy a y:80",
+		},
+		"a proxy's port by name": {
+			v1.DenyRuleSpec{Rules: rules("get", "services/proxy", "x:admin")},
+			"get services/proxy a https:x:admin,get services/proxy a x:80", "get services/proxy a x:web",
+		},
 		"another cluster": {v1.DenyRuleSpec{Rules: rules("*", "*"), Clusters: []string{"staging"}}, "", "get pods a"},
 		"an exception": {
 			v1.DenyRuleSpec{Rules: rules("*", "*"), ExceptSubjects: []rbacv1.Subject{{Kind: "User", Name: "ann"}}},

@@ -201,7 +201,7 @@ func ruleOverlap(rule *rbacv1.PolicyRule, r *authorizer.AttributesRecord) overla
 		r.Resource != "*" && !resourceListed(rule.Resources, r.Resource, r.Subresource):
 		return noOverlap
 	case len(rule.ResourceNames) == 0,
-		slices.Contains(rule.ResourceNames, r.Name), slices.Contains(rule.ResourceNames, effect.ObjectName(r)):
+		slices.ContainsFunc(rule.ResourceNames, func(name string) bool { return effect.MayName(name, r) }):
 		return fullOverlap
 	// A POST's name is in its body, so a rule that spells out "create" must refuse them all. So is the pod that a binding updates.
 	case r.Name == "" && (isCollection(r) || r.Verb == "create" && slices.Contains(rule.Verbs, "create") || updatesUnnamed(r)):

@@ -3,6 +3,7 @@ package effect
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -126,6 +127,25 @@ func ObjectName(r *authorizer.AttributesRecord) string {
 		}
 	}
 	return r.Name
+}
+
+// MayName reports whether a name in a rule may mean what a request names. A proxy's path may add a scheme, and has
+// one port by its number, by its name or by default. So only two numbers, or two names, are known to be different ports.
+func MayName(listed string, r *authorizer.AttributesRecord) bool {
+	if listed == r.Name || r.Subresource != "proxy" {
+		return listed == r.Name
+	}
+	_, listedName, listedPort, valid := utilnet.SplitSchemeNamePort(listed)
+	_, name, port, _ := utilnet.SplitSchemeNamePort(r.Name)
+	if !valid || listedName != name {
+		return false
+	}
+	listedNumber, listedErr := strconv.Atoi(listedPort)
+	number, err := strconv.Atoi(port)
+	if listedErr == nil && err == nil {
+		return listedNumber == number
+	}
+	return listedErr == nil || err == nil || listedPort == "" || port == "" || listedPort == port
 }
 
 // ChangesStored reports whether a write acts on an object that is stored already, which its errors may then quote.
