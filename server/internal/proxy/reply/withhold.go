@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"path"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -120,9 +121,14 @@ func failure(v *access.Verdict, r *reader) *metav1.Status {
 	if sent.Details != nil {
 		status.Details.RetryAfterSeconds = sent.Details.RetryAfterSeconds
 	}
+	action := &v.Request.Action
 	status.Message = fmt.Sprintf(
-		"the write was refused with code %d (%s). The gateway withholds the message, which may quote the object. %s",
-		r.res.StatusCode, cmp.Or(string(status.Reason), http.StatusText(r.res.StatusCode)), whyWithheld(v))
+		"the request to %s %s was refused with code %d (%s). The gateway withholds the message, which may quote the object. %s",
+		action.Verb, path.Join(action.Resource, action.Name), r.res.StatusCode,
+		cmp.Or(string(status.Reason), http.StatusText(r.res.StatusCode)), whyWithheld(v))
+	if v.Effects.Has(effect.Updates) && status.Reason != metav1.StatusReasonNotFound {
+		status.Message += ". To see the faults of a manifest, give it to `kubectl create --dry-run=server`"
+	}
 	if status.Reason == metav1.StatusReasonInvalid {
 		// Of this reason kubectl prints the causes, and not the message.
 		status.Details.Causes = []metav1.StatusCause{{Type: metav1.CauseTypeFieldValueInvalid, Field: "object", Message: status.Message}}
