@@ -31,7 +31,9 @@ func (g *gateway) recordClusterNames(ctx context.Context) {
 			// A write may have failed, or a replica may have recorded another configuration.
 		}
 		for _, record := range g.clusters.Unrecorded(g.destinations.Current().Built) {
-			g.log.Info("identified a cluster", "cluster", record.Name, "uid", record.UID)
+			if record.Left.IsZero() {
+				g.log.Info("identified a cluster", "cluster", record.Name, "uid", record.UID)
+			}
 			g.clusters.Set(record) // In force here even while the store takes no writes.
 			unsaved = append(unsaved, record)
 		}

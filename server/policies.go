@@ -54,7 +54,8 @@ func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 	maxStaleness := in.config.Storage.MaxStaleness.Duration()
 	p := &policies{clustersHaveChanged: make(chan struct{}, 1)}
 	p.admission = admissionpolicies.New(&p.clusters, in.log)
-	p.grants.OnCallEntries, p.grants.Clusters = in.config.Grants.OnCall, &p.clusters
+	p.grants.Clusters = &p.clusters
+	p.grants.OnCallEntries = func() []config.OnCall { return p.destinations.Current().Config.Grants.OnCall }
 	// Not a method value, since opened is nil where the configuration is only checked.
 	p.grants.User = func(ctx context.Context, name string) (*v1.User, error) { return opened.storedUser(ctx, name) }
 	namespaces := lifecycle.New(maxStaleness, func() rbacclient.RbacV1Interface {

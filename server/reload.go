@@ -130,8 +130,9 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *destination.Ta
 	}
 	g.identity.Serve(settings.Clusters)
 	recordsOthers := !reflect.DeepEqual(old.Config.Recording.Rules, settings.Recording.Rules)
+	onCallChanged := !reflect.DeepEqual(old.Config.Grants.OnCall, settings.Grants.OnCall)
 	g.streams.CheckAll(func(c *call.Call) bool {
-		return !g.stillServed(c) || next.DefaultCluster != old.DefaultCluster && c.Access.Target.Cluster == routes.OwnAPIName ||
+		return onCallChanged || !g.stillServed(c) || next.DefaultCluster != old.DefaultCluster && c.Access.Target.Cluster == routes.OwnAPIName ||
 			recordsOthers && c.Info.Verb != "watch"
 	})
 	tasks.StopAllBut(next)

@@ -31,6 +31,7 @@ func TestRulesTokensAndGrantsFollowTheirClusterThroughARename(t *testing.T) {
 	limited := g.TokenFor(t, w.approver.Name, "--cluster", "first")
 	rule := g.Deny(t, w.asker.Name, "clusters: [first], "+ReadMaps)
 	policy := g.AdmissionPolicy(t, "clusters: [first], %s, %s", RulesFor("", "configmaps", "CREATE"), Validating("false"))
+	byExpression := g.AdmissionPolicy(t, "%s, %s", RulesFor("", "services", "CREATE"), Validating("request.cluster != 'first'"))
 	holdUnder := func(name string) {
 		t.Helper()
 		in, asker := "/clusters/"+name, g.As(t, w.asker)
@@ -38,6 +39,7 @@ func TestRulesTokensAndGrantsFollowTheirClusterThroughARename(t *testing.T) {
 		asker.Get(in+w.path("configmaps")).Is(t, 403, rule)
 		asker.Get("/clusters/other"+w.path("configmaps")).Is(t, 200)
 		g.As(t, limited).Send("POST", in+w.path("configmaps"), `{"metadata":{"name":"m"}}`).Is(t, 403, policy)
+		g.As(t, limited).Send("POST", in+w.path("services"), `{"metadata":{"name":"s"},"spec":{"clusterIP":"None"}}`).Is(t, 403, byExpression)
 		g.As(t, limited).Get("/clusters/other/api").Is(t, 403, "limited to the clusters")
 	}
 	holdUnder("first")
@@ -62,6 +64,25 @@ func TestRulesTokensAndGrantsFollowTheirClusterThroughARename(t *testing.T) {
 	OK(t, site.Run(t, "restore", backup))
 	restored := StartGatewayIn(t, site.Dir, clustersConfig("fourth", Enrolled(t)))
 	restored.As(t, w.asker).Get(w.path("configmaps")).Is(t, 403, rule)
+}
+
+func TestAnOnCallGrantOutlastsARenameAndEndsWithItsEntry(t *testing.T) {
+	t.Parallel()
+	config := func(cluster, group string) string {
+		return fmt.Sprintf("grants: {onCall: [{groups: [%s], roles: [view], clusters: [%s]}]}\n", group, cluster) +
+			clustersConfig(cluster, Enrolled(t))
+	}
+	g := StartReplica(t, nil, config("first", "duty"))
+	w := workplace{g: g.Gateway, namespace: NewNamespace(t), asker: g.NewAccount(t, "asker", "duty")}
+	granted, asker := w.ask(t, "view", "--on-call"), g.As(t, w.asker)
+	asker.AwaitRight(w.namespace)
+
+	g.Rewrite(t, "OPS\n"+config("second", "duty"), Reloaded)
+	Eventually(t, func() error { return asker.Get("/clusters/second" + w.path("pods")).Expect(200) })
+	Equal(t, g.GrantNamed(t, granted).Status.Phase, v1.GrantActive)
+
+	g.Rewrite(t, "OPS\n"+config("second", "others"), Reloaded)
+	asker.Get("/clusters/second"+w.path("pods")).Is(t, 403)
 }
 
 func TestNoTokenOrGrantWidensOntoAnotherClusterThroughAName(t *testing.T) {

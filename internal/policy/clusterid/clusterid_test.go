@@ -64,6 +64,10 @@ func TestWhereARuleAndAPinForTheNameAHold(t *testing.T) {
 		{"a=1, MADE, a=1 b=1", "a b", "a"},
 		{"a=1 b=2, MADE, a=1 b=1", "a b", "a"},
 		{"a=1 b=1, MADE, b=1", "b", "b"},
+		{"b=1, a=1, MADE, a=1 b=1", "a b", "a"},
+		{"b=1, a=1 b=2, MADE, a=1 b=1", "a b", "a"},
+		{"b=1, a=1, a=1 b=1, MADE", "a", "a"},
+		{"a=1 b=1, MADE, a=1 b=, a=1 b=1", "a", "a"},
 		{"a=1 b=1, MADE, a= b=1", "a", ""},
 
 		// Clusters that do not tell.
@@ -92,12 +96,44 @@ func TestWhereARuleAndAPinForTheNameAHold(t *testing.T) {
 }
 
 func TestNothingIsPinnedToANameThatMayHaveMoved(t *testing.T) {
-	d, _ := play("a=1, a=")
-	if _, err := d.UIDForPin("a"); err == nil {
-		t.Error("a name whose cluster has not been read since the start was pinned")
+	for steps, want := range map[string]string{"a=1, a=": "1", "a=1 b=2, a= b=": "1", "a=1, a= b=1": "", "a=1, a= b=": ""} {
+		d, _ := play(steps)
+		if uid, err := d.UIDForPin("a"); string(uid) != want || (err == nil) != (want != "") {
+			t.Errorf("%s: pinned to %q with the error %v, want %q", steps, uid, err, want)
+		}
 	}
+	d, _ := play("a=1, a=")
 	if d.Replaced(Pin{Name: "a", UID: "1"}) {
 		t.Error("an outage was taken for another cluster")
+	}
+}
+
+func TestAPinWithoutAUIDIsForTheClusterThatWasConfiguredThen(t *testing.T) {
+	made := time.Now().Truncate(time.Second)
+	for configured, opens := range map[time.Duration]bool{-time.Hour: true, time.Second / 2: true, time.Second: false} {
+		d := &Directory{Served: served{"a": ""}}
+		pin := Pin{Name: "a", Made: made}
+		pin.UID, _ = d.UIDForPin("a")
+		d.Served = served{"a": "1"}
+		d.Set(d.Unrecorded(made.Add(configured))[0])
+		child := Pin{Name: "a", UID: d.Resolve(pin), Made: made.Add(time.Hour)}
+		if d.Opens(pin, "a") != opens || d.Opens(child, "a") != opens || d.Replaced(pin) == opens {
+			t.Errorf("configured %s after the pin: it resolves to %q", configured, d.Resolve(pin))
+		}
+	}
+}
+
+func TestReplicasWithDifferentConfigurationsSettle(t *testing.T) {
+	older := time.Now()
+	d, _ := play("a=1 b=1, a=1")
+	for configured, names := range map[time.Time]served{older.Add(time.Nanosecond): {"a": "1", "b": "1"}, time.Now(): {"a": "1"}} {
+		d.Served = names
+		for _, record := range d.Unrecorded(configured) {
+			d.Set(record)
+		}
+	}
+	if d.lastKnown("b").Left.IsZero() || len(d.Unrecorded(older.Add(time.Nanosecond))) > 0 {
+		t.Errorf("b is %+v", d.lastKnown("b"))
 	}
 }
 

@@ -26,6 +26,10 @@ type Record struct {
 	First time.Time `json:"first"`
 	// Latest is when the name last turned to this cluster, from another or from none.
 	Latest time.Time `json:"latest"`
+	// Left is when a configuration without the name was read, and zero once the name is back.
+	Left time.Time `json:"left,omitzero"`
+	// Returned is when the configuration was read in which the name last came back to this cluster.
+	Returned time.Time `json:"returned,omitzero"`
 }
 
 // Served is the clusters that are in force.
@@ -67,8 +71,13 @@ func (d *Directory) Unrecorded(configured time.Time) (missing []Record) {
 		// Replicas that start together agree on the earliest of their times.
 		earlier := !found || configured.Before(record.First)
 		turned := d.lastKnown(name).UID != uid
-		if uid == "" || !earlier && !turned {
+		// A replica with an older configuration does not undo a removal.
+		returned := found && (turned || !record.Left.IsZero() && configured.After(record.Left))
+		if uid == "" || !earlier && !turned && !returned {
 			continue
+		}
+		if returned {
+			record.Left, record.Returned = time.Time{}, configured
 		}
 		record.Name, record.UID = name, uid
 		if earlier {
@@ -80,7 +89,23 @@ func (d *Directory) Unrecorded(configured time.Time) (missing []Record) {
 		}
 		missing = append(missing, record)
 	}
+	for _, name := range d.names() {
+		record := d.lastKnown(name)
+		_, served := d.Served.ClusterUID(name)
+		if !served && record.Left.IsZero() && configured.After(later(record.First, record.Returned)) {
+			record.Left = configured
+			missing = append(missing, record)
+		}
+	}
 	return missing
+}
+
+// names returns every name that has led to a cluster.
+func (d *Directory) names() []string {
+	if known := d.byName.Load(); known != nil {
+		return slices.Sorted(maps.Keys(*known))
+	}
+	return nil
 }
 
 func (d *Directory) records(name string) []Record {

@@ -3,6 +3,7 @@ package clusterid
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,23 +15,37 @@ import (
 // Pin is the one cluster that a token or a grant was made for.
 type Pin struct {
 	Name string
-	// UID is empty if the cluster did not tell it, and in format 1 may be. The pin is then for the cluster
-	// that had the name at the time Made.
+	// UID is untold if the cluster had not told it, and empty if the first release made the pin. It is then
+	// for the cluster that had the name at the time Made.
 	UID  types.UID
 	Made time.Time
 }
 
-// UIDForPin returns the UID to store with a new token or grant. It is empty for a name that has never told one.
+// These stand in a pin for a UID, and are stored.
+const (
+	untold types.UID = "unknown"
+	// lost is of a name that told its first UID under a later configuration, when it may have led elsewhere.
+	lost types.UID = "lost"
+)
+
+// UIDForPin returns the UID to store with a new token or grant.
+// A cluster that is out of reach is taken to be unchanged, unless it may have moved to another name.
 func (d *Directory) UIDForPin(name string) (types.UID, error) {
 	if d == nil {
 		return "", nil
 	}
-	uid, _ := d.Served.ClusterUID(name)
-	if uid == "" && len(d.records(name)) > 0 {
+	last := d.lastKnown(name).UID
+	if told, _ := d.Served.ClusterUID(name); told != "" || last == "" {
+		return cmp.Or(told, untold), nil
+	}
+	mayHaveMoved := slices.ContainsFunc(d.Served.ClusterNames(), func(other string) bool {
+		return other != name && (d.leadsTo(other, last) || d.leadsTo(other, ""))
+	})
+	if mayHaveMoved {
 		return "", apierrors.NewServiceUnavailable(fmt.Sprintf(
 			"the gateway cannot tell which cluster %q is now, since it has not read that cluster's UID; `gatehouse doctor` says why", name))
 	}
-	return uid, nil
+	return last, nil
 }
 
 // Opens reports whether a pin counts under the name target: under its own name while that leads to its
@@ -41,13 +56,16 @@ func (d *Directory) Opens(pin Pin, target string) bool {
 		return target == pin.Name
 	}
 	told, _ := d.Served.ClusterUID(target)
+	if uid == untold {
+		return target == pin.Name && told == ""
+	}
 	return told == uid && (target == pin.Name || !d.leadsTo(pin.Name, uid))
 }
 
 // Replaced reports whether a pin's name is known to lead to another cluster now.
 func (d *Directory) Replaced(pin Pin) bool {
 	uid := d.Resolve(pin)
-	if uid == "" {
+	if uid == "" || uid == untold {
 		return false
 	}
 	told, _ := d.Served.ClusterUID(pin.Name)
@@ -67,17 +85,26 @@ func (d *Directory) CurrentName(pin Pin) (name string, counts bool) {
 	return pin.Name, false
 }
 
-// Resolve returns the UID of a pin's cluster, or none if the pin must go by its name.
+// Resolve returns the UID of a pin's cluster, or what stands for one. It is empty if the pin must go by its name.
 func (d *Directory) Resolve(pin Pin) types.UID {
 	if d == nil {
 		return ""
 	}
-	if pin.UID != "" {
+	records := d.records(pin.Name)
+	if pin.UID != "" && pin.UID != untold || len(records) == 0 {
 		return pin.UID
+	}
+	if pin.UID == untold {
+		// The name's first cluster, if that was configured already. A time of creation is cut to whole seconds.
+		first := slices.MinFunc(records, func(a, b Record) int { return a.First.Compare(b.First) })
+		if first.First.Truncate(time.Second).After(pin.Made) {
+			return lost
+		}
+		return first.UID
 	}
 	// The newest that is older than the pin, or else the oldest.
 	var newestBefore, oldest Record
-	for _, r := range d.records(pin.Name) {
+	for _, r := range records {
 		if r.First.Before(pin.Made) && r.First.After(newestBefore.First) {
 			newestBefore = r
 		}

@@ -39,10 +39,19 @@ func (d *Directory) Binds(names []string, created time.Time, target string) bool
 	return false
 }
 
-// isLaterName reports whether target leads to a record's cluster too, and came after both that record and a rule.
+// isLaterName reports whether target leads to a record's cluster too, and came, or came back, after both that record and a rule.
 func (d *Directory) isLaterName(target string, record Record, created time.Time) bool {
 	own, found := d.find(target, record.UID)
-	return d.leadsTo(target, record.UID) && (!found || own.First.After(later(record.First, created)))
+	unrecorded := !found || !own.Left.IsZero()
+	return d.leadsTo(target, record.UID) && (unrecorded || later(own.First, own.Returned).After(later(record.First, created)))
+}
+
+// OtherNames returns the names besides target whose rules, if they were created at that time, hold under it.
+func (d *Directory) OtherNames(target string, created time.Time) []string {
+	if d == nil {
+		return nil
+	}
+	return slices.DeleteFunc(d.names(), func(name string) bool { return name == target || !d.Binds([]string{name}, created, target) })
 }
 
 // mayBe reports whether target is a record's cluster. One that does not tell its UID may be any that no other name leads to.

@@ -188,13 +188,27 @@ func (s *Set) apply(ctx context.Context, a admission.Attributes, o admission.Obj
 		if p.webhook != nil {
 			v = p.ask(ctx, shown, a, o, interest)
 		} else {
-			v = evaluate(ctx, p.conditions, shown)
+			v = p.evaluateUnderEachName(ctx, shown)
 		}
 		if err := p.applyMode(ctx, r, a, v); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// evaluateUnderEachName keeps a test of request.cluster binding through a rename. The write must also pass under
+// each other name of its cluster that an expression spells out.
+func (p *policy) evaluateUnderEachName(ctx context.Context, in *input) verdict {
+	v := evaluate(ctx, p.conditions, in)
+	for _, name := range p.clusters.OtherNames(in.cluster, p.CreationTimestamp.Time) {
+		if v.refusal == "" && p.spellsOut("cluster", name) {
+			renamed := *in
+			renamed.cluster = name
+			v = evaluate(ctx, p.conditions, &renamed)
+		}
+	}
+	return v
 }
 
 func (p *policy) applyMode(ctx context.Context, r admit.Request, a admission.Attributes, v verdict) error {

@@ -16,7 +16,9 @@ func (s *Set) Shed(was, wouldBe *user.DefaultInfo) string {
 		if p.Spec.Mode == v1.ModeWarn || p.Spec.Mode == v1.ModeAudit || !p.appliesTo(was) {
 			continue
 		}
-		testsForDropped := func(group string) bool { return p.testsFor(group) && !slices.Contains(wouldBe.Groups, group) }
+		testsForDropped := func(group string) bool {
+			return p.spellsOut("groups", group) && !slices.Contains(wouldBe.Groups, group)
+		}
 		if !p.appliesTo(wouldBe) || slices.ContainsFunc(was.Groups, testsForDropped) {
 			return fmt.Sprintf("the admission policy %q", p.Name)
 		}
@@ -24,10 +26,10 @@ func (s *Set) Shed(was, wouldBe *user.DefaultInfo) string {
 	return ""
 }
 
-// testsFor reports whether one of a policy's expressions reads groups, and spells out this one.
-func (p *policy) testsFor(group string) bool {
+// spellsOut reports whether one of a policy's expressions reads a field, and has a value as a literal.
+func (p *policy) spellsOut(field, value string) bool {
 	return slices.ContainsFunc(p.Spec.Validations, func(v v1.Validation) bool {
-		return strings.Contains(v.Expression, "groups") &&
-			(strings.Contains(v.Expression, `"`+group+`"`) || strings.Contains(v.Expression, "'"+group+"'"))
+		return strings.Contains(v.Expression, field) &&
+			(strings.Contains(v.Expression, `"`+value+`"`) || strings.Contains(v.Expression, "'"+value+"'"))
 	})
 }

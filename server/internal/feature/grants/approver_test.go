@@ -30,10 +30,11 @@ func TestAGrantStoredWithoutItsApproversGroupsGoesByTheirUser(t *testing.T) {
 }
 
 func TestAnOnCallGrantNeedsItsGroupAtEachRequest(t *testing.T) {
-	x := Index{OnCallEntries: []config.OnCall{
+	entries := []config.OnCall{
 		{Groups: []string{"duty"}, Roles: []string{"edit"}, MaxDuration: "1h"},
 		{Groups: []string{"helpdesk"}, Roles: []string{"view"}, MaxDuration: "1h"},
-	}}
+	}
+	x := Index{OnCallEntries: func() []config.OnCall { return entries }}
 	g := grantIn(v1.GrantPending, v1.GrantActive)
 	g.Spec.OnCall, g.Spec.RoleKind, g.Spec.Role = true, clusterRoleKind, "edit"
 	x.Set("g", g)

@@ -51,6 +51,7 @@ type Cluster struct {
 
 // Service is the grants of one gateway.
 type Service struct {
+	// Settings are those of the start. Index has today's on-call entries.
 	Settings config.Grants
 	Store    rest.StandardStorage
 	Index    *Index

@@ -27,8 +27,8 @@ const approverLookup = 500 * time.Millisecond
 // Index is every stored grant, with the active ones by user, which are read without a lock. Its
 // zero value is empty.
 type Index struct {
-	// OnCallEntries is grants.onCall. An on-call grant counts only while one of them offers it to its holder.
-	OnCallEntries []config.OnCall
+	// OnCallEntries returns grants.onCall. An on-call grant counts only while one of them offers it to its holder.
+	OnCallEntries func() []config.OnCall
 	User          Users
 	// Clusters may be nil; grants then go by the clusters' names alone.
 	Clusters *clusterid.Directory
@@ -154,7 +154,7 @@ func (x *Index) isOffCall(g *v1.Grant, groups []string) bool {
 	name, known := x.Clusters.CurrentName(clusterid.OfGrant(g))
 	spec := g.Spec
 	spec.Cluster = name
-	return known && checkOnCall(x.OnCallEntries, &spec, groups) != nil
+	return known && checkOnCall(x.OnCallEntries(), &spec, groups) != nil
 }
 
 // withApproverGroups completes a grant that was stored without them, as format 1 allows, from the approver's

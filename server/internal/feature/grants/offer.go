@@ -17,7 +17,7 @@ import (
 // checkRequestable checks a request against the configuration. groups matter only on call.
 func (s *Service) checkRequestable(spec *v1.GrantSpec, groups []string) error {
 	if spec.OnCall {
-		return checkOnCall(s.Settings.OnCall, spec, groups)
+		return checkOnCall(s.Index.OnCallEntries(), spec, groups)
 	}
 	// Whoever can write a namespace's Role could give it the name of one on offer.
 	if roles := s.Settings.Roles; roles != nil && (spec.RoleKind != clusterRoleKind || !slices.Contains(roles, spec.Role)) {
@@ -71,7 +71,7 @@ func (o offers) Create(ctx context.Context, _ runtime.Object, _ rest.ValidateObj
 		Roles:       s.Settings.Roles,
 		MaxDuration: metav1.Duration{Duration: s.Settings.MaxDuration.Duration()},
 	}
-	for _, entry := range onCallEntriesOf(s.Settings.OnCall, caller.User.Groups) {
+	for _, entry := range onCallEntriesOf(s.Index.OnCallEntries(), caller.User.Groups) {
 		status.OnCallRoles = append(status.OnCallRoles, entry.Roles...)
 	}
 	slices.Sort(status.OnCallRoles)
