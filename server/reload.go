@@ -132,8 +132,8 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *destination.Ta
 	recordsOthers := !reflect.DeepEqual(old.Config.Recording.Rules, settings.Recording.Rules)
 	onCallChanged := !reflect.DeepEqual(old.Config.Grants.OnCall, settings.Grants.OnCall)
 	g.streams.CheckAll(func(c *call.Call) bool {
-		return onCallChanged || !g.stillServed(c) || next.DefaultCluster != old.DefaultCluster && c.Access.Target.Cluster == routes.OwnAPIName ||
-			recordsOthers && c.Info.Verb != "watch"
+		return !g.stillServed(c) || next.DefaultCluster != old.DefaultCluster && c.Access.Target.Cluster == routes.OwnAPIName ||
+			recordsOthers && c.Info.Verb != "watch" || onCallChanged
 	})
 	tasks.StopAllBut(next)
 	for _, route := range old.RouteNames() {

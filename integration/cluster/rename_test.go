@@ -39,7 +39,8 @@ func TestRulesTokensAndGrantsFollowTheirClusterThroughARename(t *testing.T) {
 		asker.Get(in+w.path("configmaps")).Is(t, 403, rule)
 		asker.Get("/clusters/other"+w.path("configmaps")).Is(t, 200)
 		g.As(t, limited).Send("POST", in+w.path("configmaps"), `{"metadata":{"name":"m"}}`).Is(t, 403, policy)
-		g.As(t, limited).Send("POST", in+w.path("services"), `{"metadata":{"name":"s"},"spec":{"clusterIP":"None"}}`).Is(t, 403, byExpression)
+		const service = `{"metadata":{"name":"s"},"spec":{"clusterIP":"None"}}`
+		g.As(t, limited).Send("POST", in+w.path("services"), service).Is(t, 403, byExpression)
 		g.As(t, limited).Get("/clusters/other/api").Is(t, 403, "limited to the clusters")
 	}
 	holdUnder("first")
