@@ -9,6 +9,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
+	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/feature/grants"
 )
 
@@ -19,7 +20,8 @@ func (g *gateway) openGrants() (feature, error) {
 		return feature{}, errors.New("the store has no grants")
 	}
 	service := &grants.Service{
-		Settings: g.config.Grants, Store: store, Index: &g.grants, Changed: g.grantChanged, Notices: g.grantNotices,
+		Settings: func() config.Grants { return g.destinations.Current().Config.Grants },
+		Store:    store, Index: &g.grants, Changed: g.grantChanged, Notices: g.grantNotices,
 		Clusters: g.grantClusters, User: g.store.User, Issuers: g.store.Issuers,
 		Own: g.destinations.Own, Audit: g.audit.Own, Log: g.log,
 	}

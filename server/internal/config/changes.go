@@ -16,8 +16,8 @@ func (c *Config) With(next *Config) (_ *Config, waiting []string, _ error) {
 	merged.Clusters, merged.DefaultCluster, merged.Services = next.Clusters, next.DefaultCluster, next.Services
 	// Or a cluster that is added with its rule would go unrecorded until a restart.
 	merged.Recording.Rules = next.Recording.Rules
-	// These name clusters too, and would end a renamed cluster's on-call grants.
-	merged.Grants.OnCall = next.Grants.OnCall
+	// Stale entries would end a renamed cluster's on-call grants. They take their default duration from maxDuration.
+	merged.Grants.OnCall, merged.Grants.MaxDuration = next.Grants.OnCall, next.Grants.MaxDuration
 	if !c.hasUnguardedNames() && merged.hasUnguardedNames() && c.Login.givesBareNames() && !next.Login.givesBareNames() {
 		return nil, nil, errors.New("a cluster's clientCAFiles would act at once, " +
 			"and the change to login.provider's names only after a restart; restart to apply both")

@@ -51,8 +51,7 @@ type Cluster struct {
 
 // Service is the grants of one gateway.
 type Service struct {
-	// Settings are those of the start. Index has today's on-call entries.
-	Settings config.Grants
+	Settings func() config.Grants
 	Store    rest.StandardStorage
 	Index    *Index
 	// Changed is what the store calls too, with the effect on Index and on open streams.

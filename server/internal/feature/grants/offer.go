@@ -17,13 +17,13 @@ import (
 // checkRequestable checks a request against the configuration. groups matter only on call.
 func (s *Service) checkRequestable(spec *v1.GrantSpec, groups []string) error {
 	if spec.OnCall {
-		return checkOnCall(s.Index.OnCallEntries(), spec, groups)
+		return checkOnCall(s.Settings().OnCall, spec, groups)
 	}
 	// Whoever can write a namespace's Role could give it the name of one on offer.
-	if roles := s.Settings.Roles; roles != nil && (spec.RoleKind != clusterRoleKind || !slices.Contains(roles, spec.Role)) {
+	if roles := s.Settings().Roles; roles != nil && (spec.RoleKind != clusterRoleKind || !slices.Contains(roles, spec.Role)) {
 		return fmt.Errorf("the gateway's grants.roles offers only the ClusterRoles %q", roles)
 	}
-	if most := s.Settings.MaxDuration; spec.Duration.Duration > most.Duration() {
+	if most := s.Settings().MaxDuration; spec.Duration.Duration > most.Duration() {
 		return fmt.Errorf("the gateway's grants.maxDuration is %s", most)
 	}
 	return nil
@@ -68,10 +68,10 @@ func (o offers) Create(ctx context.Context, _ runtime.Object, _ rest.ValidateObj
 	s := o.service
 	status := v1.GrantOfferStatus{
 		Clusters:    s.clusterNames(),
-		Roles:       s.Settings.Roles,
-		MaxDuration: metav1.Duration{Duration: s.Settings.MaxDuration.Duration()},
+		Roles:       s.Settings().Roles,
+		MaxDuration: metav1.Duration{Duration: s.Settings().MaxDuration.Duration()},
 	}
-	for _, entry := range onCallEntriesOf(s.Index.OnCallEntries(), caller.User.Groups) {
+	for _, entry := range onCallEntriesOf(s.Settings().OnCall, caller.User.Groups) {
 		status.OnCallRoles = append(status.OnCallRoles, entry.Roles...)
 	}
 	slices.Sort(status.OnCallRoles)

@@ -79,10 +79,11 @@ func (d Dir) keepChoices(successor, previousTemplate []byte) ([]byte, error) {
 			context.Namespace = chosen.Namespace
 		}
 	}
-	switch clusters := len(previous.Contexts) - 1; {
-	case clusters > 0 && config.Contexts[old.CurrentContext] != nil:
+	switch clustersBefore, clustersNow := len(previous.Contexts)-1, len(config.Contexts)-1; {
+	case clustersBefore == 0:
+	case config.Contexts[old.CurrentContext] != nil:
 		config.CurrentContext = old.CurrentContext
-	case clusters > 1:
+	case clustersBefore > 1 || clustersNow > 1:
 		config.CurrentContext = routes.OwnAPIName // The cluster is gone, and none of the others may take its place.
 	}
 	return clientcmd.Write(*config)

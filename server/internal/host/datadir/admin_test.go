@@ -20,6 +20,7 @@ func TestTheAdministratorsContextNeverMovesToAnotherCluster(t *testing.T) {
 		{"production staging", "staging", "production stage", "gatehouse"},
 		{"staging production", "staging", "production", "gatehouse"},
 		{"default", "default", "production", "production"},
+		{"default", "default", "production staging", "gatehouse"},
 		{"", "gatehouse", "production", "production"},
 	} {
 		d := Dir(t.TempDir())
