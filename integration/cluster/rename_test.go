@@ -67,6 +67,20 @@ func TestRulesTokensAndGrantsFollowTheirClusterThroughARename(t *testing.T) {
 	restored.As(t, w.asker).Get(w.path("configmaps")).Is(t, 403, rule)
 }
 
+func TestAClusterThatTakesAnExemptNameIsNotExempt(t *testing.T) {
+	t.Parallel()
+	another := Must(Lab(t).StartCluster(t.Context(), SharedEtcd(t)))(t)
+	t.Cleanup(another.Stop)
+	g := StartReplica(t, nil, clustersConfig("production", Enrolled(t), "staging", another.AdminKubeconfig))
+	policy := g.AdmissionPolicy(t, "%s, %s", RulesFor("", "configmaps", "CREATE"), Validating("request.cluster == 'staging'"))
+	admin, maps := g.As(t, g.Admin()), "/api/v1/namespaces/default/configmaps?dryRun=All"
+	admin.Send("POST", "/clusters/production"+maps, `{"metadata":{"name":"m"}}`).Is(t, 403, policy)
+	admin.Send("POST", "/clusters/staging"+maps, `{"metadata":{"name":"m"}}`).Is(t, 201)
+
+	g.Rewrite(t, "OPS\n"+clustersConfig("staging", Enrolled(t), "production", another.AdminKubeconfig), Reloaded)
+	admin.Send("POST", "/clusters/staging"+maps, `{"metadata":{"name":"m"}}`).Is(t, 403, policy, "former name")
+}
+
 func TestAnOnCallGrantOutlastsARenameAndEndsWithItsEntry(t *testing.T) {
 	t.Parallel()
 	config := func(cluster, group string) string {

@@ -1,6 +1,7 @@
 package clusterid
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -75,6 +76,9 @@ func TestWhereARuleAndAPinForTheNameAHold(t *testing.T) {
 		{"a=1, MADE, b=", "b", ""},
 		{"a=1, MADE, b=1 c=", "b", "b"},
 		{"a=1, MADE, a= b=", "a", ""},
+		{"a=1, a=, MADE, a=1", "a", "a"},
+		{"a=1, a=, MADE, a=2 old=1", "a old", ""},
+		{"a=1, a=, MADE, old=1", "old", ""},
 
 		// What was made before the first record.
 		{"MADE, a=1 b=1", "a", "a"},
@@ -87,7 +91,7 @@ func TestWhereARuleAndAPinForTheNameAHold(t *testing.T) {
 		pin := Pin{Name: "a", Made: made}
 		if before, _, _ := strings.Cut(c.steps, ", MADE"); before != c.steps {
 			then, _ := play(before)
-			pin.UID, _ = then.UIDForPin("a")
+			pin.UID = then.UIDForPin("a")
 		}
 		if got := where(d, func(name string) bool { return d.Opens(pin, name) }); got != c.pin {
 			t.Errorf("%s: the pin opens %q, want %q", c.steps, got, c.pin)
@@ -95,15 +99,11 @@ func TestWhereARuleAndAPinForTheNameAHold(t *testing.T) {
 	}
 }
 
-func TestNothingIsPinnedToANameThatMayHaveMoved(t *testing.T) {
-	for steps, want := range map[string]string{"a=1, a=": "1", "a=1 b=2, a= b=": "1", "a=1, a= b=1": "", "a=1, a= b=": ""} {
-		d, _ := play(steps)
-		if uid, err := d.UIDForPin("a"); string(uid) != want || (err == nil) != (want != "") {
-			t.Errorf("%s: pinned to %q with the error %v, want %q", steps, uid, err, want)
-		}
-	}
+func TestAnOutageIsNotTakenForAnotherCluster(t *testing.T) {
 	d, _ := play("a=1, a=")
-	if d.Replaced(Pin{Name: "a", UID: "1"}) {
+	guess := Pin{Name: "a", UID: d.UIDForPin("a")}
+	back, _ := play("a=1")
+	if d.Replaced(Pin{Name: "a", UID: "1"}) || back.Replaced(guess) {
 		t.Error("an outage was taken for another cluster")
 	}
 }
@@ -113,7 +113,7 @@ func TestAPinWithoutAUIDIsForTheClusterThatWasConfiguredThen(t *testing.T) {
 	for configured, opens := range map[time.Duration]bool{-time.Hour: true, time.Second / 2: true, time.Second: false} {
 		d := &Directory{Served: served{"a": ""}}
 		pin := Pin{Name: "a", Made: made}
-		pin.UID, _ = d.UIDForPin("a")
+		pin.UID = d.UIDForPin("a")
 		d.Served = served{"a": "1"}
 		d.Set(d.Unrecorded(made.Add(configured))[0])
 		child := Pin{Name: "a", UID: d.Resolve(pin), Made: made.Add(time.Hour)}
@@ -134,6 +134,18 @@ func TestReplicasWithDifferentConfigurationsSettle(t *testing.T) {
 	}
 	if d.lastKnown("b").Left.IsZero() || len(d.Unrecorded(older.Add(time.Nanosecond))) > 0 {
 		t.Errorf("b is %+v", d.lastKnown("b"))
+	}
+}
+
+func TestFormerNamesAreThoseSinceAPolicyWasMade(t *testing.T) {
+	for steps, want := range map[string]string{
+		"a=1, MADE, b=1": "[a] false", "a=1, b=1, MADE": "[] false", "a=1 b=1, MADE": "[] false",
+		"a=1 b=2, MADE, a=2 b=1": "[a] true", "a=1 b=2, a=2 b=1, MADE": "[] true",
+	} {
+		d, made := play(steps)
+		if got := fmt.Sprint(d.FormerNames("b", made)); got != want {
+			t.Errorf("%s: got %s, want %s", steps, got, want)
+		}
 	}
 }
 

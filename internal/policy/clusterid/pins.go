@@ -2,11 +2,9 @@ package clusterid
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -26,26 +24,21 @@ const (
 	untold types.UID = "unknown"
 	// lost is of a name that told its first UID under a later configuration, when it may have led elsewhere.
 	lost types.UID = "lost"
+	// assumed goes before the last UID of a name whose cluster was out of reach. The name may have led elsewhere
+	// by then, so the pin follows no rename.
+	assumed = "assumed:"
 )
 
 // UIDForPin returns the UID to store with a new token or grant.
-// A cluster that is out of reach is taken to be unchanged, unless it may have moved to another name.
-func (d *Directory) UIDForPin(name string) (types.UID, error) {
+func (d *Directory) UIDForPin(name string) types.UID {
 	if d == nil {
-		return "", nil
+		return ""
 	}
-	last := d.lastKnown(name).UID
-	if told, _ := d.Served.ClusterUID(name); told != "" || last == "" {
-		return cmp.Or(told, untold), nil
+	told, _ := d.Served.ClusterUID(name)
+	if last := d.lastKnown(name).UID; told == "" && last != "" {
+		return assumed + last
 	}
-	mayHaveMoved := slices.ContainsFunc(d.Served.ClusterNames(), func(other string) bool {
-		return other != name && (d.leadsTo(other, last) || d.leadsTo(other, ""))
-	})
-	if mayHaveMoved {
-		return "", apierrors.NewServiceUnavailable(fmt.Sprintf(
-			"the gateway cannot tell which cluster %q is now, since it has not read that cluster's UID; `gatehouse doctor` says why", name))
-	}
-	return last, nil
+	return cmp.Or(told, untold)
 }
 
 // Opens reports whether a pin counts under the name target: under its own name while that leads to its
@@ -56,8 +49,11 @@ func (d *Directory) Opens(pin Pin, target string) bool {
 		return target == pin.Name
 	}
 	told, _ := d.Served.ClusterUID(target)
-	if uid == untold {
+	switch uid {
+	case untold:
 		return target == pin.Name && told == ""
+	case assumed + told:
+		return target == pin.Name
 	}
 	return told == uid && (target == pin.Name || !d.leadsTo(pin.Name, uid))
 }
@@ -69,7 +65,7 @@ func (d *Directory) Replaced(pin Pin) bool {
 		return false
 	}
 	told, _ := d.Served.ClusterUID(pin.Name)
-	return told != "" && told != uid
+	return told != "" && told != uid && assumed+told != uid
 }
 
 // CurrentName returns a name under which a pin counts, and otherwise its own with false.

@@ -46,12 +46,19 @@ func (d *Directory) isLaterName(target string, record Record, created time.Time)
 	return d.leadsTo(target, record.UID) && (unrecorded || later(own.First, own.Returned).After(later(record.First, created)))
 }
 
-// OtherNames returns the names besides target whose rules, if they were created at that time, hold under it.
-func (d *Directory) OtherNames(target string, created time.Time) []string {
+// FormerNames returns the other names that target's cluster has had since a time, and whose rules hold under target.
+// taken reports whether the name target has led to another cluster too.
+func (d *Directory) FormerNames(target string, since time.Time) (names []string, taken bool) {
 	if d == nil {
-		return nil
+		return nil, false
 	}
-	return slices.DeleteFunc(d.names(), func(name string) bool { return name == target || !d.Binds([]string{name}, created, target) })
+	for _, name := range d.names() {
+		left := d.lastKnown(name).Left
+		if name != target && (left.IsZero() || left.After(since)) && d.Binds([]string{name}, since, target) {
+			names = append(names, name)
+		}
+	}
+	return names, len(d.records(target)) > 1
 }
 
 // mayBe reports whether target is a record's cluster. One that does not tell its UID may be any that no other name leads to.

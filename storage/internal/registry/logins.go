@@ -214,9 +214,7 @@ func (l Logins) add(
 		spec.TTL = &metav1.Duration{Duration: time.Until(status.ExpiresAt.Time).Truncate(time.Second) + time.Second}
 	}
 	record := &v1.AccessToken{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec, Status: status}
-	if err := l.registry.pinClusters(record, parent); err != nil {
-		return nil, err
-	}
+	l.registry.pinClusters(record, parent)
 	created, err := l.registry.tokens.all.Create(asGateway(ctx), record, rest.ValidateAllObjectFunc, &metav1.CreateOptions{})
 	if err != nil {
 		return nil, err

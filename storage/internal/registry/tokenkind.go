@@ -162,20 +162,17 @@ func (r *Registry) limit(spec *v1.AccessTokenSpec, parent identity.Credential) e
 
 // pinClusters notes which clusters a new token's names mean: the same as for a parent that is limited
 // to them, and otherwise those that have the names now.
-func (r *Registry) pinClusters(t *v1.AccessToken, parent identity.Credential) (err error) {
+func (r *Registry) pinClusters(t *v1.AccessToken, parent identity.Credential) {
 	t.Status.ClusterUIDs = map[string]types.UID{}
 	for _, name := range t.Spec.Clusters {
-		var uid types.UID
+		uid := r.options.ClusterDirectory.UIDForPin(name)
 		if len(parent.Clusters) > 0 {
 			uid = r.options.ClusterDirectory.Resolve(parent.ClusterPin(name))
-		} else if uid, err = r.options.ClusterDirectory.UIDForPin(name); err != nil {
-			return err
 		}
 		if uid != "" {
 			t.Status.ClusterUIDs[name] = uid
 		}
 	}
-	return nil
 }
 
 // RecordUse moves a token's time of last use forward. A token that is gone is no error.

@@ -106,9 +106,7 @@ func (t *tokens) Create(
 		UserUID: terms.user.UID, ExpiresAt: metav1.NewTime(terms.expires),
 		IssuedBy: terms.issuedBy, IssuerChain: terms.issuerChain, DerivedFrom: terms.derivedFrom,
 	}
-	if err := t.registry.pinClusters(record, caller.Credential); err != nil {
-		return nil, err
-	}
+	t.registry.pinClusters(record, caller.Credential)
 	created, err := t.all.Create(ctx, record, admit, options)
 	if err == nil && !dryrun.IsDryRun(options.DryRun) {
 		as[*v1.AccessToken](created).Status.Token = secret

@@ -197,18 +197,26 @@ func (s *Set) apply(ctx context.Context, a admission.Attributes, o admission.Obj
 	return nil
 }
 
-// evaluateUnderEachName keeps a test of request.cluster binding through a rename. The write must also pass under
-// each other name of its cluster that an expression spells out.
+// evaluateUnderEachName keeps a test of request.cluster binding through a rename. The write must also pass under a
+// former name if an expression spells that out, or spells out today's name and may mean another cluster by it.
 func (p *policy) evaluateUnderEachName(ctx context.Context, in *input) verdict {
-	v := evaluate(ctx, p.conditions, in)
-	for _, name := range p.clusters.OtherNames(in.cluster, p.CreationTimestamp.Time) {
-		if v.refusal == "" && p.spellsOut("cluster", name) {
-			renamed := *in
-			renamed.cluster = name
-			v = evaluate(ctx, p.conditions, &renamed)
+	const field = "request.cluster"
+	if v := evaluate(ctx, p.conditions, in); v.refusal != "" {
+		return v
+	}
+	former, taken := p.clusters.FormerNames(in.cluster, p.CreationTimestamp.Time)
+	for _, name := range former {
+		if !p.spellsOut(field, name) && (!taken || !p.spellsOut(field, in.cluster)) {
+			continue
+		}
+		renamed := *in
+		renamed.cluster = name
+		if v := evaluate(ctx, p.conditions, &renamed); v.refusal != "" {
+			v.refusal += fmt.Sprintf(" (under the cluster's former name %q; to drop that, delete the policy and create it again)", name)
+			return v
 		}
 	}
-	return v
+	return verdict{}
 }
 
 func (p *policy) applyMode(ctx context.Context, r admit.Request, a admission.Attributes, v verdict) error {

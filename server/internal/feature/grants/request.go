@@ -152,9 +152,7 @@ func (s *Service) complete(g *v1.Grant, caller *identity.Caller) (Cluster, error
 		return cluster, invalid(field.Invalid(role, spec.Role, "its rules take more than 256 KiB"))
 	}
 	g.Status.Rules, g.Status.LastingRights = rules, grant.LastingRights(rules...)
-	if err == nil {
-		g.Status.ClusterUID, err = s.Index.Clusters.UIDForPin(spec.Cluster)
-	}
+	g.Status.ClusterUID = s.Index.Clusters.UIDForPin(spec.Cluster)
 	return cluster, err
 }
 
