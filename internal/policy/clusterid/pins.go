@@ -90,22 +90,19 @@ func (d *Directory) Resolve(pin Pin) types.UID {
 	if pin.UID != "" && pin.UID != untold || len(records) == 0 {
 		return pin.UID
 	}
+	oldest := slices.MinFunc(records, func(a, b Record) int { return a.First.Compare(b.First) })
 	if pin.UID == untold {
 		// The name's first cluster, if that was configured already. A time of creation is cut to whole seconds.
-		first := slices.MinFunc(records, func(a, b Record) int { return a.First.Compare(b.First) })
-		if first.First.Truncate(time.Second).After(pin.Made) {
+		if oldest.First.Truncate(time.Second).After(pin.Made) {
 			return lost
 		}
-		return first.UID
+		return oldest.UID
 	}
 	// The newest that is older than the pin, or else the oldest.
-	var newestBefore, oldest Record
+	var newestBefore Record
 	for _, r := range records {
 		if r.First.Before(pin.Made) && r.First.After(newestBefore.First) {
 			newestBefore = r
-		}
-		if oldest.UID == "" || r.First.Before(oldest.First) {
-			oldest = r
 		}
 	}
 	return cmp.Or(newestBefore.UID, oldest.UID)

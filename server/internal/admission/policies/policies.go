@@ -29,6 +29,9 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 
+// clusterField is how an expression reads the name of a write's cluster.
+const clusterField = "request.cluster"
+
 // Set is every policy, in the order of their names, read without a lock.
 type Set struct {
 	log      *slog.Logger
@@ -43,6 +46,7 @@ type policy struct {
 	*v1.AdmissionPolicy
 	subjects, except []policycache.Subject
 	conditions       []condition
+	readsCluster     bool
 	webhook          *webhook
 	clusters         *clusterid.Directory
 }
@@ -99,6 +103,7 @@ func (s *Set) prepare(stored *v1.AdmissionPolicy) *policy {
 				"policy", stored.Name, "error", compiled.fault)
 		}
 		p.conditions = append(p.conditions, compiled)
+		p.readsCluster = p.readsCluster || strings.Contains(validation.Expression, clusterField)
 	}
 	if spec.Webhook != nil {
 		p.webhook = newWebhook(*spec.Webhook, s.log.With("policy", stored.Name))
@@ -200,13 +205,12 @@ func (s *Set) apply(ctx context.Context, a admission.Attributes, o admission.Obj
 // evaluateUnderEachName keeps a test of request.cluster binding through a rename. The write must also pass under a
 // former name if an expression spells that out, or spells out today's name and may mean another cluster by it.
 func (p *policy) evaluateUnderEachName(ctx context.Context, in *input) verdict {
-	const field = "request.cluster"
-	if v := evaluate(ctx, p.conditions, in); v.refusal != "" {
+	if v := evaluate(ctx, p.conditions, in); v.refusal != "" || !p.readsCluster {
 		return v
 	}
 	former, taken := p.clusters.FormerNames(in.cluster, p.CreationTimestamp.Time)
 	for _, name := range former {
-		if !p.spellsOut(field, name) && (!taken || !p.spellsOut(field, in.cluster)) {
+		if !p.spellsOut(clusterField, name) && (!taken || !p.spellsOut(clusterField, in.cluster)) {
 			continue
 		}
 		renamed := *in
