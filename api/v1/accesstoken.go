@@ -79,6 +79,7 @@ type AccessTokenStatus struct {
 
 	// ClusterUIDs has, for each name in spec.clusters, the UID of that cluster's namespace
 	// kube-system. The token follows those clusters through a rename, and works on no other.
+	// For a cluster whose UID could not be read, the value is "unknown", "lost" or "assumed:UID".
 	// +optional
 	ClusterUIDs map[string]types.UID `json:"clusterUIDs,omitempty"`
 

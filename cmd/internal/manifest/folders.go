@@ -77,7 +77,8 @@ func (s *Set) listFolder(folder string) (manifests, folders []string, _ error) {
 	return manifests, folders, err
 }
 
-// doubtFolder notes a place that may have been meant to hold manifests, unless nothing there would be loaded anyway.
+// doubtFolder keeps --prune from running, since a path may have been meant to hold manifests. Without --all-kinds
+// or --recursive it does nothing, so that a plain apply ignores the folders below as it always has.
 func (s *Set) doubtFolder(path, why string) {
 	if s.options.AllKinds || s.options.Recursive {
 		s.doubt(path, "%s", why)

@@ -19,10 +19,12 @@ type Pin struct {
 	Made time.Time
 }
 
-// These stand in a pin for a UID, and are stored.
+// A pin has one of these where its cluster's UID could not be read. They are stored, so none may change.
 const (
+	// untold is for a name whose cluster has never told its UID.
 	untold types.UID = "unknown"
-	// lost is of a name that told its first UID under a later configuration, when it may have led elsewhere.
+	// lost matches no cluster. An untold pin resolves to it if the configuration was read again before the first
+	// UID was known, since the name may lead to another cluster by then.
 	lost types.UID = "lost"
 	// assumed goes before the last UID of a name whose cluster was out of reach. The name may have led elsewhere
 	// by then, so the pin follows no rename.

@@ -546,7 +546,7 @@ func schema_gatehouse_gatehouse_api_v1_AccessTokenStatus(ref common.Referenc
 					},
 					"clusterUIDs": {
 						SchemaProps: spec.SchemaProps{
-							Description: "ClusterUIDs has, for each name in spec.clusters, the UID of that cluster's namespace kube-system. The token follows those clusters through a rename, and works on no other.",
+							Description: "ClusterUIDs has, for each name in spec.clusters, the UID of that cluster's namespace kube-system. The token follows those clusters through a rename, and works on no other. For a cluster whose UID could not be read, the value is \"unknown\", \"lost\" or \"assumed:UID\".",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
