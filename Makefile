@@ -68,9 +68,10 @@ IMAGE_BUILD = docker build
 image:
 	$(IMAGE_BUILD) --build-arg 'VERSION=$(VERSION)' --build-arg 'COMMIT=$(COMMIT)' --tag '$(IMAGE)' .
 
+# The linter's cache holds absolute paths. One that two checkouts share reports the other's files, which no exclusion matches.
 lint:
 	go vet -tags release ./...
-	"$$(go run ./integration/cmd/programs golangci-lint)" run ./...
+	GOLANGCI_LINT_CACHE='$(CURDIR)/.lab/lint-cache' "$$(go run ./integration/cmd/programs golangci-lint)" run ./...
 
 # Apart from lint, since nothing else needs Node.js.
 check-console:
