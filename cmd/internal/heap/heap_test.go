@@ -21,3 +21,19 @@ func TestRoomFollowsTheGarbageWithinItsBoundAndIsGivenBack(t *testing.T) {
 		t.Errorf("a large heap got GOGC %d", tuned.percent)
 	}
 }
+
+func TestALargeHeapThatIsCalmIsCollectedEverMoreSeldom(t *testing.T) {
+	for live, want := range map[uint64]int{largeHeap / 2: 0, largeHeap: 4} {
+		var tuned tuner
+		collections := 0
+		for range (1 + 2 + 3 + 4) * calmTime / interval {
+			tuned.observe(0, live)
+			if tuned.shouldCollect(live) {
+				collections++
+			}
+		}
+		if collections != want {
+			t.Errorf("%d bytes were collected %d times, want %d", live, collections, want)
+		}
+	}
+}

@@ -33,7 +33,11 @@ func (s *Set) readFile(file string, text []byte) {
 	text = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\n\ufeff", "\n").Replace(string(text)))
 	number := 0
 	for _, d := range split(text) {
-		values, err := d.values(s.mayBeLoaded)
+		var values []document
+		err := s.aliases.Check(d.text)
+		if err == nil {
+			values, err = d.values(s.mayBeLoaded)
+		}
 		for _, value := range values {
 			if string(value.text) != "null" {
 				number++
@@ -65,7 +69,13 @@ func split(text []byte) (documents []document) {
 
 // values returns a document as JSON. One of JSON may be several, one after another.
 func (d document) values(mayBeLoaded func([]byte) bool) (values []document, _ error) {
-	lineAt := func(offset int) int { return d.line + bytes.Count(d.text[:offset], []byte("\n")) }
+	// Each offset is at least the one before.
+	line, counted := d.line, 0
+	lineAt := func(offset int) int {
+		offset = max(offset, counted)
+		line, counted = line+bytes.Count(d.text[counted:offset], []byte("\n")), offset
+		return line
+	}
 	if trimmed := bytes.TrimSpace(d.text); regexp.MustCompile(`^(\[\s*)?\{\s*"`).Match(trimmed) {
 		for decoder := json.NewDecoder(bytes.NewReader(d.text)); ; {
 			var value json.RawMessage

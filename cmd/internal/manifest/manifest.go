@@ -77,6 +77,7 @@ type Set struct {
 	byKey   map[Key]*Entry
 	options Options
 	faults  []error
+	aliases textfile.Aliases
 }
 
 // Has reports whether the files hold an object.

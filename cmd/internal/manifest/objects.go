@@ -17,6 +17,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/files/shape"
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 )
@@ -98,6 +99,10 @@ func (s *Set) readItems(place string, list header, kind string) {
 
 // readObject decodes into the real type, which has only its own kind's fields.
 func (s *Set) readObject(place string, value []byte, kind Kind) {
+	if err := shape.OfJSON(value).Check(shape.ForOwnAPI(kind.Resource)); err != nil {
+		s.fault(place, "this %s is past the gateway's limit on one object: %v", kind.Name, err)
+		return
+	}
 	typed := kind.newObject()
 	faults, err := strictjson.UnmarshalStrict(value, typed)
 	place += fmt.Sprintf(", %s %q", kind.Name, typed.GetName())

@@ -3,40 +3,53 @@
 package output
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"unicode"
+	"unicode/utf8"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 )
 
-// Table prints a table as kubectl does.
+// Table prints a table as kubectl does, save that one very long cell pushes aside only its own row.
 func Table(w io.Writer, table *metav1.Table, wide bool) error {
-	columns := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
-	line := func(cell func(int) string) {
-		var cells []string
-		for i, column := range table.ColumnDefinitions {
-			if wide || column.Priority == 0 {
-				cells = append(cells, Line(cell(i)))
+	const gap, widest = 3, 256
+	rows, widths := make([][]string, len(table.Rows)+1), []int(nil)
+	for i, column := range table.ColumnDefinitions {
+		if !wide && column.Priority != 0 {
+			continue
+		}
+		width := 0
+		for at := range rows {
+			cell := ""
+			if at == 0 {
+				cell = Line(strings.ToUpper(column.Name))
+			} else if cells := table.Rows[at-1].Cells; i < len(cells) {
+				cell = Line(fmt.Sprint(cells[i]))
+			}
+			rows[at] = append(rows[at], cell)
+			if length := utf8.RuneCountInString(cell); length <= widest {
+				width = max(width, length)
 			}
 		}
-		_, _ = fmt.Fprintln(columns, strings.Join(cells, "\t")) // Flush reports it.
+		widths = append(widths, width)
 	}
-	line(func(i int) string { return strings.ToUpper(table.ColumnDefinitions[i].Name) })
-	for _, row := range table.Rows {
-		line(func(i int) string {
-			if i >= len(row.Cells) {
-				return ""
+	out := bufio.NewWriter(w)
+	for _, row := range rows {
+		for i, cell := range row {
+			if i < len(row)-1 {
+				cell += strings.Repeat(" ", max(widths[i]-utf8.RuneCountInString(cell), 0)+gap)
 			}
-			return fmt.Sprint(row.Cells[i])
-		})
+			_, _ = out.WriteString(cell) // Flush reports it.
+		}
+		_ = out.WriteByte('\n')
 	}
-	return columns.Flush()
+	return out.Flush()
 }
 
 // Data prints a value as "json" or "yaml".

@@ -9,7 +9,6 @@ import (
 	"bufio"
 	"compress/gzip"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -22,6 +21,7 @@ import (
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/files/shape"
 )
 
 // Activity is what one user did.
@@ -34,7 +34,7 @@ type Activity struct {
 	Events, Refused, Unreadable int
 }
 
-// Read adds a log: events or EventLists in JSON, perhaps gzipped, perhaps among other lines.
+// Read adds a log: events, arrays of them or EventLists in JSON, perhaps gzipped, perhaps among other lines.
 func (a *Activity) Read(log io.Reader) error {
 	raw := bufio.NewReader(log)
 	if magic, _ := raw.Peek(2); string(magic) == "\x1f\x8b" {
@@ -44,45 +44,37 @@ func (a *Activity) Read(log io.Reader) error {
 		}
 		raw = bufio.NewReader(unzipped)
 	}
-	lines := bufio.NewReader(transform.NewReader(raw, unicode.BOMOverride(transform.Nop)))
-	for {
-		line, err := lines.ReadString('\n')
-		// An event that jq has spread over lines ends with a brace at the margin.
-		for more := strings.TrimSpace(line) == "{"; more && err == nil; {
-			var next string
-			next, err = lines.ReadString('\n')
-			line, more = line+next, !strings.HasPrefix(next, "}")
-		}
-		if strings.TrimSpace(line) != "" {
-			a.readValue(line)
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("reading the audit log: %w", err)
-		}
+	if err := eachValue(transform.NewReader(raw, unicode.BOMOverride(transform.Nop)), a.readValue); err != nil {
+		return fmt.Errorf("reading the audit log: %w", err)
 	}
+	return nil
 }
 
-func (a *Activity) readValue(text string) {
+func (a *Activity) readValue(text []byte) {
 	var value struct {
 		auditv1.Event
-		Items []auditv1.Event `json:"items"`
+		Items []json.RawMessage `json:"items"`
 	}
-	if json.Unmarshal([]byte(text), &value) != nil || value.APIVersion != auditv1.SchemeGroupVersion.String() {
+	if shape.OfJSON(text).Nodes > maxNodes || json.Unmarshal(text, &value) != nil ||
+		value.APIVersion != auditv1.SchemeGroupVersion.String() {
 		a.Unreadable++
 		return
 	}
 	if value.Kind != "EventList" {
-		value.Items = []auditv1.Event{value.Event}
+		a.add(&value.Event)
+		return
 	}
-	for i := range value.Items {
-		a.Events++
-		a.add(&value.Items[i])
+	for _, item := range value.Items {
+		if e := new(auditv1.Event); json.Unmarshal(item, e) == nil {
+			a.add(e)
+		} else {
+			a.Unreadable++
+		}
 	}
 }
 
 func (a *Activity) add(e *auditv1.Event) {
+	a.Events++
 	actor := e.User.Username
 	if e.ImpersonatedUser != nil {
 		actor = e.ImpersonatedUser.Username

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
@@ -97,4 +98,12 @@ func CAOf(template []byte) ([]byte, error) {
 func MarksServerNames(template []byte) bool {
 	config, err := clientcmd.Load(template)
 	return err == nil && config.Clusters[routes.OwnAPIName] != nil && IsServerName(config.Clusters[routes.OwnAPIName].TLSServerName)
+}
+
+// Decode reads a kubeconfig that someone else may have written.
+func Decode(text []byte) (*clientcmdapi.Config, error) {
+	if err := textfile.CheckAliases(text); err != nil {
+		return nil, err
+	}
+	return clientcmd.Load(text)
 }

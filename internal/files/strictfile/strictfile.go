@@ -58,6 +58,9 @@ func toJSON(text []byte) ([]byte, error) {
 	if json.Valid(text) {
 		return text, nil // JSON may be indented with tabs, which YAML may not.
 	}
+	if err := textfile.CheckAliases(text); err != nil {
+		return nil, err
+	}
 	var only any
 	decoder := goyaml.NewDecoder(bytes.NewReader(text))
 	decoder.SetStrict(true)

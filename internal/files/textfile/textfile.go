@@ -3,12 +3,19 @@
 package textfile
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"os"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
+
+// maxBytes has room for all the RBAC of a very large cluster.
+const maxBytes = 64 << 20
+
+var errTooLarge = fmt.Errorf("it is larger than the %d MiB that a text file may have", maxBytes>>20)
 
 // Read returns the text of a file. UTF-16 is what Windows PowerShell's ">" writes.
 func Read(path string) ([]byte, error) {
@@ -17,10 +24,18 @@ func Read(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	return ReadFrom(file)
+	text, err := ReadFrom(file)
+	if errors.Is(err, errTooLarge) {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return text, err
 }
 
 // ReadFrom is Read for a stream.
 func ReadFrom(r io.Reader) ([]byte, error) {
-	return io.ReadAll(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxBytes+1))
+	if len(text) > maxBytes {
+		return nil, errTooLarge
+	}
+	return text, err
 }

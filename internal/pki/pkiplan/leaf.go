@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/reconcile"
@@ -213,7 +214,7 @@ func (p *planner) kubeconfig(c *Client, issued pair) (err error) {
 
 func compareKubeconfig(file *found, want []byte, c *Client) ([]string, error) {
 	text, _ := textfile.ReadFrom(bytes.NewReader(file.content))
-	config, err := clientcmd.Load(text)
+	config, err := kubeconfig.Decode(text)
 	if err != nil {
 		// The parser's words could quote a credential.
 		return nil, fmt.Errorf("%s is no valid kubeconfig, and what it holds would be lost; move it away", file.path)
