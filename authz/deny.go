@@ -4,8 +4,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -13,6 +11,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/lazy"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/policycache"
 )
@@ -20,9 +19,8 @@ import (
 // DenyRules is every deny rule, indexed by subject and read without a lock. Its zero
 // value is empty.
 type DenyRules struct {
-	writing sync.Mutex
-	byName  map[string]*indexedRule
-	index   atomic.Pointer[map[policycache.Subject][]*indexedRule]
+	byName map[string]*indexedRule
+	index  lazy.Index[map[policycache.Subject][]*indexedRule]
 }
 
 type indexedRule struct {
@@ -37,32 +35,33 @@ func (r *indexedRule) exempts(u *user.DefaultInfo) bool {
 
 // Set adds or replaces a rule, or with nil removes it. It returns the subjects of the
 // old rule and of the new, who alone are affected.
-func (d *DenyRules) Set(name string, rule *v1.DenyRule) []policycache.Subject {
-	d.writing.Lock()
-	defer d.writing.Unlock()
-	if d.byName == nil {
-		d.byName = map[string]*indexedRule{}
-	}
-	var affected []policycache.Subject
-	if old := d.byName[name]; old != nil {
-		affected = append(affected, old.subjects...)
-		delete(d.byName, name)
-	}
-	if rule != nil {
-		d.byName[name] = &indexedRule{
-			rule, policycache.SubjectsOf("", rule.Spec.Subjects), policycache.SubjectsOf("", rule.Spec.ExceptSubjects),
+func (d *DenyRules) Set(name string, rule *v1.DenyRule) (affected []policycache.Subject) {
+	d.index.Change(func() {
+		if d.byName == nil {
+			d.byName = map[string]*indexedRule{}
 		}
-		affected = append(affected, d.byName[name].subjects...)
-	}
-	// People write these rules, so they are few enough to index anew.
+		if old := d.byName[name]; old != nil {
+			affected = append(affected, old.subjects...)
+			delete(d.byName, name)
+		}
+		if rule != nil {
+			d.byName[name] = &indexedRule{
+				rule, policycache.SubjectsOf("", rule.Spec.Subjects), policycache.SubjectsOf("", rule.Spec.ExceptSubjects),
+			}
+			affected = append(affected, d.byName[name].subjects...)
+		}
+	})
+	return affected
+}
+
+func (d *DenyRules) bySubject() map[policycache.Subject][]*indexedRule {
 	index := map[policycache.Subject][]*indexedRule{}
 	for _, name := range slices.Sorted(maps.Keys(d.byName)) {
 		for _, subject := range d.byName[name].subjects {
 			index[subject] = append(index[subject], d.byName[name])
 		}
 	}
-	d.index.Store(&index)
-	return affected
+	return index
 }
 
 // eachRuleFor calls visit with each rule that binds a caller here, as the real user
@@ -71,20 +70,17 @@ func (a *Authorizer) eachRuleFor(caller *identity.Caller, visit func(*indexedRul
 	if a.DenyRules == nil {
 		return
 	}
-	index := a.DenyRules.index.Load()
-	if index == nil || len(*index) == 0 {
-		return
-	}
 	for _, u := range [...]*user.DefaultInfo{caller.Impersonator, caller.User} {
 		if u == nil || identity.Privileged(u) {
 			continue
 		}
-		for i := -1; i < len(u.Groups); i++ {
+		index := a.DenyRules.index.Get(a.DenyRules.bySubject)
+		for i := -1; i < len(u.Groups) && len(index) > 0; i++ {
 			subject := policycache.Subject{Name: u.Name}
 			if i >= 0 {
 				subject = policycache.Subject{Group: true, Name: u.Groups[i]}
 			}
-			for _, rule := range (*index)[subject] {
+			for _, rule := range index[subject] {
 				here := a.Clusters.Binds(rule.Spec.Clusters, rule.CreationTimestamp.Time, a.Cluster)
 				if here && !rule.exempts(u) && !visit(rule) {
 					return
@@ -96,9 +92,10 @@ func (a *Authorizer) eachRuleFor(caller *identity.Caller, visit func(*indexedRul
 
 // Enforced names the enforcing deny rules that bind a caller here.
 func (a *Authorizer) Enforced(caller *identity.Caller) (names []string) {
+	seen := map[*indexedRule]bool{}
 	a.eachRuleFor(caller, func(rule *indexedRule) bool {
-		if enforces(rule.DenyRule) && !slices.Contains(names, rule.Name) {
-			names = append(names, rule.Name)
+		if enforces(rule.DenyRule) && !seen[rule] {
+			names, seen[rule] = append(names, rule.Name), true
 		}
 		return true
 	})

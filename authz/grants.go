@@ -8,11 +8,11 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/component-helpers/auth/rbac/validation"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/internal/policy/escalation"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 )
 
@@ -49,8 +49,8 @@ func (a *Authorizer) grantCovers(g *v1.Grant, request *authorizer.AttributesReco
 		return true
 	}
 	boundRules, err := a.Rules(&user.DefaultInfo{Groups: []string{grant.Group(g)}}, request.Namespace)
-	covered, _ := validation.Covers(g.Status.Rules, boundRules)
-	return err == nil && covered
+	beyond, compareErr := escalation.Uncovered(g.Status.Rules, boundRules)
+	return err == nil && compareErr == nil && beyond == nil
 }
 
 // grantSuppliesCreate reports whether another right allows the request, and the grant supplies only the "create"

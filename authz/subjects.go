@@ -17,16 +17,13 @@ func (r *indexedRule) binds(u *user.DefaultInfo) bool {
 
 // Shed names an enforcing rule that binds someone as they were and not as they would be, or is empty.
 func (d *DenyRules) Shed(was, wouldBe *user.DefaultInfo) string {
-	index := d.index.Load()
-	if index == nil {
-		return ""
-	}
+	index := d.index.Get(d.bySubject)
 	subjects := []policycache.Subject{{Name: was.Name}}
 	for _, group := range was.Groups {
 		subjects = append(subjects, policycache.Subject{Group: true, Name: group})
 	}
 	for _, subject := range subjects {
-		for _, rule := range (*index)[subject] {
+		for _, rule := range index[subject] {
 			if enforces(rule.DenyRule) && rule.binds(was) && !rule.binds(wouldBe) {
 				return rule.Name
 			}

@@ -54,7 +54,12 @@ func (g *gateway) stages() []stage {
 	checker := &streams.Checker{Authenticate: authentication.Recheck, StillServed: g.stillServed}
 	return []stage{
 		// First, so that no later stage, refusal or log line can see a token.
-		{"sanitize", always(sanitizer.Run)},
+		{"sanitize", always(func(c *call.Call) error {
+			if err := sanitizer.Run(c); err != nil {
+				return err
+			}
+			return limit.Headers(c, g.config.Limits.HeaderBytes)
+		})},
 		{"route", always(g.route)},
 		// Before request info, to which a preflight's OPTIONS is no verb.
 		{"origin", always(origin.New(g.identity.URL, g.config.AllowedOrigins).Run)},
@@ -64,7 +69,7 @@ func (g *gateway) stages() []stage {
 		{"deadline", always(g.setDeadline)},
 		{"authenticate", unlessPublic(authentication.Run)},
 		// Before --as, whose refusals cost work too.
-		{"limit", unlessPublic(limit.New(g.config.Limits.Callers).Run)},
+		{"limit", always(limit.New(g.config.Limits.Callers).Run)},
 		{impersonateStage, unlessPublic(impersonate.Run)},
 		{authorizeStage, unlessPublic(authorize)},
 		{"register", func(p *chainState) error { return g.register(p.call, p.mark, checker) }},

@@ -14,6 +14,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/feature/console"
 	"github.com/gatehouse/gatehouse/server/internal/feature/console/activity"
+	"github.com/gatehouse/gatehouse/server/internal/host/serving"
 	"github.com/gatehouse/gatehouse/server/internal/stage/authenticate"
 )
 
@@ -80,7 +81,7 @@ func (s *consoleServer) serve(chain http.Handler) error {
 		return nil
 	}
 	s.log.Info("serving the console", "listen", s.listener.Addr().String(), "url", s.url)
-	s.server.Handler = s.site.Handler(chain)
+	s.server.Handler = serving.CountRequests(s.site.Handler(chain), console.MaxBody)
 	return unlessClosed(s.server.ServeTLS(s.listener, "", ""))
 }
 

@@ -43,7 +43,7 @@ func newGateway(options Options) (g *gateway, err error) {
 // open claims the ports, the data folder and the store, in that order: the first
 // two write nothing that a failure would leave behind.
 func (g *gateway) open(ctx context.Context) (err error) {
-	if g.listeners, err = listen(g.config); err != nil {
+	if g.listeners, err = listen(g.config, g.budget); err != nil {
 		return err
 	}
 	if g.monitor, err = newMonitor(ctx, g.listeners.replicaName(), stateCollector{g}, g.log); err != nil {

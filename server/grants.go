@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/client-go/kubernetes"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -15,7 +14,7 @@ import (
 
 func (g *gateway) openGrants() (feature, error) {
 	_, stored := g.store.API()
-	store, ok := stored[v1.GroupName][grants.Resource].(rest.StandardStorage)
+	store, ok := stored[v1.GroupName][grants.Resource].(grants.Store)
 	if !ok {
 		return feature{}, errors.New("the store has no grants")
 	}

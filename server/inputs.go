@@ -5,6 +5,7 @@ import (
 	"log/slog"
 
 	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/config/reload"
@@ -22,6 +23,7 @@ type inputs struct {
 	config     *config.Config
 	configText []byte
 	log        *slog.Logger
+	budget     *budget.Budget
 
 	identity  *serving.Identity
 	clientCAs *reload.Value[pki.Bundle]
@@ -44,13 +46,15 @@ func load(options Options, opened openedParts) (*inputs, *policies, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	in := &inputs{options: options, config: settings, configText: text, log: options.Logger}
+	in := &inputs{options: options, config: settings, configText: text, log: options.Logger, budget: newBudget(settings.Limits)}
 	var faults [8]error
 	in.identity, faults[0] = serving.NewIdentity(settings, in.log)
 	in.clientCAs, faults[1] = reload.Bundle("authentication.clientCAFiles", settings.Authentication.ClientCAFiles...)
 	in.issuers, faults[2] = authn.NewIssuers(settings.Authentication.JWT, in.log)
 	in.etcdTLS, faults[3] = readEtcdTLS(settings.Storage.Etcd)
-	in.audit, faults[4] = audit.New(settings.Audit, in.log)
+	in.audit, faults[4] = audit.New(audit.Options{
+		Audit: settings.Audit, RequestTimeout: settings.RequestTimeout.Duration(), Memory: in.budget.Memory, Log: in.log,
+	})
 	in.provider, faults[6] = readProvider(settings, in.log)
 	in.grantNotices, faults[7] = grants.NewNotices(settings.Grants, in.log)
 	var p *policies
@@ -67,7 +71,7 @@ func (in *inputs) storeOptions() storage.Options {
 	settings := in.config.Storage
 	return storage.Options{
 		Endpoints: settings.Etcd.Endpoints, TLS: in.etcdTLS.config, Dir: in.dir().Etcd(),
-		Prefix: settings.Prefix, MaxStaleness: settings.MaxStaleness.Duration(), Log: in.log,
+		Prefix: settings.Prefix, MaxStaleness: settings.MaxStaleness.Duration(), QuotaBytes: int64(settings.QuotaMiB) << 20, Log: in.log,
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"net"
 	"os"
 
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/host/serving"
 )
@@ -12,7 +13,7 @@ import (
 type listeners struct{ api, ops, console net.Listener }
 
 // listen claims the ports. With an error it returns those that it has claimed so far.
-func listen(settings *config.Config) (l listeners, err error) {
+func listen(settings *config.Config, shared *budget.Budget) (l listeners, err error) {
 	for _, port := range []struct {
 		into         *net.Listener
 		key, address string
@@ -31,6 +32,7 @@ func listen(settings *config.Config) (l listeners, err error) {
 		if proxies := settings.TrustedProxies; proxies.ProxyProtocol && port.into != &l.ops {
 			*port.into = serving.WithProxyProtocol(*port.into, proxies.Networks())
 		}
+		*port.into = shared.Listener(*port.into)
 	}
 	return l, nil
 }

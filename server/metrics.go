@@ -93,10 +93,14 @@ func (g stateCollector) Collect(to chan<- prometheus.Metric) {
 	s.flag("config_restart_required", "Whether a key has changed that takes a restart.", len(reloaded.waiting) > 0)
 	s.gauge("cache_max_age_seconds", "The key storage.maxStaleness.", g.config.Storage.MaxStaleness.Duration().Seconds())
 	for sink, count := range g.audit.Dropped() {
-		s.counter("audit_events_dropped_total", "Audit events that a destination never got.", count(), "sink", sink)
+		s.counter("audit_events_dropped_total", "Audit events that a destination never got.", count.All, "sink", sink)
+		s.counter("audit_unauthenticated_events_dropped_total", "Those of them whose callers had proved no identity.",
+			count.Unauthenticated, "sink", sink)
 	}
 	store := g.store.Vitals()
 	s.age("store", routes.OwnAPIName, store.Age)
+	s.gauge("store_used_bytes", "How much of etcd's quota is in use, history included.", float64(store.UsedBytes))
+	s.gauge("store_quota_bytes", "The quota of etcd, of which the last quarter is for taking access away.", float64(store.QuotaBytes))
 	s.policy(routes.OwnAPIName, g.destinations.Own.RBAC)
 	for _, c := range append(store.Caches, g.issuers.Vitals()) {
 		s.cache(c, routes.OwnAPIName)
@@ -107,6 +111,8 @@ func (g stateCollector) Collect(to chan<- prometheus.Metric) {
 	for _, c := range g.destinations.Current().Clusters {
 		s.cluster(c)
 	}
+	s.budget("memory", "bytes", g.budget.Memory)
+	s.budget("descriptors", "descriptors", g.budget.Descriptors)
 	g.collectStreams(s)
 	g.collectCertificates(s)
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/go-chi/chi/v5"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/gatehouse/gatehouse/server/internal/host/serving"
 )
 
 // opsServer answers probes and scrapes on a listener of its own, so that it hides no cluster's
@@ -34,8 +36,8 @@ func (g *gateway) opsServer() *http.Server {
 		router.HandleFunc("/debug/pprof/profile", pprof.Profile)
 		router.HandleFunc("/debug/pprof/trace", pprof.Trace)
 	}
-	return &http.Server{
-		Handler: router, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
+	return serving.CountConnections(&http.Server{
+		Handler: serving.CountRequests(router, 0), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
 		ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelDebug),
-	}
+	})
 }

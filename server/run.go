@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -21,7 +22,7 @@ func (g *gateway) ready() error {
 	case !g.started.Load():
 		return errors.New("the gateway is starting")
 	}
-	return g.store.Err()
+	return cmp.Or(g.store.Err(), g.audit.Err())
 }
 
 func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {

@@ -62,6 +62,7 @@ func openToRewrite(ctx context.Context, options Options) (*etcd.Client, error) {
 		TLS:       options.TLS,
 		Dir:       options.Dir,
 		History:   history,
+		Quota:     options.QuotaBytes,
 		Prefix:    options.Prefix,
 		Rewrite:   true,
 		Log:       options.Log,

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 	"github.com/gatehouse/gatehouse/storage/internal/registry"
 )
@@ -29,6 +30,9 @@ func (s *Store) AdmissionPolicies(ctx context.Context) ([]*v1.AdmissionPolicy, e
 // readAll leaves out what cannot be decoded. Such a user cannot log in, and such a rule is logged and refuses everything.
 func readAll[T any](ctx context.Context, client *etcd.Client, resource string) (all []*T, _ error) {
 	for record, err := range client.Scan(ctx, etcd.Range{Folder: resource + "/"}) {
+		if err == nil {
+			err = budget.Take(ctx, 2*len(record.Value))
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -55,6 +55,8 @@ type Options struct {
 	// Prefix begins every key.
 	Prefix       string
 	MaxStaleness time.Duration
+	// QuotaBytes is etcd's quota. Zero means what an external one reports, or else 2 GiB.
+	QuotaBytes int64
 	// LookOnly opens the store for Check, Vault, Close and reading whole kinds, and writes nothing to it.
 	LookOnly bool
 
@@ -105,6 +107,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 		TLS:       options.TLS,
 		Dir:       options.Dir,
 		History:   history,
+		Quota:     options.QuotaBytes,
 		Prefix:    options.Prefix,
 		LookOnly:  options.LookOnly,
 		Log:       options.Log,
@@ -284,8 +287,9 @@ func (s *Store) Replicas() *replicas.Group { return s.replicas }
 
 // Vitals describes the store for metrics.
 func (s *Store) Vitals() stats.Store {
+	used, quota := s.client.Quota()
 	return stats.Store{
-		Age: s.follower.Age(), Members: s.client.Members(),
+		Age: s.follower.Age(), Members: s.client.Members(), UsedBytes: used, QuotaBytes: quota,
 		Caches: []stats.Cache{s.tokens.Stats("tokens"), s.users.Stats("users"), s.sshKeys.Stats("sshkeys")},
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/gatehouse/gatehouse/internal/budget"
 )
 
 const (
@@ -29,7 +31,8 @@ func (g *Group) Ask(
 	if lease == clientv3.NoLease {
 		return nil, errors.New("this replica cannot write to etcd")
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout+answerTimeout)
+	// Questions have a rate of their own, and are no part of a user's budget of writes.
+	ctx, cancel := context.WithTimeout(budget.NewContext(ctx, nil), callTimeout+answerTimeout)
 	defer cancel()
 	name := topic + "/" + rand.Text()
 	asked, folder := g.prefix+"questions/"+name, g.prefix+"answers/"+name+"/"

@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
+	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/internal/routes"
 )
@@ -51,6 +53,15 @@ func (t Target) Rules() *clientcmd.ClientConfigLoadingRules {
 // Load reads the target as kubectl does; whose says in errors which kubeconfig is wanted.
 func (t Target) Load(whose string) (*rest.Config, error) {
 	rules := t.Rules()
+	for _, path := range rules.GetLoadingPrecedence() {
+		// A pipe can be read only once. What else is wrong with a file, the loader will say.
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+			text, _ := textfile.Read(path)
+			if err := textfile.CheckAliases(text); err != nil {
+				return nil, fmt.Errorf("%s: %w", path, err)
+			}
+		}
+	}
 	merged, err := rules.Load()
 	if err != nil {
 		return nil, err

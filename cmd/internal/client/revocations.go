@@ -19,6 +19,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/pki"
@@ -106,7 +107,7 @@ func revocationOf(which string) (*v1.CertificateRevocation, error) {
 func clientCertificate(text []byte, dir string) (*x509.Certificate, error) {
 	certs, err := certutil.ParseCertsPEM(text)
 	if err != nil {
-		config, err := clientcmd.Load(text)
+		config, err := kubeconfig.Decode(text)
 		if err != nil || config.Contexts[config.CurrentContext] == nil || clientcmd.ResolveConfigPaths(config, dir) != nil {
 			return nil, errors.New("it is neither a PEM certificate nor a kubeconfig with a current context")
 		}

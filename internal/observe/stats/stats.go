@@ -43,4 +43,6 @@ type Store struct {
 	Age     time.Duration
 	Caches  []Cache
 	Members []Server
+	// UsedBytes is how much of etcd's quota is in use, history included.
+	UsedBytes, QuotaBytes int64
 }

@@ -1,4 +1,5 @@
-// Package escalation bounds by a token's scopes what its holder may give to others, in a role, a binding or a grant.
+// Package escalation bounds what someone may give to others, in a role, a binding or a grant, by their own rules and
+// their token's scopes.
 //
 // It trusts the roles that it is given. A scope that leaves out whatever yields a credential covers
 // no wildcard, which may stand for such a right.
@@ -16,13 +17,16 @@ import (
 	"github.com/gatehouse/gatehouse/internal/policy/scope"
 )
 
-// BeyondScopes returns the permissions among some rules that a token's scopes do not allow in a namespace, or
-// with none in all. clusterRoles holds the rules of the scopes' roles.
+// MaxPermissions bounds the checks that must look at each permission of a role by itself.
+const MaxPermissions = 50_000
+
+// BeyondScopes returns a permission among some rules that a token's scopes do not allow in a namespace, or
+// with none in all. It returns nil if they allow all. clusterRoles holds the rules of the scopes' roles.
 func BeyondScopes(
 	scopes scope.Set, clusterRoles map[string][]rbacv1.PolicyRule, namespace string, rules []rbacv1.PolicyRule,
-) []rbacv1.PolicyRule {
+) (*rbacv1.PolicyRule, error) {
 	if len(scopes) == 0 {
-		return nil
+		return nil, nil
 	}
 	var inFull, withoutCredentials []rbacv1.PolicyRule
 	for _, s := range scopes {
@@ -34,11 +38,42 @@ func BeyondScopes(
 			withoutCredentials = append(withoutCredentials, clusterRoles[s.Role]...)
 		}
 	}
-	_, beyond := validation.Covers(inFull, rules)
-	return slices.DeleteFunc(beyond, func(permission rbacv1.PolicyRule) bool {
-		covered, _ := validation.Covers(withoutCredentials, []rbacv1.PolicyRule{permission})
-		return covered && !mayYieldCredential(RequestFor(permission, namespace))
-	})
+	if beyond, err := Uncovered(slices.Concat(inFull, withoutCredentials), rules); beyond != nil || err != nil {
+		return beyond, err
+	}
+	escalating := newComparison(inFull)
+	if beyond, err := escalating.uncovered(rules); beyond == nil || err != nil {
+		return nil, err
+	}
+	// Whether a permission yields a credential does not depend on its name.
+	var yielding []rbacv1.PolicyRule
+	unnamed := slices.Clone(rules)
+	for i := range unnamed {
+		unnamed[i].ResourceNames = nil
+	}
+	if CountPermissions(unnamed) > MaxPermissions {
+		return nil, ErrTooComplex
+	}
+	for i, rule := range unnamed {
+		for _, permission := range validation.BreakdownRule(rule) {
+			if mayYieldCredential(RequestFor(permission, namespace)) {
+				if len(permission.Resources) > 0 {
+					permission.ResourceNames = rules[i].ResourceNames
+				}
+				yielding = append(yielding, permission)
+			}
+		}
+	}
+	return escalating.uncovered(yielding)
+}
+
+// CountPermissions is in floating point so that it cannot overflow.
+func CountPermissions(rules []rbacv1.PolicyRule) (total float64) {
+	for _, r := range rules {
+		resources := float64(len(r.APIGroups)) * float64(len(r.Resources)) * float64(max(1, len(r.ResourceNames)))
+		total += float64(len(r.Verbs)) * (resources + float64(len(r.NonResourceURLs)))
+	}
+	return total
 }
 
 func mayYieldCredential(r *authorizer.AttributesRecord) bool {

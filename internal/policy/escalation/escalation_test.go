@@ -35,8 +35,8 @@ func TestScopesBoundWhatATokenGivesAway(t *testing.T) {
 		{"role:all:* role:secrets:*:!", "shop", "secrets", true},
 		{"role:all:* role:secrets:*:!", "shop", "all", false},
 	} {
-		beyond := BeyondScopes(scope.ParseAll(strings.Fields(c.scopes)), roles, c.namespace, roles[c.role])
-		if (len(beyond) == 0) != c.within {
+		beyond, err := BeyondScopes(scope.ParseAll(strings.Fields(c.scopes)), roles, c.namespace, roles[c.role])
+		if err != nil || (beyond == nil) != c.within {
 			t.Errorf("%+v: beyond the scopes are %v", c, beyond)
 		}
 	}

@@ -17,10 +17,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
@@ -64,10 +67,12 @@ type Call struct {
 	// Tap is set if the call is recorded.
 	Tap Tap
 
-	body   *trackedBody
-	writer writer
-	notes  auditnote.Notes
-	cancel context.CancelCauseFunc
+	body    *trackedBody
+	writer  writer
+	notes   auditnote.Notes
+	claim   budget.Claim
+	isWrite bool
+	cancel  context.CancelCauseFunc
 	// overruled is the verdict of a refusal that came after Verdict had allowed the call.
 	overruled *access.Verdict
 	rechecks  rechecks
@@ -91,6 +96,8 @@ type Arrival struct {
 	ForwardedHost string
 	// URI is the request's, with its prefix and without a token.
 	URI string
+	// Headers is their size as they came.
+	Headers HeaderSize
 	// Tokens is what was lifted from the request, until it has been authenticated.
 	Tokens authn.Presented
 }
@@ -105,11 +112,11 @@ type contextKey struct{}
 
 // New begins a call. Finish must follow before the handler returns.
 func New(w http.ResponseWriter, r *http.Request) *Call {
-	c := &Call{Arrival: Arrival{Connection: connectionOf(r.Context())}}
+	c := &Call{Arrival: Arrival{Connection: connectionOf(r.Context()), Headers: MeasureHeaders(r)}}
 	c.cleanups = c.room[:0]
 	c.writer = writer{ResponseWriter: w, call: c}
-	// Any layer can add to the call's audit event, and warn its client, through the context.
-	ctx := warning.WithWarningRecorder(auditnote.NewContext(r.Context(), &c.notes), &c.writer)
+	// Any layer can add to the call's audit event, warn its client, and count its memory, through the context.
+	ctx := warning.WithWarningRecorder(auditnote.NewContext(budget.NewContext(r.Context(), &c.claim), &c.notes), &c.writer)
 	ctx, c.cancel = context.WithCancelCause(context.WithValue(ctx, contextKey{}, c))
 	c.Request = r.WithContext(ctx)
 	if peer, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
@@ -120,7 +127,18 @@ func New(w http.ResponseWriter, r *http.Request) *Call {
 		c.body = &trackedBody{ReadCloser: r.Body}
 		c.Request.Body = c.body
 	}
+	c.isWrite = r.Method != http.MethodGet && r.Method != http.MethodHead
+	c.claim.Open(r.Context(), c.evict)
 	return c
+}
+
+// evict ends a call to make room for others. A write may be under way, so its client must not repeat it by itself.
+func (c *Call) evict(why error) {
+	if refusal, ok := errors.AsType[*apierrors.StatusError](why); ok && c.isWrite {
+		refusal.ErrStatus.Details = nil
+		refusal.ErrStatus.Message += ". This write was ended on its way, and may or may not have been applied"
+	}
+	c.End(why)
 }
 
 // Caller is whom the call runs as: under an allowed --as, the impersonated user. It is nil until
@@ -199,6 +217,7 @@ func (c *Call) Finish() {
 	for _, cleanup := range c.cleanups {
 		cleanup()
 	}
+	c.claim.Close()
 	c.coalesceResponse()
 }
 

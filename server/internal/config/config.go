@@ -73,11 +73,16 @@ const (
 	PolicyHook    = "AdmissionPolicy"
 )
 
-// Limits bound what one connection, or one caller, may ask for.
+// Limits bound what one connection, one caller, or all of them may ask for.
 type Limits struct {
 	HeaderBytes   int  `json:"headerBytes"`
 	HeaderTimeout Span `json:"headerTimeout"`
 	HTTP2Streams  int  `json:"http2Streams"`
+	// MemoryMiB is for all callers together. It is zero for half of the process's memory limit.
+	MemoryMiB int `json:"memoryMiB"`
+	// These count the connections on which no request has proved an identity.
+	UnauthenticatedConnections           int `json:"unauthenticatedConnections"`
+	UnauthenticatedConnectionsPerAddress int `json:"unauthenticatedConnectionsPerAddress"`
 	// Callers is tried in order, and the first that matches decides.
 	Callers []CallerLimit `json:"callers"`
 }
@@ -124,6 +129,8 @@ type Storage struct {
 	Etcd         Etcd   `json:"etcd"`
 	Prefix       string `json:"prefix"`
 	MaxStaleness Span   `json:"maxStaleness"`
+	// QuotaMiB is etcd's. It is zero for 2 GiB, or for what an external etcd reports.
+	QuotaMiB int `json:"quotaMiB"`
 }
 
 // Etcd is an external etcd; with no endpoints, etcd is embedded.
@@ -228,6 +235,7 @@ func beforeDecoding() *Config {
 	c.Audit.MaxSizeMiB, c.Audit.MaxBackups = 100, 10
 	// The first two are an API server's own, so no client that works there meets them here.
 	c.Limits = Limits{HeaderBytes: 1 << 20, HeaderTimeout: "32s", HTTP2Streams: 250}
+	c.Limits.UnauthenticatedConnections, c.Limits.UnauthenticatedConnectionsPerAddress = 1024, 256
 	return c
 }
 

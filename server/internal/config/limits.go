@@ -5,6 +5,9 @@ import (
 	"slices"
 )
 
+// LeastMemoryMiB is the smallest limits.memoryMiB. Under it, a large token could not be read.
+const LeastMemoryMiB = 32
+
 // CallerLimit is the allowance of some callers, at each destination.
 type CallerLimit struct {
 	Users  []string `json:"users"`
@@ -17,6 +20,8 @@ type CallerLimit struct {
 	Burst             *int `json:"burst"`
 	RequestsAtOnce    *int `json:"requestsAtOnce"`
 	Streams           *int `json:"streams"`
+	// StoreWritesMiB is for each ten minutes. Left out, it follows from the store's quota.
+	StoreWritesMiB *int `json:"storeWritesMiB"`
 }
 
 // MatchesEveryone is true of a rule that names nobody.
@@ -53,5 +58,6 @@ func (f *faults) callerLimits(rules []CallerLimit) {
 		number("burst", rule.Burst)
 		number("requestsAtOnce", rule.RequestsAtOnce)
 		number("streams", rule.Streams)
+		number("storeWritesMiB", rule.StoreWritesMiB)
 	}
 }

@@ -61,9 +61,11 @@ func (*Recording) paths() []*string { return nil }
 func (r *Recording) validate(f *faults, c *Config) {
 	f.span("recording.retention", r.Retention, time.Second)
 	f.between("recording.maxSessionMiB", *r.MaxSessionMiB, 1, 1024)
+	embeddedMost := max(c.Storage.QuotaMiB/2, 1024)
 	switch total := *r.MaxTotalMiB; {
-	case total > 1024 && len(c.Storage.Etcd.Endpoints) == 0:
-		f.add("recording.maxTotalMiB", "must be at most 1024, half of the embedded etcd's quota; more takes an external etcd")
+	case total > embeddedMost && len(c.Storage.Etcd.Endpoints) == 0:
+		f.add("recording.maxTotalMiB", "must be at most %d, half of the embedded etcd's quota; "+
+			"more takes a larger storage.quotaMiB, or an external etcd", embeddedMost)
 	case total < 1 || total > 16<<10:
 		f.between("recording.maxTotalMiB", total, 1, 16<<10)
 	case *r.MaxUserMiB < 1 || *r.MaxUserMiB > total:

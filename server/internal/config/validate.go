@@ -121,6 +121,14 @@ func (f *faults) connections(c *Config) {
 	f.span("limits.headerTimeout", c.Limits.HeaderTimeout, 100*time.Millisecond)
 	f.between("limits.headerBytes", c.Limits.HeaderBytes, 4<<10, 16<<20)
 	f.between("limits.http2Streams", c.Limits.HTTP2Streams, 1, 4000)
+	if c.Limits.MemoryMiB != 0 {
+		f.between("limits.memoryMiB", c.Limits.MemoryMiB, LeastMemoryMiB, 1<<20)
+	}
+	if c.Storage.QuotaMiB != 0 {
+		f.between("storage.quotaMiB", c.Storage.QuotaMiB, 16, 1<<20)
+	}
+	f.between("limits.unauthenticatedConnections", c.Limits.UnauthenticatedConnections, 16, 1<<20)
+	f.between("limits.unauthenticatedConnectionsPerAddress", c.Limits.UnauthenticatedConnectionsPerAddress, 1, 1<<20)
 	f.callerLimits(c.Limits.Callers)
 	for i, origin := range c.AllowedOrigins {
 		f.origin(fmt.Sprintf("allowedOrigins[%d]", i), origin, "https", "http")

@@ -7,15 +7,18 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/storage"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
@@ -36,7 +39,7 @@ type Options struct {
 	Dir       string
 	// History is how much an embedded etcd keeps before it compacts.
 	History time.Duration
-	// Quota is an embedded etcd's limit in bytes; zero means etcd's own, 2 GiB.
+	// Quota is etcd's limit in bytes. Zero means what an external one reports, or else etcd's default of 2 GiB.
 	Quota int64
 	// Prefix begins every key; it has a leading slash and no trailing one.
 	Prefix string
@@ -52,12 +55,17 @@ type Client struct {
 	*clientv3.Client
 	// Prefix begins every key and ends in a slash.
 	Prefix string
+	// Feed serves the own API's watches once something publishes to it.
+	Feed Feed
 
 	// format is the one that the store had when it was opened.
 	format   int
 	embedded *embedded
 	members  members
-	log      *slog.Logger
+	writes   *writeGuard
+	// quota is that of the options.
+	quota int64
+	log   *slog.Logger
 }
 
 // Open connects, and checks or sets the store's format.
@@ -74,12 +82,20 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 			MinConnectTimeout: CallTimeout,
 		})},
 	}
-	c := &Client{Prefix: options.Prefix + "/", log: options.Log}
+	c := &Client{Prefix: options.Prefix + "/", log: options.Log, quota: options.Quota}
+	c.writes = newWriteGuard(cmp.Or(options.Quota, storage.DefaultQuotaBytes))
+	if options.Rewrite {
+		c.writes.quota.Store(math.MaxInt64 / 8) // A restore may use all that etcd allows.
+	}
+	config.DialOptions = append(config.DialOptions, grpc.WithChainUnaryInterceptor(c.writes.intercept),
+		// gRPC would let 16 MiB pile up for each list that waits for its turn.
+		grpc.WithStaticStreamWindowSize(1<<20), grpc.WithStaticConnWindowSize(16<<20))
 	var err error
 	if len(options.Endpoints) == 0 {
 		if c.embedded, err = startEmbedded(ctx, options); err != nil {
 			return nil, err
 		}
+		c.writes.disk = c.embedded.disk
 		config.Endpoints = []string{"http://embedded"}
 		config.DialOptions = append(config.DialOptions, grpc.WithContextDialer(c.embedded.dial))
 	} else if strings.HasPrefix(options.Endpoints[0], "https:") {
@@ -94,6 +110,7 @@ func Open(ctx context.Context, options Options) (*Client, error) {
 		c.Client, err = clientv3.New(config)
 	}
 	if err == nil {
+		c.KV = drainingKV{c.KV}
 		go c.members.follow(c.Ctx(), c.FormatKey(), c.log)
 		err = c.initFormat(ctx, options)
 	}
@@ -133,6 +150,10 @@ func (c *Client) Check(ctx context.Context) error {
 	// An account without etcd's root role may not ask, and is none the worse for it.
 	if raised, err := c.AlarmList(ctx); err == nil && len(raised.Alarms) > 0 {
 		return fmt.Errorf("etcd has raised the alarm %s, and takes no writes", raised.Alarms[0].GetAlarm())
+	}
+	c.measure(ctx)
+	if c.writes.full() {
+		return c.writes.fullError()
 	}
 	return c.checkDisk()
 }

@@ -1,22 +1,15 @@
 package etcd
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/wal"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 )
 
 const (
@@ -31,14 +24,7 @@ const (
 	snapshotMargin = 100
 
 	diskFull = "the disk of the gateway's store is full"
-	// urgentHeader goes only to etcd's gRPC server, which clients of the gateway cannot reach.
-	urgentHeader = "gatehouse-urgent"
 )
-
-// urgent lets a write that takes access away use the reserve.
-func urgent(ctx context.Context) context.Context {
-	return metadata.AppendToOutgoingContext(ctx, urgentHeader, "true")
-}
 
 // disk refuses the writes for which an embedded etcd may have no room, since etcd ends the whole
 // process when one fails.
@@ -50,27 +36,6 @@ type disk struct {
 	// claimed is how much of file is sure to have blocks. Defragmenting replaces the file.
 	claimed int64
 	file    os.FileInfo
-}
-
-func (d *disk) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-	var writes, adds bool
-	switch r := request.(type) {
-	case *etcdserverpb.PutRequest, *etcdserverpb.LeaseGrantRequest:
-		writes, adds = true, true
-	case *etcdserverpb.DeleteRangeRequest, *etcdserverpb.LeaseRevokeRequest, *etcdserverpb.CompactionRequest:
-		writes = true
-	case *etcdserverpb.TxnRequest:
-		for _, op := range slices.Concat(r.GetSuccess(), r.GetFailure()) {
-			writes = writes || op.GetRequestRange() == nil
-			adds = adds || op.GetRequestPut() != nil || op.GetRequestTxn() != nil
-		}
-	}
-	if writes {
-		if err := d.check(!adds || len(metadata.ValueFromIncomingContext(ctx, urgentHeader)) > 0); err != nil {
-			return nil, status.Error(codes.FailedPrecondition, err.Error())
-		}
-	}
-	return next(ctx, request)
 }
 
 func (d *disk) check(urgent bool) error {

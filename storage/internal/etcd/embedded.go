@@ -37,6 +37,8 @@ func embeddedConfig(options Options) *embed.Config {
 	config.ListenClientUrls, config.ListenPeerUrls, config.AdvertiseClientUrls = nil, nil, nil
 	config.QuotaBackendBytes = options.Quota
 	config.EnableGRPCGateway = false
+	// etcd keeps this many writes in memory for members that have fallen behind, of which there are none.
+	config.SnapshotCatchUpEntries = 10
 	config.AutoCompactionMode = embed.CompactorModePeriodic
 	config.AutoCompactionRetention = options.History.String()
 	// Compaction frees pages for reuse but never shrinks the file; a start does.
@@ -97,7 +99,7 @@ func start(ctx context.Context, options Options) (*embedded, error) {
 	}
 	e := &embedded{etcd: etcd, listener: bufconn.Listen(256 << 10), disk: &disk{dir: options.Dir, server: etcd.Server}}
 	e.disk.preallocate()
-	e.server = v3rpc.Server(etcd.Server, nil, e.disk.intercept)
+	e.server = v3rpc.Server(etcd.Server, nil, nil)
 	go func() { _ = e.server.Serve(e.listener) }() // It ends only by stop.
 	return e, nil
 }

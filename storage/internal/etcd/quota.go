@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/storage"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gatehouse/gatehouse/internal/sleep"
 )
@@ -33,17 +35,64 @@ func (c *Client) reportDisk(wasFull bool) bool {
 	return err != nil
 }
 
-// Maintain brings an embedded etcd back from a full quota, and reports a full disk, until the context ends.
-// etcd's alarm outlasts a restart, and with no socket no operator could clear it.
-func (c *Client) Maintain(ctx context.Context) {
-	if c.embedded == nil {
-		return
+// measure finds out how much of the quota is in use. Free pages in etcd's file do not count, since it fills those first.
+func (c *Client) measure(ctx context.Context) {
+	before, used := c.writes.used.Load(), int64(0)
+	if c.embedded != nil {
+		used = c.embedded.etcd.Server.Backend().SizeInUse()
+	} else {
+		ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+		defer cancel()
+		status, err := etcdserverpb.NewMaintenanceClient(c.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
+		if apierrors.IsServiceUnavailable(toAPIError(err)) {
+			return
+		}
+		// Some versions tell only an account with the root role. Nothing is then known to be used, and users' budgets alone hold.
+		used = status.GetDbSizeInUse()
+		c.writes.quota.Store(cmp.Or(c.quota, max(status.GetDbSizeQuota(), 0), storage.DefaultQuotaBytes))
 	}
+	c.writes.used.Add(used - before)
+}
+
+// Quota returns how much of it is in use, and etcd's quota.
+func (c *Client) Quota() (used, quota int64) { return c.writes.used.Load(), c.writes.quota.Load() }
+
+// Maintain follows the use of the quota until the context ends.
+func (c *Client) Maintain(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	if c.embedded != nil {
+		running.Go(func() { c.maintainEmbedded(ctx) })
+	}
+	for wasFull := false; ; {
+		c.measure(ctx)
+		full := c.writes.full()
+		if full && !wasFull {
+			c.log.Error("the store takes only writes that take access away", "error", c.writes.fullError())
+		} else if wasFull && !full {
+			c.log.Info("the store has room again")
+		}
+		wasFull = full
+		if !sleep.For(ctx, time.Second) {
+			return
+		}
+	}
+}
+
+// maintainEmbedded drops etcd's history when the store is crowded, brings it back from a full quota, and reports a full disk.
+// etcd's alarm outlasts a restart, and with no socket no operator could clear it.
+func (c *Client) maintainEmbedded(ctx context.Context) {
+	var compacted time.Time
 	for pause, full := time.Second, false; ; {
 		if !sleep.For(ctx, pause) {
 			return
 		}
 		pause, full = time.Second, c.reportDisk(full)
+		// A paged list needs some history, so that is dropped only now and then until the store is full.
+		if since := time.Since(compacted); c.writes.crowded() && since > time.Minute || c.writes.full() && since > 5*time.Second {
+			compacted = time.Now()
+			_, _ = c.Compact(ctx, c.embedded.etcd.Server.KV().Rev(), clientv3.WithCompactPhysical()) // It fails if nothing is new.
+		}
 		for _, alarm := range c.embedded.etcd.Server.Alarms() {
 			if alarm.GetAlarm() != etcdserverpb.AlarmType_NOSPACE {
 				continue

@@ -3,8 +3,6 @@ package etcd
 import (
 	"context"
 	"errors"
-	"strconv"
-	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -14,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/etcd3"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
@@ -58,18 +55,20 @@ func (c *Client) Storage(resource Resource) (storage.Interface, error) {
 	client.Kubernetes = &writer{Interface: client, client: c, resource: resource}
 	versioner := storage.APIObjectVersioner{}
 	store, err := etcd3.New(client, nil, resource.Codec, resource.New, resource.NewList,
-		c.Prefix, "/"+resource.Folder, resource.Name, identity.NewEncryptCheckTransformer(),
+		c.Prefix, "/"+resource.Folder, resource.Name, countingTransformer{identity.NewEncryptCheckTransformer()},
 		etcd3.NewDefaultLeaseManagerConfig(), etcd3.NewDefaultDecoder(resource.Codec, versioner), versioner)
 	if err != nil {
 		return nil, err
 	}
-	return timeoutStorage{store, c}, nil
+	c.Feed.keep(c.Prefix+resource.Folder+"/", resource.Codec)
+	return timeoutStorage{store, c, resource}, nil
 }
 
 // timeoutStorage gives each call a deadline, and turns an outage into 503.
 type timeoutStorage struct {
 	storage.Interface
-	client *Client
+	client   *Client
+	resource Resource
 }
 
 func withTimeout(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
@@ -102,8 +101,6 @@ func toAPIError(err error) error {
 		return apierrors.NewServiceUnavailable("the gateway's store has reached its etcd quota and takes only deletions. " +
 			"An embedded one recovers by itself once its objects fit; on an external one, run `etcdctl compact REVISION`, " +
 			"`etcdctl defrag --cluster` and `etcdctl alarm disarm`, and if that frees too little raise --quota-backend-bytes")
-	case code == codes.FailedPrecondition && strings.HasPrefix(status.Convert(err).Message(), diskFull):
-		return apierrors.NewServiceUnavailable(status.Convert(err).Message())
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled),
 		code == codes.Unavailable, code == codes.DeadlineExceeded, code == codes.Canceled,
 		errors.As(err, &etcdErr) && etcdErr.Code() == codes.Unavailable:
@@ -120,29 +117,6 @@ func (s timeoutStorage) Create(ctx context.Context, key string, obj, out runtime
 
 func (s timeoutStorage) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
 	return withTimeout(ctx, CallTimeout, func(ctx context.Context) error { return s.Interface.Get(ctx, key, opts, out) })
-}
-
-func (s timeoutStorage) GetList(ctx context.Context, key string, opts storage.ListOptions, out runtime.Object) error {
-	return withTimeout(ctx, listTimeout, func(ctx context.Context) error { return s.Interface.GetList(ctx, key, opts, out) })
-}
-
-// Watch refuses to resume from before a restore, or from another store's revision: etcd would go
-// on from that number as if nothing had happened.
-func (s timeoutStorage) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
-	if from, err := strconv.ParseInt(opts.ResourceVersion, 10, 64); err == nil && from > 0 {
-		err := withTimeout(ctx, CallTimeout, func(ctx context.Context) error {
-			reply, err := s.client.Get(ctx, s.client.FormatKey())
-			if err == nil && (from > reply.Header.GetRevision() || len(reply.Kvs) > 0 && from < reply.Kvs[0].ModRevision) {
-				return apierrors.NewResourceExpired(
-					"the resource version is from before the gateway's store was made or restored; list again")
-			}
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return s.Interface.Watch(ctx, key, opts)
 }
 
 func (s timeoutStorage) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,

@@ -16,7 +16,7 @@ import (
 )
 
 // Follower watches the whole store and proves, by a linearizable read every
-// interval, that the watch is not silently behind.
+// interval, that the watch is not silently behind. It also fills the client's Feed.
 type Follower struct {
 	Client   *etcd.Client
 	Interval time.Duration
@@ -62,6 +62,7 @@ func (f *Follower) Start(ctx context.Context) error {
 	}
 	// After the read, so that whatever is fetched from now on is at least as new.
 	f.Lost()
+	f.Client.Feed.Reset(now.revision)
 	f.seen.Store(now.revision)
 	f.current.Store(&now.at)
 	return nil
@@ -101,7 +102,7 @@ func (f *Follower) follow(ctx context.Context) error {
 	probes := make(chan probe)
 	go f.keepProbing(ctx, watcher, probes, cancel)
 
-	replies := watcher.Watch(ctx, f.Client.Prefix, clientv3.WithPrefix(), clientv3.WithRev(f.seen.Load()+1))
+	replies := watcher.Watch(ctx, f.Client.Prefix, clientv3.WithPrefix(), clientv3.WithPrevKV(), clientv3.WithRev(f.seen.Load()+1))
 	var awaited *probe
 	for {
 		select {
@@ -144,6 +145,7 @@ func (f *Follower) apply(reply clientv3.WatchResponse) error {
 		}
 	}
 	if n := len(reply.Events); n > 0 {
+		f.Client.Feed.Publish(reply.Events)
 		f.seen.Store(reply.Events[n-1].Kv.ModRevision)
 	} else if reply.IsProgressNotify() {
 		f.seen.Store(max(f.seen.Load(), reply.Header.GetRevision()))

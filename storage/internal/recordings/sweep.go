@@ -9,8 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 )
@@ -42,9 +41,9 @@ func (a *Archive) remove(ctx context.Context, r *record) error {
 	return err
 }
 
-// isFull is true at etcd's quota, and on an embedded one's full disk.
+// isFull is true at and near etcd's quota, and on an embedded one's full disk.
 func isFull(err error) bool {
-	return errors.Is(err, rpctypes.ErrNoSpace) || status.Code(err) == codes.FailedPrecondition
+	return errors.Is(err, rpctypes.ErrNoSpace) || apierrors.IsServiceUnavailable(err)
 }
 
 func (a *Archive) do(ctx context.Context, op clientv3.Op) error {

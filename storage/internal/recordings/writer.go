@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/recorded"
 	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
@@ -91,7 +92,7 @@ func (a *Archive) Begin(ctx context.Context, about *v1.Recording, header []byte,
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	ctx, cancel := context.WithCancel(budget.NewContext(context.WithoutCancel(ctx), nil))
 	stopped := make(chan struct{})
 	w.stop = func() { cancel(); <-stopped }
 	go func() { defer close(stopped); w.run(ctx) }()
@@ -100,7 +101,8 @@ func (a *Archive) Begin(ctx context.Context, about *v1.Recording, header []byte,
 
 // retry repeats a write for as long as another try may help.
 func retry(ctx context.Context, write func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, retryTimeout)
+	// Recordings have limits of their own, so they are no part of a user's budget of writes.
+	ctx, cancel := context.WithTimeout(budget.NewContext(ctx, nil), retryTimeout)
 	defer cancel()
 	for {
 		err := write(ctx)

@@ -81,6 +81,13 @@ func (r *Registry) validateAdmissionPolicy(policy, old *v1.AdmissionPolicy) fiel
 		before = old.Spec
 	}
 	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.Mode}
+	pairs := 0
+	for _, rule := range spec.Rules {
+		pairs += len(rule.APIGroups) * len(rule.Resources)
+	}
+	if errs := validateRuleSize(path, selected, len(spec.Rules), pairs); errs != nil {
+		return errs
+	}
 	errs := slices.Concat(
 		rbaccheck.Invalid(field.NewPath("metadata", "name"), policy.Name, apivalidation.NameIsDNSSubdomain(policy.Name, false)),
 		r.validateSelection(path, selected, before.Clusters),

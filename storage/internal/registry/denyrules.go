@@ -53,6 +53,13 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 		before = old.Spec
 	}
 	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.Mode}
+	pairs := 0
+	for _, rule := range spec.Rules {
+		pairs += len(rule.APIGroups) * len(rule.Resources)
+	}
+	if errs := validateRuleSize(path, selected, len(spec.Rules), pairs); errs != nil {
+		return errs
+	}
 	errs := slices.Concat(
 		rbaccheck.Invalid(field.NewPath("metadata", "name"), rule.Name, apivalidation.NameIsDNSSubdomain(rule.Name, false)),
 		validateDisplayText(path.Child("message"), spec.Message),

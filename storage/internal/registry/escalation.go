@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,13 +18,6 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/policy/escalation"
 	"github.com/gatehouse/gatehouse/internal/policy/scope"
-)
-
-const (
-	// maxExpansion bounds the work of validation.Covers, which multiplies each
-	// rule out into single permissions.
-	maxExpansion = 50_000
-	maxShown     = 5
 )
 
 func everyRule() []rbacv1.PolicyRule {
@@ -84,37 +78,39 @@ func (s *rbacStores) requireRules(
 	if err != nil {
 		return err
 	}
-	if expansion(rules) > maxExpansion {
-		return apierrors.NewForbidden(resource, name, fmt.Errorf(
-			"the role spells out more than %d permissions, too many to compare with those of user %q; it needs the verb %q",
-			maxExpansion, caller.User.Name, verb))
-	}
 	held, err := s.registry.options.Policy.Rules(caller.User, request.NamespaceValue(ctx))
 	if err != nil {
 		return apierrors.NewServiceUnavailable(err.Error())
 	}
-	refuse := func(what string, permissions []rbacv1.PolicyRule) error {
-		return apierrors.NewForbidden(resource, name, fmt.Errorf(
-			"user %q lacks the verb %q and is attempting to grant RBAC permissions %s: %s",
-			caller.User.Name, verb, what, describeRules(permissions)))
+	scopes := caller.Credential.Scopes
+	for _, check := range []struct {
+		what  string
+		first func() (*rbacv1.PolicyRule, error)
+	}{
+		{"not currently held", func() (*rbacv1.PolicyRule, error) { return escalation.Uncovered(held, rules) }},
+		{
+			fmt.Sprintf("outside the token's scopes %q", scopes.Texts()),
+			func() (*rbacv1.PolicyRule, error) { return s.beyondScopes(ctx, scopes, rules) },
+		},
+		{"that a deny rule keeps from them", func() (*rbacv1.PolicyRule, error) { return s.firstDenied(ctx, rules) }},
+	} {
+		switch permission, err := check.first(); {
+		case errors.Is(err, escalation.ErrTooComplex):
+			return apierrors.NewForbidden(resource, name, fmt.Errorf(
+				"the role spells out more than %d permissions, too many to compare with those of user %q; it needs the verb %q",
+				escalation.MaxPermissions, caller.User.Name, verb))
+		case err != nil:
+			return err
+		case permission != nil:
+			return apierrors.NewForbidden(resource, name, fmt.Errorf(
+				"user %q lacks the verb %q and is attempting to grant RBAC permissions %s, such as %s",
+				caller.User.Name, verb, check.what, describePermission(permission)))
+		}
 	}
-	if covered, missing := validation.Covers(held, rules); !covered {
-		return refuse("not currently held", missing)
-	}
-	switch beyond, err := s.beyondScopes(ctx, caller.Credential.Scopes, rules); {
-	case err != nil:
-		return err
-	case len(beyond) > 0:
-		return refuse(fmt.Sprintf("outside the token's scopes %q", caller.Credential.Scopes.Texts()), beyond)
-	}
-	denied, err := s.denied(ctx, rules)
-	if len(denied) > 0 {
-		return refuse("that a deny rule keeps from them", denied)
-	}
-	return err
+	return nil
 }
 
-func (s *rbacStores) beyondScopes(ctx context.Context, scopes scope.Set, rules []rbacv1.PolicyRule) ([]rbacv1.PolicyRule, error) {
+func (s *rbacStores) beyondScopes(ctx context.Context, scopes scope.Set, rules []rbacv1.PolicyRule) (*rbacv1.PolicyRule, error) {
 	namespace, clusterRoles := request.NamespaceValue(ctx), map[string][]rbacv1.PolicyRule{}
 	for _, one := range scopes {
 		if !one.Covers(namespace) {
@@ -126,52 +122,38 @@ func (s *rbacStores) beyondScopes(ctx context.Context, scopes scope.Set, rules [
 		}
 		clusterRoles[one.Role] = ofRole
 	}
-	return escalation.BeyondScopes(scopes, clusterRoles, namespace, rules), nil
+	return escalation.BeyondScopes(scopes, clusterRoles, namespace, rules)
 }
 
-// denied returns the permissions that the caller is refused, among rules that their roles and scopes cover.
-func (s *rbacStores) denied(ctx context.Context, rules []rbacv1.PolicyRule) (denied []rbacv1.PolicyRule, _ error) {
+// firstDenied returns a permission that the caller is refused, among rules that their roles and scopes cover.
+// Only the decision knows what a deny rule binds, so it is asked about each.
+func (s *rbacStores) firstDenied(ctx context.Context, rules []rbacv1.PolicyRule) (*rbacv1.PolicyRule, error) {
+	if escalation.CountPermissions(rules) > escalation.MaxPermissions {
+		return nil, escalation.ErrTooComplex
+	}
 	errDenied := errors.New("denied")
 	for _, rule := range rules {
 		for _, permission := range validation.BreakdownRule(rule) {
 			asked := escalation.RequestFor(permission, request.NamespaceValue(ctx))
-			switch err := s.registry.allowedOr(ctx, asked, func() error { return errDenied }); {
+			switch err := cmp.Or(ctx.Err(), s.registry.allowedOr(ctx, asked, func() error { return errDenied })); {
 			case errors.Is(err, errDenied):
-				denied = append(denied, permission)
+				return &permission, nil
 			case err != nil:
 				return nil, err
 			}
 		}
 	}
-	return denied, nil
+	return nil, nil
 }
 
-// expansion is in floating point so that it cannot overflow.
-func expansion(rules []rbacv1.PolicyRule) float64 {
-	var total float64
-	for _, r := range rules {
-		resources := float64(len(r.APIGroups)) * float64(len(r.Resources)) * float64(max(1, len(r.ResourceNames)))
-		total += float64(len(r.Verbs)) * (resources + float64(len(r.NonResourceURLs)))
+func describePermission(r *rbacv1.PolicyRule) string {
+	switch {
+	case len(r.NonResourceURLs) > 0:
+		return fmt.Sprintf("%q on URL %q", r.Verbs, r.NonResourceURLs)
+	case len(r.ResourceNames) > 0:
+		return fmt.Sprintf("%q on %q named %q in group %q", r.Verbs, r.Resources, r.ResourceNames, r.APIGroups)
 	}
-	return total
-}
-
-func describeRules(rules []rbacv1.PolicyRule) string {
-	var shown []string
-	for _, r := range rules[:min(len(rules), maxShown)] {
-		switch {
-		case len(r.NonResourceURLs) > 0:
-			shown = append(shown, fmt.Sprintf("%q on URL %q", r.Verbs, r.NonResourceURLs))
-		case len(r.ResourceNames) > 0:
-			shown = append(shown, fmt.Sprintf("%q on %q named %q in group %q", r.Verbs, r.Resources, r.ResourceNames, r.APIGroups))
-		default:
-			shown = append(shown, fmt.Sprintf("%q on %q in group %q", r.Verbs, r.Resources, r.APIGroups))
-		}
-	}
-	if more := len(rules) - maxShown; more > 0 {
-		shown = append(shown, fmt.Sprintf("and %d more", more))
-	}
-	return strings.Join(shown, "; ")
+	return fmt.Sprintf("%q on %q in group %q", r.Verbs, r.Resources, r.APIGroups)
 }
 
 // onlyOwnershipChanged reports an update that grants nothing, which Kubernetes

@@ -72,8 +72,12 @@ func (r *Registry) validateSelection(path *field.Path, s selection, before []str
 }
 
 func matching(path *field.Path, values []string, pattern, want string) (errs field.ErrorList) {
+	if len(values) == 0 {
+		return nil
+	}
+	whole := regexp.MustCompile(`^(` + pattern + `)$`)
 	for i, value := range values {
-		if !regexp.MustCompile(`^(` + pattern + `)$`).MatchString(value) {
+		if !whole.MatchString(value) {
 			errs = append(errs, field.Invalid(path.Index(i), value, "can match nothing: "+want))
 		}
 	}
@@ -82,6 +86,21 @@ func matching(path *field.Path, values []string, pattern, want string) (errs fie
 
 func validateGroups(rule *field.Path, groups []string) field.ErrorList {
 	return matching(rule.Child("apiGroups"), groups, `\*|[a-z0-9.-]*`, `it must be *, or a group without a version; "" is the core group`)
+}
+
+// validateRuleSize bounds the work of holding a rule's entries against each other and against the clusters.
+func validateRuleSize(path *field.Path, s selection, rules int, pairs int) field.ErrorList {
+	const maxRules, maxSubjects, maxPairs = 500, 2000, 50_000
+	switch {
+	case rules > maxRules:
+		return field.ErrorList{field.TooMany(path.Child("rules"), rules, maxRules)}
+	case len(s.except) > maxSubjects:
+		return field.ErrorList{field.TooMany(path.Child("exceptSubjects"), len(s.except), maxSubjects)}
+	case pairs > maxPairs:
+		return field.ErrorList{field.Forbidden(path.Child("rules"),
+			fmt.Sprintf("they pair an API group with a resource more than %d times; use * or split them up", maxPairs))}
+	}
+	return nil
 }
 
 // isAmong reports whether an update keeps one of an object's rules. Such a rule is not held against the
@@ -97,12 +116,13 @@ func (r *Registry) validateServed(path *field.Path, groups, resources []string, 
 			"can match nothing: they lie outside spec.namespaces, and any other")}
 	}
 	// A group without a dot cannot be a custom resource's, so what it lacks will not come.
+	if slices.ContainsFunc(groups, func(group string) bool { return group == "*" || strings.Contains(group, ".") }) {
+		return nil
+	}
 	for _, resource := range r.unserved(groups, resources) {
-		if !slices.ContainsFunc(groups, func(group string) bool { return group == "*" || strings.Contains(group, ".") }) {
-			errs = append(errs, field.Invalid(path.Child("resources"), resource,
-				fmt.Sprintf("can match nothing: no cluster has it in the API groups %q; "+
-					"resources are plural, as `kubectl api-resources` lists them", groups)))
-		}
+		errs = append(errs, field.Invalid(path.Child("resources"), resource,
+			fmt.Sprintf("can match nothing: no cluster has it in the API groups %q; "+
+				"resources are plural, as `kubectl api-resources` lists them", groups)))
 	}
 	return errs
 }

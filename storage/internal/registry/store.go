@@ -17,6 +17,8 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/names"
 
+	"k8s.io/apimachinery/pkg/api/validation"
+
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 )
@@ -168,7 +170,12 @@ func (s strategy[T]) begin(ctx context.Context, obj, old T) error {
 		s.kind.prepare(obj, old)
 	}
 	if errs := append(s.kind.validate(obj, old), holdsNoToken(obj)...); len(errs) > 0 {
-		return apierrors.NewInvalid(s.kind.name, identity.Redact(obj.GetName()), errs)
+		return invalid(s.kind.name, obj.GetName(), errs)
+	}
+	// The library checks these next, and would name every one.
+	anyName := func(string, bool) []string { return nil }
+	if errs := validation.ValidateObjectMetaAccessor(obj, s.kind.namespaced, anyName, field.NewPath("metadata")); len(errs) > maxErrors {
+		return invalid(s.kind.name, obj.GetName(), errs)
 	}
 	if s.kind.authorize == nil {
 		return nil

@@ -3,6 +3,7 @@ package registry
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -57,6 +58,16 @@ func (t table[T]) definitions() []metav1.TableColumnDefinition {
 	return append(definitions, metav1.TableColumnDefinition{Name: "Age", Type: "string", Description: "How long ago it was created."})
 }
 
+// listCell cuts a long list short, since kubectl pads every row to the longest cell.
 func listCell(values ...string) string {
-	return cmp.Or(strings.Join(values, ","), "<none>")
+	const width = 200
+	shown, length := 0, 0
+	for ; shown < len(values) && (shown == 0 || length+len(values[shown]) <= width); shown++ {
+		length += len(values[shown]) + 1
+	}
+	text := cmp.Or(strings.Join(values[:shown], ","), "<none>")
+	if shown < len(values) {
+		text += fmt.Sprintf(" + %d more...", len(values)-shown)
+	}
+	return text
 }

@@ -146,6 +146,9 @@ func (r *Registry) limit(spec *v1.AccessTokenSpec, parent identity.Credential) e
 		errs = append(errs, rbaccheck.OneOf(field.NewPath("spec", "clusters").Index(i), cluster, clusters...)...)
 	}
 	for i, text := range spec.Scopes {
+		if len(errs) > maxErrors {
+			break
+		}
 		parsed, err := scope.Parse(text)
 		if err != nil {
 			errs = append(errs, field.Invalid(field.NewPath("spec", "scopes").Index(i), text, err.Error()))
@@ -155,7 +158,7 @@ func (r *Registry) limit(spec *v1.AccessTokenSpec, parent identity.Credential) e
 		}
 	}
 	if len(errs) > 0 {
-		return apierrors.NewInvalid(tokenKind().name, "", errs)
+		return invalid(tokenKind().name, "", errs)
 	}
 	return nil
 }

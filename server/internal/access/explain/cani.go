@@ -8,25 +8,20 @@ package explain
 
 import (
 	"cmp"
-	"errors"
-	"io"
 	"net/http"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/files/yamlsize"
+	"github.com/gatehouse/gatehouse/internal/files/shape"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
-
-const maxBody = 64 << 10
 
 // CanI answers an allowed call if it is a review of the caller's own rights, and reports whether it was.
 func CanI(c *call.Call) (bool, error) {
@@ -48,12 +43,12 @@ func exchange[T runtime.Object](c *call.Call, review T, answer func(*call.Call, 
 	if err != nil {
 		return call.Refusal(http.StatusUnsupportedMediaType, "UnsupportedMediaType", "%v", err)
 	}
-	body, err := io.ReadAll(io.LimitReader(c.Request.Body, maxBody+1))
-	if len(body) > maxBody || format.MediaType == runtime.ContentTypeYAML && !yamlsize.Within(body, maxBody) {
-		return apierrors.NewRequestEntityTooLargeError("a self-review may have 64 KiB")
+	body, err := call.BodyLimit{What: "a self-review", Size: shape.Size{Bytes: 64 << 10, Nodes: 2000, Depth: 32}}.ReadRequest(c.Request)
+	if err != nil {
+		return err
 	}
-	decoded, _, decodeErr := format.Serializer.Decode(body, nil, review)
-	if _, isReview := decoded.(T); errors.Join(err, decodeErr) != nil || !isReview {
+	decoded, _, err := format.Serializer.Decode(body, nil, review)
+	if _, isReview := decoded.(T); err != nil || !isReview {
 		return call.BadRequest("the body is not a well-formed review of this kind")
 	}
 	if err := answer(c, review); err != nil {

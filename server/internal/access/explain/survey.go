@@ -3,7 +3,6 @@ package explain
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access"
@@ -50,7 +50,9 @@ func (r *Reviews) newSurvey(ctx context.Context, cluster string, policy *access.
 	defer cancel()
 	users, usersErr := r.Users(ctx)
 	denyRules, rulesErr := r.DenyRules(ctx)
-	if errors.Join(usersErr, rulesErr) != nil {
+	if err := cmp.Or(usersErr, rulesErr); call.IsPastLimit(err) {
+		return nil, err
+	} else if err != nil {
 		return nil, call.Unavailable("the gateway cannot read its users and deny rules, because its store is out of reach; try again")
 	}
 	s := &survey{
@@ -133,7 +135,7 @@ func (p *poll) refusal(ctx context.Context, subjects ...policycache.Subject) str
 	}
 	p.decisions++
 	verdict, err := p.policy.Ask(ctx, access.Survey, p.callerFor(p.cluster, name, p.stored[name], groups...), p.action)
-	p.err = cmp.Or(err, ctx.Err())
+	p.err = cmp.Or(err, budget.Pace(ctx, perQuestion), ctx.Err())
 	switch deciding := verdict.Deciding(); {
 	case verdict.Allowed:
 		return ""

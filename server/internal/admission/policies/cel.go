@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/interpreter"
@@ -16,6 +17,15 @@ import (
 	"k8s.io/apiserver/pkg/cel/environment"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/budget"
+)
+
+// requestTime is for all the expressions that judge one request. They also share Kubernetes' budget of cost.
+const requestTime = 3 * time.Second
+
+var (
+	errRequestTime = fmt.Errorf("went over the %s that all expressions may take for one request", requestTime)
+	errRequestCost = fmt.Errorf("went over the cost of %d that all expressions may have for one request", celconfig.RuntimeCELCostBudget)
 )
 
 // compiler has Kubernetes' CEL libraries and its cost limit. It is made on first use.
@@ -82,18 +92,23 @@ func (c compiler) compile(validation v1.Validation, isNew bool) condition {
 	case !ast.OutputType().IsExactType(cel.BoolType) && !ast.OutputType().IsExactType(cel.DynType):
 		compiled.fault = fmt.Errorf("must be true or false, and is of the type %s", ast.OutputType())
 	default:
-		compiled.program, compiled.fault = env.Program(ast, cel.InterruptCheckFrequency(celconfig.CheckFrequency))
+		compiled.program, compiled.fault = env.Program(ast, append(linearLoops(ast), cel.InterruptCheckFrequency(1))...)
 	}
 	return compiled
 }
 
 // evaluate returns the messages of all conditions that are false, so that one attempt shows
 // what to mend. It stops at one that fails.
-func evaluate(ctx context.Context, conditions []condition, in *input) verdict {
+func evaluate(ctx context.Context, conditions []condition, in *input, work *budget.Work) verdict {
+	done, err := budget.Turn(ctx)
+	if err != nil {
+		return verdict{refusal: "the request ended before it was judged"}
+	}
+	defer done()
 	variables := in.variables()
 	var messages []string
 	for i, c := range conditions {
-		holds, err := c.holds(ctx, variables)
+		holds, err := c.holds(ctx, variables, work)
 		if err != nil {
 			messages = append(messages, strings.TrimSpace(fmt.Sprintf("%s (validations[%d] %v)", c.Message, i, err)))
 			break
@@ -105,11 +120,23 @@ func evaluate(ctx context.Context, conditions []condition, in *input) verdict {
 	return verdict{refusal: strings.Join(messages, "; ")}
 }
 
-func (c condition) holds(ctx context.Context, variables tree) (bool, error) {
+func (c condition) holds(ctx context.Context, variables tree, work *budget.Work) (bool, error) {
 	if c.fault != nil {
 		return false, errors.New("does not compile")
 	}
-	value, _, err := c.program.ContextEval(ctx, variables)
+	ctx, cancel := context.WithTimeoutCause(ctx, requestTime-time.Duration(work.Time.Load()), errRequestTime)
+	defer cancel()
+	if work.Cost.Load() > celconfig.RuntimeCELCostBudget {
+		return false, errRequestCost
+	} else if errors.Is(context.Cause(ctx), errRequestTime) {
+		return false, errRequestTime
+	}
+	began := time.Now()
+	value, details, err := c.program.ContextEval(ctx, variables)
+	work.Time.Add(int64(time.Since(began)))
+	if cost := details.ActualCost(); cost != nil {
+		work.Cost.Add(int64(min(*cost, celconfig.PerCallLimit))) //nolint:gosec // At most that.
+	}
 	if err == nil {
 		if holds, ok := value.Value().(bool); ok {
 			return holds, nil
@@ -121,6 +148,8 @@ func (c condition) holds(ctx context.Context, variables tree) (bool, error) {
 	switch cancelled := (interpreter.EvalCancelledError{}); {
 	case errors.As(err, &cancelled) && cancelled.Cause == interpreter.CostLimitExceeded:
 		return false, errors.New("went over the cost limit")
+	case errors.Is(context.Cause(ctx), errRequestTime):
+		return false, errRequestTime
 	case missing && strings.Contains(c.Expression, key):
 		return false, fmt.Errorf("found no %q", key)
 	}

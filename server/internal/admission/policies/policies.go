@@ -11,16 +11,17 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/budget"
+	"github.com/gatehouse/gatehouse/internal/lazy"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/policycache"
@@ -38,8 +39,8 @@ type Set struct {
 	compiler compiler
 	clusters *clusterid.Directory
 
-	writing sync.Mutex
-	all     atomic.Pointer[[]*policy]
+	byName map[string]*policy
+	sorted lazy.Index[[]*policy]
 }
 
 type policy struct {
@@ -53,9 +54,7 @@ type policy struct {
 
 // New returns an empty set.
 func New(clusters *clusterid.Directory, log *slog.Logger) *Set {
-	s := &Set{log: log, compiler: newCompiler(), clusters: clusters}
-	s.all.Store(new([]*policy))
-	return s
+	return &Set{log: log, compiler: newCompiler(), clusters: clusters, byName: map[string]*policy{}}
 }
 
 // Hook is the set as an entry of the chain.
@@ -70,22 +69,26 @@ func (s *Set) CheckExpression(expression string) error {
 
 // Put adds or replaces a policy, or with nil removes it.
 func (s *Set) Put(name string, stored *v1.AdmissionPolicy) {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	var next []*policy
-	for _, p := range *s.all.Load() {
-		if p.Name != name {
-			next = append(next, p)
-		} else if p.webhook != nil {
-			p.webhook.client.CloseIdleConnections()
-		}
-	}
+	var next *policy
 	if stored != nil {
 		stored.Name = name
-		next = append(next, s.prepare(stored))
+		next = s.prepare(stored)
 	}
-	slices.SortFunc(next, func(a, b *policy) int { return strings.Compare(a.Name, b.Name) })
-	s.all.Store(&next)
+	s.sorted.Change(func() {
+		if old := s.byName[name]; old != nil && old.webhook != nil {
+			old.webhook.client.CloseIdleConnections()
+		}
+		delete(s.byName, name)
+		if next != nil {
+			s.byName[name] = next
+		}
+	})
+}
+
+func (s *Set) all() []*policy {
+	return s.sorted.Get(func() []*policy {
+		return slices.SortedFunc(maps.Values(s.byName), func(a, b *policy) int { return strings.Compare(a.Name, b.Name) })
+	})
 }
 
 func (s *Set) prepare(stored *v1.AdmissionPolicy) *policy {
@@ -112,7 +115,7 @@ func (s *Set) prepare(stored *v1.AdmissionPolicy) *policy {
 }
 
 func (s *Set) selects(r admit.Request) (interest admit.Interest) {
-	for _, p := range *s.all.Load() {
+	for _, p := range s.all() {
 		interest = max(interest, p.selects(r))
 	}
 	return interest
@@ -174,7 +177,7 @@ func (s *Set) apply(ctx context.Context, a admission.Attributes, o admission.Obj
 		return err
 	}
 	var in *input
-	for _, p := range *s.all.Load() {
+	for _, p := range s.all() {
 		interest := p.selects(r)
 		if interest == admit.None || p.mutates() != mutating {
 			continue
@@ -193,7 +196,7 @@ func (s *Set) apply(ctx context.Context, a admission.Attributes, o admission.Obj
 		if p.webhook != nil {
 			v = p.ask(ctx, shown, a, o, interest)
 		} else {
-			v = p.evaluateUnderEachName(ctx, shown)
+			v = p.evaluateUnderEachName(ctx, shown, budget.WorkOf(ctx, interest == admit.Trial))
 		}
 		if err := p.applyMode(ctx, r, a, v); err != nil {
 			return err
@@ -204,8 +207,8 @@ func (s *Set) apply(ctx context.Context, a admission.Attributes, o admission.Obj
 
 // evaluateUnderEachName keeps a test of request.cluster binding through a rename. The write must also pass under a
 // former name if an expression spells that out, or spells out today's name and may mean another cluster by it.
-func (p *policy) evaluateUnderEachName(ctx context.Context, in *input) verdict {
-	if v := evaluate(ctx, p.conditions, in); v.refusal != "" || !p.readsCluster {
+func (p *policy) evaluateUnderEachName(ctx context.Context, in *input, work *budget.Work) verdict {
+	if v := evaluate(ctx, p.conditions, in, work); v.refusal != "" || !p.readsCluster {
 		return v
 	}
 	former, taken := p.clusters.FormerNames(in.cluster, p.CreationTimestamp.Time)
@@ -215,7 +218,7 @@ func (p *policy) evaluateUnderEachName(ctx context.Context, in *input) verdict {
 		}
 		renamed := *in
 		renamed.cluster = name
-		if v := evaluate(ctx, p.conditions, &renamed); v.refusal != "" {
+		if v := evaluate(ctx, p.conditions, &renamed, work); v.refusal != "" {
 			v.refusal += fmt.Sprintf(" (under the cluster's former name %q; to drop that, delete the policy and create it again)", name)
 			return v
 		}

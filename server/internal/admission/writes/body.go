@@ -17,7 +17,6 @@ import (
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
-	"github.com/gatehouse/gatehouse/internal/files/yamlsize"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -55,9 +54,6 @@ func (p payload) json() ([]byte, error) {
 	// An apply goes on as YAML, so one in JSON's spelling can stay as it is.
 	if !strings.HasSuffix(p.mediaType, "yaml") || p.mediaType == string(types.ApplyYAMLPatchType) && json.Valid(p.body) {
 		return p.body, nil
-	}
-	if !yamlsize.Within(p.body, call.MaxBody) {
-		return nil, call.TooLarge()
 	}
 	text, err := yaml.YAMLToJSONStrict(p.body)
 	if err != nil {

@@ -23,9 +23,6 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
-// maxObject is several times what etcd stores, since JSON is the larger form.
-const maxObject = 16 << 20
-
 var errChanged = errors.New("the object changed while it was judged")
 
 // view is one thing for the hooks to judge. Either object may be nil.
@@ -75,7 +72,7 @@ func (w *write) judgeByDryRun(ctx context.Context) (payload, error) {
 			return payload{}, err
 		}
 	}
-	result, created, err := w.dryRun(unpinned)
+	result, created, err := w.dryRun(ctx, unpinned)
 	switch {
 	case err != nil:
 		return payload{}, err
@@ -103,7 +100,7 @@ func (w *write) judgeByDryRun(ctx context.Context) (payload, error) {
 	return w.original().pin(versionOf(result))
 }
 
-func (w *write) dryRun(p payload) (result *unstructured.Unstructured, created bool, err error) {
+func (w *write) dryRun(ctx context.Context, p payload) (result *unstructured.Unstructured, created bool, err error) {
 	res, err := w.send(p, func(r *http.Request) {
 		query := r.URL.Query()
 		query["dryRun"] = []string{metav1.DryRunAll}
@@ -121,8 +118,11 @@ func (w *write) dryRun(p payload) (result *unstructured.Unstructured, created bo
 	}
 	defer func() { _ = res.Body.Close() }()
 	result, created = &unstructured.Unstructured{}, res.StatusCode == http.StatusCreated
-	text, err := io.ReadAll(io.LimitReader(res.Body, maxObject))
-	if err != nil || result.UnmarshalJSON(text) != nil || result.GetKind() == "Status" && result.GetAPIVersion() == "v1" ||
+	text, err := call.ClusterReply().ReadReply(ctx, res)
+	if call.IsPastLimit(err) {
+		return nil, false, err
+	}
+	if err != nil || decodeInTurn(ctx, text, result) != nil || result.GetKind() == "Status" && result.GetAPIVersion() == "v1" ||
 		!created && w.info.Verb != "create" && result.GetResourceVersion() == "" {
 		return nil, false, call.Unavailable("the write was not carried out: the answer of cluster %q to its dry run is not the object",
 			w.gate.Policy.Target.Cluster)

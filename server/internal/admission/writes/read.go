@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +14,7 @@ import (
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -33,10 +35,16 @@ func (w *write) conflict(why string) error {
 // read gets an object as the admission component. Its only error that is the cluster's is NotFound.
 func (w *write) read(ctx context.Context, path string) (*unstructured.Unstructured, error) {
 	g, object := w.gate, &unstructured.Unstructured{}
-	reply := g.Reader.Get().AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
-	text, _ := reply.Raw()
-	err := reply.Error()
-	if err == nil && object.UnmarshalJSON(text) != nil {
+	var text []byte
+	body, err := g.Reader.Get().AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).Stream(ctx)
+	if err == nil {
+		defer func() { _ = body.Close() }()
+		text, err = call.ClusterReply().ReadReply(ctx, &http.Response{Body: body, ContentLength: -1})
+		if call.IsPastLimit(err) {
+			return nil, err
+		}
+	}
+	if err == nil && decodeInTurn(ctx, text, object) != nil {
 		err = errors.New("the answer is no object")
 	}
 	switch {
@@ -51,6 +59,15 @@ func (w *write) read(ctx context.Context, path string) (*unstructured.Unstructur
 	}
 	return nil, call.Unavailable("the write was not carried out: "+
 		"the gateway could not read from cluster %q what it would replace; its log says why", g.Policy.Target.Cluster)
+}
+
+func decodeInTurn(ctx context.Context, text []byte, object *unstructured.Unstructured) error {
+	done, err := budget.Turn(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	return object.UnmarshalJSON(text)
 }
 
 // readVersion is read for the version that a dry run started from.

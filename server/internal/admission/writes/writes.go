@@ -24,6 +24,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/client-go/rest"
 
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
@@ -163,7 +164,7 @@ func (w *write) run(ctx context.Context) (*http.Response, error) {
 	case w.info.Verb == "deletecollection":
 		err = w.gate.Hooks.CheckCollection(ctx, w.request(admission.Delete))
 	default:
-		if w.body, err = call.ReadBody(w.out); err != nil {
+		if w.body, err = call.JudgedWrite().Read(ctx, w.out.Body, w.out.ContentLength); err != nil {
 			return nil, err
 		}
 		if w.interest == admit.Trial {
@@ -199,6 +200,9 @@ func (w *write) enforce(ctx context.Context) (*http.Response, error) {
 	}
 	for attempt := 1; ; attempt++ {
 		judged, err := w.judge(ctx)
+		if err == nil && judged.pinned {
+			err = budget.Take(ctx, len(judged.body))
+		}
 		if err == nil {
 			var res *http.Response
 			// The caller's own conflict, if it is that, comes back from the next attempt.
@@ -221,6 +225,11 @@ func (w *write) enforce(ctx context.Context) (*http.Response, error) {
 // judge returns what may be sent.
 func (w *write) judge(ctx context.Context) (payload, error) {
 	w.warnings = nil
+	// What is decoded here is garbage once the write has been judged.
+	defer budget.Scope(ctx)()
+	if err := call.JudgedWrite().Check(ctx, w.body, mediaTypeOf(w.out)); err != nil {
+		return payload{}, err
+	}
 	if w.info.Verb == "delete" {
 		return w.judgeDelete(ctx)
 	}

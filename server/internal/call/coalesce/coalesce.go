@@ -69,6 +69,9 @@ type Conn struct {
 // Wrap takes a connection over. Until Begin, it passes each write on as it comes.
 func (p *Pool) Wrap(conn net.Conn) *Conn { return &Conn{Conn: conn, pool: p} }
 
+// NetConn returns the connection that was wrapped.
+func (c *Conn) NetConn() net.Conn { return c.Conn }
+
 // Begin lets writes be delayed from now on.
 func (c *Conn) Begin() *Conn {
 	c.begun.Store(true)
@@ -224,12 +227,13 @@ func (l *wrapping) Accept() (net.Conn, error) {
 	return l.pool.Wrap(conn), nil
 }
 
-// Dialing returns a DialContext that shows each new connection to a function.
-func (p *Pool) Dialing(
-	dialer *net.Dialer, dialed func(context.Context, *Conn),
-) func(ctx context.Context, network, address string) (net.Conn, error) {
+// Dial is an http.Transport's DialContext.
+type Dial = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Dialing returns a Dial that wraps each new connection, and shows it to a function.
+func (p *Pool) Dialing(dial Dial, dialed func(context.Context, *Conn)) Dial {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dialer.DialContext(ctx, network, address)
+		conn, err := dial(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}

@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
 )
 
@@ -53,7 +54,7 @@ func (s *Source) read() (*clientcmdapi.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; name a kubeconfig that the gateway's user can read", err)
 	}
-	config, err := clientcmd.Load(text)
+	config, err := kubeconfig.Decode(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a kubeconfig: %w; `kubectl config view --minify --flatten` prints one", s.Path, err)
 	}

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"golang.org/x/net/http/httpguts"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -35,8 +34,6 @@ func forwarder() component.Component {
 // sender sends callers' requests to the cluster.
 type sender struct {
 	*connections
-	// held counts the bytes of bodies that are kept for a retry.
-	held atomic.Int64
 }
 
 // handOff is the one way from a caller to the cluster, and writes their identity. It runs last,

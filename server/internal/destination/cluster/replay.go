@@ -2,11 +2,11 @@ package cluster
 
 import (
 	"bytes"
-	"context"
 	"io"
 	"net/http"
 	"sync/atomic"
 
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/access"
@@ -14,11 +14,9 @@ import (
 )
 
 const (
-	// maxReplay is an API server's own limit on a body. Larger ones stream.
+	// maxReplay is an API server's own limit on a body. Larger ones stream, and so does any while memory is short.
 	maxReplay = 3 << 20
-	// maxHeld is for all of a cluster's bodies together. Past it they stream too.
-	maxHeld  = 64 << 20
-	holdStep = 32 << 10
+	holdStep  = 32 << 10
 )
 
 // replay is a request's body: a bounded head that can be sent again, and a rest that
@@ -30,7 +28,7 @@ type replay struct {
 	touched atomic.Bool
 }
 
-func (s *sender) newReplay(v *access.Verdict, out *http.Request, read bool) (*replay, error) {
+func newReplay(v *access.Verdict, out *http.Request, read bool) (*replay, error) {
 	if out.Body == nil {
 		// net/http's HTTP/2 repeats any request without a body, so a write gets an empty one.
 		return &replay{none: read || needsOwnConnection(v, out)}, nil
@@ -40,11 +38,9 @@ func (s *sender) newReplay(v *access.Verdict, out *http.Request, read bool) (*re
 		out.ContentLength > maxReplay || out.ContentLength < 0 && v.Effects.Has(effect.Proxies) {
 		return r, nil
 	}
-	var held int64
-	defer func() { context.AfterFunc(out.Context(), func() { s.held.Add(-held) }) }()
 	for r.head.Len() <= maxReplay {
-		held += holdStep
-		if s.held.Add(holdStep) > maxHeld {
+		// The buffer grows by doubling, and leaves as much garbage.
+		if !budget.TakeSpare(out.Context(), 3*holdStep) {
 			break
 		}
 		//nolint:errorlint // A wrapped EOF is a broken body, not a whole one.

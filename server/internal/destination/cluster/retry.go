@@ -32,7 +32,7 @@ const (
 func (s *sender) send(via http.RoundTripper, v *access.Verdict, out *http.Request) (*http.Response, error) {
 	// A websocket's GET starts a command.
 	read := (out.Method == http.MethodGet || out.Method == http.MethodHead) && v.Request.Action.Upgrade == ""
-	body, err := s.newReplay(v, out, read)
+	body, err := newReplay(v, out, read)
 	if err != nil {
 		return nil, err
 	}

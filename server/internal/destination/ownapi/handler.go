@@ -87,6 +87,7 @@ func newConfig(codecs serializer.CodecFactory, policy *access.Policy) (*generics
 	config.OpenAPIConfig.Info.Title, config.OpenAPIV3Config.Info.Title = "Gatehouse", "Gatehouse"
 	config.EffectiveVersion = apiVersion{compatibility.DefaultBuildEffectiveVersion()}
 	config.EnableIndex, config.EnableProfiling, config.EnableMetrics = false, false, false
+	config.JSONPatchMaxCopyBytes = maxPatchCopyBytes
 	config.Authorization.Authorizer = authorizer.AuthorizerFunc(policy.AuthorizeCreation)
 	// The library demands these two, and uses them only when it listens itself.
 	config.ExternalAddress, config.LoopbackClientConfig = "gatehouse:443", &clientrest.Config{}

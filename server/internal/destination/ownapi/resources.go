@@ -5,13 +5,10 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/gatehouse/gatehouse/internal/files/yamlsize"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
 	"github.com/gatehouse/gatehouse/server/internal/access"
@@ -22,12 +19,17 @@ import (
 
 // serveLibrary passes a call to the handlers of k8s.io/apiserver.
 func (a *API) serveLibrary(c *call.Call) error {
-	if err := checkYAML(c.Request); err != nil {
+	done, err := admitBody(c)
+	if err != nil {
 		return err
 	}
+	defer done()
 	ctx := request.WithRequestInfo(identity.NewContext(c.Context(), c.Caller()), c.Info)
 	ctx = selfservice.NewContext(ctx, c.Verdict.View == access.Whole)
 	c.OnResponse(func() {
+		if c.LongRunning() {
+			done()
+		}
 		if err := selfservice.Err(ctx); err != nil && c.Status() < http.StatusBadRequest {
 			panic(err) // The chain logs it, and breaks the reply off before its first byte.
 		}
@@ -40,8 +42,36 @@ func (a *API) serveLibrary(c *call.Call) error {
 	if c.Verdict.Must.Read != nil {
 		return a.serveFiltered(c, c.Request.WithContext(ctx))
 	}
-	a.library.ServeHTTP(c.Writer(), c.Request.WithContext(ctx))
-	return nil
+	if c.LongRunning() {
+		a.library.ServeHTTP(c.Writer(), c.Request.WithContext(ctx))
+		return nil
+	}
+	w := &unlessEnded{ResponseWriter: c.Writer(), call: c}
+	a.library.ServeHTTP(w, c.Request.WithContext(ctx))
+	return w.ended
+}
+
+// unlessEnded drops the library's report of a failure if the call has been ended, so that the client learns the cause of that.
+type unlessEnded struct {
+	http.ResponseWriter
+	call  *call.Call
+	ended error
+}
+
+func (w *unlessEnded) WriteHeader(status int) {
+	if status >= http.StatusInternalServerError {
+		w.ended = context.Cause(w.call.Context())
+	}
+	if w.ended == nil {
+		w.ResponseWriter.WriteHeader(status)
+	}
+}
+
+func (w *unlessEnded) Write(data []byte) (int, error) {
+	if w.ended != nil {
+		return len(data), nil
+	}
+	return w.ResponseWriter.Write(data)
 }
 
 // serveFiltered passes the library's reply through the same reader as a cluster's.
@@ -76,21 +106,4 @@ func (selfServiceGuard) Handles(operation admission.Operation) bool {
 
 func (selfServiceGuard) Validate(ctx context.Context, _ admission.Attributes, _ admission.ObjectInterfaces) error {
 	return selfservice.Err(ctx)
-}
-
-// checkYAML keeps the library's decoder from expanding aliases without a bound.
-func checkYAML(r *http.Request) error {
-	const limit = 1 << 20
-	if !strings.Contains(strings.ToLower(r.Header.Get("Content-Type")), "yaml") {
-		return nil
-	}
-	text, err := io.ReadAll(io.LimitReader(r.Body, limit+1))
-	if err != nil {
-		return call.BadRequest("the request's body could not be read to its end")
-	}
-	if !yamlsize.Within(text, limit) {
-		return apierrors.NewRequestEntityTooLargeError("YAML must be well-formed, and at most 1 MiB with its aliases expanded")
-	}
-	r.Body = io.NopCloser(bytes.NewReader(text))
-	return nil
 }

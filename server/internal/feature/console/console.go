@@ -23,8 +23,8 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
-// maxBody bounds what a page sends.
-const maxBody = 64 << 10
+// MaxBody bounds what a page sends.
+const MaxBody = 64 << 10
 
 // policy lets a page load only the console's own files, and assign no text as markup or script.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
@@ -90,7 +90,7 @@ func (c *Console) Handler(chain http.Handler) http.Handler {
 		} {
 			w.Header().Set(header[0], header[1])
 		}
-		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
+		r.Body = http.MaxBytesReader(w, r.Body, MaxBody)
 		if err := s.serve(w, r); err != nil {
 			s.refuse(w, err)
 		}

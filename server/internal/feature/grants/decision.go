@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/warning"
-	"k8s.io/component-helpers/auth/rbac/validation"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -192,7 +191,7 @@ func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action 
 		}
 	}
 	trials, err := s.couldBind(ctx, caller, g)
-	// Last, since it reads the store, and a list asks this of every pending grant.
+	// Last, since it reads the store.
 	if err == nil && action != v1.GrantRevoke {
 		err = s.checkNotIssuedByRequester(ctx, caller, g)
 	}
@@ -257,7 +256,10 @@ func holdsRole(cluster Cluster, caller *identity.Caller, g *v1.Grant) error {
 	}
 	// The role may come to have again what it had when it was asked for.
 	rules := slices.Concat(now, g.Status.Rules)
-	if covered, _ := validation.Covers(held, rules); !covered {
+	tooComplex := errors.New(`they lack the verb "bind" on its role, whose rules are too many to compare with their own`)
+	if missing, err := escalation.Uncovered(held, rules); err != nil {
+		return tooComplex
+	} else if missing != nil {
 		return errors.New(`they could not create its binding in the cluster: ` +
 			`they have neither all of the role's rights there, nor the verb "bind" on it`)
 	}
@@ -265,7 +267,9 @@ func holdsRole(cluster Cluster, caller *identity.Caller, g *v1.Grant) error {
 	for _, s := range scopes {
 		clusterRoles[s.Role], _ = cluster.Policy.RBAC.ClusterRole(s.Role)
 	}
-	if len(escalation.BeyondScopes(scopes, clusterRoles, spec.Namespace, rules)) > 0 {
+	if beyond, err := escalation.BeyondScopes(scopes, clusterRoles, spec.Namespace, rules); err != nil {
+		return tooComplex
+	} else if beyond != nil {
 		return fmt.Errorf(`the token's scopes %q allow neither all of the role's rights there, nor the verb "bind" on it`, scopes.Texts())
 	}
 	return nil

@@ -21,6 +21,9 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/client-go/kubernetes"
 
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	"k8s.io/apiserver/pkg/storage"
+
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
@@ -49,10 +52,16 @@ type Cluster struct {
 	DryRunAs func(ctx context.Context, caller *identity.Caller, path string, object []byte) error
 }
 
+// Store is where grants are kept.
+type Store interface {
+	rest.StandardStorage
+	ListPredicate(context.Context, storage.SelectionPredicate, *internalversion.ListOptions) (runtime.Object, error)
+}
+
 // Service is the grants of one gateway.
 type Service struct {
 	Settings func() config.Grants
-	Store    rest.StandardStorage
+	Store    Store
 	Index    *Index
 	// Changed is what the store calls too, with the effect on Index and on open streams.
 	Changed func(name string, g *v1.Grant)

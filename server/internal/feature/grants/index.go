@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -16,6 +15,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/lazy"
 	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 	"github.com/gatehouse/gatehouse/server/internal/config"
@@ -35,11 +35,19 @@ type Index struct {
 
 	mu     sync.Mutex
 	byName map[string]*v1.Grant
-	active atomic.Pointer[map[types.UID][]*v1.Grant]
+	active lazy.Index[map[types.UID][]*v1.Grant]
 }
 
 // Set adds or replaces a grant, or with nil removes it. It returns the user who may have lost a right.
 func (x *Index) Set(name string, g *v1.Grant) (affectedUser string) {
+	affectedUser = x.set(name, g)
+	if affectedUser != "" || g != nil && g.Status.Phase == v1.GrantActive {
+		x.active.Change(func() {})
+	}
+	return affectedUser
+}
+
+func (x *Index) set(name string, g *v1.Grant) (affectedUser string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.byName == nil {
@@ -57,17 +65,17 @@ func (x *Index) Set(name string, g *v1.Grant) (affectedUser string) {
 		g.ObjectMeta = metav1.ObjectMeta{Name: g.Name, UID: g.UID, CreationTimestamp: g.CreationTimestamp}
 		x.byName[name] = g
 	}
-	if affectedUser != "" || g != nil && g.Status.Phase == v1.GrantActive {
-		// People ask for grants, so they are few enough to index anew.
-		active := map[types.UID][]*v1.Grant{}
-		for _, name := range slices.Sorted(maps.Keys(x.byName)) {
-			if g := x.byName[name]; g.Status.Phase == v1.GrantActive && g.Status.UserUID != "" {
-				active[g.Status.UserUID] = append(active[g.Status.UserUID], g)
-			}
-		}
-		x.active.Store(&active)
-	}
 	return affectedUser
+}
+
+func (x *Index) activeByUser() map[types.UID][]*v1.Grant {
+	active := map[types.UID][]*v1.Grant{}
+	grants := slices.DeleteFunc(x.all(), func(g *v1.Grant) bool { return g.Status.Phase != v1.GrantActive || g.Status.UserUID == "" })
+	slices.SortFunc(grants, func(a, b *v1.Grant) int { return strings.Compare(a.Name, b.Name) })
+	for _, g := range grants {
+		active[g.Status.UserUID] = append(active[g.Status.UserUID], g)
+	}
+	return active
 }
 
 func (x *Index) all() []*v1.Grant {
@@ -92,11 +100,7 @@ func (x *Index) Holder(subject rbacv1.Subject) (user string, ofGrant bool) {
 // OnCall reports whether a caller has an on-call grant in a cluster, with this credential or
 // another. One who cannot be told from its holder counts too.
 func (x *Index) OnCall(ctx context.Context, caller *identity.Caller, cluster string) bool {
-	active := x.active.Load()
-	if active == nil {
-		return false
-	}
-	for _, held := range *active {
+	for _, held := range x.active.Get(x.activeByUser) {
 		for _, g := range held {
 			if !g.Spec.OnCall || g.Spec.Cluster != cluster && !x.isFor(g, cluster) || isOverdue(g) {
 				continue
@@ -123,11 +127,10 @@ func (x *Index) Reapply(caller *identity.Caller, began []*v1.Grant) *identity.Ca
 }
 
 func (x *Index) apply(caller *identity.Caller, counts func(*v1.Grant) bool) *identity.Caller {
-	active := x.active.Load()
-	if active == nil || caller.Impersonator != nil {
+	if caller.Impersonator != nil {
 		return caller
 	}
-	for _, g := range (*active)[caller.Credential.UserUID] {
+	for _, g := range x.active.Get(x.activeByUser)[caller.Credential.UserUID] {
 		if counts(g) && !x.isOffCall(g, caller.User.Groups) && time.Now().Before(g.Status.ExpiresAt.Time) {
 			// Copies, since a caller may be shared.
 			with, u := *caller, *caller.User

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -46,9 +47,21 @@ func (users Users) includeRequester(ctx context.Context, g *v1.Grant, people ...
 	return false, nil
 }
 
+type issuersKey struct{}
+
+// withIssuersOf returns a context within which the store is asked at most once who issued the caller's credential.
+func (s *Service) withIssuersOf(ctx context.Context, caller *identity.Caller) context.Context {
+	if ctx.Value(issuersKey{}) != nil {
+		return ctx
+	}
+	read := sync.OnceValues(func() ([]v1.Principal, error) { return s.Issuers(ctx, caller.Credential) })
+	return context.WithValue(ctx, issuersKey{}, read)
+}
+
 // checkNotIssuedByRequester refuses a credential that the requester may have kept a copy of.
 func (s *Service) checkNotIssuedByRequester(ctx context.Context, caller *identity.Caller, g *v1.Grant) error {
-	issuers, err := s.Issuers(ctx, caller.Credential)
+	readIssuers, _ := s.withIssuersOf(ctx, caller).Value(issuersKey{}).(func() ([]v1.Principal, error))
+	issuers, err := readIssuers()
 	if err != nil {
 		return call.Unavailable("the store could not say who issued the credential of user %q", caller.User.Name)
 	}

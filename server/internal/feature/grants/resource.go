@@ -1,6 +1,7 @@
 package grants
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,9 +10,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -79,16 +83,6 @@ func (r resource) List(ctx context.Context, options *internalversion.ListOptions
 	if err != nil {
 		return nil, err
 	}
-	if selfservice.OnlyOwn(ctx) {
-		// A page's continuation would name a grant that is not theirs.
-		whole := *options
-		whole.Limit, whole.Continue, options = 0, "", &whole
-	}
-	found, err := r.service.Store.List(ctx, options)
-	list, ok := found.(*v1.GrantList)
-	if !ok {
-		return nil, err
-	}
 	clusters, _ := r.service.Clusters()
 	for _, cluster := range clusters {
 		if cluster.Policy.RBAC.Err() != nil {
@@ -96,14 +90,32 @@ func (r resource) List(ctx context.Context, options *internalversion.ListOptions
 				fmt.Sprintf("the list lacks what you could decide in cluster %q, which is out of reach", cluster.Name))
 		}
 	}
-	shown := list.Items[:0]
-	for i := range list.Items {
-		if r.service.present(ctx, caller, &list.Items[i]) {
-			shown = append(shown, list.Items[i])
-		}
+	return r.service.Store.ListPredicate(ctx, r.service.visible(ctx, caller, options), options)
+}
+
+// visible adds to a list's selectors that the caller may see a grant, and completes each one that they may. So the store
+// fills a page with those alone, and a page's continuation names no other.
+func (s *Service) visible(ctx context.Context, caller *identity.Caller, options *internalversion.ListOptions) storage.SelectionPredicate {
+	const visibleField = "visible"
+	asked := storage.SelectionPredicate{
+		Label: cmp.Or(options.LabelSelector, labels.Everything()), Field: cmp.Or(options.FieldSelector, fields.Everything()),
 	}
-	list.Items = shown
-	return list, err
+	ctx = s.withIssuersOf(ctx, caller)
+	selfservice.CheckedByHandler(ctx) // By present, of which an empty store gives no sign.
+	return storage.SelectionPredicate{
+		Label: asked.Label, Field: fields.AndSelectors(asked.Field, fields.OneTermEqualSelector(visibleField, "true")),
+		GetAttrs: func(obj runtime.Object) (labels.Set, fields.Set, error) {
+			g, err := asGrant(obj, ctx.Err())
+			if err != nil {
+				return nil, nil, err
+			}
+			attributes := fields.Set{"metadata.name": g.Name, "spec.user": g.Spec.User}
+			if asked.MatchesObjectAttributes(g.Labels, attributes) && s.present(ctx, caller, g) {
+				attributes[visibleField] = "true"
+			}
+			return g.Labels, attributes, nil
+		},
+	}
 }
 
 func (r resource) Watch(ctx context.Context, options *internalversion.ListOptions) (watch.Interface, error) {

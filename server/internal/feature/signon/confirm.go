@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/storage"
@@ -153,8 +154,9 @@ func (c *Confirmer) attempt(ctx context.Context, u *v1.User) *attempt {
 	}
 	c.running.Go(func() {
 		defer close(a.done)
-		// Detached, so that one caller's leaving does not fail the others.
-		a.err = storeError(c.withIdentityLock(context.WithoutCancel(ctx), *u.Spec.Identity, func(ctx context.Context) (err error) {
+		// Detached, so that neither one caller's leaving nor their budget fails the others.
+		detached := budget.NewContext(context.WithoutCancel(ctx), nil)
+		a.err = storeError(c.withIdentityLock(detached, *u.Spec.Identity, func(ctx context.Context) (err error) {
 			a.user, err = c.ask(ctx, u)
 			return err
 		}))

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/oauth2"
 
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
@@ -137,6 +138,9 @@ func (s *Service) logIn(ctx context.Context, c *call.Call, st state, answer answ
 	}
 	if slices.ContainsFunc(s.Config.Login.Workloads, func(w config.Workload) bool { return w.User == person.User.Name }) {
 		return out, refuse("the name %q is reserved for a workload", person.User.Name)
+	}
+	if err := budget.Identify(ctx, budget.OwnerOf(person, c.Client())); err != nil {
+		return out, err
 	}
 	// Longer than the state lasts, for replicas whose clocks differ.
 	if first, err := s.Store.Spend(ctx, usedStateKey(st), time.Until(time.Unix(st.Expires, 0))+10*time.Minute); err != nil {

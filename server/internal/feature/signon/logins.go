@@ -9,6 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -20,6 +21,9 @@ func (s *Service) renew(ctx context.Context, c *call.Call, in loginapi.Login) (l
 		return loginapi.Issued{}, err
 	}
 	c.Access.Caller = caller
+	if err := budget.Identify(ctx, budget.OwnerOf(caller, c.Client())); err != nil {
+		return loginapi.Issued{}, err
+	}
 	life := s.Config.Login.TokenTTL.Duration()
 	if bySSH := caller.Credential.Series == ""; bySSH {
 		life = min(life, s.Config.Authentication.SSHLoginTTL.Duration())

@@ -11,7 +11,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"log/slog"
 	"mime"
 	"net/http"
@@ -22,6 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/internal/files/shape"
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -129,9 +129,13 @@ func posted[In, Out any](serve func(context.Context, *call.Call, In) (Out, error
 				"%q takes application/json", c.Info.Path)
 		}
 		var in In
+		limit := call.BodyLimit{What: "a request to sign in", Size: shape.Size{Bytes: maxBody, Nodes: 1000, Depth: 32}}
+		body, err := limit.ReadRequest(c.Request)
+		if apierrors.IsTooManyRequests(err) {
+			return err
+		}
 		// The decoder's error is left out, since it may quote a secret.
-		if body, err := io.ReadAll(io.LimitReader(c.Request.Body, maxBody+1)); err != nil ||
-			len(body) > maxBody || json.Unmarshal(body, &in) != nil {
+		if err != nil || json.Unmarshal(body, &in) != nil {
 			return call.BadRequest("the body must be one JSON object with this route's fields, of at most %d KiB", maxBody>>10)
 		}
 		out, err := serve(c.Context(), c, in)

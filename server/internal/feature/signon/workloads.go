@@ -13,6 +13,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
@@ -97,6 +98,9 @@ func (s *Service) exchange(ctx context.Context, c *call.Call, in loginapi.Exchan
 		return loginapi.Issued{}, err
 	}
 	auditnote.Add(ctx, workloadNote, rule.Name)
+	if err := budget.Identify(ctx, budget.Owner{User: rule.User}); err != nil {
+		return loginapi.Issued{}, err
+	}
 	token, err := s.Store.Logins().IssueToWorkload(ctx, v1.AccessTokenSpec{
 		User: rule.User, Scopes: rule.Scopes, Clusters: rule.Clusters, TTL: &metav1.Duration{Duration: rule.TTL.Duration()},
 		Description: "for " + identity.Excerpt(claimsOf(in.IDToken).text("sub"), 200),

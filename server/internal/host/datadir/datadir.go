@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -52,8 +53,18 @@ func (d Dir) Lock() (unlock func(), err error) {
 	case !locked:
 		return nil, fmt.Errorf("dataDir: %s %w; stop that one, or choose another folder with --data-dir", d, ErrInUse)
 	}
+	// A restore that was killed leaves the part of a backup that it had written, with the CA's key.
+	files, _ := os.ReadDir(string(d))
+	for _, file := range files {
+		if strings.HasPrefix(file.Name(), "."+BeforeRestore) {
+			_ = os.Remove(d.path(file.Name())) // The next to hold the lock tries again.
+		}
+	}
 	return func() { _ = lock.Unlock() }, nil
 }
+
+// BeforeRestore begins the names of what a restore has replaced.
+const BeforeRestore = "before-restore-"
 
 // lockPKI is held briefly, around what reads several of the CA's files or writes one, and around the
 // administrator's kubeconfig. Lock does not keep out `pki apply`, `admin kubeconfig` or a replica that shares pki.

@@ -23,6 +23,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/server/internal/config/peer"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
@@ -53,7 +54,7 @@ type credentials struct {
 func readEnrolled(path string) *credentials {
 	c := &credentials{path: path}
 	text, _ := textfile.Read(path)
-	if config, err := clientcmd.Load(text); err == nil {
+	if config, err := kubeconfig.Decode(text); err == nil {
 		if marker, ok := config.Extensions[recordKey].(*runtime.Unknown); ok && json.Unmarshal(marker.Raw, &c.record) == nil {
 			c.earlier = config
 		}

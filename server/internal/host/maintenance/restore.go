@@ -132,7 +132,7 @@ func (s Site) preserve(ctx context.Context, replaced *backupfile.Backup, present
 
 func (s Site) unusedName() string {
 	for at := time.Now().UTC(); ; at = at.Add(time.Second) {
-		path := filepath.Join(string(s.Dir), "before-restore-"+at.Format("20060102T150405Z"))
+		path := filepath.Join(string(s.Dir), datadir.BeforeRestore+at.Format("20060102T150405Z"))
 		if !exists(path) && !exists(path+".backup") {
 			return path
 		}

@@ -2,7 +2,6 @@ package serving
 
 import (
 	"crypto/tls"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -33,19 +32,15 @@ func (i *Identity) ConsoleURL(listening net.Addr) string {
 // ConsoleServer returns the HTTPS server for the console's handler. It asks for no client certificate, and its
 // requests share nothing by connection: one connection may carry several users' sessions.
 func (i *Identity) ConsoleServer() *http.Server {
-	return &http.Server{
+	return i.server(&http.Server{
 		TLSConfig: &tls.Config{
 			MinVersion:     tls.VersionTLS12,
 			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return i.pair.Get(), nil },
 		},
 		// Room for all the cookies that a browser keeps for a host, which other ports can set.
-		MaxHeaderBytes:    1 << 20,
-		ReadHeaderTimeout: i.config.Limits.HeaderTimeout.Duration(),
-		ReadTimeout:       time.Minute,
+		MaxHeaderBytes: 1 << 20,
+		ReadTimeout:    time.Minute,
 		// Long enough for a large recording on a slow line.
-		WriteTimeout:                 5 * time.Minute,
-		IdleTimeout:                  idleTimeout,
-		DisableGeneralOptionsHandler: true,
-		ErrorLog:                     slog.NewLogLogger(i.log.Handler(), slog.LevelDebug),
-	}
+		WriteTimeout: 5 * time.Minute,
+	})
 }

@@ -15,12 +15,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
-const (
-	idleTimeout = 90 * time.Second
-	// uploadWindow is what one HTTP/2 request may send ahead. The connection's window
-	// holds one for each stream, so that a stalled upload blocks no other.
-	uploadWindow = 256 << 10
-)
+const idleTimeout = 90 * time.Second
 
 // Listen binds an address; key is its name in the configuration.
 func Listen(key, address string) (net.Listener, error) {
@@ -50,24 +45,28 @@ func (i *Identity) Server(handler http.Handler, clientCAs func() []*x509.Certifi
 		current.ClientCAs = pki.Pool(clientCAs()...)
 		return current, nil
 	}
-	limits, ping := i.config.Limits, i.config.PingInterval.Duration()
-	return &http.Server{
-		Handler:           handler,
-		ConnContext:       call.WithConnection,
-		TLSConfig:         outer,
-		MaxHeaderBytes:    limits.HeaderBytes,
-		ReadHeaderTimeout: limits.HeaderTimeout.Duration(),
-		IdleTimeout:       idleTimeout,
-		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams:          limits.HTTP2Streams,
-			MaxReceiveBufferPerStream:     uploadWindow,
-			MaxReceiveBufferPerConnection: uploadWindow * limits.HTTP2Streams,
-			MaxReadFrameSize:              uploadWindow,
-			// Pings keep a silent watch open across a load balancer, and find clients that are gone.
-			SendPingTimeout: ping, PingTimeout: time.Minute, WriteByteTimeout: time.Minute,
-		},
-		DisableGeneralOptionsHandler: true,
-		// Anyone can cause these, by a port scan for one.
-		ErrorLog: slog.NewLogLogger(i.log.Handler(), slog.LevelDebug),
+	return i.server(&http.Server{Handler: handler, ConnContext: call.WithConnection, TLSConfig: outer}) //nolint:gosec // It sets the timeouts.
+}
+
+// server adds what the API's server and the console's have in common.
+func (i *Identity) server(s *http.Server) *http.Server {
+	limits := i.config.Limits
+	if s.MaxHeaderBytes == 0 {
+		// More than the limit, so that the chain gets to refuse a request in words that name it.
+		s.MaxHeaderBytes = limits.HeaderBytes + min(limits.HeaderBytes+64<<10, 1<<20)
 	}
+	s.ReadHeaderTimeout, s.IdleTimeout = limits.HeaderTimeout.Duration(), idleTimeout
+	s.HTTP2 = &http.HTTP2Config{
+		MaxConcurrentStreams:      limits.HTTP2Streams,
+		MaxReceiveBufferPerStream: call.UploadWindow,
+		// One window for each stream, so that a stalled upload blocks no other.
+		MaxReceiveBufferPerConnection: call.UploadWindow * limits.HTTP2Streams,
+		MaxReadFrameSize:              call.UploadWindow,
+		// Pings keep a silent watch open across a load balancer, and find clients that are gone.
+		SendPingTimeout: i.config.PingInterval.Duration(), PingTimeout: time.Minute, WriteByteTimeout: time.Minute,
+	}
+	s.DisableGeneralOptionsHandler = true
+	// Anyone can cause these, by a port scan for one.
+	s.ErrorLog = slog.NewLogLogger(i.log.Handler(), slog.LevelDebug)
+	return serveHTTP2(CountConnections(s))
 }

@@ -3,12 +3,14 @@
 // It trusts nothing that a client sent: such text is cut to size and escaped, so an
 // event is always one line of JSON. No credential enters an event, and a body that may
 // hold one is never recorded. An event is either delivered or counted as dropped; in
-// the strict mode a request goes on only once its first event has been delivered.
+// the strict mode a request goes on only once its first event has been delivered. No caller's events
+// take the place of those of a user who has fewer waiting, and strangers' take no user's.
 package audit
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -20,13 +22,23 @@ import (
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	k8saudit "k8s.io/apiserver/pkg/audit"
 
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 
-// strictWait is how long a request waits for its event in the strict mode.
-const strictWait = 10 * time.Second
+// These are how long a request waits for its event in the strict mode.
+const filePatience, webhookPatience = 3 * time.Second, 10 * time.Second
+
+// Options is what a Log is made of.
+type Options struct {
+	config.Audit
+	RequestTimeout time.Duration
+	// Memory counts the events that wait.
+	Memory *budget.Pool
+	Log    *slog.Logger
+}
 
 // Log is the audit log. With no destination it records nothing.
 type Log struct {
@@ -37,17 +49,18 @@ type Log struct {
 }
 
 // New reads the policy and the webhook's kubeconfig. It writes nothing.
-func New(settings config.Audit, log *slog.Logger) (*Log, error) {
+func New(options Options) (*Log, error) {
+	settings := options.Audit
 	l := &Log{strict: settings.Strict}
 	var policyErr, webhookErr error
 	l.policy, policyErr = readPolicy(settings.PolicyFile)
 	if settings.Path != "" {
-		l.queues = append(l.queues, newQueue("file", &file{settings: settings}, settings.Strict, log))
+		l.queues = append(l.queues, newQueue("file", &file{settings: settings}, options, filePatience))
 	}
 	if settings.Webhook.Kubeconfig != "" {
 		var hook *webhook
-		hook, webhookErr = newWebhook(settings.Webhook.Kubeconfig, log)
-		l.queues = append(l.queues, newQueue("webhook", hook, settings.Strict, log))
+		hook, webhookErr = newWebhook(settings.Webhook.Kubeconfig, options.Log)
+		l.queues = append(l.queues, newQueue("webhook", hook, options, webhookPatience))
 	}
 	return l, errors.Join(policyErr, webhookErr)
 }
@@ -70,24 +83,37 @@ func (l *Log) Run(ctx context.Context) {
 		running.Go(func() { q.run(delivering) })
 		running.Go(func() { q.sink.maintain(ctx) })
 	}
-	l.deferredEvents.run(ctx, func(f *eventData) { l.add(toLine(f.event())) })
+	l.deferredEvents.run(ctx, func(f *eventData) { l.add(f, toLine(f.event())) })
 	stop()
 	running.Wait()
 }
 
-func (l *Log) add(line []byte) {
+func (l *Log) add(f *eventData, line []byte) {
 	for _, q := range l.queues {
-		q.add(entry{line: line})
+		q.add(f.entry(line))
 	}
 }
 
-// Dropped returns, for each destination, a count of the events that it never got.
-func (l *Log) Dropped() map[string]func() uint64 {
-	counts := map[string]func() uint64{}
+// Dropped is how many events a destination never got, and how many of those were of callers without an identity.
+type Dropped struct{ All, Unauthenticated uint64 }
+
+// Dropped returns the counts of each destination.
+func (l *Log) Dropped() map[string]Dropped {
+	counts := map[string]Dropped{}
 	for _, q := range l.queues {
-		counts[q.name] = q.dropped.Load
+		counts[q.name] = Dropped{Unauthenticated: q.droppedOfStrangers.Load(), All: q.dropped.Load()}
 	}
 	return counts
+}
+
+// Err is not nil while the strict mode refuses every request.
+func (l *Log) Err() error {
+	for _, q := range l.queues {
+		if l.strict && q.isFailing() {
+			return fmt.Errorf("the gateway cannot write to its audit %s, and audit.strict is set", q.name)
+		}
+	}
+	return nil
 }
 
 // Record is the audit trail of one call. A nil Record records nothing.
@@ -116,11 +142,10 @@ func (r *Record) Admit() error {
 	}
 	if r.log.strict {
 		// Whatever the policy omits: later events come too late to refuse.
-		ctx, cancel := context.WithTimeout(r.call.Context(), strictWait)
-		defer cancel()
-		line := r.line(new(r.eventData(auditv1.StageRequestReceived, nil)))
+		f := r.eventData(auditv1.StageRequestReceived, nil)
+		event := f.entry(r.line(&f))
 		for _, q := range r.log.queues {
-			if q.deliver(ctx, line) != nil {
+			if q.deliver(r.call.Context(), event) != nil {
 				return call.Unavailable("the request was not carried out, " +
 					"because the gateway cannot write its audit log and audit.strict is set")
 			}
@@ -155,7 +180,7 @@ func (r *Record) emit(stage auditv1.Stage, refusal *metav1.Status) {
 	f := r.eventData(stage, refusal)
 	// Only a call's last event, so that its events keep their order.
 	if stage != auditv1.StageResponseComplete || r.log.strict || r.request != nil || !r.log.deferredEvents.take(&f) {
-		r.log.add(r.line(&f))
+		r.log.add(&f, r.line(&f))
 	}
 }
 

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -10,32 +11,46 @@ import (
 	"strings"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
-	"github.com/gatehouse/gatehouse/internal/files/yamlsize"
+	"github.com/gatehouse/gatehouse/internal/budget"
+	"github.com/gatehouse/gatehouse/internal/files/shape"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
 // maxBody is the largest body that is recorded. A larger one still passes, as a stream.
 const maxBody = 128 << 10
 
-var errTooLarge = errors.New("it is too large")
+var (
+	errTooLarge   = errors.New("it is too large")
+	errUnreadable = errors.New("it is compressed, or cannot be read")
+	errNoMemory   = errors.New("its caller had used up their share of the gateway's memory")
+)
 
 // body is a copy of the start of a request's or a response's body.
 type body struct {
 	// The transport may still be reading a request when its response has ended.
 	mu   sync.Mutex
 	data []byte
+	// ctx is the call's, without its end: a call that was ended is recorded too.
+	ctx     context.Context
+	refused bool
 }
 
 func (b *body) Write(data []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.data = append(b.data, data[:min(len(data), maxBody+1-len(b.data))]...)
+	kept := data[:min(len(data), maxBody+1-len(b.data))]
+	b.refused = b.refused || budget.Take(b.ctx, 2*len(kept)) != nil
+	if !b.refused {
+		b.data = append(b.data, kept...)
+	}
 	return len(data), nil
 }
 
@@ -44,13 +59,14 @@ func (r *Record) captureBodies() {
 	if !c.Info.IsResourceRequest || r.rule.Level.Less(auditinternal.LevelRequest) {
 		return
 	}
-	r.request = &body{}
+	ctx := context.WithoutCancel(c.Context())
+	r.request = &body{ctx: ctx}
 	c.Request.Body = struct {
 		io.Reader
 		io.Closer
 	}{io.TeeReader(c.Request.Body, r.request), c.Request.Body}
 	if r.rule.Level.GreaterOrEqual(auditinternal.LevelRequestResponse) {
-		r.response = &body{}
+		r.response = &body{ctx: ctx}
 		c.CopyResponse(r.response)
 	}
 }
@@ -62,10 +78,10 @@ func (r *Record) addBodies(e *auditv1.Event) {
 		}
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if len(b.data) == 0 {
+		if len(b.data) == 0 && !b.refused {
 			return nil
 		}
-		data, err := toJSON(b.data, header, r.rule.OmitManagedFields)
+		data, err := b.toJSON(header, r.rule.OmitManagedFields)
 		if err != nil {
 			e.Annotations["gatehouse.auth/"+which+"-omitted"] = err.Error()
 			return nil
@@ -85,19 +101,27 @@ func (r *Record) addBodies(e *auditv1.Event) {
 	}
 }
 
-// toJSON never quotes the body in an error.
-func toJSON(data []byte, header http.Header, omitManagedFields bool) ([]byte, error) {
-	if len(data) > maxBody {
+// toJSON counts what decoding takes, and never quotes the body in an error.
+func (b *body) toJSON(header http.Header, omitManagedFields bool) ([]byte, error) {
+	defer budget.Scope(b.ctx)()
+	limit := call.BodyLimit{Size: shape.Size{Bytes: maxBody, Nodes: 30_000, Depth: 256}}
+	switch err := limit.Check(b.ctx, b.data, header.Get("Content-Type")); {
+	case apierrors.IsRequestEntityTooLargeError(err):
 		return nil, errTooLarge
+	case apierrors.IsBadRequest(err):
+		return nil, errUnreadable
+	case err != nil || b.refused:
+		return nil, errNoMemory
 	}
+	return toJSON(b.data, header, omitManagedFields)
+}
+
+func toJSON(data []byte, header http.Header, omitManagedFields bool) ([]byte, error) {
 	var err error
 	switch mediaType, _, _ := mime.ParseMediaType(header.Get("Content-Type")); {
 	case mediaType == runtime.ContentTypeProtobuf:
 		data, err = protobufToJSON(data)
 	case strings.HasSuffix(mediaType, "yaml"):
-		if !yamlsize.Within(data, maxBody) {
-			return nil, errTooLarge
-		}
 		data, err = yaml.YAMLToJSON(data)
 	}
 	if len(data) > 2*maxBody {
@@ -108,7 +132,7 @@ func toJSON(data []byte, header http.Header, omitManagedFields bool) ([]byte, er
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	if err != nil || !json.Valid(data) || decoder.Decode(&value) != nil {
-		return nil, errors.New("it is compressed, or cannot be read")
+		return nil, errUnreadable
 	}
 	if omitManagedFields {
 		dropManagedFields(value)

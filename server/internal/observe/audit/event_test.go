@@ -27,9 +27,10 @@ func FuzzEvent(f *testing.F) {
 	f.Add(token, `"\u0067`+token[1:]+`"`, "application/merge-patch+json")
 	f.Add("", "a: &a [x]\nb: *a", "application/apply-patch+yaml")
 	f.Add("", "k8s\x00\x0a\x0f\x0a\x02v1\x12\x09ConfigMap", runtime.ContentTypeProtobuf)
-	f.Fuzz(func(t *testing.T, text, body, contentType string) {
+	f.Fuzz(func(t *testing.T, text, sent, contentType string) {
+		copied := &body{ctx: t.Context(), data: []byte(sent)}
 		e := &auditv1.Event{UserAgent: text}
-		if data, err := toJSON([]byte(body), http.Header{"Content-Type": {contentType}}, true); err == nil {
+		if data, err := copied.toJSON(http.Header{"Content-Type": {contentType}}, true); err == nil {
 			e.RequestObject = &runtime.Unknown{Raw: data, ContentType: runtime.ContentTypeJSON}
 		}
 		line, whole := bytes.CutSuffix(encode(e), []byte("\n"))

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 )
@@ -58,4 +59,8 @@ func (r *Record) eventData(stage auditv1.Stage, refusal *metav1.Status) eventDat
 		f.decision, f.deciding = v.Word(), v.Deciding()
 	}
 	return f
+}
+
+func (f *eventData) entry(line []byte) entry {
+	return entry{line: line, user: budget.OwnerOf(f.caller, f.client).User}
 }

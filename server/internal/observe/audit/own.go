@@ -40,5 +40,5 @@ func (l *Log) Own(verb, resource, name string, notes map[string]string) {
 		info:   &request.RequestInfo{IsResourceRequest: true, APIGroup: v1.GroupName, APIVersion: "v1", Resource: resource, Name: name},
 		caller: &identity.Caller{User: u, Credential: identity.Credential{Kind: identity.Loopback}},
 	}
-	l.add(toLine(f.event()))
+	l.add(&f, toLine(f.event()))
 }

@@ -4,16 +4,22 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/gatehouse/gatehouse/internal/budget"
 )
 
 const (
 	queuedEvents = 10_000
-	queuedBytes  = 64 << 20
-	batchBytes   = 256 << 10
+	// queuedBytes is a queue's size, unless an eighth of the memory for callers is less.
+	queuedBytes = 64 << 20
+	// These bound what strangers add to a destination, whose own room is limited too: a file's oldest events are rotated away.
+	strangerBytesPerSecond, strangerBurst = 128 << 10, 16 << 20
+	batchBytes                            = 256 << 10
 	// batchDelay lets events gather where no request waits for them, since a write and a wake-up for
 	// each would cost more than the event does.
 	batchDelay = 10 * time.Millisecond
@@ -37,6 +43,9 @@ type sink interface {
 
 type entry struct {
 	line []byte
+	// user is whose event it is, or stranger.
+	user     string
+	sequence uint64
 	// outcome, if set, gets the result of the first attempt.
 	outcome chan error
 }
@@ -48,54 +57,114 @@ type queue struct {
 	strict bool
 	log    *slog.Logger
 
-	entries chan entry
-	size    atomic.Int64
-	dropped atomic.Uint64
-	failing atomic.Bool
+	// patience is how long a write may take before the sink counts as failing.
+	patience time.Duration
+
+	mu      sync.Mutex
+	waiting lanes
+	// memory counts the lanes in the budget. counted is what it has, in steps, so that not every event changes it.
+	memory  budget.Hold
+	counted int
+	wake    chan struct{}
+
+	strangers *rate.Limiter
+	// dropped counts all events that the sink never got, and droppedOfStrangers those among them.
+	dropped, droppedOfStrangers atomic.Uint64
+	failing                     atomic.Bool
+	// writingSince is nil between writes.
+	writingSince atomic.Pointer[time.Time]
 
 	dropWarnings, failureWarnings rate.Sometimes
 }
 
-func newQueue(name string, sink sink, strict bool, log *slog.Logger) *queue {
-	return &queue{
-		name: name, sink: sink, strict: strict, log: log.With("audit", name), entries: make(chan entry, queuedEvents),
+func newQueue(name string, sink sink, options Options, patience time.Duration) *queue {
+	limit, _, _ := options.Memory.Usage()
+	q := &queue{
+		name: name, sink: sink, strict: options.Strict, log: options.Log.With("audit", name),
+		// So that the refusal is 503, and comes before the request's 504.
+		patience:     min(patience, options.RequestTimeout/2),
+		waiting:      lanes{capacity: int(min(queuedBytes, limit/8)), byUser: map[string]*lane{}},
+		wake:         make(chan struct{}, 1),
+		strangers:    rate.NewLimiter(strangerBytesPerSecond, strangerBurst),
 		dropWarnings: rate.Sometimes{Interval: 10 * time.Second}, failureWarnings: rate.Sometimes{Interval: 10 * time.Second},
 	}
+	options.Memory.Open(&q.memory, budget.Owner{User: "system:gatehouse:audit", Exempt: true}, nil)
+	return q
 }
 
-func (q *queue) add(e entry) bool {
-	if q.size.Add(int64(len(e.line))) <= queuedBytes {
-		select {
-		case q.entries <- e:
-			return true
-		default:
-		}
+func (q *queue) add(e entry) {
+	if e.user == stranger && !q.strangers.AllowN(time.Now(), len(e.line)) {
+		q.drop([]entry{e})
+		return
 	}
-	q.size.Add(-int64(len(e.line)))
-	q.drop(1)
-	return false
+	q.mu.Lock()
+	dropped := q.waiting.add(e)
+	q.countMemory()
+	q.mu.Unlock()
+	q.drop(dropped)
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
 }
 
-func (q *queue) drop(events int) {
-	total := q.dropped.Add(uint64(events)) //nolint:gosec // A count.
-	q.dropWarnings.Do(func() { q.log.Error("audit events are being dropped", "total", total) })
+func (q *queue) countMemory() {
+	const step = 1 << 20
+	switch change := q.waiting.used/step*step - q.counted; {
+	case change > 0:
+		_ = q.memory.Take(context.Background(), int64(change)) // It is never refused: callers give way instead.
+	case change < 0:
+		q.memory.Give(int64(-change))
+	}
+	q.counted = q.waiting.used / step * step
 }
 
-// deliver waits until the sink has an event. It refuses at half the queue's size, so
-// that requests which are under way find room for their last events.
-func (q *queue) deliver(ctx context.Context, line []byte) error {
-	e := entry{line: line, outcome: make(chan error, 1)}
-	if q.failing.Load() || len(q.entries) > queuedEvents/2 || q.size.Load() > queuedBytes/2 || !q.add(e) {
+func (q *queue) drop(events []entry) {
+	for _, e := range events {
+		total := q.dropped.Add(1)
+		e.report(errBehind)
+		if e.user == stranger {
+			q.droppedOfStrangers.Add(1)
+		}
+		q.dropWarnings.Do(func() {
+			q.log.Error("audit events are being dropped", "total", total, "unauthenticated", q.droppedOfStrangers.Load())
+		})
+	}
+}
+
+// report tells a request that waits for its event. Only the first outcome counts.
+func (e entry) report(outcome error) {
+	select {
+	case e.outcome <- outcome:
+	default:
+	}
+}
+
+// isFailing reports whether the sink's last write failed, or its current one is stuck, as on a full pipe.
+func (q *queue) isFailing() bool {
+	since := q.writingSince.Load()
+	return q.failing.Load() || since != nil && time.Since(*since) >= q.patience
+}
+
+// deliver waits until the sink has an event. It refuses those who fill the queue when that is half full,
+// so that requests which are under way find room for their last events.
+func (q *queue) deliver(ctx context.Context, e entry) error {
+	q.mu.Lock()
+	crowded := q.waiting.isCrowdedBy(e.user)
+	q.mu.Unlock()
+	if crowded || q.isFailing() {
 		return errBehind
 	}
+	e.outcome = make(chan error, 1)
+	q.add(e)
 	// An earlier batch may begin to fail, and hold this one up for good.
-	for !q.failing.Load() {
+	for began := time.Now(); !q.isFailing() && time.Since(began) < q.patience; {
 		select {
 		case err := <-e.outcome:
 			return err
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(100 * time.Millisecond):
+		case <-time.After(min(100*time.Millisecond, q.patience)):
 		}
 	}
 	return errBehind
@@ -117,57 +186,55 @@ func (q *queue) run(ctx context.Context) {
 	case <-done:
 	case <-time.After(flushTime):
 	}
-	if left := q.size.Load(); left > 0 || q.dropped.Load() > 0 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if left := q.waiting.used; left > 0 || q.writingSince.Load() != nil || q.dropped.Load() > 0 {
 		q.log.Error("not every audit event was delivered", "dropped", q.dropped.Load(), "bytesLeft", left)
 	}
 }
 
 // next returns what is waiting; after ctx has ended, nothing means that all is done.
-func (q *queue) next(ctx context.Context) (batch []entry) {
-	for size := 0; size < batchBytes; {
-		var e entry
-		select {
-		case e = <-q.entries:
-		default:
-			if len(batch) > 0 || ctx.Err() != nil {
-				return batch
-			}
-			select {
-			case e = <-q.entries:
-				if !q.strict {
-					time.Sleep(batchDelay)
-				}
-			case <-ctx.Done():
-				continue
-			}
+func (q *queue) next(ctx context.Context) []entry {
+	for {
+		stopping := ctx.Err() != nil
+		q.mu.Lock()
+		batch := q.waiting.take()
+		q.countMemory()
+		q.mu.Unlock()
+		if len(batch) > 0 || stopping {
+			return batch
 		}
-		batch, size = append(batch, e), size+len(e.line)
+		select {
+		case <-q.wake:
+			if !q.strict {
+				time.Sleep(batchDelay)
+			}
+		case <-ctx.Done():
+		}
 	}
-	return batch
 }
 
 func (q *queue) write(ctx context.Context, batch []entry) {
 	lines := make([][]byte, len(batch))
 	for i, e := range batch {
 		lines[i] = e.line
-		defer q.size.Add(-int64(len(e.line)))
 	}
+	defer q.writingSince.Store(nil)
 	for attempt := 1; ; attempt++ {
+		q.writingSince.Store(new(time.Now()))
 		err := q.sink.write(ctx, lines)
 		if q.failing.Swap(err != nil) && err == nil {
 			q.log.Info("audit events are being delivered again")
 		}
 		for _, e := range batch {
-			if attempt == 1 && e.outcome != nil {
-				e.outcome <- err
-			}
+			e.report(err)
 		}
 		if err == nil {
 			return
 		}
 		q.failureWarnings.Do(func() { q.log.Error("cannot deliver audit events", "error", err) })
 		if ctx.Err() != nil || !q.strict && attempt == attempts {
-			q.drop(len(batch))
+			q.drop(batch)
 			return
 		}
 		time.Sleep(retryPause)

@@ -8,8 +8,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/server/internal/call/coalesce"
 )
+
+// receiveWindow is what a client that stops reading can hold. A thousand of them fit in a connection's window of 1 GiB.
+const receiveWindow = 1 << 20
 
 // dialed holds the connection that has been made for one upgrade. It is in the request's context, under dialedKey.
 type dialed = atomic.Pointer[coalesce.Conn]
@@ -20,6 +24,9 @@ type dialedKey struct{}
 // are never reused.
 func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
 	dialer := &net.Dialer{Timeout: 5 * time.Second, KeepAlive: pingInterval}
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		return budget.Dial(ctx, func() (net.Conn, error) { return dialer.DialContext(ctx, network, address) })
+	}
 	onDial := func(ctx context.Context, conn *coalesce.Conn) {
 		if !upgrades {
 			conn.Begin()
@@ -29,7 +36,7 @@ func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *
 	}
 	t := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         new(coalesce.Pool).Dialing(dialer, onDial),
+		DialContext:         new(coalesce.Pool).Dialing(dial, onDial),
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: 10 * time.Second,
 		// Encodings are between the client and the server.
@@ -41,9 +48,7 @@ func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *
 		Protocols:       &http.Protocols{},
 		HTTP2: &http.HTTP2Config{
 			SendPingTimeout: pingInterval, PingTimeout: max(pingInterval, 5*time.Second),
-			// What a client that stops reading can hold. A thousand of them fit in a
-			// connection's window of 1 GiB.
-			MaxReceiveBufferPerStream: 1 << 20,
+			MaxReceiveBufferPerStream: receiveWindow,
 		},
 	}
 	t.Protocols.SetHTTP1(true)

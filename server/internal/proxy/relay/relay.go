@@ -188,6 +188,9 @@ func rewrite(p *httputil.ProxyRequest) {
 // inspect sees each response before the client does.
 func (r *Relay) inspect(res *http.Response) error {
 	in := call.From(res.Request.Context())
+	if res.StatusCode != http.StatusSwitchingProtocols && (res.ContentLength < 0 || res.ContentLength > bufferedByServer) {
+		res.Body = &backlog{ReadCloser: res.Body, call: in}
+	}
 	switch err := r.options.Inspect(in, res); {
 	case err != nil:
 		return err

@@ -18,7 +18,7 @@ func checkPatch(v *access.Verdict, out *http.Request) error {
 	if !strings.Contains(strings.ToLower(strings.Join(out.Header["Content-Type"], ",")), "json-patch") {
 		return nil
 	}
-	body, err := call.ReadBody(out)
+	body, err := call.JudgedWrite().ReadRequest(out)
 	if err != nil {
 		return err
 	}

@@ -7,8 +7,8 @@ package reply
 
 import (
 	"bytes"
+	"context"
 	"errors"
-	"fmt"
 	"io"
 	"mime"
 	"net/http"
@@ -24,9 +24,6 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"
 )
-
-// maxReply is several times the largest object that etcd stores, since JSON is the larger form.
-const maxReply = 16 << 20
 
 // Filter returns a sender whose replies hold only what each verdict lets its caller see.
 func Filter(next relay.Sender) relay.Sender {
@@ -49,12 +46,13 @@ func Filter(next relay.Sender) relay.Sender {
 		if err != nil {
 			return nil, err
 		}
-		return withhold(v, &reader{res: res, formats: formats})
+		return withhold(v, &reader{ctx: out.Context(), res: res, formats: formats})
 	}
 }
 
 // reader decodes one reply, and makes its replacement.
 type reader struct {
+	ctx     context.Context
 	res     *http.Response
 	formats []runtime.SerializerInfo
 	// format and body are set by open.
@@ -70,8 +68,8 @@ func (r *reader) open() (*metav1.PartialObjectMetadata, error) {
 		return nil, errors.New("it is not in JSON, YAML, CBOR or protobuf")
 	}
 	var err error
-	if r.body, err = io.ReadAll(io.LimitReader(r.res.Body, maxReply+1)); err != nil || len(r.body) > maxReply {
-		return nil, fmt.Errorf("it broke off, or is larger than %d MiB", maxReply>>20)
+	if r.body, err = call.ClusterReply().ReadReply(r.ctx, r.res); err != nil {
+		return nil, err
 	}
 	sent := &metav1.PartialObjectMetadata{}
 	return sent, r.decode(sent)

@@ -102,7 +102,7 @@ func TestNoOtherReplyGetsThrough(t *testing.T) {
 		{"patch", 200, "", `{"kind":"Secret"}`, "cannot read it"},
 		{"patch", 200, json, `"the-marker"`, "cannot read it"},
 		{"patch", 200, json, `{"kind":"Secret","metadata":{"creationTimestamp":"the-marker"}}`, "cannot read it"},
-		{"patch", 200, json, `{"kind":"Secret","x":"` + strings.Repeat("x", maxReply) + `"}`, "larger than 16 MiB"},
+		{"patch", 200, json, `{"kind":"Secret","x":"` + strings.Repeat("x", 16<<20) + `"}`, "larger than 16 MiB"},
 		{"patch", 307, json, `{"kind":"Secret"}`, "redirect"},
 		{"patch", 500, "text/html", marker, "Internal Server Error"},
 		{"patch", 403, json, `{"kind":"Status","apiVersion":"v1","reason":"the-marker"}`, "Forbidden"},

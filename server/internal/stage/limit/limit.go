@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -66,10 +67,10 @@ func matches(rule *config.CallerLimit, u *user.DefaultInfo) bool {
 		slices.ContainsFunc(u.Groups, func(group string) bool { return slices.Contains(rule.Groups, group) })
 }
 
-// Run takes from the caller's allowance until the call finishes.
+// Run takes from the caller's allowance, and from the memory that all callers share, until the call finishes.
 func (s *Stage) Run(c *call.Call) error {
-	if c.Caller().Credential.BreakGlass {
-		return nil
+	if err := countMemory(c); err != nil || c.Route.Public || c.Caller().Credential.BreakGlass {
+		return err
 	}
 	u, at := c.Caller().Real(), 0
 	for !matches(&s.rules[at], u) {
@@ -88,6 +89,9 @@ func (s *Stage) Run(c *call.Call) error {
 		return s.refusal(c, at, over)
 	}
 	c.Defer(func() { s.release(taken) })
+	if allowed := s.rules[at].StoreWritesMiB; allowed != nil {
+		budget.AllowStoreWrites(c.Context(), int64(*allowed)<<20)
+	}
 	return nil
 }
 

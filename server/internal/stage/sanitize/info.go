@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -26,6 +28,9 @@ func NewParser() *Parser {
 
 // Parse reads a request whose path has no route prefix.
 func (p *Parser) Parse(r *http.Request) (*request.RequestInfo, error) {
+	if err := checkSelectors(r.URL); err != nil {
+		return nil, err
+	}
 	// Only a list's query bears on what is authorized.
 	info, err := p.factory.NewRequestInfo(&http.Request{Method: r.Method, URL: &url.URL{Path: r.URL.Path}})
 	if err == nil && info.Verb == "list" && r.URL.RawQuery != "" {
@@ -35,6 +40,30 @@ func (p *Parser) Parse(r *http.Request) (*request.RequestInfo, error) {
 		return nil, call.BadRequest("the path names no resource")
 	}
 	return info, nil
+}
+
+// checkSelectors comes before the library parses them. For a label selector that words an error for each bad value, and
+// joins those in time by the square of their number.
+func checkSelectors(u *url.URL) error {
+	const harmless, longest = 256, 64 << 10
+	if len(u.RawQuery) <= harmless {
+		return nil
+	}
+	query := u.Query()
+	labels := query.Get("labelSelector")
+	if len(labels) > longest || len(query.Get("fieldSelector")) > longest {
+		return call.Refusal(http.StatusRequestHeaderFieldsTooLarge, metav1.StatusReasonRequestEntityTooLarge,
+			"a label selector or a field selector may have 64 KiB")
+	}
+	for _, set := range strings.Split(labels, "(")[1:] {
+		set, _, _ = strings.Cut(set, ")")
+		for value := range strings.FieldsFuncSeq(set, func(r rune) bool { return strings.ContainsRune(", \t\r\n", r) }) {
+			if faults := validation.IsValidLabelValue(value); len(faults) > 0 {
+				return call.BadRequest("the label selector's value %.70q is invalid: %s", value, faults[0])
+			}
+		}
+	}
+	return nil
 }
 
 // listQuery reduces list options that do not parse to what the library falls back on.

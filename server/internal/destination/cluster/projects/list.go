@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -35,30 +35,57 @@ type view struct {
 	call     *call.Call
 }
 
-// visible returns the selected namespaces by name, and their version.
-func (v *view) visible(options *internalversion.ListOptions) ([]*corev1.Namespace, string) {
-	names := slices.Sorted(v.projects.policy.Projects(v.call.CurrentCaller(), v.call.Info.Verb, v.projects.namespaces.Names()))
-	var seen []*corev1.Namespace
-	digest := sha256.New()
-	for _, name := range slices.Compact(names) {
-		n := v.projects.namespaces.Get(name)
-		if n == nil || options.LabelSelector != nil && !options.LabelSelector.Matches(labels.Set(n.Labels)) ||
-			options.FieldSelector != nil &&
-				!options.FieldSelector.Matches(fields.Set{"metadata.name": n.Name, phaseField: string(n.Status.Phase)}) {
-			continue
-		}
-		seen = append(seen, n)
-		_, _ = fmt.Fprintln(digest, n.Name, n.ResourceVersion)
+// version is the sum of the digests of some namespaces, so that one can change without the others being read.
+type version uint64
+
+// versionOf is zero for nil.
+func versionOf(n *corev1.Namespace) version {
+	if n == nil {
+		return 0
 	}
-	return seen, strconv.FormatUint(leastVersion|binary.BigEndian.Uint64(digest.Sum(nil))>>2, 10)
+	digest := sha256.Sum256([]byte(n.Name + " " + n.ResourceVersion))
+	return version(binary.BigEndian.Uint64(digest[:]))
+}
+
+func (v version) String() string { return strconv.FormatUint(leastVersion|uint64(v)>>2, 10) }
+
+// visible returns the selected namespaces by name.
+func (v *view) visible(options *internalversion.ListOptions) (seen []*corev1.Namespace) {
+	names := slices.Sorted(v.projects.policy.Projects(v.call.CurrentCaller(), v.call.Info.Verb, v.projects.namespaces.Names()))
+	for _, name := range slices.Compact(names) {
+		if n := v.selected(name, options); n != nil {
+			seen = append(seen, n)
+		}
+	}
+	return seen
+}
+
+// selected returns a namespace if it exists and the selectors match it.
+func (v *view) selected(name string, options *internalversion.ListOptions) *corev1.Namespace {
+	n := v.projects.namespaces.Get(name)
+	if n == nil || options.LabelSelector != nil && !options.LabelSelector.Matches(labels.Set(n.Labels)) ||
+		options.FieldSelector != nil && !options.FieldSelector.Empty() &&
+			!options.FieldSelector.Matches(fields.Set{"metadata.name": n.Name, phaseField: string(n.Status.Phase)}) {
+		return nil
+	}
+	return n
 }
 
 func (*view) NewList() runtime.Object { return &corev1.NamespaceList{} }
 
 // List gives every page the first one's version. If the namespaces change in between,
 // the watch that follows gets 410.
-func (v *view) List(_ context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
-	seen, version := v.visible(options)
+func (v *view) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
+	done, err := budget.Turn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	seen, sum := v.visible(options), version(0)
+	for _, n := range seen {
+		sum += versionOf(n)
+	}
+	version := sum.String()
 	if options.ResourceVersionMatch == metav1.ResourceVersionMatchExact && options.ResourceVersion != version {
 		return nil, expired()
 	}
@@ -73,6 +100,16 @@ func (v *view) List(_ context.Context, options *internalversion.ListOptions) (ru
 	if options.Limit > 0 && int64(len(seen)) > options.Limit {
 		seen = seen[:options.Limit]
 		list.Continue = continueToken(version, seen[len(seen)-1].Name)
+	}
+	// For the copies, and for their encoding.
+	const perNamespace, perByte = 1 << 10, 4
+	memory := 0
+	for _, n := range seen {
+		memory += perNamespace + perByte*n.Size()
+	}
+	v.call.WeighReply()
+	if err := budget.Take(ctx, memory); err != nil {
+		return nil, err
 	}
 	for _, n := range seen {
 		list.Items = append(list.Items, *n.DeepCopy())
