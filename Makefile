@@ -1,6 +1,6 @@
 MODULE := github.com/gatehouse/gatehouse
 
-.PHONY: build demo test test-unit cover test-release soak bench dist image lint check-console generate check-generated
+.PHONY: build demo test test-unit cover test-release soak stress bench dist image lint check-console generate check-generated
 
 build:
 	go build -o bin/gatehouse ./cmd/gatehouse
@@ -45,6 +45,11 @@ test-release:
 
 soak:
 	go test -count=1 -timeout 20m -v -run TestFaults ./integration/load -soak 10m
+
+STRESS = 5s
+
+stress:
+	go test -count=1 -timeout 60m -v -run TestStress ./integration/load -stress $(STRESS)
 
 BENCH = .
 

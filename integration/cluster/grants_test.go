@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -235,12 +236,18 @@ func TestOnlyWhoCouldCreateTheBindingDecides(t *testing.T) {
 		"{apiVersion: gatehouse.auth/v1, kind: Grant, spec: {namespace: default, role: edit, duration: 1h, reason: r}}")))), "pods/exec")
 
 	actions := func(a Account) string {
-		for _, listed := range Decode[v1.GrantList](t, g.As(t, a).Get(GrantsPath+"?limit=1").Is(t, 200).Body).Items {
-			if listed.Name == asked.Name {
-				return fmt.Sprint(listed.Status.Actions)
+		for next := ""; ; {
+			page := Decode[v1.GrantList](t, g.As(t, a).Get(GrantsPath+"?limit=1&continue="+next).Is(t, 200).Body)
+			if len(page.Items) > 0 && page.Items[0].Name == asked.Name {
+				return fmt.Sprint(page.Items[0].Status.Actions)
 			}
+			if page.Continue == "" {
+				return "hidden"
+			}
+			// A continuation names only a grant that its reader has seen.
+			Contains(t, string(Must(base64.RawURLEncoding.DecodeString(page.Continue))(t)), page.Items[0].Name)
+			next = page.Continue
 		}
-		return "hidden"
 	}
 	Equal(t, actions(w.asker)+actions(w.approver)+actions(editor), "[revoke][approve deny]hidden")
 	Fails(t, editor.CLI(t, "grant", "show", asked.Name), "forbidden")

@@ -44,6 +44,7 @@ services:
 	Eventually(t, work)
 	c.Raw("GET /services/app/ws", Upgrade()...).Is(t, 101)
 	FindEvent(t, func() string { return g.AuditLog(t) }, "/services/app/ws", `"code":101`)
+	FindEvent(t, func() string { return g.AuditLog(t) }, "/clusterroles/view", `"code":200`)
 	suggested := a.CLI(t, "policy", "suggest", "--user", a.Name, "--audit", WriteFile(t, "audit.log", []byte(g.AuditLog(t))))
 	Contains(t, OK(t, suggested), "- /services/app/api/v1/query\n", "- /services/app/doctor\n")
 	Contains(t, suggested.Stderr, "for the gateway's own policy")

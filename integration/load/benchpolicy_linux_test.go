@@ -35,7 +35,7 @@ func teamBinding(i int, team string) rbacv1.RoleBinding {
 
 // largeCluster has the real default policy, and ten bindings in each namespace, each for its
 // own team. The team "everywhere" is bound in all of them. It sends on what it is given as changes.
-func largeCluster(b *testing.B, namespaces int) (*Mock, chan<- rbacv1.RoleBinding) {
+func largeCluster(b *testing.B, namespaces int, options ...func(*httptest.Server)) (*Mock, chan<- rbacv1.RoleBinding) {
 	meta, changes := metav1.ListMeta{ResourceVersion: "1"}, make(chan rbacv1.RoleBinding)
 	bindings := rbacv1.RoleBindingList{
 		TypeMeta: metav1.TypeMeta{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "RoleBindingList"}, ListMeta: meta,
@@ -65,16 +65,12 @@ func largeCluster(b *testing.B, namespaces int) (*Mock, chan<- rbacv1.RoleBindin
 			case resource != "rolebindings":
 				HoldOpen(w, r)
 			default:
-				for Flush(w); ; Flush(w) {
-					select {
-					case <-r.Context().Done():
-						return
-					case binding := <-changes:
-						json.NewEncoder(w).Encode(map[string]any{"type": "MODIFIED", "object": binding})
-					}
-				}
+				serveChanges(w, r, changes)
 			}
 		})
+		for _, option := range options {
+			option(s)
+		}
 	}), changes
 }
 

@@ -188,9 +188,11 @@ func (s subject) cpu(b *testing.B) time.Duration {
 	return time.Duration(used.Nano())
 }
 
-func residentMiB(b *testing.B, pid int) float64 {
-	found := regexp.MustCompile(`VmRSS:\s*(\d+)`).FindStringSubmatch(ReadFile(b, fmt.Sprintf("/proc/%d/status", pid)))
-	return Must(strconv.ParseFloat(found[1], 64))(b) / 1024
+func residentMiB(t testing.TB, pid int) float64 { return statusMiB(t, pid, "VmRSS") }
+
+func statusMiB(t testing.TB, pid int, field string) float64 {
+	found := regexp.MustCompile(field + `:\s*(\d+)`).FindStringSubmatch(ReadFile(t, fmt.Sprintf("/proc/%d/status", pid)))
+	return Must(strconv.ParseFloat(found[1], 64))(t) / 1024
 }
 
 // fetch reads a reply to its end, and returns its code and size.

@@ -1,9 +1,16 @@
 package load
 
 import (
+	"os"
 	"testing"
 
 	"github.com/gatehouse/gatehouse/integration/internal/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	if os.Getenv(abuserVariable) != "" {
+		runAbuser()
+		return
+	}
+	harness.Main(m)
+}

@@ -112,7 +112,8 @@ func TestAtAnExternalEtcdsQuotaReadsAndStartsGoOn(t *testing.T) {
 		return Containing(fmt.Sprint(err), "database space exceeded")
 	})
 
-	AddUser(admin, "bob").Is(t, 503, "etcd quota", "etcdctl alarm disarm", "--quota-backend-bytes")
+	AddUser(admin, "bob").Is(t, 503, "etcd quota")
+	disableUser(admin, "alice").Is(t, 503, "etcd quota", "etcdctl alarm disarm", "--quota-backend-bytes")
 	g.WithToken(t, kept).Get(TokensPath).Is(t, 200, NameOf(revoked))
 	admin.Send("DELETE", TokensPath+"/"+NameOf(revoked), "").Is(t, 200)
 	Check(t, g.Stop())
@@ -128,5 +129,5 @@ func TestAtAnExternalEtcdsQuotaReadsAndStartsGoOn(t *testing.T) {
 	Must(etcd.Compact(t.Context(), Must(etcd.Delete(t.Context(), "filler"))(t).Header.Revision, clientv3.WithCompactPhysical()))(t)
 	Must(etcd.Defragment(t.Context(), own.URL()))(t)
 	Must(etcd.AlarmDisarm(t.Context(), &clientv3.AlarmMember{}))(t)
-	AddUser(admin, "bob").Is(t, 201)
+	Eventually(t, func() error { return AddUser(admin, "bob").Expect(201) })
 }

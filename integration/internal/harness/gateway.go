@@ -52,7 +52,12 @@ func StartGateway(t testing.TB, config string, args ...string) *Gateway {
 
 func StartGatewayIn(t testing.TB, dir, config string, args ...string) *Gateway {
 	t.Helper()
-	g := Must(launch(t.Context(), Lab(t), dir, config, args...))(t)
+	return startIn(t, Lab(t), dir, config, args...)
+}
+
+func startIn(t testing.TB, l *lab.Lab, dir, config string, args ...string) *Gateway {
+	t.Helper()
+	g := Must(launch(t.Context(), l, dir, config, args...))(t)
 	t.Cleanup(func() {
 		if err := g.StopCleanly(); err != nil {
 			t.Error(err)
@@ -68,7 +73,8 @@ func StartGatewayIn(t testing.TB, dir, config string, args ...string) *Gateway {
 func (g *Gateway) StopCleanly() error { return errors.Join(g.Stop(), g.logFaults()) }
 
 func (g *Gateway) logFaults() error {
-	log := g.Log()
+	// These are k8s.io/apiserver's words for a write that has outlived its request.
+	log := strings.NewReplacer("panicked: false", "", "panic-reason: <nil>", "").Replace(g.Log())
 	for _, fault := range []string{"DATA RACE", "panic", `msg="a request failed"`, "superfluous"} {
 		if at := strings.Index(log, fault); at >= 0 {
 			return fmt.Errorf("the gateway logged: %s", log[at:min(len(log), at+6000)])

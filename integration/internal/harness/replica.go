@@ -27,6 +27,17 @@ func StartReplica(t testing.TB, others []*Replica, config string, args ...string
 	return &Replica{StartGatewayIn(t, dir, "opsListen: "+ops+"\n"+config, args...), ops}
 }
 
+// StartLimited starts a gateway with a limit on open files and a GOMEMLIMIT, at the log level of production.
+func StartLimited(t testing.TB, descriptors int, memory, config string, args ...string) *Replica {
+	t.Helper()
+	dir, ops := Must(Lab(t).NewDir("gateway"))(t), Must(Lab(t).FreeAddr())(t)
+	script := filepath.Join(dir, "limited")
+	Check(t, os.WriteFile(script, fmt.Appendf(nil, "#!/bin/sh\nulimit -n %d && GOMEMLIMIT=%s exec %q \"$@\"\n",
+		descriptors, memory, Program(t, "gatehouse")), 0o700))
+	limited := Lab(t).Replacing(dir, "gatehouse", script)
+	return &Replica{startIn(t, limited, dir, "opsListen: "+ops+"\n"+config, append(args, "--log-level", "info")...), ops}
+}
+
 func StartPair(t testing.TB) (one, other *Replica, prefix string) {
 	t.Helper()
 	prefix = "/" + Unique("replicas")
