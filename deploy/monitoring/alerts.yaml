@@ -50,9 +50,21 @@ groups:
     labels: {severity: warning}
     annotations: {summary: "A caller keeps meeting limits.callers. The audit log says who."}
   - alert: GatehouseAuditEventsLost
-    expr: increase(gatehouse_audit_events_dropped_total[10m]) > 0
+    # Anyone can cause more events of unauthenticated requests than are kept.
+    expr: increase((gatehouse_audit_events_dropped_total - gatehouse_audit_unauthenticated_events_dropped_total)[10m:]) > 0
     labels: {severity: critical}
-    annotations: {summary: "Audit events have been dropped."}
+    annotations: {summary: "Users' audit events have been dropped."}
+  - alert: GatehouseBudgetExhausted
+    expr: rate(gatehouse_budget_refusals_total{callers="users"}[5m]) + rate(gatehouse_budget_evictions_total{callers="users"}[5m]) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations: {summary: "Users keep meeting limits.memoryMiB or the limit on open files. The audit log says who."}
+  - alert: GatehouseStoreNearlyFull
+    # Ordinary writes are refused at three quarters.
+    expr: gatehouse_store_used_bytes / gatehouse_store_quota_bytes > 0.6
+    for: 10m
+    labels: {severity: warning}
+    annotations: {summary: "The store is near its etcd quota."}
   - alert: GatehouseRecordingsNearlyFull
     # Ordinary sessions are refused at nine tenths.
     expr: gatehouse_recordings_bytes / gatehouse_recordings_max_bytes > 0.75

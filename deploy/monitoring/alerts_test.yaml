@@ -14,7 +14,12 @@ tests:
   - {series: 'gatehouse_requests_total{job="gatehouse",instance="a",code="200"}', values: 0+600x51}
   - {series: 'gatehouse_requests_total{job="gatehouse",instance="a",code="503"}', values: 0+6x20 180+60x30}
   - {series: 'gatehouse_refusals_total{job="gatehouse",instance="a",stage="limit"}', values: 0+6x20 240+120x30}
-  - {series: 'gatehouse_audit_events_dropped_total{job="gatehouse",instance="a"}', values: 0x20 1+1x30}
+  - {series: 'gatehouse_audit_events_dropped_total{job="gatehouse",instance="a"}', values: 0+1x20 22+2x30}
+  - {series: 'gatehouse_audit_unauthenticated_events_dropped_total{job="gatehouse",instance="a"}', values: 0+1x51}
+  - {series: 'gatehouse_budget_refusals_total{job="gatehouse",instance="a",callers="users"}', values: 0x20 1+1x30}
+  - {series: 'gatehouse_budget_evictions_total{job="gatehouse",instance="a",callers="users"}', values: 0x51}
+  - {series: 'gatehouse_store_used_bytes{job="gatehouse",instance="a"}', values: 50x20 70x30}
+  - {series: 'gatehouse_store_quota_bytes{job="gatehouse",instance="a"}', values: 100x51}
   - {series: 'gatehouse_recordings_bytes{job="gatehouse",instance="a"}', values: 70x20 80x30}
   - {series: 'gatehouse_recordings_max_bytes{job="gatehouse",instance="a"}', values: 100x51}
   - {series: 'gatehouse_recording_failures_total{job="gatehouse",instance="a"}', values: 0x20 1+1x30}
@@ -36,6 +41,8 @@ tests:
     - {labels: '{alertname="GatehouseManyErrors"}', value: 1}
     - {labels: '{alertname="GatehouseCallersLimited"}', value: 1}
     - {labels: '{alertname="GatehouseAuditEventsLost"}', value: 1}
+    - {labels: '{alertname="GatehouseBudgetExhausted"}', value: 1}
+    - {labels: '{alertname="GatehouseStoreNearlyFull"}', value: 1}
     - {labels: '{alertname="GatehouseRecordingsNearlyFull"}', value: 1}
     - {labels: '{alertname="GatehouseRecordingsFail"}', value: 1}
     - {labels: '{alertname="GatehouseCertificateExpiring"}', value: 1}

@@ -108,6 +108,7 @@ nodeSelector: {}
 tolerations: []
 priorityClassName: ""
 
+# With limits.memory, callers share half of that, and otherwise 256 MiB. config.limits.memoryMiB overrides both.
 resources:
   requests: {cpu: 100m, memory: 256Mi}
 
