@@ -47,11 +47,11 @@ func TestWatchesOfTheOwnAPIShareOneOnEtcdAndMissNothing(t *testing.T) {
 	wanted := map[string]string{
 		"":                                    "ADDED first, ADDED second, " + changes,
 		"&resourceVersion=" + recent:          "MODIFIED second, " + changes,
-		"&resourceVersion=" + version:         "ADDED second, MODIFIED first, MODIFIED second, " + changes,
 		"&labelSelector=a%3D1":                "ADDED first, DELETED first",
 		"&fieldSelector=metadata.name=second": "ADDED second, DELETED second",
 		streamed:                              "ADDED first, ADDED second, BOOKMARK , " + changes,
 	}
+	admin.Get(UsersPath+"?watch=1&resourceVersion="+version).Is(t, 410, "list again")
 	watches := map[string]func(int) string{}
 	for query := range wanted {
 		watches[query] = watchUsers(t, admin, query)

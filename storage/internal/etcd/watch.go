@@ -16,15 +16,11 @@ import (
 	"github.com/gatehouse/gatehouse/internal/budget"
 )
 
-const (
-	// watcherMemory is what a watcher takes beyond any other request: a goroutine, and the deep stack of its handler.
-	watcherMemory = 16 << 10
-	// ownWatchMemory is what k8s.io/apiserver's watch on etcd takes, with its queues and its goroutines.
-	ownWatchMemory = 256 << 10
-)
+// watcherMemory is what a watcher takes beyond any other request: a goroutine, and the deep stack of its handler.
+const watcherMemory = 16 << 10
 
-// Watch serves a caller from the feed. Only one that resumes from further back, and each of the gateway's own
-// parts, gets a watch on etcd.
+// Watch serves a caller from the feed. Only the gateway's own parts get a watch on etcd, since each of those can
+// hold all of etcd's history. A caller who resumes from further back than the feed must list again.
 func (s timeoutStorage) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
 	from, err := s.Versioner().ParseResourceVersion(opts.ResourceVersion)
 	if err != nil {
@@ -55,11 +51,7 @@ func (s timeoutStorage) Watch(ctx context.Context, key string, opts storage.List
 	}
 	w.topic = w.feed.join(name, w.after)
 	if w.topic == nil {
-		w.forgetInitial()
-		if err := budget.Take(ctx, ownWatchMemory); err != nil {
-			return nil, err
-		}
-		return s.Interface.Watch(budget.NewContext(ctx, nil), key, opts)
+		return nil, apierrors.NewResourceExpired("the resource version is older than the changes that the gateway keeps; list again")
 	}
 	w.events = make(chan watch.Event)
 	ctx, w.stop = context.WithCancel(ctx)

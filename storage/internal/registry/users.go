@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
@@ -145,7 +146,9 @@ func (r *Registry) authorizeUser(ctx context.Context, u, old *v1.User) error {
 
 // userOf reads every user, and so is for what is rare: a first sign-on, a changed name, a link.
 func (r *Registry) userOf(ctx context.Context, id v1.Identity) (*v1.User, error) {
-	for options := (&internalversion.ListOptions{Limit: 1000}); ; {
+	forgetPage := budget.Scope(ctx)
+	defer forgetPage()
+	for options := (&internalversion.ListOptions{Limit: 1000}); ; forgetPage() {
 		found, err := r.users.List(ctx, options)
 		if err != nil {
 			return nil, err
