@@ -34,6 +34,14 @@ func newBudget(settings config.Limits) *budget.Budget {
 	return budget.New(limits)
 }
 
+// newOpsBudget is for opsListen, where everyone is a stranger. Its connections come out of the reserve.
+func newOpsBudget() *budget.Budget {
+	const connections = leastDescriptorReserve / 2
+	return budget.New(budget.Limits{
+		MemoryBytes: 16 << 20, Descriptors: 2 * connections, Unauthenticated: connections, UnauthenticatedPerAddress: connections,
+	})
+}
+
 func (s scrape) budget(resource, unit string, pool *budget.Pool) {
 	limit, users, strangers := pool.Usage()
 	s.gauge("budget_limit_"+unit, "What all callers together may hold.", float64(limit))

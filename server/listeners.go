@@ -28,8 +28,12 @@ func listen(settings *config.Config, shared *budget.Budget) (l listeners, err er
 		if *port.into, err = serving.Listen(port.key, port.address); err != nil {
 			return l, err
 		}
-		// Probes and scrapes do not come through the load balancer.
-		if proxies := settings.TrustedProxies; proxies.ProxyProtocol && port.into != &l.ops {
+		// Probes and scrapes do not come through the load balancer, and must not wait behind a flood on another port.
+		if port.into == &l.ops {
+			l.ops = newOpsBudget().Listener(l.ops)
+			continue
+		}
+		if proxies := settings.TrustedProxies; proxies.ProxyProtocol {
 			*port.into = serving.WithProxyProtocol(*port.into, proxies.Networks())
 		}
 		*port.into = shared.Listener(*port.into)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	. "github.com/gatehouse/gatehouse/integration/internal/harness"
+	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 const (
@@ -27,6 +28,7 @@ func TestWhoeverHoldsMostMemoryIsRefusedAndGivesWay(t *testing.T) {
 	g := StartReplica(t, nil, "limits: {memoryMiB: 32}", "--upstream-kubeconfig", m.Kubeconfig)
 	greedy, modest := g.NewAccount(t, "greedy"), g.NewAccount(t, "modest")
 	c, replies := g.As(t, greedy), make(chan Reply, 100)
+	c.Get(TokensPath).Is(t, 200) // The connection is no stranger's from now on.
 	var uploads []*io.PipeWriter
 	for range cap(replies) {
 		body, upload := io.Pipe()
@@ -84,9 +86,8 @@ func TestConnectionsThatProveNoIdentityAreBounded(t *testing.T) {
 			t.Cleanup(func() { conn.Close() })
 		}
 	}
-	// The scrape's own connection is a stranger's too.
 	idleFrom(2, 20)
-	Eventually(t, func() error { return g.Reports(strangersConnection + " 9") })
+	Eventually(t, func() error { return g.Reports(strangersConnection + " 8") })
 	for address := range byte(10) {
 		idleFrom(3+address, 8)
 	}
@@ -161,4 +162,45 @@ func TestStrictAuditingToABlockedFileIs503AndNotReady(t *testing.T) {
 	go io.Copy(io.Discard, pipe)
 	Eventually(t, func() error { return admin.Get(UsersPath).Expect(200) })
 	Check(t, g.Reports("gatehouse_ready 1"))
+}
+
+func TestAUserWithNoRoomLeftGets429AndKeepsTheirConnection(t *testing.T) {
+	t.Parallel()
+	g, m, alice := Mocked(t, "limits: {memoryMiB: 32, http2Streams: 1000}")
+	m.Answer(HoldOpen)
+	c, open := g.As(t, alice), LiveStreams{}
+	open.Follow("watch", c.Open(ConfigMaps("a")+"?watch=1").Body)
+	untilRefused(t, func(int) Reply {
+		res := Must(c.Client.Do(c.Request("GET", ConfigMaps("a")+"?watch=1&a="+strings.Repeat("x", 30<<10), nil)))(t)
+		t.Cleanup(func() { res.Body.Close() })
+		return Reply{Code: res.StatusCode}
+	})
+	for range 3 {
+		c.Get(ConfigMaps("a")+"?a="+strings.Repeat("x", 30<<10)).Is(t, 429, "limits.memoryMiB")
+	}
+	open.AllOpen(t)
+}
+
+func TestStrangersEventsKeepNobodyFromSigningOnUnderStrictAuditing(t *testing.T) {
+	t.Parallel()
+	p := StartSignOnProvider(t)
+	g := StartReplica(t, nil, p.Config()+"audit: {strict: true, path: audit.log}")
+	stranger := g.Caller(t, "", nil, false)
+	// Each is smaller than the last, until not even a login's event would fit the strangers' rate.
+	flood := func() {
+		for size := 8 << 10; size > 0; size /= 2 {
+			const dropped = `gatehouse_audit_unauthenticated_events_dropped_total{sink="file"}`
+			for before := Metric(t, g.Ops, dropped); Metric(t, g.Ops, dropped) == before; {
+				for range 20 {
+					stranger.Get("/api?a=" + strings.Repeat("x", size))
+				}
+			}
+		}
+	}
+	flood()
+	secret := loginapi.Login{Secret: p.SignOn(t, g.Gateway, p.AddPerson("operator")).LoginSecret}
+	for _, path := range []string{loginapi.RenewPath, loginapi.EndPath} {
+		flood()
+		g.EventOf(t, PostLogin(stranger, path, secret).Is(t, 200))
+	}
 }

@@ -18,10 +18,9 @@ type Claim struct {
 	memory Hold
 	turn   turn
 
-	mu    sync.Mutex
-	owner Owner
-	// storeWrites is the owner's allowance of writes to the store in bytes, or zero for the default.
-	storeWrites int64
+	mu          sync.Mutex
+	owner       Owner
+	storeWrites StoreWrites
 	// extraWeight is Weigh's factor less one.
 	extraWeight     atomic.Int64
 	work, trialWork Work
@@ -143,21 +142,29 @@ func Scope(ctx context.Context) (giveBack func()) {
 	return func() { c.memory.change(func(p *Pool) { p.add(&c.memory, min(0, before-c.memory.used)) }) }
 }
 
+// StoreWrites is an allowance of writes to the store.
+type StoreWrites struct {
+	// Bytes is zero for the default.
+	Bytes int64
+	// ForLogin is set for what signs someone in or keeps them so. They may need that to take access away.
+	ForLogin bool
+}
+
 // AllowStoreWrites sets the allowance that Spender returns.
-func AllowStoreWrites(ctx context.Context, bytes int64) {
+func AllowStoreWrites(ctx context.Context, allowed StoreWrites) {
 	if c := claimOf(ctx); c != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.storeWrites = bytes
+		c.storeWrites = allowed
 	}
 }
 
-// Spender returns whom a context's work is counted for, and their allowance of writes to the store, which is
-// zero for the default. counted is false for the gateway's own work.
-func Spender(ctx context.Context) (owner Owner, storeWrites int64, counted bool) {
+// Spender returns whom a context's work is counted for, and their allowance of writes to the store.
+// counted is false for the gateway's own work.
+func Spender(ctx context.Context) (owner Owner, _ StoreWrites, counted bool) {
 	c := claimOf(ctx)
 	if c == nil {
-		return Owner{}, 0, false
+		return Owner{}, StoreWrites{}, false
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

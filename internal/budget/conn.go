@@ -23,7 +23,7 @@ const (
 	firstPause, longestPause = 5 * time.Millisecond, 160 * time.Millisecond
 
 	// connectionBytes is what an open connection takes, mostly for TLS.
-	connectionBytes = 28 << 10
+	connectionBytes = 32 << 10
 	// freeHeaderBytes are covered by that, a handshake included.
 	freeHeaderBytes = 8 << 10
 	// headerFactor is the most memory that net/http makes of a byte of HTTP/1.1 headers, when the lines are very short.
@@ -197,13 +197,16 @@ func (c *Conn) begin() error {
 	return c.await(&c.memory, c.budget.overhead(connectionBytes))
 }
 
-// Buffer sets how much memory the connection counts for, beyond what every connection does. It waits for room.
+// Buffer sets how much memory the connection counts for the headers that it is reading. It waits for room.
 func (c *Conn) Buffer(bytes int64) error {
 	c.mu.Lock()
 	before := c.buffered
 	c.buffered = max(bytes, 0)
 	more := c.buffered - before
 	c.mu.Unlock()
+	if more != 0 && (before == 0 || bytes <= 0) {
+		c.memory.change(func(*Pool) { c.memory.readsHeaders = bytes > 0 })
+	}
 	switch {
 	case more < 0:
 		c.memory.Give(-more)

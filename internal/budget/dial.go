@@ -14,13 +14,19 @@ func Dial(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error) 
 		return dial()
 	}
 	c := &upstreamConn{}
-	claimOf(ctx).budget.Descriptors.Open(&c.descriptor, owner, nil)
+	b := claimOf(ctx).budget
+	b.Descriptors.Open(&c.descriptor, owner, nil)
+	b.Memory.Open(&c.memory, owner, nil)
 	err := c.descriptor.Take(ctx, 1)
+	if err == nil {
+		err = c.memory.Take(ctx, b.overhead(connectionBytes))
+	}
 	if err == nil {
 		c.Conn, err = dial()
 	}
 	if err != nil {
 		c.descriptor.Close()
+		c.memory.Close()
 		return nil, err
 	}
 	return c, nil
@@ -28,11 +34,12 @@ func Dial(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error) 
 
 type upstreamConn struct {
 	net.Conn
-	descriptor Hold
+	descriptor, memory Hold
 }
 
 func (c *upstreamConn) Close() error {
 	defer c.descriptor.Close()
+	defer c.memory.Close()
 	return c.Conn.Close()
 }
 

@@ -74,6 +74,9 @@ type Hold struct {
 	index   int
 	used    int64
 	evicted bool
+	// readsHeaders lets a user's connection go past the user's ceiling. It could refuse only by closing, with all its requests,
+	// whereas the request that these headers begin gets 429.
+	readsHeaders bool
 	// safeUntil keeps a stranger's hold from being evicted for another of the same network.
 	safeUntil time.Time
 }
@@ -159,6 +162,8 @@ func (p *Pool) ceilingFor(h *Hold) int64 {
 		return p.strangerLimit * 3 / 4
 	case stranger:
 		return p.strangerLimit
+	case h.readsHeaders:
+		return p.limit * 15 / 16
 	case h.account.staying > p.limit/64:
 		return p.limit * 13 / 16
 	}

@@ -22,6 +22,8 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
 
+	"k8s.io/apiserver/pkg/authentication/user"
+
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -64,6 +66,8 @@ type Call struct {
 	// Access is what is put to the destination's policy, and Verdict the answer.
 	Access  access.Request
 	Verdict access.Verdict
+	// Proved is whom the handler of a public route has found the call to be for, if anyone.
+	Proved string
 	// Tap is set if the call is recorded.
 	Tap Tap
 
@@ -72,6 +76,7 @@ type Call struct {
 	notes   auditnote.Notes
 	claim   budget.Claim
 	isWrite bool
+	onProof []func(*user.DefaultInfo) error
 	cancel  context.CancelCauseFunc
 	// overruled is the verdict of a refusal that came after Verdict had allowed the call.
 	overruled *access.Verdict
@@ -139,6 +144,20 @@ func (c *Call) evict(why error) {
 		refusal.ErrStatus.Message += ". This write was ended on its way, and may or may not have been applied"
 	}
 	c.End(why)
+}
+
+// OnProof adds a hook to Prove, for a stage that had to wait for the caller's name.
+func (c *Call) OnProof(hook func(*user.DefaultInfo) error) { c.onProof = append(c.onProof, hook) }
+
+// Prove is for the handler of a public route, once it knows whom the call is for and before it stores anything.
+func (c *Call) Prove(u *user.DefaultInfo) error {
+	c.Proved = u.Name
+	for _, hook := range c.onProof {
+		if err := hook(u); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Caller is whom the call runs as: under an allowed --as, the impersonated user. It is nil until

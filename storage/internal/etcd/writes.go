@@ -47,10 +47,10 @@ type writeGuard struct {
 	budgets *simplelru.LRU[spender, *rate.Limiter]
 }
 
-// spender has a second budget for urgent writes, so that their other writes never keep them from revoking.
+// spender has further budgets for urgent writes and for logins, so that their other writes never keep them from revoking.
 type spender struct {
 	budget.Owner
-	urgent bool
+	urgent, forLogin bool
 }
 
 func newWriteGuard(quota int64) *writeGuard {
@@ -105,16 +105,17 @@ func (g *writeGuard) fullError() error {
 }
 
 func (g *writeGuard) spend(ctx context.Context, bytes int64, isUrgent bool, now time.Time) error {
-	owner, allowed, counted := budget.Spender(ctx)
+	owner, allowance, counted := budget.Spender(ctx)
+	allowed := allowance.Bytes
 	// The gateway's own writes go on for longer, since replicas need them to end each other's sessions.
-	if !isUrgent && (counted && g.full() || g.used.Load() > g.quota.Load()*7/8) {
+	if !isUrgent && (counted && !allowance.ForLogin && g.full() || g.used.Load() > g.quota.Load()*7/8) {
 		return apierrors.NewServiceUnavailable(g.fullError().Error())
 	}
 	if counted && !owner.Exempt {
 		if allowed == 0 {
 			allowed = min(defaultWrites, max(g.quota.Load()/32, 1<<20))
 		}
-		if wait := g.take(spender{owner, isUrgent}, bytes, allowed, now); wait > 0 {
+		if wait := g.take(spender{owner, isUrgent, allowance.ForLogin}, bytes, allowed, now); wait > 0 {
 			return apierrors.NewTooManyRequests(fmt.Sprintf("Gatehouse takes no more writes to its store from %s for now: the budget is "+
 				"%d MiB in ten minutes, by storeWritesMiB of limits.callers, and a quarter of that while the store is half full",
 				owner, allowed>>20), int(math.Ceil(wait.Seconds())))

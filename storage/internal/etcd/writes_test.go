@@ -22,7 +22,7 @@ func TestABudgetOfWritesIsEachUsersOwnAndRefills(t *testing.T) {
 	}{
 		{what: "more than the whole budget", who: spender{Owner: alice}, bytes: 2 * allowed},
 		{what: "past it", who: spender{Owner: alice}, bytes: 5000, wait: 5 * time.Second},
-		{what: "taking access away", who: spender{alice, true}, bytes: 5000},
+		{what: "taking access away", who: spender{Owner: alice, urgent: true}, bytes: 5000},
 		{what: "another user", who: spender{Owner: bob}, bytes: 5000},
 		{what: "later", who: spender{Owner: alice}, bytes: 5000, at: 5 * time.Second},
 		{what: "crowded", who: spender{Owner: alice}, bytes: 5000, at: 10 * time.Second, wait: 15 * time.Second, storeIsHalf: true},

@@ -27,9 +27,7 @@ func (a *API) serveLibrary(c *call.Call) error {
 	ctx := request.WithRequestInfo(identity.NewContext(c.Context(), c.Caller()), c.Info)
 	ctx = selfservice.NewContext(ctx, c.Verdict.View == access.Whole)
 	c.OnResponse(func() {
-		if c.LongRunning() {
-			done()
-		}
+		done() // The rest may wait for the client.
 		if err := selfservice.Err(ctx); err != nil && c.Status() < http.StatusBadRequest {
 			panic(err) // The chain logs it, and breaks the reply off before its first byte.
 		}

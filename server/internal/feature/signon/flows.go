@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/oauth2"
 
-	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
@@ -139,7 +138,7 @@ func (s *Service) logIn(ctx context.Context, c *call.Call, st state, answer answ
 	if slices.ContainsFunc(s.Config.Login.Workloads, func(w config.Workload) bool { return w.User == person.User.Name }) {
 		return out, refuse("the name %q is reserved for a workload", person.User.Name)
 	}
-	if err := budget.Identify(ctx, budget.OwnerOf(person, c.Client())); err != nil {
+	if err := c.Prove(person.User); err != nil {
 		return out, err
 	}
 	// Longer than the state lasts, for replicas whose clocks differ.

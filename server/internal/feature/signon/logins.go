@@ -9,7 +9,6 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -21,7 +20,7 @@ func (s *Service) renew(ctx context.Context, c *call.Call, in loginapi.Login) (l
 		return loginapi.Issued{}, err
 	}
 	c.Access.Caller = caller
-	if err := budget.Identify(ctx, budget.OwnerOf(caller, c.Client())); err != nil {
+	if err := c.Prove(caller.User); err != nil {
 		return loginapi.Issued{}, err
 	}
 	life := s.Config.Login.TokenTTL.Duration()
@@ -63,6 +62,9 @@ func (s *Service) end(ctx context.Context, c *call.Call, in loginapi.Login) (met
 		return metav1.Status{}, call.BadRequest("that is a token and no login; `gatehouse token revoke` revokes it")
 	default:
 		c.Access.Caller = holderOf(login)
+		if err := c.Prove(c.Access.Caller.User); err != nil {
+			return metav1.Status{}, err
+		}
 		return ended(), storeError(s.Store.Logins().End(ctx, name))
 	}
 }

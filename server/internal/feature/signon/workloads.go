@@ -11,9 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
+	"k8s.io/apiserver/pkg/authentication/user"
+
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authn"
-	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
@@ -98,7 +99,12 @@ func (s *Service) exchange(ctx context.Context, c *call.Call, in loginapi.Exchan
 		return loginapi.Issued{}, err
 	}
 	auditnote.Add(ctx, workloadNote, rule.Name)
-	if err := budget.Identify(ctx, budget.Owner{User: rule.User}); err != nil {
+	holder := &user.DefaultInfo{Name: rule.User}
+	// Issuing says what is wrong with one who is not found.
+	if stored, _ := s.Store.User(ctx, rule.User); stored != nil {
+		holder.Groups = stored.AllGroups()
+	}
+	if err := c.Prove(holder); err != nil {
 		return loginapi.Issued{}, err
 	}
 	token, err := s.Store.Logins().IssueToWorkload(ctx, v1.AccessTokenSpec{

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/gatehouse/gatehouse/internal/budget"
-	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
 // serveHTTP2 has a server count the memory that HTTP/2 takes before a handler is called. net/http has no hook for that,
@@ -69,7 +68,6 @@ type frameMeter struct {
 	// block is the size of the headers that are being received. endsBlock is set if the current frame is their last.
 	block     int
 	endsBlock bool
-	largest   int
 }
 
 func (m *frameMeter) see(data []byte) {
@@ -92,7 +90,7 @@ func (m *frameMeter) see(data []byte) {
 
 func (m *frameMeter) begin() {
 	length := int(m.header[0])<<16 | int(m.header[1])<<8 | int(m.header[2])
-	m.skip, m.filled, m.largest = length, 0, max(m.largest, min(length, call.UploadWindow))
+	m.skip, m.filled = length, 0
 	if kind := http2.FrameType(m.header[3]); kind == http2.FrameHeaders || kind == http2.FrameContinuation {
 		m.block, m.endsBlock = m.block+length, http2.Flags(m.header[4]).Has(http2.FlagHeadersEndHeaders)
 	}
@@ -102,6 +100,5 @@ func (m *frameMeter) begin() {
 func (m *frameMeter) memory() int {
 	// One byte can stand for a whole header. Each counts at least 32 towards the limit, and takes about twice that.
 	const free, perByte = 2 << 10, 64
-	// The server keeps a buffer for the largest frame that it has seen.
-	return max(m.largest-4*free, 0) + min(max(m.block-free, 0)*perByte, 2*m.maxHeaderBytes)
+	return min(max(m.block-free, 0)*perByte, 2*m.maxHeaderBytes)
 }

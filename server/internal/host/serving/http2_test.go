@@ -7,7 +7,7 @@ import (
 	"golang.org/x/net/http2"
 )
 
-func TestOnlyUnfinishedHeadersAndTheLargestFrameAreCounted(t *testing.T) {
+func TestOnlyUnfinishedHeadersAreCounted(t *testing.T) {
 	var wire bytes.Buffer
 	frames, meter := http2.NewFramer(&wire, nil), frameMeter{maxHeaderBytes: 1 << 20}
 	expect := func(what string, least, most int) {
@@ -31,8 +31,6 @@ func TestOnlyUnfinishedHeadersAndTheLargestFrameAreCounted(t *testing.T) {
 	expect("more of them than the server keeps", 2<<20, 2<<20)
 	frames.WriteContinuation(3, true, nil)
 	expect("finished headers", 0, 0)
-	frames.WriteData(1, false, make([]byte, 200<<10))
-	expect("a large frame", 190<<10, 200<<10)
 }
 
 func FuzzFramesAreFollowedHoweverTheyAreCut(f *testing.F) {

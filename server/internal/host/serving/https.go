@@ -61,7 +61,8 @@ func (i *Identity) server(s *http.Server) *http.Server {
 		MaxReceiveBufferPerStream: call.UploadWindow,
 		// One window for each stream, so that a stalled upload blocks no other.
 		MaxReceiveBufferPerConnection: call.UploadWindow * limits.HTTP2Streams,
-		MaxReadFrameSize:              call.UploadWindow,
+		// The least that HTTP/2 allows, since each connection keeps a buffer for its largest frame.
+		MaxReadFrameSize: 16 << 10,
 		// Pings keep a silent watch open across a load balancer, and find clients that are gone.
 		SendPingTimeout: i.config.PingInterval.Duration(), PingTimeout: time.Minute, WriteByteTimeout: time.Minute,
 	}

@@ -22,6 +22,8 @@ import (
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	k8saudit "k8s.io/apiserver/pkg/audit"
 
+	"k8s.io/apiserver/pkg/authentication/user"
+
 	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -140,24 +142,34 @@ func (r *Record) Admit() error {
 	if r == nil || !r.wanted() {
 		return nil
 	}
-	if r.log.strict {
-		// Whatever the policy omits: later events come too late to refuse.
-		f := r.eventData(auditv1.StageRequestReceived, nil)
-		event := f.entry(r.line(&f))
-		for _, q := range r.log.queues {
-			if q.deliver(r.call.Context(), event) != nil {
-				return call.Unavailable("the request was not carried out, " +
-					"because the gateway cannot write its audit log and audit.strict is set")
-			}
-		}
-	} else {
+	switch {
+	case !r.log.strict:
 		r.emit(auditv1.StageRequestReceived, nil)
+	case r.call.Route.Public:
+		// Until then its event would be a stranger's, for which a flood leaves no room.
+		r.call.OnProof(func(*user.DefaultInfo) error { return r.deliver() })
+	default:
+		if err := r.deliver(); err != nil {
+			return err
+		}
 	}
 	if r.call.LongRunning() {
 		r.call.OnResponse(func() { r.emit(auditv1.StageResponseStarted, nil) })
 	}
 	if !r.call.Effects.Has(effect.Streams) {
 		r.captureBodies()
+	}
+	return nil
+}
+
+// deliver waits for the first event, whatever the policy omits: later events come too late to refuse.
+func (r *Record) deliver() error {
+	f := r.eventData(auditv1.StageRequestReceived, nil)
+	event := f.entry(r.line(&f))
+	for _, q := range r.log.queues {
+		if q.deliver(r.call.Context(), event) != nil {
+			return call.Unavailable("the request was not carried out, because the gateway cannot write its audit log and audit.strict is set")
+		}
 	}
 	return nil
 }

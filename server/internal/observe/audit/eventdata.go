@@ -41,6 +41,7 @@ type eventData struct {
 
 	code    int
 	refusal *metav1.Status
+	proved  string
 }
 
 func (r *Record) eventData(stage auditv1.Stage, refusal *metav1.Status) eventData {
@@ -50,7 +51,7 @@ func (r *Record) eventData(stage auditv1.Stage, refusal *metav1.Status) eventDat
 		id: c.AuditID, uri: c.URI, verb: r.verb(), userAgent: c.Request.UserAgent(),
 		client: c.Client(), peer: c.Peer, info: c.Info, caller: c.Caller(), as: c.Access.As,
 		route: c.Route.Name, target: c.Access.Target, narrowed: v.View.Narrowed(), notes: c.Notes(),
-		code: cmp.Or(c.Status(), http.StatusOK), refusal: refusal,
+		code: cmp.Or(c.Status(), http.StatusOK), refusal: refusal, proved: c.Proved,
 	}
 	if f.target.IsURLService() && c.Access.Action.Resource != "" {
 		f.authorizedAs = new(c.Access.Action.Action)
@@ -62,5 +63,5 @@ func (r *Record) eventData(stage auditv1.Stage, refusal *metav1.Status) eventDat
 }
 
 func (f *eventData) entry(line []byte) entry {
-	return entry{line: line, user: budget.OwnerOf(f.caller, f.client).User}
+	return entry{line: line, user: cmp.Or(f.proved, budget.OwnerOf(f.caller, f.client).User)}
 }

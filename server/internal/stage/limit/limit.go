@@ -16,6 +16,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
@@ -69,13 +71,17 @@ func matches(rule *config.CallerLimit, u *user.DefaultInfo) bool {
 
 // Run takes from the caller's allowance, and from the memory that all callers share, until the call finishes.
 func (s *Stage) Run(c *call.Call) error {
+	if c.Route.Public {
+		c.OnProof(func(u *user.DefaultInfo) error {
+			budget.AllowStoreWrites(c.Context(), s.storeWrites(s.ruleFor(u), true))
+			return budget.Identify(c.Context(), budget.Owner{User: u.Name})
+		})
+	}
 	if err := countMemory(c); err != nil || c.Route.Public || c.Caller().Credential.BreakGlass {
 		return err
 	}
-	u, at := c.Caller().Real(), 0
-	for !matches(&s.rules[at], u) {
-		at++
-	}
+	u := c.Caller().Real()
+	at := s.ruleFor(u)
 	// By the path, or an Upgrade header would move any request to the larger allowance.
 	taken := slot{holder{rule: at, route: c.Route.Name}, c.Effects.Has(effect.Streams)}
 	switch {
@@ -89,10 +95,21 @@ func (s *Stage) Run(c *call.Call) error {
 		return s.refusal(c, at, over)
 	}
 	c.Defer(func() { s.release(taken) })
-	if allowed := s.rules[at].StoreWritesMiB; allowed != nil {
-		budget.AllowStoreWrites(c.Context(), int64(*allowed)<<20)
+	if s.rules[at].StoreWritesMiB != nil {
+		budget.AllowStoreWrites(c.Context(), s.storeWrites(at, false))
 	}
 	return nil
+}
+
+func (s *Stage) ruleFor(u *user.DefaultInfo) (at int) {
+	for !matches(&s.rules[at], u) {
+		at++
+	}
+	return at
+}
+
+func (s *Stage) storeWrites(rule int, forLogin bool) budget.StoreWrites {
+	return budget.StoreWrites{Bytes: int64(ptr.Deref(s.rules[rule].StoreWritesMiB, 0)) << 20, ForLogin: forLogin}
 }
 
 // take returns the limit that is reached, if any, and then takes nothing.

@@ -12,6 +12,9 @@ import (
 // smallHeaders is how much memory a user's headers may take and be counted only with the rest of their request.
 const smallHeaders = 32 << 10
 
+// tunnelMemory is for the buffers of an upgraded connection, on both sides and in both directions.
+const tunnelMemory = 128 << 10
+
 // Headers refuses a call whose headers are larger than maxBytes, and counts them while the call is authenticated.
 func Headers(c *call.Call, maxBytes int) error {
 	ctx := c.Context()
@@ -40,6 +43,9 @@ func countMemory(c *call.Call) error {
 		return err
 	}
 	bytes := call.RequestMemory + call.MeasureHeaders(c.Request).Memory
+	if c.Upgrade() != "" {
+		bytes += tunnelMemory
+	}
 	if caller := c.Caller(); caller != nil {
 		bytes += perGroup * len(caller.User.Groups)
 	}
