@@ -45,7 +45,8 @@ func (i *Identity) Server(handler http.Handler, clientCAs func() []*x509.Certifi
 		current.ClientCAs = pki.Pool(clientCAs()...)
 		return current, nil
 	}
-	return i.server(&http.Server{Handler: handler, ConnContext: call.WithConnection, TLSConfig: outer}) //nolint:gosec // It sets the timeouts.
+	//nolint:gosec // server sets the timeouts.
+	return i.server(&http.Server{Handler: handler, ConnContext: call.WithConnection, TLSConfig: outer})
 }
 
 // server adds what the API's server and the console's have in common.

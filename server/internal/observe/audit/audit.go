@@ -168,7 +168,8 @@ func (r *Record) deliver() error {
 	event := f.entry(r.line(&f))
 	for _, q := range r.log.queues {
 		if q.deliver(r.call.Context(), event) != nil {
-			return call.Unavailable("the request was not carried out, because the gateway cannot write its audit log and audit.strict is set")
+			return call.Unavailable("the request was not carried out, " +
+				"because the gateway cannot write its audit log and audit.strict is set")
 		}
 	}
 	return nil
