@@ -461,11 +461,11 @@ func TestAPolicyIsCheckedWhenWrittenAndItsCostIsBounded(t *testing.T) {
 
 	namespace := NewNamespace(t)
 	g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", namespace, maps,
-		Validating("object.data.all(a, object.data.all(b, object.data.all(c, a + b + c != '')))"))
+		Validating("object.data.all(a, object.data.all(b, object.data.all(c, string(a) + string(b) + string(c) != '')))"))
 	post := func(keys int) Reply {
 		data := map[string]string{}
 		for i := range keys {
-			data[fmt.Sprint(i)] = ""
+			data[fmt.Sprintf("%0250d", i)] = "" // Long, so that the cost runs out well before the time does.
 		}
 		return g.As(t, g.Admin()).Send("POST", ConfigMaps(namespace),
 			fmt.Sprintf(`{"metadata":{"generateName":"m"},"data":%s}`, Must(json.Marshal(data))(t)))
