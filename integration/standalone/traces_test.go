@@ -68,9 +68,14 @@ func TestTracingIsOffUnlessAskedForAndBadVariablesAreNamed(t *testing.T) {
 	Equal(t, "Traceparent: "+m.One(t).Header.Get("Traceparent"), header)
 	Check(t, g.Stop())
 	Equal(t, otlp.String(), "[]")
+	legal := StartTraced(t, m.Kubeconfig, "OTEL_EXPORTER_OTLP_ENDPOINT="+otlp.URL, "OTEL_BSP_SCHEDULE_DELAY=100",
+		"OTEL_TRACES_EXPORTER=console, otlp", "OTEL_EXPORTER_OTLP_PROTOCOL=http/json")
+	legal.Anonymous(t).Get("/public", header).Is(t, 200)
+	Eventually(t, func() error { return Containing(otlp.String(), "SPAN_KIND_SERVER") })
+	Contains(t, legal.Log(), "exporter=console", "sends http/protobuf")
 	for _, wrong := range []string{
-		"OTEL_EXPORTER_OTLP_HEADERS=Authorization: Bearer secret", "OTEL_TRACES_EXPORTER=zipkin",
-		"OTEL_EXPORTER_OTLP_PROTOCOL=http/json", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=127.0.0.1:1",
+		"OTEL_EXPORTER_OTLP_HEADERS=Authorization: Bearer secret", "OTEL_TRACES_EXPORTER=otpl",
+		"OTEL_EXPORTER_OTLP_PROTOCOL=http", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=127.0.0.1:1",
 	} {
 		name, _, _ := strings.Cut(wrong, "=")
 		result := Lab(t).Run(t.Context(), lab.Command{

@@ -7,8 +7,10 @@ import (
 	"log/slog"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
@@ -22,7 +24,7 @@ import (
 // NewTracer follows the standard OTEL_ variables. It returns nil unless they name a collector
 // or ask for the OTLP exporter, and sets no global, which is the embedding program's.
 func NewTracer(ctx context.Context, replica string, log *slog.Logger) (*Tracer, error) {
-	exporter, err := newExporter(ctx)
+	exporter, err := newExporter(ctx, log)
 	if exporter == nil || err != nil {
 		return nil, err
 	}
@@ -49,13 +51,30 @@ func setting(suffix string) (value, name string) {
 	return value, name
 }
 
-func newExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
-	endpoint, name := setting("ENDPOINT")
-	switch kind := strings.ToLower(strings.TrimSpace(os.Getenv("OTEL_TRACES_EXPORTER"))); {
-	case strings.EqualFold(strings.TrimSpace(os.Getenv("OTEL_SDK_DISABLED")), "true"), kind == "none", kind == "" && endpoint == "":
+// wantsOTLP reads OTEL_TRACES_EXPORTER, which is a list. It is often set for a whole fleet, so an exporter
+// that the standard knows and the gateway lacks stops nothing.
+func wantsOTLP(hasEndpoint bool, log *slog.Logger) (wanted bool, _ error) {
+	kinds := strings.FieldsFunc(strings.ToLower(os.Getenv("OTEL_TRACES_EXPORTER")),
+		func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	for _, kind := range kinds {
+		switch kind {
+		case "otlp", "none":
+		case "console", "logging", "zipkin", "jaeger", "otlp/stdout":
+			log.Warn("OTEL_TRACES_EXPORTER names an exporter that the gateway lacks; it has only otlp", "exporter", kind)
+		default:
+			return false, fmt.Errorf("OTEL_TRACES_EXPORTER has %q; it must be otlp or none", kind)
+		}
+	}
+	return slices.Contains(kinds, "otlp") || len(kinds) == 0 && hasEndpoint, nil
+}
+
+func newExporter(ctx context.Context, log *slog.Logger) (sdktrace.SpanExporter, error) {
+	if strings.EqualFold(strings.TrimSpace(os.Getenv("OTEL_SDK_DISABLED")), "true") {
 		return nil, nil
-	case kind != "" && kind != "otlp":
-		return nil, fmt.Errorf("OTEL_TRACES_EXPORTER is %q; it must be otlp or none", kind)
+	}
+	endpoint, name := setting("ENDPOINT")
+	if wanted, err := wantsOTLP(endpoint != "", log); !wanted {
+		return nil, err
 	}
 	// The exporters would send to another address, and say nothing.
 	if u, err := url.Parse(endpoint); endpoint != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
@@ -66,6 +85,9 @@ func newExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
 	}
 	switch protocol, name := setting("PROTOCOL"); cmp.Or(strings.ToLower(protocol), "http/protobuf") {
 	case "http/protobuf":
+		return otlptracehttp.New(ctx)
+	case "http/json":
+		log.Warn(name + " is http/json; the gateway sends http/protobuf, which collectors take at the same address")
 		return otlptracehttp.New(ctx)
 	case "grpc":
 		return otlptracegrpc.New(ctx)
