@@ -140,7 +140,7 @@ func (c *Client) Stopped() <-chan struct{} {
 	return c.embedded.etcd.Server.StopNotify()
 }
 
-// Check makes a read that needs a quorum, and asks for alarms.
+// Check makes a read that needs a quorum, and asks for alarms and versions.
 func (c *Client) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
@@ -155,5 +155,5 @@ func (c *Client) Check(ctx context.Context) error {
 	if c.writes.full() {
 		return c.writes.fullError()
 	}
-	return c.checkDisk()
+	return cmp.Or(c.checkDisk(), c.checkVersions(ctx))
 }

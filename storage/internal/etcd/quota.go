@@ -64,6 +64,11 @@ func (c *Client) Maintain(ctx context.Context) {
 	if c.embedded != nil {
 		running.Go(func() { c.maintainEmbedded(ctx) })
 	}
+	running.Go(func() {
+		if err := c.checkVersions(ctx); err != nil {
+			c.log.Error("the store's etcd is too old", "error", err)
+		}
+	})
 	for wasFull := false; ; {
 		c.measure(ctx)
 		full := c.writes.full()
