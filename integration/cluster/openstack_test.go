@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -88,6 +89,8 @@ func (c *cloud) create(w http.ResponseWriter, r *http.Request) {
 	switch name := asked.Keypair["name"]; {
 	case !regexp.MustCompile(`^[A-Za-z0-9 _-]{1,255}$`).MatchString(name) || len(asked.Keypair) != 2 || asked.Keypair["public_key"] == "":
 		fault(w, "badRequest", 400, "The key pair is not valid.")
+	case strings.HasPrefix(asked.Keypair["public_key"], "sk-"):
+		fault(w, "badRequest", 400, "No fingerprint can be made.")
 	case c.pairs[name] != "":
 		fault(w, "conflictingRequest", 409, "The key pair exists.")
 	case len(c.pairs) >= c.quota:
@@ -148,6 +151,15 @@ func TestKeysAreReconciledIntoNovaKeyPairs(t *testing.T) {
 	Equal(t, slices.ContainsFunc(c.Take(), func(r SeenRequest) bool {
 		return r.Method != http.MethodGet && strings.Contains(r.URL.Path, "keypairs")
 	}), false)
+
+	// One that Nova cannot read holds up no other.
+	securityKey := base64.StdEncoding.EncodeToString(ssh.Marshal(struct{ Type, Key, Application string }{
+		ssh.KeyAlgoSKED25519, fmt.Sprintf("%32s", owner), "ssh:",
+	}))
+	OK(t, g.Admin().CLI(t, "sshkey", "add", WriteFile(t, "sk.pub", []byte(ssh.KeyAlgoSKED25519+" "+securityKey)),
+		"--user", owner, "--name", owner+":a-token"))
+	c.with(func() { delete(c.pairs, owner+"_desk") })
+	Contains(t, Says(t, publish(variables, "--user", owner)), "refuses security keys", "Created 1", "1 skipped")
 
 	before := c.with(func() { c.pairs[owner+"_desk"] = ReadFile(t, NewKey(t).Public()) })
 	g.AddKey(t, owner, NewKey(t), "--name", owner+":new")

@@ -103,19 +103,26 @@ func (p *Plan) Count(action Action) (n int) {
 	return n
 }
 
+// ErrUnsupported is what a Change's Do returns to have its target skipped. The other changes go on.
+var ErrUnsupported = errors.New("it is not supported there")
+
 // Apply makes the changes.
 func (p *Plan) Apply(ctx context.Context) error {
 	if err := p.Err(); err != nil {
 		return err
 	}
 	var undos []Undo
-	for _, c := range p.Changes {
+	for i, c := range p.Changes {
 		if c.Do == nil {
 			continue
 		}
 		undo, err := Undo(nil), ctx.Err()
 		if err == nil {
 			undo, err = c.Do(ctx)
+		}
+		if errors.Is(err, ErrUnsupported) {
+			p.Changes[i].Action, p.Changes[i].Reasons = Skip, []string{err.Error()}
+			continue
 		}
 		if err != nil {
 			// Also after Ctrl-C.

@@ -52,6 +52,9 @@ func Plan(ctx context.Context, compute *gophercloud.ServiceClient, keys []v1.SSH
 			err := keypairs.Create(ctx, compute, keypairs.CreateOpts{
 				Name: name, PublicKey: sshkey.Key{PublicKey: key.PublicKey}.String(),
 			}).Err
+			if strings.HasPrefix(key.Type(), "sk-") && gophercloud.ResponseCodeIs(err, http.StatusBadRequest) {
+				return nil, fmt.Errorf("this Nova refuses security keys: %w", reconcile.ErrUnsupported)
+			}
 			return func(ctx context.Context) error { return keypairs.Delete(ctx, compute, name, nil).ExtractErr() }, err
 		})
 	}
