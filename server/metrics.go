@@ -125,9 +125,11 @@ func (s scrape) cluster(c *cluster.Cluster) {
 	for _, server := range c.Servers() {
 		s.flag("upstream_up", "Whether an API server is ready.", server.Up, "cluster", name, "endpoint", server.Address)
 	}
-	for component, end := range c.TokenExpiries() {
+	for component, token := range c.RenewedTokens() {
 		s.gauge("component_token_expiry_timestamp_seconds", "When a component's token ends, unless it is renewed.",
-			float64(end.Unix()), "cluster", name, "component", component)
+			float64(token.Expires().Unix()), "cluster", name, "component", component)
+		s.gauge("component_token_life_seconds", "How long the cluster lets a component's token last.",
+			token.Life.Seconds(), "cluster", name, "component", component)
 	}
 }
 

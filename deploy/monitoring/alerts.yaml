@@ -81,8 +81,8 @@ groups:
     labels: {severity: warning}
     annotations: {summary: "A certificate ends within two weeks."}
   - alert: GatehouseComponentTokenExpiring
-    # Enrolled tokens last 30 days by default, and are renewed every six.
-    expr: gatehouse_component_token_expiry_timestamp_seconds - time() < 14 * 86400
+    # A token is renewed at each fifth of its life, which managed clusters cut to a day or two.
+    expr: gatehouse_component_token_expiry_timestamp_seconds - time() < gatehouse_component_token_life_seconds / 2
     for: 10m
     labels: {severity: warning}
     annotations: {summary: "A component's token is not being renewed. Run gatehouse doctor."}

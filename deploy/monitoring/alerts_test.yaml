@@ -24,7 +24,8 @@ tests:
   - {series: 'gatehouse_recordings_max_bytes{job="gatehouse",instance="a"}', values: 100x51}
   - {series: 'gatehouse_recording_failures_total{job="gatehouse",instance="a"}', values: 0x20 1+1x30}
   - {series: 'gatehouse_certificate_expiry_timestamp_seconds{job="gatehouse",instance="a"}', values: 9000000x20 900000x30}
-  - {series: 'gatehouse_component_token_expiry_timestamp_seconds{job="gatehouse",instance="a"}', values: 9000000x20 900000x30}
+  - {series: 'gatehouse_component_token_expiry_timestamp_seconds{job="gatehouse",instance="a"}', values: 80000x20 40000x30}
+  - {series: 'gatehouse_component_token_life_seconds{job="gatehouse",instance="a"}', values: 86400x51}
   - {series: 'gatehouse_config_valid{job="gatehouse",instance="a"}', values: 1x20 0x30}
   promql_expr_test:
   - {expr: ALERTS, eval_time: 20m, exp_samples: []}

@@ -227,13 +227,13 @@ func (c *connections) keepRenewing(ctx context.Context) {
 	}, 500*time.Millisecond)
 }
 
-// TokenExpiries returns when each token that renews itself ends, by component.
-func (c *connections) TokenExpiries() map[string]time.Time {
-	ends := map[string]time.Time{}
+// RenewedTokens returns the tokens that renew themselves, by component.
+func (c *connections) RenewedTokens() map[string]*renewal.Token {
+	tokens := map[string]*renewal.Token{}
 	for name, a := range c.upstream.Get().accounts {
 		if a.token != nil {
-			ends[name] = a.token.Expires()
+			tokens[name] = a.token
 		}
 	}
-	return ends
+	return tokens
 }
