@@ -174,8 +174,14 @@ func TestDeadAndRefusedConnectionsAreRiddenOut(t *testing.T) {
 
 	link.Cut()
 	c.Get("/api").Is(t, 503, "cannot reach")
+	c.Send("POST", "/api/v1/namespaces", "{}").Is(t, 503, "not carried out")
+	link.Open()
+	Eventually(t, func() error { return c.Get("/api").Expect(200) })
+
+	// A short outage is hidden from a write that was never sent.
+	link.Cut()
+	time.Sleep(200 * time.Millisecond) // For the gateway to notice that its connection is gone.
 	m.Take()
-	Equal(t, c.Send("POST", "/api/v1/namespaces", "{}").Is(t, 503, "not carried out").Header.Get("Retry-After"), "1")
 	during := make(chan Reply)
 	go func() { during <- c.Send("POST", "/api/v1/namespaces", "once") }()
 	time.Sleep(100 * time.Millisecond)

@@ -26,6 +26,7 @@ type connections struct {
 	// context is the kubeconfig's that was current at first.
 	context   string
 	endpoints *balance.Endpoints
+	outage    outage
 	// members includes the namespace lifecycle, which a reload may move here.
 	members []Member
 	vault   renewal.Vault

@@ -32,6 +32,10 @@ const (
 func (s *sender) send(via http.RoundTripper, v *access.Verdict, out *http.Request) (*http.Response, error) {
 	// A websocket's GET starts a command.
 	read := (out.Method == http.MethodGet || out.Method == http.MethodHead) && v.Request.Action.Upgrade == ""
+	if err := s.refuseIfDead(); err != nil {
+		return nil, err
+	}
+	defer s.watchForSilence(out.Context(), read)()
 	body, err := newReplay(v, out, read)
 	if err != nil {
 		return nil, err
@@ -42,6 +46,7 @@ func (s *sender) send(via http.RoundTripper, v *access.Verdict, out *http.Reques
 		// A read is repeated either way, so how far its first attempt got is not worth finding out.
 		res, sent, err := try(via, out, body, read && body.none && attempt == 1)
 		if err == nil {
+			s.outage.end()
 			return res, nil
 		}
 		if errors.As(err, new(*apierrors.StatusError)) {
@@ -52,6 +57,9 @@ func (s *sender) send(via http.RoundTripper, v *access.Verdict, out *http.Reques
 			err = relay.NotSentError{Cause: err}
 		} else if !read {
 			return nil, err
+		}
+		if errors.As(err, new(relay.NotSentError)) && !unverified && s.outage.isDead() {
+			return nil, s.dead()
 		}
 		if attempt == maxAttempts || time.Since(began) > retryWindow || !body.repeatable() || unverified && !s.endpoints.Several() {
 			return nil, err

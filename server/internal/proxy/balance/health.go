@@ -66,7 +66,7 @@ func (e *Endpoints) follow(ctx context.Context, one *endpoint, check Check, log 
 		}
 		logged = state
 		// If none answers, the fault may be the gateway's, and the streams have nowhere to go.
-		if state == unreachable && e.anyAnswers() {
+		if state == unreachable && e.AnyAnswers() {
 			failures++
 		} else {
 			failures = 0
@@ -80,7 +80,8 @@ func (e *Endpoints) follow(ctx context.Context, one *endpoint, check Check, log 
 	}
 }
 
-func (e *Endpoints) anyAnswers() bool {
+// AnyAnswers reports whether some endpoint was in reach when it was last tried.
+func (e *Endpoints) AnyAnswers() bool {
 	return slices.ContainsFunc(e.all, func(one *endpoint) bool { return one.state.Load() != unreachable })
 }
 
