@@ -160,6 +160,7 @@ linters:
           - github.com/gatehouse/gatehouse/server/internal/config
           - github.com/gatehouse/gatehouse/server/internal/feature/console/activity
           - github.com/gatehouse/gatehouse/server/internal/feature/recording/
+          - github.com/gatehouse/gatehouse/server/internal/proxy/exitstatus
           - github.com/gatehouse/gatehouse/server/internal/proxy/wsframe
           deny: [{pkg: github.com/gatehouse/gatehouse/server, desc: package server gives a feature what it needs of others}]
         host:
@@ -190,6 +191,10 @@ linters:
     - path: ^integration/internal/harness/
       linters: [revive]
       text: "^exported: exported .* should have comment"
+    # Whoever runs the tests chooses the release of Kubernetes that is fetched and run.
+    - path: ^integration/internal/programs/
+      linters: [gosec]
+      text: "^G70[234]: "
     # They import it with a dot, since nearly every line of theirs uses it.
     - path: ^integration/.*_test\.go
       source: '\. ".*/integration/internal/harness"'

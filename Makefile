@@ -1,6 +1,6 @@
 MODULE := github.com/gatehouse/gatehouse
 
-.PHONY: build demo test test-unit cover test-release soak stress bench dist image lint check-console generate check-generated
+.PHONY: build demo test test-unit cover test-versions test-release soak stress bench dist image lint check-console generate check-generated
 
 build:
 	go build -o bin/gatehouse ./cmd/gatehouse
@@ -38,6 +38,13 @@ cover:
 		>>'$(COVER_DIR)/tests.log' || status=1; \
 	.ci/cover-report '$(COVER_DIR)' || status=1; \
 	[ $$status = 0 ] || echo "Something failed; see $(COVER_DIR)/tests.log." >&2; exit $$status
+
+# The oldest release that is supported. make test runs the same on the newest.
+OLD_KUBERNETES = 1.30.3
+
+test-versions:
+	GATEHOUSE_KUBERNETES=$(OLD_KUBERNETES) go test $(INTEGRATION_FLAGS) -v ./integration/cluster \
+		-run '^(TestEveryClientSeesThroughTheGatewayWhatItSeesDirectly|TestThePolicyCacheAgreesWithTheAPIServer|TestTheLabRunsTheReleaseThatWasAskedFor)$$'
 
 # Apart from the others, since it compiles everything again with other flags.
 test-release:

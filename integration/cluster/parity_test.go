@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -8,15 +9,18 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	. "github.com/gatehouse/gatehouse/integration/internal/harness"
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
+	"github.com/gatehouse/gatehouse/integration/internal/programs"
 )
 
 // route is one way to the shared cluster.
@@ -104,7 +108,13 @@ func TestEveryClientSeesThroughTheGatewayWhatItSeesDirectly(t *testing.T) {
 	}
 	// What must differ: ages, temporary files, and the gateway's addition to a refusal.
 	incidental := regexp.MustCompile(`\b(\d+m)?\d+s\b|"/\S+\.yaml"|: refused by Gatehouse.*|: [Nn]o policy matched.*`)
+	// The first minor release whose API server has the feature; for a UID, from a front proxy.
+	since := map[string]uint{"a deprecated resource": 33, "kubectl --as-uid": 33, "a streaming list": 34}
+	release := version.MustParseGeneric(Must(SharedCluster(t).Admin.ServerVersion())(t).GitVersion)
 	for _, s := range append(requestScenarios(), streamScenarios()...) {
+		if release.Minor() < since[s.name] {
+			continue
+		}
 		t.Run(s.name, func(t *testing.T) {
 			var direct string
 			for _, r := range trials {
@@ -164,4 +174,11 @@ spec: {type: ExternalName, externalName: localhost}
 		return Lab(t).With(t.Context(), SharedCluster(t).AdminKubeconfig,
 			"kubectl", "--cache-dir", t.TempDir(), "get", "echoes", "one").Err()
 	})
+}
+
+func TestTheLabRunsTheReleaseThatWasAskedFor(t *testing.T) {
+	t.Parallel()
+	running := Must(SharedCluster(t).Admin.ServerVersion())(t).GitVersion
+	t.Log(running)
+	Contains(t, running, "v"+cmp.Or(os.Getenv(programs.ReleaseVariable), "1."))
 }

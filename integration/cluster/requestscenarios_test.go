@@ -66,11 +66,15 @@ func requestScenarios() []scenario {
 					Digest() + r.http("GET", "/openapi/v3/apis/batch/v1?hash=stale", "").Digest()
 		}, []string{"200 ", "304 ", "206 "}},
 
+		{"a deprecated resource", func(r trial) string {
+			return r.script("get endpoints -o name")
+		}, []string{"Warning: v1 Endpoints is deprecated"}},
+
 		{"warnings and errors", func(r trial) string {
-			return r.script("get endpoints -o name", "create -f "+WriteFile(r, "bad.yaml",
+			return r.script("create -f "+WriteFile(r, "bad.yaml",
 				[]byte("{apiVersion: v1, kind: ConfigMap, metadata: {name: w}, odd: 1}"))+" --validate=warn --dry-run=server") +
 				r.http("POST", ConfigMaps("NS"), strings.Repeat(" ", 3<<20+1)).Body + r.http("GET", ConfigMaps("NS")+"?limit=x", "").Body
-		}, []string{"Warning: v1 Endpoints is deprecated", `Warning: unknown field "odd"`, "RequestEntityTooLarge", "BadRequest"}},
+		}, []string{`Warning: unknown field "odd"`, "RequestEntityTooLarge", "BadRequest"}},
 
 		{"an aggregated API", func(r trial) string {
 			return r.script("get echoes one -o yaml --cache-dir "+r.TempDir()) +
@@ -79,7 +83,7 @@ func requestScenarios() []scenario {
 
 		{"kubectl --as", func(r trial) string {
 			const show = "auth whoami -o jsonpath={.status.userInfo['username','uid','groups']}{.status.userInfo.extra.example\\.com/team} "
-			return r.script(show+"--as bob", show+"--as bob --as-group a --as-group system:masters --as-uid 7",
+			return r.script(show+"--as bob", show+"--as bob --as-group a --as-group system:masters",
 				show+"--as system:serviceaccount:n:robot", show+"--as system:serviceaccount:n:robot --as-group system:authenticated",
 				"get secrets --as bob", "get secrets --as system:anonymous") +
 				fmt.Sprint(Decode[authenticationv1.SelfSubjectReview](r, r.http("POST",
@@ -87,9 +91,13 @@ func requestScenarios() []scenario {
 					"Impersonate-User: bob",
 					"Impersonate-Extra-Example.com%2F%54eam_1: x y").Body).Status.UserInfo.Extra["example.com/Team_1"])
 		}, []string{
-			`bob 7 ["a","system:masters","system:authenticated"]`, `"system:serviceaccounts:n"`,
+			`bob ["a","system:masters","system:authenticated"]`, `"system:serviceaccounts:n"`,
 			`robot ["system:authenticated"]`, `User "bob" cannot list`, "[x y]",
 		}},
+
+		{"kubectl --as-uid", func(r trial) string {
+			return r.script("auth whoami -o jsonpath={.status.userInfo['username','uid']} --as bob --as-uid 7")
+		}, []string{"bob 7"}},
 
 		{"a service account's token", func(r trial) string {
 			token := strings.TrimSpace(OK(r, ClusterAdmin(r).Kubectl(r, "-n", r.namespace, "create",

@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/gatehouse/gatehouse/integration/internal/programs"
 	"github.com/gatehouse/gatehouse/internal/pki"
 )
 
@@ -165,17 +168,22 @@ func (c *Cluster) accessFlags() []string {
 	c.FrontProxyCert, c.FrontProxyKey = f.pair("front-proxy", func() (Pair, error) { return c.FrontProxyCA.Client("front-proxy") })
 	c.EgressSocket = filepath.Join(f.dir, "egress")
 	kubeletCert, kubeletKey := f.pair("kubelet-client", func() (Pair, error) { return c.CA.Client("kubelet-client") })
-	return []string{
+	flags := []string{
 		"--authorization-mode=Node,RBAC,ABAC", "--authorization-policy-file=" + f.write("abac.jsonl", []byte(abacPolicy)),
 		"--enable-bootstrap-token-auth", "--enable-admission-plugins=NodeRestriction",
 		"--requestheader-client-ca-file=" + f.write("front-proxy-ca.crt", c.FrontProxyCA.Pair.Cert),
 		"--requestheader-allowed-names=front-proxy",
-		"--requestheader-username-headers=X-Remote-User", "--requestheader-uid-headers=X-Remote-Uid",
+		"--requestheader-username-headers=X-Remote-User",
 		"--requestheader-group-headers=X-Remote-Group,X-Lab-Group", "--requestheader-extra-headers-prefix=X-Remote-Extra-",
 		"--proxy-client-cert-file=" + c.FrontProxyCert, "--proxy-client-key-file=" + c.FrontProxyKey,
 		"--kubelet-client-certificate=" + kubeletCert, "--kubelet-client-key=" + kubeletKey,
 		"--egress-selector-config-file=" + f.write("egress.yaml", fmt.Appendf(nil, egressConfiguration, c.EgressSocket)),
 	}
+	// Releases before 1.32 have no such flag, and 1.32 has it behind a gate.
+	if release, err := version.ParseGeneric(os.Getenv(programs.ReleaseVariable)); err != nil || release.Minor() >= 33 {
+		flags = append(flags, "--requestheader-uid-headers=X-Remote-Uid")
+	}
+	return flags
 }
 
 // StartControllers starts a kube-controller-manager that listens on no port.

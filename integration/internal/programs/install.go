@@ -18,7 +18,7 @@ import (
 
 func (f *Finder) install(ctx context.Context, name string, p program) (string, error) {
 	_, _ = fmt.Fprintf(f.Progress, "Getting %s into %s\n", name, f.Cache)
-	condaErr := f.fromConda(ctx, name, p)
+	condaErr := f.fromConda(ctx, p)
 	if condaErr == nil && p.willDo(ctx, f.condaPath(name, p)) {
 		return f.condaPath(name, p), nil
 	}
@@ -52,7 +52,7 @@ func (p program) cure() string {
 	return cure
 }
 
-func (f *Finder) fromConda(ctx context.Context, name string, p program) error {
+func (f *Finder) fromConda(ctx context.Context, p program) error {
 	if p.conda == "" {
 		return errors.New("conda-forge does not have it")
 	}
@@ -60,7 +60,7 @@ func (f *Finder) fromConda(ctx context.Context, name string, p program) error {
 	if err != nil {
 		return err
 	}
-	prefix, verb := f.condaPrefix(name, p), "install"
+	prefix, verb := f.condaPrefix(p), "install"
 	if _, err := os.Stat(filepath.Join(prefix, "conda-meta")); err != nil {
 		verb = "create"
 	}
@@ -96,6 +96,9 @@ root=\$(cd "\$(dirname "\$0")/../${PWD##*/}" && pwd)
 export FONTCONFIG_FILE="\$root/fonts.conf"
 libraries=\$(printf %s: "\$root"/lib/*-linux-* "\$root"/usr/lib/*-linux-*/pulseaudio "\$root"/usr/lib/*-linux-*)
 export LD_LIBRARY_PATH="\$libraries\$root/usr/lib"
+export PYTHONPATH="\$root/usr/lib/python3/dist-packages"
+# An interpreter that this system has is not unpacked again.
+[ -x "\$root/$program" ] || root=
 exec "\$root/$program" "\$@"
 END
 chmod +x "$script"`
@@ -111,6 +114,29 @@ func (f *Finder) fromDebian(ctx context.Context, name string, p program) error {
 		return err
 	}
 	return os.Rename(filepath.Join(dir, "usr", "bin", name), f.binPath(name))
+}
+
+// fromNPM returns a package's folder. It runs none of the package's scripts.
+func (f *Finder) fromNPM(ctx context.Context, name, release string) (string, error) {
+	node, err := f.Find(ctx, "node")
+	if err != nil {
+		return "", err
+	}
+	unlock, err := f.lock("install")
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	prefix := filepath.Join(f.Cache, name+"-"+release)
+	folder := filepath.Join(prefix, "node_modules", name)
+	// npm writes this last.
+	if _, err := os.Stat(filepath.Join(prefix, "package-lock.json")); err == nil {
+		return folder, nil
+	}
+	_, _ = fmt.Fprintf(f.Progress, "Getting %s into %s\n", name, f.Cache)
+	path := "PATH=" + filepath.Dir(node) + string(os.PathListSeparator) + os.Getenv("PATH")
+	return folder, f.run(ctx, nil, "env", path, "npm", "install", "--prefix", prefix, "--ignore-scripts", "--no-audit", "--no-fund",
+		name+"@"+release)
 }
 
 func (f *Finder) fromRelease(ctx context.Context, name string, p program) error {

@@ -1,6 +1,6 @@
 // Package programs gets the real programs that the tests and the demo run.
 //
-// It trusts PATH, conda-forge, apt's sources, the Go module system and Kubernetes' release
+// It trusts PATH, conda-forge, apt's and npm's sources, the Go module system and Kubernetes' release
 // site, whose downloads must match their published checksums. It writes only below the
 // checkout's .lab folder. A program that cannot be had is an error.
 package programs
@@ -22,11 +22,12 @@ import (
 )
 
 const (
-	kubernetesVersion = "1.34.3"
-	oldKubectlVersion = "1.33.4"
-	helmVersion       = "4.2.0"
-	prometheusVersion = "2.34.0"
-	lintVersion       = "2.12.2"
+	kubernetesVersion   = "1.34.3"
+	oldKubectlVersion   = "1.33.4"
+	helmVersion         = "4.2.0"
+	prometheusVersion   = "2.34.0"
+	lintVersion         = "2.12.2"
+	oidcProviderVersion = "9.13.3"
 )
 
 // program says how to recognize and how to get one program.
@@ -50,6 +51,14 @@ type program struct {
 	inTree string
 }
 
+// ReleaseVariable names the variable that chooses another release of the control plane, such as 1.30.3.
+const ReleaseVariable = "GATEHOUSE_KUBERNETES"
+
+// oldRelease is one of Kubernetes' programs, in a conda package, at exactly one release.
+func oldRelease(name, conda, release string, versionArgs ...string) program {
+	return program{versionArgs: versionArgs, least: release, conda: conda + "=" + release, oldVersionOf: name}
+}
+
 func lookUp(name string) (program, bool) {
 	server := program{versionArgs: []string{"--version"}, least: "1.34.0", conda: "kubernetes-server=" + kubernetesVersion}
 	openSSH := program{conda: "openssh", debian: []string{"openssh-client"}}
@@ -59,9 +68,10 @@ func lookUp(name string) (program, bool) {
 		"kubectl": {
 			versionArgs: []string{"version", "--client"}, least: "1.34.0", conda: "kubernetes-client=" + kubernetesVersion,
 		},
-		OldKubectl: {
-			versionArgs: []string{"version", "--client"}, least: oldKubectlVersion, conda: "kubernetes-client=" + oldKubectlVersion,
-			oldVersionOf: "kubectl",
+		OldKubectl: oldRelease("kubectl", "kubernetes-client", oldKubectlVersion, "version", "--client"),
+		"node":     {versionArgs: []string{"--version"}, least: "20.18.0", conda: "nodejs=22"},
+		Python: {
+			versionArgs: []string{"-c", "import kubernetes"}, debian: []string{"python3-kubernetes", "python3"}, inTree: "usr/bin/python3",
 		},
 		"helm": {
 			versionArgs: []string{"version", "--short"}, least: "3.14.0", conda: "kubernetes-helm=" + helmVersion,
@@ -92,6 +102,12 @@ func lookUp(name string) (program, bool) {
 // Browser is large, so only the tests that need it ask for it.
 const Browser = "chromium"
 
+// Python is Debian's, with its client for Kubernetes.
+const Python = "python3-kubernetes"
+
+// OIDCProvider is npm's package. Its path is that of its folder.
+const OIDCProvider = "oidc-provider"
+
 // OldKubectl is of the last minor release that drops the server's path for --raw.
 const OldKubectl = "kubectl-" + oldKubectlVersion
 
@@ -99,7 +115,7 @@ const OldKubectl = "kubectl-" + oldKubectlVersion
 func ForTests() []string {
 	return []string{
 		"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", OldKubectl, "helm",
-		"prometheus", "promtool", "ssh-keygen", "ssh-agent", "ssh-add",
+		"prometheus", "promtool", "ssh-keygen", "ssh-agent", "ssh-add", "node", OIDCProvider, Python,
 	}
 }
 
@@ -129,7 +145,13 @@ func (f *Finder) Find(ctx context.Context, name string) (string, error) {
 		// API server's watches fail.
 		return f.Build(ctx, name, "go.etcd.io/etcd/server/v3")
 	}
+	if name == OIDCProvider {
+		return f.fromNPM(ctx, name, oidcProviderVersion)
+	}
 	p, ok := lookUp(name)
+	if release := os.Getenv(ReleaseVariable); release != "" && (name == "kube-apiserver" || name == "kube-controller-manager") {
+		name, p = name+"-"+release, oldRelease(name, "kubernetes-server", release, "--version")
+	}
 	if !ok {
 		return "", fmt.Errorf("the lab knows no program called %q", name)
 	}
@@ -166,13 +188,13 @@ func (f *Finder) lock(part string) (unlock func(), err error) {
 func (f *Finder) binPath(name string) string { return filepath.Join(f.Cache, "bin", name) }
 
 func (f *Finder) condaPath(name string, p program) string {
-	return filepath.Join(f.condaPrefix(name, p), "bin", cmp.Or(p.oldVersionOf, name))
+	return filepath.Join(f.condaPrefix(p), "bin", cmp.Or(p.oldVersionOf, name))
 }
 
 // condaPrefix gives an old release a prefix of its own, since a prefix holds one release of a package.
-func (f *Finder) condaPrefix(name string, p program) string {
+func (f *Finder) condaPrefix(p program) string {
 	if p.oldVersionOf != "" {
-		return filepath.Join(f.Cache, "conda-"+name)
+		return filepath.Join(f.Cache, "conda-"+strings.ReplaceAll(p.conda, "=", "-"))
 	}
 	return filepath.Join(f.Cache, "conda")
 }
