@@ -49,7 +49,7 @@ func NewCluster(
 			return nil, refuse("the token is not the gateway's, nor a configured issuer's, and cluster %q does not accept it", name)
 		}
 		u := user.DefaultInfo{Name: status.User.Username, UID: status.User.UID, Groups: status.User.Groups, Extra: map[string][]string{}}
-		if err := identity.Check(&u, identity.CheckSystemName); err != nil {
+		if err := identity.CheckAndEscape(&u, identity.CheckSystemName); err != nil {
 			return nil, refuse("the identity that cluster %q gives this token is refused: %v", name, err)
 		}
 		// After the check: they are only logged, since the token itself is forwarded.

@@ -2,11 +2,9 @@ package authn
 
 import (
 	"context"
-	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
 	"net/netip"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +12,7 @@ import (
 	"github.com/gatehouse/gatehouse/authn/internal/budget"
 	"github.com/gatehouse/gatehouse/authn/internal/verdicts"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/identity/claims"
 )
 
 // foreign is a source of tokens that the gateway did not issue: an OIDC issuer or a
@@ -63,28 +62,22 @@ func withBudget(
 	return caller, err
 }
 
-// claims is what a JWT says of itself, unverified. Until the token has been verified, it
+// unverified is what a JWT says of itself, unverified. Until the token has been verified, it
 // only picks the authenticator and shortens how long a verdict is kept.
-type claims struct {
+type unverified struct {
 	issuer, subject string
 	// signedOn is auth_time alone, since a silent refresh renews iat.
 	expires, signedOn time.Time
 }
 
-func unverifiedClaims(token string) claims {
-	parts := strings.SplitN(token, ".", 4)
-	if len(parts) != 3 {
-		return claims{}
-	}
+func unverifiedClaims(token string) unverified {
 	var issuer struct {
 		URL string `json:"iss"`
 	}
-	var all map[string]json.RawMessage
-	if data, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "=")); err == nil {
-		// Apart, so that a bad exp cannot hide the issuer and send its token to a cluster.
-		_ = json.Unmarshal(data, &issuer)
-		_ = json.Unmarshal(data, &all)
-	}
+	// Apart, so that a bad exp cannot hide the issuer and send its token to a cluster.
+	payload := claims.Payload(token)
+	_ = json.Unmarshal(payload, &issuer)
+	all := claims.Parse(payload)
 	moment := func(claim string) time.Time {
 		const year9999 = 253402300799
 		var number json.Number
@@ -96,5 +89,5 @@ func unverifiedClaims(token string) claims {
 	}
 	var subject string
 	_ = json.Unmarshal(all["sub"], &subject) // Without one it is no User's identity.
-	return claims{issuer: issuer.URL, subject: subject, expires: moment("exp"), signedOn: moment("auth_time")}
+	return unverified{issuer: issuer.URL, subject: subject, expires: moment("exp"), signedOn: moment("auth_time")}
 }

@@ -1,6 +1,7 @@
 package authn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authn/internal/verdicts"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/identity/claims"
 	"github.com/gatehouse/gatehouse/internal/identity/issuerclient"
 	"github.com/gatehouse/gatehouse/internal/observe/stats"
 	"github.com/gatehouse/gatehouse/internal/sleep"
@@ -43,6 +45,7 @@ type Issuers struct {
 type issuer struct {
 	foreign
 	options oidc.Options
+	groups  claims.Groups
 	log     *slog.Logger
 	current atomic.Pointer[verifier]
 	// lastGood is the last verifier that had keys. A new one fetches them at its first token.
@@ -83,6 +86,7 @@ func NewIssuers(entries []apiserverv1.JWTAuthenticator, log *slog.Logger) (*Issu
 			JWTAuthenticator: entry, Compiler: compiler, SupportedSigningAlgs: oidc.AllValidSigningAlgorithms(),
 			Client: issuerclient.New(entry.Issuer.CertificateAuthority),
 		}}
+		i.groups = claims.GroupsBy(entry.ClaimMappings.Groups.Claim, entry.ClaimMappings.Groups.Expression)
 		i.verdicts, i.ask = verdicts.New(), i.verify
 		issuers.byURL[entry.Issuer.URL] = i
 	}
@@ -151,6 +155,9 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 	if current == nil || time.Since(current.made) > keysMaxAge {
 		return nil, unavailable
 	}
+	if err := i.checkHoldsGroups(token, false); err != nil {
+		return nil, err
+	}
 	response, ok, err := current.AuthenticateToken(ctx, token)
 	lastGood := i.lastGood.Load()
 	if ok {
@@ -161,7 +168,7 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 	switch {
 	case unreachable(err):
 		i.log.Debug("cannot reach the issuer", "error", err)
-		return nil, unavailable
+		return nil, cmp.Or(i.checkHoldsGroups(token, strings.Contains(err.Error(), distributedClaims)), error(unavailable))
 	case err != nil:
 		return nil, refuse("the ID token of %s is refused: %v", url, err)
 	case !ok:
@@ -175,19 +182,31 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 	}
 	// The library's own extra, made from jti, would need a grant in every cluster.
 	delete(u.Extra, user.CredentialIDKey)
-	if err := identity.Check(&u, identity.CheckName); err != nil {
+	if err := identity.CheckAndEscape(&u, identity.CheckName); err != nil {
 		return nil, refuse("the ID token of %s is refused: %v", url, err)
 	}
-	claims := unverifiedClaims(token)
-	credential.Kind, credential.SignedOn = identity.IDToken, claims.signedOn
-	credential.Identity = v1.Identity{Issuer: url, Subject: claims.subject}
+	said := unverifiedClaims(token)
+	credential.Kind, credential.SignedOn = identity.IDToken, said.signedOn
+	credential.Identity = v1.Identity{Issuer: url, Subject: said.subject}
 	return authenticated(u, credential), nil
 }
+
+// checkHoldsGroups keeps groups that an issuer has left out from being taken for none.
+func (i *issuer) checkHoldsGroups(token string, fetchFailed bool) error {
+	if !i.groups.LeftOut(claims.Of(token), fetchFailed) {
+		return nil
+	}
+	return refuse("the ID token of %s is refused: its issuer has left the groups out, as it does when there are too many, "+
+		"and deny rules go by them; an administrator can have it send only the application's groups", i.options.JWTAuthenticator.Issuer.URL)
+}
+
+// distributedClaims is in the library's error if it cannot fetch one.
+const distributedClaims = "could not expand distributed claims"
 
 // unreachable tells an outage from a refusal by its words, since the library flattens errors.
 func unreachable(err error) bool {
 	return err != nil &&
-		(strings.Contains(err.Error(), "signature: fetching keys") || strings.Contains(err.Error(), "could not expand distributed claims"))
+		(strings.Contains(err.Error(), "signature: fetching keys") || strings.Contains(err.Error(), distributedClaims))
 }
 
 // Vitals describes the caches of verified tokens together, for metrics.

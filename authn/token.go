@@ -61,14 +61,14 @@ func (a *Authenticator) foreignToken(ctx context.Context, token string, request 
 			return caller, nil
 		}
 	}
-	claims := unverifiedClaims(token)
-	if issuer := a.Issuers.byURL[claims.issuer]; issuer != nil {
+	said := unverifiedClaims(token)
+	if issuer := a.Issuers.byURL[said.issuer]; issuer != nil {
 		source = &issuer.foreign
 	}
 	if source == nil {
 		return nil, refuse("the token is neither the gateway's nor a configured issuer's, and no other kind counts here")
 	}
-	return source.check(ctx, token, key, claims.expires, request.Client)
+	return source.check(ctx, token, key, said.expires, request.Client)
 }
 
 func (a *Authenticator) gatewayToken(ctx context.Context, name string) (*identity.Caller, error) {
@@ -145,7 +145,7 @@ func (a *Authenticator) callerForUser(ctx context.Context, name string, credenti
 	}
 	// The API refuses such names too; this holds for what reached etcd another way.
 	u := user.DefaultInfo{Name: name, UID: string(owner.UID), Groups: owner.AllGroups()}
-	if err := identity.Check(&u, identity.CheckName); err != nil {
+	if err := identity.Check(&u, identity.CheckStoredName); err != nil {
 		return nil, refuse("the stored user is refused: %v", err)
 	}
 	return authenticated(u, credential), nil
@@ -155,8 +155,8 @@ func (a *Authenticator) callerForUser(ctx context.Context, name string, credenti
 // refused if that User is disabled, or if their provider refuses them.
 func (a *Authenticator) checkUserOfSameName(ctx context.Context, caller *identity.Caller) (*identity.Caller, error) {
 	name := caller.User.Name
-	// No User has a system: name, so the administrator does not depend on the store.
-	if identity.IsSystem(name) {
+	// The administrator has no User, and so does not depend on the store.
+	if name == identity.Admin {
 		return caller, nil
 	}
 	sameName, err := a.Directory.User(ctx, name)

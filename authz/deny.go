@@ -75,10 +75,11 @@ func (a *Authorizer) eachRuleFor(caller *identity.Caller, visit func(*indexedRul
 			continue
 		}
 		index := a.DenyRules.index.Get(a.DenyRules.bySubject)
-		for i := -1; i < len(u.Groups) && len(index) > 0; i++ {
+		groups := identity.WithLookalikes(u.Groups)
+		for i := -1; i < len(groups) && len(index) > 0; i++ {
 			subject := policycache.Subject{Name: u.Name}
 			if i >= 0 {
-				subject = policycache.Subject{Group: true, Name: u.Groups[i]}
+				subject = policycache.Subject{Group: true, Name: groups[i]}
 			}
 			for _, rule := range index[subject] {
 				here := a.Clusters.Binds(rule.Spec.Clusters, rule.CreationTimestamp.Time, a.Cluster)

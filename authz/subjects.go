@@ -11,7 +11,8 @@ import (
 
 // binds reports whether a rule holds for a user, in the places that it covers.
 func (r *indexedRule) binds(u *user.DefaultInfo) bool {
-	named := slices.ContainsFunc(r.subjects, func(s policycache.Subject) bool { return s.Is(u.Name, u.Groups) })
+	groups := identity.WithLookalikes(u.Groups)
+	named := slices.ContainsFunc(r.subjects, func(s policycache.Subject) bool { return s.Is(u.Name, groups) })
 	return named && !r.exempts(u) && !identity.Privileged(u)
 }
 
@@ -19,7 +20,7 @@ func (r *indexedRule) binds(u *user.DefaultInfo) bool {
 func (d *DenyRules) Shed(was, wouldBe *user.DefaultInfo) string {
 	index := d.index.Get(d.bySubject)
 	subjects := []policycache.Subject{{Name: was.Name}}
-	for _, group := range was.Groups {
+	for _, group := range identity.WithLookalikes(was.Groups) {
 		subjects = append(subjects, policycache.Subject{Group: true, Name: group})
 	}
 	for _, subject := range subjects {

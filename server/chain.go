@@ -196,5 +196,7 @@ func handOff(c *call.Call) error {
 	if answered, err := explain.CanI(c); answered {
 		return err
 	}
-	return c.Route.Destination.Serve(c)
+	err := c.Route.Destination.Serve(c)
+	c.ExplainEndedWatch()
+	return err
 }

@@ -50,7 +50,7 @@ func (g *gateway) openConsole() (feature, *consoleServer, error) {
 	site, err := console.New(console.Options{
 		URL:        g.consoleURL(),
 		Gateway:    g.identity.URL,
-		Provider:   g.config.Login.Enabled(),
+		Provider:   func() bool { return g.destinations.Current().Config.Login.Enabled() },
 		SessionTTL: g.config.Console.SessionTTL.Duration(),
 		Key:        g.store.keyFor("console"),
 		Issuers:    fmt.Sprintf("%x", sha256.Sum256(issuers)),

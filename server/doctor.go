@@ -52,7 +52,8 @@ func Diagnose(ctx context.Context, options Options) []Finding {
 func (g *gateway) diagnose(ctx context.Context) []Finding {
 	now := g.destinations.Current()
 	return slices.Concat(
-		g.reloaded.Load().findings(), doctor.Files(now.Config), []Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))},
+		g.reloaded.Load().findings(), doctor.Files(now.Config), doctor.CAInUse(g.dir(), g.store.ca),
+		[]Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))},
 		g.examineReplicas(ctx), g.examineDestinations(ctx, now, nil), g.ruleChecker(g.store.Store).Findings(ctx),
 	)
 }
@@ -195,10 +196,7 @@ func (in *inputs) examineDestinations(ctx context.Context, d *destination.Set, l
 			})
 		}
 	}
-	var ofProvider []Finding
-	if in.provider != nil {
-		ofProvider = []Finding{in.provider.Examine(ctx)}
-	}
+	ofProvider := append(d.Config.Warnings(), in.login.Examine(ctx)...)
 	running.Wait()
 	return append(slices.Concat(results...), ofProvider...)
 }

@@ -30,16 +30,27 @@ type Enrollment struct {
 	DryRun, Undo, Adopt bool
 	// Report, if set, gets each change, such as "create ServiceAccount NAMESPACE/NAME".
 	Report func(change string)
+	// Force, with Undo, is for a cluster that no longer exists. It takes the cluster out of the configuration,
+	// deletes its kubeconfig, and needs no Admin.
+	Force bool
+	// Remark, if set, gets what the run has found out, such as how long the cluster lets tokens last.
+	Remark func(text string)
 }
 
 // Enroll gives each of a cluster's components a service account with the rights that it
 // declares, and points the configuration at their tokens. Repeating it mends what differs.
 func Enroll(ctx context.Context, e Enrollment) error {
-	if e.Admin == nil || e.ConfigFile == "" {
+	if e.Force && !e.Undo {
+		return errors.New("--force goes with --undo")
+	}
+	if e.Admin == nil && !e.Force || e.ConfigFile == "" {
 		return errors.New("enrolling takes an administrator's credential and a configuration file's name")
 	}
 	if e.Report == nil {
 		e.Report = func(string) {}
+	}
+	if e.Remark == nil {
+		e.Remark = func(string) {}
 	}
 	return enroll.Run(ctx, enroll.Options(e))
 }

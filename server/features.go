@@ -12,7 +12,6 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/feature/reaper"
 	"github.com/gatehouse/gatehouse/server/internal/feature/recording"
 	"github.com/gatehouse/gatehouse/server/internal/feature/sessions"
-	"github.com/gatehouse/gatehouse/server/internal/feature/signon"
 )
 
 // feature is what one part of the gateway adds to the whole. Each field is optional.
@@ -33,8 +32,8 @@ type features struct {
 	console  *consoleServer
 }
 
-// openFeatures comes after the store and the authenticator, and before the own API.
-func (g *gateway) openFeatures(confirmer *signon.Confirmer) (features, error) {
+// openFeatures comes after the store, and before the own API.
+func (g *gateway) openFeatures() (features, error) {
 	open := sessions.New(&g.streams, g.store.Replicas(), g.listeners.replicaName())
 	reviews := &explain.Reviews{
 		PolicyOf:       g.destinations.PolicyOf,
@@ -46,7 +45,7 @@ func (g *gateway) openFeatures(confirmer *signon.Confirmer) (features, error) {
 		WithGrants:     g.withGrants,
 		GrantHolder:    g.grants.Holder,
 	}
-	signOn, signOnErr := g.openSignOn(confirmer)
+	signOn, signOnErr := g.openSignOn()
 	granting, grantsErr := g.openGrants()
 	recordings, recorder, recordingErr := g.openRecording(open)
 	pages, console, consoleErr := g.openConsole()

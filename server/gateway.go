@@ -12,7 +12,6 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/destination"
 	"github.com/gatehouse/gatehouse/server/internal/destination/ownapi"
-	"github.com/gatehouse/gatehouse/server/internal/feature/signon"
 )
 
 // gateway is one running server, put together from parts that each have one job.
@@ -65,9 +64,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	if err := g.identity.Establish(g.store.ca, g.listeners.api.Addr()); err != nil {
 		return err
 	}
-	confirmer := signon.NewConfirmer(g.signOnOptions())
-	g.authenticator = g.newAuthenticator(confirmer)
-	if g.features, err = g.openFeatures(confirmer); err != nil {
+	if g.features, err = g.openFeatures(); err != nil {
 		return err
 	}
 	g.own, err = ownapi.New(ownapi.Options{

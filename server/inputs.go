@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 
@@ -30,8 +31,8 @@ type inputs struct {
 	issuers   *authn.Issuers
 	etcdTLS   *etcdTLS
 	audit     *audit.Log
-	// provider is nil if there is no single sign-on.
-	provider     *signon.Provider
+	// These two follow a reload.
+	login        *signon.Current
 	grantNotices *grants.Notices
 }
 
@@ -55,13 +56,17 @@ func load(options Options, opened openedParts) (*inputs, *policies, error) {
 	in.audit, faults[4] = audit.New(audit.Options{
 		Audit: settings.Audit, RequestTimeout: settings.RequestTimeout.Duration(), Memory: in.budget.Memory, Log: in.log,
 	})
-	in.provider, faults[6] = readProvider(settings, in.log)
-	in.grantNotices, faults[7] = grants.NewNotices(settings.Grants, in.log)
+	in.login, in.grantNotices = signon.NewCurrent(in.log), grants.NewNotices(in.log)
+	faults[6] = in.useLogin(settings, cmp.Or(settings.ExternalURL, "https://"+settings.Listen))
+	webhook, err := grants.ReadWebhook(settings.Grants)
+	in.grantNotices.Use(webhook)
+	faults[7] = err
 	var p *policies
 	p, faults[5] = newPolicies(in, opened)
 	if err := errors.Join(faults[:]...); err != nil {
 		return nil, nil, config.Report(options.ConfigFile, err)
 	}
+	in.logWarnings(settings)
 	in.clientCAs.Replaced = p.streams.CAsChanged
 	return in, p, nil
 }

@@ -15,9 +15,10 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/destination"
+	"github.com/gatehouse/gatehouse/server/internal/feature/grants"
 )
 
-// This file puts destinations in force: at the start, and whenever the configuration changes.
+// This file puts destinations, logins and grants in force: at the start, and whenever the configuration changes.
 
 // reloadState is how the configuration file stands to what is in force.
 type reloadState struct {
@@ -114,8 +115,17 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *destination.Ta
 		return nil, err
 	}
 	next, err := g.destinations.Build(settings)
-	if err != nil {
+	sources, loginErr := g.login.Build(settings, g.identity.URL)
+	webhook, webhookErr := grants.ReadWebhook(settings.Grants)
+	if err := errors.Join(err, loginErr, webhookErr); err != nil {
 		return nil, config.Report(path, err)
+	}
+	// Before the clusters, whose clientCAFiles may need the prefix of sign-ons' names.
+	g.login.Use(sources)
+	g.grantNotices.Use(webhook)
+	loginChanged := !reflect.DeepEqual(old.Config.Login, settings.Login)
+	if loginChanged {
+		g.logWarnings(settings)
 	}
 	if old.Config.DefaultCluster != "" && settings.DefaultCluster == "" && len(next.Clusters) > 0 {
 		g.log.Warn("there is no default cluster any more, so a request must name its cluster, and RoleBindings of the gateway's own "+
@@ -133,7 +143,7 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *destination.Ta
 	onCallChanged := !reflect.DeepEqual(old.Config.Grants.OnCall, settings.Grants.OnCall)
 	g.streams.CheckAll(func(c *call.Call) bool {
 		return !g.stillServed(c) || next.DefaultCluster != old.DefaultCluster && c.Access.Target.Cluster == routes.OwnAPIName ||
-			recordsOthers && c.Info.Verb != "watch" || onCallChanged
+			recordsOthers && c.Info.Verb != "watch" || onCallChanged || loginChanged
 	})
 	tasks.StopAllBut(next)
 	for _, route := range old.RouteNames() {

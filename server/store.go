@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -26,7 +27,11 @@ func openStore(ctx context.Context, in *inputs, p *policies) (_ *store, err erro
 	s, options := &store{}, in.storeOptions()
 	options.Policy, options.ShedRule, options.Observer = p.destinations.Own, p.shedRule, p.storeObserver()
 	options.CA = func() *pki.CA { return s.ca }
-	options.MaxTTL, options.LoginMaxAge = in.config.Authentication.MaxTTL.Duration(), in.config.LongestLogin()
+	options.MaxTTL = in.config.Authentication.MaxTTL.Duration()
+	options.LoginLimits = func() (maxAge, confirmWithin time.Duration) {
+		now := p.destinations.Current().Config
+		return now.LongestLogin(), now.Login.ConfirmWithin.Duration()
+	}
 	options.Clusters, options.ClusterDirectory = p.destinations.ClusterNames, &p.clusters
 	options.MayServe, options.ClusterScoped = p.destinations.MayServe, p.destinations.ClusterScoped
 	options.CheckExpression, options.PoliciesOff = p.admission.CheckExpression, !p.hooks.Has(config.PolicyHook)

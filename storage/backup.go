@@ -52,7 +52,9 @@ func Upgrade(ctx context.Context, options Options) (from, to int, _ error) {
 	}
 	defer client.Close()
 	// Each format after the first adds its conversion here.
-	var conversions [etcd.Format - 1]etcd.Conversion
+	conversions := [etcd.Format - 1]etcd.Conversion{
+		func(context.Context, *etcd.Rewrite) error { return nil }, // All that format 1 holds is valid in 2.
+	}
 	return client.Upgrade(ctx, conversions[:]...)
 }
 

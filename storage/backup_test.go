@@ -53,7 +53,7 @@ func TestAnEmbeddedStoreThatCannotBeUsedIsRefusedUntouchedOrSetAside(t *testing.
 	}
 	open := func() error { _, err := Open(ctx, options); return err }
 
-	refused(t, restore(2, nil), "the backup's store has format 2")
+	refused(t, restore(3, nil), "the backup's store has format 3")
 	if _, err := os.Stat(options.Dir); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("a refused backup made a store (%v)", err)
 	}
@@ -64,7 +64,7 @@ func TestAnEmbeddedStoreThatCannotBeUsedIsRefusedUntouchedOrSetAside(t *testing.
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, err = client.Put(ctx, client.FormatKey(), "2")
+	_, err = client.Put(ctx, client.FormatKey(), "3")
 	client.Close()
 	if err != nil {
 		t.Fatal(err)
@@ -72,7 +72,7 @@ func TestAnEmbeddedStoreThatCannotBeUsedIsRefusedUntouchedOrSetAside(t *testing.
 	before := describe(t, options.Dir)
 	_, _, upgradeErr := Upgrade(ctx, options)
 	for _, err := range []error{open(), restore(1, nil), upgradeErr} {
-		refused(t, err, `has format "2"`)
+		refused(t, err, `has format "3"`)
 	}
 	if after := describe(t, options.Dir); after != before {
 		t.Fatalf("it was:\n%s\nand is:\n%s", before, after)

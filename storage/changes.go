@@ -51,13 +51,13 @@ func (s *Store) Revoked(fingerprint string) bool {
 
 func (s *Store) tables() []*lookup.Table {
 	s.revocations.set = map[string]bool{}
-	return []*lookup.Table{
+	return append(s.systemUserTables(), []*lookup.Table{
 		{Prefix: s.client.Prefix + registry.ClusterNamesFolder + "/", Set: s.setClusterName},
 		{Prefix: s.client.Prefix + registry.RevocationsResource + "/", Set: s.setRevocation},
 		{Prefix: s.client.Prefix + registry.DenyRulesResource + "/", Set: s.setDenyRule},
 		{Prefix: s.client.Prefix + registry.AdmissionPoliciesResource + "/", Set: s.setAdmissionPolicy},
 		{Prefix: s.client.Prefix + registry.GrantsResource + "/", Set: s.setGrant},
-	}
+	}...)
 }
 
 func (s *Store) setRevocation(fingerprint string, value []byte) {
@@ -120,8 +120,8 @@ func (s *Store) split(key string) (resource, name string) {
 func (s *Store) changed(key string, value []byte) {
 	switch resource, name := s.split(key); resource {
 	case registry.UsersResource:
-		s.users.Forget(name)
-		s.options.Observer.UserChanged(name)
+		s.users.Forget(identity.UserName(name))
+		s.options.Observer.UserChanged(identity.UserName(name))
 	case registry.SSHKeysResource:
 		s.sshKeys.Forget(name)
 		s.options.Observer.Revoked(identity.Credential{Kind: identity.SSHKey, Name: name}.ID())
@@ -139,11 +139,14 @@ func (s *Store) changed(key string, value []byte) {
 
 // written puts a write of this gateway's in force before it is acknowledged.
 func (s *Store) written(write etcd.Write) {
-	switch resource, name := s.split(write.Key); {
-	case resource == registry.UsersResource, resource == registry.SSHKeysResource, resource == registry.TokensResource && write.Deletes:
+	resource, name := s.split(write.Key)
+	systemUser := resource == registry.UsersResource && identity.IsSystem(identity.UserName(name))
+	switch {
+	case resource == registry.UsersResource && !systemUser, resource == registry.SSHKeysResource,
+		resource == registry.TokensResource && write.Deletes:
 		s.changed(write.Key, nil)
 	case resource == registry.RevocationsResource, resource == registry.DenyRulesResource, resource == registry.AdmissionPoliciesResource,
-		resource == registry.GrantsResource:
+		resource == registry.GrantsResource, systemUser:
 		switch {
 		case s.follower.WaitFor(write.Revision):
 		case resource == registry.RevocationsResource && !write.Deletes:

@@ -11,9 +11,13 @@ import (
 	"github.com/gatehouse/gatehouse/storage/internal/registry"
 )
 
-// Users reads every user from etcd, save those who are being deleted. LookOnly suffices for it.
+// Users reads every user from etcd, save those who are being deleted. They are named as by User.
+// LookOnly suffices for it.
 func (s *Store) Users(ctx context.Context) ([]*v1.User, error) {
 	users, err := readAll[v1.User](ctx, s.client, registry.UsersResource)
+	for _, u := range users {
+		registry.WithUserName(u)
+	}
 	return slices.DeleteFunc(users, func(u *v1.User) bool { return u.DeletionTimestamp != nil }), err
 }
 

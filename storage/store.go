@@ -14,6 +14,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
+	"math"
 	"strconv"
 	"sync"
 	"time"
@@ -68,6 +69,9 @@ type Options struct {
 	CA func() *pki.CA
 	// MaxTTL is the longest life of a credential, and LoginMaxAge that of a login.
 	MaxTTL, LoginMaxAge time.Duration
+	// LoginLimits, if set, returns the limits in force. maxAge replaces LoginMaxAge, and a user whom their
+	// provider has not confirmed within confirmWithin is listed as such.
+	LoginLimits func() (maxAge, confirmWithin time.Duration)
 	// Clusters names the configured clusters.
 	Clusters func() []string
 	// ClusterDirectory, if set, tells a new token which clusters its names mean.
@@ -95,6 +99,7 @@ type Store struct {
 	users       *lookup.Cache[v1.User]
 	tokens      *lookup.Cache[v1.AccessToken]
 	sshKeys     *lookup.Cache[v1.SSHKey]
+	systemUsers sync.Map
 	usage       lookup.Usage
 	revocations revocations
 	replicas    *replicas.Group
@@ -132,9 +137,13 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 }
 
 func (s *Store) start(ctx context.Context) error {
+	loginLimits := s.options.LoginLimits
+	if loginLimits == nil {
+		loginLimits = func() (_, _ time.Duration) { return s.options.LoginMaxAge, math.MaxInt64 }
+	}
 	var err error
 	s.registry, err = registry.New(registry.Options{
-		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL, LoginMaxAge: s.options.LoginMaxAge,
+		Client: s.client, Policy: s.options.Policy, CA: s.options.CA, MaxTTL: s.options.MaxTTL, LoginLimits: loginLimits,
 		Clusters: s.options.Clusters, MayServe: s.options.MayServe, ClusterScoped: s.options.ClusterScoped,
 		ClusterDirectory: s.options.ClusterDirectory,
 		CheckExpression:  s.options.CheckExpression, PoliciesOff: s.options.PoliciesOff, RuleWarnings: s.options.RuleWarnings,
@@ -218,8 +227,12 @@ func (s *Store) Err() error {
 	return nil
 }
 
-// User returns a user, or nil if there is none. It must not be changed.
+// User returns a user, or nil if there is none. It must not be changed. Its Name is the user name,
+// even where the API's object has that escaped. A system: name is answered however stale the store is.
 func (s *Store) User(ctx context.Context, name string) (*v1.User, error) {
+	if identity.IsSystem(name) {
+		return s.systemUser(name), nil
+	}
 	if err := s.Err(); err != nil {
 		return nil, err
 	}

@@ -13,7 +13,8 @@ import (
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 type User struct {
 	metav1.TypeMeta `json:",inline"`
-	// Standard object metadata. The name is the user name that clusters see.
+	// Standard object metadata. The name is the user name that clusters see. One with "/" or "%" is
+	// escaped: "a/b" becomes "gatehouse:escaped:a~2Fb". Everywhere else it is written as it is.
 	// +optional
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 

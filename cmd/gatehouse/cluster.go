@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -35,14 +36,21 @@ func clusterCommand() *cobra.Command {
 	flags.BoolVar(&enrollment.DryRun, "dry-run", false, "print the changes, and make none")
 	flags.BoolVar(&enrollment.Undo, "undo", false, "delete the accounts, their roles and their kubeconfig")
 	flags.BoolVar(&enrollment.Adopt, "adopt", false, "change or delete the namespace's accounts although their kubeconfig is lost")
+	flags.BoolVar(&enrollment.Force, "force", false, "with --undo, take a cluster that no longer exists out of the configuration")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if enrollment.Admin, err = admin.Load("a cluster administrator's"); err != nil {
+		if !enrollment.Force {
+			enrollment.Admin, err = admin.Load("a cluster administrator's")
+		}
+		if err != nil && enrollment.Undo {
+			return fmt.Errorf("%w. If the cluster no longer exists, add --force to take it out of the configuration", err)
+		} else if err != nil {
 			return err
 		}
+		enrollment.Remark = func(text string) { remark(cmd, "%s", text) }
 		var changes int
 		var printErr error
 		enrollment.Report = func(change string) {
-			if changes == 0 {
+			if changes == 0 && enrollment.Admin != nil {
 				remark(cmd, "Using the cluster at %s.", enrollment.Admin.Host)
 			}
 			changes++
@@ -63,14 +71,15 @@ func concludeEnrollment(cmd *cobra.Command, e server.Enrollment, changes int) {
 		remark(cmd, "Nothing to change.")
 	case e.DryRun:
 		remark(cmd, "This was a dry run: none of these %d changes was made.", changes)
+	case e.Force:
+		remark(cmd, "The cluster is out of the configuration. If it does still exist, the gateway's accounts are left in it.")
 	case e.Undo:
 		remark(cmd, "The enrollment is undone; its namespace is left.")
 		if _, err := os.Stat(e.ConfigFile); err == nil && server.CheckConfig(e.ConfigFile) != nil {
 			remark(cmd, "%s still has the cluster, for the sake of your settings. Take it out, or give it a kubeconfig.", file)
 		}
 	default:
-		remark(cmd, "The cluster is enrolled. A running gateway takes up new tokens by itself, "+
-			"and a changed configuration at a restart:\n\n"+
+		remark(cmd, "The cluster is enrolled. A gateway that runs on this configuration takes it up by itself. To start one:\n\n"+
 			"  gatehouse serve --config %s\n", file)
 	}
 }

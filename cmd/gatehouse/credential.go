@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	execv1 "k8s.io/client-go/pkg/apis/clientauthentication/v1"
 
+	"github.com/gatehouse/gatehouse/cmd/internal/kubemerge"
 	"github.com/gatehouse/gatehouse/cmd/internal/logincache"
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
 )
@@ -31,6 +32,12 @@ func credentialCommand() *cobra.Command {
 			return fmt.Errorf("%w; run `gatehouse login %s`", err, output.ShellWord(args[0]))
 		} else if err != nil {
 			return fmt.Errorf("no token from %s: %w", args[0], err)
+		}
+		if login.Renewed && login.Kubeconfig != "" {
+			err := kubemerge.TrustCA(cmd.Context(), login.Kubeconfig, kubemerge.Plugin{URL: args[0], Cache: cache}, login.Place.CA)
+			if err != nil {
+				remark(cmd, "The gateway's CA could not be brought up to date in %s: %v. Run `gatehouse login`.", login.Kubeconfig, err)
+			}
 		}
 		return output.Data(cmd.OutOrStdout(), "json", execv1.ExecCredential{
 			TypeMeta: metav1.TypeMeta{APIVersion: execv1.SchemeGroupVersion.String(), Kind: "ExecCredential"},

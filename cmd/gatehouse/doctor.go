@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -21,18 +22,28 @@ func doctorCommand() *cobra.Command {
 		Long: "Check the configuration, the certificates, etcd, each cluster, each component's rights and each service.\n" +
 			"With --config, --upstream-kubeconfig or --data-dir, as `serve` gets them, it checks from this host, whether\n" +
 			"or not the gateway runs. Without them it asks the gateway of the current context.\n" +
+			"With --login it takes you through one sign-on and one refresh instead, and shows the claims, the name and the groups.\n" +
 			"It changes nothing, and fails if a check does.",
 		Args: arguments(0),
 	}
 	inputFlags(cmd, &options)
 	target := targetFlags(cmd)
 	format := addChoice(cmd, "output", "o", "the format", "text", "json", "yaml")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	login := cmd.Flags().Bool("login", false, "try a sign-on at login.provider: that of --config, or else the running gateway's")
+	device := cmd.Flags().Bool("device", false, "with --login, sign in on another device")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // The findings say it better.
 		var findings []finding.Finding
-		if options.ConfigFile+options.UpstreamKubeconfig+options.DataDir != "" {
-			klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // The findings say it better.
+		switch {
+		case *device && !*login:
+			return errors.New("--device goes with --login")
+		case *login:
+			if findings, err = tryLogin(cmd, options, *target, *device); err != nil {
+				return err
+			}
+		case options.ConfigFile+options.UpstreamKubeconfig+options.DataDir != "":
 			findings = server.Diagnose(cmd.Context(), options)
-		} else {
+		default:
 			gateway, err := connectToOwnAPI(cmd, *target)
 			if err == nil {
 				findings, err = gateway.Diagnose(cmd.Context())

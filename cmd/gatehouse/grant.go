@@ -12,6 +12,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
 	"github.com/gatehouse/gatehouse/cmd/internal/output"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 	"github.com/gatehouse/gatehouse/internal/sleep"
@@ -99,7 +100,7 @@ func grantState(g *v1.Grant) string {
 		text += " is " + strings.ToLower(string(g.Status.Phase)) + "."
 	}
 	if steps := g.Status.Steps; len(steps) > 0 && steps[len(steps)-1].Comment != "" {
-		text += fmt.Sprintf(" Comment: %q.", steps[len(steps)-1].Comment)
+		text += fmt.Sprintf(" Comment: %s.", identity.Quote(steps[len(steps)-1].Comment))
 	}
 	return text
 }
@@ -135,7 +136,7 @@ func grantShowCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		lines := []string{grantState(g), fmt.Sprintf("  reason     %q", g.Spec.Reason)}
+		lines := []string{grantState(g), fmt.Sprintf("  reason     %s", identity.Quote(g.Spec.Reason))}
 		if rights := strings.Join(g.Status.LastingRights, ", "); rights != "" {
 			lines = append(lines, map[bool]string{true: "  LASTING    ", false: "  leaves out "}[g.Spec.Lasting]+rights)
 		}

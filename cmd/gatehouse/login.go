@@ -29,10 +29,11 @@ type loginRun struct {
 	target *client.Target
 	format *choice
 
-	caFile, fingerprint          string
-	device, fresh, ssh, gitHub   bool
-	keyFile, tokenFile, audience string
-	request                      client.TokenRequest
+	caFile, fingerprint        string
+	device, fresh, ssh, gitHub bool
+	keyFile, audience          string
+	tokenFile, tokenEnv        string
+	request                    client.TokenRequest
 }
 
 func loginCommand() *cobra.Command {
@@ -57,6 +58,7 @@ func loginCommand() *cobra.Command {
 	flags.StringArrayVar(&l.request.Scopes, "scope", nil, "with --ssh, limit it to a `SCOPE`, as with \"token create\"")
 	flags.StringArrayVar(&l.request.Clusters, "cluster", nil, "with --ssh, limit it to a `CLUSTER`; repeat it for more")
 	flags.Var(nameFlag{&l.tokenFile}, "token-file", "exchange the workload's ID token in a `FILE`")
+	flags.Var(nameFlag{&l.tokenEnv}, "token-env", "exchange the workload's ID token in the variable of this `NAME`, as GitLab CI gives it")
 	flags.BoolVar(&l.gitHub, "github-actions", false, "exchange the ID token of this GitHub Actions job")
 	flags.Var(nameFlag{&l.audience}, "audience", "with --github-actions, the ID token's audience (default URL)")
 	l.format = addChoice(cmd, "output", "o", "merge, or with an SSH key or for a workload store nothing and print",
@@ -71,17 +73,19 @@ func loginCommand() *cobra.Command {
 }
 
 func (l *loginRun) check(address string) error {
-	ways := slices.DeleteFunc([]bool{l.device || l.fresh, l.ssh, l.tokenFile != "", l.gitHub}, func(chosen bool) bool { return !chosen })
+	ways := slices.DeleteFunc([]bool{l.device || l.fresh, l.ssh, l.tokenFile != "", l.tokenEnv != "", l.gitHub},
+		func(chosen bool) bool { return !chosen })
 	switch {
 	case len(ways) > 1:
-		return errors.New("choose one way to log in: the provider (--device, --fresh), --ssh, --token-file or --github-actions")
+		return errors.New("choose one way to log in: the provider (--device, --fresh), --ssh, " +
+			"--token-file, --token-env or --github-actions")
 	case !l.ssh && slices.ContainsFunc([]string{"key", "ttl", "scope", "cluster"}, l.cmd.Flags().Changed):
 		return errors.New("--key, --ttl, --scope and --cluster go with --ssh; " +
 			"after another login, `gatehouse token create` makes a narrower token")
 	case l.audience != "" && !l.gitHub:
 		return errors.New("--audience goes with --github-actions")
-	case l.format.value != "merge" && !l.ssh && l.tokenFile == "" && !l.gitHub:
-		return errors.New("-o goes with --ssh, --token-file or --github-actions; " +
+	case l.format.value != "merge" && !l.ssh && l.tokenFile+l.tokenEnv == "" && !l.gitHub:
+		return errors.New("-o goes with --ssh, --token-file, --token-env or --github-actions; " +
 			"after another login, `gatehouse token create` prints a token")
 	case l.caFile != "" && l.fingerprint != "":
 		return errors.New("give --ca-file or --fingerprint, and not both")
@@ -182,6 +186,10 @@ func (l *loginRun) workload(place client.Place) (*signin.Workload, error) {
 		return &signin.Workload{GitHubAudience: cmp.Or(l.audience, loginapi.Audience(place.URL))}, nil
 	case strings.HasPrefix(l.tokenFile, "eyJ") && strings.Count(l.tokenFile, ".") == 2:
 		return nil, errors.New("--token-file takes a file's name, and not the token")
+	case strings.ContainsAny(l.tokenEnv, ".$="):
+		return nil, errors.New("--token-env takes a variable's name, without $, and not the token")
+	case l.tokenEnv != "":
+		return &signin.Workload{TokenEnv: l.tokenEnv}, nil
 	case l.tokenFile != "":
 		file, err := filepath.Abs(l.tokenFile)
 		return &signin.Workload{TokenFile: file}, err
@@ -260,7 +268,14 @@ func (l *loginRun) merge(config *kubemerge.Kubeconfig, gateway *client.Client, l
 	if !issued.LoginExpiresAt.IsZero() {
 		until = " until " + formatTime(issued.LoginExpiresAt)
 	}
-	remark(l.cmd, "Logged in as %q%s.\nContexts in %s: %s.", issued.User, until, file, strings.Join(result.Contexts, ", "))
+	remark(l.cmd, "Logged in as %q%s.", issued.User, until)
+	if issued.Groups != nil {
+		remark(l.cmd, "Your groups: %s.", cmp.Or(strings.Join(issued.Groups, ", "), "none"))
+	}
+	for _, hint := range issued.Hints {
+		remark(l.cmd, "%s", hint)
+	}
+	remark(l.cmd, "Contexts in %s: %s.", file, strings.Join(result.Contexts, ", "))
 	if slices.Contains(result.Contexts, result.Current) {
 		remark(l.cmd, "The current one is %s.", result.Current)
 	} else {

@@ -56,8 +56,17 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		// The flag may be right for the command that was meant.
+		if words := cmd.Flags().Args(); cmd.HasSubCommands() && len(words) > 0 {
+			return unknownCommand(cmd, words[0])
+		}
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
+	// As with kubectl, an alias or a script may give these to every command. Those that use them have their own.
+	for _, name := range []string{"kubeconfig", "context"} {
+		root.PersistentFlags().String(name, "", "has no effect on this command")
+		root.PersistentFlags().Lookup(name).Hidden = true
+	}
 	root.AddCommand(serveCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand(),
 		sessionCommand(), whyCommand(), whoCanCommand(), policyCommand(), clusterCommand(), doctorCommand(), pkiCommand(),
 		nodeTokenCommand(), sshKeyCommand(), loginCommand(), logoutCommand(), credentialCommand(), fingerprintCommand(),
@@ -77,13 +86,17 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 		Use: use, Short: short,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return fmt.Errorf("unknown command %q; see `%s --help`", args[0], cmd.CommandPath())
+				return unknownCommand(cmd, args[0])
 			}
 			return cmd.Help()
 		},
 	}
 	cmd.AddCommand(commands...)
 	return cmd
+}
+
+func unknownCommand(group *cobra.Command, word string) error {
+	return fmt.Errorf("unknown command %q; see `%s --help`", word, group.CommandPath())
 }
 
 // arguments demands exactly n, and otherwise shows how the command is used.

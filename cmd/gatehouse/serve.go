@@ -39,6 +39,9 @@ func serveCommand() *cobra.Command {
 		signal.Notify(reload, syscall.SIGHUP)
 		options.Reload = reload
 		options.Logger = newLogger(cmd.ErrOrStderr(), level.value, format.value)
+		if cmd.Flags().Changed("kubeconfig") {
+			options.Logger.Warn("serve does not read --kubeconfig; the cluster to stand in front of is --upstream-kubeconfig")
+		}
 		klog.SetSlogLogger(slog.New(libraryLog{options.Logger.Handler()}))
 		if format.value == "text" {
 			options.OnReady = func(ready server.Ready) { remark(cmd, "%s", nextSteps(ready)) }

@@ -17,11 +17,6 @@ func userCommand() *cobra.Command {
 	})
 	// Not split at commas, which group names from a directory often hold.
 	add.Flags().StringArrayVar(&groups, "group", nil, "a `GROUP` of the user; repeat it for more")
-	setDisabled := func(disabled bool) func(context.Context, *client.Client, string) error {
-		return func(ctx context.Context, gateway *client.Client, name string) error {
-			return gateway.SetDisabled(ctx, name, disabled)
-		}
-	}
 	return group("user", "Manage users",
 		add,
 		listCommand("users", client.Users),
@@ -30,13 +25,29 @@ func userCommand() *cobra.Command {
 			func(ctx context.Context, gateway *client.Client, name string) error {
 				return gateway.SetIdentity(ctx, name, nil)
 			}),
-		userAction("disable", "Refuse every credential under a user's name", "disabled", setDisabled(true)),
-		userAction("enable", "Accept a disabled user's credentials again", "enabled", setDisabled(false)),
+		userDisableCommand(),
+		userAction("enable", "Accept a disabled user's credentials again", "enabled",
+			func(ctx context.Context, gateway *client.Client, name string) error {
+				return gateway.EnableUser(ctx, name)
+			}),
 		userAction("delete", "Delete a user, and end its credentials for good", "deleted",
 			func(ctx context.Context, gateway *client.Client, name string) error {
 				return gateway.DeleteUser(ctx, name)
 			}),
 	)
+}
+
+func userDisableCommand() *cobra.Command {
+	var cmd *cobra.Command
+	cmd = userAction("disable", "Refuse every credential under a name, from any source", "disabled",
+		func(ctx context.Context, gateway *client.Client, name string) error {
+			added, err := gateway.DisableUser(ctx, name)
+			if added && err == nil {
+				remark(cmd, "No User had that name, so one was added to shut it out. If it is misspelt, `user enable` removes it again.")
+			}
+			return err
+		})
+	return cmd
 }
 
 func userLinkCommand() *cobra.Command {

@@ -97,7 +97,7 @@ func TestTheChartRollsPodsOnlyForWhatTakesARestart(t *testing.T) {
 	before := podOf(one)
 	Equal(t, podOf(`
 clusters: [{name: a, kubeconfigSecret: {name: all, key: a}}, {name: b, kubeconfigSecret: {name: all, key: b}}]
-config: {defaultCluster: b, services: [{name: s, url: "https://s.example.com"}]}`), before)
+config: {defaultCluster: b, services: [{name: s, url: "https://s.example.com"}], login: {maxAge: 1h}, grants: {maxDuration: 1h}}`), before)
 	for _, change := range []string{"adminGroups: [a]", "config: {authentication: {anonymous: {enabled: false}}}"} {
 		if after := podOf(one + change); fmt.Sprint(after.Annotations) == fmt.Sprint(before.Annotations) {
 			t.Errorf("%s would restart no pod", change)

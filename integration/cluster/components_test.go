@@ -169,7 +169,8 @@ func TestEnrollingCanBeTriedRepeatedAndUndone(t *testing.T) {
 	state := func() string { return e.objects() + ReadFile(t, e.config()) + ReadFile(t, e.kubeconfig()) }
 	before := state()
 	again := e.run()
-	Equal(t, OK(t, again)+again.Stderr, "Nothing to change.\n")
+	Equal(t, OK(t, again), "")
+	Contains(t, again.Stderr, "accepts the tokens", "last 30d.", "down for 24d", "Nothing to change.")
 	Equal(t, state(), before)
 
 	// It mends what has drifted, and takes away what is no longer declared.

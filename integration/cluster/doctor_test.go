@@ -104,7 +104,7 @@ clusters:
 	Equal(t, len(Dump(t, etcd, prefix)), 0)
 	Equal(t, len(Must(os.ReadDir(filepath.Dir(config)))(t)), 1)
 
-	Must(etcd.Put(t.Context(), prefix+"/format", "2"))(t)
+	Must(etcd.Put(t.Context(), prefix+"/format", "3"))(t)
 	Contains(t, Diagnosis(t, Account{}, "--config", WriteFile(t, "gatehouse.yaml", []byte(OnEtcd(t, SharedEtcd(t).Addr, prefix, "")))),
 		"failed etcd", "newer version")
 }

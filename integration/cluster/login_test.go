@@ -36,8 +36,10 @@ type signOnRig struct {
 	dev, namespace, prefix string
 }
 
-func newSignOnRig(t *testing.T) signOnRig {
-	r := signOnRig{provider: StartSignOnProvider(t), dev: Unique("dev"), namespace: NewNamespace(t), prefix: "/" + Unique("login")}
+func newSignOnRig(t *testing.T) signOnRig { return signOnRigWith(t, StartSignOnProvider(t)) }
+
+func signOnRigWith(t *testing.T, provider *SignOnProvider) signOnRig {
+	r := signOnRig{provider: provider, dev: Unique("dev"), namespace: NewNamespace(t), prefix: "/" + Unique("login")}
 	AddPod(t, r.namespace, "echo first; exec sleep 100")
 	Bind(t, r.namespace, "edit", Group("sso:"+r.dev))
 	return r
@@ -64,11 +66,37 @@ func TestPeopleLogIn(t *testing.T) {
 	} {
 		t.Run(name, test)
 	}
-	t.Run("no secret is kept in clear text", func(t *testing.T) {
-		all := r.Log() + r.AuditLog(t) + fmt.Sprint(Dump(t, EtcdClient(t), r.prefix))
-		r.provider.Change(func() { Lacks(t, all, append(r.provider.RefreshTokens, ClientSecret, "eyJhbGci")...) })
-		Equal(t, regexp.MustCompile(`gatehouse_[\w-]{43}`).FindString(all), "")
+	t.Run("no secret is kept in clear text", r.noSecretInClearText)
+}
+
+// These are the tests in which the provider has a part.
+func TestPeopleLogInAtASecondProvider(t *testing.T) {
+	t.Parallel()
+	r := signOnRigWith(t, StartSecondProvider(t))
+	store := "audit: {path: audit.log}\n" + OnEtcd(t, SharedEtcd(t).Addr, r.prefix, "") + "\n"
+	g := StartReplica(t, nil, store+r.provider.Config(), "--upstream-kubeconfig", Enrolled(t))
+	r.Gateway = g.Gateway
+	t.Run("from nothing to kubectl, and out again", r.fromNothingToKubectl)
+	t.Run("the device flow where there is no browser", r.deviceFlow)
+	t.Run("a name is not taken over", r.namesStay)
+	t.Run("a state works once, for its own client", r.stateWorksOnce)
+	t.Run("an SSH key takes a fresh sign-on, and logs in", r.sshKeys)
+	t.Run("without a refresh token the login is cut short", r.noRefreshToken)
+
+	g.Reload(t, "OPS\n"+store+r.provider.Config("confirmWithin: 2s"))
+	confirming := confirmRig{r, r.Gateway}
+	t.Run("rotation survives logins", confirming.rotation)
+	t.Run("a refusal ends every credential", confirming.refusal)
+	t.Run("no secret is kept in clear text", r.noSecretInClearText)
+}
+
+func (r signOnRig) noSecretInClearText(t *testing.T) {
+	all := r.Log() + r.AuditLog(t) + fmt.Sprint(Dump(t, EtcdClient(t), r.prefix))
+	r.provider.Change(func() {
+		Equal(t, len(r.provider.RefreshTokens) > 0, true)
+		Lacks(t, all, append(r.provider.RefreshTokens, ClientSecret, "eyJhbGci")...)
 	})
+	Equal(t, regexp.MustCompile(`gatehouse_[\w-]{43}`).FindString(all), "")
 }
 
 func (r signOnRig) event(t testing.TB, parts ...string) map[string]string {
@@ -99,7 +127,7 @@ func (r signOnRig) fromNothingToKubectl(t *testing.T) {
 	open := LiveStreams{}
 	open.Follow("watch", r.WithToken(t, token).Stream(ConfigMaps(r.namespace)+"?watch=1").Body)
 	before, cache := ReadFile(t, a.Kubeconfig), a.CacheFile(t)
-	OK(t, r.provider.LogInWith(t, a, who))
+	Contains(t, Says(t, r.provider.LogInWith(t, a, who)), who.Email, "Your groups: sso:"+r.dev+".")
 	Equal(t, ReadFile(t, a.Kubeconfig), before)
 	second := a.CurrentToken(t)
 	open.AllOpen(t)

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"os"
-	"strings"
 	"testing"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -26,20 +25,4 @@ func (r signOnRig) failedMergeLeavesNoLogin(t *testing.T) {
 	Equal(t, len(r.TokensOf(t, who.Email, func(token v1.AccessToken) bool { return token.Spec.Login })), 1)
 	Equal(t, a.CurrentToken(t), first)
 	r.WithToken(t, first).Get("/api").Is(t, 200)
-}
-
-func TestAReloadRefusesOnlyNewCAsThatComeWithAPrefix(t *testing.T) {
-	t.Parallel()
-	bare := StartSignOnProvider(t).Config()
-	prefixed := strings.Replace(bare, "prefix: ''", "prefix: 'sso:'", 1)
-	cluster := "clusters: [{name: a, kubeconfig: " + StartMock(t).Kubeconfig + "}]\n"
-	withCAs := strings.Replace(cluster, "}", ", clientCAFiles: ["+SharedCluster(t).CAFile+"]}", 1)
-	g := StartReplica(t, nil, bare+cluster)
-
-	g.Rewrite(t, "OPS\n"+prefixed+withCAs, "restart to apply both")
-	g.Rewrite(t, "OPS\n"+bare+withCAs, Reloaded)
-	g.Rewrite(t, "OPS\n"+prefixed+withCAs, `take a restart" keys=login`)
-	// What counts is the configuration in force, and not that of the start.
-	g.Rewrite(t, "OPS\n"+bare+cluster, Reloaded)
-	g.Rewrite(t, "OPS\n"+prefixed+withCAs, "restart to apply both")
 }

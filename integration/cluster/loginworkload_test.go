@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -48,9 +49,14 @@ login:
 	good := issuer.IDToken(t, job(42, "refs/tags/v1"))
 
 	// The runner's endpoint, as GitHub documents it.
+	var failedOnce atomic.Bool
 	runner := startHTTPS(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "Bearer runner" || r.FormValue("audience") != g.URL() || r.FormValue("api-version") != "2.0" {
 			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		if !failedOnce.Swap(true) {
+			w.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}
 		fmt.Fprintf(w, `{"value":%q}`, good)

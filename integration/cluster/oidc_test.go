@@ -42,6 +42,8 @@ func TestIDTokensOfSeveralIssuers(t *testing.T) {
 		Extra: map[string]authenticationv1.ExtraValue{"example.com/tenant": {"north"}},
 	})
 	partner.Get(ConfigMaps(ns)).Is(t, 403)
+	twoLines := g.WithToken(t, partners.IDToken(t, Login{Subject: name, Claims: map[string]any{"tenant": "a\nb"}}))
+	Equal(t, twoLines.Whoami("").Extra["example.com/tenant"], authenticationv1.ExtraValue{"gatehouse:escaped:a~0Ab"})
 
 	parts := strings.Split(token, ".")
 	groups := func(name string) map[string]any { return map[string]any{"groups": []string{name}} }
@@ -55,7 +57,6 @@ func TestIDTokensOfSeveralIssuers(t *testing.T) {
 		staff.IDToken(t, Login{Subject: name, Claims: groups("gatehouse:grant")}):             "reserved",
 		staff.IDToken(t, Login{Subject: "a\r\nb"}):                                            "control",
 		partners.IDToken(t, Login{Subject: name, Claims: map[string]any{"tenant": "closed"}}): "the tenant is closed",
-		partners.IDToken(t, Login{Subject: name, Claims: map[string]any{"tenant": "a\nb"}}):   "control",
 		impostor.IDToken(t, Login{Subject: name}):                                             "signature",
 		base64.RawURLEncoding.EncodeToString([]byte(`{"alg":"none"}`)) + "." + parts[1] + ".": "is refused",
 	} {

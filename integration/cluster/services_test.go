@@ -49,7 +49,8 @@ func TestAServiceGetsTheCallersNameAndNeverTheirCredential(t *testing.T) {
 	c.Get("/services/s/closed").Is(t, 403)
 	c.Get("/services/s/open/", "Impersonate-User: friend").Is(t, 403, `"friend"`)
 	c.Send("DELETE", "/services/s/open/x", "").Is(t, 403)
-	c.Send("POST", "/services/s/open/x", "", "Content-Type: text/plain", "Origin: https://evil.example.com").Is(t, 403, "origin")
+	g.As(t, g.CertFor(t, a.Name)).Send("POST", "/services/s/open/x", "", "Content-Type: text/plain", "Origin: https://evil.example.com").
+		Is(t, 403, "origin")
 	g.As(t, g.TokenFor(t, a.Name, "--cluster", "default")).Get("/services/s/open/").Is(t, 403, "limited to the clusters")
 	g.As(t, g.Scoped(t, a.Name, "user:info")).Get("/services/s/open/").Is(t, 403, "scopes")
 	g.WithToken(t, serviceAccountToken(t, NewNamespace(t), "s")).Get("/services/s/open/").Is(t, 401)

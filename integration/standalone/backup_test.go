@@ -141,14 +141,14 @@ func TestAGatewayWritesNothingOnceItsStoresFormatHasAdvanced(t *testing.T) {
 	etcd, prefix := EtcdClient(t), "/"+Unique("advanced")
 	g := StartGateway(t, OnEtcd(t, SharedEtcd(t).Addr, prefix, ""))
 	at := Site{Dir: g.Dir}
-	Contains(t, Says(t, at.Run(t, "store", "upgrade")), "format 1", "Nothing was changed")
-	Must(etcd.Put(t.Context(), prefix+"/format", "2"))(t)
+	Contains(t, Says(t, at.Run(t, "store", "upgrade")), "format 2", "Nothing was changed")
+	Must(etcd.Put(t.Context(), prefix+"/format", "3"))(t)
 	AddUser(g.As(t, g.Admin()), "late").Is(t, 503, "newer version")
 	Check(t, g.Stop())
 	awaitLeaving(t, etcd, prefix)
 	before, backup := Dump(t, etcd, prefix), Must(filepath.Abs(filepath.Join(fixtureDir, "backup.jsonl")))(t)
 	for _, args := range [][]string{{"backup", "-"}, {"restore", backup, "--replace-ca"}, {"store", "upgrade"}} {
-		Fails(t, at.Run(t, args...), `has format "2"`, "newer version")
+		Fails(t, at.Run(t, args...), `has format "3"`, "newer version")
 	}
 	Equal(t, Dump(t, etcd, prefix), before)
 	Equal(t, before["users/late"], "")

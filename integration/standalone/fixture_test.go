@@ -1,7 +1,9 @@
 package standalone
 
 import (
+	"fmt"
 	"maps"
+	"net/http"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -78,4 +80,27 @@ func TestStoredDataOfFormat1OpensWhole(t *testing.T) {
 	store, vault := OpenVault(t, g, prefix)
 	Equal(t, string(Must(vault.Recall(t.Context(), "component-tokens/"+strings.Repeat("0", 64)))(t)), "for tests only")
 	Equal(t, Must(store.Spend(t.Context(), "ssh-challenges/for-tests-only", Patience))(t), false)
+}
+
+func TestStoredDataOfFormat2OpensWhole(t *testing.T) {
+	t.Parallel()
+	const dir = "../testdata/format-2"
+	keys, etcd, prefix := FixtureKeys(t, dir), EtcdClient(t), "/"+Unique("fixture")
+	for key, value := range keys {
+		Must(etcd.Put(t.Context(), prefix+"/"+key, value))(t)
+	}
+	m := StartMock(t)
+	m.Answer(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"TokenReview",
+			"status":{"authenticated":true,"user":{"username":"system:serviceaccount:ci:runner","groups":["all"]}}}`)
+	})
+	g := StartGateway(t, OnEtcd(t, SharedEtcd(t).Addr, prefix, ""), "--upstream-kubeconfig", m.Kubeconfig)
+	has := Decode[struct{ Token, DisabledToken string }](t, ReadFile(t, filepath.Join(dir, "credentials-for-tests-only.json")))
+	jo := g.WithToken(t, has.Token)
+	Equal(t, jo.Whoami("/gatehouse").Username, "corp/jo")
+	Equal(t, TokenNames(t, jo.Get(TokensPath).Is(t, 200).Body), []string{NameOf(has.Token)})
+	g.WithToken(t, has.DisabledToken).Get("/gatehouse/apis").Is(t, 401, "disabled")
+	g.WithToken(t, "the-clusters-own").Get("/api/v1/pods").Is(t, 401, "disabled")
+	Contains(t, OK(t, g.Admin().CLI(t, "user", "list")), "\ncorp/jo ", "\n100% ", "\nsystem:serviceaccount:ci:runner ")
 }

@@ -31,7 +31,7 @@ func TestOnlyAClearYesFromATokenReviewCounts(t *testing.T) {
 	for status, code := range map[string]int{
 		`{"authenticated":false,` + who + `}`: 401, `{` + who + `}`: 401, `{"authenticated":true,"error":"partly",` + who + `}`: 401,
 		`{"authenticated":true,"user":{"groups":["all"]}}`:                       401,
-		`{"authenticated":true,"user":{"username":"robot","groups":[" all"]}}`:   401,
+		`{"authenticated":true,"user":{"username":"robot ","groups":["all"]}}`:   401,
 		`{"authenticated":true,"user":{"username":"a","groups":["gatehouse:"]}}`: 401,
 		"500": 503, "not JSON": 503,
 	} {
@@ -40,6 +40,9 @@ func TestOnlyAClearYesFromATokenReviewCounts(t *testing.T) {
 		Contains(t, m.One(t).URL.Path, "tokenreviews")
 	}
 	Lacks(t, g.Log(), "the-clusters-own")
+	review.Store(`{"authenticated":true,"user":{"username":"robot","groups":[" all"]}}`)
+	g.WithToken(t, "of-a-padded-group").Get("/api/v1/pods").Is(t, 403, "no RBAC rule")
+	m.Take()
 
 	review.Store(`{"authenticated":true,` + who + `}`)
 	for _, token := range []string{

@@ -79,7 +79,7 @@ func TestTheStoreKeepsToItsPrefixAndFormat(t *testing.T) {
 	g := StartGateway(t, config)
 	a := g.TokenFor(t, g.AddUser(t, "alice"))
 	stored := Dump(t, etcd, prefix)
-	Equal(t, stored["format"], "1")
+	Equal(t, stored["format"], "2")
 	Contains(t, stored["accesstokens/"+NameOf(a.Token)], `"apiVersion":"gatehouse.auth/v1"`, `"user":"alice"`)
 	Equal(t, stored["accesstokens-by-user/alice/"+NameOf(a.Token)], stored["accesstokens/"+NameOf(a.Token)])
 	Lacks(t, fmt.Sprint(stored), a.Token[10:])
@@ -104,17 +104,17 @@ func TestTheStoreKeepsToItsPrefixAndFormat(t *testing.T) {
 	})
 
 	// A store that changes its format under a gateway is no longer relied on.
-	Must(etcd.Put(t.Context(), prefix+"/format", "2"))(t)
+	Must(etcd.Put(t.Context(), prefix+"/format", "3"))(t)
 	Eventually(t, func() error { return g.Anonymous(t).Get("/gatehouse/readyz").Expect(503, "newer version") })
-	Must(etcd.Put(t.Context(), prefix+"/format", "1"))(t)
+	Must(etcd.Put(t.Context(), prefix+"/format", "2"))(t)
 	Eventually(t, func() error { return g.Anonymous(t).Get("/gatehouse/readyz").Expect(200) })
 
 	Check(t, g.Stop())
 	awaitLeaving(t, etcd, prefix)
 	serve := []string{"serve", "--listen", g.Addr, "--config", WriteFile(t, "gatehouse.yaml", []byte(config))}
-	Must(etcd.Put(t.Context(), prefix+"/format", "2"))(t)
+	Must(etcd.Put(t.Context(), prefix+"/format", "3"))(t)
 	before := Dump(t, etcd, prefix)
-	Fails(t, Account{}.CLI(t, serve...), `has format "2"`, "newer version")
+	Fails(t, Account{}.CLI(t, serve...), `has format "3"`, "newer version")
 	Equal(t, Dump(t, etcd, prefix), before)
 	Must(etcd.Delete(t.Context(), prefix+"/format"))(t)
 	Fails(t, Account{}.CLI(t, serve...), "not a gateway's", "storage.prefix")

@@ -26,7 +26,7 @@ func TestUpgradesAndCORSAreForAllowedOriginsOnly(t *testing.T) {
 		"https://console.example.com.evil.example", "null", "", "http://" + g.Addr,
 	} {
 		for _, path := range []string{ExecPath, "/api/v1/pods?watch=1", TokensPath + "?watch=1"} {
-			c.Raw("GET "+path, Upgrade("Origin: "+origin)...).Is(t, 403, "allowedOrigins")
+			c.Raw("GET "+path, Upgrade("Origin: "+origin, "User-Agent: Mozilla/5.0")...).Is(t, 403, "allowedOrigins")
 		}
 	}
 	c.Raw("GET "+ExecPath, Upgrade(page, "Origin: https://evil.example.com")...).Is(t, 403)
@@ -34,6 +34,14 @@ func TestUpgradesAndCORSAreForAllowedOriginsOnly(t *testing.T) {
 	for _, headers := range [][]string{Upgrade(), Upgrade(page), Upgrade("Origin: " + g.URL())} {
 		c.Raw("GET "+ExecPath, headers...).Is(t, 101)
 	}
+
+	// No browser adds a token by itself, and none is a program that makes its Origin up.
+	for _, origin := range []string{"file://", "null", "app://lens", "http://localhost:4466"} {
+		g.As(t, alice).Raw("GET "+ExecPath, Upgrade("Origin: "+origin, "User-Agent: Mozilla/5.0")...).Is(t, 101)
+		c.Raw("GET "+ExecPath, Upgrade("Origin: "+origin)...).Is(t, 403)
+		c.Raw("GET "+ExecPath+"?access_token=gatehouse_", Upgrade("Origin: "+origin)...).Is(t, 401)
+	}
+	c.Raw("GET "+ExecPath, Upgrade("Origin: http://"+g.Addr)...).Is(t, 101)
 
 	m.Take()
 	preflight := g.Anonymous(t).Send("OPTIONS", "/api/v1/pods", "", page, "Access-Control-Request-Method: PATCH",

@@ -25,6 +25,12 @@ import (
 // Admin is the administrator that the data folder can always produce.
 const Admin = "system:admin"
 
+// These stand in for Admin and for system:masters in a cluster that refuses to impersonate system: names.
+const (
+	AdminStandIn   = gatewayPrefix + "admin"
+	MastersStandIn = gatewayPrefix + "masters"
+)
+
 // Kind is a sort of credential.
 type Kind string
 

@@ -19,6 +19,12 @@ const (
 	// OriginalUserExtra tells a cluster who the real caller is under --as.
 	OriginalUserExtra = extraPrefix + "original-user"
 
+	// PlaceholderAnnotation marks a disabled User that was added only to shut its name out.
+	PlaceholderAnnotation = extraPrefix + "placeholder"
+
+	// MaxGroups bounds a User's assigned groups, and the provider's, to keep headers well within what an API server accepts.
+	MaxGroups = 500
+
 	maxNameBytes = 1024
 )
 
@@ -33,7 +39,7 @@ func CheckText(value string) error {
 		return errors.New("must be valid UTF-8")
 	case strings.TrimSpace(value) != value:
 		return errors.New("must not begin or end with white space")
-	case strings.ContainsFunc(value, invisible):
+	case strings.ContainsFunc(value, invisible) && !onlyJoins([]rune(value)):
 		return errors.New("must not hold control or invisible characters")
 	}
 	return nil
@@ -44,6 +50,24 @@ func invisible(r rune) bool {
 		return r < ' ' || r == 0x7f
 	}
 	return unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp)
+}
+
+// IsJoiner reports whether a character says how its neighbours join, as in Persian, in Indic scripts and in emoji.
+func IsJoiner(r rune) bool { return r == '\u200c' || r == '\u200d' }
+
+// onlyJoins reports whether each invisible character is a joiner in a place where it changes what is shown.
+func onlyJoins(text []rune) bool {
+	joins := func(r rune) bool {
+		return !invisible(r) && r >= utf8.RuneSelf && unicode.In(r, unicode.Arabic, unicode.Syriac, unicode.Nko, unicode.Mongolian,
+			unicode.Devanagari, unicode.Bengali, unicode.Gurmukhi, unicode.Gujarati, unicode.Oriya, unicode.Tamil, unicode.Telugu,
+			unicode.Kannada, unicode.Malayalam, unicode.Sinhala, unicode.So, unicode.Sk, unicode.Variation_Selector)
+	}
+	for i, r := range text {
+		if invisible(r) && (!IsJoiner(r) || i == 0 || i == len(text)-1 || !joins(text[i-1]) || !joins(text[i+1])) {
+			return false
+		}
+	}
+	return true
 }
 
 // CheckSystemName checks a user or group name from a source that may assert

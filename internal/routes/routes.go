@@ -31,6 +31,8 @@ const (
 	Kubeconfig = "/kubeconfig"
 	// Doctor is the gateway's report on itself.
 	Doctor = "/doctor"
+	// DoctorLogin ends a sign-on with a report on it, and makes no login.
+	DoctorLogin = "/doctor/login"
 	// Backup streams the store.
 	Backup = "/backup"
 	// Logout ends the caller's login.

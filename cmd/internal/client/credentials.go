@@ -79,7 +79,8 @@ func (c *Client) IssueCertificate(ctx context.Context, user string, ttl time.Dur
 	}
 	asked := &v1.CertificateRequest{Spec: v1.CertificateRequestSpec{Request: string(request), TTL: optionalTTL(ttl)}}
 	issued := &v1.CertificateRequest{}
-	if err := do(ctx, c.rest.Post().Resource(users).Name(user).SubResource("certificate").Body(asked), issued); err != nil {
+	post := c.rest.Post().Resource(users).Name(identity.ObjectName(user)).SubResource("certificate")
+	if err := do(ctx, post.Body(asked), issued); err != nil {
 		return nil, time.Time{}, err
 	}
 	config, err := kubeconfig.WithCredential(template, user,

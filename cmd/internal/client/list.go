@@ -3,10 +3,12 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/paging"
 )
 
@@ -69,6 +71,11 @@ func (c *Client) Table(ctx context.Context, collection Collection) (*metav1.Tabl
 	return all, c.pages(ctx, collection, "application/json;as=Table;g=meta.k8s.io;v=v1", func(data []byte) error {
 		var page metav1.Table
 		err := json.Unmarshal(data, &page)
+		for _, row := range page.Rows {
+			if collection.resource == users && len(row.Cells) > 0 {
+				row.Cells[0] = identity.UserName(fmt.Sprint(row.Cells[0])) // The commands take the user name.
+			}
+		}
 		all.ColumnDefinitions, all.Rows = page.ColumnDefinitions, append(all.Rows, page.Rows...)
 		return err
 	})

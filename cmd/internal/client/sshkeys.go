@@ -15,6 +15,7 @@ import (
 	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
 )
 
@@ -94,7 +95,7 @@ func (c *Client) FindSSHKeys(ctx context.Context, which, users []string) (found 
 func (c *Client) CheckOwners(ctx context.Context, keys []v1.SSHKey) error {
 	for _, key := range keys {
 		var owner v1.User
-		err := do(ctx, c.rest.Get().Resource(users).Name(key.Spec.User), &owner)
+		err := do(ctx, c.rest.Get().Resource(users).Name(identity.ObjectName(key.Spec.User)), &owner)
 		if apierrors.IsForbidden(err) && c.isUser(ctx, key.Status.UserUID) {
 			continue
 		}

@@ -160,6 +160,30 @@ func (k *Kubeconfig) Merge(ctx context.Context, file string, login Login) (resul
 	return result, err
 }
 
+// TrustCA gives the clusters of a login in one file its present CAs, unless they have them or name a file of their own.
+func TrustCA(ctx context.Context, file string, plugin Plugin, ca string) error {
+	k, err := Open(client.Target{Kubeconfig: file})
+	if err != nil || len(k.withOtherCA(plugin, ca).Clusters) == 0 {
+		return err
+	}
+	return k.Locked(ctx, file, func() error { return rewrite(file, k.withOtherCA(plugin, ca)) })
+}
+
+func (k *Kubeconfig) withOtherCA(plugin Plugin, ca string) *clientcmdapi.Config {
+	entries := clientcmdapi.NewConfig()
+	for _, c := range k.merged.Contexts {
+		cluster := k.merged.Clusters[c.Cluster]
+		if p, _ := pluginOf(k.merged.AuthInfos[c.AuthInfo]); p != plugin || cluster == nil || clusterAt(plugin.URL, cluster) == "" {
+			continue
+		}
+		if had := string(cluster.CertificateAuthorityData); had != "" && ca != "" && had != ca {
+			entries.Clusters[c.Cluster] = cluster.DeepCopy()
+			entries.Clusters[c.Cluster].CertificateAuthorityData, entries.Clusters[c.Cluster].LocationOfOrigin = []byte(ca), ""
+		}
+	}
+	return entries
+}
+
 // entries returns what has to be added or replaced. A context that is there stays as its user has set it.
 func (k *Kubeconfig) entries(login Login, command string) (*clientcmdapi.Config, Result) {
 	place, entries, result := login.Place, clientcmdapi.NewConfig(), Result{Current: k.merged.CurrentContext}

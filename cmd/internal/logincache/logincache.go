@@ -2,7 +2,7 @@
 //
 // It trusts the user's own files. A login's file has mode 0600 and is replaced whole. Whoever changes
 // it holds a lock, so any number of processes cause one renewal. A secret goes only to the
-// gateway that issued it, verified as it was at the login.
+// gateway that issued it, verified as it was at the login or by a CA that it has named since.
 package logincache
 
 import (
@@ -40,6 +40,8 @@ var ErrNone = errors.New("you are not logged in")
 type Login struct {
 	Place client.Place `json:"place"`
 	User  string       `json:"user"`
+	// NamedCA is what the gateway last said that it is verified by.
+	NamedCA string `json:"namedCA,omitempty"`
 	// Kubeconfig is the file that it was made for.
 	Kubeconfig string `json:"kubeconfig,omitempty"`
 	// Either Secret or Workload renews the token.
@@ -55,6 +57,9 @@ type Login struct {
 	Expires  time.Time `json:"expires"`
 	// Failure is the last renewal's, for the processes that waited for it.
 	Failure Failure `json:"failure,omitzero"`
+
+	// Renewed is set if this process has just renewed the token.
+	Renewed bool `json:"-"`
 }
 
 // Failure is why a renewal left no token.
@@ -84,6 +89,9 @@ func (l *Login) setToken(issued loginapi.Issued) {
 	life := issued.ExpiresAt.Sub(issued.IssuedAt)
 	l.User, l.Token, l.Received, l.Failure = issued.User, issued.Token, time.Now(), Failure{}
 	l.RenewAt, l.Expires = l.Received.Add(life*2/3), l.Received.Add(life)
+	if issued.CA != "" {
+		l.Place.CA, l.NamedCA = signin.FollowCAs(l.Place.CA, l.NamedCA, issued.CA), issued.CA
+	}
 	if issued.ExpiresAt.Equal(issued.LoginExpiresAt) {
 		l.RenewAt = l.Expires // No later token would last longer.
 	}
@@ -182,6 +190,7 @@ func (f File) Current(ctx context.Context, gatewayURL string) (*Login, error) {
 		switch issued, err := l.renew(ctx); {
 		case err == nil:
 			l.setToken(issued)
+			l.Renewed = true
 		// A workload's ID token may expire before the token that it got.
 		case apierrors.IsUnauthorized(err) && l.Workload == nil || time.Until(l.Expires) < time.Second || time.Now().Before(l.Received):
 			l.Failure = Failure{err.Error(), time.Now()}

@@ -14,6 +14,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
 // Table prints a table as kubectl does, save that one very long cell pushes aside only its own row.
@@ -68,8 +70,9 @@ func Data[T any](w io.Writer, format string, value T) error {
 // Line spells out the characters of text that are not printable.
 func Line(text string) string {
 	var out strings.Builder
+	ordinary := identity.CheckText(strings.TrimSpace(text)) == nil
 	for _, r := range text {
-		if unicode.IsGraphic(r) {
+		if unicode.IsGraphic(r) || ordinary && identity.IsJoiner(r) {
 			out.WriteRune(r)
 		} else {
 			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))

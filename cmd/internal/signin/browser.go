@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/oauth2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/gatehouse/gatehouse/cmd/internal/client"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
@@ -25,10 +25,19 @@ import (
 // browserWait is as long as the gateway's state lasts.
 const browserWait = 10 * time.Minute
 
+// Gateway is the routes that a sign-on takes.
+type Gateway interface {
+	LoginInfo(ctx context.Context) (loginapi.Info, error)
+	StartSignOn(ctx context.Context, path string, start loginapi.Start) (loginapi.Started, error)
+	FinishSignOn(ctx context.Context, path string, finish loginapi.Finish) (loginapi.Issued, error)
+}
+
 // SignOn is a person's, at the gateway's provider.
 type SignOn struct {
-	Gateway *client.Client
+	Gateway Gateway
 	Fresh   bool
+	// Trial is set if it ends with findings, and no login.
+	Trial bool
 	// Remark tells the user what to do.
 	Remark func(format string, args ...any)
 }
@@ -53,9 +62,11 @@ func (s SignOn) InBrowser(ctx context.Context, open Opener) (loginapi.Issued, er
 	if err != nil {
 		return loginapi.Issued{}, err
 	}
-	back := &callback{state: started.State, done: make(chan struct{}), finish: func(code string) (loginapi.Issued, error) {
-		return s.Gateway.FinishSignOn(ctx, loginapi.FinishPath, loginapi.Finish{State: started.State, Code: code, CodeVerifier: verifier})
-	}}
+	back := &callback{state: started.State, trial: s.Trial, done: make(chan struct{})}
+	back.finish = func(finish loginapi.Finish) (loginapi.Issued, error) {
+		finish.State, finish.CodeVerifier = started.State, verifier
+		return s.Gateway.FinishSignOn(ctx, loginapi.FinishPath, finish)
+	}
 	server := &http.Server{Handler: back, ReadHeaderTimeout: 10 * time.Second}
 	go func() { _ = server.Serve(listener) }() // It ends with Close.
 	defer func() { _ = server.Close() }()
@@ -67,8 +78,8 @@ func (s SignOn) InBrowser(ctx context.Context, open Opener) (loginapi.Issued, er
 	case <-back.done:
 		return back.issued, back.err
 	case <-time.After(browserWait):
-		return loginapi.Issued{}, fmt.Errorf("the browser did not come back within %s; "+
-			"on another machine than the browser's, use --device", browserWait)
+		return loginapi.Issued{}, fmt.Errorf("the browser did not come back within %s. If the provider showed an error, "+
+			"it may not know the redirect address %s; on another machine than the browser's, use --device", browserWait, redirect)
 	case <-ctx.Done():
 		return loginapi.Issued{}, errors.New("the login was interrupted")
 	}
@@ -103,7 +114,8 @@ func listen(ctx context.Context, registered []string) (net.Listener, string, err
 // callback is where the provider sends the browser back to.
 type callback struct {
 	state  string
-	finish func(code string) (loginapi.Issued, error)
+	trial  bool
+	finish func(loginapi.Finish) (loginapi.Issued, error)
 
 	once   sync.Once
 	done   chan struct{}
@@ -120,15 +132,21 @@ func (c *callback) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	c.once.Do(func() {
 		defer close(c.done)
-		if code := query.Get("error"); code != "" {
-			c.err = fmt.Errorf("the provider refused: %s %s",
-				identity.Excerpt(code, 100), identity.Excerpt(query.Get("error_description"), 500))
-		} else {
-			c.issued, c.err = c.finish(query.Get("code"))
+		finish := loginapi.Finish{
+			Code:  query.Get("code"),
+			Error: identity.Excerpt(query.Get("error"), 100), ErrorDescription: identity.Excerpt(query.Get("error_description"), 500),
 		}
-		if c.err != nil {
+		c.issued, c.err = c.finish(finish)
+		// A gateway of the first release knows nothing of the error, and one that is away cannot word it.
+		if finish.Error != "" && c.err != nil && !apierrors.IsUnauthorized(c.err) {
+			c.err = fmt.Errorf("the provider refused: %s %s", finish.Error, finish.ErrorDescription)
+		}
+		switch {
+		case c.err != nil:
 			page(w, http.StatusForbidden, "You are not signed in: "+c.err.Error())
-		} else {
+		case c.trial:
+			page(w, http.StatusOK, "The doctor's report is in your terminal. You can close this page.")
+		default:
 			page(w, http.StatusOK, "You are signed in as "+c.issued.User+". You can close this page.")
 		}
 	})

@@ -11,24 +11,33 @@ import (
 	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
-// Run signs in with the browser where there is one, and else by the device flow if the gateway has it.
+// Run signs in with the browser where there is one, and else by the device flow if that can start.
 func (s SignOn) Run(ctx context.Context) (loginapi.Issued, error) {
 	open := FindOpener()
 	if open == nil {
-		if issued, err := s.OnDevice(ctx); !apierrors.IsNotFound(err) {
-			return issued, err
+		if started, err := s.startOnDevice(ctx); err == nil {
+			return s.poll(ctx, started)
 		}
 	}
 	return s.InBrowser(ctx, open)
 }
 
-// OnDevice runs the device flow. The gateway ends it once its code has expired.
+// OnDevice runs the device flow.
 func (s SignOn) OnDevice(ctx context.Context) (loginapi.Issued, error) {
-	const slowDown, outages = 5 * time.Second, 5
-	started, err := s.Gateway.StartSignOn(ctx, loginapi.DeviceStartPath, loginapi.Start{Fresh: s.Fresh})
+	started, err := s.startOnDevice(ctx)
 	if err != nil {
 		return loginapi.Issued{}, err
 	}
+	return s.poll(ctx, started)
+}
+
+func (s SignOn) startOnDevice(ctx context.Context) (loginapi.Started, error) {
+	return s.Gateway.StartSignOn(ctx, loginapi.DeviceStartPath, loginapi.Start{Fresh: s.Fresh})
+}
+
+// poll lasts until the user has decided, or the gateway says that the code has expired.
+func (s SignOn) poll(ctx context.Context, started loginapi.Started) (loginapi.Issued, error) {
+	const slowDown, outages = 5 * time.Second, 5
 	s.Remark("On any device, go to:\n\n  %s\n\nand enter or confirm the code %s.", started.URL, started.UserCode)
 	for pause, failed := time.Duration(min(max(started.Interval, 1), 60))*time.Second, 0; ; {
 		if !sleep.For(ctx, pause) {

@@ -16,12 +16,15 @@ import (
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // Workload is where a workload's ID token comes from. It holds no secret.
 type Workload struct {
 	// TokenFile is an absolute path, which is read anew for each exchange.
 	TokenFile string `json:"tokenFile,omitempty"`
+	// TokenEnv names a variable, which is read in the environment of each exchange.
+	TokenEnv string `json:"tokenEnv,omitempty"`
 	// GitHubAudience is what GitHub Actions is asked for. It is never the gateway's to choose,
 	// which could otherwise get a token that is meant for someone else.
 	GitHubAudience string `json:"gitHubAudience,omitempty"`
@@ -32,6 +35,8 @@ func (w Workload) Exchange(ctx context.Context, gateway *client.Client) (loginap
 	get := w.fromGitHub
 	if w.TokenFile != "" {
 		get = w.fromFile
+	} else if w.TokenEnv != "" {
+		get = w.fromEnv
 	}
 	idToken, err := get(ctx)
 	if err != nil {
@@ -45,10 +50,22 @@ func (w Workload) fromFile(context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// Whatever else the file is, it is not sent.
-	token := strings.TrimSpace(string(text))
+	return onlyIDToken(w.TokenFile, string(text))
+}
+
+func (w Workload) fromEnv(context.Context) (string, error) {
+	text := os.Getenv(w.TokenEnv)
+	if text == "" {
+		return "", fmt.Errorf("the variable %s is not set; in GitLab CI, name it under the job's id_tokens", w.TokenEnv)
+	}
+	return onlyIDToken("the variable "+w.TokenEnv, text)
+}
+
+// onlyIDToken keeps whatever else a place holds from being sent.
+func onlyIDToken(place, text string) (string, error) {
+	token := strings.TrimSpace(text)
 	if strings.Count(token, ".") != 2 || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' }) {
-		return "", fmt.Errorf("%s must hold an ID token alone: a JWT, on one line", w.TokenFile)
+		return "", fmt.Errorf("%s must hold an ID token alone: a JWT, on one line", place)
 	}
 	return token, nil
 }
@@ -70,15 +87,27 @@ func (w Workload) fromGitHub(ctx context.Context) (string, error) {
 		return "", err
 	}
 	request.Header.Set("Authorization", "Bearer "+bearer)
-	response, err := (&http.Client{Timeout: 30 * time.Second}).Do(request) //nolint:gosec // As above.
+	// The runner's endpoint fails now and then, and GitHub's own client asks again too.
+	const attempts = 4
+	for attempt, pause := 1, 250*time.Millisecond; ; attempt, pause = attempt+1, 2*pause {
+		token, again, err := askGitHub(request)
+		if !again || attempt == attempts || !sleep.For(ctx, pause) {
+			return token, err
+		}
+	}
+}
+
+func askGitHub(request *http.Request) (token string, again bool, _ error) {
+	response, err := (&http.Client{Timeout: 30 * time.Second}).Do(request) //nolint:gosec // The runner names it.
 	if err != nil {
-		return "", fmt.Errorf("asking GitHub Actions for an ID token: %w", errors.Unwrap(err))
+		return "", true, fmt.Errorf("asking GitHub Actions for an ID token: %w", errors.Unwrap(err))
 	}
 	defer func() { _ = response.Body.Close() }()
 	var answer struct{ Value string }
-	if response.StatusCode != http.StatusOK ||
+	if code := response.StatusCode; code != http.StatusOK ||
 		json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&answer) != nil || answer.Value == "" {
-		return "", fmt.Errorf("GitHub Actions answered %d, and gave no ID token", response.StatusCode)
+		return "", code >= http.StatusInternalServerError || code == http.StatusTooManyRequests,
+			fmt.Errorf("GitHub Actions answered %d, and gave no ID token", code)
 	}
-	return answer.Value, nil
+	return answer.Value, false, nil
 }

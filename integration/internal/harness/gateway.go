@@ -128,6 +128,13 @@ func (a Account) Own(t testing.TB, args ...string) lab.Result {
 	return a.Kubectl(t, append([]string{"--context", "gatehouse"}, args...)...)
 }
 
+// OwnWith is Own with further variables.
+func (a Account) OwnWith(t testing.TB, env []string, args ...string) lab.Result {
+	return Lab(t).Run(t.Context(), lab.Command{
+		Name: "kubectl", Args: append([]string{"--context", "gatehouse"}, args...), Env: append(env, "KUBECONFIG="+a.Kubeconfig),
+	})
+}
+
 // OwnFile runs a kubectl verb on the own API with a manifest.
 func (a Account) OwnFile(t testing.TB, manifest string, args ...string) lab.Result {
 	return a.Own(t, append(args, "-f", WriteFile(t, "manifest.yaml", []byte(manifest)))...)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
@@ -49,9 +50,15 @@ func StartPair(t testing.TB) (one, other *Replica, prefix string) {
 // Rewrite changes the running gateway's configuration, and waits for a further line in its log.
 func (g *Replica) Rewrite(t testing.TB, config, logged string) {
 	t.Helper()
+	g.rewrite(t, config, logged, func() {})
+}
+
+func (g *Replica) rewrite(t testing.TB, config, logged string, written func()) {
+	t.Helper()
 	before := strings.Count(g.Log(), logged)
 	Check(t, atomicfile.Write(filepath.Join(g.Dir, "gatehouse.yaml"),
 		[]byte(strings.Replace(config, "OPS", "opsListen: "+g.Ops, 1)), 0o600))
+	written()
 	Eventually(t, func() error {
 		if strings.Count(g.Log(), logged) == before {
 			return fmt.Errorf("the gateway has not logged %q", logged)
@@ -65,3 +72,9 @@ const (
 	Reloaded      = "reloaded the configuration"
 	RefusedConfig = "the changed configuration is refused"
 )
+
+// Reload is Rewrite by SIGHUP, which spares the wait for the file to settle.
+func (g *Replica) Reload(t testing.TB, config string) {
+	t.Helper()
+	g.rewrite(t, config, Reloaded, func() { g.Signal(syscall.SIGHUP) })
+}

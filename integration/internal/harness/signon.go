@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"html"
@@ -12,10 +11,6 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
-	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,11 +20,8 @@ import (
 	examplestorage "github.com/zitadel/oidc/v3/example/server/storage"
 	"github.com/zitadel/oidc/v3/pkg/oidc"
 	"github.com/zitadel/oidc/v3/pkg/op"
-	"golang.org/x/oauth2"
 
-	"github.com/gatehouse/gatehouse/integration/internal/lab"
 	"github.com/gatehouse/gatehouse/internal/pki"
-	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
 const (
@@ -46,6 +38,9 @@ type SignOnProvider struct {
 	Client                  *http.Client
 	// Down answers 503, skewed gives ID tokens that have expired, and NoDevices refuses the client that flow.
 	Down, Skewed, NoDevices atomic.Bool
+
+	// settings are further keys that a gateway needs for it.
+	settings string
 
 	// mu is held for each request, since the library's example storage shares its records.
 	mu     sync.Mutex
@@ -70,12 +65,18 @@ type Person struct {
 	Refreshes int
 }
 
-func StartSignOnProvider(t testing.TB) *SignOnProvider {
+// newSignOnProvider has an address and no people. serve must follow.
+func newSignOnProvider(t testing.TB) (*SignOnProvider, *httptest.Server) {
 	server := httptest.NewUnstartedServer(nil)
 	p := &SignOnProvider{
 		URL: "https://" + server.Listener.Addr().String(), people: map[string]*Person{},
 		SecretFile: WriteFile(t, "secret", []byte("\ufeff"+ClientSecret+"\r\n")), CAFile: WriteFile(t, "ca.crt", PartnerCA(t).Pair.Cert),
 	}
+	return p, server
+}
+
+func StartSignOnProvider(t testing.TB) *SignOnProvider {
+	p, server := newSignOnProvider(t)
 	p.Storage = examplestorage.NewStorageWithClients(p, map[string]*examplestorage.Client{
 		"gatehouse": examplestorage.WebClient("gatehouse", ClientSecret),
 	})
@@ -105,13 +106,20 @@ func StartSignOnProvider(t testing.TB) *SignOnProvider {
 		}
 		fmt.Fprintln(w, "Decided.", decide())
 	})
+	p.serve(t, server, p.oneAtATime(routes))
+	return p
+}
+
+func (p *SignOnProvider) oneAtATime(routes http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.Change(func() { routes.ServeHTTP(w, r) }) })
+}
+
+func (p *SignOnProvider) serve(t testing.TB, server *httptest.Server, routes http.Handler) {
 	server.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if p.Down.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}
-		p.mu.Lock()
-		defer p.mu.Unlock()
 		routes.ServeHTTP(w, r)
 	})
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
@@ -123,7 +131,6 @@ func StartSignOnProvider(t testing.TB) *SignOnProvider {
 			TLSClientConfig: &tls.Config{RootCAs: pki.Pool(PartnerCA(t).Cert)}, DisableKeepAlives: true,
 		},
 	}
-	return p
 }
 
 func loginPage(w http.ResponseWriter, r *http.Request) {
@@ -136,7 +143,7 @@ func loginPage(w http.ResponseWriter, r *http.Request) {
 // A person's user is called by their email, and their groups begin with "sso:".
 func (p *SignOnProvider) Config(more ...string) string {
 	provider := fmt.Sprintf("provider: {issuer: %q, caFile: %q, clientID: gatehouse, clientSecretFile: %q, "+
-		"claimMappings: {username: {prefix: ''}}}", p.URL, p.CAFile, p.SecretFile)
+		"%sclaimMappings: {username: {prefix: ''}}}", p.URL, p.CAFile, p.SecretFile, p.settings)
 	return "login: {" + strings.Join(append(more, provider), ", ") + "}\n"
 }
 
@@ -256,104 +263,4 @@ func (p *SignOnProvider) CreateAccessAndRefreshTokens(
 	}
 	p.RefreshTokens = append(p.RefreshTokens, token)
 	return id, token, expires, nil
-}
-
-// FillIn plays a browser: it opens a page, signs in on its form, and follows redirects within the
-// provider. It returns where it is sent after that, if anywhere.
-func (p *SignOnProvider) FillIn(t testing.TB, address, username, password string) *url.URL {
-	t.Helper()
-	browser := *p.Client
-	browser.CheckRedirect = func(r *http.Request, _ []*http.Request) error {
-		if "https://"+r.URL.Host != p.URL {
-			return http.ErrUseLastResponse
-		}
-		return nil
-	}
-	page := ReadReply(browser.Do(Must(http.NewRequestWithContext(t.Context(), "GET", address, nil))(t))).Is(t, 200, `id="password"`)
-	action := html.UnescapeString(regexp.MustCompile(`action="([^"]*)"`).FindStringSubmatch(page.Body)[1])
-	form := Must(http.NewRequestWithContext(t.Context(), "POST", p.URL+action,
-		strings.NewReader(url.Values{"username": {username}, "password": {password}}.Encode())))(t)
-	form.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	sent := ReadReply(browser.Do(form))
-	if sent.Err != nil || sent.Code >= 400 {
-		t.Fatalf("the provider answered %v", sent)
-	}
-	return Must(url.Parse(sent.Header.Get("Location")))(t)
-}
-
-// Authorize begins a sign-on over HTTP and takes it through the provider. It returns the body that finishes it.
-func (p *SignOnProvider) Authorize(t testing.TB, g *Gateway, who *Person) loginapi.Finish {
-	t.Helper()
-	verifier := oauth2.GenerateVerifier()
-	started := Decode[loginapi.Started](t, PostLogin(g.Anonymous(t), loginapi.StartPath,
-		loginapi.Start{
-			RedirectURI: "http://127.0.0.1:1/callback", CodeChallenge: oauth2.S256ChallengeFromVerifier(verifier),
-		}).Is(t, 200).Body)
-	back := p.FillIn(t, started.URL, who.Subject, EveryonesPassword).Query()
-	return loginapi.Finish{State: back.Get("state"), Code: back.Get("code"), CodeVerifier: verifier}
-}
-
-// SignOn signs a person in over HTTP, without the command.
-func (p *SignOnProvider) SignOn(t testing.TB, g *Gateway, who *Person) loginapi.Issued {
-	t.Helper()
-	return Decode[loginapi.Issued](t, PostLogin(g.Anonymous(t), loginapi.FinishPath, p.Authorize(t, g, who)).Is(t, 200).Body)
-}
-
-// PostLogin waits out the gateway's limit on strangers, since all tests come from one address.
-func PostLogin[T any](c *Caller, path string, body T) (r Reply) {
-	c.T.Helper()
-	Eventually(c.T, func() error {
-		r = c.Send("POST", "/gatehouse"+path, string(Must(json.Marshal(body))(c.T)))
-		if r.Header.Get("Retry-After") != "" {
-			return errors.New(r.Body)
-		}
-		return nil
-	})
-	return r
-}
-
-// NewLaptop is an account whose kubeconfig does not exist yet.
-func NewLaptop(t testing.TB) Account {
-	return Account{Kubeconfig: filepath.Join(t.TempDir(), "kube", "config")}
-}
-
-// BeginLogin runs `gatehouse login` with arguments, and returns the page that it opens in the
-// browser. result waits for the command's end.
-func (a Account) BeginLogin(t testing.TB, args ...string) (page string, result func() lab.Result) {
-	t.Helper()
-	// Run by sh, since a file that has just been written cannot always be executed.
-	script, done := WriteFile(t, "browser", []byte(`echo "$1" > "$0.part" && mv "$0.part" "$0.url"`)), make(chan lab.Result, 1)
-	go func() {
-		done <- Lab(t).Run(t.Context(), lab.Command{
-			Name: "gatehouse", Args: append([]string{"login"}, args...),
-			Env: []string{"KUBECONFIG=" + a.Kubeconfig, "BROWSER=sh " + script},
-		})
-	}()
-	Eventually(t, func() error {
-		text, err := os.ReadFile(script + ".url")
-		page = strings.TrimSpace(string(text))
-		if err != nil && len(done) > 0 {
-			t.Fatalf("the login opened no page: %+v", <-done)
-		}
-		return err
-	})
-	return page, func() lab.Result { return Receive(t, "the login", done) }
-}
-
-// LogInWith takes `gatehouse login` with arguments through the provider.
-func (p *SignOnProvider) LogInWith(t testing.TB, a Account, who *Person, args ...string) lab.Result {
-	t.Helper()
-	page, result := a.BeginLogin(t, args...)
-	back := p.FillIn(t, page, who.Subject, EveryonesPassword)
-	Check(t, ReadReply(p.Client.Do(Must(http.NewRequestWithContext(t.Context(), "GET", back.String(), nil))(t))).Err)
-	return result()
-}
-
-// LogIn returns the account of a person who has run `gatehouse login` on a new laptop.
-func (p *SignOnProvider) LogIn(t testing.TB, g *Gateway, who *Person) Account {
-	t.Helper()
-	a := NewLaptop(t)
-	a.Name = who.Email
-	OK(t, p.LogInWith(t, a, who, g.URL(), "--ca-file", g.Data("pki/ca.crt")))
-	return a
 }

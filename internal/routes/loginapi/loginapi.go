@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/gatehouse/gatehouse/internal/observe/finding"
 )
 
 // The routes that need no credential. InfoPath is read, and the others are posted to.
@@ -61,6 +63,9 @@ type Finish struct {
 	State        string `json:"state"`
 	Code         string `json:"code,omitempty"`
 	CodeVerifier string `json:"codeVerifier,omitempty"`
+	// Error and ErrorDescription are the provider's, if it sent those in place of a code. They are for the operator's log.
+	Error            string `json:"error,omitempty"`
+	ErrorDescription string `json:"errorDescription,omitempty"`
 }
 
 // Login names a login by its secret, to renew or to end it.
@@ -79,6 +84,8 @@ type Issued struct {
 
 	Token string `json:"token,omitempty"`
 	User  string `json:"user,omitempty"`
+	// Groups is nil from a gateway of the first release.
+	Groups []string `json:"groups,omitzero"`
 	// Clusters are those that the token is limited to.
 	Clusters []string `json:"clusters,omitempty"`
 	// IssuedAt lets a client whose clock is wrong tell how long the token lasts.
@@ -87,6 +94,13 @@ type Issued struct {
 	LoginExpiresAt time.Time `json:"loginExpiresAt,omitzero"`
 	// LoginSecret comes once, with a new login.
 	LoginSecret string `json:"loginSecret,omitempty"`
+	// Hints tell a user who has signed in of what they may miss.
+	Hints []string `json:"hints,omitempty"`
+	// CA is as in Info. By it a login learns of the gateway's next CA.
+	CA string `json:"ca,omitempty"`
+
+	// Findings are the answer of routes.DoctorLogin, which issues nothing.
+	Findings []finding.Finding `json:"findings,omitempty"`
 }
 
 // The values of Pending, as in RFC 8628.

@@ -135,7 +135,7 @@ func (p *Policy) askCluster(ctx context.Context, v *Verdict) error {
 // allow completes a verdict whose checks have all passed.
 func (p *Policy) allow(v *Verdict) error {
 	v.Allowed, v.RunAs.Component = true, p.Target.Component
-	v.RunAs.User = p.authorizer.UserFor(v.RunAs.Caller, v.Request.Action.Attributes())
+	v.RunAs.User = p.standIn(p.authorizer.UserFor(v.RunAs.Caller, v.Request.Action.Attributes()))
 	switch {
 	case !v.Deciding().Narrowed:
 		v.View = Whole

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/authz"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
@@ -74,9 +75,10 @@ func (p *Policy) recordingIn(ctx context.Context, v *Verdict, cluster, namespace
 }
 
 func selects(rule *config.RecordingRule, u *user.DefaultInfo) bool {
-	isIn := func(users, groups []string) bool {
+	isIn := func(users, groups, held []string) bool {
 		return slices.Contains(users, u.Name) ||
-			slices.ContainsFunc(u.Groups, func(group string) bool { return slices.Contains(groups, group) })
+			slices.ContainsFunc(held, func(group string) bool { return slices.Contains(groups, group) })
 	}
-	return (rule.Users == nil && rule.Groups == nil || isIn(rule.Users, rule.Groups)) && !isIn(rule.ExceptUsers, rule.ExceptGroups)
+	return (rule.Users == nil && rule.Groups == nil || isIn(rule.Users, rule.Groups, identity.WithLookalikes(u.Groups))) &&
+		!isIn(rule.ExceptUsers, rule.ExceptGroups, u.Groups)
 }

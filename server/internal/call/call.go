@@ -18,11 +18,9 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
-
-	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/budget"
@@ -32,9 +30,9 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/access"
 )
 
-// closeGracePeriod is how long an ended call may still write, to say why or to close its
+// CloseGracePeriod is how long an ended call may still write, to say why or to close its
 // stream in good order.
-const closeGracePeriod = 500 * time.Millisecond
+const CloseGracePeriod = 500 * time.Millisecond
 
 // unauthenticatedFlushTimeout is how long a caller without an identity has to take its answer.
 const unauthenticatedFlushTimeout = 10 * time.Second
@@ -207,13 +205,13 @@ func (c *Call) End(cause error) {
 	c.cancel(cause)
 	// A cancelled context does not wake a handler that waits on a slow client.
 	if c.hijacked != nil {
-		_ = c.hijacked.SetDeadline(time.Now())
+		_ = c.hijacked.SetDeadline(time.Now().Add(CloseGracePeriod))
 		return
 	}
 	control := http.NewResponseController(c.writer.ResponseWriter)
-	_ = control.SetWriteDeadline(time.Now().Add(closeGracePeriod))
+	_ = control.SetWriteDeadline(time.Now().Add(CloseGracePeriod))
 	if c.Request.ContentLength != 0 {
-		_ = control.SetReadDeadline(time.Now().Add(closeGracePeriod))
+		_ = control.SetReadDeadline(time.Now().Add(CloseGracePeriod))
 	}
 }
 
@@ -227,7 +225,7 @@ func (c *Call) Finish() {
 		// net/http now drains the request and flushes the response, with no deadline.
 		control := http.NewResponseController(c.writer.ResponseWriter)
 		if c.body.unread() {
-			_ = control.SetReadDeadline(time.Now().Add(closeGracePeriod))
+			_ = control.SetReadDeadline(time.Now().Add(CloseGracePeriod))
 		}
 		if c.unauthenticated() {
 			_ = control.SetWriteDeadline(time.Now().Add(unauthenticatedFlushTimeout))

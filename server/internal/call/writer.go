@@ -19,6 +19,8 @@ type writer struct {
 	status  int
 	written int
 	flushed bool
+	// midLine is set unless what has been written ends a line, as each event of a watch in JSON does.
+	midLine bool
 	// own is the gateway's headers, as names and values. They are kept apart because
 	// the proxy clears the header map after a 1xx, and adds to it rather than replace.
 	own [][2]string
@@ -121,6 +123,9 @@ func (w *writer) Write(data []byte) (int, error) {
 	}
 	n, err := w.ResponseWriter.Write(data)
 	w.written += n
+	if n > 0 {
+		w.midLine = data[n-1] != '\n'
+	}
 	return n, err
 }
 

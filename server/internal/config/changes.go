@@ -16,11 +16,11 @@ func (c *Config) With(next *Config) (_ *Config, waiting []string, _ error) {
 	merged.Clusters, merged.DefaultCluster, merged.Services = next.Clusters, next.DefaultCluster, next.Services
 	// Or a cluster that is added with its rule would go unrecorded until a restart.
 	merged.Recording.Rules = next.Recording.Rules
-	// Stale entries would end a renamed cluster's on-call grants. They take their default duration from maxDuration.
-	merged.Grants.OnCall, merged.Grants.MaxDuration = next.Grants.OnCall, next.Grants.MaxDuration
-	if !c.hasUnguardedNames() && merged.hasUnguardedNames() && c.Login.givesBareNames() && !next.Login.givesBareNames() {
-		return nil, nil, errors.New("a cluster's clientCAFiles would act at once, " +
-			"and the change to login.provider's names only after a restart; restart to apply both")
+	merged.Login, merged.Grants = next.Login, next.Grants
+	// The names' default was chosen for a file without authentication.jwt and clientCAFiles, which go only at a restart.
+	if merged.hasUnguardedNames() && !next.hasUnguardedNames() && next.Login.givesBareNames() && !c.Login.givesBareNames() {
+		return nil, nil, errors.New("login.provider's names would lose their prefix at once, " +
+			"and the change under authentication would act only after a restart; restart to apply both")
 	}
 	have, want := reflect.ValueOf(merged), reflect.ValueOf(*next)
 	for i := range have.NumField() {

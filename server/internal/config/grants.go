@@ -3,6 +3,8 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -21,8 +23,18 @@ type Grants struct {
 		// URLFile, and no URL, since a chat's is a credential.
 		URLFile string `json:"urlFile"`
 		CAFile  string `json:"caFile"`
+		// Format is empty to go by the URL's host.
+		Format string `json:"format"`
 	} `json:"webhook"`
 }
+
+// The formats of a webhook.
+const (
+	Slack      = "slack"
+	GoogleChat = "googlechat"
+	Teams      = "teams"
+	Discord    = "discord"
+)
 
 // OnCall lets some groups activate some ClusterRoles without an approver.
 type OnCall struct {
@@ -49,6 +61,9 @@ func (g *Grants) validate(f *faults, c *Config) {
 	f.names("grants.roles", g.Roles, isRoleName)
 	if g.Webhook.CAFile != "" && g.Webhook.URLFile == "" {
 		f.add("grants.webhook.caFile", "has no effect without urlFile")
+	}
+	if formats := []string{Slack, GoogleChat, Teams, Discord}; g.Webhook.Format != "" && !slices.Contains(formats, g.Webhook.Format) {
+		f.add("grants.webhook.format", "is %q; it must be one of %s", g.Webhook.Format, strings.Join(formats, ", "))
 	}
 	for i, entry := range g.OnCall {
 		key := fmt.Sprintf("grants.onCall[%d]", i)

@@ -28,15 +28,18 @@ type Login struct {
 
 // Provider is the OIDC provider that people sign in with.
 type Provider struct {
+	// Type, if set, chooses the defaults that work with one kind of provider.
+	Type             string `json:"type"`
 	Issuer           string `json:"issuer"`
 	CAFile           string `json:"caFile"`
 	ClientID         string `json:"clientID"`
 	ClientSecretFile string `json:"clientSecretFile"`
-	// Scopes are OAuth's, and Parameters further ones of the authorization request.
+	// Scopes are OAuth's, and nil for those that discovery offers. Parameters are further ones of the authorization request.
 	Scopes       []string          `json:"scopes"`
 	Parameters   map[string]string `json:"parameters"`
 	RedirectURIs []string          `json:"redirectURIs"`
 	DeviceFlow   Switch            `json:"deviceFlow"`
+	UserInfo     Switch            `json:"userInfo"`
 
 	ClaimMappings struct {
 		Username apiserverv1.PrefixedClaimOrExpression `json:"username"`
@@ -82,25 +85,8 @@ func (l *Login) applyDefaults(c *Config) {
 	for i := range l.Workloads {
 		orElse(&l.Workloads[i].TTL, "15m")
 	}
-	p := l.Provider
-	if p == nil {
-		return
-	}
-	if p.Scopes == nil {
-		p.Scopes = []string{"openid", "email", "profile", "offline_access"}
-	}
-	orElse(&p.DeviceFlow.Enabled, new(true))
-	if name := &p.ClaimMappings.Username; name.Expression == "" {
-		orElse(&name.Claim, "email")
-		// Beside sources whose names have no User to guard them, the operator has to choose.
-		if !c.hasUnguardedNames() {
-			orElse(&name.Prefix, new(""))
-		}
-	}
-	// With a prefix, so that no group of the provider's is one that an administrator assigns.
-	if groups := &p.ClaimMappings.Groups; groups.Expression == "" {
-		orElse(&groups.Claim, "groups")
-		orElse(&groups.Prefix, new("sso:"))
+	if l.Provider != nil {
+		l.Provider.applyDefaults(c)
 	}
 }
 
@@ -143,6 +129,11 @@ func (l *Login) validate(f *faults, c *Config) {
 		}
 		w.validate(f, key, c)
 	}
+	for _, r := range l.risks() {
+		if r.unsafe && l.Provider != nil && l.Provider.Type != "" {
+			f.add(r.key, "%s; %s", r.detail, r.cure)
+		}
+	}
 }
 
 func (f *faults) issuer(key, text string) {
@@ -154,6 +145,9 @@ func (f *faults) issuer(key, text string) {
 
 func (p *Provider) validate(f *faults) {
 	const key = "login.provider"
+	if names := providerTypeNames(); p.Type != "" && !slices.Contains(names, p.Type) {
+		f.add(key+".type", "is %q; it must be one of %s, or be left out", p.Type, strings.Join(names, ", "))
+	}
 	f.issuer(key+".issuer", p.Issuer)
 	if err := identity.CheckText(p.ClientID); err != nil {
 		f.add(key+".clientID", "%v", err)
@@ -163,7 +157,7 @@ func (p *Provider) validate(f *faults) {
 			`must be given beside authentication.jwt or any clientCAFiles, whose users' names a sign-on could otherwise take: `+
 				`such as "sso:", or "" if a name means the same person everywhere`)
 	}
-	if !slices.Contains(p.Scopes, "openid") {
+	if p.Scopes != nil && !slices.Contains(p.Scopes, "openid") {
 		f.add(key+".scopes", "must have openid as an entry")
 	}
 	for _, own := range []string{
@@ -215,17 +209,7 @@ func (w *Workload) validateClaims(f *faults, key string) {
 	switch {
 	case !slices.ContainsFunc(slices.Collect(maps.Keys(w.Claims)), func(claim string) bool { return claim != "iss" && claim != "aud" }):
 		f.add(key, "must say which workloads are meant, by a claim such as sub; otherwise every one of that issuer gets in")
-	case strings.TrimSuffix(w.Issuer, "/") == "https://token.actions.githubusercontent.com" && !w.namesGitHubOwner():
-		f.add(key, "anyone can get a token of GitHub's; "+
-			"name the whole owner in sub, repository, repository_id, repository_owner or repository_owner_id")
+	case issuerName(w.Issuer) == gitHub && !w.namesOwner():
+		f.add(key, "anyone can get a token of GitHub's; %s", w.ownerCure())
 	}
-}
-
-// namesGitHubOwner is false of "acme*" too, since anyone can register acme-evil.
-func (w *Workload) namesGitHubOwner() bool {
-	naming := []string{"sub", "repository", "repository_id", "repository_owner", "repository_owner_id"}
-	return slices.ContainsFunc(naming, func(claim string) bool {
-		value := w.Claims[claim]
-		return value != "" && (!strings.HasSuffix(value, "*") || strings.Contains(value, "/"))
-	})
 }

@@ -51,7 +51,8 @@ func Restore(ctx context.Context, client *etcd.Client, from *backupfile.Backup, 
 	if err := options.Preserve(replaced); err != nil {
 		return err
 	}
-	rewrite, err := client.BeginRestore(ctx, state, from.Format, commonLineage(state.Origin, from.Origin))
+	// What is kept of the store may need its format.
+	rewrite, err := client.BeginRestore(ctx, state, max(from.Format, state.Format), commonLineage(state.Origin, from.Origin))
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,9 @@ import (
 )
 
 // Format is the newest version of the key layout and of the objects' encoding, and that of a new store.
-const Format = 1
+//
+// Format 2 has the layout of 1, and may hold what the first release would misread.
+const Format = 2
 
 // LiveFolder holds what running replicas tell each other. Its keys end with them, and are no part of the format.
 const LiveFolder = "live/"
@@ -34,6 +36,9 @@ const (
 
 // FormatKey holds the store's format version.
 func (c *Client) FormatKey() string { return c.Prefix + FormatName }
+
+// Format is the one that the store had when it was opened.
+func (c *Client) Format() int { return c.format }
 
 // CheckFormat returns why a gateway must not rely on a store whose FormatKey has a value, or nil.
 // The value is nil if the key is gone.

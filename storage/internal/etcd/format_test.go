@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -23,6 +24,9 @@ func TestAnUpgradeIsExplicitAndCanBeRepeated(t *testing.T) {
 		if got, err := client.Read(ctx, key); err != nil || string(got) != want {
 			t.Fatalf("%s is %q (%v), want %q", key, got, err, want)
 		}
+	}
+	if err := client.Set(ctx, FormatName, []byte("1")); err != nil {
+		t.Fatal(err)
 	}
 	if from, to, err := client.Upgrade(ctx); from != 1 || to != 1 || err != nil {
 		t.Fatal(from, to, err)
@@ -53,13 +57,14 @@ func TestAnUpgradeIsExplicitAndCanBeRepeated(t *testing.T) {
 
 func FuzzFormat(f *testing.F) {
 	for _, seed := range []string{
-		"1", "", "2", "01", "+1", "1 ", " 1", "1\n", "-1", "1 restoring", "1 upgrading", "1 other", "2 restoring",
+		"1", "", "2", "01", "+1", "1 ", " 1", "1\n", "-1", "1 restoring", "1 upgrading", "1 other", "2 restoring", "3",
 	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, value string) {
 		served, rewritten := checkFormat("/p/", []byte(value), false) == nil, checkFormat("/p/", []byte(value), true) == nil
-		if served != (value == "1") || rewritten != (served || value == "1 restoring" || value == "1 upgrading") {
+		known := regexp.MustCompile(`^[12]( restoring| upgrading)?$`).MatchString(value)
+		if served != (value == "1" || value == "2") || rewritten != known {
 			t.Fatalf("%q is served: %t, and rewritten: %t", value, served, rewritten)
 		}
 	})

@@ -16,7 +16,6 @@ import (
 	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/recorded"
 	"github.com/gatehouse/gatehouse/internal/sleep"
-	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 )
 
 const (
@@ -266,7 +265,7 @@ func (w *writer) write(ctx context.Context, withRecord bool, ops ...clientv3.Op)
 	return retry(ctx, func(ctx context.Context) error {
 		reply, err := w.commit(ctx, []clientv3.Cmp{
 			clientv3.Compare(clientv3.CreateRevision(w.key(indexFolder, w.record.id())), ">", 0),
-			clientv3.Compare(clientv3.Value(w.client.FormatKey()), "=", strconv.Itoa(etcd.Format)),
+			clientv3.Compare(clientv3.Value(w.client.FormatKey()), "=", strconv.Itoa(w.client.Format())),
 		}, ops...)
 		if err == nil && !reply.Succeeded {
 			return errGone

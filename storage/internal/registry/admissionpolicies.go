@@ -113,7 +113,7 @@ func (r *Registry) validateAdmissionPolicy(policy, old *v1.AdmissionPolicy) fiel
 	}
 	for i, validation := range spec.Validations {
 		at := path.Child("validations").Index(i)
-		errs = append(errs, validateDisplayText(at.Child("message"), validation.Message)...)
+		errs = append(errs, r.validateDisplayText(at.Child("message"), validation.Message)...)
 		if len(validation.Expression) > maxExpression {
 			errs = append(errs, field.TooLong(at.Child("expression"), "", maxExpression))
 		} else if err := r.options.CheckExpression(validation.Expression); err != nil {

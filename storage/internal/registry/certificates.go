@@ -22,10 +22,10 @@ type certificates struct{ registry *Registry }
 func (certificates) New() runtime.Object { return &v1.CertificateRequest{} }
 func (certificates) Destroy()            {}
 
-func (c certificates) Create(ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc,
+func (c certificates) Create(ctx context.Context, objectName string, obj runtime.Object, admit rest.ValidateObjectFunc,
 	options *metav1.CreateOptions,
 ) (runtime.Object, error) {
-	request := as[*v1.CertificateRequest](obj)
+	name, request := identity.UserName(objectName), as[*v1.CertificateRequest](obj)
 	kind := v1.GroupVersion().WithKind("CertificateRequest").GroupKind()
 	if caller, ok := identity.FromContext(ctx); ok && caller.Credential.Limited() {
 		return nil, apierrors.NewForbidden(ownResource(UsersResource), name,
@@ -45,7 +45,7 @@ func (c certificates) Create(ctx context.Context, name string, obj runtime.Objec
 	if err := admit(ctx, request.DeepCopy()); err != nil {
 		return nil, err
 	}
-	issued := &v1.CertificateRequest{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: request.Spec}
+	issued := &v1.CertificateRequest{ObjectMeta: metav1.ObjectMeta{Name: objectName}, Spec: request.Spec}
 	issued.Status.ExpiresAt = metav1.NewTime(terms.expires)
 	if dryrun.IsDryRun(options.DryRun) {
 		return issued, nil

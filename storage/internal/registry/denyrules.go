@@ -62,7 +62,7 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 	}
 	errs := slices.Concat(
 		rbaccheck.Invalid(field.NewPath("metadata", "name"), rule.Name, apivalidation.NameIsDNSSubdomain(rule.Name, false)),
-		validateDisplayText(path.Child("message"), spec.Message),
+		r.validateDisplayText(path.Child("message"), spec.Message),
 		r.validateSelection(path, selected, before.Clusters),
 	)
 	if len(spec.Subjects) == 0 {

@@ -13,13 +13,13 @@ import (
 
 // grantKind only stores. What may be asked and decided depends on clusters, so the server puts its
 // own resource in front of this one.
-func grantKind() kind[*v1.Grant] {
+func (r *Registry) grantKind() kind[*v1.Grant] {
 	return kind[*v1.Grant]{
 		name:      v1.GroupVersion().WithKind("Grant").GroupKind(),
 		resource:  GrantsResource,
 		newObject: func() *v1.Grant { return &v1.Grant{} },
 		newList:   func() runtime.Object { return &v1.GrantList{} },
-		validate:  validateGrant,
+		validate:  r.validateGrant,
 		revokes:   func(g *v1.Grant) bool { return g.Status.Phase != v1.GrantPending && g.Status.Phase != v1.GrantActive },
 		attributes: func(obj runtime.Object) (labels.Set, fields.Set, error) {
 			g := as[*v1.Grant](obj)
@@ -76,14 +76,14 @@ func grantActors(g *v1.Grant) string {
 	return listCell(names...)
 }
 
-func validateGrant(g, _ *v1.Grant) field.ErrorList {
+func (r *Registry) validateGrant(g, _ *v1.Grant) field.ErrorList {
 	reason := field.NewPath("spec", "reason")
-	errs := validateDisplayText(reason, g.Spec.Reason)
+	errs := r.validateDisplayText(reason, g.Spec.Reason)
 	if strings.TrimSpace(g.Spec.Reason) == "" {
 		errs = append(errs, field.Required(reason, "say why you need it"))
 	}
 	for _, step := range g.Status.Steps {
-		errs = append(errs, validateDisplayText(field.NewPath("spec", "comment"), step.Comment)...)
+		errs = append(errs, r.validateDisplayText(field.NewPath("spec", "comment"), step.Comment)...)
 	}
 	if len(g.Finalizers) > 0 {
 		errs = append(errs, field.Forbidden(field.NewPath("metadata", "finalizers"), "nothing could take them off again"))

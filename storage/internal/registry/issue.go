@@ -51,7 +51,7 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	if !t.selfService {
 		// Before the look-up, so that a refusal does not tell which users exist.
 		action := "issuing a credential for anyone but the User that one's own credential is bound to"
-		if err := r.require(ctx, right{verb: "issue", resource: ownResource(UsersResource), name: name}, action); err != nil {
+		if err := r.require(ctx, issueFor(name), action); err != nil {
 			return terms{}, err
 		}
 	}
@@ -78,7 +78,8 @@ func (r *Registry) termsFor(ctx context.Context, kind schema.GroupKind, name str
 	t.expires = time.Now().Add(t.ttl).Truncate(time.Second)
 	parent, tooLong := caller.Credential, "a login's token lasts no longer than the gateway's authentication.sshLoginTTL"
 	if asLogin {
-		parent.Expires = time.Now().Add(r.options.LoginMaxAge).Truncate(time.Second)
+		maxAge, _ := r.options.LoginLimits()
+		parent.Expires = time.Now().Add(maxAge).Truncate(time.Second)
 		tooLong = "a login lasts no longer than the gateway's login.maxAge"
 	}
 	if limit := parent.Expires; login && (t.expires.After(limit) || ttl == nil && time.Until(limit) <= r.options.MaxTTL) {

@@ -51,6 +51,7 @@ func (l Logins) User(ctx context.Context, name string) (*v1.User, error) {
 func (l Logins) UserFor(ctx context.Context, id v1.Identity, name string) (*v1.User, error) {
 	r := l.registry
 	u, err := r.User(ctx, name)
+	nameIsDisabled := u != nil && u.Spec.Disabled
 	if err == nil && identityOf(u) != id {
 		u, err = r.userOf(ctx, id)
 	}
@@ -60,7 +61,10 @@ func (l Logins) UserFor(ctx context.Context, id v1.Identity, name string) (*v1.U
 	if u != nil {
 		return r.issuableUser(ctx, u.Name)
 	}
-	asked := &v1.User{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.UserSpec{Identity: &id}}
+	if nameIsDisabled {
+		return r.issuableUser(ctx, name)
+	}
+	asked := &v1.User{ObjectMeta: metav1.ObjectMeta{Name: identity.ObjectName(name)}, Spec: v1.UserSpec{Identity: &id}}
 	created, err := r.users.Create(asGateway(ctx), asked, rest.ValidateAllObjectFunc, &metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		return nil, apierrors.NewForbidden(ownResource(UsersResource), name, fmt.Errorf(
@@ -70,16 +74,12 @@ func (l Logins) UserFor(ctx context.Context, id v1.Identity, name string) (*v1.U
 	if err != nil {
 		return nil, err
 	}
-	return as[*v1.User](created), nil
+	return WithUserName(as[*v1.User](created)), nil
 }
 
 // SetStatus records what the provider has said, unless the user has become another since it was read.
 func (l Logins) SetStatus(ctx context.Context, u *v1.User, status v1.UserStatus) (*v1.User, error) {
-	if len(status.Groups) > maxGroups {
-		return nil, apierrors.NewUnauthorized(fmt.Sprintf("the provider names %d groups of user %q, and the gateway takes at most %d",
-			len(status.Groups), u.Name, maxGroups))
-	}
-	key, err := l.registry.users.KeyFunc(ctx, u.Name)
+	key, err := l.registry.users.KeyFunc(ctx, identity.ObjectName(u.Name))
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func (l Logins) SetStatus(ctx context.Context, u *v1.User, status v1.UserStatus)
 	if storage.IsNotFound(err) {
 		err = changed
 	}
-	return updated, err
+	return WithUserName(updated), err
 }
 
 // Begin returns a new login of a confirmed user, with its secret. Their oldest ones make room for it.
@@ -199,7 +199,7 @@ func (l Logins) EndAll(ctx context.Context, u *v1.User) error {
 }
 
 func (l Logins) tokensOf(ctx context.Context, name string, wanted func(*v1.AccessToken) bool) ([]v1.AccessToken, error) {
-	found, err := l.registry.tokens.byUser.List(request.WithNamespace(ctx, name), &internalversion.ListOptions{})
+	found, err := l.registry.tokens.byUser.List(inFolderOf(ctx, name), &internalversion.ListOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -55,10 +55,11 @@ type Options struct {
 	Client *etcd.Client
 	Policy Policy
 	CA     func() *pki.CA
-	// MaxTTL is the longest life of a credential, and LoginMaxAge that of a login.
-	MaxTTL, LoginMaxAge time.Duration
+	// MaxTTL is the longest life of a credential.
+	MaxTTL time.Duration
 	// The rest are as in package storage.
-	Clusters func() []string
+	LoginLimits func() (maxAge, confirmWithin time.Duration)
+	Clusters    func() []string
 	// ClusterDirectory may be nil.
 	ClusterDirectory *clusterid.Directory
 	MayServe         func(group, resource string) bool
@@ -106,7 +107,7 @@ func New(options Options) (*Registry, error) {
 	rbac, errs[5] = newRBAC(r)
 	policies, errs[6] = newStore(r, r.admissionPolicyKind())
 	r.sshKeys, errs[7] = newSSHKeys(r)
-	grants, errs[8] = newStore(r, grantKind())
+	grants, errs[8] = newStore(r, r.grantKind())
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
@@ -131,7 +132,11 @@ func New(options Options) (*Registry, error) {
 // User reads a user from etcd; nil means that there is none, or that it is being
 // deleted.
 func (r *Registry) User(ctx context.Context, name string) (*v1.User, error) {
-	return r.users.live(ctx, name)
+	if identity.IsEscaped(name) {
+		return nil, nil // That is an object's name, and no user's.
+	}
+	u, err := r.users.live(ctx, identity.ObjectName(name))
+	return WithUserName(u), err
 }
 
 // Token is as User, for a token's record.

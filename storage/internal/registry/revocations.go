@@ -27,7 +27,7 @@ func (r *Registry) revocationKind() kind[*v1.CertificateRevocation] {
 		resource:  RevocationsResource,
 		newObject: func() *v1.CertificateRevocation { return &v1.CertificateRevocation{} },
 		newList:   func() runtime.Object { return &v1.CertificateRevocationList{} },
-		validate:  validateRevocation,
+		validate:  r.validateRevocation,
 		authorize: r.completeRevocation,
 		revokes:   func(*v1.CertificateRevocation) bool { return true },
 		table: table[*v1.CertificateRevocation]{
@@ -41,9 +41,9 @@ func (r *Registry) revocationKind() kind[*v1.CertificateRevocation] {
 	}
 }
 
-func validateRevocation(c, _ *v1.CertificateRevocation) field.ErrorList {
+func (r *Registry) validateRevocation(c, _ *v1.CertificateRevocation) field.ErrorList {
 	spec := field.NewPath("spec")
-	errs := append(validateDisplayText(spec.Child("user"), c.Spec.User), validateDisplayText(spec.Child("reason"), c.Spec.Reason)...)
+	errs := append(r.validateDisplayText(spec.Child("user"), c.Spec.User), r.validateDisplayText(spec.Child("reason"), c.Spec.Reason)...)
 	if !identity.IsHash(c.Name) {
 		errs = append(errs, field.Invalid(field.NewPath("metadata", "name"), c.Name,
 			"must be a certificate's SHA-256: 64 digits of lower-case hex"))
@@ -58,7 +58,7 @@ func (r *Registry) completeRevocation(ctx context.Context, c, old *v1.Certificat
 	case err != nil:
 		return err
 	case record != nil:
-		c.Spec.User, c.Spec.ExpiresAt = record.Status.User, &record.Status.ExpiresAt
+		c.Spec.User, c.Spec.ExpiresAt = identity.Excerpt(record.Status.User, 253), &record.Status.ExpiresAt
 	case old != nil:
 		// An earlier time would have the revocation reaped; none means never.
 		if c.Spec.ExpiresAt != nil && (old.Spec.ExpiresAt == nil || c.Spec.ExpiresAt.Before(old.Spec.ExpiresAt)) {

@@ -123,7 +123,7 @@ func (r *Registry) authorizeSSHKey(ctx context.Context, k, old *v1.SSHKey) error
 	}
 	k.Spec.User = cmp.Or(k.Spec.User, caller.User.Name)
 	var owner *v1.User
-	err = r.holdsOr(ctx, right{verb: "issue", resource: ownResource(UsersResource), name: k.Spec.User}, func() (err error) {
+	err = r.holdsOr(ctx, issueFor(k.Spec.User), func() (err error) {
 		owner, err = r.ownerOfNewKey(ctx, k, caller, false)
 		return err
 	})

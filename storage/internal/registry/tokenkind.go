@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
@@ -39,14 +40,16 @@ const (
 	maxTokenBytes = 8 << 10
 )
 
-func tokenKind() kind[*v1.AccessToken] {
+func tokenGroupKind() schema.GroupKind { return v1.GroupVersion().WithKind("AccessToken").GroupKind() }
+
+func (r *Registry) tokenKind() kind[*v1.AccessToken] {
 	return kind[*v1.AccessToken]{
-		name:       v1.GroupVersion().WithKind("AccessToken").GroupKind(),
+		name:       tokenGroupKind(),
 		resource:   TokensResource,
 		newObject:  func() *v1.AccessToken { return &v1.AccessToken{} },
 		newList:    func() runtime.Object { return &v1.AccessTokenList{} },
 		prepare:    keepTokenStatus,
-		validate:   validateToken,
+		validate:   r.validateToken,
 		attributes: tokenAttributes,
 		copyKey:    tokenCopyKey,
 		table: table[*v1.AccessToken]{
@@ -93,7 +96,7 @@ func tokenCopyKey(value []byte) (string, error) {
 	if err := json.Unmarshal(value, &t); err != nil {
 		return "", err
 	}
-	return tokensByUser + "/" + t.Spec.User + "/" + t.Name, nil
+	return tokensByUser + "/" + identity.ObjectName(t.Spec.User) + "/" + t.Name, nil
 }
 
 func keepTokenStatus(t, old *v1.AccessToken) {
@@ -102,7 +105,7 @@ func keepTokenStatus(t, old *v1.AccessToken) {
 	}
 }
 
-func validateToken(t, old *v1.AccessToken) field.ErrorList {
+func (r *Registry) validateToken(t, old *v1.AccessToken) field.ErrorList {
 	var errs field.ErrorList
 	metadata, spec := field.NewPath("metadata"), field.NewPath("spec")
 	if old != nil {
@@ -119,7 +122,7 @@ func validateToken(t, old *v1.AccessToken) field.ErrorList {
 		errs = append(errs, field.Invalid(spec.Child("inactivityTimeout"), timeout.Duration.String(),
 			"must be at least "+minInactivity.String()))
 	}
-	errs = append(errs, validateDisplayText(spec.Child("description"), t.Spec.Description)...)
+	errs = append(errs, r.validateDisplayText(spec.Child("description"), t.Spec.Description)...)
 	if len(t.Finalizers) > 0 {
 		errs = append(errs, field.Forbidden(metadata.Child("finalizers"), "nothing may delay a token's deletion"))
 	}
@@ -158,7 +161,7 @@ func (r *Registry) limit(spec *v1.AccessTokenSpec, parent identity.Credential) e
 		}
 	}
 	if len(errs) > 0 {
-		return invalid(tokenKind().name, "", errs)
+		return invalid(tokenGroupKind(), "", errs)
 	}
 	return nil
 }

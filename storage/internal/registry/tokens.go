@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -43,7 +42,7 @@ type tokens struct {
 }
 
 func newTokens(r *Registry) (*tokens, error) {
-	k := tokenKind()
+	k := r.tokenKind()
 	all, err := newStore(r, k)
 	if err != nil {
 		return nil, err
@@ -69,7 +68,7 @@ func (*tokens) ShortNames() []string      { return []string{"token", "tokens"} }
 func (t *tokens) Create(
 	ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions,
 ) (runtime.Object, error) {
-	record, kind := as[*v1.AccessToken](obj).DeepCopy(), tokenKind().name
+	record, kind := as[*v1.AccessToken](obj).DeepCopy(), tokenGroupKind()
 	if record.Name != "" {
 		return nil, apierrors.NewInvalid(kind, identity.Redact(record.Name),
 			field.ErrorList{field.Forbidden(field.NewPath("metadata", "name"),
@@ -123,7 +122,7 @@ func (t *tokens) lockUser(user string) (done func()) {
 }
 
 func (t *tokens) checkQuota(ctx context.Context, user string, most int64) error {
-	found, err := t.byUser.List(request.WithNamespace(ctx, user), &internalversion.ListOptions{Limit: 1})
+	found, err := t.byUser.List(inFolderOf(ctx, user), &internalversion.ListOptions{Limit: 1})
 	if err != nil {
 		return err
 	}
@@ -245,10 +244,15 @@ func narrowedTo(visible fields.Selector, options *internalversion.ListOptions) *
 	return &narrowed
 }
 
+// inFolderOf points byUser at one user's tokens.
+func inFolderOf(ctx context.Context, user string) context.Context {
+	return request.WithNamespace(ctx, identity.ObjectName(user))
+}
+
 // source picks the index where a selector names one user.
 func (t *tokens) source(ctx context.Context, selector fields.Selector) (context.Context, *store[*v1.AccessToken]) {
-	if user, ok := selector.RequiresExactMatch(userField); ok && user != "" && len(content.IsPathSegmentName(user)) == 0 {
-		return request.WithNamespace(ctx, user), t.byUser
+	if user, ok := selector.RequiresExactMatch(userField); ok && user != "" {
+		return inFolderOf(ctx, user), t.byUser
 	}
 	return ctx, t.all
 }

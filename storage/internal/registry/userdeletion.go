@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/util/dryrun"
 	"k8s.io/apiserver/pkg/warning"
@@ -68,7 +67,7 @@ func (r *Registry) afterUserDeleted(obj runtime.Object, options *metav1.DeleteOp
 	u := as[*v1.User](obj)
 	// Left behind, it is of no use: no other user has that UID.
 	_ = r.options.Client.Remove(ctx, seal.Folder+"/"+RefreshTokens+string(u.UID))
-	found, err := r.tokens.byUser.List(request.WithNamespace(ctx, u.Name),
+	found, err := r.tokens.byUser.List(inFolderOf(ctx, u.Name),
 		&internalversion.ListOptions{FieldSelector: fields.OneTermEqualSelector(userUIDField, string(u.UID))})
 	if err != nil {
 		return

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -17,12 +19,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
 
-const (
-	maxUserName      = 253
-	maxIdentityBytes = 1024
-	// maxGroups keeps a user's headers well within what an API server accepts.
-	maxGroups = 500
-)
+const maxIdentityBytes = 1024
 
 func (r *Registry) userKind() kind[*v1.User] {
 	return kind[*v1.User]{
@@ -30,31 +27,41 @@ func (r *Registry) userKind() kind[*v1.User] {
 		resource:  UsersResource,
 		newObject: func() *v1.User { return &v1.User{} },
 		newList:   func() runtime.Object { return &v1.UserList{} },
-		prepare:   keepUserStatus,
-		validate:  validateUser,
+		prepare:   prepareUser,
+		validate:  r.validateUser,
 		authorize: r.authorizeUser,
 		revokes:   func(u *v1.User) bool { return u.Spec.Disabled },
 		table: table[*v1.User]{
 			{name: "Groups", description: "The user's groups.", cell: func(u *v1.User) string { return listCell(u.AllGroups()...) }},
-			{name: "Status", description: "Whether the user's credentials work.", cell: userStatus},
+			{name: "Status", description: "Whether the user's credentials work.", cell: r.userStatus},
 			{name: "Subject", description: "Who signs in as the user.", wide: true, cell: func(u *v1.User) string {
 				return listCell(identityOf(u).Subject)
 			}},
 			{name: "UID", description: "What credentials are bound to.", wide: true, cell: func(u *v1.User) string {
 				return string(u.UID)
 			}},
+			{name: "Confirmed", description: "How long ago the provider last confirmed the user.", wide: true, cell: lastConfirmed},
 		},
 	}
 }
 
-func userStatus(u *v1.User) string {
-	switch {
+func lastConfirmed(u *v1.User) string {
+	if u.Status.ConfirmedAt.IsZero() {
+		return listCell()
+	}
+	return duration.HumanDuration(time.Since(u.Status.ConfirmedAt.Time)) + " ago"
+}
+
+func (r *Registry) userStatus(u *v1.User) string {
+	switch _, confirmWithin := r.options.LoginLimits(); {
 	case u.DeletionTimestamp != nil:
 		return "Terminating"
 	case u.Spec.Disabled:
 		return "Disabled"
 	case u.Spec.Identity != nil && u.Status.Series == "":
 		return "MustSignIn"
+	case u.Spec.Identity != nil && time.Since(u.Status.ConfirmedAt.Time) > confirmWithin:
+		return "Unconfirmed"
 	}
 	return "Active"
 }
@@ -67,8 +74,11 @@ func identityOf(u *v1.User) v1.Identity {
 	return *u.Spec.Identity
 }
 
-// keepUserStatus forgets what the provider said of another identity.
-func keepUserStatus(u, old *v1.User) {
+// prepareUser forgets what the provider said of another identity. A User that has once been enabled is no placeholder.
+func prepareUser(u, old *v1.User) {
+	if !u.Spec.Disabled {
+		delete(u.Annotations, identity.PlaceholderAnnotation)
+	}
 	u.Status = v1.UserStatus{}
 	if old != nil && identityOf(u) == identityOf(old) {
 		u.Status = old.Status
@@ -92,22 +102,16 @@ func validateIdentity(id *v1.Identity) (errs field.ErrorList) {
 	return errs
 }
 
-func validateUser(u, old *v1.User) field.ErrorList {
-	errs := validateIdentity(u.Spec.Identity)
+func (r *Registry) validateUser(u, old *v1.User) field.ErrorList {
+	errs := append(r.validateUserName(u), validateIdentity(u.Spec.Identity)...)
 	if old != nil && shutsOutIdentity(old) && u.Spec.Disabled && identityOf(u) != identityOf(old) {
 		errs = append(errs, field.Forbidden(field.NewPath("spec", "identity"),
 			"the user is disabled, and without this link their account at the provider could sign on as a new user; "+
 				"if that is meant, run `gatehouse user enable` first"))
 	}
-	name := field.NewPath("metadata", "name")
-	if err := identity.CheckName(u.Name); err != nil {
-		errs = append(errs, field.Invalid(name, u.Name, err.Error()))
-	} else if len(u.Name) > maxUserName {
-		errs = append(errs, field.TooLong(name, "", maxUserName))
-	}
 	groups := field.NewPath("spec", "groups")
-	if len(u.Spec.Groups) > maxGroups {
-		return append(errs, field.TooMany(groups, len(u.Spec.Groups), maxGroups))
+	if len(u.Spec.Groups) > identity.MaxGroups {
+		return append(errs, field.TooMany(groups, len(u.Spec.Groups), identity.MaxGroups))
 	}
 	seen := sets.New[string]()
 	for i, group := range u.Spec.Groups {
@@ -115,6 +119,8 @@ func validateUser(u, old *v1.User) field.ErrorList {
 			errs = append(errs, field.Invalid(groups.Index(i), group, err.Error()))
 		} else if seen.Has(group) {
 			errs = append(errs, field.Duplicate(groups.Index(i), group))
+		} else if strings.ContainsFunc(group, identity.IsJoiner) {
+			errs = append(errs, r.needFormat2(groups.Index(i), group, "")...)
 		}
 		seen.Insert(group)
 	}
@@ -127,8 +133,7 @@ func (r *Registry) authorizeUser(ctx context.Context, u, old *v1.User) error {
 	if err := r.authorizeGroups(ctx, u, old); err != nil || identityOf(u) == identityOf(old) || byComponent(ctx) {
 		return err
 	}
-	err := r.require(ctx, right{verb: "issue", resource: ownResource(UsersResource), name: u.Name},
-		fmt.Sprintf("changing the identity of %q", u.Name))
+	err := r.require(ctx, issueFor(u.Name), fmt.Sprintf("changing the identity of %q", u.Name))
 	if err != nil || u.Spec.Identity == nil {
 		return err
 	}
@@ -137,7 +142,7 @@ func (r *Registry) authorizeUser(ctx context.Context, u, old *v1.User) error {
 			errors.New("a sign-on has no scopes, so a link would give more than the token that asks has; use a credential without scopes"))
 	}
 	other, err := r.userOf(ctx, *u.Spec.Identity)
-	if other != nil && other.Name != u.Name {
+	if other != nil && other.Name != identity.UserName(u.Name) {
 		return apierrors.NewConflict(ownResource(UsersResource), u.Name,
 			fmt.Errorf("an identity has one user, and this one has %q; unlink or delete that first", other.Name))
 	}
@@ -156,7 +161,7 @@ func (r *Registry) userOf(ctx context.Context, id v1.Identity) (*v1.User, error)
 		page := as[*v1.UserList](found)
 		for i := range page.Items {
 			if identityOf(&page.Items[i]) == id {
-				return &page.Items[i], nil
+				return WithUserName(&page.Items[i]), nil
 			}
 		}
 		options.Continue = page.Continue

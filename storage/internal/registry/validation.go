@@ -2,26 +2,43 @@ package registry
 
 import (
 	"fmt"
+	"strings"
+	"unicode/utf8"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 )
 
 // validateDisplayText checks optional text that is shown to people.
-func validateDisplayText(path *field.Path, text string) field.ErrorList {
-	const maxBytes = 256
-	if len(text) > maxBytes {
-		return field.ErrorList{field.TooLong(path, "", maxBytes)}
+func (r *Registry) validateDisplayText(path *field.Path, text string) field.ErrorList {
+	const maxCharacters = 256
+	if utf8.RuneCountInString(text) > maxCharacters {
+		return field.ErrorList{field.TooLongCharacters(path, "", maxCharacters)}
 	}
-	if text == "" {
+	if err := identity.CheckDisplayText(text); err != nil && text != "" {
+		return field.ErrorList{field.Invalid(path, text, err.Error())}
+	}
+	if text != "" && !fitsFormat1(text, maxCharacters) {
+		return r.needFormat2(path, text, ". Until then it may have 256 bytes, and no padding or invisible character")
+	}
+	return nil
+}
+
+// fitsFormat1 reports whether the first release takes a text. It cannot change an object that holds any other, not even to revoke it.
+func fitsFormat1(text string, maxBytes int) bool {
+	return len(text) <= maxBytes && identity.CheckText(text) == nil && !strings.ContainsFunc(text, identity.IsJoiner)
+}
+
+// needFormat2 refuses a value unless the store has that format.
+func (r *Registry) needFormat2(path *field.Path, value, meanwhile string) field.ErrorList {
+	if r.options.Client.Format() >= 2 {
 		return nil
 	}
-	return rbaccheck.Text(path, text)
+	return field.ErrorList{field.Invalid(path, identity.Excerpt(value, 300),
+		"needs a store of format 2, and this one has format 1; stop the gateways, and run `gatehouse store upgrade`"+meanwhile)}
 }
 
 // maxErrors is how many of an object's faults a refusal names. The library takes time by the square of their number.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/sleep"
+	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
 const (
@@ -27,7 +28,7 @@ func (r *Registry) Close(ctx context.Context, spread time.Duration) {
 	slices.SortFunc(open, func(a, b *Stream) int { return cmp.Compare(a.Call.Upgrade(), b.Call.Upgrade()) })
 	for _, s := range open {
 		sleep.For(ctx, time.Until(due))
-		s.Call.Close(shuttingDown())
+		s.Call.Close(call.ShuttingDown())
 		due = due.Add(max(min(maxCloseGap, spread/time.Duration(len(open))), time.Since(due)-maxCatchUp))
 	}
 	done := make(chan struct{})

@@ -77,13 +77,11 @@ func keysOf(caller *identity.Caller) []key {
 	for _, name := range credential.ParentUsers {
 		keys = append(keys, key{userKey, name})
 	}
-	for _, group := range slices.Concat(caller.User.Groups, caller.Real().Groups, credential.DroppedGroups) {
+	for _, group := range identity.WithLookalikes(slices.Concat(caller.User.Groups, caller.Real().Groups, credential.DroppedGroups)) {
 		keys = append(keys, key{groupKey, group})
 	}
 	return keys
 }
-
-func shuttingDown() error { return call.Unavailable("the gateway is shutting down") }
 
 // Mark returns what Add needs to tell whether anything changed since.
 func (r *Registry) Mark() uint64 { return r.changes.Load() }
@@ -98,7 +96,7 @@ func (r *Registry) Add(c *call.Call, mark uint64, checker *Checker) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
-		return shuttingDown()
+		return call.ShuttingDown()
 	}
 	if r.byName == nil {
 		r.byName, r.index = map[string]*Stream{}, map[key]map[*Stream]struct{}{}

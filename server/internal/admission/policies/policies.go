@@ -21,6 +21,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/budget"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/lazy"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
@@ -144,8 +145,10 @@ func (p *policy) appliesTo(u *user.DefaultInfo) bool {
 	if u == nil {
 		return false
 	}
-	is := func(s policycache.Subject) bool { return s.Is(u.Name, u.Groups) }
-	return (len(p.subjects) == 0 || slices.ContainsFunc(p.subjects, is)) && !slices.ContainsFunc(p.except, is)
+	isIn := func(subjects []policycache.Subject, groups []string) bool {
+		return slices.ContainsFunc(subjects, func(s policycache.Subject) bool { return s.Is(u.Name, groups) })
+	}
+	return (len(p.subjects) == 0 || isIn(p.subjects, identity.WithLookalikes(u.Groups))) && !isIn(p.except, u.Groups)
 }
 
 func (p *policy) mutates() bool { return p.webhook != nil && p.webhook.Mutating }

@@ -1,7 +1,7 @@
 // Package peer reads the kubeconfig of a server that the gateway sends to.
 //
 // It trusts that file. What it returns is verified HTTPS to the one server that the
-// file named at the start, and follows no redirect.
+// file named at the start, and follows no redirect. Only on request may that be plain HTTP on loopback.
 package peer
 
 import (
@@ -31,6 +31,8 @@ type Source struct {
 	Path string
 	// InCluster makes Path the folder of a pod's service account instead.
 	InCluster bool
+	// LoopbackHTTP also admits a server on loopback without TLS, such as a sidecar.
+	LoopbackHTTP bool
 
 	context string
 	server  string
@@ -143,8 +145,10 @@ func (s *Source) resolve(config *clientcmdapi.Config) (*url.URL, *rest.Config, e
 		return nil, nil, err
 	}
 	server, err := url.Parse(strings.TrimSuffix(client.Host, "/"))
+	local := err == nil && s.LoopbackHTTP && server.Scheme == "http" &&
+		(server.Hostname() == "localhost" || net.ParseIP(server.Hostname()).IsLoopback())
 	switch {
-	case err != nil || server.Scheme != "https" || server.Host == "" || server.User != nil || server.RawQuery != "":
+	case err != nil || server.Scheme != "https" && !local || server.Host == "" || server.User != nil || server.RawQuery != "":
 		return nil, nil, errors.New("its server must have the form https://HOST[:PORT][/PATH]")
 	case s.server != "" && server.String() != s.server:
 		return nil, nil, errors.New("its server is not the one that was read first; a change takes a restart")

@@ -63,7 +63,7 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 	for _, m := range c.membersInUse() {
 		findings = append(findings, c.examineMember(ctx, check+", component "+m.Name, m, u.accounts[m.Name]))
 	}
-	findings = append(findings, c.examineUID(ctx, check)...)
+	findings = slices.Concat(findings, c.examineUID(ctx, check), c.examineAdministrators(ctx, check, u))
 	if u.frontProxy != nil {
 		proved := finding.Pass(check+", front proxy", "the cluster takes identities from its certificate")
 		if p := c.prove(ctx, u, proofRenewal); p.err != nil {
@@ -109,7 +109,9 @@ func (c *connections) examineMember(ctx context.Context, check string, m Member,
 	case apierrors.IsUnauthorized(err) && a.token != nil && time.Now().After(a.token.Expires()):
 		return finding.Fail(check, "its token expired at "+a.token.Expires().UTC().Format(time.RFC3339), replace)
 	case apierrors.IsUnauthorized(err):
-		return finding.Fail(check, "the cluster does not accept its credential", replace)
+		return finding.Fail(check, "the cluster does not accept its credential",
+			replace+"; if the server is a proxy that takes no service account's token, "+
+				"give that run the API server's own address with --server")
 	case err != nil:
 		return finding.Fail(check, "cannot ask for its rights: "+err.Error(),
 			"check its credential, and that it may create selfsubjectaccessreviews")

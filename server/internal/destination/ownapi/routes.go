@@ -32,6 +32,9 @@ func (a *API) newRouter() chi.Router {
 		routes.SSHChallenge: a.serveChallenge,
 		routes.Kubeconfig:   a.serveKubeconfig,
 		routes.Doctor:       a.serveDoctor,
+		// kubectl knows the kind List only from a server that has the core group, even if that is empty.
+		"/api":    constant(`{"kind":"APIVersions","versions":["v1"],"serverAddressByClientCIDRs":[]}`),
+		"/api/v1": constant(`{"kind":"APIResourceList","groupVersion":"v1","resources":[]}`),
 	} {
 		router.Method(http.MethodGet, path, serve)
 		router.Method(http.MethodHead, path, serve)
@@ -103,6 +106,10 @@ func (a *API) serveKubeconfig(c *call.Call) error {
 func (a *API) serveDoctor(c *call.Call) error {
 	report, err := json.Marshal(a.options.Diagnose(c.Context()))
 	return respond(c, "application/json", report, err)
+}
+
+func constant(document string) endpoint {
+	return func(c *call.Call) error { return respond(c, "application/json", []byte(document), nil) }
 }
 
 // respond sends a body, unless making it has failed.

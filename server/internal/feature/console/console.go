@@ -34,8 +34,8 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 type Options struct {
 	// URL is the console's origin, and Gateway the gateway's.
 	URL, Gateway string
-	// Provider is set if people can sign in with an identity provider.
-	Provider   bool
+	// Provider reports whether people can sign in with an identity provider.
+	Provider   func() bool
 	SessionTTL time.Duration
 	// Key signs links and sessions. Every replica has the same.
 	Key []byte

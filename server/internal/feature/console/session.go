@@ -107,7 +107,7 @@ type sessionInfo struct {
 }
 
 func (s site) describeSession(w http.ResponseWriter, r *http.Request) error {
-	answer := sessionInfo{Gateway: s.options.Gateway, Provider: s.options.Provider}
+	answer := sessionInfo{Gateway: s.options.Gateway, Provider: s.options.Provider()}
 	value, _, err := s.sessionOf(r)
 	if err == nil {
 		answer.Clusters, err = s.clusters(r, value)

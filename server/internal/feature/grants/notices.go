@@ -1,22 +1,16 @@
 package grants
 
 import (
-	"bytes"
 	"context"
-	"crypto/tls"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/http"
-	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/files/textfile"
-	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/config"
@@ -32,54 +26,19 @@ const (
 
 // Notices tells the log, and a webhook, of each step. No step waits for it.
 type Notices struct {
-	url    string
-	client *http.Client
-	queue  chan *v1.Grant
-	log    *slog.Logger
+	// webhook is nil if there is none.
+	webhook atomic.Pointer[Webhook]
+	queue   chan *v1.Grant
+	log     *slog.Logger
 }
 
-// NewNotices reads the webhook's files. It connects to nothing.
-func NewNotices(settings config.Grants, log *slog.Logger) (*Notices, error) {
-	n, hook := &Notices{log: log}, settings.Webhook
-	if hook.URLFile == "" {
-		return n, nil
-	}
-	text, err := textfile.Read(hook.URLFile)
-	if err != nil {
-		return nil, fmt.Errorf("grants.webhook.urlFile: %w", err)
-	}
-	n.url, n.queue = strings.TrimSpace(string(text)), make(chan *v1.Grant, queuedNotices)
-	if !isWebhookURL(n.url) {
-		return nil, fmt.Errorf("grants.webhook.urlFile: %s must hold one https URL, or an http one on loopback, and nothing else",
-			hook.URLFile)
-	}
-	transport := &http.Transport{
-		Proxy:             http.ProxyFromEnvironment,
-		TLSClientConfig:   &tls.Config{MinVersion: tls.VersionTLS12},
-		DisableKeepAlives: true,
-	}
-	if hook.CAFile != "" {
-		cas, err := pki.ReadBundle(hook.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("grants.webhook.caFile: %w", err)
-		}
-		transport.TLSClientConfig.RootCAs = cas.Pool
-	}
-	n.client = &http.Client{
-		Transport:     transport,
-		Timeout:       callTimeout,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-	return n, nil
+// NewNotices has no webhook until Use.
+func NewNotices(log *slog.Logger) *Notices {
+	return &Notices{queue: make(chan *v1.Grant, queuedNotices), log: log}
 }
 
-func isWebhookURL(text string) bool {
-	u, err := url.Parse(text)
-	if err != nil || u.Host == "" || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return false
-	}
-	return u.Scheme == "https" || u.Scheme == "http" && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback())
-}
+// Use sends the notices from now on to a webhook, or with nil to none.
+func (n *Notices) Use(w *Webhook) { n.webhook.Store(w) }
 
 func (n *Notices) notify(g *v1.Grant) {
 	level := slog.LevelInfo
@@ -87,7 +46,7 @@ func (n *Notices) notify(g *v1.Grant) {
 		level = slog.LevelWarn
 	}
 	n.log.Log(context.Background(), level, "a grant has changed", "grant", g.Name, "phase", g.Status.Phase, "notice", sentence(g))
-	if n.queue == nil {
+	if n.webhook.Load() == nil {
 		return
 	}
 	select {
@@ -113,40 +72,42 @@ func (n *Notices) Run(ctx context.Context) {
 	}
 }
 
+// deliver finds the webhook anew for each attempt, so that a reload mends what is queued.
 func (n *Notices) deliver(ctx context.Context, g *v1.Grant) error {
-	body, err := json.Marshal(messageOf(g))
-	if err != nil {
-		return err
-	}
 	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
-		again, err := n.post(ctx, body)
-		if !again || attempt == attempts {
+		w := n.webhook.Load()
+		if w == nil {
+			return nil
+		}
+		body, err := bodyOf(w.format, g)
+		if err != nil {
 			return err
 		}
-		if !sleep.For(ctx, pause) {
+		again, after, err := w.post(ctx, body)
+		if !again || attempt == attempts {
+			sleep.For(ctx, w.gap)
+			return err
+		}
+		if !sleep.For(ctx, max(pause, after)) {
 			return err
 		}
 	}
 }
 
-func (n *Notices) post(ctx context.Context, body []byte) (again bool, _ error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, n.url, bytes.NewReader(body))
-	if err != nil {
-		return false, errors.New("the URL cannot be used")
+// teamsCard is a message with an Adaptive Card. A TextRun, unlike a TextBlock, reads no Markdown.
+const teamsCard = `{"type":"message","attachments":[{"contentType":"application/vnd.microsoft.card.adaptive","content":` +
+	`{"type":"AdaptiveCard","version":"1.2","body":[{"type":"RichTextBlock","inlines":[{"type":"TextRun","text":%s}]}]}}]}`
+
+func bodyOf(format string, g *v1.Grant) ([]byte, error) {
+	switch format {
+	case config.Teams:
+		text, err := json.Marshal(sentence(g))
+		return fmt.Appendf(nil, teamsCard, text), err
+	case config.GoogleChat:
+		// It refuses unknown fields. Its links and mentions begin with "<", which a space of no width breaks.
+		return json.Marshal(map[string]string{"text": strings.ReplaceAll(sentence(g), "<", "<\u200b")})
 	}
-	request.Header.Set("Content-Type", "application/json")
-	res, err := n.client.Do(request)
-	if withURL := (*url.Error)(nil); errors.As(err, &withURL) {
-		return true, withURL.Err // The URL is a credential.
-	} else if err != nil {
-		return true, err
-	}
-	_ = res.Body.Close()
-	if res.StatusCode >= http.StatusMultipleChoices {
-		return res.StatusCode >= http.StatusInternalServerError || res.StatusCode == http.StatusTooManyRequests,
-			fmt.Errorf("the webhook answered %d", res.StatusCode)
-	}
-	return false, nil
+	return json.Marshal(messageOf(g))
 }
 
 // message is Slack's, with a field more for other programs.
@@ -179,17 +140,18 @@ func sentence(g *v1.Grant) string {
 	text := fmt.Sprintf("%s: the grant %s to %q of %s.", g.Status.Phase, g.Name, g.Spec.User, what)
 	switch {
 	case g.Status.Phase == v1.GrantPending:
-		return fmt.Sprintf("%q asks for %s. Reason: %q. To approve: gatehouse grant approve %s", g.Spec.User, what, g.Spec.Reason, g.Name)
+		return fmt.Sprintf("%q asks for %s. Reason: %s. To approve: gatehouse grant approve %s",
+			g.Spec.User, what, identity.Quote(g.Spec.Reason), g.Name)
 	case g.Status.Phase == v1.GrantActive && g.Spec.OnCall:
-		return fmt.Sprintf("On call: %q has activated %s, with no approver. Reason: %q. To end it: gatehouse grant revoke %s",
-			g.Spec.User, what, g.Spec.Reason, g.Name)
+		return fmt.Sprintf("On call: %q has activated %s, with no approver. Reason: %s. To end it: gatehouse grant revoke %s",
+			g.Spec.User, what, identity.Quote(g.Spec.Reason), g.Name)
 	case g.Status.Phase == v1.GrantActive:
 		text += fmt.Sprintf(" Approved by %q until %s.", step.By, g.Status.ExpiresAt.UTC().Format(time.RFC3339))
 	case step.By != "":
 		text += fmt.Sprintf(" By %q.", step.By)
 	}
 	if step.Comment != "" {
-		text += fmt.Sprintf(" Comment: %q.", step.Comment)
+		text += fmt.Sprintf(" Comment: %s.", identity.Quote(step.Comment))
 	}
 	return text
 }

@@ -89,7 +89,7 @@ type issued struct {
 // reading from after the record's, so a user who is missing is not one that has yet to be seen.
 func (r *Reaper) userGone(ctx context.Context, name string, uid types.UID, users map[string]types.UID) (bool, error) {
 	if users[name] != uid {
-		live, err := r.liveUID(ctx, "users", name)
+		live, err := r.liveUID(ctx, "users", identity.ObjectName(name))
 		if err != nil {
 			return false, err
 		}

@@ -5,13 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/gatehouse/gatehouse/internal/observe/finding"
 )
 
 const (
@@ -26,6 +24,8 @@ type endpoints struct {
 	Authorization string   `json:"authorization_endpoint"`
 	Token         string   `json:"token_endpoint"`
 	Device        string   `json:"device_authorization_endpoint"`
+	UserInfo      string   `json:"userinfo_endpoint"`
+	Scopes        []string `json:"scopes_supported"`
 	AuthMethods   []string `json:"token_endpoint_auth_methods_supported"`
 }
 
@@ -37,7 +37,7 @@ type discovery struct {
 	until time.Time
 }
 
-func (p *Provider) discover(ctx context.Context) (endpoints, error) {
+func (p *provider) discover(ctx context.Context) (endpoints, error) {
 	d := &p.discovery
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -46,38 +46,43 @@ func (p *Provider) discover(ctx context.Context) (endpoints, error) {
 		d.found, d.err = p.fetchEndpoints(context.WithoutCancel(ctx))
 		d.until = time.Now().Add(discoveryLife)
 		if d.err != nil {
-			d.err, d.until = p.unavailable(fmt.Errorf("discovery: %w", d.err)), time.Now().Add(discoveryPause)
+			d.err, d.until = p.outage("discovery: "+d.err.Error(), cureOutage), time.Now().Add(discoveryPause)
 		}
 	}
 	return d.found, d.err
 }
 
-// Examine asks anew, since what discover remembers hides an outage.
-func (p *Provider) Examine(ctx context.Context) finding.Finding {
-	const check = "sign-on provider"
-	if _, err := p.fetchEndpoints(ctx); err != nil {
-		return finding.Fail(check, "discovery: "+err.Error(),
-			"check login.provider's issuer and caFile, and the way there from this host; "+
-				"its users' credentials stop working within login.confirmWithin")
+// scopes is the configured ones, or else the usual ones that the provider supports. Many refuse a sign-on for one that they do not know.
+func (p *provider) scopes(supported []string) []string {
+	if p.settings.Scopes != nil {
+		return p.settings.Scopes
 	}
-	return finding.Pass(check, "%s answers as that issuer", p.settings.Issuer)
+	reads := func(names ...string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(p.mapping.reads, name) })
+	}
+	// Discovery need not list all that works.
+	usual := func(scope string) bool { return len(supported) == 0 || slices.Contains(supported, scope) }
+	// Keycloak lists the scopes of a whole realm, and refuses one that is not the client's.
+	isKeycloak := strings.Contains(p.settings.Issuer, "/realms/")
+	wanted := map[string]bool{
+		"openid":         true,
+		"email":          usual("email") || reads("email"),
+		"profile":        usual("profile") || reads("name", "preferred_username"),
+		"offline_access": usual("offline_access"),
+		"groups":         slices.Contains(supported, "groups") && !isKeycloak,
+	}
+	return slices.DeleteFunc([]string{"openid", "email", "profile", "offline_access", "groups"}, func(s string) bool { return !wanted[s] })
 }
 
-func (p *Provider) fetchEndpoints(ctx context.Context) (found endpoints, _ error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet,
-		strings.TrimSuffix(p.settings.Issuer, "/")+"/.well-known/openid-configuration", nil)
+func (p *provider) fetchEndpoints(ctx context.Context) (found endpoints, _ error) {
+	status, body, err := p.get(ctx, strings.TrimSuffix(p.settings.Issuer, "/")+"/.well-known/openid-configuration", "")
 	if err != nil {
 		return found, err
 	}
-	response, err := p.client.Do(request)
-	if err != nil {
-		return found, err
+	if status != http.StatusOK {
+		return found, fmt.Errorf("it answered %d", status)
 	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		return found, fmt.Errorf("it answered %d", response.StatusCode)
-	}
-	switch err := json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&found); {
+	switch err := json.Unmarshal(body, &found); {
 	case err != nil:
 		return found, err
 	case found.Issuer != p.settings.Issuer:

@@ -3,6 +3,7 @@ package signon
 import (
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,21 +24,25 @@ func (s *Service) renew(ctx context.Context, c *call.Call, in loginapi.Login) (l
 	if err := c.Prove(caller.User); err != nil {
 		return loginapi.Issued{}, err
 	}
-	life := s.Config.Login.TokenTTL.Duration()
+	life := s.settings().Login.TokenTTL.Duration()
 	if bySSH := caller.Credential.Series == ""; bySSH {
-		life = min(life, s.Config.Authentication.SSHLoginTTL.Duration())
+		life = min(life, s.settings().Authentication.SSHLoginTTL.Duration())
 	}
 	token, err := s.Store.Logins().Renew(ctx, caller, life)
 	if err != nil {
 		return loginapi.Issued{}, storeError(err)
 	}
-	out := issued(token)
+	out := s.issued(token, caller.User)
 	out.LoginExpiresAt = caller.Credential.Expires.UTC()
 	return out, nil
 }
 
-func issued(token *v1.AccessToken) loginapi.Issued {
+func (s *Service) issued(token *v1.AccessToken, holder *user.DefaultInfo) loginapi.Issued {
+	ca, _ := s.CA() // The client then keeps what it has.
 	return loginapi.Issued{
+		CA: string(ca),
+		Groups: slices.DeleteFunc(append([]string{}, holder.Groups...),
+			func(group string) bool { return group == user.AllAuthenticated }),
 		Token:     token.Status.Token,
 		User:      token.Spec.User,
 		Clusters:  token.Spec.Clusters,

@@ -14,11 +14,11 @@ import (
 	"log/slog"
 	"mime"
 	"net/http"
-	"sync"
 
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/files/shape"
@@ -40,67 +40,59 @@ const (
 
 // Options is what the service is made of.
 type Options struct {
-	Config *config.Config
-	// Provider is nil if there is none.
-	Provider  *Provider
-	Workloads *Workloads
-	Store     *storage.Store
-	Vault     *storage.Vault
+	Sources *Current
+	Store   *storage.Store
+	Vault   *storage.Vault
 	// Authenticator has Confirmer's method Confirm.
 	Authenticator *authn.Authenticator
 	Confirmer     *Confirmer
+	// ShedRule names a rule that binds someone as they were and not as they would be, or is empty.
+	ShedRule func(was, wouldBe *user.DefaultInfo) string
 	// StateKey has 32 bytes, and is the same on every replica.
 	StateKey []byte
 	// CA returns what the gateway's kubeconfigs trust, and ConsoleURL the console's origin or nothing.
 	CA         func() ([]byte, error)
 	ConsoleURL func() string
-	Log        *slog.Logger
+	// Count gets how each step has ended; see Outcomes.
+	Count func(step, result string)
+	Log   *slog.Logger
 }
 
 // Service serves the routes of logins.
 type Service struct {
 	Options
-	states states
+	flows flows
 	// limits has one for each flow, and for each other route that needs one.
 	limits map[string]*limiter
+	// forgeries bounds what is logged of workloads' tokens that do not verify.
+	forgeries *rate.Limiter
 }
 
-// New returns the service. Run must follow.
+// New returns the service.
 func New(options Options) (*Service, error) {
 	states, err := newStates(options.StateKey)
-	return &Service{Options: options, states: states, limits: map[string]*limiter{
+	return &Service{Options: options, flows: flows{options.Sources, states, options.ConsoleURL}, limits: map[string]*limiter{
 		inBrowser: newLimiter(total), onDevice: newLimiter(total),
 		// With no total, so that others can hold up no logout and no CI job. A forged ID token
 		// makes the library fetch the issuer's keys, but only once at a time.
 		loginapi.EndPath: newLimiter(rate.Inf), loginapi.ExchangePath: newLimiter(rate.Inf),
-	}}, err
+	}, forgeries: rate.NewLimiter(1, 100)}, err
 }
 
-// Run keeps the issuers' keys current until the context ends.
-func (s *Service) Run(ctx context.Context) {
-	var running sync.WaitGroup
-	if s.Provider != nil {
-		running.Go(func() { s.Provider.keys.Run(ctx) })
-	}
-	for _, keys := range s.Workloads.keys {
-		running.Go(func() { keys.Run(ctx) })
-	}
-	<-ctx.Done()
-	s.Confirmer.close()
-	running.Wait()
-}
+func (s *Service) settings() *config.Config { return s.Sources.sources.Load().config }
 
 // Paths returns the routes, by method and path below the own API's prefix.
 func (s *Service) Paths() map[string]func(*call.Call) error {
 	return map[string]func(*call.Call) error{
 		"GET " + loginapi.InfoPath:         s.info,
 		"POST " + loginapi.StartPath:       posted(s.start),
-		"POST " + loginapi.FinishPath:      posted(s.finish),
+		"POST " + loginapi.FinishPath:      posted(s.finisher(inBrowser)),
 		"POST " + loginapi.DeviceStartPath: posted(s.startDevice),
-		"POST " + loginapi.DevicePollPath:  posted(s.pollDevice),
+		"POST " + loginapi.DevicePollPath:  posted(s.finisher(onDevice)),
 		"POST " + loginapi.RenewPath:       posted(s.renew),
 		"POST " + loginapi.EndPath:         posted(s.end),
 		"POST " + loginapi.ExchangePath:    posted(s.exchange),
+		"POST " + routes.DoctorLogin:       posted(s.try),
 		"POST " + routes.Logout:            s.logout,
 	}
 }
@@ -114,10 +106,8 @@ func (s *Service) info(c *call.Call) error {
 	if err != nil {
 		return err
 	}
-	info := loginapi.Info{CA: string(ca)}
-	if p := s.Config.Login.Provider; p != nil {
-		info.Issuer, info.RedirectURIs = p.Issuer, p.RedirectURIs
-	}
+	info := s.flows.info()
+	info.CA = string(ca)
 	return reply(c, info)
 }
 

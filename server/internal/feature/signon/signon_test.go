@@ -1,8 +1,8 @@
 package signon
 
 import (
+	"encoding/json"
 	"errors"
-	"log/slog"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -13,6 +13,7 @@ import (
 	"golang.org/x/oauth2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/gatehouse/gatehouse/internal/identity/claims"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 
@@ -32,11 +33,11 @@ func TestAStateExpires(t *testing.T) {
 	})
 }
 
-func FuzzStatesAndClaims(f *testing.F) {
+func FuzzStates(f *testing.F) {
 	s, _ := newStates(make([]byte, 32))
 	other, _ := newStates([]byte(strings.Repeat("k", 32)))
 	for _, seed := range []string{
-		"", "AAAA", "a.bnVsbA.c", "a.eyJzdWIiOltdfQ.c",
+		"", "AAAA",
 		other.seal(inBrowser, newState(time.Hour)), s.seal(onDevice, newState(time.Hour)),
 	} {
 		f.Add(seed)
@@ -45,32 +46,69 @@ func FuzzStatesAndClaims(f *testing.F) {
 		if _, err := s.open(inBrowser, text); !apierrors.IsUnauthorized(err) {
 			t.Fatalf("the state gave %v", err)
 		}
-		if c := claimsOf(text); c.match(map[string]string{"sub": "repo:*"}) != strings.HasPrefix(c.text("sub"), "repo:") {
-			t.Fatalf("the claims %s are matched wrongly", c)
-		}
 	})
 }
 
-func TestOnlyTheProvidersWordOnAUserIsARefusal(t *testing.T) {
-	var log strings.Builder
-	p := &Provider{settings: &config.Provider{}, log: slog.New(slog.NewTextHandler(&log, nil))}
+func TestOnlyAKnownVerdictEndsLogins(t *testing.T) {
 	for _, c := range []struct {
-		status  int
-		code    string
-		refused bool
+		status                     int
+		kind, code, description    string
+		atSignOn, atRefresh, doubt bool
 	}{
-		{400, "invalid_grant", true}, {403, "invalid_grant", true}, {400, "invalid_request", true},
-		{401, "invalid_client", false}, {400, "", false}, {429, "invalid_grant", false}, {500, "invalid_grant", false},
+		{400, "", "invalid_grant", "", true, true, false},
+		{403, "", "invalid_grant", "", true, true, false},
+		{400, "", "interaction_required", "", true, true, false},
+		{400, "", "invalid_request", "Refresh token is invalid", true, true, false},
+		{400, "dex", "invalid_request", "", true, true, false},
+		{400, "", "invalid_request", "", true, false, true},
+		{403, "", "access_denied", "", true, false, true},
+		{401, "", "access_denied", "Unauthorized", false, false, true},
+		{401, "", "invalid_client", "", false, false, true},
+		{400, "", "", "", false, false, true},
+		{500, "dex", "invalid_request", "", false, false, true},
+		{429, "", "invalid_grant", "", false, false, false},
+		{503, "", "invalid_grant", "", false, false, false},
 	} {
-		err := p.explain(&oauth2.RetrieveError{
-			Response:         &http.Response{StatusCode: c.status},
-			ErrorCode:        c.code,
-			ErrorDescription: "bad token hunter2",
-			Body:             []byte("hunter2"),
-		}, "hunter2")
-		if apierrors.IsUnauthorized(err) != c.refused || apierrors.IsServiceUnavailable(err) == c.refused ||
-			strings.Contains(err.Error()+log.String(), "hunter2") {
-			t.Errorf("%d %q gave %v, and logged %s", c.status, c.code, err, &log)
+		p := &provider{settings: &config.Provider{Type: c.kind}}
+		for refresh, refused := range map[bool]bool{false: c.atSignOn, true: c.atRefresh} {
+			f := failureOf(p.explain(&oauth2.RetrieveError{
+				Response: &http.Response{StatusCode: c.status}, ErrorCode: c.code, ErrorDescription: c.description + " hunter2",
+				Body: []byte("hunter2"),
+			}, refresh, "hunter2"), "")
+			if apierrors.IsUnauthorized(f) != refused || apierrors.IsServiceUnavailable(f) == refused || f.cure == "" ||
+				refresh && f.mayBeVerdict != c.doubt || strings.Contains(f.Error()+f.cause, "hunter2") {
+				t.Errorf("%+v, at a refresh %t: got %v (%s)", c, refresh, f, f.cause)
+			}
+		}
+	}
+}
+
+func TestScopesFollowDiscovery(t *testing.T) {
+	for _, c := range []struct{ issuer, supported, want string }{
+		{"", "", "openid email profile offline_access"},
+		{"", "openid email profile phone", "openid email profile"},
+		{"", "openid offline_access groups", "openid email offline_access groups"},
+		{"https://id.example.com/realms/a", "openid email profile groups", "openid email profile"},
+	} {
+		p := &provider{settings: &config.Provider{Issuer: c.issuer}, mapping: &mapping{reads: []string{"email"}}}
+		if got := strings.Join(p.scopes(strings.Fields(c.supported)), " "); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
+func TestUserInfoOnlyAddsAndVouchesForNoOtherEmail(t *testing.T) {
+	p := &provider{mapping: &mapping{reads: []string{"email", "email_verified", "groups"}}}
+	for _, c := range []struct{ idToken, userInfo, want string }{
+		{`{"groups":[]}`, `{"groups":["a"],"aud":"x"}`, `{"groups":[]}`},
+		{`{"email":"a"}`, `{"email":"a","email_verified":true}`, `{"email":"a","email_verified":true}`},
+		{`{"email":"a"}`, `{"email":"b","email_verified":true}`, `{"email":"a"}`},
+		{`{"email_verified":true}`, `{"email":"b","email_verified":false}`, `{"email":"b","email_verified":false}`},
+	} {
+		said := claims.Parse([]byte(c.idToken))
+		p.addUserInfo(said, claims.Parse([]byte(c.userInfo)))
+		if got, _ := json.Marshal(said); string(got) != c.want {
+			t.Errorf("%+v: got %s", c, got)
 		}
 	}
 }

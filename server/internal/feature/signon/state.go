@@ -31,6 +31,8 @@ type state struct {
 	RedirectURI string `json:"r,omitempty"`
 	Challenge   string `json:"c,omitempty"`
 	DeviceCode  string `json:"d,omitempty"`
+	// Verifier is PKCE's in the device flow, where the gateway holds it.
+	Verifier string `json:"v,omitempty"`
 }
 
 func newState(life time.Duration) state {

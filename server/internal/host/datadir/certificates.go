@@ -19,6 +19,9 @@ func (d Dir) PKI() string { return d.path("pki") }
 // CAFiles is where the CA is kept.
 func (d Dir) CAFiles() (cert, key string) { return d.path("pki", "ca.crt"), d.path("pki", "ca.key") }
 
+// HasNextCA reports whether a rotation has been prepared, and not yet switched.
+func (d Dir) HasNextCA() bool { return !Absent(d.path("pki", nextCAKey)) }
+
 // ServingFiles is where EnsureServing keeps the serving certificate.
 func (d Dir) ServingFiles() (cert, key string) {
 	folder := d.servingFolder()

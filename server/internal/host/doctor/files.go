@@ -100,12 +100,36 @@ func dataFolder(dir datadir.Dir, issuesServing bool) []finding.Finding {
 		}
 	}
 	findings := []finding.Finding{certificateFile(caFile, "start a new CA, which needs new kubeconfigs")}
+	findings = append(findings, rotation(dir, ca)...)
 	if serving, _ := dir.ServingFiles(); issuesServing {
 		findings = append(findings, certificateFile(serving, "start the gateway, which renews it"))
 	}
 	return slices.Concat(findings,
 		kubeconfigCertificate(dir.AdminKubeconfig(), "write a new one with `gatehouse admin kubeconfig`"),
 		private(keyFile, dir.AdminKubeconfig()))
+}
+
+// rotation says where a rotation of the gateway's CA stands, if there is one.
+func rotation(dir datadir.Dir, ca *pki.CA) []finding.Finding {
+	const check = "rotation of the CA"
+	switch {
+	case dir.HasNextCA():
+		return []finding.Finding{finding.Warn(check, "it is prepared: the old CA signs, and logins learn the next one",
+			"once users have logged in again and other kubeconfigs are issued anew, apply `rotation: switch` and restart")}
+	case len(ca.Trusted) > 1:
+		return []finding.Finding{finding.Warn(check, "it is switched, and an earlier CA is still trusted",
+			"once users' certificates are issued anew, apply `rotation: finish` and restart")}
+	}
+	return nil
+}
+
+// CAInUse warns if the data folder's CAs are no longer those that a gateway has started with.
+func CAInUse(dir datadir.Dir, inUse *pki.CA) []finding.Finding {
+	now, err := dir.ReadCA()
+	if err != nil || now.Cert.Equal(inUse.Cert) && slices.EqualFunc(now.Trusted, inUse.Trusted, (*x509.Certificate).Equal) {
+		return nil
+	}
+	return []finding.Finding{finding.Warn("rotation of the CA", "its last step is not in force", "restart the gateway")}
 }
 
 func certificateFile(path, cure string) finding.Finding {

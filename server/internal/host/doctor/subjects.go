@@ -119,7 +119,7 @@ func (d *directory) storedIn(s policycache.Subject, prefixes []string) (callers 
 	for _, u := range users {
 		names := []string{u.Name}
 		if s.Group {
-			names = u.AllGroups()
+			names = identity.WithLookalikes(u.AllGroups())
 		}
 		for _, name := range names {
 			if name == s.Name {
@@ -171,7 +171,7 @@ func (d *directory) checkReserved(s policycache.Subject, onCluster bool) problem
 		serviceaccount.AllServiceAccountsGroup, "system:bootstrappers", "system:cluster-admins", "system:cluster-readers",
 	}, func(group string) bool { return strings.HasPrefix(s.Name+":", group+":") })
 	switch {
-	case s.Group && strings.HasPrefix(s.Name, grant.GroupPrefix):
+	case s.Group && (strings.HasPrefix(s.Name, grant.GroupPrefix) || identity.IsEscaped(s.Name)):
 	case !identity.IsSystem(s.Name):
 		return problem{"no user or group can have that name", "name a user or a group, and not a role"}
 	case s.Group && !isGroup:

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +26,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/files/atomicfile"
 	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/config/peer"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/renewal"
@@ -82,13 +84,16 @@ func (e *enrollment) findCredentials() (*credentials, error) {
 // checkCluster keeps a wrong context from putting another cluster under this one's name.
 func (e *enrollment) checkCluster(ctx context.Context) error {
 	system, err := e.typed.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
-	if err != nil {
+	if err != nil && e.Undo {
+		return fmt.Errorf("%w. If the cluster no longer exists, add --force to take it out of the configuration", unreadable(err))
+	} else if err != nil {
 		return unreadable(err)
 	}
 	const cure = "choose the right context with --context, or name another cluster with --cluster"
 	c, current := e.credentials, e.file.kubeconfigOf(e.Cluster)
 	if c.earlier != nil && c.ClusterUID != system.UID {
-		return fmt.Errorf("%s is for another cluster than the one at %s; %s. If the cluster has been made anew, delete that file",
+		return fmt.Errorf("%s is for another cluster than the one at %s; %s. If the cluster has been made anew, delete that file; "+
+			"if it is gone, use --undo --force",
 			c.path, e.Admin.Host, cure)
 	}
 	if server, _, err := (&peer.Source{Path: current}).Load(); current != c.path && err == nil && server.String() != e.Server {
@@ -109,15 +114,16 @@ func (c *credentials) remove() error {
 	return os.Remove(c.path)
 }
 
-func (e *enrollment) writeCredentials(ctx context.Context, members []cluster.Member) error {
+// issueCredentials returns the kubeconfig, with the tokens that are still good and new ones for the rest.
+func (e *enrollment) issueCredentials(ctx context.Context, members []cluster.Member) (*clientcmdapi.Config, error) {
 	config := clientcmdapi.NewConfig()
 	marker, err := json.Marshal(e.credentials.record)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	config.Extensions[recordKey] = &runtime.Unknown{Raw: marker, ContentType: runtime.ContentTypeJSON}
 	if config.Clusters[e.Cluster], err = e.address(); err != nil {
-		return err
+		return nil, err
 	}
 	for _, m := range members {
 		name := peer.ComponentPrefix + m.Name
@@ -126,12 +132,43 @@ func (e *enrollment) writeCredentials(ctx context.Context, members []cluster.Mem
 			user.Token = earlier.AuthInfos[name].Token
 		}
 		if err := e.refresh(ctx, accountOf(m.Name), user); err != nil {
-			return err
+			return nil, err
 		}
 		config.AuthInfos[name] = user
 		config.Contexts[name] = &clientcmdapi.Context{Cluster: e.Cluster, AuthInfo: name, Namespace: e.Namespace}
 		config.CurrentContext = cmp.Or(config.CurrentContext, name)
 	}
+	return config, nil
+}
+
+// establish issues the tokens, tries them, and writes them down.
+func (e *enrollment) establish(ctx context.Context, members []cluster.Member) error {
+	config, err := e.issueCredentials(ctx, members)
+	if err != nil {
+		return err
+	}
+	if e.DryRun {
+		if slices.ContainsFunc(members, cluster.Member.ImpersonatesAdministrators) {
+			e.Remark("If the cluster then refuses to impersonate system:masters, the real run also binds cluster-admin to the group " +
+				identity.MastersStandIn + ".")
+		}
+		return e.writeCredentials(config)
+	}
+	tried, err := e.tryToken(ctx, config, members[0])
+	if tried {
+		err = e.keepAdministratorsIn(ctx, config, members)
+	}
+	// A kubeconfig that may work is kept. Without any, --undo would not know the accounts for its own.
+	if err == nil || e.credentials.earlier == nil {
+		err = errors.Join(err, e.writeCredentials(config))
+	}
+	if err == nil {
+		e.remarkOnLife(config, members[0])
+	}
+	return err
+}
+
+func (e *enrollment) writeCredentials(config *clientcmdapi.Config) error {
 	text, err := clientcmd.Write(*config)
 	if old, _ := os.ReadFile(e.credentials.path); err != nil || bytes.Equal(old, text) {
 		return err
@@ -170,6 +207,7 @@ func (e *enrollment) refresh(ctx context.Context, account string, user *clientcm
 			return nil
 		}
 	}
+	e.asked = life
 	return e.step("issue a token for "+e.Namespace+"/"+account, func() (err error) {
 		user.Token, err = renewal.Request(ctx, e.typed.CoreV1(), e.Namespace, account, life)
 		return err

@@ -42,6 +42,8 @@ type Options struct {
 	TokenTTL                               time.Duration
 	DryRun, Undo, Adopt                    bool
 	Report                                 func(change string)
+	Force                                  bool
+	Remark                                 func(text string)
 }
 
 // enrollment is one run.
@@ -55,6 +57,8 @@ type enrollment struct {
 	// justCreated holds the accounts that this run creates. A cluster remembers for some seconds
 	// that a token of the one before was good.
 	justCreated map[string]bool
+	// asked is the life that this run has asked for, or zero if it has issued no token.
+	asked time.Duration
 }
 
 // Run enrolls a cluster, or undoes that.
@@ -68,6 +72,16 @@ func Run(ctx context.Context, options Options) error {
 		defer unlock()
 	}
 	e := &enrollment{Options: options, justCreated: map[string]bool{}}
+	if err := e.readFiles(); err != nil {
+		return err
+	}
+	if e.Force {
+		return e.forget()
+	}
+	return e.run(ctx)
+}
+
+func (e *enrollment) run(ctx context.Context) error {
 	if err := e.prepare(); err != nil {
 		return err
 	}
@@ -96,7 +110,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	if !e.Undo {
-		if err := e.writeCredentials(ctx, members); err != nil {
+		if err := e.establish(ctx, members); err != nil {
 			return err
 		}
 	}
@@ -140,6 +154,17 @@ func (e *enrollment) step(change string, do func() error) error {
 	return nil
 }
 
+func (e *enrollment) readFiles() (err error) {
+	if e.file, err = readConfigFile(e.ConfigFile); err != nil {
+		return err
+	}
+	if e.Cluster, err = e.file.choose(e.Cluster); err != nil {
+		return err
+	}
+	e.credentials, err = e.findCredentials()
+	return err
+}
+
 func (e *enrollment) prepare() (err error) {
 	switch {
 	case e.Admin.Insecure:
@@ -149,15 +174,6 @@ func (e *enrollment) prepare() (err error) {
 		return fmt.Errorf("the context's server %s is a gateway's; name the cluster's own kubeconfig with --kubeconfig", e.Admin.Host)
 	case e.TokenTTL != 0 && e.TokenTTL < renewal.MinLife:
 		return fmt.Errorf("the tokens must last at least %s, the least that Kubernetes issues", renewal.MinLife)
-	}
-	if e.file, err = readConfigFile(e.ConfigFile); err != nil {
-		return err
-	}
-	if e.Cluster, err = e.file.choose(e.Cluster); err != nil {
-		return err
-	}
-	if e.credentials, err = e.findCredentials(); err != nil {
-		return err
 	}
 	e.Server = strings.TrimSuffix(cmp.Or(e.Server, e.credentials.Server, e.Admin.Host), "/")
 	if !strings.HasPrefix(e.Server, "https://") {
@@ -173,6 +189,7 @@ func (e *enrollment) prepare() (err error) {
 	}
 	admin := rest.CopyConfig(e.Admin)
 	admin.QPS, admin.Timeout, admin.UserAgent = -1, 30*time.Second, "gatehouse/enroll"
+	admin.WarningHandlerWithContext = rest.NoWarnings{} // Each shortened token brings one, and remarkOnLife says it once.
 	if e.typed, err = kubernetes.NewForConfig(admin); err == nil {
 		e.objects, err = dynamic.NewForConfig(admin)
 	}

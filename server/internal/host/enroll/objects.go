@@ -36,16 +36,14 @@ type object struct {
 	rules []rbacv1.PolicyRule
 }
 
+func (e *enrollment) meta(namespace, name string) metav1.ObjectMeta {
+	labels := map[string]string{ownerLabel: e.Namespace, "app.kubernetes.io/managed-by": "gatehouse"}
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: labels}
+}
+
 // objectsOf gives the right to renew a Role of its own: in the ClusterRole it would cover an
 // account of that name in any namespace.
 func (e *enrollment) objectsOf(m cluster.Member) []object {
-	meta := func(namespace, name string) metav1.ObjectMeta {
-		return metav1.ObjectMeta{
-			Namespace: namespace,
-			Name:      name,
-			Labels:    map[string]string{ownerLabel: e.Namespace, "app.kubernetes.io/managed-by": "gatehouse"},
-		}
-	}
 	ref := func(kind, name string) rbacv1.RoleRef {
 		return rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: name}
 	}
@@ -53,26 +51,26 @@ func (e *enrollment) objectsOf(m cluster.Member) []object {
 	renewer, renews := role+":renewal", []rbacv1.PolicyRule{renewal.Rule(account)}
 	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: e.Namespace, Name: account}}
 	objects := []object{
-		{"ServiceAccount", &corev1.ServiceAccount{ObjectMeta: meta(e.Namespace, account), AutomountServiceAccountToken: new(false)}, nil},
-		{"ClusterRole", &rbacv1.ClusterRole{ObjectMeta: meta("", role), Rules: m.Rules}, m.Rules},
-		{"Role", &rbacv1.Role{ObjectMeta: meta(e.Namespace, renewer), Rules: renews}, renews},
+		{"ServiceAccount", &corev1.ServiceAccount{ObjectMeta: e.meta(e.Namespace, account), AutomountServiceAccountToken: new(false)}, nil},
+		{"ClusterRole", &rbacv1.ClusterRole{ObjectMeta: e.meta("", role), Rules: m.Rules}, m.Rules},
+		{"Role", &rbacv1.Role{ObjectMeta: e.meta(e.Namespace, renewer), Rules: renews}, renews},
 		{
 			"RoleBinding",
-			&rbacv1.RoleBinding{ObjectMeta: meta(e.Namespace, renewer), RoleRef: ref("Role", renewer), Subjects: subjects},
+			&rbacv1.RoleBinding{ObjectMeta: e.meta(e.Namespace, renewer), RoleRef: ref("Role", renewer), Subjects: subjects},
 			nil,
 		},
 	}
 	for _, namespace := range m.Namespaces {
 		objects = append(objects, object{
 			"RoleBinding",
-			&rbacv1.RoleBinding{ObjectMeta: meta(namespace, role), RoleRef: ref("ClusterRole", role), Subjects: subjects},
+			&rbacv1.RoleBinding{ObjectMeta: e.meta(namespace, role), RoleRef: ref("ClusterRole", role), Subjects: subjects},
 			nil,
 		})
 	}
 	if len(m.Namespaces) == 0 {
 		objects = append(objects, object{
 			"ClusterRoleBinding",
-			&rbacv1.ClusterRoleBinding{ObjectMeta: meta("", role), RoleRef: ref("ClusterRole", role), Subjects: subjects},
+			&rbacv1.ClusterRoleBinding{ObjectMeta: e.meta("", role), RoleRef: ref("ClusterRole", role), Subjects: subjects},
 			nil,
 		})
 	}
@@ -112,7 +110,9 @@ func (e *enrollment) plan(ctx context.Context, members []cluster.Member) (change
 	if changes, err = e.planNamespaces(ctx, members); err != nil {
 		return nil, nil, err
 	}
-	wanted := map[string]bool{}
+	// Whether that binding is needed shows only once there are tokens.
+	standIn := e.administrators()
+	wanted := map[string]bool{nameOf(standIn.kind, standIn.typed): !e.Undo}
 	for _, m := range members {
 		for _, o := range e.objectsOf(m) {
 			wanted[nameOf(o.kind, o.typed)] = true

@@ -29,7 +29,7 @@ type webhookTarget struct {
 }
 
 func newWebhook(kubeconfig string, log *slog.Logger) (*webhook, error) {
-	source := &peer.Source{Path: kubeconfig}
+	source := &peer.Source{Path: kubeconfig, LoopbackHTTP: true}
 	target, err := reload.New("audit.webhook.kubeconfig", source.Files, func() (*webhookTarget, error) {
 		_, config, err := source.Load()
 		if err != nil {

@@ -11,8 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/call/coalesce"
+	"github.com/gatehouse/gatehouse/server/internal/proxy/exitstatus"
 )
 
 // halfCloseTimeout is how long one direction of a stream may be silent after the other has
@@ -42,15 +44,12 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 	defer func() { _ = client.Close() }()
 	in.AddOwnHeaders(res.Header)
 	if writeSwitch(buffered.Writer, res.Header) == nil {
-		t := &tunnel{client: client, server: server, underClient: in.Connection.Wire}
+		t := &tunnel{call: in, client: client, server: server, underClient: in.Connection.Wire}
+		t.toClient = newFramer(writerFunc(t.writeToClient), in.Upgrade() == call.SPDY, r.options.PingInterval)
 		if upgrade, ok := res.Request.Context().Value(dialedKey{}).(*dialed); ok {
 			t.underServer = upgrade.Load()
 		}
-		defer context.AfterFunc(in.Context(), t.abort)()
-		var toClient io.Writer = writerFunc(t.writeToClient)
-		if in.Upgrade() == call.WebSocket {
-			toClient = newPinger(toClient, r.options.PingInterval) // SPDY's clients ping by themselves.
-		}
+		defer context.AfterFunc(in.Context(), t.end)()
 		// Read through net/http's buffer, the client's half-close would cancel the call.
 		early, _ := buffered.Peek(buffered.Reader.Buffered())
 		fromClient, fromServer := io.MultiReader(bytes.NewReader(early), client), io.Reader(server)
@@ -59,7 +58,7 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 			t.underClient = nil
 			fromClient, fromServer = in.Tap.Follow(fromClient, server)
 		}
-		t.run(toClient, fromClient, fromServer)
+		t.run(fromClient, fromServer, res.Header)
 	}
 	return errServed
 }
@@ -67,8 +66,10 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 // tunnel is an upgraded connection. When one direction ends, that is passed on as a
 // half-close, and the other has halfCloseTimeout to end too.
 type tunnel struct {
-	client net.Conn
-	server io.ReadWriteCloser
+	call     *call.Call
+	client   net.Conn
+	toClient *framer
+	server   io.ReadWriteCloser
 	// These lie under TLS, and either may be nil.
 	underClient, underServer *coalesce.Conn
 
@@ -76,29 +77,34 @@ type tunnel struct {
 	halfCloseTimer *time.Timer
 }
 
-func (t *tunnel) run(toClient io.Writer, fromClient, fromServer io.Reader) {
+func (t *tunnel) run(fromClient, fromServer io.Reader, reply http.Header) {
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
 		stop := t.underClient.Feed(t.underServer)
 		// The server may have stopped reading and still have bytes on their way.
-		_, err := io.Copy(&discardAfterError{to: t.server, wrote: func() { t.progress(stop) }}, fromClient)
+		_, err := io.Copy(&discardAfterError{to: writerFunc(t.writeToServer), wrote: func() { t.progress(stop) }}, fromClient)
 		stop()
-		if err != nil {
+		switch {
+		case t.call.Context().Err() != nil: // See end.
+		case err != nil:
 			t.abort()
-			return
+		default:
+			closeWrite(t.server)
+			t.extendHalfCloseTimeout(true)
 		}
-		closeWrite(t.server)
-		t.extendHalfCloseTimeout(true)
 	}()
 	stop := t.underServer.Feed(t.underClient)
 	_, _ = io.Copy(writerFunc(func(data []byte) (int, error) {
 		defer t.progress(stop)
-		return toClient.Write(data)
+		return t.toClient.Write(data)
 	}), fromServer)
 	stop()
-	if p, ok := toClient.(*pinger); ok {
-		p.stop()
+	if t.call.Context().Err() != nil {
+		t.closeServer()
+	}
+	if _, open := t.toClient.finish(); open {
+		_, _ = t.client.Write(lastFrames(t.call, reply)) // If it fails the client is gone.
 	}
 	closeWrite(t.client)
 	t.extendHalfCloseTimeout(true)
@@ -127,6 +133,45 @@ func (t *tunnel) extendHalfCloseTimeout(start bool) bool {
 	return t.halfCloseTimer != nil
 }
 
+// end follows the end of the call. The server hears nothing more from the client, and the client only the rest of the
+// present message and why. Its bytes are still read, since closing on unread ones would reset the connection.
+func (t *tunnel) end() {
+	if t.call.WhyEnded() == nil {
+		t.abort()
+		return
+	}
+	time.AfterFunc(call.CloseGracePeriod, t.abort)
+	if done, _ := t.toClient.finish(); done {
+		t.closeServer()
+	}
+}
+
+// lastFrames tells a client why the gateway has ended its stream, if it has and the protocol has a way.
+func lastFrames(in *call.Call, reply http.Header) []byte {
+	// client-go opens the stream for errors first.
+	const firstStream = 1
+	why := in.WhyEnded()
+	isShell := in.Effects.Has(effect.OpensShell) && (in.Info.Subresource == "exec" || in.Info.Subresource == "attach")
+	switch {
+	case why == nil:
+		return nil
+	case in.Upgrade() == call.WebSocket && isShell:
+		return exitstatus.WebSocket(reply.Get("Sec-WebSocket-Protocol"), why.Message)
+	case in.Upgrade() == call.WebSocket:
+		return exitstatus.CloseWebSocket(why.Message)
+	case isShell:
+		return exitstatus.SPDY(reply.Get("X-Stream-Protocol-Version"), firstStream, why.Message)
+	}
+	return nil
+}
+
+func (t *tunnel) writeToServer(data []byte) (int, error) {
+	if err := t.call.Context().Err(); err != nil {
+		return 0, err
+	}
+	return t.server.Write(data)
+}
+
 func (t *tunnel) writeToClient(data []byte) (int, error) {
 	n, err := t.client.Write(data)
 	if err != nil {
@@ -138,6 +183,10 @@ func (t *tunnel) writeToClient(data []byte) (int, error) {
 // abort wakes whatever is blocked on either side.
 func (t *tunnel) abort() {
 	_ = t.client.SetDeadline(time.Now())
+	t.closeServer()
+}
+
+func (t *tunnel) closeServer() {
 	t.underServer.Abort()
 	_ = t.server.Close()
 }

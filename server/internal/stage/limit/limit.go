@@ -15,7 +15,6 @@ import (
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
-
 	"k8s.io/utils/ptr"
 
 	"github.com/gatehouse/gatehouse/internal/budget"

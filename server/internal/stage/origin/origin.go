@@ -2,7 +2,8 @@
 //
 // It trusts the Origin header, which a browser sets and a page cannot. Browsers send
 // client certificates unasked and apply no same-origin rule to websockets, so an
-// upgrade from a page that is neither the gateway's own nor listed is refused.
+// upgrade from a page that is neither the gateway's own nor listed is refused, unless it
+// brings a token. A browser adds none by itself, and a token alone decides who is calling.
 package origin
 
 import (
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -36,6 +38,13 @@ func canonical(origin string) string {
 	return strings.TrimSuffix(origin, ":80")
 }
 
+// isOwn also takes the plain http that Python's client makes up from the server's address. From a browser, that could be
+// a page that someone on the network has forged, but no page can change the browser's User-Agent on a websocket.
+func (s *Stage) isOwn(origin string, r *http.Request) bool {
+	return origin == s.own || origin == canonical("https://"+r.Host) ||
+		origin == canonical("http://"+r.Host) && r.Method == http.MethodGet && !strings.HasPrefix(r.UserAgent(), "Mozilla/")
+}
+
 // Run answers an allowed page's preflight itself, since that carries no credential.
 func (s *Stage) Run(c *call.Call) error {
 	r := c.Request
@@ -47,9 +56,9 @@ func (s *Stage) Run(c *call.Call) error {
 	if !slices.Contains(s.allowed, origin) {
 		// An API server takes no body that a page can send without a preflight. A service may.
 		posts := c.Access.Target.Service != "" && r.Method == http.MethodPost
-		if (c.Upgrade() != "" || posts) && origin != s.own && origin != canonical("https://"+r.Host) {
+		if (c.Upgrade() != "" || posts) && c.Tokens == (authn.Presented{}) && !s.isOwn(origin, r) {
 			return call.Forbidden(
-				"a page of the origin %q may not open a stream or post to %s; it is not in the gateway's allowedOrigins",
+				"a page of the origin %q may not open a stream or post to %s without a token; it is not in the gateway's allowedOrigins",
 				origins[0], c.Access.Target)
 		}
 		return nil

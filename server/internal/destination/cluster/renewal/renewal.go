@@ -98,6 +98,9 @@ func (t *Token) SameOrigin(other *Token) bool {
 	return t != nil && other != nil && t.name == other.name
 }
 
+// LongestOutage is how long the token may go without a renewal, whenever that begins.
+func (t *Token) LongestOutage() time.Duration { return t.Life - t.Life/renewals }
+
 // Expires is when the current token ends.
 func (t *Token) Expires() time.Time { return t.current.Load().until }
 

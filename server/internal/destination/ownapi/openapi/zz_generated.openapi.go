@@ -3188,7 +3188,7 @@ func schema_gatehouse_gatehouse_api_v1_User(ref common.ReferenceCallback) co
 					},
 					"metadata": {
 						SchemaProps: spec.SchemaProps{
-							Description: "Standard object metadata. The name is the user name that clusters see.",
+							Description: "Standard object metadata. The name is the user name that clusters see. One with \"/\" or \"%\" is escaped: \"a/b\" becomes \"gatehouse:escaped:a~2Fb\". Everywhere else it is written as it is.",
 							Default:     map[string]interface{}{},
 							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
 						},

@@ -38,8 +38,9 @@ export async function finishSignOn(callback) {
   // Before the provider's error is shown, since anyone can write one into a URL.
   if (!state || state !== callback.get('state')) throw new Refusal(400, 'This sign-in was not begun in this tab, or has been used. Start again.');
   sessionStorage.removeItem(PENDING);
-  if (callback.has('error')) throw new Refusal(401, `The identity provider refused: ${callback.get('error_description') ?? callback.get('error')}`);
-  localStorage.setItem(KEY, (await ask('POST', 'session/finish', { state, codeVerifier, code: callback.get('code') })).key);
+  // The gateway answers a provider's error with what to do, and logs it for the operator.
+  const outcome = { code: callback.get('code'), error: callback.get('error'), errorDescription: callback.get('error_description') };
+  localStorage.setItem(KEY, (await ask('POST', 'session/finish', { state, codeVerifier, ...outcome })).key);
   history.replaceState(null, '', '/' + page);
 }
 

@@ -8,13 +8,9 @@ package channels
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
 	"io"
 	"slices"
-	"strings"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Channel is one of a session's streams.
@@ -82,12 +78,3 @@ func (s *Source) Taken() ([]byte, error) {
 
 // Read reads what no decoder has taken.
 func (s *Source) Read(p []byte) (int, error) { return s.reader.Read(p) }
-
-// failure is a message as a version of the protocol has it on the status channel.
-func failure(version, message string) []byte {
-	if !strings.HasPrefix(version, "v4.") && !strings.HasPrefix(version, "v5.") {
-		return []byte(message)
-	}
-	status, _ := json.Marshal(metav1.Status{Status: metav1.StatusFailure, Message: message}) // Strings cannot fail.
-	return status
-}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/moby/spdystream/spdy"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gatehouse/gatehouse/server/internal/proxy/exitstatus"
 )
 
 const (
@@ -36,10 +38,7 @@ func SPDY(reply http.Header, input bool) (Protocol, error) {
 		if open.ids[Status] == 0 {
 			return nil
 		}
-		data := failure(version, message)
-		frame := binary.BigEndian.AppendUint32(nil, open.ids[Status])
-		//nolint:gosec // The data is one sentence, so its length fits.
-		return append(binary.BigEndian.AppendUint32(frame, uint32(spdy.DataFlagFin)<<24|uint32(len(data))), data...)
+		return exitstatus.SPDY(version, open.ids[Status], message)
 	}}, err
 }
 

@@ -2,7 +2,6 @@ package channels
 
 import (
 	"encoding/base64"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -10,11 +9,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gatehouse/gatehouse/server/internal/proxy/exitstatus"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/wsframe"
 )
 
 // The first byte of a message.
-const stdinByte, stderrByte, statusByte, resizeByte = 0, 2, 3, 4
+const stdinByte, stderrByte, statusByte, resizeByte = 0, 2, exitstatus.Channel, 4
 
 // WebSocket reads the subprotocol that a 101 has chosen. Without input, the client's stdin is not decoded.
 func WebSocket(reply http.Header, input bool) (Protocol, error) {
@@ -29,23 +29,8 @@ func WebSocket(reply http.Header, input bool) (Protocol, error) {
 	}
 	return Protocol{
 		FromClient: &webSocket{encoded: encoded, fromClient: true, input: input}, FromServer: &webSocket{encoded: encoded},
-		ErrorFrames: func(message string) []byte {
-			op, payload := byte(wsframe.OpBinary), append([]byte{statusByte}, failure(version, message)...)
-			if encoded {
-				op, payload = wsframe.OpText, base64.StdEncoding.AppendEncode([]byte{'0' + statusByte}, payload[1:])
-			}
-			const normalClosure = 1000
-			return appendFrame(appendFrame(nil, op, payload), wsframe.OpClose, binary.BigEndian.AppendUint16(nil, normalClosure))
-		},
+		ErrorFrames: func(message string) []byte { return exitstatus.WebSocket(version, message) },
 	}, nil
-}
-
-func appendFrame(to []byte, op byte, payload []byte) []byte {
-	size := uint16(min(len(payload), math.MaxUint16)) //nolint:gosec // It has just been bounded.
-	if size < 126 {
-		return append(append(to, wsframe.Final|op, byte(size)), payload...)
-	}
-	return append(binary.BigEndian.AppendUint16(append(to, wsframe.Final|op, 126), size), payload[:size]...)
 }
 
 type webSocket struct {

@@ -37,7 +37,7 @@ func FuzzFrameTracker(f *testing.F) {
 		var tracker frameTracker
 		for at := 0; at < len(stream); {
 			end := min(at+int(step)+1, len(stream))
-			tracker.advance(stream[at:end])
+			tracker.advance(stream[at:end], false)
 			at = end
 			if tracker.between() != (at == len(one) || at == len(stream)) || tracker.closed {
 				t.Fatalf("at %d of %d and %d: %+v", at, len(one), len(stream), tracker)
@@ -49,8 +49,8 @@ func FuzzFrameTracker(f *testing.F) {
 func TestPingsFallOnlyIntoSilenceBetweenFramesAndNeverAfterAClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var got bytes.Buffer
-		p := newPinger(&got, time.Second)
-		defer p.stop()
+		p := newFramer(&got, false, time.Second)
+		defer p.finish()
 		data, end, ping := frame(2, 200, false), frame(wsframe.OpClose, 0, false), frame(wsframe.OpPing, 0, false)
 		write := func(piece []byte, pause time.Duration) {
 			p.Write(piece)
@@ -61,9 +61,33 @@ func TestPingsFallOnlyIntoSilenceBetweenFramesAndNeverAfterAClose(t *testing.T) 
 		write(data[3:50], 5*time.Second)
 		write(data[50:], 2500*time.Millisecond)
 		write(end, time.Minute)
-		p.stop()
+		p.finish()
 		if want := bytes.Join([][]byte{data, data, ping, ping, end}, nil); !bytes.Equal(got.Bytes(), want) {
 			t.Errorf("got %x\nwant %x", got.Bytes(), want)
 		}
 	})
+}
+
+func TestAStreamIsFinishedOnlyBetweenMessages(t *testing.T) {
+	fragment := append([]byte{wsframe.OpBinary, 2, 1, 'a'}, frame(wsframe.OpPing, 0, false)...)
+	for name, c := range map[string]struct {
+		isSPDY  bool
+		message []byte
+	}{
+		"websocket": {false, frame(wsframe.OpBinary, 200, false)},
+		"fragments": {false, append(fragment, frame(wsframe.OpContinue, 3, false)...)},
+		"SPDY":      {true, []byte{0, 0, 0, 3, 1, 0, 0, 2, 'h', 'i'}},
+	} {
+		for cut := range len(c.message) + 1 {
+			var got bytes.Buffer
+			f := newFramer(&got, c.isSPDY, time.Hour)
+			f.Write(c.message[:cut])
+			done, _ := f.finish()
+			_, err := f.Write(slices.Concat(c.message[cut:], c.message))
+			if _, open := f.finish(); done != (cut == 0 || cut == len(c.message)) || !open || err == nil ||
+				cut > 0 && !bytes.Equal(got.Bytes(), c.message) || cut == 0 && got.Len() > 0 {
+				t.Errorf("%s, ended after %d bytes: got %x (%v)", name, cut, got.Bytes(), err)
+			}
+		}
+	}
 }
