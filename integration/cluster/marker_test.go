@@ -2,12 +2,15 @@ package cluster
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -198,6 +201,22 @@ func TestWhatMayNotBeChangedOrDeletedStaysAsItIs(t *testing.T) {
 				t.Fatalf("%q: got %d %.2000s (%v)", probe, got.Code, got.Body, got.Err)
 			}
 		}
-		Equal(t, stored(t, object), before)
+		after := stored(t, object)
+		if p.kind == "Deployment" {
+			before, after = withoutControllersWrites(t, before), withoutControllersWrites(t, after)
+		}
+		Equal(t, after, before)
 	})
+}
+
+// withoutControllersWrites is for a deployment, whose controller runs once another test has started it. Any
+// other write to its status still shows, in managedFields.
+func withoutControllersWrites(t *testing.T, object string) string {
+	d := Decode[appsv1.Deployment](t, object)
+	d.ResourceVersion, d.Status = "", appsv1.DeploymentStatus{}
+	delete(d.Annotations, "deployment.kubernetes.io/revision")
+	d.ManagedFields = slices.DeleteFunc(d.ManagedFields, func(e metav1.ManagedFieldsEntry) bool {
+		return e.Manager == "kube-controller-manager"
+	})
+	return string(Must(json.Marshal(d))(t))
 }
