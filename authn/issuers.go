@@ -168,7 +168,7 @@ func (i *issuer) verify(ctx context.Context, token string, credential identity.C
 	switch {
 	case unreachable(err):
 		i.log.Debug("cannot reach the issuer", "error", err)
-		return nil, cmp.Or(i.checkHoldsGroups(token, strings.Contains(err.Error(), distributedClaims)), error(unavailable))
+		return nil, cmp.Or(i.checkHoldsGroups(token, claims.FetchFailed(err)), error(unavailable))
 	case err != nil:
 		return nil, refuse("the ID token of %s is refused: %v", url, err)
 	case !ok:
@@ -200,13 +200,10 @@ func (i *issuer) checkHoldsGroups(token string, fetchFailed bool) error {
 		"and deny rules go by them; an administrator can have it send only the application's groups", i.options.JWTAuthenticator.Issuer.URL)
 }
 
-// distributedClaims is in the library's error if it cannot fetch one.
-const distributedClaims = "could not expand distributed claims"
-
 // unreachable tells an outage from a refusal by its words, since the library flattens errors.
 func unreachable(err error) bool {
 	return err != nil &&
-		(strings.Contains(err.Error(), "signature: fetching keys") || strings.Contains(err.Error(), distributedClaims))
+		(strings.Contains(err.Error(), "signature: fetching keys") || claims.FetchFailed(err))
 }
 
 // Vitals describes the caches of verified tokens together, for metrics.

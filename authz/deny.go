@@ -75,8 +75,11 @@ func (a *Authorizer) eachRuleFor(caller *identity.Caller, visit func(*indexedRul
 			continue
 		}
 		index := a.DenyRules.index.Get(a.DenyRules.bySubject)
+		if len(index) == 0 {
+			return
+		}
 		groups := identity.WithLookalikes(u.Groups)
-		for i := -1; i < len(groups) && len(index) > 0; i++ {
+		for i := -1; i < len(groups); i++ {
 			subject := policycache.Subject{Name: u.Name}
 			if i >= 0 {
 				subject = policycache.Subject{Group: true, Name: groups[i]}

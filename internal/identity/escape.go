@@ -71,8 +71,8 @@ func CheckStoredName(name string) error {
 	return CheckName(name)
 }
 
-// asItReads returns text as it looks on a screen.
-func asItReads(text string) string {
+// visibleText returns text as it looks on a screen.
+func visibleText(text string) string {
 	return strings.TrimSpace(strings.Map(func(r rune) rune {
 		if invisible(r) {
 			return -1
@@ -88,7 +88,7 @@ func CheckAndEscape(u *user.DefaultInfo, checkName func(string) error) error {
 	for _, group := range u.Groups {
 		switch {
 		case group == "":
-		case CheckText(group) != nil && !isReserved(asItReads(group)) && len(group) <= maxNameBytes:
+		case CheckText(group) != nil && !isReserved(visibleText(group)) && len(group) <= maxNameBytes:
 			groups = append(groups, escape(group))
 		default:
 			groups, checked.Groups = append(groups, group), append(checked.Groups, group)
@@ -128,8 +128,9 @@ func WithLookalikes(groups []string) []string {
 			}
 			text = group
 		}
-		for _, lookalike := range []string{unpadded(text), unpadded(asItReads(text)), asItReads(text)} {
-			if lookalike != group && !slices.Contains(all[max(len(groups), len(all)-2):], lookalike) {
+		visible := visibleText(text)
+		for _, lookalike := range slices.Compact([]string{unpadded(text), unpadded(visible), visible}) {
+			if lookalike != group {
 				all = append(all, lookalike)
 			}
 		}

@@ -45,7 +45,7 @@ func FuzzAnOddGroupBecomesNoOtherName(f *testing.F) {
 			return
 		}
 		if err := CheckAndEscape(&u, CheckName); err != nil {
-			if !isReserved(asItReads(group)) {
+			if !isReserved(visibleText(group)) {
 				t.Fatalf("%q is refused: %v", group, err)
 			}
 			return
@@ -58,8 +58,8 @@ func FuzzAnOddGroupBecomesNoOtherName(f *testing.F) {
 		if err := CheckStoredName(u.Groups[1]); err != nil {
 			t.Errorf("%q cannot be stored: %v", u.Groups[1], err)
 		}
-		if u.Groups[1] != group && !slices.Contains(WithLookalikes(u.Groups), asItReads(group)) {
-			t.Errorf("%q escapes a rule on %q", group, asItReads(group))
+		if u.Groups[1] != group && !slices.Contains(WithLookalikes(u.Groups), visibleText(group)) {
+			t.Errorf("%q escapes a rule on %q", group, visibleText(group))
 		}
 	})
 }

@@ -28,7 +28,7 @@ func CheckDisplayText(text string) error {
 		return errors.New("must be valid UTF-8")
 	case strings.ContainsFunc(text, disturbs):
 		return errors.New("must be one line, without control characters")
-	case asItReads(text) == "":
+	case visibleText(text) == "":
 		return errors.New("must not be blank")
 	}
 	return nil

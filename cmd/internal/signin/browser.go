@@ -19,6 +19,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/localhost"
 	"github.com/gatehouse/gatehouse/internal/routes/loginapi"
 )
 
@@ -98,7 +99,7 @@ func listen(ctx context.Context, registered []string) (net.Listener, string, err
 	var faults []error
 	for _, address := range registered {
 		u, err := url.Parse(address)
-		if err != nil || u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback() {
+		if err != nil || !localhost.Is(u.Hostname()) {
 			return nil, "", fmt.Errorf("the gateway's redirect address %.200q is not on loopback", address)
 		}
 		listener, err := config.Listen(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80")))

@@ -109,3 +109,8 @@ func (g Groups) LeftOut(s Set, fetchFailed bool) bool {
 	}
 	return false
 }
+
+// FetchFailed reports whether Kubernetes' OIDC authenticator could not fetch a distributed claim. It says so only in its error's text.
+func FetchFailed(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "could not expand distributed claims")
+}

@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"maps"
-	"net"
 	"net/url"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/localhost"
 	"github.com/gatehouse/gatehouse/internal/policy/scope"
 )
 
@@ -75,7 +75,7 @@ func (c *Config) LongestLogin() time.Duration {
 func IsLoopbackRedirect(text string) bool {
 	u, err := url.Parse(text)
 	return err == nil && len(text) <= 256 && u.Scheme == "http" && u.User == nil && !strings.ContainsAny(text, "?#\\") &&
-		(u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback())
+		localhost.Is(u.Hostname())
 }
 
 func (l *Login) applyDefaults(c *Config) {

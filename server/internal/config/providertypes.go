@@ -14,8 +14,8 @@ type providerType struct {
 	username, groups string
 	hasNoGroups      bool
 	noUserInfo       bool
-	// noDeviceFlow is set if the provider has that only for another kind of client than a web application's.
-	noDeviceFlow bool
+	// noDeviceFlow is set if the provider refuses a web application that flow, and publicDeviceFlow if it allows it only without a secret.
+	noDeviceFlow, publicDeviceFlow bool
 	// deadToken is a further error code by which the provider refuses a refresh token, with the status 400.
 	deadToken string
 }
@@ -25,7 +25,7 @@ func providerTypes() map[string]providerType {
 	offline := slices.Concat(basic, []string{"offline_access"})
 	return map[string]providerType{
 		// It never says that an email is verified. Its userinfo has no groups, and is on another host.
-		"entra": {scopes: offline, username: "preferred_username", noUserInfo: true, noDeviceFlow: true},
+		"entra": {scopes: offline, username: "preferred_username", noUserInfo: true, publicDeviceFlow: true},
 		"google": {
 			scopes: basic, parameters: map[string]string{"access_type": "offline", "prompt": "consent"},
 			hasNoGroups: true, noDeviceFlow: true,
@@ -35,7 +35,7 @@ func providerTypes() map[string]providerType {
 		// An offline token needs a role, and outlasts a logout. Users whom an administrator made have no verified email.
 		"keycloak":  {scopes: basic, username: "preferred_username"},
 		"dex":       {scopes: slices.Concat(offline, []string{"groups"}), deadToken: "invalid_request"},
-		"auth0":     {scopes: offline, noDeviceFlow: true},
+		"auth0":     {scopes: offline, publicDeviceFlow: true},
 		"gitlab":    {scopes: basic, groups: "groups_direct"},
 		"authentik": {scopes: offline, username: "preferred_username"},
 		"cognito":   {scopes: basic, groups: "cognito:groups"},
@@ -63,7 +63,7 @@ func (p *Provider) applyDefaults(c *Config) {
 	if p.RedirectURIs == nil && p.Type != "" {
 		p.RedirectURIs = []string{"http://localhost:8000/callback", "http://localhost:18000/callback"}
 	}
-	orElse(&p.DeviceFlow.Enabled, new(!kind.noDeviceFlow || p.ClientSecretFile == "" && p.Type != "google"))
+	orElse(&p.DeviceFlow.Enabled, new(!kind.noDeviceFlow && (!kind.publicDeviceFlow || p.ClientSecretFile == "")))
 	orElse(&p.UserInfo.Enabled, new(!kind.noUserInfo))
 	if name := &p.ClaimMappings.Username; name.Expression == "" {
 		orElse(&name.Claim, kind.username)

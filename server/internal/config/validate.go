@@ -17,6 +17,7 @@ import (
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/files/timespan"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/localhost"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/routes"
 )
@@ -174,7 +175,7 @@ func (f *faults) storage(s Storage) {
 			f.add(key, "all endpoints must have the same scheme")
 		case u.Scheme == "http" && hasTLS:
 			f.add(key, "is http, so the certificates would not be used; use https")
-		case u.Scheme == "http" && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback():
+		case u.Scheme == "http" && !localhost.Is(u.Hostname()):
 			f.add(key, "must be https unless it is on loopback: whoever can write to etcd can mint tokens")
 		}
 	}

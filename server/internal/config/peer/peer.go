@@ -22,6 +22,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
+	"github.com/gatehouse/gatehouse/internal/localhost"
 )
 
 // Source is a kubeconfig. It holds on to the context and the server that it found
@@ -145,8 +146,7 @@ func (s *Source) resolve(config *clientcmdapi.Config) (*url.URL, *rest.Config, e
 		return nil, nil, err
 	}
 	server, err := url.Parse(strings.TrimSuffix(client.Host, "/"))
-	local := err == nil && s.LoopbackHTTP && server.Scheme == "http" &&
-		(server.Hostname() == "localhost" || net.ParseIP(server.Hostname()).IsLoopback())
+	local := err == nil && s.LoopbackHTTP && server.Scheme == "http" && localhost.Is(server.Hostname())
 	switch {
 	case err != nil || server.Scheme != "https" && !local || server.Host == "" || server.User != nil || server.RawQuery != "":
 		return nil, nil, errors.New("its server must have the form https://HOST[:PORT][/PATH]")

@@ -30,9 +30,9 @@ import (
 // API is the own API.
 type API struct {
 	options Options
-	// library serves the resources, discovery and OpenAPI, and router chooses between it and the other paths.
-	library http.Handler
-	router  chi.Router
+	// genericAPIServer serves the resources, discovery and OpenAPI, and router chooses between it and the other paths.
+	genericAPIServer http.Handler
+	router           chi.Router
 }
 
 // Options is what the API is made of.
@@ -60,7 +60,7 @@ type Options struct {
 func New(options Options) (_ *API, err error) {
 	a := &API{options: options}
 	a.router = a.newRouter()
-	a.library, err = a.newLibraryHandler()
+	a.genericAPIServer, err = a.newGenericAPIServer()
 	return a, err
 }
 

@@ -31,9 +31,9 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/destination/ownapi/openapi"
 )
 
-// newLibraryHandler builds the generic API server and returns its handler, without the
+// newGenericAPIServer builds the generic API server and returns its handler, without the
 // library's own authentication, authorization or listener.
-func (a *API) newLibraryHandler() (http.Handler, error) {
+func (a *API) newGenericAPIServer() (http.Handler, error) {
 	scheme, stored := a.options.Store.API()
 	resources, policy := maps.Clone(stored), a.options.Policy
 	resources[authenticationv1.GroupName] = map[string]rest.Storage{"selfsubjectreviews": explain.WhoAmI()}

@@ -28,7 +28,7 @@ func (a *API) loopback(c component.Component) *rest.Config {
 	return &rest.Config{
 		Host: "http://loopback", QPS: -1, UserAgent: c.UserAgent(), WarningHandler: rest.NoWarnings{},
 		ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON},
-		Transport: c.RestrictTransport("", &loopback{handler: a.library, parser: sanitize.NewParser(), caller: &identity.Caller{
+		Transport: c.RestrictTransport("", &loopback{handler: a.genericAPIServer, parser: sanitize.NewParser(), caller: &identity.Caller{
 			User:       &user.DefaultInfo{Name: "system:gatehouse:" + c.Name},
 			Credential: identity.Credential{Kind: identity.Loopback, Permits: c.Allows},
 		}}),

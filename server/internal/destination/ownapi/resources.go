@@ -17,8 +17,8 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/proxy/reply"
 )
 
-// serveLibrary passes a call to the handlers of k8s.io/apiserver.
-func (a *API) serveLibrary(c *call.Call) error {
+// serveGenericAPIServer passes a call to the handlers of k8s.io/apiserver.
+func (a *API) serveGenericAPIServer(c *call.Call) error {
 	done, err := admitBody(c)
 	if err != nil {
 		return err
@@ -41,11 +41,11 @@ func (a *API) serveLibrary(c *call.Call) error {
 		return a.serveFiltered(c, c.Request.WithContext(ctx))
 	}
 	if c.LongRunning() {
-		a.library.ServeHTTP(c.Writer(), c.Request.WithContext(ctx))
+		a.genericAPIServer.ServeHTTP(c.Writer(), c.Request.WithContext(ctx))
 		return nil
 	}
 	w := &unlessEnded{ResponseWriter: c.Writer(), call: c}
-	a.library.ServeHTTP(w, c.Request.WithContext(ctx))
+	a.genericAPIServer.ServeHTTP(w, c.Request.WithContext(ctx))
 	return w.ended
 }
 
@@ -77,7 +77,7 @@ func (a *API) serveFiltered(c *call.Call, r *http.Request) error {
 	res, err := reply.Filter(func(_ *access.Verdict, r *http.Request) (*http.Response, error) {
 		var body bytes.Buffer
 		w := &pipedResponse{header: http.Header{}, body: &body, begun: make(chan struct{})}
-		a.library.ServeHTTP(w, r)
+		a.genericAPIServer.ServeHTTP(w, r)
 		w.Flush()
 		return &http.Response{StatusCode: w.status, Header: w.sent, Body: io.NopCloser(&body)}, nil
 	})(&c.Verdict, r)

@@ -25,7 +25,7 @@ func (a *API) newRouter() chi.Router {
 	router.MethodNotAllowed(endpoint(a.methodNotAllowed).ServeHTTP)
 	// Only these, which keeps out the library's health and debugging pages: they describe a server that is never run.
 	for _, pattern := range []string{"/apis", "/apis/*", "/openapi/*", "/version"} {
-		router.Handle(pattern, endpoint(a.serveLibrary))
+		router.Handle(pattern, endpoint(a.serveGenericAPIServer))
 	}
 	for path, serve := range map[string]endpoint{
 		routes.Ready:        a.serveReady,

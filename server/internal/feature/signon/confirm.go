@@ -77,12 +77,15 @@ func NewConfirmer(o Options) *Confirmer {
 	}
 }
 
+// provider is nil if there is none.
+func (c *Confirmer) provider() *provider { return c.current.sources.Load().provider }
+
 func (c *Confirmer) within() time.Duration { return c.current.sources.Load().confirmWithin }
 
 // Confirm is authn.Authenticator.Confirm. From half the bound on it asks in the background, so that
 // a request waits for the provider only after a silence or an outage.
 func (c *Confirmer) Confirm(ctx context.Context, u *v1.User) (*v1.User, time.Time, error) {
-	if err := c.checkConfirmable(u); err != nil {
+	if err := checkConfirmable(c.provider(), u); err != nil {
 		return nil, time.Time{}, err
 	}
 	now := time.Now()
@@ -105,8 +108,8 @@ func (c *Confirmer) due(u *v1.User) time.Time { return u.Status.ConfirmedAt.Add(
 func (c *Confirmer) pause() time.Duration { return min(c.within()/10, maxPause) }
 
 // checkConfirmable refuses a user about whom the provider cannot be asked.
-func (c *Confirmer) checkConfirmable(u *v1.User) error {
-	switch p := c.current.sources.Load().provider; {
+func checkConfirmable(p *provider, u *v1.User) error {
+	switch {
 	case p == nil || p.settings.Issuer != u.Spec.Identity.Issuer:
 		return refuse("the user %q belongs to the provider %s, which is not this gateway's login.provider; "+
 			"an administrator can link them anew, or unlink them",
@@ -131,7 +134,7 @@ func (c *Confirmer) attempt(ctx context.Context, u *v1.User) *attempt {
 		a.earlier = last.err
 	}
 	if c.closed {
-		a.err = call.Unavailable("the gateway is shutting down")
+		a.err = call.ShuttingDown()
 		close(a.done)
 		return a
 	}

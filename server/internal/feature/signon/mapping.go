@@ -26,15 +26,15 @@ import (
 // mapping turns claims into a name and groups, and holds them against the rules. It verifies nothing.
 type mapping struct {
 	settings *config.Provider
-	// library is Kubernetes' authenticator, so that mappings mean what they do there. It takes only tokens,
+	// authenticator is Kubernetes' OIDC authenticator, so that mappings mean what they do there. It takes only tokens,
 	// and claims may come from userinfo, so it gets them in a token whose signature it does not check.
-	library authenticator.Token
-	groups  claims.Groups
+	authenticator authenticator.Token
+	groups        claims.Groups
 	// reads names every claim that counts.
 	reads []string
 }
 
-// verifiedAlready is the library's key set.
+// verifiedAlready is that authenticator's key set.
 type verifiedAlready struct{}
 
 func (verifiedAlready) VerifySignature(_ context.Context, token string) ([]byte, error) {
@@ -56,7 +56,7 @@ func newMapping(settings *config.Provider, client *http.Client) (*mapping, error
 		ClaimValidationRules: settings.ClaimValidationRules,
 	}, &entry, nil)
 	if err == nil {
-		m.library, err = oidc.New(context.Background(), oidc.Options{
+		m.authenticator, err = oidc.New(context.Background(), oidc.Options{
 			JWTAuthenticator: entry, KeySet: verifiedAlready{}, Client: client, SupportedSigningAlgs: oidc.AllValidSigningAlgorithms(),
 		})
 	}
@@ -90,8 +90,8 @@ func (m *mapping) apply(ctx context.Context, said claims.Set) (*user.DefaultInfo
 	if m.groups.LeftOut(said, false) {
 		return nil, groupsLeftOut()
 	}
-	response, ok, err := m.library.AuthenticateToken(ctx, m.asToken(said))
-	fetchFailed := err != nil && strings.Contains(err.Error(), "could not expand distributed claims")
+	response, ok, err := m.authenticator.AuthenticateToken(ctx, m.asToken(said))
+	fetchFailed := claims.FetchFailed(err)
 	switch {
 	case fetchFailed && m.groups.LeftOut(said, true):
 		return nil, groupsLeftOut()
@@ -133,8 +133,8 @@ func (m *mapping) asToken(said claims.Set) string {
 	return encode([]byte(`{"alg":"RS256"}`)) + "." + encode(payload) + ".AA"
 }
 
-// missingGroupsClaims names the claims that the groups are taken from and that are absent.
-func (m *mapping) missingGroupsClaims(said claims.Set) (missing []string) {
+// findMissingGroupClaims names the claims that the groups are taken from and that are absent.
+func (m *mapping) findMissingGroupClaims(said claims.Set) (missing []string) {
 	var elsewhere map[string]string
 	_ = json.Unmarshal(said["_claim_names"], &elsewhere) // Most have none.
 	for _, name := range m.groups.Claims {
@@ -146,8 +146,8 @@ func (m *mapping) missingGroupsClaims(said claims.Set) (missing []string) {
 }
 
 // groupsCure says how to get a claim that is missing.
-func groupsCure(missing string, said ...claims.Set) string {
-	for _, set := range said {
+func (who *person) groupsCure() string {
+	for _, set := range []claims.Set{who.idToken, who.userInfo} {
 		for _, name := range slices.Sorted(maps.Keys(set)) {
 			if lower := strings.ToLower(name); strings.Contains(lower, "groups") || strings.HasSuffix(lower, "roles") {
 				return fmt.Sprintf("if the claim %q holds the groups, name it in login.provider.claimMappings.groups.claim", name)
@@ -155,5 +155,5 @@ func groupsCure(missing string, said ...claims.Set) string {
 		}
 	}
 	return fmt.Sprintf("if the user has groups, have the provider send the claim %q; some need the scope groups in login.provider.scopes",
-		missing)
+		who.missingGroupClaims[0])
 }

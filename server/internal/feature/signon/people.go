@@ -126,8 +126,8 @@ func (s *Service) logIn(ctx context.Context, c *call.Call, st state, who *person
 		life = min(life, settings.Login.ConfirmWithin.Duration())
 		hints = append(hints, "The provider gave no refresh token, so this login is short; "+askAdministrator+".")
 	}
-	if len(who.missingGroups) > 0 {
-		claim := who.missingGroups[0]
+	if len(who.missingGroupClaims) > 0 {
+		claim := who.missingGroupClaims[0]
 		s.Log.Info("a user has signed in without the claim for groups", "user", u.Name, "claim", claim, "cure", who.groupsCure())
 		hints = append(hints, fmt.Sprintf("The provider sent no claim %q. If you have groups there, %s.", claim, askAdministrator))
 	}

@@ -23,15 +23,15 @@ type person struct {
 	signedOn time.Time
 	// idToken and userInfo are the claims as they came. Either may be nil.
 	idToken, userInfo claims.Set
-	// noUserInfo says why there is none, although a claim was missing.
-	noUserInfo string
+	// whyNoUserInfo says why there is none, although a claim was missing.
+	whyNoUserInfo string
 	// needsUserInfo is set if that gave a claim which counts.
 	needsUserInfo bool
 
 	// user has the provider's groups alone.
 	user *user.DefaultInfo
-	// missingGroups names the claims that groups are taken from and that are absent.
-	missingGroups []string
+	// missingGroupClaims names the claims that groups are taken from and that are absent.
+	missingGroupClaims []string
 }
 
 // label is what the log calls someone, who may have no name yet.
@@ -41,10 +41,6 @@ func (who *person) label() string {
 	}
 	return identity.Excerpt(cmp.Or(who.idToken.Text("email"), who.userInfo.Text("email"), who.idToken.Text("preferred_username"),
 		who.idToken.Text("sub")), 256)
-}
-
-func (who *person) groupsCure() string {
-	return groupsCure(who.missingGroups[0], who.idToken, who.userInfo)
 }
 
 // identifySignOn returns who has just signed in.
@@ -97,8 +93,8 @@ func (p *provider) identifyRefresh(ctx context.Context, kept session, had []stri
 
 // vanishedClaim names a claim for groups that is absent now and was not before, or is empty.
 func (who *person) vanishedClaim(before session) string {
-	for _, name := range who.missingGroups {
-		if !slices.Contains(before.MissingGroups, name) {
+	for _, name := range who.missingGroupClaims {
+		if !slices.Contains(before.MissingGroupClaims, name) {
 			return name
 		}
 	}
@@ -136,13 +132,13 @@ func (p *provider) describe(ctx context.Context, a answer, who *person, kept *se
 			return err
 		}
 	}
-	who.missingGroups = p.mapping.missingGroupsClaims(said)
+	who.missingGroupClaims = p.mapping.findMissingGroupClaims(said)
 	who.user, err = p.mapping.apply(ctx, said)
 	if errors.Is(err, errCannotFetch) {
 		return p.outage(err.Error(), "check the way from the gateway to the endpoint in the claim _claim_sources")
 	}
-	if f, ok := errors.AsType[*failure](err); ok && who.noUserInfo != "" {
-		f.cause += " (" + who.noUserInfo + ")"
+	if f, ok := errors.AsType[*failure](err); ok && who.whyNoUserInfo != "" {
+		f.cause += " (" + who.whyNoUserInfo + ")"
 	}
 	return err
 }

@@ -60,13 +60,7 @@ func (p *provider) secret() (string, error) {
 	return secret, nil
 }
 
-// oauthClient is the gateway's registration, with what discovery says.
-type oauthClient struct {
-	oauth2.Config
-	found endpoints
-}
-
-func (p *provider) oauth(ctx context.Context) (*oauthClient, error) {
+func (p *provider) oauth(ctx context.Context) (*oauth2.Config, error) {
 	found, err := p.discover(ctx)
 	if err != nil {
 		return nil, err
@@ -80,10 +74,10 @@ func (p *provider) oauth(ctx context.Context) (*oauthClient, error) {
 	if secret != "" && (len(found.AuthMethods) == 0 || slices.Contains(found.AuthMethods, "client_secret_basic")) {
 		style = oauth2.AuthStyleInHeader
 	}
-	return &oauthClient{oauth2.Config{
+	return &oauth2.Config{
 		ClientID: p.settings.ClientID, ClientSecret: secret, Scopes: p.scopes(found.Scopes),
 		Endpoint: oauth2.Endpoint{AuthURL: found.Authorization, TokenURL: found.Token, DeviceAuthURL: found.Device, AuthStyle: style},
-	}, found}, nil
+	}, nil
 }
 
 func (p *provider) parameters(fresh bool) (options []oauth2.AuthCodeOption) {
@@ -139,11 +133,11 @@ func (p *provider) authorizeDevice(ctx context.Context, verifier string, fresh b
 
 // askForDevice adds the secret, which the library does not send to this endpoint.
 func (p *provider) askForDevice(
-	ctx context.Context, client *oauthClient, options []oauth2.AuthCodeOption, byHeader bool,
+	ctx context.Context, client *oauth2.Config, options []oauth2.AuthCodeOption, byHeader bool,
 ) (*oauth2.DeviceAuthResponse, error) {
 	sender := *p.client
 	if byHeader {
-		sender.Transport = basicAuth{sender.Transport, &client.Config}
+		sender.Transport = basicAuth{sender.Transport, client}
 	} else if client.ClientSecret != "" {
 		options = append(slices.Clip(options), oauth2.SetAuthURLParam("client_secret", client.ClientSecret))
 	}

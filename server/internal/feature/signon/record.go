@@ -53,13 +53,9 @@ func (c *Confirmer) ask(ctx context.Context, was *v1.User, othersConfirmed bool)
 		case u == nil || u.UID != was.UID || u.Spec.Disabled || u.Spec.Identity == nil || *u.Spec.Identity != *was.Spec.Identity:
 			return refuse("the user %q has just been deleted, disabled or given another identity", was.Name)
 		}
-		// First, so that it is one that the check has passed, or an earlier one.
-		p := c.current.sources.Load().provider
-		if err := c.checkConfirmable(u); err != nil || time.Now().Before(c.due(u)) {
+		p := c.provider()
+		if err := checkConfirmable(p, u); err != nil || time.Now().Before(c.due(u)) {
 			return err
-		}
-		if p == nil || p.settings.Issuer != u.Spec.Identity.Issuer {
-			return call.Unavailable("login.provider has just changed")
 		}
 		u, err = c.confirm(ctx, p, u, othersConfirmed)
 		return err
@@ -125,7 +121,8 @@ func (c *Confirmer) refresh(ctx context.Context, p *provider, u *v1.User, kept s
 // recordRefusal records a refusal, which ends the user's streams on every replica, and returns it.
 func (c *Confirmer) recordRefusal(ctx context.Context, u *v1.User, kept session, why error) error {
 	// Strings cannot fail.
-	remains, _ := json.Marshal(session{Identity: kept.Identity, MissingGroups: kept.MissingGroups, GroupsAtRefusal: u.Status.Groups})
+	remains, _ := json.Marshal(session{Identity: kept.Identity, MissingGroupClaims: kept.MissingGroupClaims,
+		GroupsAtRefusal: u.Status.Groups})
 	refused, err := c.store.Logins().SetStatus(ctx, u, v1.UserStatus{Refusal: identity.Excerpt(why.Error(), 1024)})
 	if err != nil {
 		return why
@@ -133,7 +130,7 @@ func (c *Confirmer) recordRefusal(ctx context.Context, u *v1.User, kept session,
 	if err := cmp.Or(c.store.Logins().EndAll(ctx, u), c.vault.KeepRefreshToken(ctx, u.UID, remains)); err != nil {
 		c.log.Warn("could not delete a refused user's logins; they stay refused", "user", u.Name, "error", err)
 	}
-	return c.checkConfirmable(refused)
+	return checkConfirmable(c.provider(), refused)
 }
 
 // signOn returns the user of someone who has just signed in, and whether the provider can be asked about them again.

@@ -21,9 +21,9 @@ type session struct {
 	Scope string `json:"scope,omitempty"`
 	// SignOn holds the claims about the sign-on itself. Rules may read them, and userinfo never has them.
 	SignOn claims.Set `json:"signOn,omitempty"`
-	// NeedsUserInfo and MissingGroups are the person's, as of the last confirmation.
-	NeedsUserInfo bool     `json:"needsUserInfo,omitempty"`
-	MissingGroups []string `json:"missingGroups,omitempty"`
+	// NeedsUserInfo and MissingGroupClaims are the person's, as of the last confirmation.
+	NeedsUserInfo      bool     `json:"needsUserInfo,omitempty"`
+	MissingGroupClaims []string `json:"missingGroupClaims,omitempty"`
 	// GroupsAtRefusal outlasts a refusal, with which the token and the user's status go.
 	GroupsAtRefusal []string `json:"groupsAtRefusal,omitempty"`
 }
@@ -41,8 +41,8 @@ func newSession(who *person, a answer) session {
 
 // follow notes where the claims have come from, and reports whether that has changed.
 func (s *session) follow(who *person) (changed bool) {
-	changed = s.NeedsUserInfo != who.needsUserInfo || !slices.Equal(s.MissingGroups, who.missingGroups)
-	s.NeedsUserInfo, s.MissingGroups = who.needsUserInfo, who.missingGroups
+	changed = s.NeedsUserInfo != who.needsUserInfo || !slices.Equal(s.MissingGroupClaims, who.missingGroupClaims)
+	s.NeedsUserInfo, s.MissingGroupClaims = who.needsUserInfo, who.missingGroupClaims
 	return changed
 }
 

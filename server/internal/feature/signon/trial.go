@@ -156,15 +156,15 @@ func (who *person) findings(step string, err error) (findings []finding.Finding)
 	}
 	if who.userInfo != nil {
 		findings = append(findings, finding.Pass(step+"claims from userinfo", "%s", listClaims(who.userInfo)))
-	} else if who.noUserInfo != "" {
-		findings = append(findings, finding.Pass(step+"claims from userinfo", "none: %s", who.noUserInfo))
+	} else if who.whyNoUserInfo != "" {
+		findings = append(findings, finding.Pass(step+"claims from userinfo", "none: %s", who.whyNoUserInfo))
 	}
 	if err != nil {
 		return append(findings, failed(step+"name and groups", err))
 	}
 	groups := finding.Pass(step+"groups", "%q", who.user.Groups)
-	if len(who.missingGroups) > 0 {
-		groups = finding.Warn(groups.Check, fmt.Sprintf("%s; the provider sent no claim %q", groups.Detail, who.missingGroups[0]),
+	if len(who.missingGroupClaims) > 0 {
+		groups = finding.Warn(groups.Check, fmt.Sprintf("%s; the provider sent no claim %q", groups.Detail, who.missingGroupClaims[0]),
 			who.groupsCure())
 	}
 	return append(findings, finding.Pass(step+"name", "%q", who.user.Name), groups)

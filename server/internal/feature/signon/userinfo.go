@@ -20,9 +20,9 @@ func (p *provider) completeByUserInfo(ctx context.Context, a answer, who *person
 		return err
 	}
 	if found.UserInfo == "" || !*p.settings.UserInfo.Enabled {
-		who.noUserInfo = "userinfo is turned off, or the provider has none"
+		who.whyNoUserInfo = "userinfo is turned off, or the provider has none"
 		if who.idToken == nil {
-			return p.outage("its refresh gave no ID token, and "+who.noUserInfo,
+			return p.outage("its refresh gave no ID token, and "+who.whyNoUserInfo,
 				"have the provider send an ID token on a refresh, or allow userinfo; see login.provider.userInfo and scopes")
 		}
 		return nil
@@ -35,9 +35,9 @@ func (p *provider) completeByUserInfo(ctx context.Context, a answer, who *person
 		who.userInfo, who.needsUserInfo = info, p.addUserInfo(said, info)
 		return nil
 	}
-	who.noUserInfo = fmt.Sprintf("userinfo answered %d, without claims in JSON", status)
+	who.whyNoUserInfo = fmt.Sprintf("userinfo answered %d, without claims in JSON", status)
 	if err != nil {
-		who.noUserInfo = "userinfo: " + err.Error()
+		who.whyNoUserInfo = "userinfo: " + err.Error()
 	}
 	// At a sign-on nothing is known yet of what it gives, save that every type of provider has one that works.
 	mayHoldClaims := p.settings.Type != "" || err != nil || status >= http.StatusInternalServerError || status == http.StatusTooManyRequests
@@ -45,7 +45,7 @@ func (p *provider) completeByUserInfo(ctx context.Context, a answer, who *person
 		mayHoldClaims = kept.NeedsUserInfo || who.idToken == nil
 	}
 	if mayHoldClaims {
-		return p.outage(who.noUserInfo, cure)
+		return p.outage(who.whyNoUserInfo, cure)
 	}
 	return nil
 }
