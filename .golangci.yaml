@@ -161,6 +161,7 @@ linters:
           - github.com/gatehouse/gatehouse/server/internal/feature/console/activity
           - github.com/gatehouse/gatehouse/server/internal/feature/recording/
           - github.com/gatehouse/gatehouse/server/internal/proxy/exitstatus
+          - github.com/gatehouse/gatehouse/server/internal/proxy/tunnel
           - github.com/gatehouse/gatehouse/server/internal/proxy/wsframe
           deny: [{pkg: github.com/gatehouse/gatehouse/server, desc: package server gives a feature what it needs of others}]
         host:
@@ -174,6 +175,7 @@ linters:
           - github.com/gatehouse/gatehouse/server/internal/config
           - github.com/gatehouse/gatehouse/server/internal/destination/cluster
           - github.com/gatehouse/gatehouse/server/internal/host
+          - github.com/gatehouse/gatehouse/server/internal/proxy/tunnel
           - github.com/gatehouse/gatehouse/server/internal/stage/sanitize
           deny: [{pkg: github.com/gatehouse/gatehouse/server, desc: only package server imports a feature}]
         one-package-decides:

@@ -12,6 +12,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
+
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -45,6 +48,9 @@ type Authorizer struct {
 	// Modes are tried in order.
 	Modes     []Mode
 	DenyRules *DenyRules
+	// Labels is what selectors match, and nil where none does. FleetBindings is nil where none counts.
+	Labels        *selector.Labels
+	FleetBindings *fleetbinding.Index
 	// ClusterScoped and Namespaced are both false of a resource that is not known.
 	ClusterScoped, Namespaced func(group, resource string) bool
 }
@@ -92,6 +98,9 @@ func (a *Authorizer) authorizeByModes(u *user.DefaultInfo, request *authorizer.A
 	for _, mode := range a.Modes {
 		if mode == RBAC {
 			decision = rbac(a.Policy, u, request)
+			if decision.binding != nil && len(decision.binding.Subjects()) == 1 {
+				decision.fleet = a.fleetBindingOf(decision.binding.Subjects()[0])
+			}
 		} else if mode == Upstream || isNode(u) {
 			decision = Decision{Allowed: true, cause: leftToCluster, mode: mode}
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
+
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -39,8 +41,9 @@ type Decision struct {
 
 	cause cause
 	mode  Mode
-	// binding is the one that allowed, or in a refusal one whose role is absent.
+	// binding is the one that allowed, or in a refusal one whose role is absent. fleet is what it is kept for, if anything.
 	binding    *policycache.Binding
+	fleet      *fleetbinding.Binding
 	rule       *rbacv1.PolicyRule
 	deny       *v1.DenyRule
 	credential *identity.Credential
@@ -102,7 +105,7 @@ func (d Decision) Reason() string {
 	case byPrivilege:
 		return "allowed for the group system:masters"
 	case byRule:
-		return "RBAC: allowed by " + describe(d.binding) + " of " + d.binding.RoleRef.Kind +
+		return "RBAC: allowed by " + d.describeBinding() + " of " + d.binding.RoleRef.Kind +
 			" " + strconv.Quote(d.binding.RoleRef.Name) + ", rule " + describeRule(d.rule)
 	case leftToCluster:
 		if d.mode == "" {
@@ -134,9 +137,16 @@ func (d Decision) Reason() string {
 	}
 	if d.binding != nil {
 		return fmt.Sprintf("no RBAC rule allows it; %s refers to the missing %s %q",
-			describe(d.binding), d.binding.RoleRef.Kind, d.binding.RoleRef.Name)
+			d.describeBinding(), d.binding.RoleRef.Kind, d.binding.RoleRef.Name)
 	}
 	return "no RBAC rule allows it" + d.why
+}
+
+func (d Decision) describeBinding() string {
+	if d.fleet != nil {
+		return "FleetBinding " + strconv.Quote(d.fleet.Name)
+	}
+	return describe(d.binding)
 }
 
 func (d Decision) escalationAdvice() string {

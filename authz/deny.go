@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
+
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -26,6 +28,7 @@ type DenyRules struct {
 type indexedRule struct {
 	*v1.DenyRule
 	subjects, except []policycache.Subject
+	selectors        selector.Pair
 }
 
 // exempts reports whether a user is among the rule's exceptions.
@@ -47,6 +50,7 @@ func (d *DenyRules) Set(name string, rule *v1.DenyRule) (affected []policycache.
 		if rule != nil {
 			d.byName[name] = &indexedRule{
 				rule, policycache.SubjectsOf("", rule.Spec.Subjects), policycache.SubjectsOf("", rule.Spec.ExceptSubjects),
+				selector.Compile(rule.Spec.ClusterSelector, rule.Spec.NamespaceSelector),
 			}
 			affected = append(affected, d.byName[name].subjects...)
 		}
@@ -85,7 +89,7 @@ func (a *Authorizer) eachRuleFor(caller *identity.Caller, visit func(*indexedRul
 				subject = policycache.Subject{Group: true, Name: groups[i]}
 			}
 			for _, rule := range index[subject] {
-				here := a.Clusters.Binds(rule.Spec.Clusters, rule.CreationTimestamp.Time, a.Cluster)
+				here := a.Clusters.Binds(rule.Spec.Clusters, rule.CreationTimestamp.Time, a.Cluster) && rule.selectors.BindsCluster(a.Labels)
 				if here && !rule.exempts(u) && !visit(rule) {
 					return
 				}
@@ -115,7 +119,7 @@ func enforces(rule *v1.DenyRule) bool {
 func (a *Authorizer) Denies(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
 	a.eachRuleFor(caller, func(indexed *indexedRule) bool {
 		rule := indexed.DenyRule
-		switch overlap := a.overlapWithAny(&rule.Spec, request); {
+		switch overlap := a.overlapWithAny(indexed, request); {
 		case overlap == noOverlap, a.grantLifts(indexed, caller, request):
 		case !enforces(rule):
 			if !slices.Contains(decision.Notices, rule) {
@@ -139,33 +143,41 @@ const (
 )
 
 // overlapWithAny also holds a rule against whatever else the request amounts to.
-func (a *Authorizer) overlapWithAny(spec *v1.DenyRuleSpec, r *authorizer.AttributesRecord) overlap {
-	most := a.overlap(spec, r)
+func (a *Authorizer) overlapWithAny(rule *indexedRule, r *authorizer.AttributesRecord) overlap {
+	most := a.overlap(rule, r)
 	equivalents := effect.Equivalents(r)
 	for i := range equivalents {
-		most = max(most, a.overlap(spec, &equivalents[i]))
+		most = max(most, a.overlap(rule, &equivalents[i]))
 	}
 	return most
 }
 
-func (a *Authorizer) overlap(spec *v1.DenyRuleSpec, r *authorizer.AttributesRecord) overlap {
+func (a *Authorizer) overlap(rule *indexedRule, r *authorizer.AttributesRecord) overlap {
 	where := fullOverlap
-	if len(spec.Namespaces) > 0 && !slices.Contains(spec.Namespaces, r.Namespace) {
-		where = a.namespaceOverlap(spec.Namespaces, r)
+	if !a.holdsIn(rule, r.Namespace) {
+		where = a.namespaceOverlap(rule, r)
 		if where == noOverlap {
 			return noOverlap
 		}
 	}
 	what := noOverlap
-	for i := range spec.Rules {
-		what = max(what, ruleOverlap(&spec.Rules[i], r))
+	for i := range rule.Spec.Rules {
+		what = max(what, ruleOverlap(&rule.Spec.Rules[i], r))
 	}
 	return min(where, what)
 }
 
+// holdsIn reports whether a rule holds in a namespace, or with none outside namespaces.
+func (a *Authorizer) holdsIn(rule *indexedRule, namespace string) bool {
+	if rule.selectors.SelectsNamespaces() {
+		return namespace != "" && rule.selectors.BindsNamespace(a.Labels, namespace)
+	}
+	return len(rule.Spec.Namespaces) == 0 || slices.Contains(rule.Spec.Namespaces, namespace)
+}
+
 // namespaceOverlap is for a request that names none of a rule's namespaces. It may still reach them, as a list
 // across all namespaces does.
-func (a *Authorizer) namespaceOverlap(namespaces []string, r *authorizer.AttributesRecord) overlap {
+func (a *Authorizer) namespaceOverlap(rule *indexedRule, r *authorizer.AttributesRecord) overlap {
 	switch {
 	case !r.ResourceRequest || r.Namespace != "":
 		return noOverlap
@@ -175,7 +187,7 @@ func (a *Authorizer) namespaceOverlap(namespaces []string, r *authorizer.Attribu
 			return noOverlap
 		}
 	case r.APIGroup == "" && r.Resource == "namespaces":
-		if r.Name != "" && !slices.Contains(namespaces, r.Name) {
+		if r.Name != "" && !a.holdsIn(rule, r.Name) {
 			return noOverlap
 		}
 	case a.ClusterScoped != nil && a.ClusterScoped(r.APIGroup, r.Resource):

@@ -23,14 +23,18 @@ func (a *Authorizer) Allowances(u *user.DefaultInfo, request *authorizer.Attribu
 	for _, binding := range a.bindingsOf(u, request.Namespace) {
 		rules, _ := binding.Rules()
 		rule := firstAllowing(rules, request)
-		for _, subject := range binding.Subjects() {
-			if rule != nil && (u == nil || subject.Is(u.Name, u.Groups)) {
-				found = append(found, v1.Allowance{
-					Subject: subject.RBAC(),
-					Binding: bindingName(binding),
-					Role:    binding.RoleRef.Kind + "/" + binding.RoleRef.Name,
-					Rule:    *rule,
-				})
+		if rule == nil {
+			continue
+		}
+		allowance := v1.Allowance{Binding: bindingName(binding), Role: binding.RoleRef.Kind + "/" + binding.RoleRef.Name, Rule: *rule}
+		for _, bound := range binding.Subjects() {
+			var subjects []policycache.Subject
+			subjects, allowance.FleetBinding = a.subjectsBehind(bound, request.Namespace)
+			for _, subject := range subjects {
+				if u == nil || bound.Is(u.Name, u.Groups) && subject.Is(u.Name, u.Groups) {
+					allowance.Subject = subject.RBAC()
+					found = append(found, allowance)
+				}
 			}
 		}
 	}

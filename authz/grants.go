@@ -16,11 +16,11 @@ import (
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 )
 
-// UserFor returns whom a request runs as: the caller's user, out of the group of each grant that
-// does not reach that far. The cluster must see the same, or its own check against escalation
-// would let a grant's rights be passed on.
+// UserFor returns whom a request runs as: the caller's user, in the groups of the fleet bindings that cover
+// it, and out of the group of each grant that does not reach that far. The cluster must see the same, or its
+// own check against escalation would let a grant's rights be passed on.
 func (a *Authorizer) UserFor(caller *identity.Caller, request *authorizer.AttributesRecord) *user.DefaultInfo {
-	u := caller.User
+	u := a.UserIn(caller, request.Namespace)
 	for _, g := range grantsOf(caller) {
 		if !a.grantCovers(g, request) && !a.grantSuppliesCreate(g, request) && !effect.Of(request).Has(effect.AsksWhoAmI) {
 			narrower := *u
@@ -104,7 +104,7 @@ func bindsApprover(rule *indexedRule, g *v1.Grant) bool {
 // because they bind its approver too.
 func (a *Authorizer) NotLifted(g *v1.Grant, holder *user.DefaultInfo) (names []string) {
 	a.eachRuleFor(&identity.Caller{User: holder}, func(rule *indexedRule) bool {
-		inPlace := g.Spec.ClusterWide || len(rule.Spec.Namespaces) == 0 || slices.Contains(rule.Spec.Namespaces, g.Spec.Namespace)
+		inPlace := g.Spec.ClusterWide || a.holdsIn(rule, g.Spec.Namespace)
 		if rule.Spec.LiftedByGrant && inPlace && bindsApprover(rule, g) && !slices.Contains(names, rule.Name) {
 			names = append(names, rule.Name)
 		}

@@ -34,7 +34,7 @@ func (a *Authorizer) AsProjects(caller *identity.Caller, request *authorizer.Att
 // Projects yields the namespaces that a caller sees in the project list, perhaps more
 // than once. It reads all only for a caller with a right over every namespace.
 func (a *Authorizer) Projects(caller *identity.Caller, verb string, all iter.Seq[string]) iter.Seq[string] {
-	u := caller.User
+	u := a.userInAnyNamespace(caller)
 	return func(yield func(string) bool) {
 		offer := func(name string) bool { return !a.InProject(caller, verb, name) || yield(name) }
 		if a.seesNamespace(caller, "") {
@@ -70,7 +70,7 @@ func (a *Authorizer) InProject(caller *identity.Caller, verb, name string) bool 
 	if _, denied := a.Denies(caller, new(namespaceRequest(verb, name))); denied {
 		return false
 	}
-	for binding := range a.Policy.Bindings(caller.User.Name, caller.User.Groups, name) {
+	for binding := range a.Policy.Bindings(caller.User.Name, a.UserIn(caller, name).Groups, name) {
 		if rules, _ := binding.Rules(); binding.Namespace != "" && len(rules) > 0 {
 			return true
 		}

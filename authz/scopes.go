@@ -20,8 +20,7 @@ func (a *Authorizer) checkTokenLimits(credential *identity.Credential, request *
 	if own && (effects.Has(effect.Discovery|effect.AsksWhoAmI) || isTokenItself(credential, request) || isConsoleLink(request)) {
 		return Decision{}, false
 	}
-	opens := func(name string) bool { return a.Clusters.Opens(credential.ClusterPin(name), a.Cluster) }
-	if len(credential.Clusters) > 0 && (own || !slices.ContainsFunc(credential.Clusters, opens)) {
+	if len(credential.Clusters) > 0 && (own || !a.TokenOpens(credential)) {
 		refusal := LimitedToClusters(credential)
 		if !own && slices.Contains(credential.Clusters, a.Cluster) {
 			refusal.why = fmt.Sprintf(
@@ -50,6 +49,12 @@ func (a *Authorizer) checkTokenLimits(credential *identity.Credential, request *
 		}
 	}
 	return refusal, true
+}
+
+// TokenOpens reports whether a credential counts in this cluster at all.
+func (a *Authorizer) TokenOpens(credential *identity.Credential) bool {
+	return len(credential.Clusters) == 0 ||
+		slices.ContainsFunc(credential.Clusters, func(name string) bool { return a.Clusters.Opens(credential.ClusterPin(name), a.Cluster) })
 }
 
 // IsDiscovery reports the paths that say what an API has, and whether it is up.

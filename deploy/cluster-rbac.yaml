@@ -33,13 +33,16 @@ rules:
 - apiGroups: ["*"]
   resources: ["*"]
   verbs: [get]
-# For grants; with grants.enabled: false on the cluster, leave out this rule and the next.
+# For grants and fleet bindings; with grants.enabled: false on the cluster, leave out this rule and the next two.
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [rolebindings, clusterrolebindings]
   verbs: [create, get, delete]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles, clusterroles]
   verbs: [bind]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  verbs: [create, get, delete, escalate]
 # For the cluster's own tokens.
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]

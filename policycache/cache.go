@@ -3,7 +3,7 @@
 //
 // It trusts the API that it mirrors. Readers take no lock and see each role and
 // each binding whole; a change costs in proportion to the object that changed.
-// The cache is as large as the policy. Err says when it must not be used: before
+// The cache is as large as the policy, unless LimitTo bounds it. Err says when it must not be used: before
 // all four kinds have been listed, and once a watch has been lost for longer
 // than the staleness bound.
 package policycache

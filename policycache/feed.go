@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/sleep"
+
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -32,6 +34,10 @@ const (
 	minWatchDuration = time.Second
 	// listTimeout bounds one page, so that a server that hangs is asked again.
 	listTimeout = time.Minute
+	// limitedPageSize lets whoever limits a mirror limit each reply too.
+	limitedPageSize = 100
+	// tooMuchPause follows a kind that has passed its limit at once, so that it takes little CPU either.
+	tooMuchPause = 30 * time.Second
 )
 
 // feed is the state of one kind's list and watch.
@@ -40,6 +46,8 @@ type feed struct {
 	example    runtime.Object
 	namespaced bool
 	bindings   bool
+	// maxBytes is zero for no limit.
+	maxBytes int
 
 	// confirmed is the last moment at which the kind was known to be current.
 	confirmed atomic.Pointer[time.Time]
@@ -85,6 +93,9 @@ func (f *feed) err(maxStaleness time.Duration) error {
 	return nil
 }
 
+// HasBeenRead reports whether every kind has been listed, however long ago.
+func (c *Cache) HasBeenRead() bool { return !errors.Is(c.Err(), ErrNotSynced) }
+
 // Age is how long ago every kind was last known to be current: zero while all are watched.
 func (c *Cache) Age() (age time.Duration) {
 	for i := range c.feeds {
@@ -125,19 +136,31 @@ func (c *Cache) Run(ctx context.Context, client rest.Interface) {
 }
 
 func (f *feed) run(ctx context.Context, client rest.Interface, store cache.ReflectorStore) {
-	source := &source{feed: f, api: cache.NewListWatchFromClient(client, f.resource, metav1.NamespaceAll, fields.Everything())}
-	reflector := cache.NewReflectorWithOptions(source, f.example, store, cache.ReflectorOptions{Name: f.resource})
+	api := cache.NewListWatchFromClient(client, f.resource, metav1.NamespaceAll, fields.Everything())
+	f.failure.Store(nil)
 	// The reflector's own loop backs off to a minute, during which every request to a
 	// cluster that is back would still be refused.
 	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
-		_ = reflector.ListAndWatchWithContext(ctx) // The source has recorded it.
+		round, end := context.WithCancelCause(ctx)
+		defer end(nil)
+		began, allowed := time.Now(), &allowance{ReflectorStore: store, feed: f, left: f.maxBytes, usedUp: end}
+		reflector := cache.NewReflectorWithOptions(&source{f, api, allowed}, f.example, allowed, cache.ReflectorOptions{Name: f.resource})
+		if f.maxBytes > 0 {
+			reflector.WatchListPageSize = limitedPageSize
+		}
+		_ = reflector.ListAndWatchWithContext(round) // The source has recorded it.
+		if tooMuch := context.Cause(round); tooMuch != nil && ctx.Err() == nil && time.Since(began) < tooMuchPause {
+			f.failure.Store(&tooMuch)
+			sleep.For(ctx, tooMuchPause)
+		}
 	}, 500*time.Millisecond, 1, true)
 }
 
 // source lists and watches one kind, and records on the feed how that goes.
 type source struct {
-	feed *feed
-	api  *cache.ListWatch
+	feed    *feed
+	api     *cache.ListWatch
+	allowed *allowance
 }
 
 // IsWatchListSemanticsUnSupported keeps the reflector to a list and then a
@@ -158,6 +181,9 @@ func (s *source) ListWithContext(ctx context.Context, options metav1.ListOptions
 	// Any other version may come from a lagging cache and bring a deleted binding back.
 	options.ResourceVersion = ""
 	list, err := s.api.ListWithContext(ctx, options)
+	if err == nil {
+		err = s.allowed.takePage(list)
+	}
 	if err != nil {
 		s.feed.failure.Store(new(fmt.Errorf("listing %s: %w", s.feed.resource, err)))
 	}

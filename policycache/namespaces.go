@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,8 @@ import (
 type Namespaces struct {
 	// OnChange, if set before Run, is called with the name of each that has changed.
 	OnChange func(name string)
+	// OnRelabel is called before that, if a namespace stays and has other labels.
+	OnRelabel func(name string)
 
 	byName       syncMap[string, *corev1.Namespace]
 	feed         feed
@@ -89,7 +92,11 @@ func (s namespaceStore) apply(object any, exists bool) error {
 }
 
 func (s namespaceStore) set(name string, namespace *corev1.Namespace) {
+	old := s.Get(name)
 	s.byName.store(name, namespace)
+	if s.OnRelabel != nil && old != nil && namespace != nil && !maps.Equal(old.Labels, namespace.Labels) {
+		s.OnRelabel(name)
+	}
 	if s.OnChange != nil {
 		s.OnChange(name)
 	}

@@ -57,6 +57,13 @@ func (c *Cache) ClusterRole(name string) ([]rbacv1.PolicyRule, bool) {
 	return nil, false
 }
 
+// ClusterRoleNames yields the name of every ClusterRole.
+func (c *Cache) ClusterRoleNames() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		c.clusterRoles.each(func(name string, _ *[]rbacv1.PolicyRule) bool { return yield(name) })
+	}
+}
+
 // Role returns the rules of a namespace's Role, which must not be changed, or none if there is no
 // such role. It takes the writers' lock.
 func (c *Cache) Role(namespace, name string) []rbacv1.PolicyRule {

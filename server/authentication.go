@@ -41,7 +41,7 @@ func (g *gateway) sshLogin() authn.SSHLogin {
 func (g *gateway) acceptedCAs() []*x509.Certificate {
 	all := slices.Concat(g.store.ca.Trusted, g.clientCAs.Get().Certs)
 	for _, c := range g.destinations.Current().Clusters {
-		all = append(all, c.ClientCAs.Get().Certs...)
+		all = append(all, c.ClientCAs().Certs...)
 	}
 	return all
 }

@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -172,6 +174,11 @@ func (g *gateway) setDeadline(c *call.Call) error {
 func authorize(c *call.Call) (err error) {
 	if c.Route.Destination == nil {
 		return c.Route.NotFound
+	}
+	if target, isCluster := c.Route.Destination.(*cluster.Cluster); isCluster {
+		if err := target.Await(c.Context()); err != nil {
+			return err
+		}
 	}
 	if c.Verdict, err = c.Route.Destination.Policy().Decide(c.Context(), &c.Access); err != nil {
 		return err

@@ -54,7 +54,8 @@ func (g *gateway) diagnose(ctx context.Context) []Finding {
 	return slices.Concat(
 		g.reloaded.Load().findings(), doctor.Files(now.Config), doctor.CAInUse(g.dir(), g.store.ca),
 		[]Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))},
-		g.examineReplicas(ctx), g.examineDestinations(ctx, now, nil), g.ruleChecker(g.store.Store).Findings(ctx),
+		g.examineReplicas(ctx), g.examineDestinations(ctx, now, nil), g.examineFleet(),
+		g.ruleChecker(g.store.Store).Findings(ctx),
 	)
 }
 
@@ -113,6 +114,13 @@ func (in *inputs) examineStore(ctx context.Context, p *policies) (findings, live
 	for _, record := range records {
 		p.clusters.Set(*record)
 	}
+	objects, _ := store.Clusters(ctx)
+	for _, object := range objects {
+		p.destinations.SetObject(object.Name, object)
+	}
+	if err := p.destinations.CheckNames(p.destinations.Current()); err != nil {
+		findings = append(findings, finding.Fail("configuration", err.Error(), "mend that, or the gateway will not start"))
+	}
 	return append(findings, p.examineRulesFromOutside(ctx, store)...), nil
 }
 
@@ -123,7 +131,7 @@ func (p *policies) ruleChecker(store doctor.Store) *doctor.RuleChecker {
 		Config: now.Config, Store: store, Policies: []*access.Policy{p.destinations.Own}, LacksNamespace: p.lacksNamespace,
 		Clusters: &p.clusters,
 	}
-	for _, c := range now.Clusters {
+	for _, c := range now.AllClusters() {
 		checker.Policies = append(checker.Policies, c.Policy())
 	}
 	for _, s := range now.Config.Services {

@@ -47,15 +47,16 @@ func (g *gateway) openFeatures() (features, error) {
 	}
 	signOn, signOnErr := g.openSignOn()
 	granting, grantsErr := g.openGrants()
+	clusters, fleetErr := g.openFleet()
 	recordings, recorder, recordingErr := g.openRecording(open)
 	pages, console, consoleErr := g.openConsole()
 	all := merge(
-		signOn, granting, recordings, pages,
+		signOn, granting, clusters, recordings, pages,
 		feature{resources: reviews.Resources()},
 		feature{resources: open.Resources(), answers: map[string]func([]byte) []byte{sessions.Topic: open.Answer}},
 		feature{lead: []func(context.Context){g.reapCredentials}},
 	)
-	return features{all, recorder, console}, errors.Join(signOnErr, grantsErr, recordingErr, consoleErr)
+	return features{all, recorder, console}, errors.Join(signOnErr, grantsErr, fleetErr, recordingErr, consoleErr)
 }
 
 func merge(parts ...feature) feature {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/gatehouse/gatehouse/server/internal/proxy/tunnel"
+
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -23,6 +25,7 @@ type gateway struct {
 	own       *ownapi.API
 	features  features
 	monitor   monitor
+	mesh      *tunnel.Mesh
 	// authenticator is shared by the chain, sign-on and the console.
 	authenticator *authn.Authenticator
 
@@ -61,7 +64,11 @@ func (g *gateway) open(ctx context.Context) (err error) {
 		return err
 	}
 	g.closers = append(g.closers, g.store.Close)
+	g.identity.ServeJoined(g.joinedNames(nil))
 	if err := g.identity.Establish(g.store.ca, g.listeners.api.Addr()); err != nil {
+		return err
+	}
+	if g.mesh, err = tunnel.NewMesh(g.destinations.Tunnels, g.store.keyFor("replica tunnels"), g.log); err != nil {
 		return err
 	}
 	if g.features, err = g.openFeatures(); err != nil {
@@ -70,7 +77,7 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	g.own, err = ownapi.New(ownapi.Options{
 		Store: g.store.Store, Policy: g.destinations.Own, Hooks: g.hooks, Groups: g.config.Authorization,
 		Resources: g.features.resources, Paths: g.features.paths,
-		Template: g.identity.Template, Challenge: g.authenticator.SSH.Challenge, Ready: g.ready, Diagnose: g.diagnose, Log: g.log,
+		Template: g.templateFor, Challenge: g.authenticator.SSH.Challenge, Ready: g.ready, Diagnose: g.diagnose, Log: g.log,
 	})
 	g.loadRenewedTokens(ctx, g.destinations.Current(), &destination.Set{})
 	return err

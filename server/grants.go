@@ -1,10 +1,11 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
-	"k8s.io/client-go/kubernetes"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
@@ -21,7 +22,7 @@ func (g *gateway) openGrants() (feature, error) {
 	service := &grants.Service{
 		Settings: func() config.Grants { return g.destinations.Current().Config.Grants },
 		Store:    store, Index: &g.grants, Changed: g.grantChanged, Notices: g.grantNotices,
-		Clusters: g.grantClusters, User: g.store.User, Issuers: g.store.Issuers,
+		Clusters: g.grantClusters, Cluster: g.grantCluster, User: g.store.User, Issuers: g.store.Issuers,
 		Own: g.destinations.Own, Audit: g.audit.Own, Log: g.log,
 	}
 	return feature{
@@ -31,15 +32,24 @@ func (g *gateway) openGrants() (feature, error) {
 	}, nil
 }
 
-func (g *gateway) grantClusters() (clusters []grants.Cluster, fallback string) {
-	now := g.destinations.Current()
-	for _, c := range now.Clusters {
-		if *c.Config.Grants.Enabled {
-			clusters = append(clusters, grants.Cluster{
-				Name: c.Config.Name, Policy: c.Policy(), DryRunAs: c.DryRunAs,
-				Client: func() kubernetes.Interface { return c.ClientFor(grant.Component()) },
-			})
+func (g *gateway) grantClusters() (clusters []grants.Cluster) {
+	for _, c := range g.destinations.Current().AllClusters() {
+		if taking, takes := g.grantCluster(c.Config.Name); takes {
+			clusters = append(clusters, taking)
 		}
 	}
-	return clusters, now.Config.DefaultCluster
+	return clusters
+}
+
+// grantCluster takes no name for the default cluster.
+func (g *gateway) grantCluster(name string) (_ grants.Cluster, takesGrants bool) {
+	now := g.destinations.Current()
+	name = cmp.Or(name, now.Config.DefaultCluster)
+	c := now.Cluster(name)
+	if c == nil || !c.Policy().TakesGrants() {
+		return grants.Cluster{Name: name}, false
+	}
+	return grants.Cluster{
+		Name: name, Policy: c.Policy(), DryRunAs: c.DryRunAs, Client: func() component.Client { return c.ClientFor(grant.Component()) },
+	}, true
 }

@@ -7,6 +7,8 @@ import (
 	"runtime/debug"
 	"time"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
@@ -108,8 +110,14 @@ func (g stateCollector) Collect(to chan<- prometheus.Metric) {
 	for _, member := range store.Members {
 		s.flag("etcd_member_up", "Whether a member of the store answers a read that needs a quorum.", member.Up, "endpoint", member.Address)
 	}
-	for _, c := range g.destinations.Current().Clusters {
+	for _, c := range g.destinations.Current().AllClusters() {
 		s.cluster(c)
+	}
+	s.gauge("tunnels", "The connectors that are attached to this replica.", float64(g.destinations.Tunnels.Tunnels()))
+	for _, b := range g.rules.Fleet.All() {
+		const help = "The clusters that a fleet binding matches, by whether it is in force there."
+		s.gauge("fleet_binding_clusters", help, float64(b.Status.ReadyClusters), "binding", b.Name, "ready", "true")
+		s.gauge("fleet_binding_clusters", help, float64(b.Status.Clusters-b.Status.ReadyClusters), "binding", b.Name, "ready", "false")
 	}
 	s.budget("memory", "bytes", g.budget.Memory)
 	s.budget("descriptors", "descriptors", g.budget.Descriptors)
@@ -119,6 +127,15 @@ func (g stateCollector) Collect(to chan<- prometheus.Metric) {
 
 func (s scrape) cluster(c *cluster.Cluster) {
 	name := c.Config.Name
+	if c.Object() != nil {
+		var status v1.ClusterStatus
+		c.Describe(&status)
+		s.gauge("cluster_connectors", "The connectors of a cluster that has them, on all replicas.", float64(status.Connectors), "cluster", name)
+		// It is normal for such a cluster to be away, so it has none of the series on which an outage raises alerts.
+		if status.Connectors == 0 {
+			return
+		}
+	}
 	s.flag("cluster_ready", "Whether a cluster's routes are served.", c.Err() == nil, "cluster", name)
 	s.policy(name, c.Policy().RBAC)
 	s.cache(c.Identities.Vitals(), name)

@@ -6,6 +6,9 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authentication/user"
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
@@ -50,6 +53,9 @@ type openedParts interface {
 	lifecycleClient() rbacclient.RbacV1Interface
 }
 
+// A mirror's start takes some 20 ms of CPU, so these keep a fleet that comes at once to about half a core.
+const mirrorStartsPerSecond, mirrorStartsAtOnce = 25, 25
+
 func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 	maxStaleness := in.config.Storage.MaxStaleness.Duration()
 	p := &policies{clustersHaveChanged: make(chan struct{}, 1)}
@@ -66,17 +72,16 @@ func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 	ownRBAC := policycache.New(maxStaleness)
 	ownRBAC.Stands = namespaces.HasNamespace
 	ownRBAC.OnChange = func(change policycache.Change) { p.streams.PolicyChanged(routes.OwnAPIName, change) }
-	p.hooks, p.destinations = hooks, &destination.Registry{
-		Own: p.rules.ForOwnAPI(ownRBAC, namespaces), Lifecycle: namespaces,
-		Clusters: cluster.Options{
-			MaxStaleness: maxStaleness, PingInterval: in.config.PingInterval.Duration(),
-			Rules: &p.rules, Hooks: hooks, Streams: &p.streams, UIDChanged: p.clustersChanged, Log: in.log,
-		},
-	}
-	p.clusters.Served = p.destinations
+	p.hooks, p.destinations = hooks, destination.NewRegistry(cluster.Options{
+		MaxStaleness: maxStaleness, PingInterval: in.config.PingInterval.Duration(), MirrorBytes: in.config.Limits.MirrorMiB << 20,
+		Starts: rate.NewLimiter(mirrorStartsPerSecond, mirrorStartsAtOnce),
+		Rules:  &p.rules, Hooks: hooks, Streams: &p.streams, UIDChanged: p.clustersChanged, Log: in.log,
+	}, p.rules.ForOwnAPI(ownRBAC, namespaces), namespaces)
+	p.clusters.Served, p.clusters.Object, p.admission.LabelsOf = p.destinations, p.destinations.Object, p.destinations.LabelsOf
 	p.destinations.Own.Catalog.Set(catalog.OwnAPI())
 	p.rules = access.Rules{
 		Clusters:  &p.clusters,
+		LabelsOf:  p.destinations.LabelsOf,
 		Service:   p.destinations.PolicyOfService,
 		Recording: func() []config.RecordingRule { return p.destinations.Current().Config.Recording.Rules },
 		OnCall:    p.grants.OnCall,
@@ -96,6 +101,8 @@ func (p *policies) storeObserver() storage.Observer {
 		DenyRule:        func(name string, rule *v1.DenyRule) { p.streams.SubjectsChanged(p.rules.Deny.Set(name, rule)...) },
 		AdmissionPolicy: p.admission.Put,
 		Grant:           p.grantChanged,
+		Cluster:         p.clusterChanged,
+		FleetBinding:    p.fleetBindingChanged,
 		ClusterName:     p.clusters.Set,
 		Lost:            func() { p.streams.CheckAll(nil) },
 	}
@@ -125,7 +132,7 @@ func (p *policies) grantChanged(name string, grant *v1.Grant) {
 // withGrants returns a caller with those that are active in a cluster, unless that takes none any more.
 func (p *policies) withGrants(caller *identity.Caller, cluster string) *identity.Caller {
 	if with := p.grants.Apply(caller, cluster); with != caller {
-		if c := p.destinations.Current().Cluster(cluster); c != nil && *c.Config.Grants.Enabled {
+		if c := p.destinations.Current().Cluster(cluster); c != nil && c.Policy().TakesGrants() {
 			return with
 		}
 	}
@@ -144,6 +151,7 @@ func (p *policies) lacksNamespace(target access.Target, namespace string) bool {
 
 // watchStaleness ends the streams whose source has gone stale, of which no event tells.
 func (p *policies) watchStaleness(ctx context.Context, storeErr func() error) {
+	var blind sets.Set[string]
 	wait.UntilWithContext(ctx, func(context.Context) {
 		if storeErr() != nil {
 			p.streams.CheckAll(nil)
@@ -153,21 +161,33 @@ func (p *policies) watchStaleness(ctx context.Context, storeErr func() error) {
 				return c.Access.Target.Cluster == routes.OwnAPIName && c.Access.Action.Namespace != ""
 			})
 		}
-		for _, stale := range p.destinations.Current().Clusters {
-			if errors.Is(stale.Err(), policycache.ErrStale) {
-				p.streams.CheckAll(func(c *call.Call) bool { return c.Access.Target.Cluster == stale.Config.Name })
-			}
-			if stale.ProjectsStale() {
-				p.endProjectWatches(stale.Config.Name)
-			}
-		}
+		blind = p.checkStaleClusters(blind)
 	}, 500*time.Millisecond)
 }
 
-func (p *policies) endProjectWatches(cluster string) {
-	for _, s := range p.streams.List() {
-		if s.Call.Access.Target.Cluster == cluster && s.Call.Verdict.View == access.Projects {
-			s.Call.Close(call.Unavailable("the gateway cannot read the namespaces of cluster %q", cluster))
+// checkStaleClusters returns the clusters whose namespaces cannot be read, and takes those of the last time.
+func (p *policies) checkStaleClusters(wereBlind sets.Set[string]) (blind sets.Set[string]) {
+	recheck, blind := sets.New[string](), sets.New[string]()
+	for _, c := range p.destinations.Current().AllClusters() {
+		name := c.Config.Name
+		if c.NamespacesUnusable() {
+			blind.Insert(name)
+		}
+		// A rule with a namespaceSelector holds in every namespace from then on.
+		if errors.Is(c.Err(), policycache.ErrStale) || blind.Has(name) && !wereBlind.Has(name) {
+			recheck.Insert(name)
 		}
 	}
+	if len(recheck) > 0 {
+		p.streams.CheckAll(func(c *call.Call) bool { return recheck.Has(c.Access.Target.UpstreamCluster()) })
+	}
+	if len(blind) == 0 {
+		return blind
+	}
+	for _, s := range p.streams.List() {
+		if name := s.Call.Access.Target.Cluster; s.Call.Verdict.View == access.Projects && blind.Has(name) {
+			s.Call.Close(call.Unavailable("the gateway cannot read the namespaces of cluster %q", name))
+		}
+	}
+	return blind
 }

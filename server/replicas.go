@@ -1,10 +1,16 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
+	"net"
 	"slices"
+	"strings"
 	"sync"
+	"time"
+
+	"github.com/gatehouse/gatehouse/server/internal/host/serving"
 
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/internal/pki"
@@ -26,10 +32,33 @@ func sharesCA(ca *pki.CA, other replicas.Replica) bool {
 
 func (g *gateway) self() replicas.Replica {
 	return replicas.Replica{
-		Name: g.listeners.replicaName(),
-		CAs:  fingerprints(g.store.ca),
-		Seal: hex.EncodeToString(g.store.keyFor("replica")[:8]),
+		Name:    g.listeners.replicaName(),
+		Address: g.replicaAddress(),
+		CAs:     fingerprints(g.store.ca),
+		Seal:    hex.EncodeToString(g.store.keyFor("replica")[:8]),
 	}
+}
+
+// replicaAddress is by default the listener's. If that has no host, it takes the one by which this host reaches etcd.
+func (g *gateway) replicaAddress() string {
+	host, port, _ := net.SplitHostPort(g.listeners.api.Addr().String())
+	if endpoints := g.config.Storage.Etcd.Endpoints; net.ParseIP(host).IsUnspecified() && len(endpoints) > 0 {
+		_, etcd, _ := strings.Cut(endpoints[0], "://")
+		// This sends nothing. If it fails, the others report that they cannot reach this replica.
+		if conn, err := (&net.Dialer{Timeout: 5 * time.Second}).DialContext(context.Background(), "udp", etcd); err == nil {
+			host, _, _ = net.SplitHostPort(conn.LocalAddr().String())
+			_ = conn.Close()
+		}
+	}
+	return cmp.Or(g.config.ReplicaAddress, net.JoinHostPort(host, port))
+}
+
+func (g *gateway) dialReplica(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if proxies := g.config.TrustedProxies; err == nil && proxies.ProxyProtocol {
+		serving.AnnounceNoProxy(conn, proxies.Networks())
+	}
+	return conn, err
 }
 
 func (g *gateway) runReplica(ctx context.Context) {
@@ -56,7 +85,11 @@ func (g *gateway) examineReplicas(ctx context.Context) (findings []Finding) {
 			findings = append(findings, finding.Fail(check, "it has another CA, so each refuses the other's certificates", cure))
 		case other.Seal != g.self().Seal:
 			findings = append(findings,
-				finding.Warn(check, "it has another seal.key, so neither reads the other's renewed tokens or SSH challenges", cure))
+				finding.Warn(check, "it has another seal.key, so neither reads the other's renewed tokens or SSH challenges, "+
+					"nor reaches the other's connectors", cure))
+		case g.mesh.Fault(other.ID) != nil:
+			findings = append(findings, finding.Fail(check, "its connectors cannot be reached: "+g.mesh.Fault(other.ID).Error(),
+				"let the replicas reach each other's listen port, or give that one a replicaAddress that works"))
 		default:
 			findings = append(findings, finding.Pass(check, "it has the same CA"))
 		}

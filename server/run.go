@@ -36,6 +36,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 	tasks.Go(func() error { return g.store.Run(background) })
 	runInBackground(g.own.Run)
 	runInBackground(g.runReplica)
+	runInBackground(func(ctx context.Context) { g.mesh.Run(ctx, g.store.Replicas().Others, g.dialReplica) })
 	runInBackground(g.audit.Run)
 	runInBackground(func(ctx context.Context) { g.watchStaleness(ctx, g.store.Err) })
 	runInBackground(g.issuers.Run)
@@ -51,6 +52,7 @@ func (g *gateway) run(ctx context.Context, onReady func(Ready)) error {
 
 	chain := g.newChain()
 	https := g.identity.Server(chain, g.acceptedCAs)
+	g.mesh.AcceptOn(https)
 	ops := g.opsServer()
 	if g.listeners.ops != nil {
 		tasks.Go(func() error { return unlessClosed(ops.Serve(g.listeners.ops)) })
@@ -75,12 +77,19 @@ func unlessClosed(err error) error {
 	return err
 }
 
+// startPatience is how long the clusters of the configuration file, all together, may hold up the start.
+const startPatience = 10 * time.Second
+
 func (g *gateway) reportReady(ctx context.Context, onReady func(Ready)) {
 	ready := Ready{URL: g.identity.URL, Addr: g.listeners.api.Addr().String(), AdminKubeconfig: g.dir().AdminKubeconfig()}
+	// Clusters with connectors are not waited for: those can attach only now.
+	patience, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
 	for _, c := range g.destinations.Current().Clusters {
 		select {
 		case <-ctx.Done():
 			return
+		case <-patience.Done():
 		case <-c.Tried():
 		}
 		ready.Clusters = append(ready.Clusters, c.Config.Name)
@@ -112,6 +121,7 @@ func (g *gateway) reportReady(ctx context.Context, onReady func(Ready)) {
 func (g *gateway) drain(ctx context.Context, https *http.Server) {
 	g.stopping.Store(true)
 	g.log.Info("shutting down")
+	g.destinations.Tunnels.Leave()
 	if g.started.Load() {
 		// Load balancers go on sending until they have seen readiness fail.
 		time.Sleep(g.config.ShutdownDelay.Duration())

@@ -8,7 +8,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/feature/signon"
 )
@@ -63,7 +62,7 @@ func (g *gateway) signOnOptions() signon.Options {
 	}
 	return signon.Options{
 		Sources: g.login, Store: g.store.Store, Vault: g.store.vault, ShedRule: g.shedRule,
-		StateKey: g.store.keyFor("sign-on state"), CA: g.trustedCA, ConsoleURL: g.consoleURL, Log: g.log,
+		StateKey: g.store.keyFor("sign-on state"), CA: g.identity.CA, ConsoleURL: g.consoleURL, Log: g.log,
 		Count: func(step, result string) { outcomes.WithLabelValues(step, result).Inc() },
 	}
 }
@@ -78,13 +77,4 @@ func (g *gateway) openSignOn() (feature, error) {
 	// Anew, since the workloads' default audience is known once the port is.
 	err = errors.Join(err, g.useLogin(g.config, g.identity.URL))
 	return feature{paths: service.Paths(), run: []func(context.Context){g.login.Run, options.Confirmer.Run}}, err
-}
-
-// trustedCA is what the gateway's kubeconfigs verify it with.
-func (g *gateway) trustedCA() ([]byte, error) {
-	template, err := g.identity.Template()
-	if err != nil {
-		return nil, err
-	}
-	return kubeconfig.CAOf(template)
 }

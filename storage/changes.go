@@ -30,6 +30,9 @@ type Observer struct {
 	AdmissionPolicy func(name string, policy *v1.AdmissionPolicy)
 	// Grant is as DenyRule. One that cannot be read counts as gone.
 	Grant func(name string, grant *v1.Grant)
+	// Cluster and FleetBinding, if set, are as Grant.
+	Cluster      func(name string, cluster *v1.Cluster)
+	FleetBinding func(name string, binding *v1.FleetBinding)
 	// ClusterName, if set, gets each record of which cluster a name has led to, from the start on.
 	ClusterName func(clusterid.Record)
 	// Lost says that any token or user may have changed.
@@ -52,11 +55,14 @@ func (s *Store) Revoked(fingerprint string) bool {
 func (s *Store) tables() []*lookup.Table {
 	s.revocations.set = map[string]bool{}
 	return append(s.systemUserTables(), []*lookup.Table{
+		// Before the grants, which end with their cluster.
+		{Prefix: s.client.Prefix + registry.ClustersResource + "/", Set: giving(s, "cluster", s.options.Observer.Cluster)},
 		{Prefix: s.client.Prefix + registry.ClusterNamesFolder + "/", Set: s.setClusterName},
 		{Prefix: s.client.Prefix + registry.RevocationsResource + "/", Set: s.setRevocation},
 		{Prefix: s.client.Prefix + registry.DenyRulesResource + "/", Set: s.setDenyRule},
 		{Prefix: s.client.Prefix + registry.AdmissionPoliciesResource + "/", Set: s.setAdmissionPolicy},
-		{Prefix: s.client.Prefix + registry.GrantsResource + "/", Set: s.setGrant},
+		{Prefix: s.client.Prefix + registry.GrantsResource + "/", Set: giving(s, "grant", s.options.Observer.Grant)},
+		{Prefix: s.client.Prefix + registry.FleetBindingsResource + "/", Set: giving(s, "fleet binding", s.options.Observer.FleetBinding)},
 	}...)
 }
 
@@ -102,13 +108,18 @@ func (s *Store) setAdmissionPolicy(name string, value []byte) {
 	s.options.Observer.AdmissionPolicy(name, policy)
 }
 
-func (s *Store) setGrant(name string, value []byte) {
-	var grant *v1.Grant
-	if err := json.Unmarshal(value, &grant); value != nil && err != nil {
-		s.options.Log.Error("a stored grant cannot be read, so it gives nothing; delete it in etcd", "name", name, "error", err)
-		grant = nil
+// giving passes on the objects of a kind that gives access, to an observer that may be nil. One that cannot be read counts as gone.
+func giving[T any](s *Store, what string, observe func(name string, object *T)) func(name string, value []byte) {
+	return func(name string, value []byte) {
+		var object *T
+		if err := json.Unmarshal(value, &object); value != nil && err != nil {
+			s.options.Log.Error("a stored "+what+" cannot be read, so it gives nothing; delete it in etcd", "name", name, "error", err)
+			object = nil
+		}
+		if observe != nil {
+			observe(name, object)
+		}
 	}
-	s.options.Observer.Grant(name, grant)
 }
 
 func (s *Store) split(key string) (resource, name string) {
@@ -146,7 +157,7 @@ func (s *Store) written(write etcd.Write) {
 		resource == registry.TokensResource && write.Deletes:
 		s.changed(write.Key, nil)
 	case resource == registry.RevocationsResource, resource == registry.DenyRulesResource, resource == registry.AdmissionPoliciesResource,
-		resource == registry.GrantsResource, systemUser:
+		resource == registry.GrantsResource, resource == registry.ClustersResource, resource == registry.FleetBindingsResource, systemUser:
 		switch {
 		case s.follower.WaitFor(write.Revision):
 		case resource == registry.RevocationsResource && !write.Deletes:

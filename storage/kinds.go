@@ -31,6 +31,16 @@ func (s *Store) AdmissionPolicies(ctx context.Context) ([]*v1.AdmissionPolicy, e
 	return readAll[v1.AdmissionPolicy](ctx, s.client, registry.AdmissionPoliciesResource)
 }
 
+// Clusters reads every Cluster object from etcd. LookOnly suffices for it.
+func (s *Store) Clusters(ctx context.Context) ([]*v1.Cluster, error) {
+	return readAll[v1.Cluster](ctx, s.client, registry.ClustersResource)
+}
+
+// FleetBindings reads every fleet binding from etcd. LookOnly suffices for it.
+func (s *Store) FleetBindings(ctx context.Context) ([]*v1.FleetBinding, error) {
+	return readAll[v1.FleetBinding](ctx, s.client, registry.FleetBindingsResource)
+}
+
 // readAll leaves out what cannot be decoded. Such a user cannot log in, and such a rule is logged and refuses everything.
 func readAll[T any](ctx context.Context, client *etcd.Client, resource string) (all []*T, _ error) {
 	for record, err := range client.Scan(ctx, etcd.Range{Folder: resource + "/"}) {

@@ -3,7 +3,7 @@
 //
 // It trusts whoever can write to etcd. A write is acknowledged only once etcd has
 // made it durable. Look-ups come from LRUs of 100,000 tokens, 50,000 users and 50,000 SSH keys;
-// revocations, deny rules, admission policies and grants are held whole. A
+// revocations, deny rules, admission policies, grants, clusters and fleet bindings are held whole. A
 // write here is in force before it returns, one from elsewhere as soon as its
 // watch event arrives, and look-ups fail once the watch has not been proved
 // current for MaxStaleness.
@@ -72,7 +72,7 @@ type Options struct {
 	// LoginLimits, if set, returns the limits in force. maxAge replaces LoginMaxAge, and a user whom their
 	// provider has not confirmed within confirmWithin is listed as such.
 	LoginLimits func() (maxAge, confirmWithin time.Duration)
-	// Clusters names the configured clusters.
+	// Clusters names the clusters that are served.
 	Clusters func() []string
 	// ClusterDirectory, if set, tells a new token which clusters its names mean.
 	ClusterDirectory *clusterid.Directory
@@ -84,7 +84,7 @@ type Options struct {
 	// hook would apply it.
 	CheckExpression func(string) error
 	PoliciesOff     bool
-	// RuleWarnings, if set, returns the warnings for whoever writes a valid deny rule or admission policy.
+	// RuleWarnings, if set, returns the warnings for whoever writes a valid deny rule, admission policy or fleet binding.
 	RuleWarnings func(ctx context.Context, rule runtime.Object) []string
 	Observer     Observer
 	Log          *slog.Logger

@@ -43,10 +43,20 @@ type AdmissionPolicySpec struct {
 	// +listType=set
 	Clusters []string `json:"clusters,omitempty"`
 
+	// ClusterSelector limits the policy to the clusters with some labels, in place of clusters.
+	// No selector matches the gateway's own API.
+	// +optional
+	ClusterSelector *metav1.LabelSelector `json:"clusterSelector,omitempty"`
+
 	// Namespaces limits the policy to these, and to the objects in them.
 	// +optional
 	// +listType=set
 	Namespaces []string `json:"namespaces,omitempty"`
+
+	// NamespaceSelector limits the policy to the namespaces with some labels, in place of
+	// namespaces. It also holds in a namespace whose labels the gateway does not know.
+	// +optional
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
 
 	// Validations must all be true.
 	// +optional

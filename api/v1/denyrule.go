@@ -50,11 +50,21 @@ type DenyRuleSpec struct {
 	// +listType=set
 	Clusters []string `json:"clusters,omitempty"`
 
+	// ClusterSelector limits the rule to the clusters with some labels, in place of clusters.
+	// No selector matches the gateway's own API.
+	// +optional
+	ClusterSelector *metav1.LabelSelector `json:"clusterSelector,omitempty"`
+
 	// Namespaces limits the rule to requests in these, and to the requests across
 	// all namespaces that would include them.
 	// +optional
 	// +listType=set
 	Namespaces []string `json:"namespaces,omitempty"`
+
+	// NamespaceSelector limits the rule to the namespaces with some labels, in place of
+	// namespaces. It also holds in a namespace whose labels the gateway does not know.
+	// +optional
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
 
 	// Rules are what is refused, written as in RBAC. Refusing get refuses the list
 	// and the watch that would show the object, and refusing delete the

@@ -26,6 +26,8 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&DenyRule{}, &DenyRuleList{},
 		&AdmissionPolicy{}, &AdmissionPolicyList{},
 		&Grant{}, &GrantList{}, &GrantDecision{}, &GrantOffer{},
+		&Cluster{}, &ClusterList{}, &JoinTokenRequest{},
+		&FleetBinding{}, &FleetBindingList{},
 		&Recording{}, &RecordingList{},
 		&Session{}, &SessionList{},
 		&AccessReview{}, &ResourceAccessReview{},

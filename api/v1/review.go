@@ -66,6 +66,9 @@ type Allowance struct {
 	// for system:masters, which needs none.
 	// +optional
 	Binding string `json:"binding,omitempty"`
+	// FleetBinding names the one that the binding is kept for, if any. Subject is then one of its subjects.
+	// +optional
+	FleetBinding string `json:"fleetBinding,omitempty"`
 	// Role is "ClusterRole/NAME" or "Role/NAME".
 	// +optional
 	Role string `json:"role,omitempty"`

@@ -116,6 +116,36 @@ func (in CertificateStatus) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Cluster) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Cluster"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ClusterAuthorization) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ClusterAuthorization"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ClusterList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ClusterList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ClusterProblem) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ClusterProblem"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ClusterSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ClusterSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ClusterStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ClusterStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in DenyRule) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.DenyRule"
 }
@@ -133,6 +163,26 @@ func (in DenyRuleSpec) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Exception) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.Exception"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in FleetBinding) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.FleetBinding"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in FleetBindingList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.FleetBindingList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in FleetBindingSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.FleetBindingSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in FleetBindingStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.FleetBindingStatus"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
@@ -183,6 +233,21 @@ func (in GrantStep) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Identity) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.Identity"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in JoinTokenRequest) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.JoinTokenRequest"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in JoinTokenRequestSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.JoinTokenRequestSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in JoinTokenStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.JoinTokenStatus"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
@@ -263,6 +328,11 @@ func (in SessionList) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in SessionStatus) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.SessionStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Switch) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Switch"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.

@@ -31,6 +31,7 @@ type loginRun struct {
 
 	caFile, fingerprint        string
 	device, fresh, ssh, gitHub bool
+	prune                      bool
 	keyFile, audience          string
 	tokenFile, tokenEnv        string
 	request                    client.TokenRequest
@@ -50,6 +51,7 @@ func loginCommand() *cobra.Command {
 	flags.Var(nameFlag{&l.fingerprint}, "fingerprint", "verify URL by its CA's `SHA256`, as \"gatehouse fingerprint\" prints it")
 	flags.BoolVar(&l.device, "device", false, "sign in on another device (default where there is no browser)")
 	flags.BoolVar(&l.fresh, "fresh", false, "have the provider ask who you are, whatever session it has")
+	flags.BoolVar(&l.prune, "prune", false, "drop the contexts of clusters that are gone, or that you no longer see")
 	flags.BoolVar(&l.ssh, "ssh", false, "log in with an SSH key")
 	flags.VarP(nameFlag{&l.keyFile}, "key", "i", "with --ssh, a private key's `FILE`, or the public one of a key in ssh-agent "+
 		"(default the agent's keys, else id_ed25519, id_ecdsa and id_rsa in ~/.ssh)")
@@ -82,6 +84,8 @@ func (l *loginRun) check(address string) error {
 	case !l.ssh && slices.ContainsFunc([]string{"key", "ttl", "scope", "cluster"}, l.cmd.Flags().Changed):
 		return errors.New("--key, --ttl, --scope and --cluster go with --ssh; " +
 			"after another login, `gatehouse token create` makes a narrower token")
+	case l.prune && (l.format.value != "merge" || len(l.request.Clusters) > 0):
+		return errors.New("--prune goes with neither -o nor --cluster")
 	case l.audience != "" && !l.gitHub:
 		return errors.New("--audience goes with --github-actions")
 	case l.format.value != "merge" && !l.ssh && l.tokenFile+l.tokenEnv == "" && !l.gitHub:
@@ -247,6 +251,7 @@ func (l *loginRun) merge(config *kubemerge.Kubeconfig, gateway *client.Client, l
 	ctx := l.cmd.Context()
 	login.Kubeconfig = file
 	contexts := kubemerge.Login{Place: login.Place, Clusters: clusters, Marking: signin.MarkingFor(ctx, login.Place, template)}
+	contexts.Prune = l.prune && len(issued.Clusters) == 0 // A login for some clusters is told of no other.
 	var result kubemerge.Result
 	// All under one lock: logins that ran at once could each choose a cache, and a logout would find only the last.
 	err = config.Locked(ctx, file, func() error {
@@ -264,6 +269,11 @@ func (l *loginRun) merge(config *kubemerge.Kubeconfig, gateway *client.Client, l
 	if err != nil {
 		return err
 	}
+	l.report(issued, file, result)
+	return nil
+}
+
+func (l *loginRun) report(issued loginapi.Issued, file string, result kubemerge.Result) {
 	until := ""
 	if !issued.LoginExpiresAt.IsZero() {
 		until = " until " + formatTime(issued.LoginExpiresAt)
@@ -275,14 +285,25 @@ func (l *loginRun) merge(config *kubemerge.Kubeconfig, gateway *client.Client, l
 	for _, hint := range issued.Hints {
 		remark(l.cmd, "%s", hint)
 	}
-	remark(l.cmd, "Contexts in %s: %s.", file, strings.Join(result.Contexts, ", "))
+	remark(l.cmd, "Contexts in %s: %s.", file, someOf(result.Contexts))
+	if len(result.Dropped) > 0 {
+		remark(l.cmd, "Dropped the contexts %s.", someOf(result.Dropped))
+	}
 	if slices.Contains(result.Contexts, result.Current) {
 		remark(l.cmd, "The current one is %s.", result.Current)
 	} else {
 		remark(l.cmd, "The current one is still %s. To change it: kubectl config use-context %s",
 			result.Current, output.ShellWord(result.Contexts[0]))
 	}
-	return nil
+}
+
+// someOf keeps a fleet's names from filling the screen.
+func someOf(names []string) string {
+	const most = 20
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
 }
 
 func cacheFor(config *kubemerge.Kubeconfig, login *logincache.Login) (logincache.File, error) {

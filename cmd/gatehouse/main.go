@@ -67,7 +67,7 @@ func rootCommand() *cobra.Command {
 		root.PersistentFlags().String(name, "", "has no effect on this command")
 		root.PersistentFlags().Lookup(name).Hidden = true
 	}
-	root.AddCommand(serveCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand(),
+	root.AddCommand(serveCommand(), connectorCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand(),
 		sessionCommand(), whyCommand(), whoCanCommand(), policyCommand(), clusterCommand(), doctorCommand(), pkiCommand(),
 		nodeTokenCommand(), sshKeyCommand(), loginCommand(), logoutCommand(), credentialCommand(), fingerprintCommand(),
 		grantCommand(), consoleCommand(), backupCommand(), restoreCommand(), storeCommand(), versionCommand())

@@ -73,7 +73,7 @@ func newWhoCanReport(review *v1.ResourceAccessReview) *whoCanReport {
 
 // add returns the rows that an allowance gives.
 func (r *whoCanReport) add(a v1.Allowance, variant string) (rows []*whoCanRow) {
-	subject, binding, role := subjectText(a.Subject), cmp.Or(a.Binding, "<always>"), cmp.Or(a.Role, "<none>")
+	subject, binding, role := subjectText(a.Subject), cmp.Or(bindingText(a), "<always>"), cmp.Or(a.Role, "<none>")
 	// An exception is explained once, however many rows have it.
 	refuse := func(who, why string) {
 		if line := fmt.Sprintf("Not %s%s: %s", who, parenthesized(variant), why); !slices.Contains(r.refusals, line) {

@@ -66,7 +66,7 @@ func explanation(review *v1.AccessReview) string {
 	}
 	for _, a := range status.Allowances {
 		if a.Binding != "" {
-			lines = append(lines, fmt.Sprintf("  binding  %s, for %s", a.Binding, subjectText(a.Subject)),
+			lines = append(lines, fmt.Sprintf("  binding  %s, for %s", bindingText(a), subjectText(a.Subject)),
 				"    role   "+a.Role, "    rule   "+ruleText(a.Rule))
 		}
 	}
@@ -91,6 +91,14 @@ func describeAction(cluster string, a v1.Action) string {
 		return fmt.Sprintf("%s %s in the namespace %s of %s", a.Verb, what, a.Namespace, cluster)
 	}
 	return fmt.Sprintf("%s %s throughout %s", a.Verb, what, cluster)
+}
+
+// bindingText names a fleet binding in place of its real one, whose name and subject nobody has written.
+func bindingText(a v1.Allowance) string {
+	if a.FleetBinding != "" {
+		return "FleetBinding/" + a.FleetBinding
+	}
+	return a.Binding
 }
 
 func subjectText(s rbacv1.Subject) string {

@@ -166,6 +166,12 @@ func (c *Conn) identify(ctx context.Context, owner Owner) error {
 	return err
 }
 
+// Exempt is for a connection of the gateway's own that has proved itself in the TLS handshake, and carries no HTTP.
+func (c *Conn) Exempt(ctx context.Context, name string) error {
+	c.EndHeaders()
+	return c.identify(ctx, Owner{User: name, Exempt: true})
+}
+
 // Read counts what may be headers before net/http parses it.
 func (c *Conn) Read(data []byte) (int, error) {
 	c.endTurn()

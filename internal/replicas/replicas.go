@@ -1,5 +1,5 @@
 // Package replicas lets the gateways on one store find each other, elect a leader and ask each
-// other questions, all through etcd, so that they need no network between them.
+// other questions, all through etcd, so that those need no network between them.
 //
 // It trusts whoever can write to that etcd. Every key hangs on a lease of its writer's. For as
 // long as leaseLife, two may both think that they lead, so what a
@@ -35,6 +35,8 @@ type Replica struct {
 	ID string `json:"-"`
 	// Name is for people: its host and port.
 	Name string `json:"name"`
+	// Address is where the others reach it, for the connectors that are attached to it.
+	Address string `json:"address,omitempty"`
 	// CAs are the fingerprints of the CAs that it trusts as its own.
 	CAs []string `json:"cas"`
 	// Seal tells keys that seal apart, and gives nothing of one away.

@@ -27,6 +27,8 @@ const (
 	Ready = "/readyz"
 	// SSHChallenge gives anyone a challenge for an SSH login.
 	SSHChallenge = "/login/ssh"
+	// Connect is where a connector opens its tunnel, as a websocket.
+	Connect = "/connect"
 	// Kubeconfig is a kubeconfig without a credential.
 	Kubeconfig = "/kubeconfig"
 	// Doctor is the gateway's report on itself.

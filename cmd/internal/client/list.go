@@ -12,8 +12,8 @@ import (
 	"github.com/gatehouse/gatehouse/internal/paging"
 )
 
-// Collection is a resource to list, perhaps narrowed by a field selector.
-type Collection struct{ resource, selector string }
+// Collection is a resource to list, perhaps narrowed by a field selector or a label selector.
+type Collection struct{ resource, selector, labels string }
 
 // byField narrows a resource by a field, unless the value is empty.
 func byField(resource, field, value string) Collection {
@@ -36,6 +36,9 @@ func (c *Client) pages(ctx context.Context, collection Collection, accept string
 			Param("limit", paging.Limit(before)).Param("continue", before.Continue)
 		if collection.selector != "" {
 			request.Param("fieldSelector", collection.selector)
+		}
+		if collection.labels != "" {
+			request.Param("labelSelector", collection.labels)
 		}
 		data, err := fetch(ctx, request)
 		if err != nil {

@@ -137,13 +137,16 @@ type Login struct {
 	Marking kubeconfig.Marking
 	// Clusters are the gateway's, the preferred one first; the own API is one of them.
 	Clusters []string
+	// Prune drops the contexts that an earlier login has added for any other cluster.
+	Prune bool
 }
 
 // Result is the login's contexts, in the order of its clusters.
 type Result struct {
 	Contexts []string
-	// Current is the kubeconfig's current context, which is set only if there was none.
+	// Current is the kubeconfig's current context, which is set only if there was none, or that one is dropped.
 	Current string
+	Dropped []string
 }
 
 // Merge writes a login into the file that FileFor has named.
@@ -155,7 +158,11 @@ func (k *Kubeconfig) Merge(ctx context.Context, file string, login Login) (resul
 	err = k.Locked(ctx, file, func() error {
 		var entries *clientcmdapi.Config
 		entries, result = k.entries(login, command)
-		return rewrite(file, entries)
+		var gone removals
+		if login.Prune {
+			gone = k.prune(file, login, entries, &result)
+		}
+		return rewrite(file, entries, gone)
 	})
 	return result, err
 }
@@ -166,7 +173,7 @@ func TrustCA(ctx context.Context, file string, plugin Plugin, ca string) error {
 	if err != nil || len(k.withOtherCA(plugin, ca).Clusters) == 0 {
 		return err
 	}
-	return k.Locked(ctx, file, func() error { return rewrite(file, k.withOtherCA(plugin, ca)) })
+	return k.Locked(ctx, file, func() error { return rewrite(file, k.withOtherCA(plugin, ca), nil) })
 }
 
 func (k *Kubeconfig) withOtherCA(plugin Plugin, ca string) *clientcmdapi.Config {
@@ -217,6 +224,38 @@ func (k *Kubeconfig) entries(login Login, command string) (*clientcmdapi.Config,
 	return entries, result
 }
 
+// prune returns the login's entries in a file whose clusters the gateway no longer names. A cluster's entry stays
+// while a context with another user needs it. No other cluster takes the place of a current context that goes.
+func (k *Kubeconfig) prune(file string, login Login, entries *clientcmdapi.Config, result *Result) removals {
+	gone, user, prefix := removals{}, k.userName(login.Place.URL), "gatehouse:"+hostOf(login.Place.URL)+"/"
+	inFile := func(origin string) bool {
+		path, err := filepath.Abs(origin)
+		return err == nil && path == file
+	}
+	needed := map[string]bool{}
+	for _, name := range slices.Sorted(maps.Keys(k.merged.Contexts)) {
+		context := k.merged.Contexts[name]
+		cluster := k.merged.Clusters[context.Cluster]
+		isOfLogin := cluster != nil && context.AuthInfo == user && strings.HasPrefix(context.Cluster, prefix)
+		if !isOfLogin || !inFile(context.LocationOfOrigin) || clusterAt(login.Place.URL, cluster) == "" ||
+			slices.Contains(login.Clusters, clusterAt(login.Place.URL, cluster)) {
+			needed[context.Cluster] = true
+			continue
+		}
+		gone["contexts"], gone["clusters"] = append(gone["contexts"], name), append(gone["clusters"], context.Cluster)
+		if name == result.Current {
+			result.Current = result.Contexts[slices.Index(login.Clusters, routes.OwnAPIName)]
+			entries.CurrentContext = result.Current
+		}
+	}
+	gone["clusters"] = slices.DeleteFunc(gone["clusters"], func(name string) bool { return needed[name] })
+	for _, name := range gone["clusters"] {
+		delete(entries.Clusters, name)
+	}
+	result.Dropped = gone["contexts"]
+	return gone
+}
+
 func (l Login) entry(cluster string) *clientcmdapi.Cluster {
 	entry := l.Marking.Entry(l.Place.URL, cluster)
 	entry.TLSServerName = cmp.Or(l.Place.ServerName, entry.TLSServerName)
@@ -234,12 +273,19 @@ func clusterAt(gatewayURL string, entry *clientcmdapi.Cluster) string {
 
 // contextOf finds a context however it has been renamed, and prefers the current one.
 func (k *Kubeconfig) contextOf(cluster, user string) string {
-	for _, name := range append([]string{k.merged.CurrentContext}, slices.Sorted(maps.Keys(k.merged.Contexts))...) {
-		if c := k.merged.Contexts[name]; c != nil && c.Cluster == cluster && c.AuthInfo == user {
-			return name
+	var found []string
+	for name, c := range k.merged.Contexts {
+		if c.Cluster == cluster && c.AuthInfo == user {
+			found = append(found, name)
 		}
 	}
-	return ""
+	switch {
+	case len(found) == 0:
+		return ""
+	case slices.Contains(found, k.merged.CurrentContext):
+		return k.merged.CurrentContext
+	}
+	return slices.Min(found)
 }
 
 // executablePath is absolute, since editors and dashboards have another PATH. It prefers the name on

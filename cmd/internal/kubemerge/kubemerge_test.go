@@ -114,7 +114,7 @@ func FuzzSplice(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		entries := clientcmdapi.NewConfig()
 		entries.AuthInfos["new"] = &clientcmdapi.AuthInfo{Username: "added"}
-		after, err := splice([]byte(text), entries)
+		after, err := splice([]byte(text), entries, nil)
 		if err != nil {
 			return
 		}

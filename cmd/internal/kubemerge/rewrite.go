@@ -22,8 +22,11 @@ import (
 	"github.com/gatehouse/gatehouse/internal/files/textfile"
 )
 
-// rewrite puts entries into a file that is locked. A link stays one, and a file keeps its mode.
-func rewrite(file string, entries *clientcmdapi.Config) error {
+// removals names the entries to take out, by their list: "clusters" or "contexts".
+type removals map[string][]string
+
+// rewrite puts entries into a file that is locked, and takes others out. A link stays one, and a file keeps its mode.
+func rewrite(file string, entries *clientcmdapi.Config, gone removals) error {
 	file, mode := atomicfile.Target(file), fs.FileMode(0o600)
 	info, err := os.Stat(file)
 	var before []byte
@@ -39,7 +42,7 @@ func rewrite(file string, entries *clientcmdapi.Config) error {
 		}
 		mode = info.Mode().Perm()
 	}
-	after, err := splice(before, entries)
+	after, err := splice(before, entries, gone)
 	if err != nil {
 		return fmt.Errorf("%s is left as it was: %w; name another file with --kubeconfig", file, err)
 	}
@@ -47,7 +50,7 @@ func rewrite(file string, entries *clientcmdapi.Config) error {
 }
 
 // splice edits the document's tree, since client-go's own writer drops comments and unknown fields.
-func splice(text []byte, entries *clientcmdapi.Config) ([]byte, error) {
+func splice(text []byte, entries *clientcmdapi.Config, gone removals) ([]byte, error) {
 	added, err := clientcmd.Write(*entries)
 	if err != nil {
 		return nil, err
@@ -65,11 +68,15 @@ func splice(text []byte, entries *clientcmdapi.Config) ([]byte, error) {
 	// A file that is empty, or all comments, goes on with the new document.
 	after := slices.Concat(text, []byte("\n")[:min(1, len(text))], added)
 	if !isNull(&have) {
+		for key, names := range gone {
+			list := field(have.Content[0], key)
+			list.Content = slices.DeleteFunc(list.Content, func(entry *yaml.Node) bool { return slices.Contains(names, field(entry, "name").Value) })
+		}
 		if after, err = encode(&have, add.Content[0], json.Valid(text)); err != nil {
 			return nil, err
 		}
 	}
-	if err := checkSpliced(text, added, after); err != nil {
+	if err := checkSpliced(text, added, after, gone); err != nil {
 		return nil, err
 	}
 	if crlf {
@@ -153,13 +160,15 @@ func putEntry(list, entry *yaml.Node) {
 }
 
 // checkSpliced reads the result as kubectl will, since aliases can make an edit reach further than it looks.
-func checkSpliced(before, added, after []byte) error {
+func checkSpliced(before, added, after []byte, gone removals) error {
 	want, beforeErr := clientcmd.Load(before)
 	entries, addedErr := clientcmd.Load(added)
 	got, afterErr := clientcmd.Load(after)
 	if err := errors.Join(beforeErr, addedErr, afterErr); err != nil {
 		return err
 	}
+	maps.DeleteFunc(want.Clusters, func(name string, _ *clientcmdapi.Cluster) bool { return slices.Contains(gone["clusters"], name) })
+	maps.DeleteFunc(want.Contexts, func(name string, _ *clientcmdapi.Context) bool { return slices.Contains(gone["contexts"], name) })
 	maps.Copy(want.Clusters, entries.Clusters)
 	maps.Copy(want.Contexts, entries.Contexts)
 	maps.Copy(want.AuthInfos, entries.AuthInfos)

@@ -32,6 +32,7 @@ func Kinds(all bool) []Kind {
 		{GroupVersion: rbac, Name: "RoleBinding", Resource: "rolebindings", Namespaced: true, newObject: empty[rbacv1.RoleBinding]},
 		{GroupVersion: own, Name: "DenyRule", Resource: "denyrules", Restricts: true, newObject: empty[v1.DenyRule]},
 		{GroupVersion: own, Name: "AdmissionPolicy", Resource: "admissionpolicies", Restricts: true, newObject: empty[v1.AdmissionPolicy]},
+		{GroupVersion: own, Name: "FleetBinding", Resource: "fleetbindings", newObject: empty[v1.FleetBinding]},
 	}
 	return slices.DeleteFunc(kinds, func(k Kind) bool { return !all && !k.IsRBAC() })
 }

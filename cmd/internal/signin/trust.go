@@ -42,6 +42,12 @@ func parsePin(text string) ([]byte, error) {
 	return pin, nil
 }
 
+// CheckPin says what is wrong with the form of a fingerprint.
+func CheckPin(fingerprint string) error {
+	_, err := parsePin(fingerprint)
+	return err
+}
+
 // Pinned returns the gateway's place if a CA or a certificate of that fingerprint verifies it. The
 // fingerprint is of the public key, or of the whole certificate.
 func Pinned(ctx context.Context, gatewayURL, fingerprint string) (client.Place, error) {

@@ -85,15 +85,6 @@ func ClusterOf(server string) string {
 	return ""
 }
 
-// CAOf returns what a template trusts, in PEM form; nothing means the system's roots.
-func CAOf(template []byte) ([]byte, error) {
-	config, err := clientcmd.Load(template)
-	if err != nil || config.Clusters[routes.OwnAPIName] == nil {
-		return nil, errors.Join(errors.New("the kubeconfig template has no cluster for the gateway"), err)
-	}
-	return config.Clusters[routes.OwnAPIName].CertificateAuthorityData, nil
-}
-
 // MarksServerNames reports whether a template's contexts are marked InServerName.
 func MarksServerNames(template []byte) bool {
 	config, err := clientcmd.Load(template)

@@ -12,12 +12,14 @@ const deepestMessage = 24
 // OfProtobuf measures a body in Kubernetes' protobuf form. It has no schema, so it takes every string for a message as
 // far as that reads like one. That overrates some text a little, and underrates nothing. It leaves Depth at zero.
 func OfProtobuf(body []byte) Size {
-	return Size{Bytes: len(body), Nodes: countFields(bytes.TrimPrefix(body, []byte("k8s\x00")), 0)}
+	return Size{Bytes: len(body), Nodes: countFields(body, 0)}
 }
 
 // countFields counts the strings and messages. A number takes no more room decoded than eight times its bytes.
 // Like Kubernetes' generated decoders, and unlike protowire, it lets a varint have bits beyond the 64th.
 func countFields(message []byte, depth int) (count int) {
+	// This begins a body, and the object within a watch's event.
+	message = bytes.TrimPrefix(message, []byte("k8s\x00"))
 	for len(message) > 0 && depth < deepestMessage {
 		var tag, length uint64
 		tag, message = cutVarint(message)

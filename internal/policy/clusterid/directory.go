@@ -8,11 +8,11 @@ package clusterid
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -42,30 +42,48 @@ type Served interface {
 // Directory is every Record, read without a lock.
 type Directory struct {
 	Served Served
+	// Object, if set, returns the Cluster object of a name, or nil.
+	Object func(name string) *v1.Cluster
 
 	writing sync.Mutex
-	// byName has each name's records, ordered by Latest.
-	byName atomic.Pointer[map[string][]Record]
+	// byName has each name's []Record, ordered by Latest.
+	byName sync.Map
 }
 
 // Set adds a record, or replaces the one for the same name and UID.
 func (d *Directory) Set(record Record) {
 	d.writing.Lock()
 	defer d.writing.Unlock()
-	next := map[string][]Record{}
-	if known := d.byName.Load(); known != nil {
-		next = maps.Clone(*known)
+	next := slices.DeleteFunc(slices.Clone(d.records(record.Name)), func(r Record) bool { return r.UID == record.UID })
+	next = append(next, record)
+	slices.SortFunc(next, func(a, b Record) int { return cmp.Or(a.Latest.Compare(b.Latest), cmp.Compare(a.UID, b.UID)) })
+	d.byName.Store(record.Name, next)
+}
+
+func (d *Directory) objectOf(name string) *v1.Cluster {
+	if d == nil || d.Object == nil {
+		return nil
 	}
-	others := slices.DeleteFunc(slices.Clone(next[record.Name]), func(r Record) bool { return r.UID == record.UID })
-	next[record.Name] = append(others, record)
-	slices.SortFunc(next[record.Name], func(a, b Record) int { return cmp.Or(a.Latest.Compare(b.Latest), cmp.Compare(a.UID, b.UID)) })
-	d.byName.Store(&next)
+	return d.Object(name)
+}
+
+// NameOf returns a served name that leads to a cluster, or "".
+func (d *Directory) NameOf(uid types.UID) string {
+	for _, name := range d.Served.ClusterNames() {
+		if d.leadsTo(name, uid) {
+			return name
+		}
+	}
+	return ""
 }
 
 // Unrecorded returns the records that the served clusters call for, and that the directory lacks.
 // configured is when their configuration was read.
 func (d *Directory) Unrecorded(configured time.Time) (missing []Record) {
 	for _, name := range d.Served.ClusterNames() {
+		if object := d.objectOf(name); object != nil && object.Spec.TTL != nil {
+			continue // A short-lived cluster leaves nothing behind.
+		}
 		uid, _ := d.Served.ClusterUID(name)
 		record, found := d.find(name, uid)
 		// Replicas that start together agree on the earliest of their times.
@@ -101,18 +119,19 @@ func (d *Directory) Unrecorded(configured time.Time) (missing []Record) {
 }
 
 // names returns every name that has led to a cluster.
-func (d *Directory) names() []string {
-	if known := d.byName.Load(); known != nil {
-		return slices.Sorted(maps.Keys(*known))
+func (d *Directory) names() (names []string) {
+	for key := range d.byName.Range {
+		name, _ := key.(string)
+		names = append(names, name)
 	}
-	return nil
+	slices.Sort(names)
+	return names
 }
 
 func (d *Directory) records(name string) []Record {
-	if known := d.byName.Load(); known != nil {
-		return (*known)[name]
-	}
-	return nil
+	found, _ := d.byName.Load(name)
+	records, _ := found.([]Record)
+	return records
 }
 
 func (d *Directory) find(name string, uid types.UID) (Record, bool) {

@@ -3,6 +3,7 @@ package clusterid
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -29,12 +30,20 @@ const (
 	// assumed goes before the last UID of a name whose cluster was out of reach. The name may have led elsewhere
 	// by then, so the pin follows no rename.
 	assumed = "assumed:"
+	// ofObject goes before the UID of a Cluster object, in place of its cluster's. So a cluster that is removed
+	// and added anew is another, and none of the configuration file can take its place.
+	ofObject = "object:"
 )
+
+func (p Pin) isOfObject() bool { return strings.HasPrefix(string(p.UID), ofObject) }
 
 // UIDForPin returns the UID to store with a new token or grant.
 func (d *Directory) UIDForPin(name string) types.UID {
 	if d == nil {
 		return ""
+	}
+	if object := d.objectOf(name); object != nil {
+		return ofObject + object.UID
 	}
 	told, _ := d.Served.ClusterUID(name)
 	if last := d.lastKnown(name).UID; told == "" && last != "" {
@@ -46,6 +55,9 @@ func (d *Directory) UIDForPin(name string) types.UID {
 // Opens reports whether a pin counts under the name target: under its own name while that leads to its
 // cluster, and after a rename under whatever does.
 func (d *Directory) Opens(pin Pin, target string) bool {
+	if object := d.objectOf(target); object != nil || pin.isOfObject() {
+		return object != nil && pin.UID == ofObject+object.UID
+	}
 	uid := d.Resolve(pin)
 	if uid == "" {
 		return target == pin.Name
@@ -60,8 +72,11 @@ func (d *Directory) Opens(pin Pin, target string) bool {
 	return told == uid && (target == pin.Name || !d.leadsTo(pin.Name, uid))
 }
 
-// Replaced reports whether a pin's name is known to lead to another cluster now.
+// Replaced reports whether a pin's name is known to lead to another cluster now, or its Cluster object is gone.
 func (d *Directory) Replaced(pin Pin) bool {
+	if pin.isOfObject() {
+		return !d.Opens(pin, pin.Name)
+	}
 	uid := d.Resolve(pin)
 	if uid == "" || uid == untold {
 		return false
@@ -74,6 +89,8 @@ func (d *Directory) Replaced(pin Pin) bool {
 func (d *Directory) CurrentName(pin Pin) (name string, counts bool) {
 	if d.Opens(pin, pin.Name) {
 		return pin.Name, true
+	} else if pin.isOfObject() {
+		return pin.Name, false
 	}
 	for _, name := range d.Served.ClusterNames() {
 		if d.Opens(pin, name) {

@@ -65,7 +65,7 @@ func (d *Directory) FormerNames(target string, since time.Time) (names []string,
 func (d *Directory) mayBe(target string, record Record) bool {
 	told, _ := d.Served.ClusterUID(target)
 	return cmp.Or(told, d.lastKnown(target).UID) == record.UID ||
-		told == "" && !slices.ContainsFunc(d.Served.ClusterNames(), func(name string) bool { return d.leadsTo(name, record.UID) })
+		told == "" && d.NameOf(record.UID) == ""
 }
 
 // SameCluster returns the other served names that lead to the same cluster as one does.

@@ -54,7 +54,7 @@ func All() []Role {
 			{Verbs: list("get", "list", "delete"), APIGroups: list(v1.GroupName), Resources: list("sessions/self")},
 			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews/self", "grantoffers", "grants/decision")},
 			{Verbs: list("create", "get", "list"), APIGroups: list(v1.GroupName), Resources: list("grants/self")},
-			{Verbs: list("get", "list"), APIGroups: list(v1.GroupName), Resources: list("recordings/self")},
+			{Verbs: list("get", "list"), APIGroups: list(v1.GroupName), Resources: list("recordings/self", "clusters/self")},
 			{Verbs: list("post"), NonResourceURLs: list(routes.Logout, routes.ConsoleLink)},
 		}},
 		{Name: "gatehouse:discovery", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{

@@ -63,14 +63,14 @@ var table = []*row{
 
 	// What a caller may be shown in part.
 	{on: resources("get list watch", core, "namespaces"), adds: ReadsNamespaces},
-	{on: resources("*", gatehouse, "accessreviews accesstokens grants recordings recordings/cast sessions sshkeys"), adds: SelfService},
+	{on: resources("*", gatehouse, "accessreviews accesstokens clusters grants recordings recordings/cast sessions sshkeys"), adds: SelfService},
 
 	// Credentials in bodies. A private key may be sent in place of a public one.
 	{on: resources("*", core, "secrets/* */token"), adds: HoldsCredential | YieldsCredential},
 	{on: resources("*", authentication, "tokenreviews/*"), adds: HoldsCredential},
-	{on: resources("*", gatehouse, "accesstokens/* sshkeys/* */certificate"), adds: HoldsCredential},
+	{on: resources("*", gatehouse, "accesstokens/* sshkeys/* */certificate clusters/*"), adds: HoldsCredential},
 	{on: resources("create", core, "serviceaccounts/token"), adds: IssuesCredential},
-	{on: resources("create", gatehouse, "accesstokens users/certificate"), adds: IssuesCredential},
+	{on: resources("create", gatehouse, "accesstokens users/certificate clusters clusters/token"), adds: IssuesCredential},
 
 	// Further ways to a credential. An API server's /logs and /debug, and a recorded session, can show anything.
 	{on: resources("impersonate bind escalate issue assign proxy", anyGroup, "*"), adds: YieldsCredential},

@@ -5,6 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
+
+	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,7 +26,10 @@ import (
 
 // Rules is what the policies of all destinations share.
 type Rules struct {
-	Deny authz.DenyRules
+	Deny  authz.DenyRules
+	Fleet fleetbinding.Index
+	// LabelsOf returns a cluster's by its name. It may be nil if no recording rule has a selector.
+	LabelsOf func(cluster string) *selector.Labels
 	// Clusters may be nil; rules then go by the clusters' names alone.
 	Clusters *clusterid.Directory
 	// Recording returns the recording rules that are in force.
@@ -34,12 +41,24 @@ type Rules struct {
 	Service func(name string) *Policy
 }
 
+// WithFleetSubjects adds to a real binding's subjects those of the fleet binding that it is kept for.
+func (r *Rules) WithFleetSubjects(subjects []policycache.Subject) []policycache.Subject {
+	for _, s := range subjects {
+		if b := r.Fleet.ByGroup(s.Name); b != nil {
+			subjects = slices.Concat(subjects, policycache.SubjectsOf("", b.Spec.Subjects))
+		}
+	}
+	return subjects
+}
+
 // Policy decides the requests of one destination.
 type Policy struct {
 	Target Target
 	// RBAC is the roles and bindings that decide, and Catalog the destination's resources.
 	RBAC    *policycache.Cache
 	Catalog *catalog.Catalog
+	// Labels is what selectors match. It is nil for the own API and for services.
+	Labels *selector.Labels
 	explainer
 
 	rules      *Rules
@@ -65,6 +84,9 @@ type explainer interface {
 	Rules(u user.Info, namespace string) ([]rbacv1.PolicyRule, error)
 	Enforced(caller *identity.Caller) []string
 	NotLifted(g *v1.Grant, holder *user.DefaultInfo) []string
+	UserIn(caller *identity.Caller, namespace string) *user.DefaultInfo
+	HasAnyRight(caller *identity.Caller) bool
+	TokenOpens(credential *identity.Credential) bool
 	Defers(u *user.DefaultInfo) bool
 	Projects(caller *identity.Caller, verb string, all iter.Seq[string]) iter.Seq[string]
 	InProject(caller *identity.Caller, verb, name string) bool
@@ -86,8 +108,17 @@ func (r *Rules) newPolicy(name string, rbac *policycache.Cache, modes ...authz.M
 func (r *Rules) ForCluster(settings config.Cluster, rbac *policycache.Cache, review Reviewer) *Policy {
 	p := r.newPolicy(settings.Name, rbac, settings.Authorization.Modes...)
 	p.check, p.review, p.servesProjects = p.checkCluster, review, *settings.Projects.Enabled
+	p.Labels = &selector.Labels{}
+	p.Labels.SetCluster(settings.Labels)
+	p.authorizer.Labels = p.Labels
+	if *settings.Grants.Enabled {
+		p.authorizer.FleetBindings = &r.Fleet
+	}
 	return p
 }
+
+// TakesGrants reports whether grants and fleet bindings count here.
+func (p *Policy) TakesGrants() bool { return p.authorizer.FleetBindings != nil }
 
 func (p *Policy) checkCluster(caller *identity.Caller, action *Action) (authz.Decision, error) {
 	decision, err := p.authorizer.Authorize(caller, action.Attributes())

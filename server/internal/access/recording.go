@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
+
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/authz"
@@ -65,13 +67,22 @@ func (p *Policy) recordingIn(ctx context.Context, v *Verdict, cluster, namespace
 	onCall := caller.MustBeRecorded() || !v.Request.Purpose.ofOpenStream() && p.rules.OnCall(ctx, caller, cluster)
 	all := Recording{Recorded: onCall, Required: onCall, OnCall: onCall}
 	for _, rule := range p.rules.Recording() {
-		inPlace := p.rules.Clusters.Binds(rule.Clusters, time.Time{}, cluster) &&
+		inPlace := p.rules.Clusters.Binds(rule.Clusters, time.Time{}, cluster) && p.rules.selectorsBind(&rule.Selectors, cluster, namespace) &&
 			(namespace == "" || rule.Namespaces == nil || slices.Contains(rule.Namespaces, namespace))
 		if inPlace && (selects(&rule, caller.User) || selects(&rule, caller.Real())) {
 			all = Recording{Recorded: true, Required: all.Required || *rule.Required, Input: all.Input || rule.Input, OnCall: onCall}
 		}
 	}
 	return all
+}
+
+// selectorsBind takes no namespace for any.
+func (r *Rules) selectorsBind(selectors *selector.Pair, cluster, namespace string) bool {
+	if r.LabelsOf == nil {
+		return true
+	}
+	labels := r.LabelsOf(cluster)
+	return selectors.BindsCluster(labels) && (namespace == "" || selectors.BindsNamespace(labels, namespace))
 }
 
 func selects(rule *config.RecordingRule, u *user.DefaultInfo) bool {

@@ -33,10 +33,11 @@ func (c *Config) With(next *Config) (_ *Config, waiting []string, _ error) {
 	return &merged, waiting, nil
 }
 
-// SameAs reports whether two entries differ at most in their place in the file, and in which
-// requests are routed to them.
+// SameAs reports whether two entries differ at most in their place in the file, in their labels,
+// and in which requests are routed to them.
 func (c Cluster) SameAs(other Cluster) bool {
 	c.Hosts, c.OwnsNamespaces, c.Key, c.KubeconfigKey = other.Hosts, other.OwnsNamespaces, other.Key, other.KubeconfigKey
+	c.Labels = other.Labels
 	return reflect.DeepEqual(c, other)
 }
 

@@ -9,12 +9,10 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
-	"strings"
 
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
 	"github.com/gatehouse/gatehouse/authn"
-	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/files/timespan"
 )
 
@@ -26,6 +24,7 @@ type Config struct {
 	Listen          string         `json:"listen"`
 	ExternalURL     string         `json:"externalURL"`
 	TLS             TLS            `json:"tls"`
+	ReplicaAddress  string         `json:"replicaAddress"`
 	OpsListen       string         `json:"opsListen"`
 	Profiling       bool           `json:"profiling"`
 	DataDir         string         `json:"dataDir"`
@@ -80,6 +79,8 @@ type Limits struct {
 	HTTP2Streams  int  `json:"http2Streams"`
 	// MemoryMiB is for all callers together. It is zero for half of the process's memory limit.
 	MemoryMiB int `json:"memoryMiB"`
+	// MirrorMiB is for each kind that the gateway mirrors of a cluster with a connector.
+	MirrorMiB int `json:"mirrorMiB"`
 	// These count the connections on which no request has proved an identity.
 	UnauthenticatedConnections           int `json:"unauthenticatedConnections"`
 	UnauthenticatedConnectionsPerAddress int `json:"unauthenticatedConnectionsPerAddress"`
@@ -159,45 +160,6 @@ type Authorization struct {
 	AuditorGroups []string `json:"auditorGroups"`
 }
 
-// Cluster is one Kubernetes cluster behind the gateway.
-type Cluster struct {
-	Name          string   `json:"name"`
-	Kubeconfig    string   `json:"kubeconfig"`
-	Endpoints     []string `json:"endpoints"`
-	Hosts         []string `json:"hosts"`
-	Handoff       string   `json:"handoff"`
-	FrontProxy    Pair     `json:"frontProxy"`
-	ClientCAFiles []string `json:"clientCAFiles"`
-	TokenReview   Switch   `json:"tokenReview"`
-	Projects      Switch   `json:"projects"`
-	Grants        Switch   `json:"grants"`
-	Authorization struct {
-		Modes []authz.Mode `json:"modes"`
-	} `json:"authorization"`
-	Components []Component `json:"components"`
-	// InCluster takes the pod's own service account, from ServiceAccountDir, for a kubeconfig.
-	InCluster         bool   `json:"inCluster"`
-	ServiceAccountDir string `json:"serviceAccountDir"`
-
-	// OwnsNamespaces is set if the store's namespaced objects belong to this cluster's namespaces.
-	OwnsNamespaces bool `json:"-"`
-	// Key is how messages name the cluster, and KubeconfigKey its kubeconfig's key or flag.
-	Key, KubeconfigKey string `json:"-"`
-}
-
-// EndpointHosts returns the validated endpoints, each in one spelling.
-func (c *Cluster) EndpointHosts() (hosts []string) {
-	for _, endpoint := range c.Endpoints {
-		hosts = append(hosts, strings.ToLower(strings.TrimSuffix(strings.TrimPrefix(endpoint, "https://"), ":443")))
-	}
-	return hosts
-}
-
-// Switch is something that is on unless it is turned off.
-type Switch struct {
-	Enabled *bool `json:"enabled"`
-}
-
 // Audit is the audit log.
 type Audit struct {
 	Path       string `json:"path"`
@@ -234,7 +196,7 @@ func beforeDecoding() *Config {
 	c.Authentication.TokenParam = authn.DefaultTokenParam
 	c.Audit.MaxSizeMiB, c.Audit.MaxBackups = 100, 10
 	// The first two are an API server's own, so no client that works there meets them here.
-	c.Limits = Limits{HeaderBytes: 1 << 20, HeaderTimeout: "32s", HTTP2Streams: 250}
+	c.Limits = Limits{HeaderBytes: 1 << 20, HeaderTimeout: "32s", HTTP2Streams: 250, MirrorMiB: 32}
 	c.Limits.UnauthenticatedConnections, c.Limits.UnauthenticatedConnectionsPerAddress = 1024, 256
 	return c
 }
@@ -259,18 +221,7 @@ func (c *Config) applyDefaults() {
 		orElse(&c.DefaultCluster, c.Clusters[0].Name)
 	}
 	for i := range c.Clusters {
-		cluster := &c.Clusters[i]
-		orElse(&cluster.Handoff, Impersonate)
-		orElse(&cluster.TokenReview.Enabled, new(true))
-		orElse(&cluster.Grants.Enabled, new(true))
-		orElse(&cluster.Projects.Enabled, new(true))
-		if cluster.Authorization.Modes == nil {
-			cluster.Authorization.Modes = []authz.Mode{authz.Node, authz.RBAC}
-		}
-		if cluster.InCluster {
-			orElse(&cluster.ServiceAccountDir, "/var/run/secrets/kubernetes.io/serviceaccount")
-			cluster.KubeconfigKey = cluster.Key + ".inCluster"
-		}
+		c.Clusters[i].applyDefaults()
 	}
 	c.assignNamespaces()
 	for _, s := range c.sections() {
@@ -327,9 +278,4 @@ func (c *Config) paths() []*string {
 		paths = append(paths, s.paths()...)
 	}
 	return paths
-}
-
-// LeavesChecksToCluster reports whether a mode other than RBAC is in use.
-func (c Cluster) LeavesChecksToCluster() bool {
-	return !slices.Equal(c.Authorization.Modes, []authz.Mode{authz.RBAC})
 }

@@ -5,6 +5,11 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
+
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -21,12 +26,16 @@ type Recording struct {
 
 // RecordingRule selects sessions. A list that is left out selects all.
 type RecordingRule struct {
-	Clusters     []string `json:"clusters"`
-	Namespaces   []string `json:"namespaces"`
-	Users        []string `json:"users"`
-	Groups       []string `json:"groups"`
-	ExceptUsers  []string `json:"exceptUsers"`
-	ExceptGroups []string `json:"exceptGroups"`
+	Clusters          []string              `json:"clusters"`
+	Namespaces        []string              `json:"namespaces"`
+	Users             []string              `json:"users"`
+	Groups            []string              `json:"groups"`
+	ExceptUsers       []string              `json:"exceptUsers"`
+	ExceptGroups      []string              `json:"exceptGroups"`
+	ClusterSelector   *metav1.LabelSelector `json:"clusterSelector"`
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector"`
+	// Selectors is those two, compiled.
+	Selectors selector.Pair `json:"-"`
 	// Input records what is typed too.
 	Input bool `json:"input"`
 	// Required refuses or ends a session that cannot be recorded.
@@ -52,7 +61,9 @@ func (r *Recording) applyDefaults(*Config) {
 	orElse(&r.MaxUserMiB, new(max(1, *r.MaxTotalMiB/8)))
 	orElse(&r.MaxSessionMiB, new(64))
 	for i := range r.Rules {
-		orElse(&r.Rules[i].Required, new(true))
+		rule := &r.Rules[i]
+		orElse(&rule.Required, new(true))
+		rule.Selectors = selector.Compile(rule.ClusterSelector, rule.NamespaceSelector)
 	}
 }
 
@@ -82,9 +93,11 @@ func (r *RecordingRule) validate(f *faults, key string, c *Config) {
 	f.notEmpty(key+".namespaces", r.Namespaces)
 	f.notEmpty(key+".users", r.Users)
 	f.notEmpty(key+".groups", r.Groups)
+	f.selector(key, "cluster", r.ClusterSelector, r.Clusters)
+	f.selector(key, "namespace", r.NamespaceSelector, r.Namespaces)
 	for _, name := range r.Clusters {
 		if !c.hasCluster(name) {
-			f.add(key+".clusters", "%q is not among the clusters; to select all, leave the key out", name)
+			f.add(key+".clusters", "%q is not among the clusters of this file; to select all, leave the key out, and for others use clusterSelector", name)
 		}
 	}
 	for _, name := range r.Namespaces {
@@ -93,4 +106,15 @@ func (r *RecordingRule) validate(f *faults, key string, c *Config) {
 		}
 	}
 	f.subjects(key, "select", slices.Concat(r.Users, r.Groups, r.ExceptUsers, r.ExceptGroups))
+}
+
+// selector checks a rule's selector of clusters or of namespaces, beside its list of their names.
+func (f *faults) selector(key, of string, written *metav1.LabelSelector, names []string) {
+	key += "." + of + "Selector"
+	if written != nil && names != nil {
+		f.add(key, "takes the place of %ss; set one of them", of)
+	}
+	for _, fault := range selector.Validate(field.NewPath(key), written) {
+		*f = append(*f, fault)
+	}
 }

@@ -12,14 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/validation"
-
-	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/files/timespan"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/localhost"
 	"github.com/gatehouse/gatehouse/internal/pki"
-	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
 // faults collects what is wrong, so that one run reports all of it.
@@ -38,6 +34,9 @@ func (c *Config) validate() error {
 		f.add("kind", "is %q; it must be %s", c.Kind, kind)
 	}
 	f.address("listen", c.Listen)
+	if c.ReplicaAddress != "" {
+		f.address("replicaAddress", c.ReplicaAddress)
+	}
 	if c.OpsListen != "" {
 		f.address("opsListen", c.OpsListen)
 	} else if c.Profiling {
@@ -130,6 +129,7 @@ func (f *faults) connections(c *Config) {
 	}
 	f.between("limits.unauthenticatedConnections", c.Limits.UnauthenticatedConnections, 16, 1<<20)
 	f.between("limits.unauthenticatedConnectionsPerAddress", c.Limits.UnauthenticatedConnectionsPerAddress, 1, 1<<20)
+	f.between("limits.mirrorMiB", c.Limits.MirrorMiB, 1, 4096)
 	f.callerLimits(c.Limits.Callers)
 	for i, origin := range c.AllowedOrigins {
 		f.origin(fmt.Sprintf("allowedOrigins[%d]", i), origin, "https", "http")
@@ -214,68 +214,4 @@ func (f *faults) groups(key string, groups []string) {
 			f.add(fmt.Sprintf("%s[%d]", key, i), "%q %v", group, err)
 		}
 	}
-}
-
-func (f *faults) clusters(c *Config) {
-	var names, hosts []string
-	for i, cluster := range c.Clusters {
-		key := fmt.Sprintf("clusters[%d]", i)
-		switch {
-		case len(validation.IsDNS1123Subdomain(cluster.Name)) > 0:
-			f.add(key+".name", `%q must consist of lower-case letters, digits, "-" and "."`, cluster.Name)
-		case cluster.Name == routes.OwnAPIName:
-			f.add(key+".name", "%q is the context of the gateway's own API; choose another", cluster.Name)
-		case slices.Contains(names, cluster.Name):
-			f.add(key+".name", "another cluster is already called %q", cluster.Name)
-		}
-		names = append(names, cluster.Name)
-		for _, host := range cluster.Hosts {
-			if !isHost(host) {
-				f.add(key+".hosts", "%q is not a host name without a scheme or a port", host)
-			} else if slices.Contains(hosts, host) {
-				f.add(key+".hosts", "%q is listed twice; a host selects one cluster", host)
-			}
-			hosts = append(hosts, host)
-		}
-		f.cluster(key, cluster)
-	}
-	if c.DefaultCluster != "" && !slices.Contains(names, c.DefaultCluster) {
-		f.add("defaultCluster", "%q is not among the clusters %q", c.DefaultCluster, names)
-	}
-}
-
-func (f *faults) cluster(key string, c Cluster) {
-	switch {
-	case c.Kubeconfig == "" && !c.InCluster:
-		f.add(key+".kubeconfig",
-			"is missing; `gatehouse cluster enroll` writes one, or name a file with the gateway's credential for this cluster")
-	case c.Kubeconfig != "" && c.InCluster:
-		f.add(key+".inCluster", "takes the place of kubeconfig; set one of them")
-	case c.ServiceAccountDir != "" && !c.InCluster:
-		f.add(key+".serviceAccountDir", "has no effect without inCluster: true")
-	}
-	if c.Handoff != Impersonate && c.Handoff != RequestHeader {
-		f.add(key+".handoff", "is %q; it must be %s or %s", c.Handoff, Impersonate, RequestHeader)
-	}
-	f.pair(key+".frontProxy", c.FrontProxy.CertFile, c.FrontProxy.KeyFile)
-	if c.Handoff == Impersonate && c.FrontProxy.CertFile != "" {
-		f.add(key+".frontProxy", "has no effect without handoff: %s", RequestHeader)
-	}
-	modes := c.Authorization.Modes
-	for i, mode := range modes {
-		if !slices.Contains([]authz.Mode{authz.Node, authz.RBAC, authz.Upstream}, mode) || slices.Contains(modes[:i], mode) {
-			f.add(key+".authorization.modes", "%q is unknown or repeated; the modes are Node, RBAC and Upstream", mode)
-		}
-	}
-	if !slices.Contains(modes, authz.RBAC) && !slices.Contains(modes, authz.Upstream) {
-		f.add(key+".authorization.modes", "needs RBAC or Upstream, or no user could be let through")
-	}
-	hosts := c.EndpointHosts()
-	for i, endpoint := range c.Endpoints {
-		if at := fmt.Sprintf("%s.endpoints[%d]", key, i); f.origin(at, endpoint, "https") != nil && slices.Contains(hosts[:i], hosts[i]) {
-			f.add(at, "is there twice")
-		}
-	}
-	f.files(key+".clientCAFiles", c.ClientCAFiles)
-	f.components(key, c.Components)
 }

@@ -1,9 +1,9 @@
 // Package destination holds the clusters and services that are in force, and routes each call to
 // one of them or to the own API.
 //
-// It trusts the configuration. A request can choose among the configured destinations, and can
-// never name an address. A reload builds a whole new Set and then swaps it in, so a call sees the
-// old one or the new one, and a Set that fails to build changes nothing.
+// It trusts the configuration and the stored Cluster objects. A request can choose among their
+// destinations, and can never name an address. A reload builds a whole new Set and then swaps it in, so
+// a call sees the old one or the new one, and a Set that fails to build changes nothing.
 package destination
 
 import (
@@ -11,6 +11,10 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
+	"github.com/gatehouse/gatehouse/server/internal/proxy/tunnel"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -20,15 +24,25 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
 )
 
-// Registry is the Set that is in force.
+// Registry is the Set that is in force, and the clusters that have joined.
 type Registry struct {
 	// Clusters is what each cluster is built with.
 	Clusters cluster.Options
 	// Own is the own API's policy, which decides for services too.
 	Own       *access.Policy
 	Lifecycle *lifecycle.Lifecycle
+	Tunnels   *tunnel.Table
 
 	current atomic.Pointer[Set]
+	joined  joinedClusters
+}
+
+// NewRegistry returns one without a Set.
+func NewRegistry(clusters cluster.Options, own *access.Policy, namespaces *lifecycle.Lifecycle) *Registry {
+	return &Registry{
+		Clusters: clusters, Own: own, Lifecycle: namespaces, Tunnels: tunnel.NewTable(clusters.PingInterval),
+		joined: joinedClusters{changed: make(chan struct{}, 1)},
+	}
 }
 
 // Current returns the Set that is in force, or nil before the first Activate.
@@ -36,16 +50,17 @@ func (r *Registry) Current() *Set { return r.current.Load() }
 
 // Activate puts a Set in force.
 func (r *Registry) Activate(s *Set) {
-	for _, c := range s.Clusters {
+	for i, c := range s.Clusters {
 		c.OwnsNamespaces.Store(c == s.owner)
+		c.Relabel(s.Config.Clusters[i].Labels)
 	}
 	r.Lifecycle.SetDefaultCluster(s.DefaultCluster)
 	r.current.Store(s)
 }
 
-// ClusterNames is in the order of the configuration.
+// ClusterNames is in the order of AllClusters.
 func (r *Registry) ClusterNames() (names []string) {
-	for _, c := range r.Current().Clusters {
+	for _, c := range r.Current().AllClusters() {
 		names = append(names, c.Config.Name)
 	}
 	return names
@@ -65,10 +80,21 @@ func (r *Registry) PolicyOf(name string) (*access.Policy, error) {
 	if c := now.Cluster(cmp.Or(name, now.Config.DefaultCluster)); c != nil {
 		return c.Policy(), nil
 	}
-	if name == routes.OwnAPIName || name == "" && len(now.Clusters) == 0 {
+	if name == routes.OwnAPIName || name == "" && len(now.AllClusters()) == 0 {
 		return r.Own, nil
 	}
-	return nil, fmt.Errorf("must be one of %q", append(r.ClusterNames(), routes.OwnAPIName))
+	return nil, fmt.Errorf("must be one of the clusters that `gatehouse cluster list` shows, or %q", routes.OwnAPIName)
+}
+
+// LabelsOf returns nil for the own API, and for a cluster that has just been removed labels that are not known.
+func (r *Registry) LabelsOf(name string) *selector.Labels {
+	switch c := r.Current().Cluster(name); {
+	case c != nil:
+		return c.Policy().Labels
+	case name == routes.OwnAPIName:
+		return nil
+	}
+	return &selector.Labels{}
 }
 
 // PolicyOfService returns nil if there is no such service.
@@ -79,16 +105,20 @@ func (r *Registry) PolicyOfService(name string) *access.Policy {
 	return nil
 }
 
-// MayServe is false only if every destination is known to lack a resource.
+// MayServe is false only if every destination is known to lack a resource. Clusters of a fleet are often away,
+// so one that has never told its resources counts only while no cluster has.
 func (r *Registry) MayServe(group, resource string) bool {
-	return r.Own.Catalog.MayServe(group, resource) ||
-		slices.ContainsFunc(r.Current().Clusters, func(c *cluster.Cluster) bool { return c.Policy().Catalog.MayServe(group, resource) })
+	told := slices.DeleteFunc(slices.Clone(r.Current().AllClusters()), func(c *cluster.Cluster) bool {
+		return c.Object() != nil && c.Policy().Catalog.All() == nil
+	})
+	return r.Own.Catalog.MayServe(group, resource) || len(told) == 0 && group != v1.GroupName ||
+		slices.ContainsFunc(told, func(c *cluster.Cluster) bool { return c.Policy().Catalog.MayServe(group, resource) })
 }
 
 // ClusterScoped is true only if some destination has a resource outside namespaces, and no cluster has it in them.
 func (r *Registry) ClusterScoped(group, resource string) (known bool) {
 	known = r.Own.Catalog.ClusterScoped(group, resource)
-	for _, c := range r.Current().Clusters {
+	for _, c := range r.Current().AllClusters() {
 		if c.Policy().Catalog.Namespaced(group, resource) {
 			return false
 		}

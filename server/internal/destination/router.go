@@ -20,7 +20,7 @@ func (s *Set) Route(c *call.Call, own call.Destination) error {
 		c.Route = ownRoute(c, own, "/"+rest)
 		c.Route.Prefix = c.Route.Name
 	case routes.Clusters[1:], routes.Services[1:]:
-		c.Route = s.routes["/"+first+"/"+name]
+		c.Route = s.route("/" + first + "/" + name)
 		c.Route.Prefix = c.Route.Name
 		if c.Route.Destination == nil {
 			c.Route.NotFound = call.NotFound("the gateway has no %s called %q", strings.TrimSuffix(first, "s"), name)
@@ -69,9 +69,9 @@ func (s *Set) routeOfHost(host string) call.Route {
 // routeOfMark leads to the one destination that a mark fits, and never to defaultCluster in its place.
 func (s *Set) routeOfMark(c *call.Call, own call.Destination, mark kubeconfig.Mark) call.Route {
 	var fitting []call.Route
-	for _, entry := range s.Config.Clusters {
-		if mark.Fits(entry.Name) {
-			fitting = append(fitting, s.routes[routes.Clusters+"/"+entry.Name])
+	for _, candidate := range s.AllClusters() {
+		if mark.Fits(candidate.Config.Name) {
+			fitting = append(fitting, routeTo(candidate))
 		}
 	}
 	if mark.Fits(routes.OwnAPIName) {
@@ -102,6 +102,6 @@ func (s *Set) Serves(c *call.Call) (exists, same bool) {
 	if c.Route.Destination == nil || c.Access.Target.IsOwnAPI() {
 		return true, true
 	}
-	route, exists := s.routes[c.Route.Name]
-	return exists, route.Destination == c.Route.Destination
+	route := s.route(c.Route.Name)
+	return route.Destination != nil, route.Destination == c.Route.Destination
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/routes"
@@ -20,7 +21,8 @@ import (
 type Set struct {
 	Config *config.Config
 	// Built is when the configuration was read.
-	Built    time.Time
+	Built time.Time
+	// Clusters is those of the configuration file.
 	Clusters []*cluster.Cluster
 	Services map[string]call.Destination
 	// DefaultCluster mirrors the namespaces of owner, which is nil if there is no default cluster.
@@ -29,6 +31,8 @@ type Set struct {
 
 	// routes is by Route.Name, and byHost by a cluster's host name.
 	routes, byHost map[string]call.Route
+	// joined is the Registry's, and nil in a Set that it has not built.
+	joined *joinedClusters
 }
 
 // Build reads the files of a configuration's destinations. It takes over from the current Set
@@ -37,10 +41,10 @@ type Set struct {
 func (r *Registry) Build(settings *config.Config) (*Set, error) {
 	old := cmp.Or(r.Current(), &Set{Config: &config.Config{}})
 	s := &Set{
-		Config: settings, Built: time.Now(),
+		Config: settings, Built: time.Now(), joined: &r.joined,
 		Services: map[string]call.Destination{}, routes: map[string]call.Route{}, byHost: map[string]call.Route{},
 	}
-	if err := r.buildClusters(s, old); err != nil {
+	if err := cmp.Or(r.CheckNames(s), r.buildClusters(s, old)); err != nil {
 		return nil, err
 	}
 	if err := r.buildServices(s, old); err != nil {
@@ -59,7 +63,7 @@ func (r *Registry) Build(settings *config.Config) (*Set, error) {
 
 func (r *Registry) buildClusters(s, old *Set) (faults error) {
 	for _, entry := range s.Config.Clusters {
-		c := old.Cluster(entry.Name)
+		c := clusterOf(old.routes[routes.Clusters+"/"+entry.Name])
 		if c == nil || !c.Config.SameAs(entry) {
 			var err error
 			if c, err = cluster.New(entry, r.Clusters, c); err != nil {
@@ -71,7 +75,7 @@ func (r *Registry) buildClusters(s, old *Set) (faults error) {
 		if entry.OwnsNamespaces {
 			s.owner = c
 		}
-		route := call.Route{Destination: c, Identities: c.Identities, Name: routes.Clusters + "/" + entry.Name}
+		route := routeTo(c)
 		s.routes[route.Name] = route
 		for _, host := range entry.Hosts {
 			s.byHost[host] = route
@@ -94,11 +98,37 @@ func (r *Registry) buildServices(s, old *Set) (faults error) {
 	return faults
 }
 
-// Cluster returns nil for a name that none has.
+// route finds a cluster's or a service's by its Name. It returns the zero Route if there is none.
+func (s *Set) route(name string) call.Route {
+	route, configured := s.routes[name]
+	if clusterName, isCluster := strings.CutPrefix(name, routes.Clusters+"/"); !configured && isCluster && s.joined != nil {
+		return s.joined.route(clusterName)
+	}
+	return route
+}
+
+// Cluster returns one of the configuration file or one that has joined, or nil for a name that none has.
 func (s *Set) Cluster(name string) *cluster.Cluster {
-	c, _ := s.routes[routes.Clusters+"/"+name].Destination.(*cluster.Cluster)
-	return c
+	return clusterOf(s.route(routes.Clusters + "/" + name))
+}
+
+// AllClusters returns those of the configuration file in its order, and then those that have joined by their names.
+// Another replica, with another file, may have let an object take a name that this file has. The file's cluster then keeps it here.
+func (s *Set) AllClusters() []*cluster.Cluster {
+	all := slices.Clip(s.Clusters)
+	for _, c := range s.joined.all() {
+		if len(s.Clusters) == 0 || s.Cluster(c.Config.Name) == c {
+			all = append(all, c)
+		}
+	}
+	return all
 }
 
 // RouteNames returns the name of each cluster's and service's route.
-func (s *Set) RouteNames() []string { return slices.Collect(maps.Keys(s.routes)) }
+func (s *Set) RouteNames() []string {
+	names := slices.Collect(maps.Keys(s.routes))
+	for _, c := range s.AllClusters()[len(s.Clusters):] {
+		names = append(names, routeTo(c).Name)
+	}
+	return names
+}

@@ -2,9 +2,10 @@ package destination
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // task is something of a destination's that runs for as long as that is in force.
@@ -12,8 +13,11 @@ type task interface{ Run(context.Context) }
 
 func (s *Set) tasks() []task {
 	tasks := []task{s.DefaultCluster}
-	for _, route := range s.routes {
-		if t, ok := route.Destination.(task); ok {
+	for _, c := range s.Clusters {
+		tasks = append(tasks, c)
+	}
+	for _, service := range s.Services {
+		if t, ok := service.(task); ok {
 			tasks = append(tasks, t)
 		}
 	}
@@ -30,8 +34,10 @@ type Tasks struct {
 func NewTasks() *Tasks { return &Tasks{stops: map[task]context.CancelFunc{}} }
 
 // Start runs those tasks of a Set that are not running yet.
-func (r *Tasks) Start(ctx context.Context, s *Set) {
-	for _, t := range s.tasks() {
+func (r *Tasks) Start(ctx context.Context, s *Set) { r.start(ctx, s.tasks()) }
+
+func (r *Tasks) start(ctx context.Context, wanted []task) {
+	for _, t := range wanted {
 		if r.stops[t] == nil {
 			ctx, stop := context.WithCancel(ctx) //nolint:gosec // StopAllBut calls it.
 			r.stops[t] = stop
@@ -41,10 +47,12 @@ func (r *Tasks) Start(ctx context.Context, s *Set) {
 }
 
 // StopAllBut stops the tasks that a Set does not have.
-func (r *Tasks) StopAllBut(s *Set) {
-	kept := s.tasks()
+func (r *Tasks) StopAllBut(s *Set) { r.stopAllBut(s.tasks()) }
+
+func (r *Tasks) stopAllBut(wanted []task) {
+	kept := sets.New(wanted...)
 	for t, stop := range r.stops {
-		if !slices.Contains(kept, t) {
+		if !kept.Has(t) {
 			stop()
 			delete(r.stops, t)
 		}

@@ -61,7 +61,7 @@ func newMerger(ctx context.Context, client *etcd.Client, state etcd.State, from 
 	return m, nil
 }
 
-// facts is what decides the fate of a user, a token or an SSH key.
+// facts is what decides the fate of an object that gives access.
 type facts struct {
 	Metadata struct {
 		UID               string
@@ -74,6 +74,7 @@ type facts struct {
 	Status struct {
 		LastUsedAt time.Time
 		Refusal    string
+		JoinToken  struct{ UsedAt time.Time }
 	}
 }
 
@@ -103,7 +104,9 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 	switch folder, name, _ := strings.Cut(either.Key, "/"); folder {
 	case registry.UsersResource:
 		wanted = withCurrentStatus(m.user(m.unlessDeleted(folder, saved, current), current), current)
-	case registry.SSHKeysResource:
+	case registry.ClustersResource:
+		wanted = withCurrentJoin(m.unlessDeleted(folder, saved, current), current)
+	case registry.SSHKeysResource, registry.FleetBindingsResource:
 		wanted = m.unlessDeleted(folder, saved, current)
 	case registry.TokensResource:
 		wanted = m.token(name, saved, current)
@@ -225,6 +228,31 @@ func withCurrentStatus(wanted, current *backupfile.Record) *backupfile.Record {
 		}
 	}
 	return withoutStatus
+}
+
+// withCurrentJoin takes a cluster's connector key and join token from the store, if that has the cluster. Otherwise it
+// drops a token that was unused, since the backup cannot know whether it has been used since.
+func withCurrentJoin(wanted, current *backupfile.Record) *backupfile.Record {
+	if wanted == nil {
+		return nil
+	}
+	var now struct {
+		Status json.RawMessage `json:"status"`
+	}
+	patches := []string{`{"status":{"joinToken":null}}`}
+	switch was := factsOf(wanted); {
+	case was.Metadata.UID != "" && factsOf(current).Metadata.UID == was.Metadata.UID && json.Unmarshal(current.Value, &now) == nil:
+		patches = []string{`{"status":null}`, `{"status":` + cmp.Or(string(now.Status), "null") + `}`}
+	case !was.Status.JoinToken.UsedAt.IsZero():
+		return wanted
+	}
+	for _, patch := range patches {
+		var ok bool
+		if wanted, ok = patched(wanted, patch); !ok {
+			return nil
+		}
+	}
+	return wanted
 }
 
 func (m *merger) token(name string, saved, current *backupfile.Record) *backupfile.Record {

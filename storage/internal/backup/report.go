@@ -35,7 +35,7 @@ func (m *merger) report(log *slog.Logger, from backupfile.Header) {
 		registry.RevocationsResource, registry.DenyRulesResource, registry.UsersResource)
 	tell("Left out of the backup, as revoked, deleted or dropped", m.leftOut,
 		registry.TokensResource, registry.SSHKeysResource, registry.UsersResource,
-		registry.GrantsResource, registry.RecordingsFolder)
+		registry.GrantsResource, registry.RecordingsFolder, registry.ClustersResource, registry.FleetBindingsResource)
 	if m.removed > 0 {
 		log.Info("Removed what the backup does not have", "keys", m.removed)
 	}

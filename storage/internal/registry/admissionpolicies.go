@@ -52,9 +52,11 @@ func (r *Registry) admissionPolicyKind() kind[*v1.AdmissionPolicy] {
 				}
 				return listCell(resources...)
 			}},
-			{name: "Clusters", description: "Where it holds.", cell: func(p *v1.AdmissionPolicy) string { return orAll(p.Spec.Clusters) }},
+			{name: "Clusters", description: "Where it holds.", cell: func(p *v1.AdmissionPolicy) string {
+				return placeCell(p.Spec.Clusters, p.Spec.ClusterSelector)
+			}},
 			{name: "Namespaces", description: "Where it holds.", cell: func(p *v1.AdmissionPolicy) string {
-				return orAll(p.Spec.Namespaces)
+				return placeCell(p.Spec.Namespaces, p.Spec.NamespaceSelector)
 			}},
 			{name: "Webhook", description: "Whom it asks.", wide: true, cell: func(p *v1.AdmissionPolicy) string {
 				if p.Spec.Webhook == nil {
@@ -80,7 +82,7 @@ func (r *Registry) validateAdmissionPolicy(policy, old *v1.AdmissionPolicy) fiel
 	if old != nil {
 		before = old.Spec
 	}
-	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.Mode}
+	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.ClusterSelector, spec.NamespaceSelector, spec.Mode}
 	pairs := 0
 	for _, rule := range spec.Rules {
 		pairs += len(rule.APIGroups) * len(rule.Resources)
@@ -97,9 +99,10 @@ func (r *Registry) validateAdmissionPolicy(policy, old *v1.AdmissionPolicy) fiel
 	}
 	for i, rule := range spec.Rules {
 		faults := validateAdmissionRule(path.Child("rules").Index(i), rule)
-		kept := isAmong(rule, before.Rules) && slices.Equal(spec.Namespaces, before.Namespaces)
+		kept := isAmong(rule, before.Rules) && slices.Equal(spec.Namespaces, before.Namespaces) &&
+			(spec.NamespaceSelector == nil) == (before.NamespaceSelector == nil)
 		if len(faults) == 0 && !kept {
-			faults = r.validateServed(path.Child("rules").Index(i), rule.APIGroups, rule.Resources, len(spec.Namespaces) > 0)
+			faults = r.validateServed(path.Child("rules").Index(i), rule.APIGroups, rule.Resources, selected.inNamespaces())
 		}
 		errs = append(errs, faults...)
 	}

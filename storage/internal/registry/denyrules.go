@@ -33,8 +33,12 @@ func (r *Registry) denyRuleKind() kind[*v1.DenyRule] {
 				return string(d.Spec.Mode)
 			}},
 			{name: "Subjects", description: "Whom it binds.", cell: func(d *v1.DenyRule) string { return subjectsCell(d.Spec.Subjects) }},
-			{name: "Clusters", description: "Where it holds.", cell: func(d *v1.DenyRule) string { return orAll(d.Spec.Clusters) }},
-			{name: "Namespaces", description: "Where it holds.", cell: func(d *v1.DenyRule) string { return orAll(d.Spec.Namespaces) }},
+			{name: "Clusters", description: "Where it holds.", cell: func(d *v1.DenyRule) string {
+				return placeCell(d.Spec.Clusters, d.Spec.ClusterSelector)
+			}},
+			{name: "Namespaces", description: "Where it holds.", cell: func(d *v1.DenyRule) string {
+				return placeCell(d.Spec.Namespaces, d.Spec.NamespaceSelector)
+			}},
 			{name: "Message", description: "What the refused are told.", wide: true, cell: func(d *v1.DenyRule) string {
 				return listCell(d.Spec.Message)
 			}},
@@ -52,7 +56,7 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 	if old != nil {
 		before = old.Spec
 	}
-	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.Mode}
+	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.ClusterSelector, spec.NamespaceSelector, spec.Mode}
 	pairs := 0
 	for _, rule := range spec.Rules {
 		pairs += len(rule.APIGroups) * len(rule.Resources)
@@ -79,9 +83,10 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 	errs = append(errs, rbaccheck.Rules(path.Child("rules"), spec.Rules, false)...)
 	for i, denied := range spec.Rules {
 		faults := validateDenied(path.Child("rules").Index(i), &denied, spec)
-		kept := isAmong(denied, before.Rules) && slices.Equal(spec.Namespaces, before.Namespaces)
+		kept := isAmong(denied, before.Rules) && slices.Equal(spec.Namespaces, before.Namespaces) &&
+			(spec.NamespaceSelector == nil) == (before.NamespaceSelector == nil)
 		if len(faults) == 0 && !kept {
-			faults = r.validateServed(path.Child("rules").Index(i), denied.APIGroups, denied.Resources, len(spec.Namespaces) > 0)
+			faults = r.validateServed(path.Child("rules").Index(i), denied.APIGroups, denied.Resources, selected.inNamespaces())
 		}
 		errs = append(errs, faults...)
 	}
@@ -97,7 +102,7 @@ func validateDenied(path *field.Path, rule *rbacv1.PolicyRule, spec *v1.DenyRule
 	}
 	if len(rule.NonResourceURLs) > 0 {
 		verbs = "get|head|post|put|patch|delete|options"
-		if len(spec.Namespaces) > 0 {
+		if len(spec.Namespaces) > 0 || spec.NamespaceSelector != nil {
 			errs = append(errs, field.Forbidden(path.Child("nonResourceURLs"), "can match nothing: a URL is in no namespace"))
 		}
 	}

@@ -37,7 +37,9 @@ const (
 	DenyRulesResource   = "denyrules"
 	SSHKeysResource     = "sshkeys"
 
-	GrantsResource = "grants"
+	GrantsResource        = "grants"
+	ClustersResource      = "clusters"
+	FleetBindingsResource = "fleetbindings"
 	// RecordingsFolder holds all that is stored of recordings.
 	RecordingsFolder          = "recordings"
 	CertificatesResource      = "certificates"
@@ -79,12 +81,13 @@ type Registry struct {
 	// Resources is keyed by API group, then by resource.
 	Resources map[string]map[string]rest.Storage
 
-	options      Options
-	users        *store[*v1.User]
-	tokens       *tokens
-	sshKeys      *sshKeys
-	certificates *store[*v1.Certificate]
-	revocations  *store[*v1.CertificateRevocation]
+	options       Options
+	users         *store[*v1.User]
+	tokens        *tokens
+	sshKeys       *sshKeys
+	certificates  *store[*v1.Certificate]
+	revocations   *store[*v1.CertificateRevocation]
+	fleetBindings *store[*v1.FleetBinding]
 }
 
 // New builds every resource.
@@ -94,10 +97,11 @@ func New(options Options) (*Registry, error) {
 		return nil, err
 	}
 	r := &Registry{Scheme: scheme, options: options}
-	var errs [9]error
+	var errs [11]error
 	var denyRules *store[*v1.DenyRule]
 	var policies *store[*v1.AdmissionPolicy]
 	var grants *store[*v1.Grant]
+	var clusters *store[*v1.Cluster]
 	var rbac map[string]rest.Storage
 	r.users, errs[0] = newStore(r, r.userKind())
 	r.tokens, errs[1] = newTokens(r)
@@ -108,6 +112,8 @@ func New(options Options) (*Registry, error) {
 	policies, errs[6] = newStore(r, r.admissionPolicyKind())
 	r.sshKeys, errs[7] = newSSHKeys(r)
 	grants, errs[8] = newStore(r, r.grantKind())
+	clusters, errs[9] = newStore(r, r.clusterKind())
+	r.fleetBindings, errs[10] = newStore(r, r.fleetBindingKind())
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
@@ -121,6 +127,8 @@ func New(options Options) (*Registry, error) {
 			DenyRulesResource:              denyRules,
 			AdmissionPoliciesResource:      policies,
 			GrantsResource:                 grants,
+			ClustersResource:               Clusters{clusters, r},
+			FleetBindingsResource:          r.fleetBindings,
 			SSHKeysResource:                r.sshKeys,
 			TokensResource:                 r.tokens,
 		},

@@ -46,6 +46,7 @@ func newScheme() (*runtime.Scheme, error) {
 	})
 	addDefaults(scheme, &v1.DenyRule{}, defaultDenyRule)
 	addDefaults(scheme, &v1.AdmissionPolicy{}, defaultAdmissionPolicy)
+	addDefaults(scheme, &v1.FleetBinding{}, func(b *v1.FleetBinding) { rbaccheck.DefaultBinding(&rbacv1.RoleRef{}, b.Spec.Subjects) })
 	return scheme, errors.Join(
 		selectableBy(scheme, "AccessToken", userField), selectableBy(scheme, "SSHKey", userField),
 		selectableBy(scheme, "Certificate", certificateUserField), selectableBy(scheme, "Session", "status.user"),

@@ -8,6 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
+
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -27,10 +32,14 @@ import (
 
 // selection is whom and where such a rule binds, and how strictly.
 type selection struct {
-	subjects, except     []rbacv1.Subject
-	clusters, namespaces []string
-	mode                 v1.Mode
+	subjects, except                   []rbacv1.Subject
+	clusters, namespaces               []string
+	clusterSelector, namespaceSelector *metav1.LabelSelector
+	mode                               v1.Mode
 }
+
+// inNamespaces reports whether the rule holds only in some namespaces, and so on nothing outside them.
+func (s selection) inNamespaces() bool { return len(s.namespaces) > 0 || s.namespaceSelector != nil }
 
 func defaultSelection(subjects, except []rbacv1.Subject, mode *v1.Mode) {
 	rbaccheck.DefaultBinding(&rbacv1.RoleRef{}, subjects)
@@ -42,15 +51,15 @@ func defaultSelection(subjects, except []rbacv1.Subject, mode *v1.Mode) {
 // been taken away must not make it impossible to edit.
 func (r *Registry) validateSelection(path *field.Path, s selection, before []string) field.ErrorList {
 	errs := rbaccheck.OneOf(path.Child("mode"), string(s.mode), string(v1.ModeEnforce), string(v1.ModeWarn), string(v1.ModeAudit))
-	clusters := slices.Concat(r.options.Clusters(), []string{routes.OwnAPIName}, before)
-	for i, cluster := range s.clusters {
-		errs = append(errs, rbaccheck.OneOf(path.Child("clusters").Index(i), cluster, clusters...)...)
-	}
-	for i, namespace := range s.namespaces {
-		if len(validation.IsDNS1123Label(namespace)) > 0 {
-			errs = append(errs, field.Invalid(path.Child("namespaces").Index(i), namespace,
-				"must be the exact name of a namespace; leave the list out for all"))
-		}
+	errs = slices.Concat(errs,
+		validateClusters(path.Child("clusters"), s.clusters, slices.Concat(r.options.Clusters(), []string{routes.OwnAPIName}, before)),
+		validateNamespaces(path.Child("namespaces"), s.namespaces),
+		r.validateSelector(path.Child("clusterSelector"), s.clusterSelector, "clusters", s.clusters),
+		r.validateSelector(path.Child("namespaceSelector"), s.namespaceSelector, "namespaces", s.namespaces),
+	)
+	if s.namespaceSelector != nil && slices.Contains(s.clusters, routes.OwnAPIName) {
+		errs = append(errs, field.Forbidden(path.Child("namespaceSelector"),
+			"no selector matches the gateway's own API; take gatehouse out of clusters, and give it a rule of its own"))
 	}
 	for i, subject := range s.except {
 		errs = append(errs, rbaccheck.Subject(path.Child("exceptSubjects").Index(i), subject, false)...)
@@ -69,6 +78,40 @@ func (r *Registry) validateSelection(path *field.Path, s selection, before []str
 		}
 	}
 	return errs
+}
+
+// validateClusters does not list the known ones, which may be thousands, and which not everyone may see.
+func validateClusters(path *field.Path, names, known []string) (errs field.ErrorList) {
+	isKnown := sets.New(known...)
+	for i, name := range names {
+		if !isKnown.Has(name) {
+			errs = append(errs, field.Invalid(path.Index(i), name, "must be one of the clusters that `gatehouse cluster list` shows"))
+		}
+	}
+	return errs
+}
+
+func validateNamespaces(path *field.Path, names []string) (errs field.ErrorList) {
+	for i, name := range names {
+		if len(validation.IsDNS1123Label(name)) > 0 {
+			errs = append(errs, field.Invalid(path.Index(i), name, "must be the exact name of a namespace; there are no wildcards"))
+		}
+	}
+	return errs
+}
+
+// validateSelector checks a rule's selector, which may be nil, beside the list of names whose place it takes.
+func (r *Registry) validateSelector(path *field.Path, written *metav1.LabelSelector, list string, names []string) field.ErrorList {
+	if written == nil {
+		return nil
+	}
+	if len(names) > 0 {
+		return field.ErrorList{field.Forbidden(path, "takes the place of "+list+"; set one of them")}
+	}
+	if errs := selector.Validate(path, written); len(errs) > 0 {
+		return errs
+	}
+	return r.needFormat2(path, selector.Describe(written), "")
 }
 
 func matching(path *field.Path, values []string, pattern, want string) (errs field.ErrorList) {
@@ -160,9 +203,13 @@ func (r *Registry) warnOfRule(ctx context.Context, rule runtime.Object) {
 	}
 }
 
-func orAll(values []string) string {
-	if len(values) == 0 {
+// placeCell words where something holds: by a list of names, or else by a selector.
+func placeCell(names []string, written *metav1.LabelSelector) string {
+	switch {
+	case written != nil:
+		return selector.Describe(written)
+	case len(names) == 0:
 		return "<all>"
 	}
-	return listCell(values...)
+	return listCell(names...)
 }

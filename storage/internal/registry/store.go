@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"strings"
 
+	"k8s.io/apiserver/pkg/endpoints/request"
+	storageerrors "k8s.io/apiserver/pkg/storage/errors"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/api/validation"
@@ -41,6 +44,8 @@ type kind[T object] struct {
 	// prepare, if set, resets what a client may not change.
 	prepare  func(obj, old T)
 	validate func(obj, old T) field.ErrorList
+	// newGeneration, if set, reports whether an update counts metadata.generation up.
+	newGeneration func(obj, old T) bool
 	// authorize, if set, makes the checks that depend on the object. It sees only
 	// valid objects.
 	authorize func(ctx context.Context, obj, old T) error
@@ -125,6 +130,17 @@ func (s *store[T]) live(ctx context.Context, name string) (T, error) {
 	return as[T](found), nil
 }
 
+// Change is the gateway's own update of an object, past validation and admission. change may be called again after a conflict.
+func (s *store[T]) Change(ctx context.Context, name string, change func(T) error) error {
+	key, err := s.KeyFunc(request.WithNamespace(ctx, ""), name)
+	if err != nil {
+		return err
+	}
+	err = s.Storage.Storage.GuaranteedUpdate(ctx, key, s.New(), false, nil,
+		storage.SimpleUpdate(func(obj runtime.Object) (runtime.Object, error) { return obj, change(as[T](obj)) }), nil)
+	return storageerrors.InterpretUpdateError(err, s.DefaultQualifiedResource, name)
+}
+
 // strategy adapts a kind to the library's interfaces.
 type strategy[T object] struct {
 	runtime.ObjectTyper
@@ -140,10 +156,9 @@ func (strategy[T]) Canonicalize(runtime.Object)                   {}
 // Preparing, validating and authorizing happen together in begin, the one hook
 // that can refuse with 403, so that authorize sees what will be stored.
 
-func (strategy[T]) PrepareForCreate(context.Context, runtime.Object)                 {}
-func (strategy[T]) PrepareForUpdate(context.Context, runtime.Object, runtime.Object) {}
-func (strategy[T]) Validate(context.Context, runtime.Object) field.ErrorList         { return nil }
-func (strategy[T]) WarningsOnCreate(context.Context, runtime.Object) []string        { return nil }
+func (strategy[T]) PrepareForCreate(context.Context, runtime.Object)          {}
+func (strategy[T]) Validate(context.Context, runtime.Object) field.ErrorList  { return nil }
+func (strategy[T]) WarningsOnCreate(context.Context, runtime.Object) []string { return nil }
 
 func (strategy[T]) ValidateUpdate(context.Context, runtime.Object, runtime.Object) field.ErrorList {
 	return nil
@@ -151,6 +166,13 @@ func (strategy[T]) ValidateUpdate(context.Context, runtime.Object, runtime.Objec
 
 func (strategy[T]) WarningsOnUpdate(context.Context, runtime.Object, runtime.Object) []string {
 	return nil
+}
+
+// PrepareForUpdate comes after begin, once the library has reset the generation.
+func (s strategy[T]) PrepareForUpdate(_ context.Context, obj, old runtime.Object) {
+	if s.kind.newGeneration != nil && s.kind.newGeneration(as[T](obj), as[T](old)) {
+		as[T](obj).SetGeneration(as[T](old).GetGeneration() + 1)
+	}
 }
 
 func (s strategy[T]) beginCreate(ctx context.Context, obj runtime.Object, _ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {

@@ -22,7 +22,6 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 	"github.com/gatehouse/gatehouse/internal/policy/scope"
 )
 
@@ -58,9 +57,9 @@ func (r *Registry) tokenKind() kind[*v1.AccessToken] {
 				return expiry(t.Status.ExpiresAt)
 			}},
 			{name: "Last Used", description: "How long ago it was used.", cell: lastUsed},
-			{name: "Scopes", description: "What it is limited to.", cell: func(t *v1.AccessToken) string { return orAll(t.Spec.Scopes) }},
+			{name: "Scopes", description: "What it is limited to.", cell: func(t *v1.AccessToken) string { return placeCell(t.Spec.Scopes, nil) }},
 			{name: "Clusters", description: "Where it works.", wide: true, cell: func(t *v1.AccessToken) string {
-				return orAll(t.Spec.Clusters)
+				return placeCell(t.Spec.Clusters, nil)
 			}},
 			{name: "Description", description: "What it is for.", cell: func(t *v1.AccessToken) string {
 				return listCell(t.Spec.Description)
@@ -144,10 +143,7 @@ func (r *Registry) limit(spec *v1.AccessTokenSpec, parent identity.Credential) e
 	} else if len(clusters) == 0 {
 		clusters = r.options.Clusters()
 	}
-	var errs field.ErrorList
-	for i, cluster := range spec.Clusters {
-		errs = append(errs, rbaccheck.OneOf(field.NewPath("spec", "clusters").Index(i), cluster, clusters...)...)
-	}
+	errs := validateClusters(field.NewPath("spec", "clusters"), spec.Clusters, clusters)
 	for i, text := range spec.Scopes {
 		if len(errs) > maxErrors {
 			break

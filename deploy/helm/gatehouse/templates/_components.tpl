@@ -40,6 +40,8 @@ grants:
   - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings, clusterrolebindings], verbs: [create, get, delete]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, clusterroles], verbs: [bind]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+fleet-roles:
+  rules: [{apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [create, get, delete, escalate]}]
 {{- end }}
 {{- if .ownsNamespaces }}
 namespace-lifecycle:

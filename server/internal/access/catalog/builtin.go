@@ -21,7 +21,10 @@ func OwnAPI() []Resource {
 		served(v1.GroupName, "admissionpolicies", "admissionpolicy", allVerbs),
 		served(v1.GroupName, "certificaterevocations", "certificaterevocation", allVerbs),
 		served(v1.GroupName, "certificates", "certificate", "delete get list watch"),
+		served(v1.GroupName, "clusters", "cluster", "create delete get list patch update watch"),
+		served(v1.GroupName, "clusters/token", "", "create"),
 		served(v1.GroupName, "denyrules", "denyrule", allVerbs),
+		served(v1.GroupName, "fleetbindings", "fleetbinding", allVerbs),
 		served(v1.GroupName, "grantoffers", "grantoffer", "create"),
 		served(v1.GroupName, "grants", "grant", "create delete get list watch"),
 		served(v1.GroupName, "grants/decision", "", "create"),
@@ -57,6 +60,7 @@ func CheckedOnly(own bool) []Resource {
 	return append(rights,
 		served(v1.GroupName, "users", "", "issue"),
 		served(v1.GroupName, "groups", "", "assign"),
+		served(v1.GroupName, "clusterlabels", "", "assign"),
 		served(rbacv1.GroupName, "clusterroles", "", "bind escalate"),
 		// A RoleBinding's role is checked in the binding's namespace.
 		inNamespaces(served(rbacv1.GroupName, "clusterroles", "", "bind")),

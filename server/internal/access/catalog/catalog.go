@@ -8,20 +8,11 @@ package catalog
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
-
-	discoveryv2 "k8s.io/api/apidiscovery/v2"
-	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/client-go/rest"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/policy/component"
-	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 // Resource is a resource, or with a Subresource one of its parts.
@@ -35,7 +26,12 @@ type Resource struct {
 }
 
 // Catalog is one destination's resources. Its zero value knows nothing.
-type Catalog struct{ known atomic.Pointer[contents] }
+type Catalog struct {
+	known   atomic.Pointer[contents]
+	version atomic.Pointer[string]
+	// tags are the ETags of the two documents that known was read from. Only one Read runs at a time.
+	tags [2]string
+}
 
 type contents struct {
 	list  []Resource
@@ -44,10 +40,11 @@ type contents struct {
 
 // Set replaces the contents. Where names collide, the earlier resource wins.
 func (c *Catalog) Set(resources []Resource) {
-	next := &contents{byKey: map[[3]string]*Resource{}}
+	next := &contents{list: make([]Resource, 0, len(resources)), byKey: make(map[[3]string]*Resource, len(resources))}
 	for _, r := range resources {
 		if key := [3]string{r.Group, r.Name, r.Subresource}; next.byKey[key] == nil {
-			next.list, next.byKey[key] = append(next.list, r), &r
+			next.list = append(next.list, r)
+			next.byKey[key] = &next.list[len(next.list)-1]
 		}
 	}
 	c.known.Store(next)
@@ -152,69 +149,4 @@ func (c *Catalog) Resolve(action *v1.Action) bool {
 		action.Name = after
 	}
 	return at >= 0
-}
-
-// Component is what the client that is given to Follow must be allowed. Health checks share it.
-func Component() component.Component {
-	return component.Component{
-		Name:  "catalog",
-		Rules: []rbacv1.PolicyRule{{Verbs: []string{"get"}, NonResourceURLs: []string{"/api", "/apis", "/readyz"}}},
-	}
-}
-
-// Follow reads a cluster's discovery until the context ends. tried is called after
-// each attempt.
-func (c *Catalog) Follow(ctx context.Context, client rest.Interface, tried func()) {
-	for ctx.Err() == nil {
-		pause := time.Minute
-		if err := c.Read(ctx, client); err != nil {
-			pause = 2 * time.Second
-		}
-		tried()
-		sleep.For(ctx, pause)
-	}
-}
-
-// Read reads a cluster's discovery once.
-func (c *Catalog) Read(ctx context.Context, client rest.Interface) error {
-	resources, err := discover(ctx, client)
-	if err == nil {
-		c.Set(resources)
-	}
-	return err
-}
-
-func discover(ctx context.Context, client rest.Interface) (resources []Resource, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	const aggregated = "application/json;g=apidiscovery.k8s.io;as=APIGroupDiscoveryList;v="
-	for _, path := range []string{"/api", "/apis"} {
-		data, err := client.Get().AbsPath(path).SetHeader("Accept", aggregated+"v2,"+aggregated+"v2beta1").DoRaw(ctx)
-		var groups discoveryv2.APIGroupDiscoveryList
-		if err == nil {
-			err = json.Unmarshal(data, &groups)
-		}
-		if err != nil {
-			return nil, err
-		}
-		for _, group := range groups.Items {
-			for _, version := range group.Versions {
-				for _, r := range version.Resources {
-					resource := Resource{
-						Group:      group.Name,
-						Name:       r.Resource,
-						Namespaced: r.Scope != discoveryv2.ScopeCluster,
-						Aliases:    append(r.ShortNames, r.SingularResource),
-						Verbs:      r.Verbs,
-					}
-					resources = append(resources, resource)
-					for _, sub := range r.Subresources {
-						resource.Subresource, resource.Verbs = sub.Subresource, sub.Verbs
-						resources = append(resources, resource)
-					}
-				}
-			}
-		}
-	}
-	return resources, nil
 }

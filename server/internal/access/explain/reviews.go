@@ -156,8 +156,9 @@ func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
 }
 
 func describe(policy *access.Policy, v *access.Verdict) v1.AccessReviewStatus {
-	subject, deciding := v.RunAs.Caller.User, v.Deciding()
+	deciding := v.Deciding()
 	asked := &deciding.Action
+	subject := policy.UserIn(v.RunAs.Caller, asked.Namespace)
 	status := v1.AccessReviewStatus{
 		Allowed:    v.Allowed,
 		Reason:     deciding.Reason(),

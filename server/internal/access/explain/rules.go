@@ -54,7 +54,7 @@ func answerRules(c *call.Call, review *authorizationv1.SelfSubjectRulesReview) e
 	defer done()
 	c.WeighReply()
 	policy, caller := c.Route.Destination.Policy(), c.Caller()
-	held, err := policy.Rules(caller.User, review.Spec.Namespace)
+	held, err := policy.Rules(policy.UserIn(caller, review.Spec.Namespace), review.Spec.Namespace)
 	if err != nil {
 		return call.Unavailable("%v", err)
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime"
+
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -41,12 +43,17 @@ type Request struct {
 	Group, Resource, Subresource string
 	// Namespace is, for a namespace, its own name; and empty while that is in the body.
 	Namespace string
+	// NamespaceLabels is set for a namespace once it has been read: its labels before the write, and after it.
+	NamespaceLabels []map[string]string
 }
 
 // RequestFor describes an allowed request as one operation.
 func RequestFor(v *access.Verdict, operation admission.Operation) Request {
 	a := &v.Request.Action
-	return Request{v.Request.Target.UpstreamCluster(), v.RunAs.Caller, operation, a.APIGroup, a.Resource, a.Subresource, a.Namespace}
+	return Request{
+		Cluster: v.Request.Target.UpstreamCluster(), Caller: v.RunAs.Caller, Operation: operation,
+		Group: a.APIGroup, Resource: a.Resource, Subresource: a.Subresource, Namespace: a.Namespace,
+	}
 }
 
 // OperationOf returns the operation of a request with some effects, or none for a read.
@@ -83,11 +90,16 @@ func RequestOf(ctx context.Context, a admission.Attributes) (Request, error) {
 		return Request{}, errors.New("a write reached admission without a caller")
 	}
 	r := Request{
-		ClusterFrom(ctx), caller, a.GetOperation(), a.GetResource().Group,
-		a.GetResource().Resource, a.GetSubresource(), a.GetNamespace(),
+		Cluster: ClusterFrom(ctx), Caller: caller, Operation: a.GetOperation(),
+		Group: a.GetResource().Group, Resource: a.GetResource().Resource, Subresource: a.GetSubresource(), Namespace: a.GetNamespace(),
 	}
 	if r.IsNamespace() {
 		r.Namespace = NameOf(a)
+		for _, version := range []runtime.Object{a.GetOldObject(), a.GetObject()} {
+			if namespace, err := meta.Accessor(version); err == nil {
+				r.NamespaceLabels = append(r.NamespaceLabels, namespace.GetLabels())
+			}
+		}
 	}
 	return r, nil
 }

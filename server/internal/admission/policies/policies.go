@@ -15,6 +15,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
+
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/warning"
@@ -39,6 +41,8 @@ type Set struct {
 	log      *slog.Logger
 	compiler compiler
 	clusters *clusterid.Directory
+	// LabelsOf returns a cluster's by its name. It must be set before a policy has a selector.
+	LabelsOf func(cluster string) *selector.Labels
 
 	byName map[string]*policy
 	sorted lazy.Index[[]*policy]
@@ -51,6 +55,9 @@ type policy struct {
 	readsCluster     bool
 	webhook          *webhook
 	clusters         *clusterid.Directory
+	selectors        selector.Pair
+	// labelsOf is nil unless the policy has a selector.
+	labelsOf func(cluster string) *selector.Labels
 }
 
 // New returns an empty set.
@@ -100,6 +107,9 @@ func (s *Set) prepare(stored *v1.AdmissionPolicy) *policy {
 		subjects:        policycache.SubjectsOf("", spec.Subjects),
 		except:          policycache.SubjectsOf("", spec.ExceptSubjects),
 	}
+	if spec.ClusterSelector != nil || spec.NamespaceSelector != nil {
+		p.selectors, p.labelsOf = selector.Compile(spec.ClusterSelector, spec.NamespaceSelector), s.LabelsOf
+	}
 	for _, validation := range spec.Validations {
 		compiled := s.compiler.compile(validation, false)
 		if compiled.fault != nil {
@@ -127,12 +137,29 @@ func (p *policy) selects(r admit.Request) admit.Interest {
 	switch {
 	case !r.CoveredBy(spec.Rules) && !p.coversOnlyAlias(r), !p.clusters.Binds(spec.Clusters, p.CreationTimestamp.Time, r.Cluster),
 		len(spec.Namespaces) > 0 && !slices.Contains(spec.Namespaces, r.Namespace) && (r.Namespace != "" || !r.IsNamespace()),
-		!p.appliesTo(r.Caller.User) && !p.appliesTo(r.Caller.Impersonator):
+		!p.appliesTo(r.Caller.User) && !p.appliesTo(r.Caller.Impersonator), !p.selectorsBind(r):
 		return admit.None
 	case spec.Mode == v1.ModeWarn || spec.Mode == v1.ModeAudit:
 		return admit.Trial
 	}
 	return admit.Enforce
+}
+
+// selectorsBind takes a namespace as lying in itself, by its labels before the write or after it.
+func (p *policy) selectorsBind(r admit.Request) bool {
+	if p.labelsOf == nil {
+		return true
+	}
+	labels := p.labelsOf(r.Cluster)
+	switch {
+	case !p.selectors.BindsCluster(labels):
+		return false
+	case !p.selectors.SelectsNamespaces():
+		return true
+	case r.IsNamespace():
+		return r.NamespaceLabels == nil || slices.ContainsFunc(r.NamespaceLabels, p.selectors.MatchesNamespace)
+	}
+	return r.Namespace != "" && p.selectors.BindsNamespace(labels, r.Namespace)
 }
 
 // coversOnlyAlias reports whether the policy was written for the other API group that serves a write's object.

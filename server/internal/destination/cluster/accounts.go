@@ -8,8 +8,6 @@ import (
 	"net/url"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
@@ -110,7 +108,7 @@ func (c *connections) openAccounts(u *upstream, s *sources, current *rest.Config
 			a.origin = absent
 		}
 		if err == nil {
-			err = u.open(a, client, fmt.Sprintf("the component %q of cluster %q", m.Name, c.Config.Name))
+			err = u.open(a, client, func() error { return c.noCredential(m.Name) })
 		}
 		if err != nil {
 			return fmt.Errorf("the component %q: %w", m.Name, err)
@@ -128,13 +126,25 @@ func (c *connections) keepRenewedToken(name string, token *renewal.Token) *renew
 	return token
 }
 
-func (u *upstream) open(a *account, client *rest.Config, who string) (err error) {
+func (c *connections) noCredential(name string) error {
+	return call.Unavailable("the component %q of cluster %q has no credential; %s", name, c.Config.Name, c.CureForRights())
+}
+
+// refusing returns pools that send nothing.
+func refusing(why func() error) pools {
+	refuse := relay.Transport(func(r *http.Request) (*http.Response, error) {
+		if r.Body != nil {
+			_ = r.Body.Close() // As every transport must.
+		}
+		return nil, why()
+	})
+	return pools{refuse, refuse, refuse}
+}
+
+func (u *upstream) open(a *account, client *rest.Config, noCredential func() error) (err error) {
 	switch {
 	case a.origin == absent:
-		refuse := relay.Transport(func(*http.Request) (*http.Response, error) {
-			return nil, call.Unavailable("%s has no credential; run `gatehouse cluster enroll` again", who)
-		})
-		a.pools = pools{refuse, refuse, refuse}
+		a.pools = refusing(noCredential)
 	case a.token != nil:
 		a.pools, err = u.newPools(rest.AnonymousClientConfig(client))
 		a.pools = a.wrapped(a.token.Wrap)
@@ -167,11 +177,11 @@ func (c *connections) Member(name string) component.Component {
 }
 
 // ClientFor returns a component's client, which sends only what the component declares.
-func (c *connections) ClientFor(declared component.Component) *kubernetes.Clientset {
+func (c *connections) ClientFor(declared component.Component) component.Client {
 	return c.clientVia(declared, c.unrestrictedTransport(declared.Name))
 }
 
-func (c *connections) clientVia(declared component.Component, via http.RoundTripper) *kubernetes.Clientset {
+func (c *connections) clientVia(declared component.Component, via http.RoundTripper) component.Client {
 	m := c.Member(declared.Name)
 	return newClient(c.server, m.UserAgent(), m.RestrictTransport(c.server.Path, via))
 }
@@ -183,16 +193,13 @@ func (c *connections) unrestrictedTransport(name string) http.RoundTripper {
 	})
 }
 
-func newClient(server *url.URL, userAgent string, via http.RoundTripper) *kubernetes.Clientset {
-	client, err := kubernetes.NewForConfigAndClient(
-		&rest.Config{Host: server.String(), QPS: -1, WarningHandler: rest.NoWarnings{}, ContentConfig: rest.ContentConfig{
-			AcceptContentTypes: "application/vnd.kubernetes.protobuf,application/json",
-		}},
-		peer.Client(transport.NewUserAgentRoundTripper(userAgent, via)))
-	if err != nil {
-		panic(err) // Only an address can be wrong here, and that has been parsed.
-	}
-	return client
+func newClient(server *url.URL, userAgent string, via http.RoundTripper) component.Client {
+	return component.Client{Server: server.String(), HTTP: peer.Client(transport.NewUserAgentRoundTripper(userAgent, via))}
+}
+
+// unrestrictedClient is as unrestrictedTransport.
+func (c *connections) unrestrictedClient(name string) component.Client {
+	return newClient(c.server, c.Member(name).UserAgent(), c.unrestrictedTransport(name))
 }
 
 // LoadRenewedTokens takes up the tokens that an earlier run or another replica has renewed. Later ones are
@@ -209,22 +216,17 @@ func (c *connections) LoadRenewedTokens(ctx context.Context, vault renewal.Vault
 	return nil
 }
 
-func (c *connections) keepRenewing(ctx context.Context) {
-	clients := map[string]*kubernetes.Clientset{}
-	for _, m := range c.members {
-		clients[m.Name] = newClient(c.server, m.UserAgent(), c.unrestrictedTransport(m.Name))
-	}
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		for name, a := range c.upstream.Get().accounts {
-			if a.token == nil {
-				continue
-			}
-			if err := a.token.Maintain(ctx, c.vault, clients[name].CoreV1()); err != nil && ctx.Err() == nil {
-				c.log.Warn("a component's token was not renewed; once it has expired, run `gatehouse cluster enroll` again",
-					"component", name, "expires", a.token.Expires().UTC().Format(time.RFC3339), "error", err)
-			}
+// renewTokens renews those that are due.
+func (c *connections) renewTokens(ctx context.Context) {
+	for name, a := range c.upstream.Get().accounts {
+		if a.token == nil || !a.token.IsDue() {
+			continue
 		}
-	}, 500*time.Millisecond)
+		if err := a.token.Maintain(ctx, c.vault, c.unrestrictedClient(name).CoreV1()); err != nil && ctx.Err() == nil {
+			c.log.Warn("a component's token was not renewed; once it has expired, run `gatehouse cluster enroll` again",
+				"component", name, "expires", a.token.Expires().UTC().Format(time.RFC3339), "error", err)
+		}
+	}
 }
 
 // RenewedTokens returns the tokens that renew themselves, by component.

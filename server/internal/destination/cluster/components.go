@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
+
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 	"github.com/gatehouse/gatehouse/policycache"
@@ -42,6 +44,7 @@ func parts(settings config.Cluster) []part {
 		{writes.Component(), true},
 		{lifecycle.Component(), settings.OwnsNamespaces},
 		{grant.Component(), *settings.Grants.Enabled},
+		{fleetbinding.RolesComponent(), *settings.Grants.Enabled},
 		{frontProxyChecker(), !impersonates},
 	}
 }

@@ -20,7 +20,15 @@ type connections struct {
 	// OwnsNamespaces is Config's, as reloads change it.
 	OwnsNamespaces atomic.Bool
 
-	upstream     *reload.Value[upstream]
+	upstream interface {
+		Get() *upstream
+		// Err says why the latest credentials are not in use, or is nil.
+		Err() error
+	}
+	// One of these is set: the credentials come from files, or from a connector.
+	fromFiles *reload.Value[upstream]
+	joined    *joined
+
 	pingInterval time.Duration
 	server       *url.URL
 	// context is the kubeconfig's that was current at first.
@@ -50,12 +58,12 @@ func newConnections(settings config.Cluster, preferredContext string, options Op
 	}
 	sources := newSources(c)
 	sources.cluster.Prefer(preferredContext)
-	c.upstream, err = reload.New(settings.KubeconfigKey,
+	c.fromFiles, err = reload.New(settings.KubeconfigKey,
 		func() []string { return c.files(sources) }, func() (*upstream, error) { return c.loadUpstream(sources) })
 	if err != nil {
 		return nil, err
 	}
-	c.context, c.server = sources.cluster.Context(), c.upstream.Get().server
-	c.upstream.Replaced = (*upstream).closeIdle
+	c.upstream, c.context, c.server = c.fromFiles, sources.cluster.Context(), c.fromFiles.Get().server
+	c.fromFiles.Replaced = (*upstream).closeIdle
 	return c, nil
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
+
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -20,7 +22,11 @@ import (
 
 const examineTimeout = 20 * time.Second
 
-func (c *connections) enrollAgain() string {
+// CureForRights is the cure for a component that lacks an account or a right.
+func (c *connections) CureForRights() string {
+	if c.joined != nil {
+		return "upgrade the connector with its chart, and read its log"
+	}
 	return fmt.Sprintf("run `gatehouse cluster enroll --cluster %s` with an administrator's kubeconfig", c.Config.Name)
 }
 
@@ -43,7 +49,7 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 	if len(sharing) > 1 {
 		findings = append(findings, finding.Warn(check,
 			fmt.Sprintf("the components %s share one credential, so the cluster cannot hold each to its own rights",
-				strings.Join(sharing, ", ")), c.enrollAgain()))
+				strings.Join(sharing, ", ")), c.CureForRights()))
 	}
 	for _, fault := range c.endpoints.Survey(ctx, c.checkHealth) {
 		findings = append(findings, finding.Warn(check, fault.Error(), "mend that server, or take it out of the cluster's endpoints"))
@@ -61,7 +67,12 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 	}
 	findings = append(findings, finding.Pass(check, "%s answers", answering))
 	for _, m := range c.membersInUse() {
-		findings = append(findings, c.examineMember(ctx, check+", component "+m.Name, m, u.accounts[m.Name]))
+		found := c.examineMember(ctx, check+", component "+m.Name, m, u.accounts[m.Name])
+		// A cluster that the first release enrolled lacks this one, and serves as well as it did.
+		if m.Name == fleetbinding.RolesComponent().Name && found.Result == finding.Failed {
+			found = finding.Warn(found.Check, found.Detail+", so a FleetBinding with rules gives nothing there", found.Cure)
+		}
+		findings = append(findings, found)
 	}
 	findings = slices.Concat(findings, c.examineUID(ctx, check), c.examineAdministrators(ctx, check, u))
 	if u.frontProxy != nil {
@@ -87,7 +98,7 @@ func (c *connections) checkReachable(ctx context.Context, u *upstream) error {
 }
 
 func (c *connections) examineMember(ctx context.Context, check string, m Member, a *account) finding.Finding {
-	grant, replace := c.enrollAgain(), c.enrollAgain()
+	grant, replace := c.CureForRights(), c.CureForRights()
 	switch a.origin {
 	case absent:
 		return finding.Fail(check, "the cluster's kubeconfig has no context for it", grant)

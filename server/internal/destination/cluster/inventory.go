@@ -14,7 +14,9 @@ import (
 )
 
 // LacksNamespace is true only if the cluster is known to have none of that name.
-func (m *mirror) LacksNamespace(name string) bool { return m.projects != nil && m.projects.Lacks(name) }
+func (m *mirror) LacksNamespace(name string) bool {
+	return m.namespaces != nil && m.namespaces.Err() == nil && m.namespaces.Get(name) == nil
+}
 
 // ReadInventory reads the UID, the resources and the namespaces once, for a cluster that will not be run.
 // What it cannot read stays unknown, and Examine says why.
@@ -24,11 +26,11 @@ func (m *mirror) ReadInventory(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, firstTryLimit)
 	defer cancel()
 	m.refresh(ctx)
-	if err := m.policy.Catalog.Read(ctx, m.source.ClientFor(catalog.Component()).RESTClient()); err != nil || m.projects == nil {
+	if err := m.policy.Catalog.Read(ctx, m.source.ClientFor(catalog.Component())); err != nil || m.namespaces == nil {
 		return
 	}
-	running.Go(func() { m.projects.Run(ctx, m.source.ClientFor(projects.Component()).CoreV1().RESTClient()) })
+	running.Go(func() { m.namespaces.Run(ctx, m.source.ClientFor(projects.Component()).CoreV1().RESTClient()) })
 	_ = wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(context.Context) (bool, error) {
-		return !errors.Is(m.projects.Err(), policycache.ErrNotSynced), nil
+		return !errors.Is(m.namespaces.Err(), policycache.ErrNotSynced), nil
 	})
 }

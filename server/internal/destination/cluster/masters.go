@@ -48,6 +48,6 @@ func (c *connections) examineAdministrators(ctx context.Context, check string, u
 		return nil
 	}
 	return []finding.Finding{finding.Warn(check, "it refuses to impersonate system:masters, so the gateway's administrator cannot reach it",
-		c.enrollAgain()+", or there `kubectl create clusterrolebinding gatehouse-masters --clusterrole cluster-admin --group "+
+		c.CureForRights()+", or there `kubectl create clusterrolebinding gatehouse-masters --clusterrole cluster-admin --group "+
 			identity.MastersStandIn+"`")}
 }

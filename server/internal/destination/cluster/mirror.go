@@ -8,6 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/gatehouse/gatehouse/server/internal/access/streams"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+
 	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access"
@@ -23,41 +28,107 @@ type mirror struct {
 	source *connections
 	*uidReader
 	policy *access.Policy
-	// projects is nil if the project list is turned off.
-	projects *projects.Projects
-	tried    chan struct{}
+	// These two are nil if the project list is turned off.
+	namespaces *policycache.Namespaces
+	projects   *projects.Projects
+	tried      chan struct{}
+	// discovered is set once discovery has been read, or that has failed.
+	discovered atomic.Bool
+	revision   atomic.Uint64
+
+	// turns is Options.Starts. wanted holds a signal from a request that waits for the mirror, which then goes first.
+	turns      *rate.Limiter
+	wanted     chan struct{}
+	awaitsTurn atomic.Bool
 }
 
-func newMirror(source *connections, review access.Reviewer, options Options) (_ *mirror, err error) {
-	rbac := policycache.New(options.MaxStaleness)
-	rbac.OnChange = func(change policycache.Change) { options.Streams.PolicyChanged(source.Config.Name, change) }
-	m := &mirror{source: source, policy: options.Rules.ForCluster(source.Config, rbac, review), tried: make(chan struct{})}
-	m.uidReader = &uidReader{source: source, changed: options.UIDChanged}
-	if *source.Config.Projects.Enabled {
-		m.projects, err = projects.New(m.policy, options.MaxStaleness, source.log)
+func newMirror(source *connections, review access.Reviewer, options Options) *mirror {
+	name, rbac := source.Config.Name, policycache.New(options.MaxStaleness)
+	m := &mirror{
+		source: source, uidReader: &uidReader{source: source, changed: options.UIDChanged},
+		policy: options.Rules.ForCluster(source.Config, rbac, review),
+		tried:  make(chan struct{}), turns: options.Starts, wanted: make(chan struct{}, 1),
 	}
-	return m, err
+	rbac.OnChange = func(change policycache.Change) {
+		m.revision.Add(1)
+		change.Subjects = options.Rules.WithFleetSubjects(change.Subjects)
+		options.Streams.PolicyChanged(name, change)
+	}
+	namespaces := policycache.NewNamespaces(options.MaxStaleness)
+	if source.joined != nil {
+		rbac.LimitTo(options.MirrorBytes)
+		namespaces.LimitTo(options.MirrorBytes)
+	}
+	if *source.Config.Projects.Enabled {
+		m.mirrorNamespaces(namespaces, options.Streams)
+	}
+	return m
+}
+
+// mirrorNamespaces serves the project list and namespace selectors.
+func (m *mirror) mirrorNamespaces(namespaces *policycache.Namespaces, open *streams.Registry) {
+	m.namespaces, m.projects = namespaces, projects.New(m.policy, namespaces, m.source.log)
+	namespaces.OnChange = func(name string) {
+		m.revision.Add(1)
+		m.projects.NamespaceChanged(name)
+	}
+	namespaces.OnRelabel = func(name string) {
+		open.CheckAll(func(c *call.Call) bool {
+			return c.Access.Target.UpstreamCluster() == m.source.Config.Name &&
+				(c.Access.Action.Namespace == name || c.Access.Action.Resource == "namespaces" || c.Access.As != nil)
+		})
+	}
+	m.policy.Labels.OfNamespace = func(name string) (map[string]string, bool) {
+		if found := namespaces.Get(name); found != nil && namespaces.Err() == nil {
+			return found.Labels, true
+		}
+		return nil, false
+	}
+}
+
+// Namespaces is nil if the project list is turned off.
+func (m *mirror) Namespaces() *policycache.Namespaces { return m.namespaces }
+
+// Revision grows with each change of the cluster's labels, RBAC or namespaces.
+func (m *mirror) Revision() uint64 { return m.revision.Load() }
+
+// awaitTurn comes before follow.
+func (m *mirror) awaitTurn(ctx context.Context) {
+	if m.turns == nil {
+		return
+	}
+	m.awaitsTurn.Store(true)
+	select {
+	case <-ctx.Done():
+	case <-m.wanted:
+	case <-time.After(m.turns.Reserve().Delay()):
+	}
+}
+
+func (m *mirror) hurry() {
+	select {
+	case m.wanted <- struct{}{}:
+	default:
+	}
 }
 
 // Policy decides by the mirror, the caller's limits and the deny rules.
 func (m *mirror) Policy() *access.Policy { return m.policy }
 
-// follow lasts until the context ends. The first try also waits for examined.
-func (m *mirror) follow(ctx context.Context, examined func() bool) {
+// follow lasts until the context ends.
+func (m *mirror) follow(ctx context.Context) {
 	var running sync.WaitGroup
-	var discovered atomic.Bool
-	rbac := m.source.clientVia(policycache.Component(), m.before(m.source.unrestrictedTransport(policycache.Component().Name)))
-	running.Go(func() { m.policy.RBAC.Run(ctx, rbac.RbacV1().RESTClient()) })
-	running.Go(func() { m.keepRetrying(ctx) })
-	running.Go(func() {
-		m.policy.Catalog.Follow(ctx, m.source.ClientFor(catalog.Component()).RESTClient(), func() { discovered.Store(true) })
-	})
-	if m.projects != nil {
-		running.Go(func() { m.projects.Run(ctx, m.source.ClientFor(projects.Component()).CoreV1().RESTClient()) })
+	defer running.Wait()
+	via := m.source.unrestrictedTransport(policycache.Component().Name)
+	if m.source.joined == nil {
+		via = m.before(via)
+		running.Go(func() { m.keepRetrying(ctx) })
 	}
-	m.awaitFirstTry(ctx, func() bool { return discovered.Load() && examined() })
-	m.report(ctx)
-	running.Wait()
+	running.Go(func() { m.policy.RBAC.Run(ctx, m.source.clientVia(policycache.Component(), via).RbacV1().RESTClient()) })
+	if m.namespaces != nil {
+		running.Go(func() { m.namespaces.Run(ctx, m.source.ClientFor(projects.Component()).CoreV1().RESTClient()) })
+	}
+	m.policy.Catalog.Follow(ctx, m.source.unrestrictedClient(catalog.Component().Name), func() { m.discovered.Store(true) })
 }
 
 // Tried is closed once the cluster's policy has been read, or that has failed.
@@ -66,16 +137,15 @@ func (m *mirror) Tried() <-chan struct{} { return m.tried }
 // Err returns nil while the cluster's routes can be served.
 func (m *mirror) Err() error { return m.policy.RBAC.Err() }
 
-// ProjectsStale reports whether the project list has fallen too far behind to be served.
-func (m *mirror) ProjectsStale() bool {
-	return m.projects != nil && errors.Is(m.projects.Err(), policycache.ErrStale)
-}
+// NamespacesUnusable reports whether the mirror of the namespaces has fallen too far behind, or has yet to be read.
+func (m *mirror) NamespacesUnusable() bool { return m.namespaces != nil && m.namespaces.Err() != nil }
 
-func (m *mirror) awaitFirstTry(ctx context.Context, restTried func() bool) {
+func (m *mirror) awaitFirstTry(ctx context.Context, examined func() bool) {
+	defer m.awaitsTurn.Store(false)
 	defer close(m.tried)
 	for began := time.Now(); ctx.Err() == nil && time.Since(began) < firstTryLimit; time.Sleep(10 * time.Millisecond) {
-		projectsTried := m.projects == nil || !errors.Is(m.projects.Err(), policycache.ErrNotSynced)
-		if m.policy.RBAC.Err() == nil && restTried() && projectsTried || m.policy.RBAC.LastFailure() != nil {
+		projectsTried := m.namespaces == nil || !errors.Is(m.namespaces.Err(), policycache.ErrNotSynced)
+		if m.policy.RBAC.Err() == nil && m.discovered.Load() && examined() && projectsTried || m.policy.RBAC.LastFailure() != nil {
 			return
 		}
 	}

@@ -92,6 +92,9 @@ func (c *connections) answers(ctx context.Context) bool {
 
 // dead has no Retry-After, on which client-go would try ten times more.
 func (c *connections) dead() error {
+	if c.joined != nil && c.joined.link.State().Connectors == 0 {
+		return c.away()
+	}
 	return call.Unavailable("the gateway cannot reach cluster %q, which has not answered for some seconds; "+
 		"the request was not carried out. `gatehouse doctor` says why", c.Config.Name)
 }

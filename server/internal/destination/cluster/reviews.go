@@ -7,6 +7,9 @@ import (
 	"strings"
 	"time"
 
+	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
+	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
+
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -14,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/transport"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -33,11 +35,16 @@ func accessReviewer() component.Component {
 // reviewer puts questions to the cluster. Its clients act as the gateway, and never for a caller.
 type reviewer struct {
 	*connections
-	tokens, access *kubernetes.Clientset
+	tokens authenticationclient.TokenReviewInterface
+	access authorizationclient.SubjectAccessReviewInterface
 }
 
 func newReviewer(c *connections) *reviewer {
-	return &reviewer{connections: c, tokens: c.ClientFor(tokenReviewer()), access: c.ClientFor(accessReviewer())}
+	return &reviewer{
+		connections: c,
+		tokens:      c.ClientFor(tokenReviewer()).AuthenticationV1().TokenReviews(),
+		access:      c.ClientFor(accessReviewer()).AuthorizationV1().SubjectAccessReviews(),
+	}
 }
 
 // reviewAccess is an access.Reviewer.
@@ -70,7 +77,7 @@ func (r *reviewer) askAbout(
 	for key, values := range u.Extra {
 		asked.Spec.Extra[key] = values
 	}
-	answer, err := r.access.AuthorizationV1().SubjectAccessReviews().Create(ctx, asked, metav1.CreateOptions{})
+	answer, err := r.access.Create(ctx, asked, metav1.CreateOptions{})
 	return answer.Status, err
 }
 
@@ -79,7 +86,7 @@ func (r *reviewer) askAbout(
 func (r *reviewer) askAs(
 	ctx context.Context, caller *identity.Caller, question authorizationv1.SelfSubjectAccessReviewSpec,
 ) (authorizationv1.SubjectAccessReviewStatus, error) {
-	via := transport.NewBearerAuthRoundTripper(caller.Credential.Secret(), r.upstream.Get().passthrough.short)
+	via := transport.NewBearerAuthRoundTripper(caller.Credential.Secret(), limitReplies(r.upstream.Get().passthrough.short))
 	answer, err := newClient(r.server, "gatehouse/impersonation", via).AuthorizationV1().SelfSubjectAccessReviews().
 		Create(ctx, &authorizationv1.SelfSubjectAccessReview{Spec: question}, metav1.CreateOptions{})
 	return answer.Status, utilerrors.FilterOut(err, apierrors.IsForbidden, apierrors.IsUnauthorized)
@@ -110,8 +117,8 @@ func tokenReviewer() component.Component {
 
 func (r *reviewer) reviewToken(ctx context.Context, token string) (authenticationv1.TokenReviewStatus, error) {
 	answer, err := review(ctx, func(ctx context.Context) (*authenticationv1.TokenReview, error) {
-		return r.tokens.AuthenticationV1().TokenReviews().
-			Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+		return r.tokens.Create(ctx,
+			&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
 	})
 	if err != nil {
 		r.failures.Do(func() {

@@ -38,7 +38,11 @@ type uidReader struct {
 }
 
 // UID is that of the cluster's namespace kube-system, or empty if that has not been read.
+// A cluster with a connector has the one that it joined with, and is not believed about any other.
 func (u *uidReader) UID() types.UID {
+	if object := u.source.Object(); object != nil {
+		return object.Status.UID
+	}
 	if known := u.known.Load(); known != nil {
 		return *known
 	}
@@ -112,7 +116,7 @@ func (c *connections) examineUID(ctx context.Context, check string) []finding.Fi
 	if _, err := c.readUID(ctx); err != nil && !apierrors.IsNotFound(err) {
 		return []finding.Finding{finding.Warn(check,
 			"the gateway cannot read the UID of its namespace kube-system, so rules, tokens and grants cannot follow it through a rename: "+
-				err.Error(), `let the component "admission" get that namespace, or `+c.enrollAgain())}
+				err.Error(), `let the component "admission" get that namespace, or `+c.CureForRights())}
 	}
 	return nil
 }

@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"time"
@@ -32,7 +34,9 @@ type upstream struct {
 
 	endpoints    *balance.Endpoints
 	pingInterval time.Duration
-	transports   []*http.Transport
+	// dial is set if the server is reached through a tunnel.
+	dial       func(ctx context.Context, upgrade bool) (net.Conn, error)
+	transports []*http.Transport
 }
 
 // pools keeps three sorts of traffic apart.
@@ -111,34 +115,50 @@ func withFrontProxyCertificate(client *rest.Config, files config.Pair) (*rest.Co
 	return only, nil
 }
 
-func (u *upstream) newPools(client *rest.Config) (p pools, err error) {
-	if p.short, err = u.newPool(client, false); err != nil {
-		return p, err
-	}
-	if p.streams, err = u.newPool(client, false); err != nil {
-		return p, err
-	}
-	p.upgrades, err = u.newPool(client, true)
-	return p, err
+// way is how a client verifies a server, and what it presents there.
+type way struct {
+	config *transport.Config
+	tls    *tls.Config
 }
 
-func (u *upstream) newPool(client *rest.Config, upgrades bool) (http.RoundTripper, error) {
-	config, err := client.TransportConfig()
-	if err != nil {
-		return nil, err
+func readWay(client *rest.Config) (w way, err error) {
+	if w.config, err = client.TransportConfig(); err == nil {
+		w.tls, err = transport.TLSConfigFor(w.config)
 	}
-	tlsConfig, err := transport.TLSConfigFor(config)
+	w.tls = cmp.Or(w.tls, &tls.Config{MinVersion: tls.VersionTLS12})
+	return w, err
+}
+
+func (u *upstream) newPools(client *rest.Config) (pools, error) {
+	w, err := readWay(client)
 	if err != nil {
-		return nil, err
+		return pools{}, err
 	}
-	tlsConfig = cmp.Or(tlsConfig, &tls.Config{MinVersion: tls.VersionTLS12})
-	return transport.HTTPWrappersForConfig(config, u.endpoints.Pool(func() *http.Transport {
-		t := relay.NewPool(tlsConfig.Clone(), u.pingInterval, upgrades)
-		if config.Proxy != nil {
-			t.Proxy = config.Proxy
+	return u.poolsOn(w)
+}
+
+func (u *upstream) poolsOn(w way) (p pools, _ error) {
+	var errs [3]error
+	p.short, errs[0] = u.newPool(w, false)
+	p.streams, errs[1] = u.newPool(w, false)
+	p.upgrades, errs[2] = u.newPool(w, true)
+	return p, cmp.Or(errs[:]...)
+}
+
+func (u *upstream) newPool(w way, upgrades bool) (http.RoundTripper, error) {
+	return transport.HTTPWrappersForConfig(w.config, u.endpoints.Pool(func() *http.Transport {
+		var t *http.Transport
+		if u.dial != nil {
+			t = relay.NewPoolThrough(func(ctx context.Context) (net.Conn, error) { return u.dial(ctx, upgrades) },
+				w.tls.Clone(), u.pingInterval, upgrades)
+		} else {
+			t = relay.NewPool(w.tls.Clone(), u.pingInterval, upgrades)
 		}
-		if config.DialHolder != nil {
-			t.DialContext = config.DialHolder.Dial // A credential plugin's, which redials when it renews.
+		if w.config.Proxy != nil {
+			t.Proxy = w.config.Proxy
+		}
+		if w.config.DialHolder != nil {
+			t.DialContext = w.config.DialHolder.Dial // A credential plugin's, which redials when it renews.
 		}
 		u.transports = append(u.transports, t)
 		return t

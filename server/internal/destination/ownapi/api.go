@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/identity"
+
 	"github.com/go-chi/chi/v5"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/registry/rest"
@@ -47,8 +49,8 @@ type Options struct {
 	Paths map[string]func(*call.Call) error
 	// Diagnose runs the doctor's checks.
 	Diagnose func(context.Context) []finding.Finding
-	// Template returns a kubeconfig without a credential.
-	Template func() ([]byte, error)
+	// Template returns a kubeconfig without a credential, for the clusters that a caller sees.
+	Template func(*identity.Caller) ([]byte, error)
 	// Challenge returns one for an SSH login.
 	Challenge func() string
 	// Ready returns why the gateway should get no traffic, or nil.

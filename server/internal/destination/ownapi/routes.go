@@ -16,7 +16,7 @@ import (
 
 // IsPublic reports whether a path needs no credential.
 func IsPublic(path string) bool {
-	return path == routes.Ready || path == routes.SSHChallenge || loginapi.IsPublic(path)
+	return path == routes.Ready || path == routes.SSHChallenge || path == routes.Connect || loginapi.IsPublic(path)
 }
 
 func (a *API) newRouter() chi.Router {
@@ -99,7 +99,7 @@ func (a *API) serveChallenge(c *call.Call) error {
 }
 
 func (a *API) serveKubeconfig(c *call.Call) error {
-	template, err := a.options.Template()
+	template, err := a.options.Template(c.Caller())
 	return respond(c, "application/yaml", template, err)
 }
 

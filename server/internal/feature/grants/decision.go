@@ -250,7 +250,7 @@ func holdsRole(cluster Cluster, caller *identity.Caller, g *v1.Grant) error {
 	if err != nil {
 		return err
 	}
-	held, err := cluster.Policy.Rules(caller.User, spec.Namespace)
+	held, err := cluster.Policy.Rules(cluster.Policy.UserIn(caller, spec.Namespace), spec.Namespace)
 	if err != nil {
 		return call.Unavailable("cluster %q: %v", cluster.Name, err)
 	}

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/policy/component"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,7 +23,6 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage"
-	"k8s.io/client-go/kubernetes"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -46,7 +47,7 @@ type Cluster struct {
 	Policy *access.Policy
 	Name   string
 	// Client is that of grant.Component.
-	Client func() kubernetes.Interface
+	Client func() component.Client
 	// DryRunAs creates an object as a caller, in a dry run.
 	DryRunAs func(ctx context.Context, caller *identity.Caller, path string, object []byte) error
 }
@@ -65,8 +66,10 @@ type Service struct {
 	// Changed is what the store calls too, with the effect on Index and on open streams.
 	Changed func(name string, g *v1.Grant)
 	Notices *Notices
-	// Clusters returns those that take grants now, and the name of the default cluster.
-	Clusters func() (_ []Cluster, fallback string)
+	// Clusters returns those that take grants now. Cluster finds one, or with no name the default cluster; one
+	// that takes none has only its Name.
+	Clusters func() []Cluster
+	Cluster  func(name string) (_ Cluster, takesGrants bool)
 	User     Users
 	// Issuers returns the other users who issued a credential, or one that led to it.
 	Issuers func(context.Context, identity.Credential) ([]v1.Principal, error)
@@ -89,20 +92,10 @@ func groupResource() schema.GroupResource {
 	return v1.GroupVersion().WithResource(Resource).GroupResource()
 }
 
-func (s *Service) cluster(name string) (Cluster, bool) {
-	clusters, _ := s.Clusters()
-	for _, c := range clusters {
-		if c.Name == name {
-			return c, true
-		}
-	}
-	return Cluster{}, false
-}
-
 // clusterOf finds the cluster that a stored grant was asked for, whatever that is called now.
 func (s *Service) clusterOf(g *v1.Grant) (Cluster, bool) {
 	if name, known := s.Index.Clusters.CurrentName(clusterid.OfGrant(g)); known {
-		return s.cluster(name)
+		return s.Cluster(name)
 	}
 	return Cluster{}, false
 }

@@ -52,7 +52,7 @@ func (s *Service) reconcileRecords(ctx context.Context) {
 				s.Audit("expire", Resource, g.Name, notesOf(ended))
 			}
 		case isOpen(g) && s.Index.Clusters.Replaced(clusterid.OfGrant(g)):
-			_ = s.revoke(ctx, g, "its cluster's name now leads to another cluster")
+			_ = s.revoke(ctx, g, "its cluster has been removed, or its name now leads to another cluster")
 		case g.Status.Phase == v1.GrantActive:
 			if why := s.whyForfeited(ctx, g); why != "" {
 				_ = s.revoke(ctx, g, why)
@@ -91,17 +91,15 @@ func (s *Service) revoke(ctx context.Context, g *v1.Grant, why string) error {
 // reconcileBindings makes the clusters agree with the grants. A pending one's binding may be an approval under way.
 func (s *Service) reconcileBindings(ctx context.Context, failed map[types.UID]time.Time) {
 	maps.DeleteFunc(failed, func(_ types.UID, at time.Time) bool { return time.Since(at) > retryPause })
-	clusters, _ := s.Clusters()
 	for _, g := range s.Index.all() {
-		for _, cluster := range clusters {
-			if _, waiting := failed[g.UID]; waiting || !s.Index.isFor(g, cluster.Name) || cluster.Policy.RBAC.Err() != nil {
-				continue
-			}
-			if err := s.reconcileBinding(ctx, cluster, g); err != nil && ctx.Err() == nil {
-				failed[g.UID] = time.Now()
-				s.Log.Warn("cannot keep a grant's binding; one that is left over opens nothing",
-					"grant", g.Name, "cluster", cluster.Name, "error", err)
-			}
+		cluster, served := s.clusterOf(g)
+		if _, waiting := failed[g.UID]; waiting || !served || cluster.Policy.RBAC.Err() != nil {
+			continue
+		}
+		if err := s.reconcileBinding(ctx, cluster, g); err != nil && ctx.Err() == nil {
+			failed[g.UID] = time.Now()
+			s.Log.Warn("cannot keep a grant's binding; one that is left over opens nothing",
+				"grant", g.Name, "cluster", cluster.Name, "error", err)
 		}
 	}
 }
@@ -137,12 +135,12 @@ func (s *Service) removeOrphanedBindings(ctx context.Context) {
 	for _, g := range s.Index.all() {
 		open[grant.Group(g)] = isOpen(g)
 	}
-	clusters, _ := s.Clusters()
-	for _, cluster := range clusters {
+	// The first look comes as the gateway starts.
+	patience, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	for _, cluster := range s.Clusters() {
 		policy := cluster.Policy.RBAC
-		// The first look comes as the gateway starts.
-		_ = wait.PollUntilContextTimeout(ctx, interval, callTimeout, true,
-			func(context.Context) (bool, error) { return policy.Err() == nil, nil })
+		_ = wait.PollUntilContextCancel(patience, interval, true, func(context.Context) (bool, error) { return policy.Err() == nil, nil })
 		for _, b := range policy.AllBindings() {
 			if strings.HasPrefix(b.Name, grant.GroupPrefix) && !open[b.Name] {
 				ctx, cancel := context.WithTimeout(ctx, callTimeout)

@@ -125,9 +125,9 @@ func (s *Service) checkQuota(name string, uid types.UID) error {
 
 // complete gives a request its defaults and its role's rules, unless it may not be made.
 func (s *Service) complete(g *v1.Grant, caller *identity.Caller) (Cluster, error) {
-	_, fallback := s.Clusters()
 	spec := &g.Spec
-	spec.User, spec.Cluster, spec.RoleKind = caller.User.Name, cmp.Or(spec.Cluster, fallback), cmp.Or(spec.RoleKind, clusterRoleKind)
+	cluster, _ := s.Cluster(spec.Cluster)
+	spec.User, spec.Cluster, spec.RoleKind = caller.User.Name, cluster.Name, cmp.Or(spec.RoleKind, clusterRoleKind)
 	if g.Name == "" {
 		g.Name = names.SimpleNameGenerator.GenerateName(cmp.Or(g.GenerateName, "grant-"))
 	}
@@ -142,7 +142,6 @@ func (s *Service) complete(g *v1.Grant, caller *identity.Caller) (Cluster, error
 		return Cluster{}, apierrors.NewForbidden(groupResource(), "",
 			fmt.Errorf("user %q cannot ask for %s: %w", spec.User, grant.Describe(spec), err))
 	}
-	cluster, _ := s.cluster(spec.Cluster)
 	rules, err := rulesOf(cluster, spec)
 	switch role := field.NewPath("spec", "role"); {
 	case errors.Is(err, errNoRole):
@@ -164,9 +163,9 @@ func (s *Service) validate(g *v1.Grant) (errs field.ErrorList) {
 	if g.ObjectMeta.Size() > maxMetadataBytes {
 		errs = append(errs, field.TooLong(field.NewPath("metadata"), "", maxMetadataBytes))
 	}
-	if _, ok := s.cluster(spec.Cluster); !ok {
+	if _, ok := s.Cluster(spec.Cluster); !ok {
 		errs = append(errs,
-			field.Invalid(at.Child("cluster"), spec.Cluster, fmt.Sprintf("must be one of those that take grants, %q", s.clusterNames())))
+			field.Invalid(at.Child("cluster"), spec.Cluster, "must be one of those that take grants; `gatehouse cluster list` shows them"))
 	}
 	switch {
 	case spec.ClusterWide == (spec.Namespace != ""):
@@ -187,7 +186,7 @@ func (s *Service) validate(g *v1.Grant) (errs field.ErrorList) {
 }
 
 func (s *Service) clusterNames() (names []string) {
-	clusters, _ := s.Clusters()
+	clusters := s.Clusters()
 	for _, c := range clusters {
 		names = append(names, c.Name)
 	}

@@ -83,9 +83,8 @@ func (r resource) List(ctx context.Context, options *internalversion.ListOptions
 	if err != nil {
 		return nil, err
 	}
-	clusters, _ := r.service.Clusters()
-	for _, cluster := range clusters {
-		if cluster.Policy.RBAC.Err() != nil {
+	for _, g := range r.service.Index.all() {
+		if cluster, _ := r.service.clusterOf(g); isOpen(g) && cluster.Policy != nil && cluster.Policy.RBAC.Err() != nil {
 			warning.AddWarning(ctx, "",
 				fmt.Sprintf("the list lacks what you could decide in cluster %q, which is out of reach", cluster.Name))
 		}

@@ -38,9 +38,8 @@ func (s *Service) renew(ctx context.Context, c *call.Call, in loginapi.Login) (l
 }
 
 func (s *Service) issued(token *v1.AccessToken, holder *user.DefaultInfo) loginapi.Issued {
-	ca, _ := s.CA() // The client then keeps what it has.
 	return loginapi.Issued{
-		CA: string(ca),
+		CA: string(s.CA()),
 		Groups: slices.DeleteFunc(append([]string{}, holder.Groups...),
 			func(group string) bool { return group == user.AllAuthenticated }),
 		Token:     token.Status.Token,

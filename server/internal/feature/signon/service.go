@@ -51,7 +51,7 @@ type Options struct {
 	// StateKey has 32 bytes, and is the same on every replica.
 	StateKey []byte
 	// CA returns what the gateway's kubeconfigs trust, and ConsoleURL the console's origin or nothing.
-	CA         func() ([]byte, error)
+	CA         func() []byte
 	ConsoleURL func() string
 	// Count gets how each step has ended; see Outcomes.
 	Count func(step, result string)
@@ -102,12 +102,8 @@ func (s *Service) info(c *call.Call) error {
 		// It would have no deadline.
 		return call.Refusal(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "%q takes only a plain GET", c.Info.Path)
 	}
-	ca, err := s.CA()
-	if err != nil {
-		return err
-	}
 	info := s.flows.info()
-	info.CA = string(ca)
+	info.CA = string(s.CA())
 	return reply(c, info)
 }
 

@@ -6,8 +6,13 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"sync"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -57,7 +62,7 @@ type RuleChecker struct {
 // problem is a part of a rule that matches nothing.
 type problem struct{ detail, cure string }
 
-// Warnings returns what is wrong with a deny rule or an admission policy that is being written.
+// Warnings returns what is wrong with a deny rule, an admission policy or a fleet binding that is being written.
 func (c *RuleChecker) Warnings(ctx context.Context, object runtime.Object) (warnings []string) {
 	ctx, cancel := context.WithTimeout(ctx, warningsTimeout)
 	defer cancel()
@@ -67,8 +72,13 @@ func (c *RuleChecker) Warnings(ctx context.Context, object runtime.Object) (warn
 		r = fromDenyRule(object)
 	case *v1.AdmissionPolicy:
 		r = fromAdmissionPolicy(object)
+	case *v1.FleetBinding:
+		return c.fleetBindingWarnings(object)
 	default:
 		return nil
+	}
+	if keys := selector.ChangeableKeys(r.namespaceSelector); len(keys) > 0 {
+		warnings = append(warnings, relabelling(keys, "take it out from under this rule"))
 	}
 	for _, p := range c.check(ctx, r, c.directory(ctx)) {
 		warnings = append(warnings, p.detail+"; "+p.cure)
@@ -95,6 +105,11 @@ func (c *RuleChecker) Findings(ctx context.Context) (findings []finding.Finding)
 		check := RulesCheck + ", " + r.title
 		if r.kind == admissionPolicy && hooks != nil && !slices.Contains(hooks, config.PolicyHook) {
 			findings = append(findings, finding.Warn(check, "it has no effect", "add "+config.PolicyHook+" to admission.hooks"))
+		}
+		// Nobody is there to be warned when such a rule is written.
+		if keys := selector.ChangeableKeys(r.namespaceSelector); r.kind == recordingRule && len(keys) > 0 {
+			detail, cure, _ := strings.Cut(relabelling(keys, "take it out from under this rule"), "; ")
+			findings = append(findings, finding.Warn(check, detail, cure))
 		}
 		for _, p := range c.check(ctx, r, people) {
 			findings = append(findings, finding.Warn(check, p.detail, p.cure))
@@ -139,7 +154,7 @@ func (c *RuleChecker) directory(ctx context.Context) *directory {
 
 func (c *RuleChecker) check(ctx context.Context, r *rule, people *directory) (problems []problem) {
 	held := c.destinationsOf(r)
-	problems = c.checkClusters(r, held)
+	problems = append(c.checkClusters(r, held), c.checkSelectors(r, held)...)
 	if len(held) == 0 {
 		return problems
 	}
@@ -156,8 +171,9 @@ func (c *RuleChecker) check(ctx context.Context, r *rule, people *directory) (pr
 
 // destinationsOf returns the policies of the destinations where a rule holds.
 func (c *RuleChecker) destinationsOf(r *rule) []*access.Policy {
+	selectors := selector.Compile(r.clusterSelector, r.namespaceSelector)
 	return slices.DeleteFunc(c.reachableBy(r), func(p *access.Policy) bool {
-		return !c.Clusters.Binds(r.clusters, r.created, p.Target.Cluster)
+		return !c.Clusters.Binds(r.clusters, r.created, p.Target.Cluster) || !selectors.BindsCluster(p.Labels)
 	})
 }
 
@@ -199,8 +215,9 @@ type rule struct {
 	// created is zero for a recording rule.
 	created time.Time
 
-	subjects, except     []rbacv1.Subject
-	clusters, namespaces []string
+	subjects, except                   []rbacv1.Subject
+	clusters, namespaces               []string
+	clusterSelector, namespaceSelector *metav1.LabelSelector
 	// entries have operations for verbs in an admission policy. A recording rule has none.
 	entries []rbacv1.PolicyRule
 }
@@ -210,6 +227,7 @@ func fromDenyRule(stored *v1.DenyRule) *rule {
 	return &rule{
 		kind: denyRule, title: "deny rule " + stored.Name, fieldPrefix: "spec.", created: stored.CreationTimestamp.Time,
 		subjects: spec.Subjects, except: spec.ExceptSubjects, clusters: spec.Clusters, namespaces: spec.Namespaces, entries: spec.Rules,
+		clusterSelector: spec.ClusterSelector, namespaceSelector: spec.NamespaceSelector,
 	}
 }
 
@@ -218,6 +236,7 @@ func fromAdmissionPolicy(stored *v1.AdmissionPolicy) *rule {
 	r := &rule{
 		kind: admissionPolicy, title: "admission policy " + stored.Name, fieldPrefix: "spec.", created: stored.CreationTimestamp.Time,
 		subjects: spec.Subjects, except: spec.ExceptSubjects, clusters: spec.Clusters, namespaces: spec.Namespaces,
+		clusterSelector: spec.ClusterSelector, namespaceSelector: spec.NamespaceSelector,
 	}
 	for _, entry := range spec.Rules {
 		r.entries = append(r.entries, rbacv1.PolicyRule{APIGroups: entry.APIGroups, Resources: entry.Resources, Verbs: entry.Operations})
@@ -230,5 +249,6 @@ func fromRecordingRule(index int, configured config.RecordingRule) *rule {
 	return &rule{
 		kind: recordingRule, title: fmt.Sprintf("recording.rules[%d]", index),
 		subjects: subjects, except: except, clusters: configured.Clusters, namespaces: configured.Namespaces,
+		clusterSelector: configured.ClusterSelector, namespaceSelector: configured.NamespaceSelector,
 	}
 }

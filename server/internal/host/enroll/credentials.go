@@ -131,7 +131,7 @@ func (e *enrollment) issueCredentials(ctx context.Context, members []cluster.Mem
 		if earlier := e.credentials.earlier; earlier != nil && earlier.AuthInfos[name] != nil {
 			user.Token = earlier.AuthInfos[name].Token
 		}
-		if err := e.refresh(ctx, accountOf(m.Name), user); err != nil {
+		if err := e.refresh(ctx, AccountOf(m.Name), user); err != nil {
 			return nil, err
 		}
 		config.AuthInfos[name] = user

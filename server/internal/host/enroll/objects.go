@@ -3,8 +3,12 @@ package enroll
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -24,7 +28,26 @@ import (
 // ownerLabel marks an enrollment's objects; its value is the enrollment's namespace.
 const ownerLabel = v1.GroupName + "/enrollment"
 
-func accountOf(name string) string { return "gatehouse-" + name }
+// AccountOf names a component's service account.
+func AccountOf(name string) string { return "gatehouse-" + name }
+
+// Accounts makes or mends the accounts and roles of some components, as Run does, for a connector. It deletes nothing.
+func Accounts(
+	ctx context.Context, admin *rest.Config, via *http.Client, namespace string, members []cluster.Member, report func(change string),
+) (err error) {
+	e := &enrollment{Options: Options{Namespace: namespace, Report: report}, justCreated: map[string]bool{}}
+	if e.typed, err = kubernetes.NewForConfigAndClient(admin, via); err != nil {
+		return err
+	}
+	if e.objects, err = dynamic.NewForConfigAndClient(admin, via); err != nil {
+		return err
+	}
+	changes, _, err := e.plan(ctx, members)
+	if err != nil {
+		return err
+	}
+	return e.applyChanges(ctx, changes)
+}
 
 // object is one that the enrollment wants.
 type object struct {
@@ -47,7 +70,7 @@ func (e *enrollment) objectsOf(m cluster.Member) []object {
 	ref := func(kind, name string) rbacv1.RoleRef {
 		return rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: name}
 	}
-	account, role := accountOf(m.Name), "gatehouse:"+e.Namespace+":"+m.Name
+	account, role := AccountOf(m.Name), "gatehouse:"+e.Namespace+":"+m.Name
 	renewer, renews := role+":renewal", []rbacv1.PolicyRule{renewal.Rule(account)}
 	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: e.Namespace, Name: account}}
 	objects := []object{

@@ -62,7 +62,7 @@ func whoAmISettled(
 
 // tryToken fails if the server refuses the accounts' tokens. tried is false if it did not say.
 func (e *enrollment) tryToken(ctx context.Context, kubeconfig *clientcmdapi.Config, m cluster.Member) (tried bool, _ error) {
-	want := serviceaccount.MakeUsername(e.Namespace, accountOf(m.Name))
+	want := serviceaccount.MakeUsername(e.Namespace, AccountOf(m.Name))
 	name, err := whoAmISettled(ctx, kubeconfig, m.Name, rest.ImpersonationConfig{})
 	if err == nil && name != want {
 		err = apierrors.NewUnauthorized(fmt.Sprintf("it takes the token for that of %q", name))

@@ -21,6 +21,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/internal/sleep"
+
 	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
@@ -45,6 +48,8 @@ type Identity struct {
 	forMarks atomic.Pointer[tls.Certificate]
 
 	clusters atomic.Pointer[[]config.Cluster]
+	// joined names the clusters that have connectors.
+	joined atomic.Pointer[[]string]
 	// changed wakes Run.
 	changed chan struct{}
 }
@@ -53,6 +58,7 @@ type Identity struct {
 func NewIdentity(settings *config.Config, log *slog.Logger) (*Identity, error) {
 	i := &Identity{config: settings, log: log, changed: make(chan struct{}, 1)}
 	i.clusters.Store(&settings.Clusters)
+	i.joined.Store(new([]string))
 	var err error
 	if settings.TLS.CAFile != "" {
 		if i.trusted, err = reload.Bundle("tls.caFile", settings.TLS.CAFile); err != nil {
@@ -161,21 +167,26 @@ func (i *Identity) certificateFor(hello *tls.ClientHelloInfo) (*tls.Certificate,
 func (i *Identity) dir() datadir.Dir { return datadir.Dir(i.config.DataDir) }
 
 func (i *Identity) publish() error {
-	template, err := i.Template()
+	template, err := i.Template(*i.joined.Load())
 	if err != nil {
 		return err
 	}
 	return errors.Join(i.dir().Announce(i.local, i.Certificate()), i.dir().Publish(i.ca, template))
 }
 
-// Template returns a kubeconfig that lacks only a credential.
-func (i *Identity) Template() ([]byte, error) {
+// Template returns a kubeconfig that lacks only a credential, for the configured clusters and some that have joined.
+// None of those is its current context, since they come and go.
+func (i *Identity) Template(joined []string) ([]byte, error) {
 	var names []string
 	for _, cluster := range *i.clusters.Load() {
 		names = append(names, cluster.Name)
 	}
-	return kubeconfig.Template(i.URL, pki.Encode(i.anchors()...), names, i.marking(len(names)))
+	marking := i.marking(len(names) + len(joined) + len(*i.joined.Load()))
+	return kubeconfig.Template(i.URL, i.CA(), slices.Concat(names, []string{routes.OwnAPIName}, joined), marking)
 }
+
+// CA is what clients should trust, in PEM form; nothing means the system's roots.
+func (i *Identity) CA() []byte { return pki.Encode(i.anchors()...) }
 
 // marking takes the server name only where clients are sure to get the gateway's own certificate by any name.
 // A host name in externalURL may be that of a load balancer which chooses by server name.
@@ -219,6 +230,12 @@ func (i *Identity) Serve(clusters []config.Cluster) {
 	i.wake()
 }
 
+// ServeJoined puts the clusters that have connectors into the data folder's kubeconfigs.
+func (i *Identity) ServeJoined(names []string) {
+	i.joined.Store(&names)
+	i.wake()
+}
+
 func (i *Identity) wake() {
 	select {
 	case i.changed <- struct{}{}:
@@ -250,11 +267,13 @@ func (i *Identity) Run(ctx context.Context) {
 		case <-hourly.C:
 		}
 		var err error
+		began := time.Now()
 		if !i.hasConfiguredCert() {
 			err = i.issue()
 		}
 		if err = errors.Join(err, i.publish()); err != nil {
 			i.log.Error("could not update the data folder's certificate or kubeconfig", "error", err)
 		}
+		sleep.For(ctx, min(10*time.Since(began), 5*time.Second)) // While a large fleet is being added.
 	}
 }

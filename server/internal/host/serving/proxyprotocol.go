@@ -1,6 +1,7 @@
 package serving
 
 import (
+	"io"
 	"net"
 
 	"github.com/pires/go-proxyproto"
@@ -20,5 +21,12 @@ func WithProxyProtocol(listener net.Listener, trusted sanitize.Networks) net.Lis
 			}
 			return proxyproto.SKIP, nil
 		},
+	}
+}
+
+// AnnounceNoProxy is for a connection to another replica, which demands a header if this one's address is among the trusted proxies'.
+func AnnounceNoProxy(conn net.Conn, trusted sanitize.Networks) {
+	if own, ok := conn.LocalAddr().(*net.TCPAddr); ok && trusted.Contain(own.AddrPort().Addr().Unmap().WithZone("")) {
+		_, _ = io.WriteString(conn, "PROXY UNKNOWN\r\n") // If it fails, so does the handshake.
 	}
 }

@@ -62,6 +62,6 @@ func (r *Record) wanted() bool {
 			r.rule.Level = auditinternal.LevelMetadata
 		}
 	}
-	// Probes would drown the log; sign-ons are posted.
-	return r.rule.Level != auditinternal.LevelNone && (!c.Route.Public || c.Request.Method == http.MethodPost)
+	// Probes would drown the log; sign-ons are posted, and connectors upgrade.
+	return r.rule.Level != auditinternal.LevelNone && (!c.Route.Public || c.Request.Method == http.MethodPost || c.Upgrade() != "")
 }

@@ -24,8 +24,19 @@ type dialedKey struct{}
 // are never reused.
 func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
 	dialer := &net.Dialer{Timeout: 5 * time.Second, KeepAlive: pingInterval}
+	t := newPool(dialer.DialContext, tlsConfig, pingInterval, upgrades)
+	t.Proxy = http.ProxyFromEnvironment
+	return t
+}
+
+// NewPoolThrough is NewPool for a server that only a function reaches.
+func NewPoolThrough(dial func(context.Context) (net.Conn, error), tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
+	return newPool(func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }, tlsConfig, pingInterval, upgrades)
+}
+
+func newPool(uncounted coalesce.Dial, tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
 	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
-		return budget.Dial(ctx, func() (net.Conn, error) { return dialer.DialContext(ctx, network, address) })
+		return budget.Dial(ctx, func() (net.Conn, error) { return uncounted(ctx, network, address) })
 	}
 	onDial := func(ctx context.Context, conn *coalesce.Conn) {
 		if !upgrades {
@@ -35,7 +46,6 @@ func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *
 		}
 	}
 	t := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         new(coalesce.Pool).Dialing(dial, onDial),
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: 10 * time.Second,

@@ -8,7 +8,6 @@
 package projects
 
 import (
-	"context"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -27,7 +26,6 @@ import (
 	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/endpoints/handlers"
 	"k8s.io/apiserver/pkg/endpoints/request"
-	"k8s.io/client-go/rest"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
@@ -40,26 +38,29 @@ import (
 type Projects struct {
 	policy     *access.Policy
 	namespaces *policycache.Namespaces
-	scope      *handlers.RequestScope
-	log        *slog.Logger
-	warning    rate.Sometimes
+	// scope is made at the first request, which most clusters of a fleet never get.
+	scope   func() (*handlers.RequestScope, error)
+	log     *slog.Logger
+	warning rate.Sometimes
 
 	mu       sync.Mutex
 	watchers map[*watcher]struct{}
 }
 
-// New returns a project list, which Run fills.
-func New(policy *access.Policy, maxStaleness time.Duration, log *slog.Logger) (*Projects, error) {
-	p := &Projects{
-		policy: policy, namespaces: policycache.NewNamespaces(maxStaleness), watchers: map[*watcher]struct{}{},
+// New returns a project list. NamespaceChanged must hear of each change in the mirror.
+func New(policy *access.Policy, namespaces *policycache.Namespaces, log *slog.Logger) *Projects {
+	return &Projects{
+		policy: policy, namespaces: namespaces, scope: sync.OnceValues(newScope), watchers: map[*watcher]struct{}{},
 		log: log, warning: rate.Sometimes{Interval: time.Minute},
 	}
-	p.namespaces.OnChange = p.namespaceChanged
+}
+
+func newScope() (*handlers.RequestScope, error) {
 	version, scheme := corev1.SchemeGroupVersion, runtime.NewScheme()
 	scheme.AddKnownTypes(version, &corev1.Namespace{}, &corev1.NamespaceList{})
 	metav1.AddToGroupVersion(scheme, version)
 	scheme.AddUnversionedTypes(version, &metav1.Status{})
-	p.scope = &handlers.RequestScope{
+	scope := &handlers.RequestScope{
 		Namer: handlers.ContextBasedNaming{Namer: meta.NewAccessor(), ClusterScoped: true}, Serializer: serializer.NewCodecFactory(scheme),
 		ParameterCodec:   metav1.ParameterCodec,
 		Creater:          scheme, //nolint:misspell // The library's name.
@@ -72,7 +73,7 @@ func New(policy *access.Policy, maxStaleness time.Duration, log *slog.Logger) (*
 		Kind:             version.WithKind("Namespace"),
 		MetaGroupVersion: metav1.SchemeGroupVersion,
 	}
-	return p, scheme.AddFieldLabelConversionFunc(p.scope.Kind, func(label, value string) (string, string, error) {
+	return scope, scheme.AddFieldLabelConversionFunc(scope.Kind, func(label, value string) (string, string, error) {
 		if label == phaseField {
 			return label, value, nil
 		}
@@ -80,23 +81,18 @@ func New(policy *access.Policy, maxStaleness time.Duration, log *slog.Logger) (*
 	})
 }
 
-// Component is what the client that is given to Run must be allowed.
+// Component is what the client that mirrors the namespaces must be allowed.
 func Component() component.Component {
 	return component.Component{Name: "project-cache", Rules: []rbacv1.PolicyRule{component.Rule("list watch", "", "namespaces")}}
 }
 
-// Run mirrors the namespaces until the context ends.
-func (p *Projects) Run(ctx context.Context, core rest.Interface) { p.namespaces.Run(ctx, core) }
-
-// Err returns nil while the list can be served.
-func (p *Projects) Err() error { return p.namespaces.Err() }
-
-// Lacks is true only if the cluster is known to have no namespace of that name.
-func (p *Projects) Lacks(name string) bool { return p.Err() == nil && p.namespaces.Get(name) == nil }
-
 // Serve answers a call whose decision is the project list, with the API server's own handler.
 func (p *Projects) Serve(c *call.Call) error {
-	if err := p.Err(); err != nil {
+	scope, err := p.scope()
+	if err != nil {
+		return err
+	}
+	if err := p.namespaces.Err(); err != nil {
 		p.warning.Do(func() {
 			p.log.Warn("no project list; check that the kubeconfig may list and watch namespaces", "error", err)
 		})
@@ -106,7 +102,7 @@ func (p *Projects) Serve(c *call.Call) error {
 	ctx := audit.WithAuditContext(request.WithRequestInfo(identity.NewContext(c.Context(), c.Caller()), c.Info))
 	view := &view{projects: p, call: c}
 	c.Writer().Header().Set("Cache-Control", "no-cache, private")
-	handlers.ListResource(view, view, p.scope, c.Info.Verb == "watch", watchLife)(c.Writer(), c.Request.WithContext(ctx))
+	handlers.ListResource(view, view, scope, c.Info.Verb == "watch", watchLife)(c.Writer(), c.Request.WithContext(ctx))
 	return nil
 }
 

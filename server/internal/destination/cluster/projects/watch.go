@@ -56,7 +56,8 @@ func (w *watcher) notify(name string) {
 	}
 }
 
-func (p *Projects) namespaceChanged(name string) {
+// NamespaceChanged tells the watchers who see a namespace.
+func (p *Projects) NamespaceChanged(name string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for w := range p.watchers {

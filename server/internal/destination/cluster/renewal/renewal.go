@@ -140,14 +140,17 @@ func (t *Token) Recall(ctx context.Context, vault Vault) error {
 	return nil
 }
 
+// IsDue reports whether Maintain has anything to do.
+func (t *Token) IsDue() bool { return !time.Now().Before(t.due) }
+
 // Maintain renews the token if that is due. After a failure it does nothing for a while.
 func (t *Token) Maintain(ctx context.Context, vault Vault, core coreclient.ServiceAccountsGetter) error {
-	if time.Now().Before(t.due) {
+	if !t.IsDue() {
 		return nil
 	}
 	// Another replica may have been first. If the store is down, renewing is still right.
 	recallErr := t.Recall(ctx, vault)
-	if time.Now().Before(t.due) {
+	if !t.IsDue() {
 		return nil
 	}
 	var err error

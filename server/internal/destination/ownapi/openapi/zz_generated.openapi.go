@@ -6,7 +6,6 @@
 package openapi
 
 import (
-	v1 "github.com/gatehouse/gatehouse/api/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +13,8 @@ import (
 	version "k8s.io/apimachinery/pkg/version"
 	common "k8s.io/kube-openapi/pkg/common"
 	spec "k8s.io/kube-openapi/pkg/validation/spec"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
 func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
@@ -40,10 +41,20 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.CertificateRevocationList{}.OpenAPIModelName():             schema_gatehouse_gatehouse_api_v1_CertificateRevocationList(ref),
 		v1.CertificateRevocationSpec{}.OpenAPIModelName():             schema_gatehouse_gatehouse_api_v1_CertificateRevocationSpec(ref),
 		v1.CertificateStatus{}.OpenAPIModelName():                     schema_gatehouse_gatehouse_api_v1_CertificateStatus(ref),
+		v1.Cluster{}.OpenAPIModelName():                               schema_gatehouse_gatehouse_api_v1_Cluster(ref),
+		v1.ClusterAuthorization{}.OpenAPIModelName():                  schema_gatehouse_gatehouse_api_v1_ClusterAuthorization(ref),
+		v1.ClusterList{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_ClusterList(ref),
+		v1.ClusterProblem{}.OpenAPIModelName():                        schema_gatehouse_gatehouse_api_v1_ClusterProblem(ref),
+		v1.ClusterSpec{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_ClusterSpec(ref),
+		v1.ClusterStatus{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_ClusterStatus(ref),
 		v1.DenyRule{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_DenyRule(ref),
 		v1.DenyRuleList{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_DenyRuleList(ref),
 		v1.DenyRuleSpec{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref),
 		v1.Exception{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Exception(ref),
+		v1.FleetBinding{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_FleetBinding(ref),
+		v1.FleetBindingList{}.OpenAPIModelName():                      schema_gatehouse_gatehouse_api_v1_FleetBindingList(ref),
+		v1.FleetBindingSpec{}.OpenAPIModelName():                      schema_gatehouse_gatehouse_api_v1_FleetBindingSpec(ref),
+		v1.FleetBindingStatus{}.OpenAPIModelName():                    schema_gatehouse_gatehouse_api_v1_FleetBindingStatus(ref),
 		v1.Grant{}.OpenAPIModelName():                                 schema_gatehouse_gatehouse_api_v1_Grant(ref),
 		v1.GrantDecision{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_GrantDecision(ref),
 		v1.GrantDecisionSpec{}.OpenAPIModelName():                     schema_gatehouse_gatehouse_api_v1_GrantDecisionSpec(ref),
@@ -54,6 +65,9 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.GrantStatus{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_GrantStatus(ref),
 		v1.GrantStep{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_GrantStep(ref),
 		v1.Identity{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_Identity(ref),
+		v1.JoinTokenRequest{}.OpenAPIModelName():                      schema_gatehouse_gatehouse_api_v1_JoinTokenRequest(ref),
+		v1.JoinTokenRequestSpec{}.OpenAPIModelName():                  schema_gatehouse_gatehouse_api_v1_JoinTokenRequestSpec(ref),
+		v1.JoinTokenStatus{}.OpenAPIModelName():                       schema_gatehouse_gatehouse_api_v1_JoinTokenStatus(ref),
 		v1.Principal{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Principal(ref),
 		v1.Recording{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Recording(ref),
 		v1.RecordingList{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_RecordingList(ref),
@@ -70,6 +84,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.Session{}.OpenAPIModelName():                               schema_gatehouse_gatehouse_api_v1_Session(ref),
 		v1.SessionList{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_SessionList(ref),
 		v1.SessionStatus{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_SessionStatus(ref),
+		v1.Switch{}.OpenAPIModelName():                                schema_gatehouse_gatehouse_api_v1_Switch(ref),
 		v1.User{}.OpenAPIModelName():                                  schema_gatehouse_gatehouse_api_v1_User(ref),
 		v1.UserList{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_UserList(ref),
 		v1.UserSpec{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_UserSpec(ref),
@@ -881,6 +896,12 @@ func schema_gatehouse_gatehouse_api_v1_AdmissionPolicySpec(ref common.Refere
 							},
 						},
 					},
+					"clusterSelector": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterSelector limits the policy to the clusters with some labels, in place of clusters. No selector matches the gateway's own API.",
+							Ref:         ref(metav1.LabelSelector{}.OpenAPIModelName()),
+						},
+					},
 					"namespaces": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
@@ -898,6 +919,12 @@ func schema_gatehouse_gatehouse_api_v1_AdmissionPolicySpec(ref common.Refere
 									},
 								},
 							},
+						},
+					},
+					"namespaceSelector": {
+						SchemaProps: spec.SchemaProps{
+							Description: "NamespaceSelector limits the policy to the namespaces with some labels, in place of namespaces. It also holds in a namespace whose labels the gateway does not know.",
+							Ref:         ref(metav1.LabelSelector{}.OpenAPIModelName()),
 						},
 					},
 					"validations": {
@@ -937,7 +964,7 @@ func schema_gatehouse_gatehouse_api_v1_AdmissionPolicySpec(ref common.Refere
 			},
 		},
 		Dependencies: []string{
-			v1.AdmissionRule{}.OpenAPIModelName(), v1.Validation{}.OpenAPIModelName(), v1.Webhook{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName()},
+			v1.AdmissionRule{}.OpenAPIModelName(), v1.Validation{}.OpenAPIModelName(), v1.Webhook{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName(), metav1.LabelSelector{}.OpenAPIModelName()},
 	}
 }
 
@@ -1029,6 +1056,13 @@ func schema_gatehouse_gatehouse_api_v1_Allowance(ref common.ReferenceCallbac
 					"binding": {
 						SchemaProps: spec.SchemaProps{
 							Description: "Binding is \"ClusterRoleBinding/NAME\" or \"RoleBinding/NAMESPACE/NAME\". It is empty for system:masters, which needs none.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"fleetBinding": {
+						SchemaProps: spec.SchemaProps{
+							Description: "FleetBinding names the one that the binding is kept for, if any. Subject is then one of its subjects.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -1502,6 +1536,316 @@ func schema_gatehouse_gatehouse_api_v1_CertificateStatus(ref common.Referenc
 	}
 }
 
+func schema_gatehouse_gatehouse_api_v1_Cluster(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Cluster is a Kubernetes cluster that joins the gateway through a connector. Selectors match its labels. The clusters of the configuration file appear too, and cannot be changed here.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard object metadata. Setting or removing a label takes the verb assign on the clusterlabels named KEY=VALUE.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec says how the cluster is served, and for how long.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.ClusterSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is written by the gateway.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.ClusterStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1.ClusterSpec{}.OpenAPIModelName(), v1.ClusterStatus{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ClusterAuthorization(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ClusterAuthorization says how a cluster's requests are decided.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"modes": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Modes are Node, RBAC and Upstream, tried in order. By default they are Node and RBAC.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+				},
+			},
+		},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ClusterList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ClusterList is a list of clusters.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard list metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ListMeta{}.OpenAPIModelName()),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Items are the clusters.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Cluster{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1.Cluster{}.OpenAPIModelName(), metav1.ListMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ClusterProblem(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ClusterProblem is why something is not in force in one cluster.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"cluster": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Cluster is its name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"message": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Message says what is wrong, and what to do.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"cluster", "message"},
+			},
+		},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ClusterSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ClusterSpec says how a cluster is served, and for how long.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"ttl": {
+						SchemaProps: spec.SchemaProps{
+							Description: "TTL removes the cluster this long after it was added. By default it stays.",
+							Ref:         ref(metav1.Duration{}.OpenAPIModelName()),
+						},
+					},
+					"grants": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Grants says whether the cluster takes grants and fleet bindings.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.Switch{}.OpenAPIModelName()),
+						},
+					},
+					"projects": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Projects says whether the gateway mirrors the cluster's namespaces, for the project list and for namespace selectors.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.Switch{}.OpenAPIModelName()),
+						},
+					},
+					"tokenReview": {
+						SchemaProps: spec.SchemaProps{
+							Description: "TokenReview says whether the cluster's own tokens work at the gateway.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.Switch{}.OpenAPIModelName()),
+						},
+					},
+					"authorization": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Authorization says how the cluster's requests are decided.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.ClusterAuthorization{}.OpenAPIModelName()),
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1.ClusterAuthorization{}.OpenAPIModelName(), v1.Switch{}.OpenAPIModelName(), metav1.Duration{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ClusterStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ClusterStatus is what the gateway knows of a cluster.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"source": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Source is where the cluster comes from.\n\nPossible enum values:\n - `\"Configuration\"` is in the gateway's configuration file.\n - `\"Connector\"` joins through a connector.",
+							Type:        []string{"string"},
+							Format:      "",
+							Enum:        []interface{}{"Configuration", "Connector"},
+						},
+					},
+					"connected": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Connected is true while the gateway reaches the cluster and has a current mirror of its RBAC.",
+							Default:     false,
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"message": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Message says why the cluster is not connected.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"connectors": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Connectors is how many are attached, on all replicas.",
+							Type:        []string{"integer"},
+							Format:      "int32",
+						},
+					},
+					"lastSeen": {
+						SchemaProps: spec.SchemaProps{
+							Description: "LastSeen is when the gateway last reached the cluster.",
+							Ref:         ref(metav1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"version": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Version is the cluster's version of Kubernetes.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"mirrorAge": {
+						SchemaProps: spec.SchemaProps{
+							Description: "MirrorAge is how long ago the mirror of the cluster's RBAC was last known to be current. It is absent until the replica that answers has read that RBAC.",
+							Ref:         ref(metav1.Duration{}.OpenAPIModelName()),
+						},
+					},
+					"access": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Access is what the reader can do in the cluster. It is absent if that is nothing.\n\nPossible enum values:\n - `\"Granted\"` means that the reader has a right in the cluster.\n - `\"Requestable\"` means that the reader has none, and may ask for a grant.",
+							Type:        []string{"string"},
+							Format:      "",
+							Enum:        []interface{}{"Granted", "Requestable"},
+						},
+					},
+					"expiresAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ExpiresAt is when a cluster with a TTL is removed.",
+							Ref:         ref(metav1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"uid": {
+						SchemaProps: spec.SchemaProps{
+							Description: "UID is that of the cluster's namespace kube-system. The first join fixes it.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"connectorKey": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ConnectorKey is the public key with which the cluster's connectors attach.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"joinToken": {
+						SchemaProps: spec.SchemaProps{
+							Description: "JoinToken is the last one that was issued.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.JoinTokenStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1.JoinTokenStatus{}.OpenAPIModelName(), metav1.Duration{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
+	}
+}
+
 func schema_gatehouse_gatehouse_api_v1_DenyRule(ref common.ReferenceCallback) common.OpenAPIDefinition {
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
@@ -1658,6 +2002,12 @@ func schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref common.ReferenceCall
 							},
 						},
 					},
+					"clusterSelector": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterSelector limits the rule to the clusters with some labels, in place of clusters. No selector matches the gateway's own API.",
+							Ref:         ref(metav1.LabelSelector{}.OpenAPIModelName()),
+						},
+					},
 					"namespaces": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
@@ -1675,6 +2025,12 @@ func schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref common.ReferenceCall
 									},
 								},
 							},
+						},
+					},
+					"namespaceSelector": {
+						SchemaProps: spec.SchemaProps{
+							Description: "NamespaceSelector limits the rule to the namespaces with some labels, in place of namespaces. It also holds in a namespace whose labels the gateway does not know.",
+							Ref:         ref(metav1.LabelSelector{}.OpenAPIModelName()),
 						},
 					},
 					"rules": {
@@ -1722,7 +2078,7 @@ func schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref common.ReferenceCall
 			},
 		},
 		Dependencies: []string{
-			rbacv1.PolicyRule{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName()},
+			rbacv1.PolicyRule{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName(), metav1.LabelSelector{}.OpenAPIModelName()},
 	}
 }
 
@@ -1753,6 +2109,260 @@ func schema_gatehouse_gatehouse_api_v1_Exception(ref common.ReferenceCallbac
 		},
 		Dependencies: []string{
 			rbacv1.Subject{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_FleetBinding(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "FleetBinding gives a role in every matching cluster and namespace, through real bindings there. It counts only for requests that cross the gateway.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard object metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec says who gets which role, and where.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.FleetBindingSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is written by the gateway.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.FleetBindingStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1.FleetBindingSpec{}.OpenAPIModelName(), v1.FleetBindingStatus{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_FleetBindingList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "FleetBindingList is a list of fleet bindings.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard list metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ListMeta{}.OpenAPIModelName()),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Items are the fleet bindings.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.FleetBinding{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1.FleetBinding{}.OpenAPIModelName(), metav1.ListMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_FleetBindingSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "FleetBindingSpec says who gets which role, and where. It has either clusterRole or rules, and one of namespaces, namespaceSelector and clusterWide.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"subjects": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Subjects are users and groups, and no service accounts.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(rbacv1.Subject{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"clusterRole": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterRole names a role that each cluster has. Writing it takes the verb bind on the clusterroles of that name at the gateway.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"rules": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Rules are those of a role that the gateway keeps in each cluster. Writing them takes the verb escalate on clusterroles at the gateway.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(rbacv1.PolicyRule{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"clusterSelector": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterSelector chooses the clusters by their labels; {} is all of them.",
+							Ref:         ref(metav1.LabelSelector{}.OpenAPIModelName()),
+						},
+					},
+					"namespaces": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "set",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Namespaces are where the role is given.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"namespaceSelector": {
+						SchemaProps: spec.SchemaProps{
+							Description: "NamespaceSelector chooses them by their labels. Whoever can label a namespace can bring it under the binding.",
+							Ref:         ref(metav1.LabelSelector{}.OpenAPIModelName()),
+						},
+					},
+					"clusterWide": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterWide gives the role throughout each cluster.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"subjects", "clusterSelector"},
+			},
+		},
+		Dependencies: []string{
+			rbacv1.PolicyRule{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName(), metav1.LabelSelector{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_FleetBindingStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "FleetBindingStatus says how far a fleet binding is in force.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"observedGeneration": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ObservedGeneration is the metadata.generation that the rest describes.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"clusters": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Clusters is how many the selector matches.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int32",
+						},
+					},
+					"readyClusters": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ReadyClusters is how many of those have the role and all bindings.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int32",
+						},
+					},
+					"problems": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Problems says why the others are not ready, for at most 20 of them.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.ClusterProblem{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1.ClusterProblem{}.OpenAPIModelName()},
 	}
 }
 
@@ -2365,6 +2975,125 @@ func schema_gatehouse_gatehouse_api_v1_Identity(ref common.ReferenceCallback
 				Required: []string{"issuer", "subject"},
 			},
 		},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_JoinTokenRequest(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "JoinTokenRequest is posted to clusters/NAME/token for a new join token, which replaces the last one. It is not stored.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard object metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec is what is asked for.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.JoinTokenRequestSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status holds the token.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.JoinTokenStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1.JoinTokenRequestSpec{}.OpenAPIModelName(), v1.JoinTokenStatus{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_JoinTokenRequestSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "JoinTokenRequestSpec asks for a join token.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"ttl": {
+						SchemaProps: spec.SchemaProps{
+							Description: "TTL is how long the token can be used: by default an hour, and at most 30 days.",
+							Ref:         ref(metav1.Duration{}.OpenAPIModelName()),
+						},
+					},
+					"revoke": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Revoke shuts the present connectors out at once. Otherwise they work until the token is used.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			metav1.Duration{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_JoinTokenStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "JoinTokenStatus describes a token with which a connector joins, once.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"token": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Token is only in the reply that issues it, and is never stored.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"hash": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Hash is the token's SHA-256.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"expiresAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ExpiresAt is when the token stops working.",
+							Ref:         ref(metav1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"usedAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "UsedAt is when a connector joined with it.",
+							Ref:         ref(metav1.Time{}.OpenAPIModelName()),
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			metav1.Time{}.OpenAPIModelName()},
 	}
 }
 
@@ -3162,6 +3891,26 @@ func schema_gatehouse_gatehouse_api_v1_SessionStatus(ref common.ReferenceCal
 		},
 		Dependencies: []string{
 			v1.Action{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_Switch(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Switch is something that is on unless it is turned off.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"enabled": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Enabled is true by default.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/gatehouse/gatehouse/server"
 )
 
-func clusterCommand() *cobra.Command {
+func enrollCommand() *cobra.Command {
 	enrollment := server.Enrollment{ConfigFile: "gatehouse.yaml"}
 	var admin client.Target
 	cmd := &cobra.Command{
@@ -62,7 +62,7 @@ func clusterCommand() *cobra.Command {
 		concludeEnrollment(cmd, enrollment, changes)
 		return printErr
 	}
-	return group("cluster", "Connect the gateway to clusters", cmd)
+	return cmd
 }
 
 func concludeEnrollment(cmd *cobra.Command, e server.Enrollment, changes int) {
