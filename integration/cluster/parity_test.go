@@ -103,8 +103,12 @@ func TestEveryClientSeesThroughTheGatewayWhatItSeesDirectly(t *testing.T) {
 		if r.context != "" {
 			a = token.In(t, r.context)
 		}
-		trials = append(trials, trial{route: r, Account: a, namespace: NewNamespace(t)})
-		AddPod(t, trials[len(trials)-1].namespace, "echo first; sleep 0.2; printf 'last, without a line break'")
+		trials = append(trials, trial{route: r, Account: a})
+	}
+	trials = append(trials, tunnelTrials(t, name, team)...)
+	for i := range trials {
+		trials[i].namespace = NewNamespace(t)
+		AddPod(t, trials[i].namespace, "echo first; sleep 0.2; printf 'last, without a line break'")
 	}
 	// What must differ: ages, temporary files, and the gateway's addition to a refusal.
 	incidental := regexp.MustCompile(`\b(\d+m)?\d+s\b|"/\S+\.yaml"|: refused by Gatehouse.*|: [Nn]o policy matched.*`)
@@ -127,6 +131,18 @@ func TestEveryClientSeesThroughTheGatewayWhatItSeesDirectly(t *testing.T) {
 				t.Run(r.name, func(t *testing.T) { Equal(t, seen, direct) })
 			}
 		})
+	}
+}
+
+// tunnelTrials go through a connector: from the replica that it is attached to, and from the other.
+func tunnelTrials(t *testing.T, name, team string) []trial {
+	one, other := StartFleetPair(t, "")
+	one.Join(t, "edge")
+	other.AwaitConnectors(t, "edge", 1)
+	token := one.TokenFor(t, one.AddUser(t, name, team))
+	return []trial{
+		{route: route{"connector", "edge"}, Account: token.In(t, "edge")},
+		{route: route{"two replicas", "edge"}, Account: other.TokenFor(t, name).In(t, "edge")},
 	}
 }
 

@@ -23,7 +23,7 @@ func reachable(method, path string) bool {
 	patterns := map[string][]string{
 		http.MethodGet: {
 			own + "accesstokens", own + "grants", own + "sessions", own + "recordings", own + "recordings/*", own + "recordings/*/cast",
-			routes.OwnAPI + routes.Activity, cluster + "api/v1/namespaces",
+			own + "clusters", routes.OwnAPI + routes.Activity, cluster + "api/v1/namespaces",
 		},
 		http.MethodPost: {
 			own + "accesstokens", own + "grants", own + "grants/*/decision",

@@ -163,9 +163,25 @@ export interface Recording {
   };
 }
 
+export interface Cluster {
+  metadata: Metadata & { labels?: Record<string, string> };
+  spec?: { grants?: { enabled?: boolean } };
+  status: {
+    connected: boolean;
+    message?: string;
+    connectors?: number;
+    lastSeen?: string;
+    version?: string;
+    mirrorAge?: string;
+    access?: 'Granted' | 'Requestable';
+    expiresAt?: string;
+  };
+}
+
 export interface Allowance {
   subject: Subject;
   binding?: string;
+  fleetBinding?: string;
   role?: string;
   rule?: Rule;
   refusedBy?: string;
@@ -221,6 +237,7 @@ export interface Created {
 /** By resource. */
 export interface Listed {
   accesstokens: AccessToken;
+  clusters: Cluster;
   grants: Grant;
   recordings: Recording;
   sessions: Session;

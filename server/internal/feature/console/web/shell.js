@@ -4,6 +4,7 @@ import { KEY, ask, messageOf } from './api.js';
 import { byId, el, fill } from './dom.js';
 import { button, dialog } from './forms.js';
 import { accessPage } from './pages/access.js';
+import { clustersPage } from './pages/clusters.js';
 import { overviewPage } from './pages/overview.js';
 import { recordingsPage } from './pages/recordings.js';
 import { requestsPage } from './pages/requests.js';
@@ -17,6 +18,7 @@ import { sentence, toast } from './widgets.js';
 const PAGES = [
   { path: 'access', title: 'My access', about: 'Who you are to the gateway, and what you may do.', draw: accessPage },
   { path: 'tokens', title: 'My tokens', about: 'Credentials for scripts and tools. Revoking one closes its streams at once.', draw: tokensPage },
+  { path: 'clusters', title: 'Clusters', about: 'Where you have a right, or may ask for one.', draw: clustersPage },
   { path: 'requests', title: 'Requests', about: 'Ask for a role for a limited time, and decide what others ask.', draw: requestsPage },
   { path: 'who', title: 'Who can', about: 'Who may do something, and which binding or rule decides it.', draw: whoPage },
   { path: 'sessions', title: 'Live sessions', about: 'Shells, logs, port-forwards and watches that are open now.', draw: sessionsPage },

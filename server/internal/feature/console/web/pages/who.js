@@ -52,9 +52,9 @@ function outcome({ refusedBy, exceptions = [] }) {
  */
 function allowancesTable(allowances, explain) {
   const headings = ['Subject', 'Binding', 'Role', ...explain ? ['Outcome', ''] : []];
-  return table(headings, allowances, ({ subject, binding, role, ...rest }) => [
+  return table(headings, allowances, ({ subject, binding, fleetBinding, role, ...rest }) => [
     [el('strong', {}, nameOf(subject)), el('div', { class: 'muted' }, subject.kind)],
-    binding ?? el('span', { class: 'muted' }, 'needs none'), chips(role ? [role] : []),
+    fleetBinding ? `FleetBinding/${fleetBinding}` : binding ?? el('span', { class: 'muted' }, 'needs none'), chips(role ? [role] : []),
     ...explain ? [
       outcome(rest),
       subject.kind !== 'Group' && button('Why', () => explain(subject), { 'aria-label': `Why ${subject.name}` }),
