@@ -76,7 +76,7 @@ shutdown: {delaySeconds: 1}
 	notes := r.Install(values)
 	// With a cluster to look at, and without.
 	Equal(t, strings.Fields(OK(t, r.Helm("get", "manifest"))),
-		strings.Fields(OK(t, HelmChart(t, values, "template", "-n", r.Namespace, "gatehouse"))))
+		strings.Fields(OK(t, GatewayChart.Helm(t, values, "template", "-n", r.Namespace, "gatehouse"))))
 	Lacks(t, OK(t, r.Helm("get", "manifest")), "PersistentVolumeClaim", "ClusterRole")
 
 	template := r.Deployment().Spec.Template
@@ -124,8 +124,8 @@ func TestTheChartBacksUpAndRestoresItsVolume(t *testing.T) {
 	Check(t, g.Stop())
 
 	values += "maintenance: {args: [restore, '-']}\n"
-	Fails(t, HelmChart(t, values, "template"), "needs replicas: 0")
-	rendered := OK(t, HelmChart(t, values+"replicas: 0", "template", "gatehouse",
+	Fails(t, GatewayChart.Helm(t, values, "template"), "needs replicas: 0")
+	rendered := OK(t, GatewayChart.Helm(t, values+"replicas: 0", "template", "gatehouse",
 		"-n", r.Namespace, "--show-only", "templates/maintenance.yaml"))
 	pod := Decode[corev1.Pod](t, OK(t, r.Kubectl("create", "--dry-run=server",
 		"-o", "json", "-f", WriteFile(t, "pod.yaml", []byte(rendered)))))

@@ -80,7 +80,7 @@ func TestTheChartGrantsWhatEnrollingWould(t *testing.T) {
 			want := boundRules(Decode[struct{ Items []accessObject }](t, made).Items)
 			Contains(t, fmt.Sprint(want), "policy-cache in the cluster")
 
-			rendered := OK(t, HelmChart(t, fmt.Sprintf("{clusters: [{name: default, inCluster: true, %s}, %s], config: {%s}}",
+			rendered := OK(t, GatewayChart.Helm(t, fmt.Sprintf("{clusters: [{name: default, inCluster: true, %s}, %s], config: {%s}}",
 				c.cluster, c.others, c.config), "template"))
 			Equal(t, boundRules(append(manifestsOf[accessObject](t, rendered, "ClusterRole"),
 				manifestsOf[accessObject](t, rendered, "Role")...)), want)
@@ -91,7 +91,7 @@ func TestTheChartGrantsWhatEnrollingWould(t *testing.T) {
 func TestTheChartRollsPodsOnlyForWhatTakesARestart(t *testing.T) {
 	t.Parallel()
 	podOf := func(values string) corev1.PodTemplateSpec {
-		return manifestsOf[appsv1.Deployment](t, OK(t, HelmChart(t, values, "template")), "Deployment")[0].Spec.Template
+		return manifestsOf[appsv1.Deployment](t, OK(t, GatewayChart.Helm(t, values, "template")), "Deployment")[0].Spec.Template
 	}
 	const one = "clusters: [{name: a, kubeconfigSecret: {name: all, key: a}}]\n"
 	before := podOf(one)
@@ -109,8 +109,8 @@ config: {defaultCluster: b, services: [{name: s, url: "https://s.example.com"}],
 
 func TestTheChartServesTheConsoleOnlyWhenAsked(t *testing.T) {
 	t.Parallel()
-	Lacks(t, OK(t, HelmChart(t, "", "template")), "8444")
-	rendered := OK(t, HelmChart(t, "console: {externalURL: 'https://console.example.com', port: 444}", "template"))
+	Lacks(t, OK(t, GatewayChart.Helm(t, "", "template")), "8444")
+	rendered := OK(t, GatewayChart.Helm(t, "console: {externalURL: 'https://console.example.com', port: 444}", "template"))
 	port := manifestsOf[corev1.Service](t, rendered, "Service\n")[0].Spec.Ports[1]
 	target := manifestsOf[appsv1.Deployment](t, rendered, "Deployment")[0].Spec.Template.Spec.Containers[0].Ports[2]
 	Equal(t, fmt.Sprint(port.Port, " ", port.TargetPort.StrVal), "444 "+target.Name)
@@ -122,7 +122,7 @@ func TestTheChartServesTheConsoleOnlyWhenAsked(t *testing.T) {
 func TestTheChartKeepsValuesAsText(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ name, text string }{{"007", "no"}, {"true", "a: b # {{ fail \"run\" }}\n---\n\"é' $HOME\n"}} {
-		rendered := OK(t, HelmChart(t, fmt.Sprintf(`
+		rendered := OK(t, GatewayChart.Helm(t, fmt.Sprintf(`
 fullnameOverride: "null"
 adminGroups: [%[2]q]
 podAnnotations: {text: %[2]q}
@@ -189,8 +189,8 @@ func TestTheChartRefusesImpossibleValues(t *testing.T) {
 			"schema", "replicaCount", "adminGroups", "tag", "endpoints",
 		},
 	} {
-		Fails(t, HelmChart(t, values, "template"), faults...)
+		Fails(t, GatewayChart.Helm(t, values, "template"), faults...)
 	}
-	Fails(t, HelmChart(t, "", "template", "1st"), "fullnameOverride: is needed")
-	OK(t, HelmChart(t, "", "lint", "--strict"))
+	Fails(t, GatewayChart.Helm(t, "", "template", "1st"), "fullnameOverride: is needed")
+	OK(t, GatewayChart.Helm(t, "", "lint", "--strict"))
 }

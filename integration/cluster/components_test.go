@@ -95,14 +95,14 @@ func TestEachComponentIsRefusedOutsideItsRules(t *testing.T) {
 		{"GET", "/api/v1/nodes/absent/proxy/", "", "", []string{"admission"}}, // RBAC cannot keep subresources out of "*".
 		{"GET", "/api/v1/secrets", "", "", nil},
 		{"POST", ConfigMaps("default") + "?dryRun=All", `{"metadata":{"name":"m"}}`, "", nil},
-		{"POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles?dryRun=All", `{"metadata":{"name":"r"}}`, "", nil},
+		{"POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles?dryRun=All", `{"metadata":{"name":"r"}}`, "", []string{"fleet-roles"}},
 		{"DELETE", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/absent", "", "", []string{"grants"}},
 		{"DELETE", "/api/v1/namespaces/absent", "", "", nil},
 		{"POST", tokens("default"), "{}", "", nil},
 		{"POST", "/api/v1/namespaces/gatehouse/serviceaccounts/gatehouse-forwarder/token", "{}", "", nil},
 	}
 	names := []string{
-		"access-reviewer", "admission", "catalog", "deployer", "forwarder", "grants",
+		"access-reviewer", "admission", "catalog", "deployer", "fleet-roles", "forwarder", "grants",
 		"namespace-lifecycle", "policy-cache", "project-cache", "token-reviewer",
 	}
 	for _, name := range names {

@@ -49,4 +49,7 @@ func TestPeoplesDataOfFormat1OpensWhole(t *testing.T) {
 	}
 	Equal(t, fmt.Sprint(seen), "map[accesstokens/:true grants/:true recordings/by-name/:true sealed/refresh-tokens/:true users/:true]")
 	g.WithToken(t, has.Token).AwaitRight("kube-public")
+
+	g.UpgradeForTheFleet(t, prefix)
+	g.WithToken(t, has.Token).AwaitRight("kube-public")
 }

@@ -28,11 +28,15 @@ type route struct {
 	name string
 	// context is the gateway's, and empty for the direct way.
 	context string
+	// joined is the gateway that the cluster has joined through a connector, and nil for the shared one.
+	joined *Gateway
 }
 
 func routes() []route {
-	return []route{{name: "direct"}, {"impersonation", "default"}, {"front proxy", "front"}}
+	return []route{{name: "direct"}, {name: "impersonation", context: "default"}, {name: "front proxy", context: "front"}}
 }
+
+func (r route) gateway(t testing.TB) *Gateway { return cmp.Or(r.joined, SharedGateway(t)) }
 
 // with returns an account that takes the route with one of the cluster's own credentials.
 func (r route) with(t testing.TB, credential *clientcmdapi.AuthInfo) Account {
@@ -43,7 +47,7 @@ func (r route) with(t testing.TB, credential *clientcmdapi.AuthInfo) Account {
 				Must(lab.Kubeconfig(SharedCluster(t).URL(), SharedCluster(t).CA.Pair.Cert, credential))(t)),
 		}
 	}
-	return SharedGateway(t).AccountWith(t, "", credential).In(t, r.context)
+	return r.gateway(t).AccountWith(t, "", credential).In(t, r.context)
 }
 
 // trial is one run of a scenario: a user who may do anything, on one route, in a
@@ -136,13 +140,13 @@ func TestEveryClientSeesThroughTheGatewayWhatItSeesDirectly(t *testing.T) {
 
 // tunnelTrials go through a connector: from the replica that it is attached to, and from the other.
 func tunnelTrials(t *testing.T, name, team string) []trial {
-	one, other := StartFleetPair(t, "")
+	one, other := StartFleetPair(t, "audit: {path: audit.log}\n")
 	one.Join(t, "edge")
 	other.AwaitConnectors(t, "edge", 1)
 	token := one.TokenFor(t, one.AddUser(t, name, team))
 	return []trial{
-		{route: route{"connector", "edge"}, Account: token.In(t, "edge")},
-		{route: route{"two replicas", "edge"}, Account: other.TokenFor(t, name).In(t, "edge")},
+		{route: route{"connector", "edge", one.Gateway}, Account: token.In(t, "edge")},
+		{route: route{"two replicas", "edge", other.Gateway}, Account: other.TokenFor(t, name).In(t, "edge")},
 	}
 }
 

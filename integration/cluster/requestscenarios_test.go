@@ -167,8 +167,15 @@ func helmScenarioWith(r trial, env ...string) (seen string) {
 
 // The manager comes with its certificate, and each controller with its own token.
 func controllerScenario(r trial) string {
-	credential := r.with(r, Must(SharedCluster(r).CA.Client("system:kube-controller-manager"))(r).User())
-	manager := Must(Lab(r).StartControllers(SharedCluster(r), credential.Kubeconfig,
+	credential := Must(SharedCluster(r).CA.Client("system:kube-controller-manager"))(r).User()
+	if r.joined != nil {
+		// The gateway takes no certificates of a joined cluster's CA.
+		OK(r, ClusterAdmin(r).Kubectl(r, "create", "clusterrolebinding", r.namespace,
+			"--clusterrole=system:kube-controller-manager", "--serviceaccount="+r.namespace+":default"))
+		token := OK(r, ClusterAdmin(r).Kubectl(r, "-n", r.namespace, "create", "token", "default"))
+		credential = &clientcmdapi.AuthInfo{Token: strings.TrimSpace(token)}
+	}
+	manager := Must(Lab(r).StartControllers(SharedCluster(r), r.with(r, credential).Kubeconfig,
 		"--use-service-account-credentials", "--controllers=deployment,replicaset,garbagecollector"))(r)
 	defer manager.Kill()
 	pods := func(want int) string {
@@ -185,7 +192,7 @@ func controllerScenario(r trial) string {
 	seen := r.script("create deployment web --image=none --replicas=2") + pods(2)
 	log := func() string { return ReadFile(r, SharedCluster(r).AuditLog) }
 	if r.context != "" {
-		log = func() string { return SharedGateway(r).AuditLog(r) }
+		log = func() string { return r.gateway(r).AuditLog(r) }
 	}
 	creator := FindEvent(r, log, "/namespaces/"+r.namespace+`/pods"`, `"verb":"create"`, "replicaset-controller")
 	return seen + creator.User.Username + r.script("delete deployment web") + pods(0)

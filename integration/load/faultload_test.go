@@ -81,10 +81,13 @@ func startLoad(t *testing.T, gateways []*Replica, a Account, namespace string) *
 	return l
 }
 
-// read asks the cluster and the gateway's store.
+// read asks the cluster, directly and through a connector, and the gateway's store.
 func (l *load) read(g int) {
 	began := time.Now()
 	err := l.users[g].Get(ConfigMaps(l.namespace) + "?limit=1").Expect(200)
+	if err == nil {
+		err = l.users[g].At(joined).Get(ConfigMaps(l.namespace) + "?limit=1").Expect(200)
+	}
 	if err == nil {
 		err = l.admins[g].Get(UsersPath + "?limit=1").Expect(200)
 	}
@@ -97,7 +100,8 @@ func (l *load) read(g int) {
 }
 
 func (l *load) write(g int) {
-	for path, c := range map[string]*Caller{UsersPath: l.admins[g], ConfigMaps(l.namespace): l.users[g]} {
+	maps := ConfigMaps(l.namespace)
+	for c, path := range map[*Caller]string{l.admins[g]: UsersPath, l.users[g]: maps, l.users[g].At(joined): maps} {
 		if name := Unique("written"); c.Send("POST", path, fmt.Sprintf(`{"metadata":{"name":%q}}`, name)).Code == http.StatusCreated {
 			l.mu.Lock()
 			l.written = append(l.written, path+"/"+name)

@@ -16,7 +16,10 @@ import (
 // staleBound is the rig's storage.maxStaleness: the longest that a revoked token may work.
 const staleBound = 10 * time.Second
 
-// rig is two gateways, three etcd members and two API servers, with a relay on every link.
+// joined is the shared cluster's name through the connectors.
+const joined = "edge"
+
+// rig is two gateways, three etcd members, two API servers and two connectors, with a relay on every link.
 type rig struct {
 	t        *testing.T
 	parts    []*part
@@ -42,12 +45,13 @@ func startRig(t *testing.T) *rig {
 	r := &rig{t: t}
 	endpoints := r.startAPIServers()
 	toMembers := r.startMembers()
+	var stores []string
 	for i, links := range toMembers {
 		e := r.members[0]
-		g := StartReplica(t, r.gateways, fmt.Sprintf(`
-storage: {maxStaleness: %s, etcd: {endpoints: [https://%s, https://%s, https://%s], caFile: %s, certFile: %s, keyFile: %s}}
-clusters: [{kubeconfig: %s, endpoints: [%s]}]
-`, staleBound, links[0].Addr, links[1].Addr, links[2].Addr, e.CAFile, e.CertFile, e.KeyFile, Enrolled(t), endpoints), "--log-level", "info")
+		stores = append(stores, fmt.Sprintf(
+			"storage: {maxStaleness: %s, etcd: {endpoints: [https://%s, https://%s, https://%s], caFile: %s, certFile: %s, keyFile: %s}}\n",
+			staleBound, links[0].Addr, links[1].Addr, links[2].Addr, e.CAFile, e.CertFile, e.KeyFile))
+		g := StartReplica(t, r.gateways, stores[i], "--log-level", "info")
 		r.gateways = append(r.gateways, g)
 		r.parts = append(r.parts, &part{
 			kind: "gateway", name: fmt.Sprint("gateway ", i), gateway: g, relays: links, process: func() *lab.Process { return g.Process },
@@ -58,6 +62,11 @@ clusters: [{kubeconfig: %s, endpoints: [%s]}]
 				}
 			},
 		})
+	}
+	// A cluster that the gateways know already cannot join, so the file names it afterwards.
+	r.startConnectors()
+	for i, g := range r.gateways {
+		g.Reload(t, fmt.Sprintf("OPS\n%sclusters: [{kubeconfig: %s, endpoints: [%s]}]", stores[i], Enrolled(t), endpoints))
 	}
 	// Before the gateways are told to stop, which a frozen one would not hear.
 	t.Cleanup(func() {
@@ -83,6 +92,30 @@ func (r *rig) startAPIServers() (endpoints string) {
 		})
 	}
 	return strings.Join(urls, ", ")
+}
+
+// startConnectors gives each gateway one, so that a gateway needs the other when its own is broken.
+func (r *rig) startConnectors() {
+	first := r.gateways[0]
+	both := first.ConnectorFor(r.t, first.AddCluster(r.t, joined))
+	for i, g := range r.gateways {
+		link := NewRelay(r.t, g.Addr).Open()
+		c := both.Via(link.Addr).Start(r.t)
+		first.AwaitConnectors(r.t, joined, int32(i+1))
+		r.parts = append(r.parts, &part{
+			kind: "connector", name: fmt.Sprint("connector ", i), relays: []*Relay{link}, isolate: link.Isolate,
+			process: func() *lab.Process { return c.Process }, restart: func() { c = c.Start(r.t) },
+		})
+	}
+}
+
+// awaitConnectors waits until each gateway has the way to so many.
+func (r *rig) awaitConnectors(count int) {
+	for _, g := range r.gateways {
+		Eventually(r.t, func() error {
+			return g.Reports(fmt.Sprintf(`gatehouse_cluster_connectors{cluster=%q} %d`, joined, count))
+		})
+	}
 }
 
 // startMembers returns each gateway's relays to the members.

@@ -25,7 +25,7 @@ type blow struct {
 
 // round gives each part each fault. A short one gives each kind of part each fault, and each part some.
 func (r *rig) round(random *rand.Rand, short bool) (blows []blow) {
-	for _, kind := range []string{"etcd", "API server", "gateway"} {
+	for _, kind := range []string{"etcd", "API server", "gateway", "connector"} {
 		parts := slices.DeleteFunc(slices.Clone(r.parts), func(p *part) bool { return p.kind != kind })
 		shift := random.IntN(len(parts))
 		for n, fault := range []string{"kill", "freeze", "cut off"} {
@@ -107,6 +107,8 @@ func (r *rig) endure(l *load, b blow, name string) {
 		Eventually(t, func() error { return r.lead(b.part) })
 	}
 
+	r.awaitConnectors(2)
+
 	struck := time.Now()
 	mend := b.part.inflict(b.fault)
 	var revoked *revocation
@@ -115,6 +117,9 @@ func (r *rig) endure(l *load, b blow, name string) {
 		defer close(revoking)
 		revoked = l.revoke(survivors[0], token)
 	}()
+	if b.part.kind == "connector" {
+		r.awaitConnectors(1)
+	}
 	r.awaitHealth(b.part)
 	failedOver := time.Now()
 	<-revoking

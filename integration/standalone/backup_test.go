@@ -106,7 +106,7 @@ func TestARestoreKeepsRevocationsAndMovesAStoreOutAndBack(t *testing.T) {
 	etcd, prefix := EtcdClient(t), "/"+Unique("moved")
 	moved := StartGateway(t, OnEtcd(t, SharedEtcd(t).Addr, prefix, ""))
 	Check(t, moved.Stop())
-	awaitLeaving(t, etcd, prefix)
+	AwaitLeaving(t, etcd, prefix)
 	otherKey, there := ReadFile(t, moved.Data("pki/ca.key")), Site{Dir: moved.Dir}
 	Must(etcd.Put(t.Context(), prefix+"/live/replicas/elsewhere", ""))(t)
 	Must(etcd.Put(t.Context(), prefix+"/live/message", "left alone"))(t)
@@ -145,7 +145,7 @@ func TestAGatewayWritesNothingOnceItsStoresFormatHasAdvanced(t *testing.T) {
 	Must(etcd.Put(t.Context(), prefix+"/format", "3"))(t)
 	AddUser(g.As(t, g.Admin()), "late").Is(t, 503, "newer version")
 	Check(t, g.Stop())
-	awaitLeaving(t, etcd, prefix)
+	AwaitLeaving(t, etcd, prefix)
 	before, backup := Dump(t, etcd, prefix), Must(filepath.Abs(filepath.Join(fixtureDir, "backup.jsonl")))(t)
 	for _, args := range [][]string{{"backup", "-"}, {"restore", backup, "--replace-ca"}, {"store", "upgrade"}} {
 		Fails(t, at.Run(t, args...), `has format "3"`, "newer version")

@@ -80,6 +80,9 @@ func TestStoredDataOfFormat1OpensWhole(t *testing.T) {
 	store, vault := OpenVault(t, g, prefix)
 	Equal(t, string(Must(vault.Recall(t.Context(), "component-tokens/"+strings.Repeat("0", 64)))(t)), "for tests only")
 	Equal(t, Must(store.Spend(t.Context(), "ssh-challenges/for-tests-only", Patience))(t), false)
+
+	g.UpgradeForTheFleet(t, prefix)
+	g.WithToken(t, has.Token).Get(OwnPath+"denyrules").Is(t, 403, "Denied by the fixture")
 }
 
 func TestStoredDataOfFormat2OpensWhole(t *testing.T) {

@@ -129,7 +129,7 @@ func TestWhatTheFirstReleaseWouldMisreadNeedsFormat2(t *testing.T) {
 	OK(t, at.Run(t, "backup", "format-1.jsonl"))
 	stop := func() {
 		Check(t, g.Stop())
-		awaitLeaving(t, etcd, prefix)
+		AwaitLeaving(t, etcd, prefix)
 	}
 	stop()
 	Contains(t, Says(t, at.Run(t, "store", "upgrade")), "2")

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"testing"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	. "github.com/gatehouse/gatehouse/integration/internal/harness"
 )
@@ -60,18 +58,6 @@ func TestKillingTheGatewayLosesNoAcknowledgedWrite(t *testing.T) {
 	}
 }
 
-// awaitLeaving outlasts the keys of a stopped gateway that etcd was too slow to delete for it.
-func awaitLeaving(t testing.TB, etcd *clientv3.Client, prefix string) {
-	t.Helper()
-	Eventually(t, func() error {
-		if left := fmt.Sprint(Dump(t, etcd, prefix+"/live")); strings.Contains(left, "replicas/") || strings.Contains(left, "leader/") {
-			return fmt.Errorf("still there: %s", left)
-		}
-		return nil
-	})
-	Must(etcd.Delete(t.Context(), prefix+"/live/known/", clientv3.WithPrefix()))(t) // Too long to wait for.
-}
-
 func TestTheStoreKeepsToItsPrefixAndFormat(t *testing.T) {
 	t.Parallel()
 	prefix, etcd := "/"+Unique("store"), EtcdClient(t)
@@ -110,7 +96,7 @@ func TestTheStoreKeepsToItsPrefixAndFormat(t *testing.T) {
 	Eventually(t, func() error { return g.Anonymous(t).Get("/gatehouse/readyz").Expect(200) })
 
 	Check(t, g.Stop())
-	awaitLeaving(t, etcd, prefix)
+	AwaitLeaving(t, etcd, prefix)
 	serve := []string{"serve", "--listen", g.Addr, "--config", WriteFile(t, "gatehouse.yaml", []byte(config))}
 	Must(etcd.Put(t.Context(), prefix+"/format", "3"))(t)
 	before := Dump(t, etcd, prefix)

@@ -183,7 +183,7 @@ func (b *Browser) Enter(pairs ...string) {
 			if (!control) return false;
 			if (control.type === 'checkbox') control.checked = value === 'on';
 			else control.value = value;
-			control.dispatchEvent(new Event('change'));
+			for (const kind of ['input', 'change']) control.dispatchEvent(new Event(kind));
 			return control.value === value;
 		}`, pairs[i], pairs[i+1])
 	}

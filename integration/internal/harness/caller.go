@@ -31,6 +31,14 @@ type Caller struct {
 	TLS    *tls.Config
 	Client *http.Client
 	Token  string
+	// prefix comes before each path.
+	prefix string
+}
+
+// At returns the caller whose paths are those of one cluster.
+func (c Caller) At(cluster string) *Caller {
+	c.prefix = "/clusters/" + cluster
+	return &c
 }
 
 func (g *Gateway) Anonymous(t testing.TB) *Caller { return g.Caller(t, "", nil, true) }
@@ -108,7 +116,7 @@ func (r Reply) Is(t testing.TB, code int, parts ...string) Reply {
 
 // Request takes its headers as "Name: value".
 func (c *Caller) Request(method, path string, body io.Reader, headers ...string) *http.Request {
-	req := Must(http.NewRequestWithContext(c.T.Context(), method, "https://"+c.Addr+path, body))(c.T)
+	req := Must(http.NewRequestWithContext(c.T.Context(), method, "https://"+c.Addr+c.prefix+path, body))(c.T)
 	if c.Token != "" {
 		req.Header.Set("Authorization", "Bearer "+c.Token)
 	}
@@ -162,7 +170,7 @@ func (c *Caller) Dial() *Wire {
 func (w *Wire) Ask(line string, headers ...string) Reply { return w.AskWithBody(line, "", headers...) }
 
 func (w *Wire) AskWithBody(line, body string, headers ...string) Reply {
-	head := []string{line + " HTTP/1.1"}
+	head := []string{strings.Replace(line, " ", " "+w.caller.prefix, 1) + " HTTP/1.1"}
 	if !strings.Contains(strings.Join(headers, "\n"), "Host: ") || strings.Contains(strings.Join(headers, "\n"), "-Host: ") {
 		head = append(head, "Host: "+w.caller.Addr)
 	}

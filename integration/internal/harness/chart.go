@@ -7,11 +7,13 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
@@ -19,11 +21,16 @@ import (
 
 // This file installs the chart, and plays the kubelet for its pods, since the lab has no container runtime.
 
-// HelmChart runs a helm command on the chart, with an image and further values.
-func HelmChart(t testing.TB, values string, args ...string) lab.Result {
+// Chart is a folder in deploy/helm, and the name of its Deployment.
+type Chart string
+
+const GatewayChart, ConnectorChart Chart = "gatehouse", "gatehouse-connector"
+
+// Helm runs a command on the chart, with an image and further values.
+func (c Chart) Helm(t testing.TB, values string, args ...string) lab.Result {
 	t.Helper()
 	return Lab(t).With(t.Context(), SharedCluster(t).AdminKubeconfig, "helm",
-		append(args, filepath.Join(Lab(t).Root, "deploy/helm/gatehouse"),
+		append(args, filepath.Join(Lab(t).Root, "deploy/helm", string(c)),
 			"-f", WriteFile(t, "image.yaml", []byte("image: {repository: example.com/gatehouse, tag: v1}")),
 			"-f", WriteFile(t, "values.yaml", []byte(values)))...)
 }
@@ -31,6 +38,7 @@ func HelmChart(t testing.TB, values string, args ...string) lab.Result {
 // ChartRelease is one called gatehouse, in a restricted namespace of its own.
 type ChartRelease struct {
 	t         *testing.T
+	Chart     Chart
 	Namespace string
 	claims    map[string]string
 }
@@ -41,7 +49,7 @@ func NewChartRelease(t *testing.T) *ChartRelease {
 	namespace := Must(SharedCluster(t).Admin.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
 		Name: Unique("chart"), Labels: map[string]string{security + "enforce": "restricted", security + "warn": "restricted"},
 	}}, metav1.CreateOptions{}))(t)
-	return &ChartRelease{t, namespace.Name, map[string]string{}}
+	return &ChartRelease{t, GatewayChart, namespace.Name, map[string]string{}}
 }
 
 func (r *ChartRelease) Kubectl(args ...string) lab.Result {
@@ -72,14 +80,14 @@ func (r *ChartRelease) ShareEtcd() string {
 // Install returns the notes.
 func (r *ChartRelease) Install(values string) string {
 	r.t.Helper()
-	result := HelmChart(r.t, values, "upgrade", "--install", "-n", r.Namespace, "gatehouse")
+	result := r.Chart.Helm(r.t, values, "upgrade", "--install", "-n", r.Namespace, "gatehouse")
 	Lacks(r.t, result.Stderr, "PodSecurity", "unknown field")
 	return OK(r.t, result)
 }
 
 func (r *ChartRelease) Deployment() *appsv1.Deployment {
 	r.t.Helper()
-	return Must(SharedCluster(r.t).Admin.AppsV1().Deployments(r.Namespace).Get(r.t.Context(), "gatehouse", metav1.GetOptions{}))(r.t)
+	return Must(SharedCluster(r.t).Admin.AppsV1().Deployments(r.Namespace).Get(r.t.Context(), string(r.Chart), metav1.GetOptions{}))(r.t)
 }
 
 // Admit creates a pod from a template, since pod security only warns of a workload. As a dry
@@ -104,22 +112,34 @@ type ChartPod struct {
 
 // Pod moves the configuration's listeners to loopback.
 func (r *ChartRelease) Pod(httpsAddr string) *ChartPod {
-	t := r.t
-	t.Helper()
-	spec := Must(r.Admit(r.Deployment().Spec.Template))(t).Spec
-	p := &ChartPod{
-		t: t, Container: spec.Containers[0], Security: spec.SecurityContext,
-		Volumes: map[string]string{}, addrs: map[string]string{"https": httpsAddr},
+	r.t.Helper()
+	p := r.pod()
+	p.addrs["https"] = httpsAddr
+	for _, port := range p.Ports {
+		p.addrs[port.Name] = cmp.Or(p.addrs[port.Name], Must(Lab(r.t).FreeAddr())(r.t))
+		p.rewriteConfig(strings.NewReplacer(fmt.Sprintf(": :%d\n", port.ContainerPort), ": "+p.addrs[port.Name]+"\n"))
 	}
+	Contains(r.t, ReadFile(r.t, p.configFile()), "\nlisten: "+p.addrs["https"], "\nopsListen: "+p.addrs["ops"])
+	return p
+}
+
+// ConnectorPod moves the probes' listener to loopback, and the account's folder to where Start links it.
+func (r *ChartRelease) ConnectorPod() *ChartPod {
+	r.t.Helper()
+	p := r.pod()
+	p.addrs["ops"] = Must(Lab(r.t).FreeAddr())(r.t)
+	p.Args[slices.Index(p.Args, fmt.Sprint("--ops-listen=:", p.Ports[0].ContainerPort))] = "--ops-listen=" + p.addrs["ops"]
+	p.Args = append(p.Args, "--service-account-dir=/var/run/secrets/kubernetes.io/serviceaccount")
+	return p
+}
+
+func (r *ChartRelease) pod() *ChartPod {
+	spec := Must(r.Admit(r.Deployment().Spec.Template))(r.t).Spec
+	p := &ChartPod{t: r.t, Container: spec.Containers[0], Security: spec.SecurityContext, Volumes: map[string]string{}, addrs: map[string]string{}}
 	for _, volume := range spec.Volumes {
 		p.Volumes[volume.Name] = r.provide(volume.VolumeSource, spec.ServiceAccountName)
 	}
-	for _, port := range p.Ports {
-		p.addrs[port.Name] = cmp.Or(p.addrs[port.Name], Must(Lab(t).FreeAddr())(t))
-		p.rewriteConfig(strings.NewReplacer(fmt.Sprintf(": :%d\n", port.ContainerPort), ": "+p.addrs[port.Name]+"\n"))
-	}
-	Contains(t, ReadFile(t, p.configFile()), "\nlisten: "+p.addrs["https"], "\nopsListen: "+p.addrs["ops"])
-	host, port, _ := net.SplitHostPort(SharedCluster(t).Addr)
+	host, port, _ := net.SplitHostPort(SharedCluster(r.t).Addr)
 	p.Env = append(p.Env, corev1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: host},
 		corev1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: port})
 	return p
@@ -136,7 +156,10 @@ func (r *ChartRelease) provide(volume corev1.VolumeSource, serviceAccount string
 		r.claims[name] = cmp.Or(r.claims[name], dir)
 		return r.claims[name]
 	case volume.Secret != nil:
-		files = Must(core.Secrets(r.Namespace).Get(t.Context(), volume.Secret.SecretName, metav1.GetOptions{}))(t).Data
+		secret, err := core.Secrets(r.Namespace).Get(t.Context(), volume.Secret.SecretName, metav1.GetOptions{})
+		if optional := volume.Secret.Optional; !apierrors.IsNotFound(err) || optional == nil || !*optional {
+			files = Must(secret, err)(t).Data
+		}
 	case volume.ConfigMap != nil:
 		for name, text := range Must(core.ConfigMaps(r.Namespace).Get(t.Context(), volume.ConfigMap.Name, metav1.GetOptions{}))(t).Data {
 			files[name] = []byte(text)
@@ -172,7 +195,9 @@ func (p *ChartPod) Start() *Gateway {
 		moves = append(moves, ": "+mount.MountPath, ": "+p.Root+mount.MountPath, "="+mount.MountPath, "="+p.Root+mount.MountPath)
 	}
 	relocate := strings.NewReplacer(moves...)
-	p.rewriteConfig(relocate)
+	if p.Volumes["config"] != "" {
+		p.rewriteConfig(relocate)
+	}
 	args := []string{"-c", `exec env "$@" > stdout`, "sh"}
 	for _, variable := range p.Env {
 		args = append(args, variable.Name+"="+variable.Value)
@@ -191,6 +216,9 @@ func (p *ChartPod) AwaitProbes(process *lab.Process) {
 	p.t.Helper()
 	client := &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
 	for _, probe := range []*corev1.Probe{p.StartupProbe, p.LivenessProbe, p.ReadinessProbe} {
+		if probe == nil {
+			continue
+		}
 		request := Must(http.NewRequestWithContext(p.t.Context(), "GET",
 			"http://"+p.addrs[probe.HTTPGet.Port.StrVal]+probe.HTTPGet.Path, nil))(p.t)
 		Check(p.t, process.Await(p.t.Context(), func() error { return ReadReply(client.Do(request)).Expect(200) }))

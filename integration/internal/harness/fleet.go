@@ -65,6 +65,7 @@ func (g *Gateway) connector(t testing.TB, tokenFile string) Connector {
 func (g *Gateway) ConnectorIn(t testing.TB, m *Mock, uid, tokenFile string) Connector {
 	t.Helper()
 	m.AnswerComponent("connector", ServeConnector)
+	m.AnswerComponent("project-cache", ServeNoNamespaces)
 	c := g.connector(t, tokenFile)
 	account := filepath.Dir(WriteFile(t, "token", []byte(uid)))
 	Check(t, os.WriteFile(filepath.Join(account, "ca.crt"), m.CA.Pair.Cert, 0o600))

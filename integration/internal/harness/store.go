@@ -96,3 +96,45 @@ func OpenVault(t *testing.T, g *Gateway, prefix string) (*storage.Store, *storag
 	t.Cleanup(store.Close)
 	return store, Must(store.Vault(Must(hex.DecodeString(strings.TrimSpace(ReadFile(t, g.Data("pki/seal.key")))))(t)))(t)
 }
+
+// AwaitLeaving outlasts the keys of a stopped gateway that etcd was too slow to delete for it.
+func AwaitLeaving(t testing.TB, etcd *clientv3.Client, prefix string) {
+	t.Helper()
+	Eventually(t, func() error {
+		if left := fmt.Sprint(Dump(t, etcd, prefix+"/live")); strings.Contains(left, "replicas/") || strings.Contains(left, "leader/") {
+			return fmt.Errorf("still there: %s", left)
+		}
+		return nil
+	})
+	Must(etcd.Delete(t.Context(), prefix+"/live/known/", clientv3.WithPrefix()))(t) // Too long to wait for.
+}
+
+// UpgradeForTheFleet demands that a store of format 1 refuses all that the first release would misread,
+// that an upgrade keeps every key, and that it then takes all that.
+func (g *Gateway) UpgradeForTheFleet(t testing.TB, prefix string) {
+	t.Helper()
+	const everyone = "subjects: [{kind: Group, name: all}], "
+	manifests := []string{
+		"{apiVersion: gatehouse.auth/v1, kind: Cluster, metadata: {name: edge}}",
+		FleetBindingManifest("view", everyone+"clusterSelector: {matchLabels: {a: b}}, clusterRole: view, clusterWide: true"),
+		DenyManifest("selecting", everyone+"clusterSelector: {}, "+ReadMaps),
+		PolicyManifest("selecting", "namespaceSelector: {}, "+RulesFor("", "pods", "CREATE")+", "+Validating("true")),
+	}
+	for _, manifest := range manifests {
+		Fails(t, g.Admin().OwnFile(t, manifest, "create"), "gatehouse store upgrade")
+	}
+	etcd := EtcdClient(t)
+	Check(t, g.Stop())
+	AwaitLeaving(t, etcd, prefix)
+	want := Dump(t, etcd, prefix)
+	OK(t, Site{Dir: g.Dir}.Run(t, "store", "upgrade"))
+	got := Dump(t, etcd, prefix)
+	Equal(t, got["format"], "2")
+	for key, value := range want {
+		if key != "format" && !strings.HasPrefix(key, "live/") {
+			Equal(t, key+got[key], key+value)
+		}
+	}
+	g.StartAgain(t)
+	OK(t, g.Admin().OwnFile(t, strings.Join(manifests, "\n---\n"), "create", "--validate=false"))
+}

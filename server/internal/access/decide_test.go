@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authz"
@@ -87,7 +88,7 @@ func TestWhatCannotBeDecidedIsAnErrorAndRefuses(t *testing.T) {
 	w.clusterDown, w.namespacesErr = true, errors.New("unread")
 	prod, onCluster := w.request(ann(""), "prod GET "+pod+"/exec upgrade")
 	own, onOwnAPI := w.request(ann(""), "own GET "+pod)
-	unread := w.rules.ForCluster(config.Cluster{Name: "prod", Projects: config.Switch{Enabled: new(true)}},
+	unread := w.rules.ForCluster(config.OfObject(&v1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "prod"}}),
 		policycache.New(time.Minute), nil)
 	for name, c := range map[string]struct {
 		policy  *Policy

@@ -62,7 +62,7 @@ func openShell(t *testing.T) *rig {
 	r.rules.Recording = func() []config.RecordingRule {
 		return map[bool][]config.RecordingRule{true: {{Required: new(true)}}}[r.recorded.Load()]
 	}
-	settings := config.Cluster{Name: "prod", Projects: config.Switch{Enabled: new(false)}}
+	settings := config.OfObject(&v1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "prod"}})
 	settings.Authorization.Modes = []authz.Mode{authz.Upstream}
 	rbac, _ := policycache.FromObjects()
 	r.policy = r.rules.ForCluster(settings, rbac, func(ctx context.Context, _ *identity.Caller, _ *access.Action) (bool, error) {

@@ -41,7 +41,7 @@ func newChecker(t *testing.T, settings string) *RuleChecker {
 	rules := &access.Rules{}
 	own := rules.ForOwnAPI(nil, nil)
 	own.Catalog.Set(catalog.OwnAPI())
-	prod := rules.ForCluster(config.Cluster{Name: "prod", Projects: config.Switch{Enabled: new(false)}}, nil, nil)
+	prod := rules.ForCluster(config.OfObject(&v1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "prod"}}), nil, nil)
 	member := &v1.User{
 		ObjectMeta: metav1.ObjectMeta{Name: "member"},
 		Spec:       v1.UserSpec{Groups: []string{"team"}}, Status: v1.UserStatus{Groups: []string{"sso:dev"}},

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 const (
@@ -91,6 +92,12 @@ func (l *Link) State() *State { return l.state.Load() }
 func (l *Link) publish() {
 	l.usable = slices.DeleteFunc(slices.Clone(l.routes), func(r *route) bool { return r.Key != l.key })
 	slices.SortStableFunc(l.usable, func(a, b *route) int { return a.rank() - b.rank() })
+	// A replica that was killed is listed twice for a while, and so tells of its tunnels twice.
+	seen := sets.New[string]()
+	l.usable = slices.DeleteFunc(l.usable, func(r *route) bool {
+		defer seen.Insert(r.ID)
+		return seen.Has(r.ID)
+	})
 	next, superseded := *l.State(), l.changed
 	if (next.Connectors == 0) != (len(l.usable) == 0) {
 		next.Since = time.Now()

@@ -9,10 +9,14 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 )
 
 // This file is the session between two replicas. The one that dials hears of the other's tunnels on the first
 // stream, one attachment a line. It begins each further stream with a line that names one of them.
+
+// replicaPingInterval is short, since many clusters hang on one such session, and there are few of them.
+const replicaPingInterval = time.Second
 
 // overTLS is the carrier between replicas.
 type overTLS struct {
@@ -46,7 +50,7 @@ func (l *listener) tell(a attachment) {
 
 // serveReplica lends this replica's tunnels to another, until their connection or the context ends.
 func (t *Table) serveReplica(ctx context.Context, conn *tls.Conn) {
-	s := newSession(&overTLS{Conn: conn}, false, t.pingInterval)
+	s := newSession(&overTLS{Conn: conn}, false, replicaPingInterval)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer func() { _ = s.Close() }()
@@ -126,7 +130,7 @@ func (t *Table) keepTelling(to *json.Encoder, done <-chan struct{}) {
 
 // followReplica uses another replica's tunnels, until their connection or the context ends.
 func (t *Table) followReplica(ctx context.Context, conn *tls.Conn) {
-	s := newSession(&overTLS{Conn: conn}, true, t.pingInterval)
+	s := newSession(&overTLS{Conn: conn}, true, replicaPingInterval)
 	defer func() { _ = s.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = s.Close() })()
 	control, err := s.OpenStream()

@@ -12,8 +12,6 @@ import (
 	"github.com/gorilla/websocket"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 const (
@@ -105,7 +103,7 @@ func (t *Table) add(r *route) {
 		case other.isLocal() && (other.ID == r.Lost || own >= maxTunnels):
 			go func() { _ = other.session.Close() }()
 			t.drop(other)
-		case other.isLocal():
+		case other.session != r.session:
 			other.session.closeIfSilent()
 		}
 	}
@@ -162,7 +160,10 @@ func (t *Table) Attach(ctx context.Context, ws *websocket.Conn, name string, clu
 		} else if unannounced.Stop() {
 			attached()
 		}
-		sleep.For(ctx, noticePause)
+		select {
+		case <-time.After(noticePause):
+		case <-r.session.CloseChan():
+		}
 	})
 	t.mu.Lock()
 	defer t.mu.Unlock()
