@@ -123,7 +123,7 @@ func BenchmarkCores(b *testing.B) {
 			g.Gateway.Gateway = Must(Lab(b).StartGatewayWith(b.Context(),
 				[]string{fmt.Sprint("GOMAXPROCS=", runtime.NumCPU())}, g.Dir, g.Addr, g.Args...))(b)
 			name := map[bool]string{true: "token on all cores", false: "audited token on all cores"}[audit == ""]
-			subjects = append(subjects, subject{name, g.PID(), all[0].connect})
+			subjects = append(subjects, subject{name, []int{g.PID()}, all[0].connect})
 		}
 		for b.Loop() {
 			compareCPU(b, subjects, func(string) float64 { return 0 }, getting(b, subjects, u.small, 900))
@@ -229,7 +229,7 @@ func BenchmarkMemoryPerWatch(b *testing.B) {
 	_, gateways := u.gateway(b, "", "")
 	for b.Loop() {
 		for _, s := range []subject{u.baseline(b), gateways[0]} {
-			before := residentMiB(b, s.pid)
+			before := residentMiB(b, s.pids[0])
 			var open []io.Closer
 			for range watches / 100 {
 				c := s.connect()
@@ -239,9 +239,9 @@ func BenchmarkMemoryPerWatch(b *testing.B) {
 					open = append(open, body)
 				}
 			}
-			show(s.name+", as the last is opened", (residentMiB(b, s.pid)-before)*1024/watches, "KiB")
+			show(s.name+", as the last is opened", (residentMiB(b, s.pids[0])-before)*1024/watches, "KiB")
 			time.Sleep(5 * time.Second)
-			each := (residentMiB(b, s.pid) - before) * 1024 / watches
+			each := (residentMiB(b, s.pids[0]) - before) * 1024 / watches
 			if s.name == "baseline" {
 				show(s.name+", 5 s later", each, "KiB")
 			} else {

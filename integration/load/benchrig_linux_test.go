@@ -32,12 +32,16 @@ type upstream struct {
 	// small is the path of a reply of about 1 KiB, which members of group may read.
 	small, group string
 	reviews      atomic.Int64
+	// mock is nil for the real one.
+	mock *Mock
 }
 
 const (
 	largePath  = "/api/v1/namespaces/n/configmaps/large"
 	watchPath  = "/api/v1/namespaces/n/configmaps?watch=1"
 	largeBytes = 1 << 20
+	hugePath   = "/api/v1/configmaps"
+	hugeBytes  = 100 * largeBytes
 )
 
 // cheapUpstream costs as little as a Go server can, and echoes whatever comes after an upgrade.
@@ -53,6 +57,10 @@ func cheapUpstream(b *testing.B) *upstream {
 				w.Write(body[:1<<10])
 			case r.URL.Path == largePath:
 				w.Write(body)
+			case r.URL.Path == hugePath:
+				for range hugeBytes / largeBytes {
+					w.Write(body)
+				}
 			case strings.HasSuffix(r.URL.Path, "/tokenreviews"):
 				u.reviews.Add(1)
 				io.WriteString(w, `{"apiVersion":"authentication.k8s.io/v1","kind":"TokenReview","status":{}}`)
@@ -68,7 +76,7 @@ func cheapUpstream(b *testing.B) *upstream {
 			}
 		})
 	})
-	u.addr, u.caFile, u.kubeconfig = m.Listener.Addr().String(), WriteFile(b, "ca.crt", m.CA.Pair.Cert), m.Kubeconfig
+	u.mock, u.addr, u.caFile, u.kubeconfig = m, m.Listener.Addr().String(), WriteFile(b, "ca.crt", m.CA.Pair.Cert), m.Kubeconfig
 	return u
 }
 
@@ -89,13 +97,14 @@ func realUpstream(b *testing.B) *upstream {
 // subject is one proxy with one kind of credential.
 type subject struct {
 	name string
-	pid  int
+	// pids is its processes, the proxy first.
+	pids []int
 	// connect returns a caller with a connection of its own.
 	connect func() *Caller
 }
 
 func plainSubject(b *testing.B, name string, pid int, addr string, ca []byte, u *upstream) subject {
-	s := subject{name: name, pid: pid, connect: func() *Caller {
+	s := subject{name: name, pids: []int{pid}, connect: func() *Caller {
 		config := &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
 		config.RootCAs.AppendCertsFromPEM(ca)
 		transport := &http.Transport{TLSClientConfig: config.Clone(), ForceAttemptHTTP2: true, DisableCompression: true}
@@ -127,7 +136,7 @@ func (u *upstream) impersonating(b *testing.B) subject {
 	s.name, s.connect = "baseline with --as", func() *Caller {
 		c := connect()
 		c.Client.Transport = transport.NewImpersonatingRoundTripper(
-			transport.ImpersonationConfig{UserName: "alice", UID: "1", Groups: []string{"staff", "engineering", u.group}},
+			transport.ImpersonationConfig{UserName: "alice", UID: "1", Groups: u.groups()},
 			c.Client.Transport)
 		return c
 	}
@@ -160,17 +169,13 @@ func (u *upstream) gateway(b *testing.B, name, config string) (*Replica, []subje
 	g := StartReplica(b, nil, config+"\nprofiling: true\nlimits: {callers: [{requestsPerSecond: 1000000}]}\nauthentication:\n  jwt:"+
 		issuer.Entry(`claimMappings: {username: {claim: sub, prefix: ""}, groups: {claim: groups, prefix: ""}}`),
 		"--upstream-kubeconfig", u.kubeconfig, "--log-level", "info")
-	groups := []string{"staff", "engineering", u.group}
-	alice := g.AddUser(b, "alice", groups...)
-	for _, resource := range []string{"secrets", "pods/log", "serviceaccounts/token"} {
-		g.Deny(b, alice, "rules: [{apiGroups: [''], resources: ["+resource+"], verbs: ['*']}]")
-	}
+	alice := addBenchUser(b, g, u)
 	var subjects []subject
 	for i, a := range []Account{
 		g.TokenFor(b, alice), g.CertFor(b, alice),
-		{Token: issuer.IDToken(b, Login{Subject: alice, Claims: map[string]any{"groups": groups}})},
+		{Token: issuer.IDToken(b, Login{Subject: alice, Claims: map[string]any{"groups": u.groups()}})},
 	} {
-		subjects = append(subjects, subject{name + []string{"token", "certificate", "id-token"}[i], g.PID(), func() *Caller {
+		subjects = append(subjects, subject{name + []string{"token", "certificate", "id-token"}[i], []int{g.PID()}, func() *Caller {
 			c := g.As(b, a)
 			c.Client.Timeout = 0 // As for the others.
 			return c
@@ -180,12 +185,25 @@ func (u *upstream) gateway(b *testing.B, name, config string) (*Replica, []subje
 	return g, subjects
 }
 
-// cpu is all that the subject's process has used, in the kernel too.
-func (s subject) cpu(b *testing.B) time.Duration {
-	var used unix.Timespec
-	// What clock_getcpuclockid(3) computes.
-	Check(b, unix.ClockGettime(int32(^s.pid<<3|2), &used))
-	return time.Duration(used.Nano())
+func (u *upstream) groups() []string { return []string{"staff", "engineering", u.group} }
+
+func addBenchUser(b *testing.B, g *Replica, u *upstream) string {
+	alice := g.AddUser(b, "alice", u.groups()...)
+	for _, resource := range []string{"secrets", "pods/log", "serviceaccounts/token"} {
+		g.Deny(b, alice, "rules: [{apiGroups: [''], resources: ["+resource+"], verbs: ['*']}]")
+	}
+	return alice
+}
+
+// cpu is all that the subject's processes have used, in the kernel too.
+func (s subject) cpu(b *testing.B) (sum time.Duration) {
+	for _, pid := range s.pids {
+		var used unix.Timespec
+		// What clock_getcpuclockid(3) computes.
+		Check(b, unix.ClockGettime(int32(^pid<<3|2), &used))
+		sum += time.Duration(used.Nano())
+	}
+	return sum
 }
 
 func residentMiB(t testing.TB, pid int) float64 { return statusMiB(t, pid, "VmRSS") }

@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
@@ -106,4 +107,29 @@ func TestStoredDataOfFormat2OpensWhole(t *testing.T) {
 	g.WithToken(t, has.DisabledToken).Get("/gatehouse/apis").Is(t, 401, "disabled")
 	g.WithToken(t, "the-clusters-own").Get("/api/v1/pods").Is(t, 401, "disabled")
 	Contains(t, OK(t, g.Admin().CLI(t, "user", "list")), "\ncorp/jo ", "\n100% ", "\nsystem:serviceaccount:ci:runner ")
+}
+
+func TestAStoredFleetOfFormat2OpensWhole(t *testing.T) {
+	t.Parallel()
+	const dir = "../testdata/format-2-fleet"
+	keys, etcd, prefix := FixtureKeys(t, dir), EtcdClient(t), "/"+Unique("fixture")
+	for key, value := range keys {
+		Must(etcd.Put(t.Context(), prefix+"/"+key, value))(t)
+	}
+	g := StartGateway(t, OnEtcd(t, SharedEtcd(t).Addr, prefix, ""))
+	type object struct{ Spec map[string]any }
+	for _, key := range []string{"clusters/edge", "fleetbindings/view", "fleetbindings/maps", "denyrules/prod-secrets", "admissionpolicies/pci"} {
+		Equal(t, Decode[object](t, g.As(t, g.Admin()).Get(OwnPath+key).Is(t, 200).Body), Decode[object](t, keys[key]))
+	}
+	has := Decode[struct {
+		Token          string
+		ConnectorState json.RawMessage
+	}](t, ReadFile(t, filepath.Join(dir, "credentials-for-tests-only.json")))
+	connector := g.ConnectorIn(t, StartMock(t), "edge", "no-token")
+	connector.StateDir = filepath.Dir(WriteFile(t, "connector.json", has.ConnectorState))
+	connector.Start(t)
+	g.AwaitConnectors(t, "edge", 1)
+	alice := g.WithToken(t, has.Token).At("edge")
+	alice.Get("/api/v1/namespaces/a/pods/b").Is(t, 200)
+	alice.Get("/api/v1/namespaces/a/secrets/b").Is(t, 403, "prod-secrets")
 }

@@ -15,3 +15,8 @@ func For(ctx context.Context, d time.Duration) bool {
 		return true
 	}
 }
+
+// UntilTick waits until the clock is next at a multiple of d. Thousands of loops that use it wake the process once.
+func UntilTick(ctx context.Context, d time.Duration) bool {
+	return For(ctx, time.Until(time.Now().Truncate(d).Add(d)))
+}

@@ -26,6 +26,8 @@ const (
 	usual    = 100
 	// largeHeap is well over what an idle gateway keeps alive.
 	largeHeap = 64 << 20
+	// A heap beyond hugeHeap, as of a large fleet's mirrors, gets half the usual room, and only the runtime's own collections.
+	hugeHeap = 384 << 20
 )
 
 // Tune runs until the context ends.
@@ -90,6 +92,9 @@ func (t *tuner) observe(allocated, live uint64) {
 		t.room = 0
 	}
 	t.percent = max(usual, int(usual*t.room/max(live, 4<<20))) //nolint:gosec // At most 2,400.
+	if live > hugeHeap {
+		t.percent = usual / 2
+	}
 }
 
 // shouldCollect finds the memory of requests that have ended without leaving garbage, as watches and stalled uploads do.
@@ -98,7 +103,7 @@ func (t *tuner) shouldCollect(live uint64) bool {
 	if live < largeHeap {
 		t.looks = 0
 	}
-	if live < largeHeap || t.calm < calmTime || t.sinceLook < min(time.Duration(t.looks+1)*calmTime, time.Minute) {
+	if live < largeHeap || live > hugeHeap || t.calm < calmTime || t.sinceLook < min(time.Duration(t.looks+1)*calmTime, time.Minute) {
 		return false
 	}
 	t.sinceLook, t.looks = 0, t.looks+1

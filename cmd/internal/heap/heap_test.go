@@ -17,7 +17,7 @@ func TestRoomFollowsTheGarbageWithinItsBoundAndIsGivenBack(t *testing.T) {
 		}
 	}
 	tuned.observe(1<<30, 1<<30)
-	if tuned.percent != usual {
+	if tuned.percent != usual/2 {
 		t.Errorf("a large heap got GOGC %d", tuned.percent)
 	}
 }

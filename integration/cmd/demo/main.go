@@ -1,5 +1,5 @@
-// Demo starts a real control plane with the gateway in front of it, shows kubectl
-// being allowed and refused, prints a link to the console, and stays up until Ctrl-C.
+// Demo starts a real control plane with the gateway in front of it, shows kubectl being allowed
+// and refused, has a second cluster join, prints a link to the console, and stays up until Ctrl-C.
 //
 // It trusts the lab. What it prints is what the commands printed, and it fails if
 // one of them ends otherwise than the story says.
@@ -47,12 +47,16 @@ func run(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(unlessInterrupted(ctx, err), l.Close()) }()
 
-	fmt.Println("Starting etcd, kube-apiserver and kube-controller-manager.")
+	fmt.Println("Starting etcd, and two clusters' kube-apiserver and kube-controller-manager.")
 	etcd, err := l.StartEtcd(ctx)
 	if err != nil {
 		return err
 	}
 	cluster, err := l.StartCluster(ctx, etcd)
+	if err != nil {
+		return err
+	}
+	edge, err := l.StartCluster(ctx, etcd)
 	if err != nil {
 		return err
 	}
@@ -65,9 +69,13 @@ func run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := (&story{lab: l, gateway: gateway}).tell(ctx); err != nil {
+	if err := (&story{lab: l, gateway: gateway, edge: edge}).tell(ctx); err != nil {
 		return err
 	}
+	return stayUp(ctx, l, gateway)
+}
+
+func stayUp(ctx context.Context, l *lab.Lab, gateway *lab.Gateway) error {
 	// So that the console has a live session to show.
 	if _, err := l.Start(gateway.Dir, "kubectl", "--kubeconfig", "alice.kubeconfig",
 		"-n", "shop", "get", "configmaps", "--watch"); err != nil {
@@ -132,7 +140,7 @@ func startGateway(ctx context.Context, l *lab.Lab, cluster *lab.Cluster) (*lab.G
 	return l.StartGateway(ctx, dir, addr, "--config", "gatehouse.yaml")
 }
 
-// configure adds the console and recording to the file that enrolling wrote.
+// configure adds a label, the console and recording to the file that enrolling wrote.
 func configure(l *lab.Lab, file string) error {
 	addr, err := l.FreeAddr()
 	if err != nil {
@@ -142,8 +150,9 @@ func configure(l *lab.Lab, file string) error {
 	if err != nil {
 		return err
 	}
-	more := fmt.Sprintf("console: {listen: %q}\nrecording: {rules: [{namespaces: [shop]}]}\nauthorization: {adminGroups: [platform]}\n",
-		addr)
+	// The file ends with its cluster's entry.
+	more := fmt.Sprintf("  labels: {env: prod}\nconsole: {listen: %q}\nrecording: {rules: [{namespaces: [shop]}]}\n"+
+		"authorization: {adminGroups: [platform]}\n", addr)
 	fmt.Printf("$ cat >> gatehouse.yaml <<END\n%sEND\n", more)
 	return atomicfile.Write(file, append(config, more...), 0o600)
 }

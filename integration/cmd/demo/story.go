@@ -5,16 +5,18 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
 )
 
-// step is a command, and the refusal that it should meet, if any.
-type step struct{ title, command, refusal string }
+// step is a command, and the refusal that it should meet or the output that it should wait for, if any.
+// One that ends in & goes on running.
+type step struct{ title, command, refusal, shows string }
 
-func steps() []step {
+func oneCluster() []step {
 	const alice, bob = "kubectl --kubeconfig alice.kubeconfig ", "kubectl --kubeconfig bob.kubeconfig "
 	return []step{
 		{
@@ -59,7 +61,34 @@ func steps() []step {
 
 		{title: "Unlike Kubernetes, the gateway can take a certificate back.", command: "gatehouse cert revoke bob.kubeconfig"},
 		{command: bob + "-n shop get configmaps", refusal: "revoked"},
+	}
+}
 
+func twoClusters(gateway string) []step {
+	const dave = "kubectl --kubeconfig dave.kubeconfig "
+	return []step{
+		{
+			title:   "A second cluster joins by itself. Its connector dials out, so the gateway needs no route to it.",
+			command: "gatehouse cluster add edge --label env=prod > edge.token",
+		},
+		{command: "gatehouse connector --gateway " + gateway + " --ca-file data/pki/ca.crt --token-file edge.token " +
+			"--kubeconfig edge.kubeconfig --state-dir edge &"},
+		{command: "gatehouse cluster list", shows: "edge Yes"},
+
+		{title: "dave may see neither, until one binding covers all of production.", command: "gatehouse user add dave --group sre"},
+		{command: "gatehouse token create --user dave -o kubeconfig > dave.kubeconfig"},
+		{command: dave + "--context edge get namespace kube-system", refusal: "refused by Gatehouse"},
+		{command: "cat production.yaml"},
+		{command: "kubectl --context gatehouse apply -f production.yaml"},
+		{command: "kubectl --context gatehouse get fleetbindings", shows: "2/2"},
+		{command: dave + "--context default get namespaces", shows: "shop"},
+		{command: dave + "--context edge get namespaces", shows: "gatehouse-connector"},
+		{command: "gatehouse why list pods --user dave --context edge", shows: "sre-view-production"},
+	}
+}
+
+func console() []step {
+	return []step{
 		{
 			title:   "carol runs the platform, and signs in to the console by a one-time link.",
 			command: "gatehouse user add carol --group platform",
@@ -79,6 +108,16 @@ spec:
   - {expression: "has(object.metadata.labels) && 'owner' in object.metadata.labels", message: Needs an owner label.}
 `
 
+const productionBinding = `apiVersion: gatehouse.auth/v1
+kind: FleetBinding
+metadata: {name: sre-view-production}
+spec:
+  subjects: [{kind: Group, name: sre}]
+  clusterRole: view
+  clusterSelector: {matchLabels: {env: prod}}
+  clusterWide: true
+`
+
 const pod = `apiVersion: v1
 kind: Pod
 metadata: {name: web, namespace: shop}
@@ -88,15 +127,20 @@ spec: {nodeName: ` + nodeName + `, containers: [{name: web, image: none}]}
 type story struct {
 	lab     *lab.Lab
 	gateway *lab.Gateway
+	// edge is the cluster that joins.
+	edge *lab.Cluster
 }
 
 func (s *story) tell(ctx context.Context) error {
-	for name, manifest := range map[string]string{"owned.yaml": ownedPolicy, "pod.yaml": pod} {
+	if err := os.Symlink(s.edge.AdminKubeconfig, filepath.Join(s.gateway.Dir, "edge.kubeconfig")); err != nil {
+		return err
+	}
+	for name, manifest := range map[string]string{"owned.yaml": ownedPolicy, "pod.yaml": pod, "production.yaml": productionBinding} {
 		if err := os.WriteFile(filepath.Join(s.gateway.Dir, name), []byte(manifest), 0o600); err != nil {
 			return err
 		}
 	}
-	for _, step := range steps() {
+	for _, step := range slices.Concat(oneCluster(), twoClusters(s.gateway.URL()), console()) {
 		if step.title != "" {
 			fmt.Println("\n#", step.title)
 		}
@@ -116,12 +160,19 @@ func (s *story) run(ctx context.Context, step step) error {
 	if quoted != "" {
 		words = append(words, strings.TrimSuffix(quoted, "'"))
 	}
+	if last := len(words) - 1; words[last] == "&" {
+		_, err := s.lab.Start(s.gateway.Dir, words[0], words[1:last]...)
+		return err
+	}
 	var result lab.Result
-	// A new binding takes a moment to reach the authorizers.
-	err := lab.Eventually(ctx, 5*time.Second, func() error {
+	// A new binding takes a moment to reach the authorizers, and a cluster to join.
+	err := lab.Eventually(ctx, 30*time.Second, func() error {
 		result = s.lab.Run(ctx, lab.Command{
 			Name: words[0], Args: words[1:], Dir: s.gateway.Dir, Env: []string{"KUBECONFIG=" + s.gateway.AdminKubeconfig()},
 		})
+		if !strings.Contains(strings.Join(strings.Fields(result.Stdout), " "), step.shows) {
+			return fmt.Errorf("it should have shown %q, and printed: %s%s", step.shows, result.Stdout, result.Stderr)
+		}
 		if step.refusal == "" {
 			return result.Err()
 		}

@@ -2,13 +2,14 @@
 //
 // It trusts those files. A value is built completely before it is swapped in, and
 // a broken file keeps the last good value and is reported once. It compares
-// contents, so renames, symlink swaps and edits in place are all the same to it.
+// contents whenever a file may have changed, so renames, symlink swaps and edits in place are all the same to it.
 package reload
 
 import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"sync/atomic"
@@ -17,7 +18,13 @@ import (
 	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
-const interval = time.Second
+const (
+	interval = time.Second
+	// settleTime covers file systems whose times are too coarse to tell two edits apart.
+	settleTime = 3 * time.Second
+	// thoroughInterval is how often files are read although nothing shows a change, as after `cp -p`.
+	thoroughInterval = 5 * time.Minute
+)
 
 // Value is something made from files.
 type Value[T any] struct {
@@ -30,6 +37,9 @@ type Value[T any] struct {
 	current atomic.Pointer[T]
 	digest  [sha256.Size]byte
 	broken  atomic.Pointer[error]
+	// seen has each file as it was at readAt, or nil for one that was not there.
+	seen   map[string]fs.FileInfo
+	readAt time.Time
 }
 
 // Files is for a value whose files are always the same.
@@ -64,9 +74,25 @@ func (v *Value[T]) Run(ctx context.Context, log *slog.Logger) {
 	if v == nil {
 		return
 	}
-	for sleep.For(ctx, interval) {
-		v.refresh(log)
+	for sleep.UntilTick(ctx, interval) {
+		if v.mayHaveChanged() {
+			v.refresh(log)
+		}
 	}
+}
+
+// mayHaveChanged spares a gateway with a thousand kubeconfigs from parsing each every second.
+func (v *Value[T]) mayHaveChanged() bool {
+	for path, was := range v.seen {
+		now, _ := os.Stat(path)
+		switch {
+		case now == nil && was == nil:
+		case now == nil, was == nil, v.readAt.Sub(was.ModTime()) < settleTime,
+			!os.SameFile(was, now), !was.ModTime().Equal(now.ModTime()), was.Size() != now.Size(), was.Mode() != now.Mode():
+			return true
+		}
+	}
+	return v.Err() != nil || time.Since(v.readAt) > thoroughInterval
 }
 
 func (v *Value[T]) refresh(log *slog.Logger) {
@@ -89,7 +115,9 @@ func (v *Value[T]) refresh(log *slog.Logger) {
 
 func (v *Value[T]) read() [sha256.Size]byte {
 	var all []byte
+	v.seen, v.readAt = map[string]fs.FileInfo{}, time.Now()
 	for _, path := range v.files() {
+		v.seen[path], _ = os.Stat(path)
 		data, err := os.ReadFile(path)
 		all = fmt.Appendf(all, "%x %t\n", sha256.Sum256(data), err == nil)
 	}

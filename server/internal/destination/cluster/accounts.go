@@ -108,7 +108,7 @@ func (c *connections) openAccounts(u *upstream, s *sources, current *rest.Config
 			a.origin = absent
 		}
 		if err == nil {
-			err = u.open(a, client, func() error { return c.noCredential(m.Name) })
+			err = u.open(m.Name, a, client, func() error { return c.noCredential(m.Name) })
 		}
 		if err != nil {
 			return fmt.Errorf("the component %q: %w", m.Name, err)
@@ -141,12 +141,12 @@ func refusing(why func() error) pools {
 	return pools{refuse, refuse, refuse}
 }
 
-func (u *upstream) open(a *account, client *rest.Config, noCredential func() error) (err error) {
+func (u *upstream) open(name string, a *account, client *rest.Config, noCredential func() error) (err error) {
 	switch {
 	case a.origin == absent:
 		a.pools = refusing(noCredential)
 	case a.token != nil:
-		a.pools, err = u.newPools(rest.AnonymousClientConfig(client))
+		a.pools, err = u.poolsForToken(name, rest.AnonymousClientConfig(client))
 		a.pools = a.wrapped(a.token.Wrap)
 	case !hasCertificate(client) && !hasOtherCredential(client):
 		err = errors.New("its current context has no credential; `gatehouse cluster enroll` writes a kubeconfig that has")
@@ -157,6 +157,18 @@ func (u *upstream) open(a *account, client *rest.Config, noCredential func() err
 		}
 	}
 	return err
+}
+
+// poolsForToken lets the components that verify the server alike share their connections. The forwarder has its own.
+func (u *upstream) poolsForToken(name string, client *rest.Config) (_ pools, err error) {
+	if name == forwarderName || client.Proxy != nil {
+		return u.newPools(client)
+	}
+	trust := fmt.Sprintf("%q %q %t", client.CAData, client.ServerName, client.Insecure)
+	if _, known := u.shared[trust]; !known {
+		u.shared[trust], err = u.newPools(client)
+	}
+	return u.shared[trust], err
 }
 
 func hasCertificate(client *rest.Config) bool { return len(client.CertData) > 0 }

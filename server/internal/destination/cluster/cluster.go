@@ -18,8 +18,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/sleep"
+
 	"golang.org/x/time/rate"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gatehouse/gatehouse/server/internal/call"
 
@@ -99,7 +100,7 @@ func assemble(connected *connections, clientCAs *reload.Value[pki.Bundle], optio
 	}
 	c.relay = relay.New(relay.Options{
 		Where: c.policy.Target.String(), Server: c.server, HandOff: reply.Filter(admission.Send), Inspect: c.inspect,
-		PingInterval: options.PingInterval, Log: c.log,
+		Distant: c.joined != nil, PingInterval: options.PingInterval, Log: c.log,
 	})
 	return c
 }
@@ -134,7 +135,11 @@ func (c *Cluster) Run(ctx context.Context) {
 		running.Go(func() { c.clientCAs.Run(ctx, c.log) })
 	}
 	c.awaitTurn(ctx)
-	running.Go(func() { wait.UntilWithContext(ctx, c.renewTokens, time.Second) })
+	running.Go(func() {
+		for ; ctx.Err() == nil; sleep.UntilTick(ctx, time.Second) {
+			c.renewTokens(ctx)
+		}
+	})
 	if c.Config.Handoff == config.RequestHeader {
 		running.Go(func() { c.keepProving(ctx) })
 	}

@@ -166,6 +166,6 @@ func (c *connections) keepExamining(ctx context.Context, tried func()) {
 			}
 			tried()
 		}
-		sleep.For(ctx, 2*time.Second)
+		sleep.UntilTick(ctx, 2*time.Second)
 	}
 }

@@ -166,6 +166,6 @@ func (m *mirror) report(ctx context.Context) {
 				"kubeconfig", m.source.Config.Kubeconfig, "error", err)
 			announced, warned = false, time.Now()
 		}
-		sleep.For(ctx, time.Second)
+		sleep.UntilTick(ctx, time.Second)
 	}
 }

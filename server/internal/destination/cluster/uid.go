@@ -8,11 +8,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/sleep"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
@@ -61,11 +62,11 @@ func (u *uidReader) before(next http.RoundTripper) http.RoundTripper {
 
 // keepRetrying makes up for a reading that failed while the mirror's request did not.
 func (u *uidReader) keepRetrying(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
+	for sleep.UntilTick(ctx, 5*time.Second) {
 		if u.failed.Load() {
 			u.refresh(ctx)
 		}
-	}, 5*time.Second)
+	}
 }
 
 // refresh keeps the UID that it has through an outage.

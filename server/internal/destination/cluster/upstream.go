@@ -26,6 +26,8 @@ type upstream struct {
 	server *url.URL
 	// accounts has an entry for each component.
 	accounts map[string]*account
+	// shared is for poolsForToken.
+	shared map[string]pools
 	// gatewayCredential presents the forwarder's credential. passthrough, which is for the cluster's own tokens,
 	// and anonymous present none. An API server closes a connection after an anonymous request, so those have their own.
 	gatewayCredential, passthrough, anonymous pools
@@ -57,7 +59,9 @@ func (c *connections) loadUpstream(s *sources) (*upstream, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &upstream{server: server, endpoints: c.endpoints, pingInterval: c.pingInterval, accounts: map[string]*account{}}
+	u := &upstream{
+		server: server, endpoints: c.endpoints, pingInterval: c.pingInterval, accounts: map[string]*account{}, shared: map[string]pools{},
+	}
 	if err = c.openAccounts(u, s, client); err == nil {
 		err = u.connect(c.Config, client)
 	}
@@ -139,18 +143,31 @@ func (u *upstream) newPools(client *rest.Config) (pools, error) {
 
 func (u *upstream) poolsOn(w way) (p pools, _ error) {
 	var errs [3]error
-	p.short, errs[0] = u.newPool(w, false)
-	p.streams, errs[1] = u.newPool(w, false)
-	p.upgrades, errs[2] = u.newPool(w, true)
+	p.short, errs[0] = u.newPool(w, forShort)
+	p.streams, errs[1] = u.newPool(w, forStreams)
+	p.upgrades, errs[2] = u.newPool(w, forUpgrades)
 	return p, cmp.Or(errs[:]...)
 }
 
-func (u *upstream) newPool(w way, upgrades bool) (http.RoundTripper, error) {
+// poolUse names one of pools.
+type poolUse int
+
+const (
+	forShort poolUse = iota
+	forStreams
+	forUpgrades
+)
+
+func (u *upstream) newPool(w way, use poolUse) (http.RoundTripper, error) {
+	upgrades := use == forUpgrades
 	return transport.HTTPWrappersForConfig(w.config, u.endpoints.Pool(func() *http.Transport {
 		var t *http.Transport
 		if u.dial != nil {
 			t = relay.NewPoolThrough(func(ctx context.Context) (net.Conn, error) { return u.dial(ctx, upgrades) },
 				w.tls.Clone(), u.pingInterval, upgrades)
+			if use == forShort {
+				relay.ForDistance(t)
+			}
 		} else {
 			t = relay.NewPool(w.tls.Clone(), u.pingInterval, upgrades)
 		}

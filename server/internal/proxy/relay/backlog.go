@@ -24,6 +24,8 @@ const (
 type backlog struct {
 	io.ReadCloser
 	call *call.Call
+	// window is the receive window of its connection.
+	window int
 
 	mu sync.Mutex
 	// slow starts the probe. It runs from one Read's return to the next Read, which is while the client is written to.
@@ -118,7 +120,7 @@ func (b *backlog) readAhead() {
 func (b *backlog) count() bool {
 	held := b.buffer + len(b.ahead)
 	if len(b.ahead) >= probeBytes {
-		held += receiveWindow * 3 / 2 // With some room for the garbage collector.
+		held += b.window * 3 / 2 // With some room for the garbage collector.
 	}
 	if held <= b.counted {
 		return true

@@ -15,6 +15,12 @@ import (
 // receiveWindow is what a client that stops reading can hold. A thousand of them fit in a connection's window of 1 GiB.
 const receiveWindow = 1 << 20
 
+// distantWindow takes its place for requests that are no streams, to a server that may be far away. It is client-go's.
+const distantWindow = 4 << 20
+
+// ForDistance lets a pool carry a reply as fast as client-go would over a long round trip. Its relay must be Distant.
+func ForDistance(pool *http.Transport) { pool.HTTP2.MaxReceiveBufferPerStream = distantWindow }
+
 // dialed holds the connection that has been made for one upgrade. It is in the request's context, under dialedKey.
 type dialed = atomic.Pointer[coalesce.Conn]
 

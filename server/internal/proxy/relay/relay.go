@@ -61,6 +61,8 @@ type Options struct {
 	Where string
 	// Server has no final slash.
 	Server *url.URL
+	// Distant is set if requests that are no streams take a pool ForDistance.
+	Distant bool
 	// HandOff runs after hop-by-hop headers have been dropped, for upgrades too.
 	HandOff Sender
 	// Inspect sees each response first.
@@ -189,7 +191,11 @@ func rewrite(p *httputil.ProxyRequest) {
 func (r *Relay) inspect(res *http.Response) error {
 	in := call.From(res.Request.Context())
 	if res.StatusCode != http.StatusSwitchingProtocols && (res.ContentLength < 0 || res.ContentLength > bufferedByServer) {
-		res.Body = &backlog{ReadCloser: res.Body, call: in}
+		window := receiveWindow
+		if r.options.Distant && !in.LongRunning() {
+			window = distantWindow
+		}
+		res.Body = &backlog{ReadCloser: res.Body, call: in, window: window}
 	}
 	switch err := r.options.Inspect(in, res); {
 	case err != nil:

@@ -12,10 +12,9 @@ import (
 )
 
 const (
-	// Window is how much of a stream may be on its way or unread. yamux asks for more only when half has been
-	// read, so this is twice what HTTP/2 lets one reply have on its way. With yamux's own 256 KiB, a cluster
-	// that is 100 ms away would send 2.5 MiB/s at most.
-	Window = 2 << 20
+	// Window is how much of a stream may be on its way or unread. yamux asks for more only when half has been read,
+	// so a cluster that is 100 ms away can send 30 MiB/s. With yamux's own 256 KiB it would be 2.5 MiB/s at most.
+	Window = 6 << 20
 	// probeTimeout is how long a session has to show that it is alive, when another could take its place.
 	probeTimeout = 2 * time.Second
 	// closeTimeout is how long the other side has to close a stream that its opener has closed.
