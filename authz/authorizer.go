@@ -12,15 +12,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
-	"github.com/gatehouse/gatehouse/internal/policy/selector"
-
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
+	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/policycache"
 )

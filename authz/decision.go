@@ -5,12 +5,11 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
-
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
 	"github.com/gatehouse/gatehouse/policycache"
 )
 

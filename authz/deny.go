@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/policy/selector"
-
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -15,6 +13,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/lazy"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
 	"github.com/gatehouse/gatehouse/policycache"
 )
 
@@ -89,7 +88,8 @@ func (a *Authorizer) eachRuleFor(caller *identity.Caller, visit func(*indexedRul
 				subject = policycache.Subject{Group: true, Name: groups[i]}
 			}
 			for _, rule := range index[subject] {
-				here := a.Clusters.Binds(rule.Spec.Clusters, rule.CreationTimestamp.Time, a.Cluster) && rule.selectors.BindsCluster(a.Labels)
+				here := a.Clusters.Binds(rule.Spec.Clusters, rule.CreationTimestamp.Time, a.Cluster) &&
+					rule.selectors.BindsCluster(a.Labels)
 				if here && !rule.exempts(u) && !visit(rule) {
 					return
 				}

@@ -5,8 +5,6 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -14,6 +12,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/access/explain"
 	"github.com/gatehouse/gatehouse/server/internal/access/streams"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/feature/console"
 	"github.com/gatehouse/gatehouse/server/internal/observe/audit"
 	"github.com/gatehouse/gatehouse/server/internal/observe/telemetry"

@@ -42,7 +42,8 @@ func Connect(ctx context.Context, c Connector) error {
 	case !strings.HasPrefix(c.Gateway, "https://"):
 		return errors.New("the gateway's URL must begin with https://")
 	case (c.StateDir == "") == (c.StateSecret == ""):
-		return errors.New("give either --state-dir or --state-secret: the connector keeps its key there, since a join token works only once")
+		return errors.New("give either --state-dir or --state-secret: " +
+			"the connector keeps its key there, since a join token works only once")
 	case c.GatewayCA == nil:
 		c.GatewayCA = func(context.Context) ([]byte, error) { return nil, nil }
 	}

@@ -7,11 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/gatehouse/gatehouse/server/internal/config"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -21,6 +18,7 @@ import (
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/feature/fleet"
 	"github.com/gatehouse/gatehouse/server/internal/feature/fleetbindings"
@@ -68,7 +66,9 @@ func (g *gateway) openFleet() (feature, error) {
 	tunnels, closeTunnels := context.WithCancel(context.Background())
 	return feature{
 		resources: service.Resources(),
-		paths:     map[string]func(*call.Call) error{"GET " + routes.Connect: func(c *call.Call) error { return service.Connect(tunnels, c) }},
+		paths: map[string]func(*call.Call) error{"GET " + routes.Connect: func(c *call.Call) error {
+			return service.Connect(tunnels, c)
+		}},
 		run: []func(context.Context){func(ctx context.Context) {
 			defer closeTunnels()
 			g.runJoined(ctx)

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/gatehouse/gatehouse/server/internal/proxy/tunnel"
-
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -14,6 +12,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/destination"
 	"github.com/gatehouse/gatehouse/server/internal/destination/ownapi"
+	"github.com/gatehouse/gatehouse/server/internal/proxy/tunnel"
 )
 
 // gateway is one running server, put together from parts that each have one job.

@@ -5,9 +5,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/gatehouse/gatehouse/internal/policy/component"
-
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/feature/grants"

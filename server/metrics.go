@@ -7,11 +7,10 @@ import (
 	"runtime/debug"
 	"time"
 
-	v1 "github.com/gatehouse/gatehouse/api/v1"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/stats"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
@@ -130,7 +129,8 @@ func (s scrape) cluster(c *cluster.Cluster) {
 	if c.Object() != nil {
 		var status v1.ClusterStatus
 		c.Describe(&status)
-		s.gauge("cluster_connectors", "The connectors of a cluster that has them, on all replicas.", float64(status.Connectors), "cluster", name)
+		s.gauge("cluster_connectors", "The connectors of a cluster that has them, on all replicas.", float64(status.Connectors),
+			"cluster", name)
 		// It is normal for such a cluster to be away, so it has none of the series on which an outage raises alerts.
 		if status.Connectors == 0 {
 			return

@@ -10,11 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gatehouse/gatehouse/server/internal/host/serving"
-
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/replicas"
+	"github.com/gatehouse/gatehouse/server/internal/host/serving"
 )
 
 // This file is the gateway as one of several on a store.

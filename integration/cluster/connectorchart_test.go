@@ -15,7 +15,8 @@ func TestTheConnectorsChart(t *testing.T) {
 	g, r := StartGateway(t, ""), NewChartRelease(t)
 	r.Chart = ConnectorChart
 	fingerprint := strings.TrimSpace(OK(t, g.Admin().CLI(t, "fingerprint")))
-	r.Install(fmt.Sprintf("{gateway: {url: %q, fingerprint: %q}, joinToken: {value: %q}}", g.URL(), fingerprint, ReadFile(t, g.AddCluster(t, "edge"))))
+	r.Install(fmt.Sprintf("{gateway: {url: %q, fingerprint: %q}, joinToken: {value: %q}}", g.URL(), fingerprint,
+		ReadFile(t, g.AddCluster(t, "edge"))))
 
 	t.Run("two pods join with one token and a later one needs none", func(t *testing.T) {
 		first, second := r.ConnectorPod().Start(), r.ConnectorPod().Start()
@@ -36,7 +37,8 @@ func TestTheConnectorsChart(t *testing.T) {
 			"-l", "gatehouse.auth/enrollment=gatehouse-connector", "-o", "json"))
 		want := boundRules(Decode[struct{ Items []accessObject }](t, made).Items)
 		Contains(t, fmt.Sprint(want), "fleet-roles in the cluster")
-		got := boundRules(manifestsOf[accessObject](t, OK(t, ConnectorChart.Helm(t, "gateway: {url: https://example.com}", "template")), "ClusterRole"))
+		got := boundRules(manifestsOf[accessObject](t, OK(t, ConnectorChart.Helm(t, "gateway: {url: https://example.com}", "template")),
+			"ClusterRole"))
 		delete(got, "connector in the cluster")
 		Equal(t, got, want)
 	})

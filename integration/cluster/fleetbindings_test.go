@@ -35,7 +35,7 @@ func TestOneFleetBindingGivesARoleWhereverItsSelectorsMatch(t *testing.T) {
 	admin, alice := g.Admin().In(t, "gatehouse"), g.NewAccount(t, "alice", team).In(t, "prod")
 	prod := g.As(t, alice).At("prod")
 	manifest := func(name, rest string) string {
-		return FleetBindingManifest(name, fmt.Sprintf("subjects: [{kind: Group, name: %s}], clusterSelector: {matchLabels: {env: prod}}, %s", team, rest))
+		return FleetBindingManifest(name, "subjects: [{kind: Group, name: "+team+"}], clusterSelector: {matchLabels: {env: prod}}, "+rest)
 	}
 	inShop := "clusterRole: view, namespaces: [" + shop + "]"
 
@@ -51,7 +51,7 @@ func TestOneFleetBindingGivesARoleWhereverItsSelectorsMatch(t *testing.T) {
 			FleetBindingManifest("bad", "subjects: [{kind: Group, name: a}], "+inShop):                            "clusterSelector: {}",
 			strings.Replace(manifest("bad", inShop), "kind: Group", "kind: ServiceAccount, namespace: a", 1):      "no service accounts",
 			manifest("bad", "clusterRole: view"):                                                                  "exactly one of",
-			manifest("bad", inShop+", "+ReadMaps):                                                                 "either clusterRole or rules",
+			manifest("bad", inShop+", "+ReadMaps):                                                                 "clusterRole or rules",
 			manifest("bad", "clusterRole: view, namespaceSelector: {matchExpressions: [{key: a, operator: Is}]}"): "operator",
 		} {
 			Fails(t, admin.OwnFile(t, bad, "create"), says)

@@ -121,7 +121,7 @@ func delayed(b *testing.B, to string) string {
 // list, to discovery and to each renewal, and holds each watch open for its time.
 func replaying(b *testing.B) *Mock {
 	var answers sync.Map
-	real := &httputil.ReverseProxy{
+	cluster := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(&url.URL{Scheme: "https", Host: SharedCluster(b).Addr})
 			r.Out.Header.Del("Authorization")
@@ -151,7 +151,7 @@ func replaying(b *testing.B) *Mock {
 				first, _ := answers.LoadOrStore(r.URL.RequestURI()+r.Header.Get("Accept")+r.Header.Get("If-None-Match"),
 					sync.OnceValue(func() *httptest.ResponseRecorder {
 						recorded := httptest.NewRecorder()
-						real.ServeHTTP(recorded, r.WithContext(b.Context()))
+						cluster.ServeHTTP(recorded, r.WithContext(b.Context()))
 						return recorded
 					}))
 				answer := first.(func() *httptest.ResponseRecorder)()
@@ -168,20 +168,21 @@ var idleClusters = flag.Int("bench.clusters", 1000, "how many clusters Benchmark
 func BenchmarkFleetIdle(b *testing.B) {
 	m := replaying(b)
 	b.Run("connectors", func(b *testing.B) {
-		g := StartReplica(b, nil, "profiling: true", "--log-level", "info")
+		g := StartReplica(b, nil, "", "--log-level", "info")
 		startConnectors(b, g, m)
 		awaitClusters(b, g)
 		Check(b, g.Stop())
 		measureIdle(b, g)
 	})
 	b.Run("file", func(b *testing.B) {
-		config := "OPS\nprofiling: true\ndefaultCluster: c0\nclusters:\n"
+		config := "OPS\ndefaultCluster: c0\nclusters:\n"
 		for i := range *idleClusters {
 			config += fmt.Sprintf("- {name: c%d, kubeconfig: %s}\n", i, enrolledAs(b, m, fmt.Sprint("uid-", i)))
 		}
 		g := StartReplica(b, nil, "", "--log-level", "info")
 		Check(b, g.Stop())
-		Check(b, os.WriteFile(filepath.Join(g.Dir, "gatehouse.yaml"), []byte(strings.Replace(config, "OPS", "opsListen: "+g.Ops, 1)), 0o600))
+		Check(b, os.WriteFile(filepath.Join(g.Dir, "gatehouse.yaml"), []byte(strings.Replace(config, "OPS", "opsListen: "+g.Ops, 1)),
+			0o600))
 		measureIdle(b, g)
 	})
 }
@@ -210,7 +211,8 @@ func startConnectors(b *testing.B, g *Replica, m *Mock) {
 		Check(b, os.WriteFile(filepath.Join(dir, "ca.crt"), m.CA.Pair.Cert, 0o600))
 		connector := server.Connector{
 			Gateway: g.URL(), GatewayCA: func(context.Context) ([]byte, error) { return ca, nil }, ServiceAccountDir: dir, StateDir: dir,
-			TokenFile: WriteFile(b, "join", []byte(Decode[v1.Cluster](b, added.Body).Status.JoinToken.Token)), Logger: slog.New(slog.DiscardHandler),
+			TokenFile: WriteFile(b, "join", []byte(Decode[v1.Cluster](b, added.Body).Status.JoinToken.Token)),
+			Logger:    slog.New(slog.DiscardHandler),
 		}
 		running.Go(func() {
 			if err := server.Connect(b.Context(), connector); err != nil {
@@ -253,13 +255,6 @@ func measureIdle(b *testing.B, g *Replica) {
 		judge("CPU while idle", 100*(gateway.cpu(b)-before).Seconds()/idleTime.Seconds(), "%", 10)
 		show("resident memory", residentMiB(b, g.PID()), "MiB")
 		judge("resident memory at its peak", statusMiB(b, g.PID(), "VmHWM"), "MiB", 1536)
-	}
-	if os.Getenv("PROF") != "" {
-		os.WriteFile("/tmp/cpu-"+filepath.Base(b.Name()), []byte(PlainGet("http://"+g.Ops+"/debug/pprof/profile?seconds=30").Body), 0o600)
-		os.WriteFile("/tmp/heap-"+filepath.Base(b.Name()), []byte(PlainGet("http://"+g.Ops+"/debug/pprof/heap?gc=1").Body), 0o600)
-		os.WriteFile("/tmp/gor-"+filepath.Base(b.Name()), []byte(PlainGet("http://"+g.Ops+"/debug/pprof/goroutine?debug=1").Body), 0o600)
-		os.WriteFile("/tmp/met-"+filepath.Base(b.Name()), []byte(PlainGet("http://"+g.Ops+"/metrics").Body), 0o600)
-		os.WriteFile("/tmp/log-"+filepath.Base(b.Name()), []byte(g.Log()), 0o600)
 	}
 	Equal(b, servedClusters(b, g), *idleClusters)
 	Lacks(b, g.Log(), "level=WARN")

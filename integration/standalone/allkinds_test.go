@@ -80,6 +80,14 @@ func TestOneFolderIsTheWholePolicy(t *testing.T) {
 	Contains(t, OK(t, apply("-R --all-kinds --prune")), "-    name: dev\n+    name: qa\n", "--- AdmissionPolicy names\n+++ /dev/null\n")
 	Equal(t, restrictions(t, g), "by-hand no-users")
 	Eventually(t, func() error { return dev.Get(UsersPath).Expect(200) })
+
+	write("fleet.yaml", FleetBindingManifest("view",
+		"subjects: [{kind: Group, name: dev}], clusterSelector: {}, clusterRole: view, clusterWide: true"))
+	Contains(t, OK(t, apply("-R --all-kinds")), "+++ FleetBinding view\n")
+	g.AwaitFleetBinding(t, "view", 0, 0)
+	Equal(t, OK(t, apply("-R --all-kinds")), "")
+	Check(t, os.Remove(filepath.Join(dir, "fleet.yaml")))
+	Contains(t, OK(t, apply("-R --all-kinds --prune")), "--- FleetBinding view\n+++ /dev/null\n")
 }
 
 func TestAnApplyThatFailsAtAnyWriteAllowsNothingThatBothPoliciesRefuse(t *testing.T) {

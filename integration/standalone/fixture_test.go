@@ -118,7 +118,8 @@ func TestAStoredFleetOfFormat2OpensWhole(t *testing.T) {
 	}
 	g := StartGateway(t, OnEtcd(t, SharedEtcd(t).Addr, prefix, ""))
 	type object struct{ Spec map[string]any }
-	for _, key := range []string{"clusters/edge", "fleetbindings/view", "fleetbindings/maps", "denyrules/prod-secrets", "admissionpolicies/pci"} {
+	for _, key := range []string{"clusters/edge", "fleetbindings/view", "fleetbindings/maps", "denyrules/prod-secrets",
+		"admissionpolicies/pci"} {
 		Equal(t, Decode[object](t, g.As(t, g.Admin()).Get(OwnPath+key).Is(t, 200).Body), Decode[object](t, keys[key]))
 	}
 	has := Decode[struct {

@@ -24,8 +24,8 @@ func newJoinToken(t testing.TB, g *Gateway, name string, flags ...string) string
 func TestAClustersLifeFromJoinToRemoval(t *testing.T) {
 	t.Parallel()
 	m := StartMock(t)
-	g := StartGateway(t, fmt.Sprintf("clusters: [{name: filed, kubeconfig: %s, labels: {env: dev}}]\naudit: {path: audit.log, policyFile: %s}",
-		m.Kubeconfig, WriteFile(t, "policy.yaml", []byte(AuditEverything))))
+	g := StartGateway(t, fmt.Sprintf("clusters: [{name: filed, kubeconfig: %s, labels: {env: dev}}]\n"+
+		"audit: {path: audit.log, policyFile: %s}", m.Kubeconfig, WriteFile(t, "policy.yaml", []byte(AuditEverything))))
 	alice, admin, log := g.As(t, g.NewAccount(t, "alice", "all")), g.Admin(), func() string { return g.AuditLog(t) }
 	token := g.AddCluster(t, "edge", "--label", "env=prod")
 	secret := strings.TrimSpace(ReadFile(t, token))
@@ -128,7 +128,8 @@ func TestAClustersLifeFromJoinToRemoval(t *testing.T) {
 		FindEvent(t, log, `"verb":"expire"`, "preview")
 		g.As(t, admin).Get(ClustersPath+"/preview").Is(t, 404)
 	})
-	Lacks(t, log()+g.Log()+first.Log()+unzipped(t, g.As(t, admin).Get("/gatehouse/backup").Is(t, 200).Body), secret[10:], "/gatehouse-forwarder")
+	Lacks(t, log()+g.Log()+first.Log()+unzipped(t, g.As(t, admin).Get("/gatehouse/backup").Is(t, 200).Body), secret[10:],
+		"/gatehouse-forwarder")
 }
 
 func TestLabelsAreAuthority(t *testing.T) {
@@ -155,7 +156,8 @@ func TestLabelsAreAuthority(t *testing.T) {
 	})
 
 	t.Run("a rule follows the labels and covers a cluster from its first request", func(t *testing.T) {
-		rule := g.Deny(t, developer.Name, `clusterSelector: {matchLabels: {env: prod}}, rules: [{apiGroups: [""], resources: [pods], verbs: ["*"]}]`)
+		rule := g.Deny(t, developer.Name,
+			`clusterSelector: {matchLabels: {env: prod}}, rules: [{apiGroups: [""], resources: [pods], verbs: ["*"]}]`)
 		dev.Get(podsOf("prod")).Is(t, 403, rule)
 		dev.Get("/gatehouse/apis").Is(t, 200)
 		m.Answer(HoldOpen)
@@ -183,7 +185,8 @@ func TestLabelsAreAuthority(t *testing.T) {
 		} {
 			deny := DenyManifest("bad", "subjects: [{kind: Group, name: all}], "+ReadMaps+", "+spec)
 			Fails(t, admin.OwnFile(t, deny, "create"), says)
-			Fails(t, admin.OwnFile(t, PolicyManifest("bad", RulesFor("", "pods", "CREATE")+", "+Validating("true")+", "+spec), "create"), says)
+			Fails(t, admin.OwnFile(t, PolicyManifest("bad", RulesFor("", "pods", "CREATE")+", "+Validating("true")+", "+spec), "create"),
+				says)
 		}
 		doubtful := DenyManifest("typo", "subjects: [{kind: Group, name: all}], clusterSelector: {matchLabels: {env: prd}}, "+ReadMaps)
 		Contains(t, Says(t, admin.OwnFile(t, doubtful, "create")), "no cluster has such labels")
@@ -233,7 +236,7 @@ func TestAClusterThatWasTakenOverHarmsOnlyItself(t *testing.T) {
 	})
 	anyone.Get(podsOf("good")).Is(t, 401)
 
-	bad.AnswerComponent("policy-cache", func(w http.ResponseWriter, r *http.Request) {
+	bad.AnswerComponent("policy-cache", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprintf(w, `{"apiVersion":"rbac.authorization.k8s.io/v1","kind":"RoleList","metadata":{"continue":"more"},"items":[%s{}]}`,
 			strings.Repeat(`{"metadata":{"name":"endless"}},`, 500))

@@ -60,7 +60,8 @@ func TestTwoConnectorsAndTwoReplicas(t *testing.T) {
 	})
 
 	t.Run("no certificate that was issued passes for a replica's", func(t *testing.T) {
-		for _, pair := range []*lab.Pair{one.Admin().Pair(t), one.CertFor(t, account.Name).Pair(t), new(Must(one.Authority(t).Server())(t)), nil} {
+		for _, pair := range []*lab.Pair{one.Admin().Pair(t), one.CertFor(t, account.Name).Pair(t),
+			new(Must(one.Authority(t).Server())(t)), nil} {
 			config := &tls.Config{NextProtos: []string{"gatehouse-replica/1"}, InsecureSkipVerify: true}
 			if pair != nil {
 				config.Certificates = []tls.Certificate{Must(pair.TLS())(t)}
@@ -119,7 +120,8 @@ func TestATunnelLastsOnAHostileWay(t *testing.T) {
 		proxy := httptest.NewServer(connectingTo(idle.Open().Addr, "example.com:443"))
 		defer proxy.Close()
 		c := g.ConnectorIn(t, m, "far", g.AddCluster(t, "far")).Via("example.com")
-		c.CAFile, c.Env = WriteFile(t, "ca.crt", pki.Encode(balancer.Certificate())), append(c.Env, "HTTPS_PROXY="+proxy.URL, "NO_PROXY=", "no_proxy=")
+		c.CAFile, c.Env = WriteFile(t, "ca.crt", pki.Encode(balancer.Certificate())), append(c.Env, "HTTPS_PROXY="+proxy.URL, "NO_PROXY=",
+			"no_proxy=")
 		defer c.Start(t).Kill()
 		g.AwaitConnectors(t, "far", 1)
 		open := LiveStreams{}

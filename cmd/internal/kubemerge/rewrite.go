@@ -70,7 +70,8 @@ func splice(text []byte, entries *clientcmdapi.Config, gone removals) ([]byte, e
 	if !isNull(&have) {
 		for key, names := range gone {
 			list := field(have.Content[0], key)
-			list.Content = slices.DeleteFunc(list.Content, func(entry *yaml.Node) bool { return slices.Contains(names, field(entry, "name").Value) })
+			list.Content = slices.DeleteFunc(list.Content,
+				func(entry *yaml.Node) bool { return slices.Contains(names, field(entry, "name").Value) })
 		}
 		if after, err = encode(&have, add.Content[0], json.Valid(text)); err != nil {
 			return nil, err

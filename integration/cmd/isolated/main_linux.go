@@ -44,6 +44,7 @@ func isolate() error {
 	if err != nil {
 		return err
 	}
+	//nolint:gosec // Running its arguments is its job.
 	self := exec.CommandContext(context.Background(), "/proc/self/exe", append([]string{inside}, os.Args[1:]...)...)
 	self.ExtraFiles = []*os.File{socket}
 	return follow(self, &syscall.SysProcAttr{
@@ -64,6 +65,7 @@ func serve() error {
 			go passIn(outer, os.Args[2])
 		}
 	}()
+	//nolint:gosec // The same.
 	return follow(exec.CommandContext(context.Background(), os.Args[3], os.Args[4:]...), &syscall.SysProcAttr{})
 }
 

@@ -24,7 +24,10 @@ import (
 // Chart is a folder in deploy/helm, and the name of its Deployment.
 type Chart string
 
-const GatewayChart, ConnectorChart Chart = "gatehouse", "gatehouse-connector"
+const (
+	GatewayChart   Chart = "gatehouse"
+	ConnectorChart Chart = "gatehouse-connector"
+)
 
 // Helm runs a command on the chart, with an image and further values.
 func (c Chart) Helm(t testing.TB, values string, args ...string) lab.Result {
@@ -135,7 +138,8 @@ func (r *ChartRelease) ConnectorPod() *ChartPod {
 
 func (r *ChartRelease) pod() *ChartPod {
 	spec := Must(r.Admit(r.Deployment().Spec.Template))(r.t).Spec
-	p := &ChartPod{t: r.t, Container: spec.Containers[0], Security: spec.SecurityContext, Volumes: map[string]string{}, addrs: map[string]string{}}
+	p := &ChartPod{t: r.t, Container: spec.Containers[0], Security: spec.SecurityContext, Volumes: map[string]string{},
+		addrs: map[string]string{}}
 	for _, volume := range spec.Volumes {
 		p.Volumes[volume.Name] = r.provide(volume.VolumeSource, spec.ServiceAccountName)
 	}

@@ -15,7 +15,10 @@ import (
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
 )
 
-const ClustersPath, FleetBindingsPath = OwnPath + "clusters", OwnPath + "fleetbindings"
+const (
+	ClustersPath      = OwnPath + "clusters"
+	FleetBindingsPath = OwnPath + "fleetbindings"
+)
 
 // AddCluster returns the file of the join token.
 func (g *Gateway) AddCluster(t testing.TB, name string, flags ...string) string {
@@ -70,7 +73,8 @@ func (g *Gateway) ConnectorIn(t testing.TB, m *Mock, uid, tokenFile string) Conn
 	account := filepath.Dir(WriteFile(t, "token", []byte(uid)))
 	Check(t, os.WriteFile(filepath.Join(account, "ca.crt"), m.CA.Pair.Cert, 0o600))
 	host, port, _ := net.SplitHostPort(m.Listener.Addr().String())
-	c.Args, c.Env = []string{"--service-account-dir", account}, []string{"KUBERNETES_SERVICE_HOST=" + host, "KUBERNETES_SERVICE_PORT=" + port}
+	c.Args = []string{"--service-account-dir", account}
+	c.Env = []string{"KUBERNETES_SERVICE_HOST=" + host, "KUBERNETES_SERVICE_PORT=" + port}
 	return c
 }
 
@@ -87,7 +91,8 @@ func ServeConnector(w http.ResponseWriter, r *http.Request) {
 }
 
 func (c Connector) command() lab.Command {
-	args := []string{"connector", "--gateway", "https://" + c.Addr, "--token-file", c.TokenFile, "--state-dir", c.StateDir, "--log-level=debug"}
+	args := []string{"connector", "--gateway", "https://" + c.Addr, "--token-file", c.TokenFile, "--state-dir", c.StateDir,
+		"--log-level=debug"}
 	if c.CAFile != "" {
 		args = append(args, "--ca-file", c.CAFile)
 	}
@@ -156,7 +161,8 @@ func StartIsolated(t testing.TB, config string) *Gateway {
 	Check(t, Lab(t).Build(t.Context(), "isolated", "./integration/cmd/isolated"))
 	dir := Must(Lab(t).NewDir("gateway"))(t)
 	script := filepath.Join(dir, "isolated")
-	Check(t, os.WriteFile(script, fmt.Appendf(nil, "#!/bin/sh\nfor a; do [ \"$last\" = --listen ] && addr=$a; last=$a; done\nexec %q \"$addr\" %q \"$@\"\n",
+	Check(t, os.WriteFile(script, fmt.Appendf(nil,
+		"#!/bin/sh\nfor a; do [ \"$last\" = --listen ] && addr=$a; last=$a; done\nexec %q \"$addr\" %q \"$@\"\n",
 		Program(t, "isolated"), Program(t, "gatehouse")), 0o700))
 	return startIn(t, Lab(t).Replacing(dir, "gatehouse", script), dir, config)
 }

@@ -8,7 +8,10 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
 type served map[string]types.UID
@@ -157,5 +160,19 @@ func TestReplicasComeToAgreeOnWhenNamesWereConfigured(t *testing.T) {
 	}
 	if got := d.lastKnown("b").First; !got.Equal(first) || len(d.Unrecorded(time.Now())) > 0 {
 		t.Errorf("b was first configured at %v, want %v and nothing more to record", got, first)
+	}
+}
+
+func TestAPinForAClusterObjectOpensOnlyThatObject(t *testing.T) {
+	d, _ := play("a=1")
+	pinned := &v1.Cluster{ObjectMeta: metav1.ObjectMeta{UID: "first"}}
+	object := pinned
+	d.Object = func(string) *v1.Cluster { return object }
+	pin := Pin{Name: "a", UID: ofObject + pinned.UID}
+	// The same cluster is added anew, and then put into the configuration file.
+	for _, object = range []*v1.Cluster{pinned, {ObjectMeta: metav1.ObjectMeta{UID: "second"}}, nil} {
+		if opens := d.Opens(pin, "a"); opens != (object == pinned) || d.Replaced(pin) == opens {
+			t.Errorf("for %v it opens: %t", object, opens)
+		}
 	}
 }

@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	v1 "github.com/gatehouse/gatehouse/api/v1"
-
 	"k8s.io/apimachinery/pkg/types"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
 // Record says that a name has led to a cluster. Its JSON is a stored format.

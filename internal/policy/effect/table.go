@@ -63,7 +63,8 @@ var table = []*row{
 
 	// What a caller may be shown in part.
 	{on: resources("get list watch", core, "namespaces"), adds: ReadsNamespaces},
-	{on: resources("*", gatehouse, "accessreviews accesstokens clusters grants recordings recordings/cast sessions sshkeys"), adds: SelfService},
+	{on: resources("*", gatehouse, "accessreviews accesstokens clusters grants recordings recordings/cast sessions sshkeys"),
+		adds: SelfService},
 
 	// Credentials in bodies. A private key may be sent in place of a public one.
 	{on: resources("*", core, "secrets/* */token"), adds: HoldsCredential | YieldsCredential},

@@ -122,7 +122,8 @@ func Validate(path *field.Path, written *metav1.LabelSelector) field.ErrorList {
 	}
 	for i, requirement := range written.MatchExpressions {
 		if len(requirement.Values) > maxValues {
-			return field.ErrorList{field.TooMany(path.Child("matchExpressions").Index(i).Child("values"), len(requirement.Values), maxValues)}
+			return field.ErrorList{field.TooMany(path.Child("matchExpressions").Index(i).Child("values"), len(requirement.Values),
+				maxValues)}
 		}
 	}
 	return metavalidation.ValidateLabelSelector(written, metavalidation.LabelSelectorValidationOptions{}, path)

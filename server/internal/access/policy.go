@@ -7,9 +7,6 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
-	"github.com/gatehouse/gatehouse/internal/policy/selector"
-
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -19,6 +16,8 @@ import (
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
+	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access/catalog"
 	"github.com/gatehouse/gatehouse/server/internal/config"

@@ -8,13 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/policy/selector"
-
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 
@@ -67,7 +66,8 @@ func (p *Policy) recordingIn(ctx context.Context, v *Verdict, cluster, namespace
 	onCall := caller.MustBeRecorded() || !v.Request.Purpose.ofOpenStream() && p.rules.OnCall(ctx, caller, cluster)
 	all := Recording{Recorded: onCall, Required: onCall, OnCall: onCall}
 	for _, rule := range p.rules.Recording() {
-		inPlace := p.rules.Clusters.Binds(rule.Clusters, time.Time{}, cluster) && p.rules.selectorsBind(&rule.Selectors, cluster, namespace) &&
+		inPlace := p.rules.Clusters.Binds(rule.Clusters, time.Time{}, cluster) &&
+			p.rules.selectorsBind(&rule.Selectors, cluster, namespace) &&
 			(namespace == "" || rule.Namespaces == nil || slices.Contains(rule.Namespaces, namespace))
 		if inPlace && (selects(&rule, caller.User) || selects(&rule, caller.Real())) {
 			all = Recording{Recorded: true, Required: all.Required || *rule.Required, Input: all.Input || rule.Input, OnCall: onCall}

@@ -5,13 +5,12 @@ import (
 	"slices"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/gatehouse/gatehouse/internal/policy/selector"
-
-	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // Recording says which execs and attaches are recorded, and how much of them is kept.
@@ -97,7 +96,8 @@ func (r *RecordingRule) validate(f *faults, key string, c *Config) {
 	f.selector(key, "namespace", r.NamespaceSelector, r.Namespaces)
 	for _, name := range r.Clusters {
 		if !c.hasCluster(name) {
-			f.add(key+".clusters", "%q is not among the clusters of this file; to select all, leave the key out, and for others use clusterSelector", name)
+			f.add(key+".clusters", "%q is not among the clusters of this file; "+
+				"to select all, leave the key out, and for others use clusterSelector", name)
 		}
 	}
 	for _, name := range r.Namespaces {

@@ -9,11 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/sleep"
-
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/lazy"
 	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
 )

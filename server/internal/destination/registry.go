@@ -12,16 +12,15 @@ import (
 	"slices"
 	"sync/atomic"
 
-	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/internal/policy/selector"
-	"github.com/gatehouse/gatehouse/server/internal/proxy/tunnel"
-
 	"k8s.io/apimachinery/pkg/types"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
 	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
+	"github.com/gatehouse/gatehouse/server/internal/proxy/tunnel"
 )
 
 // Registry is the Set that is in force, and the clusters that have joined.

@@ -82,7 +82,8 @@ func (r *Registry) validateAdmissionPolicy(policy, old *v1.AdmissionPolicy) fiel
 	if old != nil {
 		before = old.Spec
 	}
-	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.ClusterSelector, spec.NamespaceSelector, spec.Mode}
+	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.ClusterSelector,
+		spec.NamespaceSelector, spec.Mode}
 	pairs := 0
 	for _, rule := range spec.Rules {
 		pairs += len(rule.APIGroups) * len(rule.Resources)

@@ -72,11 +72,13 @@ func clusterTable() table[*v1.Cluster] {
 			return duration.HumanDuration(time.Since(c.Status.LastSeen.Time)) + " ago"
 		}},
 		{name: "Version", description: "Its Kubernetes.", cell: func(c *v1.Cluster) string { return listCell(c.Status.Version) }},
-		{name: "Access", description: "What you can do there.", cell: func(c *v1.Cluster) string { return listCell(string(c.Status.Access)) }},
+		{name: "Access", description: "What you can do there.",
+			cell: func(c *v1.Cluster) string { return listCell(string(c.Status.Access)) }},
 		{name: "Labels", description: "What selectors match.", cell: func(c *v1.Cluster) string {
 			return listCell(sets.List(labelPairs(c))...)
 		}},
-		{name: "Source", description: "Where it comes from.", wide: true, cell: func(c *v1.Cluster) string { return string(c.Status.Source) }},
+		{name: "Source", description: "Where it comes from.", wide: true,
+			cell: func(c *v1.Cluster) string { return string(c.Status.Source) }},
 		{name: "Mirror age", description: "How far the mirror of its RBAC may lag.", wide: true, cell: func(c *v1.Cluster) string {
 			if c.Status.MirrorAge == nil {
 				return listCell()

@@ -56,7 +56,8 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 	if old != nil {
 		before = old.Spec
 	}
-	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.ClusterSelector, spec.NamespaceSelector, spec.Mode}
+	selected := selection{spec.Subjects, spec.ExceptSubjects, spec.Clusters, spec.Namespaces, spec.ClusterSelector,
+		spec.NamespaceSelector, spec.Mode}
 	pairs := 0
 	for _, rule := range spec.Rules {
 		pairs += len(rule.APIGroups) * len(rule.Resources)

@@ -51,7 +51,9 @@ func (r *Registry) fleetBindingKind() kind[*v1.FleetBinding] {
 				return cmp.Or(b.Spec.ClusterRole, "<rules>")
 			}},
 			{name: "Subjects", description: "Who gets it.", cell: func(b *v1.FleetBinding) string { return subjectsCell(b.Spec.Subjects) }},
-			{name: "Clusters", description: "Where.", cell: func(b *v1.FleetBinding) string { return placeCell(nil, b.Spec.ClusterSelector) }},
+			{name: "Clusters", description: "Where.", cell: func(b *v1.FleetBinding) string {
+				return placeCell(nil, b.Spec.ClusterSelector)
+			}},
 			{name: "Namespaces", description: "Where.", cell: func(b *v1.FleetBinding) string {
 				return placeCell(b.Spec.Namespaces, b.Spec.NamespaceSelector)
 			}},
@@ -96,7 +98,8 @@ func (r *Registry) validateFleetBinding(b, _ *v1.FleetBinding) field.ErrorList {
 	}
 	places := []bool{len(spec.Namespaces) > 0, spec.NamespaceSelector != nil, spec.ClusterWide}
 	if len(slices.DeleteFunc(places, func(set bool) bool { return !set })) != 1 {
-		errs = append(errs, field.Required(path.Child("namespaces"), "set exactly one of namespaces, namespaceSelector and clusterWide: true"))
+		errs = append(errs, field.Required(path.Child("namespaces"),
+			"set exactly one of namespaces, namespaceSelector and clusterWide: true"))
 	}
 	return errs
 }

@@ -57,7 +57,8 @@ func (r *Registry) tokenKind() kind[*v1.AccessToken] {
 				return expiry(t.Status.ExpiresAt)
 			}},
 			{name: "Last Used", description: "How long ago it was used.", cell: lastUsed},
-			{name: "Scopes", description: "What it is limited to.", cell: func(t *v1.AccessToken) string { return placeCell(t.Spec.Scopes, nil) }},
+			{name: "Scopes", description: "What it is limited to.",
+				cell: func(t *v1.AccessToken) string { return placeCell(t.Spec.Scopes, nil) }},
 			{name: "Clusters", description: "Where it works.", wide: true, cell: func(t *v1.AccessToken) string {
 				return placeCell(t.Spec.Clusters, nil)
 			}},

@@ -15,8 +15,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/policy/selector"
-
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/warning"
@@ -27,6 +25,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/lazy"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
+	"github.com/gatehouse/gatehouse/internal/policy/selector"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/admission/admit"
 	"github.com/gatehouse/gatehouse/server/internal/call"

@@ -18,18 +18,16 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/sleep"
-
 	"golang.org/x/time/rate"
-
-	"github.com/gatehouse/gatehouse/server/internal/call"
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/access/streams"
 	"github.com/gatehouse/gatehouse/server/internal/admission/admit"
 	"github.com/gatehouse/gatehouse/server/internal/admission/writes"
+	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/config/reload"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"

@@ -4,9 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
-
 	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access/catalog"

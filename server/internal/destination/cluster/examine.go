@@ -9,13 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
-
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
 	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/renewal"
 )

@@ -10,13 +10,12 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/gatehouse/gatehouse/server/internal/access/streams"
-	"github.com/gatehouse/gatehouse/server/internal/call"
-
 	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/access/catalog"
+	"github.com/gatehouse/gatehouse/server/internal/access/streams"
+	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/projects"
 )
 

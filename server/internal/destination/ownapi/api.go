@@ -13,12 +13,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/identity"
-
 	"github.com/go-chi/chi/v5"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/registry/rest"
 
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/policycache"

@@ -15,11 +15,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	utilnet "k8s.io/apimachinery/pkg/util/net"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
@@ -89,8 +88,8 @@ func (a *apiServer) load() error {
 	case kubeconfig.ClusterOf(server.String()) != "":
 		return fmt.Errorf("the server %s is a gateway's; name the cluster's own kubeconfig with --kubeconfig", server)
 	case server.Path != "" || client.Proxy != nil:
-		return fmt.Errorf("%s reaches its cluster through a proxy, by a path or by proxy-url, and a connector dials the API server itself; "+
-			"run it where it can, or in the cluster", a.source.Path)
+		return fmt.Errorf("%s reaches its cluster through a proxy, by a path or by proxy-url, "+
+			"and a connector dials the API server itself; run it where it can, or in the cluster", a.source.Path)
 	}
 	// HTTPS_PROXY is for the way to the gateway.
 	client.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }

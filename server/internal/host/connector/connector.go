@@ -17,12 +17,10 @@ import (
 
 	"golang.org/x/net/netutil"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/gatehouse/gatehouse/server/internal/host/serving"
-
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gatehouse/gatehouse/internal/sleep"
+	"github.com/gatehouse/gatehouse/server/internal/host/serving"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/tunnel"
 )
 

@@ -36,7 +36,9 @@ func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *
 }
 
 // NewPoolThrough is NewPool for a server that only a function reaches.
-func NewPoolThrough(dial func(context.Context) (net.Conn, error), tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
+func NewPoolThrough(
+	dial func(context.Context) (net.Conn, error), tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool,
+) *http.Transport {
 	return newPool(func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }, tlsConfig, pingInterval, upgrades)
 }
 

@@ -70,7 +70,7 @@ func (m *Mesh) AcceptOn(server *http.Server) {
 		}
 		return forClients(hello)
 	}
-	ctx, stop := context.WithCancel(context.Background()) //nolint:gosec // The server's shutdown calls it.
+	ctx, stop := context.WithCancel(context.Background())
 	server.RegisterOnShutdown(func() {
 		if m.table.Tunnels() > 0 {
 			time.Sleep(handover)
