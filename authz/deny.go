@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gatehouse/gatehouse/internal/policy/condition"
+
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -21,13 +23,19 @@ import (
 // value is empty.
 type DenyRules struct {
 	byName map[string]*indexedRule
-	index  lazy.Index[map[policycache.Subject][]*indexedRule]
+	index  lazy.Index[ruleIndex]
+}
+
+type ruleIndex struct {
+	bySubject map[policycache.Subject][]*indexedRule
+	withHours []*indexedRule
 }
 
 type indexedRule struct {
 	*v1.DenyRule
 	subjects, except []policycache.Subject
 	selectors        selector.Pair
+	conditions       *condition.Set
 }
 
 // exempts reports whether a user is among the rule's exceptions.
@@ -49,7 +57,7 @@ func (d *DenyRules) Set(name string, rule *v1.DenyRule) (affected []policycache.
 		if rule != nil {
 			d.byName[name] = &indexedRule{
 				rule, policycache.SubjectsOf("", rule.Spec.Subjects), policycache.SubjectsOf("", rule.Spec.ExceptSubjects),
-				selector.Compile(rule.Spec.ClusterSelector, rule.Spec.NamespaceSelector),
+				selector.Compile(rule.Spec.ClusterSelector, rule.Spec.NamespaceSelector), condition.Compile(rule.Spec.Unless),
 			}
 			affected = append(affected, d.byName[name].subjects...)
 		}
@@ -57,11 +65,15 @@ func (d *DenyRules) Set(name string, rule *v1.DenyRule) (affected []policycache.
 	return affected
 }
 
-func (d *DenyRules) bySubject() map[policycache.Subject][]*indexedRule {
-	index := map[policycache.Subject][]*indexedRule{}
+func (d *DenyRules) build() ruleIndex {
+	index := ruleIndex{bySubject: map[policycache.Subject][]*indexedRule{}}
 	for _, name := range slices.Sorted(maps.Keys(d.byName)) {
-		for _, subject := range d.byName[name].subjects {
-			index[subject] = append(index[subject], d.byName[name])
+		rule := d.byName[name]
+		for _, subject := range rule.subjects {
+			index.bySubject[subject] = append(index.bySubject[subject], rule)
+		}
+		if unless := rule.Spec.Unless; unless != nil && len(unless.Hours) > 0 {
+			index.withHours = append(index.withHours, rule)
 		}
 	}
 	return index
@@ -77,7 +89,7 @@ func (a *Authorizer) eachRuleFor(caller *identity.Caller, visit func(*indexedRul
 		if u == nil || identity.Privileged(u) {
 			continue
 		}
-		index := a.DenyRules.index.Get(a.DenyRules.bySubject)
+		index := a.DenyRules.index.Get(a.DenyRules.build).bySubject
 		if len(index) == 0 {
 			return
 		}
@@ -120,13 +132,14 @@ func (a *Authorizer) Denies(caller *identity.Caller, request *authorizer.Attribu
 	a.eachRuleFor(caller, func(indexed *indexedRule) bool {
 		rule := indexed.DenyRule
 		switch overlap := a.overlapWithAny(indexed, request); {
-		case overlap == noOverlap, a.grantLifts(indexed, caller, request):
+		case overlap == noOverlap, a.grantLifts(indexed, caller, request), indexed.yields(caller):
 		case !enforces(rule):
 			if !slices.Contains(decision.Notices, rule) {
 				decision.Notices = append(decision.Notices, rule)
 			}
 		case !refused || overlap == fullOverlap:
 			decision.cause, decision.deny, decision.wider, refused = byDenyRule, rule, overlap == partialOverlap, true
+			decision.why = indexed.whyNotYielding(caller)
 		}
 		return !refused || decision.wider
 	})

@@ -18,7 +18,7 @@ func (r *indexedRule) binds(u *user.DefaultInfo) bool {
 
 // Shed names an enforcing rule that binds someone as they were and not as they would be, or is empty.
 func (d *DenyRules) Shed(was, wouldBe *user.DefaultInfo) string {
-	index := d.index.Get(d.bySubject)
+	index := d.index.Get(d.build).bySubject
 	subjects := []policycache.Subject{{Name: was.Name}}
 	for _, group := range identity.WithLookalikes(was.Groups) {
 		subjects = append(subjects, policycache.Subject{Group: true, Name: group})

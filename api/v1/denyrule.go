@@ -84,6 +84,40 @@ type DenyRuleSpec struct {
 	// It does not yield to a grant whose approver it binds too.
 	// +optional
 	LiftedByGrant bool `json:"liftedByGrant,omitempty"`
+
+	// Unless has the rule yield to a request that meets all that is listed.
+	// +optional
+	Unless *Conditions `json:"unless,omitempty"`
+}
+
+// Conditions are about when a request is made, and from where.
+type Conditions struct {
+	// Networks is met by a request from any of these, such as 192.0.2.0/24, or from one address.
+	// +optional
+	// +listType=atomic
+	Networks []string `json:"networks,omitempty"`
+
+	// Hours is met during any of these.
+	// +optional
+	// +listType=atomic
+	Hours []Hours `json:"hours,omitempty"`
+}
+
+// Hours is a time of the day, by the clocks of a time zone.
+type Hours struct {
+	// Days are those on which the hours begin: Mon, Tue, Wed, Thu, Fri, Sat or Sun. By default they are all.
+	// +optional
+	// +listType=atomic
+	Days []string `json:"days,omitempty"`
+
+	// From is when they begin, such as "09:00".
+	From string `json:"from"`
+
+	// To is when they end, at the latest "24:00". If it is before from, they end on the next day.
+	To string `json:"to"`
+
+	// TimeZone is a name such as Europe/Berlin or UTC.
+	TimeZone string `json:"timeZone"`
 }
 
 // DenyRuleList is a list of deny rules.

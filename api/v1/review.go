@@ -36,6 +36,15 @@ type AccessReviewSpec struct {
 	// +optional
 	// +listType=atomic
 	Groups []string `json:"groups,omitempty"`
+
+	// At is when the request would be made, by default now. Only deny rules' hours go by it.
+	// +optional
+	At metav1.Time `json:"at,omitzero"`
+
+	// From is the address that it would come from. By default it is the caller's in a question
+	// about themselves, and otherwise not known.
+	// +optional
+	From string `json:"from,omitempty"`
 }
 
 // AccessReviewStatus is the answer about one user.
@@ -78,7 +87,12 @@ type Allowance struct {
 	// RefusedBy says what refuses the subject all the same, such as a deny rule.
 	// +optional
 	RefusedBy string `json:"refusedBy,omitempty"`
-	// Exceptions are those within the subject who get the other answer. Only a
+	// OnlyWhen words the conditions without which deny rules refuse the subject. Only a
+	// ResourceAccessReview has it.
+	// +optional
+	OnlyWhen string `json:"onlyWhen,omitempty"`
+
+	// Exceptions are those within the subject who get another answer. Only a
 	// ResourceAccessReview has them. One for a user overrides those for groups.
 	// +optional
 	// +listType=atomic
@@ -92,6 +106,10 @@ type Exception struct {
 	// RefusedBy says what refuses them. Without it they are allowed.
 	// +optional
 	RefusedBy string `json:"refusedBy,omitempty"`
+
+	// OnlyWhen words the conditions under which they are allowed, if there are any.
+	// +optional
+	OnlyWhen string `json:"onlyWhen,omitempty"`
 }
 
 // ResourceAccessReview asks who may do something. It is not stored.

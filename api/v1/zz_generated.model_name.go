@@ -146,6 +146,11 @@ func (in ClusterStatus) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Conditions) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Conditions"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in DenyRule) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.DenyRule"
 }
@@ -228,6 +233,11 @@ func (in GrantStatus) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in GrantStep) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.GrantStep"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Hours) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Hours"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.

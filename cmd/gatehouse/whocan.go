@@ -80,8 +80,9 @@ func (r *whoCanReport) add(a v1.Allowance, variant string) (rows []*whoCanRow) {
 			r.refusals = append(r.refusals, line)
 		}
 	}
-	var refused, allowed []string
+	var refused, allowed, others []string
 	for _, e := range a.Exceptions {
+		others = append(others, subjectText(e.Subject))
 		if e.RefusedBy == "" {
 			allowed = append(allowed, subjectText(e.Subject))
 		} else {
@@ -90,7 +91,7 @@ func (r *whoCanReport) add(a v1.Allowance, variant string) (rows []*whoCanRow) {
 		}
 	}
 	if a.RefusedBy == "" {
-		rows = append(rows, &whoCanRow{subject, binding, role, variant, prefixedList("except ", refused)})
+		rows = append(rows, &whoCanRow{subject, binding, role, variant, append(onlyWhen(a.OnlyWhen), prefixedList("except ", others)...)})
 	} else {
 		who := slices.Concat([]string{subject}, prefixedList("except ", allowed), []string{"despite " + binding})
 		refuse(strings.Join(who, ", "), a.RefusedBy)
@@ -103,6 +104,7 @@ func (r *whoCanReport) add(a v1.Allowance, variant string) (rows []*whoCanRow) {
 		if e.Subject.Kind == rbacv1.GroupKind {
 			row.limits = append([]string{"only if also " + subject}, prefixedList("except ", refused)...)
 		}
+		row.limits = append(row.limits, onlyWhen(e.OnlyWhen)...)
 		rows = append(rows, row)
 	}
 	r.rows = append(r.rows, rows...)
@@ -134,6 +136,13 @@ func variantText(question, action v1.Action) string {
 		words = append(words, "by "+action.Verb)
 	}
 	return strings.Join(words, " ")
+}
+
+func onlyWhen(conditions string) []string {
+	if conditions == "" {
+		return nil
+	}
+	return []string{"only when " + conditions}
 }
 
 func prefixedList(prefix string, names []string) []string {

@@ -38,9 +38,13 @@ func questionCommand(
 
 func whyCommand() *cobra.Command {
 	var spec v1.AccessReviewSpec
+	var at string
 	cmd := questionCommand("why", "Show why a user may or may not do something",
 		func(cmd *cobra.Command, gateway *client.Client, cluster string, action v1.Action, format string) error {
 			spec.Cluster, spec.Action = cluster, action
+			if at != "" && spec.At.UnmarshalQueryParameter(at) != nil {
+				return fmt.Errorf("--at %q: give a time with its offset, such as 2027-01-04T09:00:00+01:00 or 2027-01-04T08:00:00Z", at)
+			}
 			review, err := gateway.Why(cmd.Context(), spec)
 			if err != nil {
 				return err
@@ -53,6 +57,8 @@ func whyCommand() *cobra.Command {
 		})
 	cmd.Flags().Var(nameFlag{&spec.User}, "user", "whom to ask about (default you, with your token's scopes)")
 	cmd.Flags().StringArrayVar(&spec.Groups, "group", nil, "a further `GROUP` of the user's, such as one from an OIDC issuer")
+	cmd.Flags().Var(nameFlag{&at}, "at", "the request's `TIME` in RFC 3339, for deny rules' hours (default now)")
+	cmd.Flags().Var(nameFlag{&spec.From}, "from", "the request's `ADDRESS`, for deny rules' networks (default yours, and unknown for others)")
 	return cmd
 }
 

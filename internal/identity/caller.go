@@ -7,6 +7,7 @@ package identity
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -139,7 +140,32 @@ type Caller struct {
 	Impersonator *user.DefaultInfo
 	Credential   Credential
 	// Grants are the real user's active ones in the request's cluster, whose groups they are in.
-	Grants []*v1.Grant
+	Grants        []*v1.Grant
+	Circumstances Circumstances
+}
+
+// Circumstances is what the conditions of deny rules go by.
+type Circumstances struct {
+	// Client is the caller's address, as far as trusted proxies tell it.
+	Client netip.Addr
+	// At is set for a question about another time than now.
+	At time.Time
+	// Assume is set for a question that takes all conditions as met. It is told of each that this has mattered for.
+	Assume func(conditions string)
+}
+
+// Time is when the request is decided, which for an open stream is later than it was made.
+func (c *Circumstances) Time() time.Time {
+	if c.At.IsZero() {
+		return time.Now()
+	}
+	return c.At
+}
+
+// In returns the caller in other circumstances.
+func (c Caller) In(circumstances Circumstances) *Caller {
+	c.Circumstances = circumstances
+	return &c
 }
 
 // MustBeRecorded reports whether the caller holds a grant that nobody approved.

@@ -118,6 +118,7 @@ func (g *Gateway) UpgradeForTheFleet(t testing.TB, prefix string) {
 		"{apiVersion: gatehouse.auth/v1, kind: Cluster, metadata: {name: edge}}",
 		FleetBindingManifest("view", everyone+"clusterSelector: {matchLabels: {a: b}}, clusterRole: view, clusterWide: true"),
 		DenyManifest("selecting", everyone+"clusterSelector: {}, "+ReadMaps),
+		DenyManifest("yielding", everyone+"unless: {networks: [192.0.2.0/24]}, "+ReadMaps),
 		PolicyManifest("selecting", "namespaceSelector: {}, "+RulesFor("", "pods", "CREATE")+", "+Validating("true")),
 	}
 	for _, manifest := range manifests {

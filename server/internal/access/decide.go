@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -20,6 +21,10 @@ func (p *Policy) Decide(ctx context.Context, r *Request) (Verdict, error) {
 		return Verdict{}, fmt.Errorf("a request for %s reached the policy of %s", r.Target, p.Target)
 	}
 	v := Verdict{Request: r, Effects: r.Effects(), RunAs: RunAs{Caller: r.Caller}, ValidUntil: r.Caller.Credential.RecheckAt}
+	if v.Effects.Has(effect.Streams) {
+		// Before the checks, so that hours which end in between are not missed.
+		v.ValidUntil = earliest(v.ValidUntil, p.rules.Deny.NextChange(r.Caller.User, r.impersonated()))
+	}
 	err := p.checkLocally(ctx, &v)
 	if err == nil && r.Purpose != RecheckLocally {
 		err = p.askCluster(ctx, &v)
@@ -31,6 +36,14 @@ func (p *Policy) Decide(ctx context.Context, r *Request) (Verdict, error) {
 		return Verdict{}, err
 	}
 	return v, nil
+}
+
+// earliest takes the zero time for never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }
 
 // checkLocally makes every check as far as the gateway can by itself, and stops at the first refusal.
@@ -56,10 +69,11 @@ func (p *Policy) checkLocally(ctx context.Context, v *Verdict) error {
 			return nil
 		}
 		v.RunAs.Caller = &identity.Caller{
-			User:         r.As.User,
-			Impersonator: r.Caller.User,
-			Credential:   r.Caller.Credential,
-			Grants:       r.Caller.Grants,
+			User:          r.As.User,
+			Impersonator:  r.Caller.User,
+			Credential:    r.Caller.Credential,
+			Grants:        r.Caller.Grants,
+			Circumstances: r.Caller.Circumstances,
 		}
 	}
 	if err := p.checkEach(v, actions...); err != nil || !v.Deciding().Allowed {
@@ -73,7 +87,8 @@ func (p *Policy) checkLocally(ctx context.Context, v *Verdict) error {
 // about the impersonated user, so its refusal need not wait for the cluster to confirm the impersonation.
 func (p *Policy) refusesRealCaller(ctx context.Context, v *Verdict, actions []Action) bool {
 	// Under --as, no grant lifts a rule.
-	caller := &identity.Caller{User: v.Request.Caller.User, Credential: v.Request.Caller.Credential}
+	caller := new(*v.Request.Caller)
+	caller.Grants = nil
 	for _, action := range actions {
 		if decision, refused := p.authorizer.Limit(caller, action.Attributes()); refused && !p.mayBeProjects(&action) {
 			v.Checks = append(v.Checks, Check{action, decision})

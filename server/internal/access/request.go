@@ -36,6 +36,14 @@ type Request struct {
 	Purpose Purpose
 }
 
+// impersonated is nil without --as.
+func (r *Request) impersonated() *user.DefaultInfo {
+	if r.As == nil {
+		return nil
+	}
+	return r.As.User
+}
+
 // Impersonation is what `kubectl --as` asks for.
 type Impersonation struct {
 	User *user.DefaultInfo

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gatehouse/gatehouse/internal/policy/condition"
+
 	rbacv1 "k8s.io/api/rbac/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -39,6 +41,12 @@ func (r *Registry) denyRuleKind() kind[*v1.DenyRule] {
 			{name: "Namespaces", description: "Where it holds.", cell: func(d *v1.DenyRule) string {
 				return placeCell(d.Spec.Namespaces, d.Spec.NamespaceSelector)
 			}},
+			{name: "Unless", description: "When it yields.", wide: true, cell: func(d *v1.DenyRule) string {
+				if d.Spec.Unless == nil {
+					return listCell()
+				}
+				return condition.Compile(d.Spec.Unless).String()
+			}},
 			{name: "Message", description: "What the refused are told.", wide: true, cell: func(d *v1.DenyRule) string {
 				return listCell(d.Spec.Message)
 			}},
@@ -69,7 +77,11 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 		rbaccheck.Invalid(field.NewPath("metadata", "name"), rule.Name, apivalidation.NameIsDNSSubdomain(rule.Name, false)),
 		r.validateDisplayText(path.Child("message"), spec.Message),
 		r.validateSelection(path, selected, before.Clusters),
+		condition.Validate(path.Child("unless"), spec.Unless),
 	)
+	if spec.Unless != nil {
+		errs = append(errs, r.needFormat2(path.Child("unless"), "conditions", "")...)
+	}
 	if len(spec.Subjects) == 0 {
 		errs = append(errs, field.Required(path.Child("subjects"), "for everyone, name the group system:authenticated"))
 	}

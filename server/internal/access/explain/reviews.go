@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -138,6 +139,9 @@ func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
 		}
 		subject = r.callerFor(spec.Cluster, spec.User, stored, spec.Groups...)
 	}
+	if subject, err = inCircumstances(subject, spec); err != nil {
+		return err
+	}
 	policy, action := policy.Route(access.Action{Action: spec.Action})
 	verdict, err := policy.Ask(ctx, access.Answer, subject, action)
 	if err != nil {
@@ -153,6 +157,18 @@ func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
 			"the gateway has no User of this name, so it knows only the groups that were given")
 	}
 	return nil
+}
+
+// inCircumstances returns a caller at the time and the address that a review asks about.
+func inCircumstances(caller *identity.Caller, spec *v1.AccessReviewSpec) (_ *identity.Caller, err error) {
+	asked := identity.Circumstances{Client: caller.Circumstances.Client, At: spec.At.Time}
+	if spec.From != "" {
+		if asked.Client, err = netip.ParseAddr(spec.From); err != nil {
+			return nil, apierrors.NewInvalid(v1.GroupVersion().WithKind("AccessReview").GroupKind(), "",
+				field.ErrorList{field.Invalid(field.NewPath("spec", "from"), spec.From, "must be one IP address")})
+		}
+	}
+	return caller.In(asked), nil
 }
 
 func describe(policy *access.Policy, v *access.Verdict) v1.AccessReviewStatus {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
@@ -96,13 +97,13 @@ func (s *survey) allowances(ctx context.Context, question v1.Action) ([]v1.Allow
 			continue
 		}
 		if same := answered[allowance.Subject]; same != nil {
-			allowance.RefusedBy, allowance.Exceptions = same.RefusedBy, same.Exceptions
+			allowance.RefusedBy, allowance.OnlyWhen, allowance.Exceptions = same.RefusedBy, same.OnlyWhen, same.Exceptions
 			s.exceptions += len(same.Exceptions)
 			continue
 		}
 		subject := policycache.SubjectsOf("", []rbacv1.Subject{allowance.Subject})[0]
-		allowance.RefusedBy = p.refusal(ctx, subject)
-		allowance.Exceptions = p.exceptionsIn(ctx, subject, allowance.RefusedBy != "")
+		own := p.outcomeFor(ctx, subject)
+		allowance.RefusedBy, allowance.OnlyWhen, allowance.Exceptions = own.refusedBy, own.onlyWhen, p.exceptionsIn(ctx, subject, own)
 		answered[allowance.Subject] = allowance
 	}
 	return all, p.err
@@ -117,8 +118,16 @@ type poll struct {
 	err error
 }
 
-// refusal says what refuses someone who is all of some subjects, of which at most one is a user.
-func (p *poll) refusal(ctx context.Context, subjects ...policycache.Subject) string {
+// outcome is what someone gets. Its zero value is that they are always allowed.
+type outcome struct{ refusedBy, onlyWhen string }
+
+// sameAs takes all refusals as one.
+func (o outcome) sameAs(other outcome) bool {
+	return (o.refusedBy == "") == (other.refusedBy == "") && o.onlyWhen == other.onlyWhen
+}
+
+// outcomeFor asks about someone who is all of some subjects, of which at most one is a user.
+func (p *poll) outcomeFor(ctx context.Context, subjects ...policycache.Subject) outcome {
 	name, groups := anyMember, []string(nil)
 	for _, subject := range subjects {
 		if subject.Group {
@@ -131,48 +140,59 @@ func (p *poll) refusal(ctx context.Context, subjects ...policycache.Subject) str
 		}
 	}
 	if why := whyShutOut(p.stored[name]); why != "" || p.err != nil {
-		return why
+		return outcome{refusedBy: why}
 	}
 	p.decisions++
-	verdict, err := p.policy.Ask(ctx, access.Survey, p.callerFor(p.cluster, name, p.stored[name], groups...), p.action)
+	conditions := sets.New[string]()
+	caller := p.callerFor(p.cluster, name, p.stored[name], groups...).In(identity.Circumstances{Assume: func(met string) { conditions.Insert(met) }})
+	verdict, err := p.policy.Ask(ctx, access.Survey, caller, p.action)
 	p.err = cmp.Or(err, budget.Pace(ctx, perQuestion), ctx.Err())
 	switch deciding := verdict.Deciding(); {
 	case verdict.Allowed:
-		return ""
+		return outcome{onlyWhen: strings.Join(sets.List(conditions), ", and ")}
 	case deciding.LacksRight() && deciding.Action.Verb != p.action.Verb:
-		return fmt.Sprintf("a stream needs the verb %q as well", deciding.Action.Verb)
+		return outcome{refusedBy: fmt.Sprintf("a stream needs the verb %q as well", deciding.Action.Verb)}
 	default:
-		return deciding.Reason()
+		return outcome{refusedBy: deciding.Reason()}
 	}
 }
 
 // exceptionsIn finds those within a subject who do not get the subject's own answer. A stored user is named unless
 // the subject's answer, with its exceptions for groups, is right for them.
-func (p *poll) exceptionsIn(ctx context.Context, subject policycache.Subject, refused bool) (found []v1.Exception) {
-	var groups []string
-	note := func(who policycache.Subject, expectRefusal bool, caller ...policycache.Subject) {
+func (p *poll) exceptionsIn(ctx context.Context, subject policycache.Subject, own outcome) (found []v1.Exception) {
+	ofGroups := map[string]outcome{}
+	note := func(who policycache.Subject, expected []outcome, caller ...policycache.Subject) {
 		if !p.withinLimits() {
 			return
 		}
-		if why := p.refusal(ctx, caller...); (why != "") != expectRefusal {
-			found = append(found, v1.Exception{Subject: who.RBAC(), RefusedBy: why})
+		got := p.outcomeFor(ctx, caller...)
+		if slices.ContainsFunc(expected, func(o outcome) bool { return !o.sameAs(got) }) {
+			found = append(found, v1.Exception{Subject: who.RBAC(), RefusedBy: got.refusedBy, OnlyWhen: got.onlyWhen})
 			p.exceptions++
 			if who.Group {
-				groups = append(groups, who.Name)
+				ofGroups[who.Name] = got
 			}
 		}
 	}
 	for _, other := range p.named {
 		if p.mayBeBoth(subject, other) {
-			note(other, refused, subject, other)
+			note(other, []outcome{own}, subject, other)
 		}
 	}
 	if !subject.Group {
 		return found
 	}
 	for _, u := range p.members[subject.Name] {
-		inException := slices.ContainsFunc(u.AllGroups(), func(group string) bool { return slices.Contains(groups, group) })
-		note(policycache.Subject{Name: u.Name}, refused != inException, policycache.Subject{Name: u.Name})
+		var expected []outcome
+		for _, group := range u.AllGroups() {
+			if o, isException := ofGroups[group]; isException {
+				expected = append(expected, o)
+			}
+		}
+		if expected == nil {
+			expected = []outcome{own}
+		}
+		note(policycache.Subject{Name: u.Name}, expected, policycache.Subject{Name: u.Name})
 	}
 	return found
 }

@@ -145,8 +145,10 @@ func (a answers) keepNew(action v1.Action, asked string, allowances []v1.Allowan
 		if !found {
 			earlier, found = a[answerKey{next.Subject, next.Binding, asked}]
 		}
-		sameOutcome := (earlier.RefusedBy == "") == (next.RefusedBy == "") &&
-			slices.EqualFunc(earlier.Exceptions, next.Exceptions, func(x, y v1.Exception) bool { return x.Subject == y.Subject })
+		sameOutcome := outcome{earlier.RefusedBy, earlier.OnlyWhen}.sameAs(outcome{next.RefusedBy, next.OnlyWhen}) &&
+			slices.EqualFunc(earlier.Exceptions, next.Exceptions, func(x, y v1.Exception) bool {
+				return x.Subject == y.Subject && x.OnlyWhen == y.OnlyWhen
+			})
 		// A binding that has been listed for get is not listed again for list or watch.
 		if !found || earlier.verb == action.Verb && !sameOutcome {
 			a[key], fresh = answer{action.Verb, next}, append(fresh, next)

@@ -175,3 +175,16 @@ func TestAShellWhoseUserIsUnlinkedOrDeletedIsNotCheckedAgainUntilItsTokenExpires
 		})
 	}
 }
+
+func TestAShellEndsWithItsHours(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(30 * time.Second) // The clock began at midnight, and the provider's checks must not fall on the hours' end.
+		r := openShell(t)
+		r.SubjectsChanged(r.rules.Deny.Set("hours", &v1.DenyRule{Spec: v1.DenyRuleSpec{
+			Subjects: []rbacv1.Subject{{Kind: "User", Name: "ann"}}, Rules: []rbacv1.PolicyRule{component.Rule("create", "", "pods/exec")},
+			Unless: &v1.Conditions{Hours: []v1.Hours{{From: "22:00", To: "00:05", TimeZone: "UTC"}}},
+		}})...)
+		time.Sleep(4*time.Minute + 29*time.Second)
+		r.endsWithin(t, 1100*time.Millisecond, "next begin on Sat 2000-01-01 at 22:00 UTC", func() {})
+	})
+}

@@ -185,7 +185,8 @@ export interface Allowance {
   role?: string;
   rule?: Rule;
   refusedBy?: string;
-  exceptions?: { subject: Subject; refusedBy?: string }[];
+  onlyWhen?: string;
+  exceptions?: { subject: Subject; refusedBy?: string; onlyWhen?: string }[];
 }
 
 export interface AccessReview {

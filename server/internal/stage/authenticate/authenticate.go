@@ -53,7 +53,7 @@ func (s *Stage) Run(c *call.Call) (err error) {
 	if err != nil {
 		return err
 	}
-	asked.Caller = s.WithGrants(asked.Caller, asked.Target.Cluster)
+	asked.Caller = s.WithGrants(asked.Caller.In(identity.Circumstances{Client: c.Client()}), asked.Target.Cluster)
 	return s.requireStore(asked.Caller)
 }
 
@@ -63,6 +63,7 @@ func (s *Stage) Recheck(ctx context.Context, c *call.Call) (*identity.Caller, er
 	if err != nil {
 		return nil, err
 	}
+	caller = caller.In(c.Access.Caller.Circumstances)
 	// A watch of the project list shows what a new list would. It is never recorded, so a later grant evades nothing.
 	if c.Verdict.View == access.Projects {
 		return s.WithGrants(caller, c.Access.Target.Cluster), s.requireStore(caller)

@@ -47,6 +47,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.ClusterProblem{}.OpenAPIModelName():                        schema_gatehouse_gatehouse_api_v1_ClusterProblem(ref),
 		v1.ClusterSpec{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_ClusterSpec(ref),
 		v1.ClusterStatus{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_ClusterStatus(ref),
+		v1.Conditions{}.OpenAPIModelName():                            schema_gatehouse_gatehouse_api_v1_Conditions(ref),
 		v1.DenyRule{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_DenyRule(ref),
 		v1.DenyRuleList{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_DenyRuleList(ref),
 		v1.DenyRuleSpec{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref),
@@ -64,6 +65,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.GrantSpec{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_GrantSpec(ref),
 		v1.GrantStatus{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_GrantStatus(ref),
 		v1.GrantStep{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_GrantStep(ref),
+		v1.Hours{}.OpenAPIModelName():                                 schema_gatehouse_gatehouse_api_v1_Hours(ref),
 		v1.Identity{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_Identity(ref),
 		v1.JoinTokenRequest{}.OpenAPIModelName():                      schema_gatehouse_gatehouse_api_v1_JoinTokenRequest(ref),
 		v1.JoinTokenRequestSpec{}.OpenAPIModelName():                  schema_gatehouse_gatehouse_api_v1_JoinTokenRequestSpec(ref),
@@ -268,12 +270,25 @@ func schema_gatehouse_gatehouse_api_v1_AccessReviewSpec(ref common.Reference
 							},
 						},
 					},
+					"at": {
+						SchemaProps: spec.SchemaProps{
+							Description: "At is when the request would be made, by default now. Only deny rules' hours go by it.",
+							Ref:         ref(metav1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"from": {
+						SchemaProps: spec.SchemaProps{
+							Description: "From is the address that it would come from. By default it is the caller's in a question about themselves, and otherwise not known.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 				},
 				Required: []string{"action"},
 			},
 		},
 		Dependencies: []string{
-			v1.Action{}.OpenAPIModelName()},
+			v1.Action{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
 	}
 }
 
@@ -1088,6 +1103,13 @@ func schema_gatehouse_gatehouse_api_v1_Allowance(ref common.ReferenceCallbac
 							Format:      "",
 						},
 					},
+					"onlyWhen": {
+						SchemaProps: spec.SchemaProps{
+							Description: "OnlyWhen words the conditions without which deny rules refuse the subject. Only a ResourceAccessReview has it.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 					"exceptions": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
@@ -1095,7 +1117,7 @@ func schema_gatehouse_gatehouse_api_v1_Allowance(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "Exceptions are those within the subject who get the other answer. Only a ResourceAccessReview has them. One for a user overrides those for groups.",
+							Description: "Exceptions are those within the subject who get another answer. Only a ResourceAccessReview has them. One for a user overrides those for groups.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1846,6 +1868,58 @@ func schema_gatehouse_gatehouse_api_v1_ClusterStatus(ref common.ReferenceCal
 	}
 }
 
+func schema_gatehouse_gatehouse_api_v1_Conditions(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Conditions are about when a request is made, and from where.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"networks": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Networks is met by a request from any of these, such as 192.0.2.0/24, or from one address.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"hours": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Hours is met during any of these.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Hours{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1.Hours{}.OpenAPIModelName()},
+	}
+}
+
 func schema_gatehouse_gatehouse_api_v1_DenyRule(ref common.ReferenceCallback) common.OpenAPIDefinition {
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
@@ -2073,12 +2147,18 @@ func schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref common.ReferenceCall
 							Format:      "",
 						},
 					},
+					"unless": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Unless has the rule yield to a request that meets all that is listed.",
+							Ref:         ref(v1.Conditions{}.OpenAPIModelName()),
+						},
+					},
 				},
 				Required: []string{"subjects", "rules"},
 			},
 		},
 		Dependencies: []string{
-			rbacv1.PolicyRule{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName(), metav1.LabelSelector{}.OpenAPIModelName()},
+			v1.Conditions{}.OpenAPIModelName(), rbacv1.PolicyRule{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName(), metav1.LabelSelector{}.OpenAPIModelName()},
 	}
 }
 
@@ -2099,6 +2179,13 @@ func schema_gatehouse_gatehouse_api_v1_Exception(ref common.ReferenceCallbac
 					"refusedBy": {
 						SchemaProps: spec.SchemaProps{
 							Description: "RefusedBy says what refuses them. Without it they are allowed.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"onlyWhen": {
+						SchemaProps: spec.SchemaProps{
+							Description: "OnlyWhen words the conditions under which they are allowed, if there are any.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -2945,6 +3032,63 @@ func schema_gatehouse_gatehouse_api_v1_GrantStep(ref common.ReferenceCallbac
 		},
 		Dependencies: []string{
 			metav1.Time{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_Hours(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Hours is a time of the day, by the clocks of a time zone.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"days": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Days are those on which the hours begin: Mon, Tue, Wed, Thu, Fri, Sat or Sun. By default they are all.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"from": {
+						SchemaProps: spec.SchemaProps{
+							Description: "From is when they begin, such as \"09:00\".",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"to": {
+						SchemaProps: spec.SchemaProps{
+							Description: "To is when they end, at the latest \"24:00\". If it is before from, they end on the next day.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"timeZone": {
+						SchemaProps: spec.SchemaProps{
+							Description: "TimeZone is a name such as Europe/Berlin or UTC.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"from", "to", "timeZone"},
+			},
+		},
 	}
 }
 

@@ -31,17 +31,19 @@ function nameOf({ namespace, name }) {
 }
 
 /**
- * @param {Pick<Allowance, 'refusedBy' | 'exceptions'>} allowance
+ * @param {Pick<Allowance, 'refusedBy' | 'onlyWhen' | 'exceptions'>} allowance
  * @returns {Child}
  */
-function outcome({ refusedBy, exceptions = [] }) {
+function outcome({ refusedBy, onlyWhen, exceptions = [] }) {
   const verdict = refusedBy ? 'Refused' : 'Allowed';
+  /** @type {(conditions?: string) => Child} */
+  const limit = (conditions) => conditions && el('div', { class: 'muted' }, `only when ${conditions}`);
   return [
     exceptions.length ? badge(`${verdict}, with exceptions`, 'warn') : badge(verdict, refusedBy ? 'bad' : 'good'),
-    refusedBy && el('div', { class: 'muted' }, refusedBy),
-    exceptions.map(({ subject, refusedBy: why }) => el('div', {},
+    refusedBy && el('div', { class: 'muted' }, refusedBy), limit(onlyWhen),
+    exceptions.map(({ subject, refusedBy: why, onlyWhen: conditions }) => el('div', {},
       why ? 'Refused ' : 'Allowed ', subject.kind === 'Group' ? 'if also in ' : 'for ', el('strong', {}, nameOf(subject)),
-      why && el('div', { class: 'muted' }, why))),
+      why && el('div', { class: 'muted' }, why), limit(conditions))),
   ];
 }
 
