@@ -13,6 +13,8 @@ func (r *indexedRule) yields(caller *identity.Caller) bool {
 	switch now := &caller.Circumstances; {
 	case r.conditions == nil:
 		return false
+	case now.Assume != nil && redacts(r.DenyRule):
+		return false // The answer names the rule, and its conditions with it.
 	case now.Assume == nil:
 		return r.conditions.Met(now.Time(), now.Client)
 	case enforces(r.DenyRule):
@@ -25,6 +27,9 @@ func (r *indexedRule) yields(caller *identity.Caller) bool {
 func (r *indexedRule) whyNotYielding(caller *identity.Caller) string {
 	if r.conditions == nil {
 		return ""
+	}
+	if caller.Circumstances.Assume != nil {
+		return "; it yields only when " + r.conditions.String()
 	}
 	return "; " + r.conditions.Unmet(caller.Circumstances.Time(), caller.Circumstances.Client)
 }

@@ -120,6 +120,9 @@ func (d Decision) Reason() string {
 	case byScopes:
 		return fmt.Sprintf("it is outside the token's scopes %q", d.credential.Scopes.Texts()) + d.escalationAdvice()
 	case byDenyRule:
+		if redacts(d.deny) {
+			return fmt.Sprintf("the deny rule %q redacts values", d.deny.Name) + Message(d.deny) + d.why
+		}
 		if d.wider {
 			return fmt.Sprintf("it would include what the deny rule %q refuses", d.deny.Name) + Message(d.deny) + d.why
 		}

@@ -114,7 +114,7 @@ func (a *Authorizer) eachRuleFor(caller *identity.Caller, visit func(*indexedRul
 func (a *Authorizer) Enforced(caller *identity.Caller) (names []string) {
 	seen := map[*indexedRule]bool{}
 	a.eachRuleFor(caller, func(rule *indexedRule) bool {
-		if enforces(rule.DenyRule) && !seen[rule] {
+		if enforces(rule.DenyRule) && !redacts(rule.DenyRule) && !seen[rule] {
 			names, seen[rule] = append(names, rule.Name), true
 		}
 		return true
@@ -127,10 +127,25 @@ func enforces(rule *v1.DenyRule) bool {
 	return rule.Spec.Mode != v1.ModeWarn && rule.Spec.Mode != v1.ModeAudit
 }
 
-// Denies applies the deny rules alone.
+// Denies applies the deny rules alone, save those that redact.
 func (a *Authorizer) Denies(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
+	return a.apply(caller, request, false)
+}
+
+// Redacts applies the deny rules that redact. Its decision names one that covers any part of a read.
+func (a *Authorizer) Redacts(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, redacted bool) {
+	return a.apply(caller, request, true)
+}
+
+// redacts is false of any effect that it does not know, so that such a rule refuses.
+func redacts(rule *v1.DenyRule) bool { return rule.Spec.Effect == v1.EffectRedact }
+
+func (a *Authorizer) apply(caller *identity.Caller, request *authorizer.AttributesRecord, redacting bool) (decision Decision, refused bool) {
 	a.eachRuleFor(caller, func(indexed *indexedRule) bool {
 		rule := indexed.DenyRule
+		if redacts(rule) != redacting {
+			return true
+		}
 		switch overlap := a.overlapWithAny(indexed, request); {
 		case overlap == noOverlap, a.grantLifts(indexed, caller, request), indexed.yields(caller):
 		case !enforces(rule):

@@ -32,6 +32,18 @@ const (
 	ModeAudit Mode = "Audit"
 )
 
+// Effect is what a deny rule does to a request.
+//
+// +enum
+type Effect string
+
+const (
+	// EffectRefuse refuses it.
+	EffectRefuse Effect = "Refuse"
+	// EffectRedact lets secrets and config maps be read without their values.
+	EffectRedact Effect = "Redact"
+)
+
 // DenyRuleSpec says who is refused what, and where.
 type DenyRuleSpec struct {
 	// Subjects are whom the rule binds, also while they impersonate someone else.
@@ -71,6 +83,10 @@ type DenyRuleSpec struct {
 	// deletecollection that would include it.
 	// +listType=atomic
 	Rules []rbacv1.PolicyRule `json:"rules"`
+
+	// Effect is Refuse by default. Redact takes only secrets and configmaps, and the verbs get, list and watch.
+	// +optional
+	Effect Effect `json:"effect,omitempty"`
 
 	// Message is shown to whoever is refused or warned.
 	// +optional

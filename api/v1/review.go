@@ -92,6 +92,10 @@ type Allowance struct {
 	// +optional
 	OnlyWhen string `json:"onlyWhen,omitempty"`
 
+	// RedactedBy says what keeps the objects' values from them, if anything does.
+	// +optional
+	RedactedBy string `json:"redactedBy,omitempty"`
+
 	// Exceptions are those within the subject who get another answer. Only a
 	// ResourceAccessReview has them. One for a user overrides those for groups.
 	// +optional
@@ -110,6 +114,10 @@ type Exception struct {
 	// OnlyWhen words the conditions under which they are allowed, if there are any.
 	// +optional
 	OnlyWhen string `json:"onlyWhen,omitempty"`
+
+	// RedactedBy says what keeps the objects' values from them, if anything does.
+	// +optional
+	RedactedBy string `json:"redactedBy,omitempty"`
 }
 
 // ResourceAccessReview asks who may do something. It is not stored.

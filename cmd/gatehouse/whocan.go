@@ -91,7 +91,8 @@ func (r *whoCanReport) add(a v1.Allowance, variant string) (rows []*whoCanRow) {
 		}
 	}
 	if a.RefusedBy == "" {
-		rows = append(rows, &whoCanRow{subject, binding, role, variant, append(onlyWhen(a.OnlyWhen), prefixedList("except ", others)...)})
+		limits := append(conditionsText(a.OnlyWhen, a.RedactedBy), prefixedList("except ", others)...)
+		rows = append(rows, &whoCanRow{subject, binding, role, variant, limits})
 	} else {
 		who := slices.Concat([]string{subject}, prefixedList("except ", allowed), []string{"despite " + binding})
 		refuse(strings.Join(who, ", "), a.RefusedBy)
@@ -104,7 +105,7 @@ func (r *whoCanReport) add(a v1.Allowance, variant string) (rows []*whoCanRow) {
 		if e.Subject.Kind == rbacv1.GroupKind {
 			row.limits = append([]string{"only if also " + subject}, prefixedList("except ", refused)...)
 		}
-		row.limits = append(row.limits, onlyWhen(e.OnlyWhen)...)
+		row.limits = append(row.limits, conditionsText(e.OnlyWhen, e.RedactedBy)...)
 		rows = append(rows, row)
 	}
 	r.rows = append(r.rows, rows...)
@@ -138,11 +139,15 @@ func variantText(question, action v1.Action) string {
 	return strings.Join(words, " ")
 }
 
-func onlyWhen(conditions string) []string {
-	if conditions == "" {
-		return nil
+// conditionsText words what an allowance or an exception is subject to.
+func conditionsText(onlyWhen, redactedBy string) (limits []string) {
+	if onlyWhen != "" {
+		limits = append(limits, "only when "+onlyWhen)
 	}
-	return []string{"only when " + conditions}
+	if redactedBy != "" {
+		limits = append(limits, redactedBy)
+	}
+	return limits
 }
 
 func prefixedList(prefix string, names []string) []string {

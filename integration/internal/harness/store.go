@@ -119,6 +119,7 @@ func (g *Gateway) UpgradeForTheFleet(t testing.TB, prefix string) {
 		FleetBindingManifest("view", everyone+"clusterSelector: {matchLabels: {a: b}}, clusterRole: view, clusterWide: true"),
 		DenyManifest("selecting", everyone+"clusterSelector: {}, "+ReadMaps),
 		DenyManifest("yielding", everyone+"unless: {networks: [192.0.2.0/24]}, "+ReadMaps),
+		DenyManifest("redacting", everyone+"effect: Redact, "+ReadMaps),
 		PolicyManifest("selecting", "namespaceSelector: {}, "+RulesFor("", "pods", "CREATE")+", "+Validating("true")),
 	}
 	for _, manifest := range manifests {

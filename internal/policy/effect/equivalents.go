@@ -178,3 +178,8 @@ func ReadsLikeReply(r *authorizer.AttributesRecord) []authorizer.AttributesRecor
 	whole.Subresource = ""
 	return []authorizer.AttributesRecord{whole, read}
 }
+
+// HasValues reports whether a resource's objects can be read redacted.
+func HasValues(group, resource string) bool {
+	return group == core && (resource == "secrets" || resource == "configmaps")
+}

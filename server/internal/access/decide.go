@@ -162,6 +162,7 @@ func (p *Policy) allow(v *Verdict) error {
 	if err := p.checkCreation(v); err != nil {
 		return err
 	}
+	p.checkRedaction(v)
 	return p.checkReading(v)
 }
 

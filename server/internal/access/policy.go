@@ -70,6 +70,8 @@ type Policy struct {
 	servesProjects bool
 	// namespaces is set for the own API and for services.
 	namespaces Namespaces
+	// behind is the policy of a component service's cluster.
+	behind *Policy
 	// application is set for a URL service.
 	application *config.Service
 }

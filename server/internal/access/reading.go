@@ -23,6 +23,12 @@ func (p *Policy) checkReading(v *Verdict) error {
 		if check.Decision, err = p.check(v.RunAs.Caller, &check.Action); err != nil {
 			return err
 		}
+		// Without the right to read, the reply would otherwise be whole.
+		if redaction, redacts := p.redaction(v.RunAs.Caller, &check.Action); redacts {
+			check.Decision = redaction
+		} else {
+			check.Decision = check.WithNotices(redaction)
+		}
 		switch {
 		case check.Allowed && len(check.Notices) == 0:
 			return nil

@@ -28,6 +28,9 @@ type Verdict struct {
 	Must   Obligations
 	// ValidUntil, if set, is when a stream must be decided again although nothing has changed.
 	ValidUntil time.Time
+
+	// policy is set for the view Redacted.
+	policy *Policy
 }
 
 // Check is one question, with its answer and the cause of that.
@@ -49,6 +52,8 @@ const (
 	OwnObjects
 	// Projects is the namespaces in which the caller has a right.
 	Projects
+	// Redacted is the reply without the values of the objects that Verdict.Redacts.
+	Redacted
 )
 
 // Narrowed reports whether the caller gets only a part of what they asked for.
@@ -73,6 +78,10 @@ type Obligations struct {
 	// Read is set for a write if a scope or a deny rule keeps the caller from reading its object, or
 	// one on trial would. It is the verdict on that read.
 	Read *Verdict
+	// Redact is set for a read if a deny rule redacts it, or one on trial would.
+	Redact *authz.Decision
+	// KeepPlaceholderOut is set for a write by someone who reads such objects redacted, and so may send one back.
+	KeepPlaceholderOut bool
 }
 
 // WithholdsContent reports whether the reply, its errors and its warnings must show nothing of the object.

@@ -1,7 +1,9 @@
 package registry
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -41,6 +43,9 @@ func (r *Registry) denyRuleKind() kind[*v1.DenyRule] {
 			{name: "Namespaces", description: "Where it holds.", cell: func(d *v1.DenyRule) string {
 				return placeCell(d.Spec.Namespaces, d.Spec.NamespaceSelector)
 			}},
+			{name: "Effect", description: "Whether it refuses or redacts.", wide: true, cell: func(d *v1.DenyRule) string {
+				return string(cmp.Or(d.Spec.Effect, v1.EffectRefuse))
+			}},
 			{name: "Unless", description: "When it yields.", wide: true, cell: func(d *v1.DenyRule) string {
 				if d.Spec.Unless == nil {
 					return listCell()
@@ -77,6 +82,7 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 		rbaccheck.Invalid(field.NewPath("metadata", "name"), rule.Name, apivalidation.NameIsDNSSubdomain(rule.Name, false)),
 		r.validateDisplayText(path.Child("message"), spec.Message),
 		r.validateSelection(path, selected, before.Clusters),
+		r.validateEffect(path, spec),
 		condition.Validate(path.Child("unless"), spec.Unless),
 	)
 	if spec.Unless != nil {
@@ -102,6 +108,28 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 			faults = r.validateServed(path.Child("rules").Index(i), denied.APIGroups, denied.Resources, selected.inNamespaces())
 		}
 		errs = append(errs, faults...)
+	}
+	return errs
+}
+
+func (r *Registry) validateEffect(path *field.Path, spec *v1.DenyRuleSpec) field.ErrorList {
+	if spec.Effect != v1.EffectRedact {
+		return rbaccheck.OneOf(path.Child("effect"), string(cmp.Or(spec.Effect, v1.EffectRefuse)), string(v1.EffectRefuse), string(v1.EffectRedact))
+	}
+	errs := r.needFormat2(path.Child("effect"), string(spec.Effect), "")
+	for i, rule := range spec.Rules {
+		at := path.Child("rules").Index(i)
+		only := func(name string, values []string, allowed ...string) {
+			if slices.ContainsFunc(values, func(value string) bool { return !slices.Contains(allowed, value) }) {
+				errs = append(errs, field.Invalid(at.Child(name), values, fmt.Sprintf("with the effect Redact it may hold only %q", allowed)))
+			}
+		}
+		only("apiGroups", rule.APIGroups, "")
+		only("resources", rule.Resources, "secrets", "configmaps")
+		only("verbs", rule.Verbs, "get", "list", "watch")
+		if len(rule.NonResourceURLs) > 0 {
+			errs = append(errs, field.Forbidden(at.Child("nonResourceURLs"), "only secrets and configmaps can be redacted"))
+		}
 	}
 	return errs
 }

@@ -187,6 +187,9 @@ func describe(policy *access.Policy, v *access.Verdict) v1.AccessReviewStatus {
 		status.Missing = new(ruleFor(asked.Action, asked.Verb))
 		status.Notes = append(status.Notes, policy.NearMisses(subject, *asked.Attributes())...)
 	}
+	if v.View == access.Redacted {
+		status.Notes = append(status.Notes, v.Must.Redact.Reason())
+	}
 	if v.WithholdsContent() {
 		status.Notes = append(status.Notes,
 			"the reply leaves out the object's content, which may not be read: "+v.Must.Read.Deciding().Reason())

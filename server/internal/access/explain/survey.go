@@ -97,13 +97,15 @@ func (s *survey) allowances(ctx context.Context, question v1.Action) ([]v1.Allow
 			continue
 		}
 		if same := answered[allowance.Subject]; same != nil {
-			allowance.RefusedBy, allowance.OnlyWhen, allowance.Exceptions = same.RefusedBy, same.OnlyWhen, same.Exceptions
+			allowance.RefusedBy, allowance.OnlyWhen, allowance.RedactedBy = same.RefusedBy, same.OnlyWhen, same.RedactedBy
+			allowance.Exceptions = same.Exceptions
 			s.exceptions += len(same.Exceptions)
 			continue
 		}
 		subject := policycache.SubjectsOf("", []rbacv1.Subject{allowance.Subject})[0]
 		own := p.outcomeFor(ctx, subject)
-		allowance.RefusedBy, allowance.OnlyWhen, allowance.Exceptions = own.refusedBy, own.onlyWhen, p.exceptionsIn(ctx, subject, own)
+		allowance.RefusedBy, allowance.OnlyWhen, allowance.RedactedBy = own.refusedBy, own.onlyWhen, own.redactedBy
+		allowance.Exceptions = p.exceptionsIn(ctx, subject, own)
 		answered[allowance.Subject] = allowance
 	}
 	return all, p.err
@@ -119,11 +121,11 @@ type poll struct {
 }
 
 // outcome is what someone gets. Its zero value is that they are always allowed.
-type outcome struct{ refusedBy, onlyWhen string }
+type outcome struct{ refusedBy, onlyWhen, redactedBy string }
 
 // sameAs takes all refusals as one.
 func (o outcome) sameAs(other outcome) bool {
-	return (o.refusedBy == "") == (other.refusedBy == "") && o.onlyWhen == other.onlyWhen
+	return (o.refusedBy == "") == (other.refusedBy == "") && o.onlyWhen == other.onlyWhen && o.redactedBy == other.redactedBy
 }
 
 // outcomeFor asks about someone who is all of some subjects, of which at most one is a user.
@@ -149,7 +151,11 @@ func (p *poll) outcomeFor(ctx context.Context, subjects ...policycache.Subject) 
 	p.err = cmp.Or(err, budget.Pace(ctx, perQuestion), ctx.Err())
 	switch deciding := verdict.Deciding(); {
 	case verdict.Allowed:
-		return outcome{onlyWhen: strings.Join(sets.List(conditions), ", and ")}
+		allowed := outcome{onlyWhen: strings.Join(sets.List(conditions), ", and ")}
+		if verdict.View == access.Redacted {
+			allowed.redactedBy = verdict.Must.Redact.Reason()
+		}
+		return allowed
 	case deciding.LacksRight() && deciding.Action.Verb != p.action.Verb:
 		return outcome{refusedBy: fmt.Sprintf("a stream needs the verb %q as well", deciding.Action.Verb)}
 	default:
@@ -167,7 +173,7 @@ func (p *poll) exceptionsIn(ctx context.Context, subject policycache.Subject, ow
 		}
 		got := p.outcomeFor(ctx, caller...)
 		if slices.ContainsFunc(expected, func(o outcome) bool { return !o.sameAs(got) }) {
-			found = append(found, v1.Exception{Subject: who.RBAC(), RefusedBy: got.refusedBy, OnlyWhen: got.onlyWhen})
+			found = append(found, v1.Exception{Subject: who.RBAC(), RefusedBy: got.refusedBy, OnlyWhen: got.onlyWhen, RedactedBy: got.redactedBy})
 			p.exceptions++
 			if who.Group {
 				ofGroups[who.Name] = got

@@ -54,7 +54,7 @@ func (s *survey) warnOfNarrowedView(ctx context.Context, question v1.Action) err
 		warning.AddWarning(ctx, "", "others may do this for their own objects; ask about "+question.Resource+"/self for who may")
 	case access.Projects:
 		warning.AddWarning(ctx, "", "others get the project list: only the namespaces in which they have a right")
-	case access.NoContent, access.Whole:
+	case access.NoContent, access.Whole, access.Redacted:
 	}
 	return err
 }
@@ -137,6 +137,8 @@ type answer struct {
 	v1.Allowance
 }
 
+func outcomeOf(a v1.Allowance) outcome { return outcome{a.RefusedBy, a.OnlyWhen, a.RedactedBy} }
+
 // keepNew notes an action's allowances, and returns those that add something. asked is the question's own name.
 func (a answers) keepNew(action v1.Action, asked string, allowances []v1.Allowance) (fresh []v1.Allowance) {
 	for _, next := range allowances {
@@ -145,9 +147,9 @@ func (a answers) keepNew(action v1.Action, asked string, allowances []v1.Allowan
 		if !found {
 			earlier, found = a[answerKey{next.Subject, next.Binding, asked}]
 		}
-		sameOutcome := outcome{earlier.RefusedBy, earlier.OnlyWhen}.sameAs(outcome{next.RefusedBy, next.OnlyWhen}) &&
+		sameOutcome := outcomeOf(earlier.Allowance).sameAs(outcomeOf(next)) &&
 			slices.EqualFunc(earlier.Exceptions, next.Exceptions, func(x, y v1.Exception) bool {
-				return x.Subject == y.Subject && x.OnlyWhen == y.OnlyWhen
+				return x.Subject == y.Subject && x.OnlyWhen == y.OnlyWhen && x.RedactedBy == y.RedactedBy
 			})
 		// A binding that has been listed for get is not listed again for list or watch.
 		if !found || earlier.verb == action.Verb && !sameOutcome {

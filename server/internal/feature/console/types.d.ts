@@ -186,7 +186,8 @@ export interface Allowance {
   rule?: Rule;
   refusedBy?: string;
   onlyWhen?: string;
-  exceptions?: { subject: Subject; refusedBy?: string; onlyWhen?: string }[];
+  redactedBy?: string;
+  exceptions?: { subject: Subject; refusedBy?: string; onlyWhen?: string; redactedBy?: string }[];
 }
 
 export interface AccessReview {

@@ -33,11 +33,11 @@ var ErrUnchecked = errors.New("a request reached the hand-off without a checked 
 // Sender sends a request that a verdict has allowed, as whom the verdict names.
 type Sender func(v *access.Verdict, out *http.Request) (*http.Response, error)
 
-// Checked reports whether a request has an authorized caller who may see the whole reply, and
+// Checked reports whether a request has an authorized caller who may see each object of the reply, and
 // no header that could stand in for them.
 func Checked(v *access.Verdict, out *http.Request) bool {
-	return v.Allowed && v.Request.Purpose == access.Send && v.View == access.Whole && v.RunAs.User.Name != "" &&
-		!sanitize.AsksToImpersonate(out.Header) && len(out.Header["Authorization"]) == 0
+	return v.Allowed && v.Request.Purpose == access.Send && (v.View == access.Whole || v.View == access.Redacted) &&
+		v.RunAs.User.Name != "" && !sanitize.AsksToImpersonate(out.Header) && len(out.Header["Authorization"]) == 0
 }
 
 // errServed tells the proxy that an upgrade or a watch has been served without it.

@@ -1,7 +1,7 @@
 // Package reply is the one reader of replies that a caller may see only in part.
 //
 // It trusts the verdict, and no byte of a reply: what goes on is built anew from the few fields
-// that are known to be safe, in the encoding that the server chose. A reply that it cannot parse
+// that are known to be safe, in an encoding that the client accepts. A reply that it cannot parse
 // is refused. A request whose caller may see the whole is sent and answered untouched.
 package reply
 
@@ -30,6 +30,17 @@ func Filter(next relay.Sender) relay.Sender {
 	// Without any type of its own, so that all kinds are read alike.
 	formats := serializer.NewCodecFactory(runtime.NewScheme(), serializer.WithSerializer(cbor.NewSerializerInfo)).SupportedMediaTypes()
 	return func(v *access.Verdict, out *http.Request) (*http.Response, error) {
+		if v.Must.Redact != nil {
+			announceRedaction(out.Context(), v)
+		}
+		if v.View == access.Redacted {
+			return redact(next, v, out)
+		}
+		if v.Must.KeepPlaceholderOut {
+			if err := keepPlaceholderOut(out); err != nil {
+				return nil, err
+			}
+		}
 		if v.Must.Read != nil {
 			announce(out.Context(), v)
 		}
@@ -101,16 +112,23 @@ func (r *reader) replace(object runtime.Object) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	header := http.Header{"Content-Type": {r.format.MediaType}, "Content-Length": {strconv.Itoa(len(body))}}
-	for _, name := range []string{"Audit-Id", "Cache-Control", "Date", "Retry-After"} {
-		if values := r.res.Header[name]; values != nil {
-			header[name] = values
-		}
-	}
+	header := keptHeaders(r.res.Header)
+	header["Content-Type"], header["Content-Length"] = []string{r.format.MediaType}, []string{strconv.Itoa(len(body))}
 	return &http.Response{
 		StatusCode: r.res.StatusCode, Request: r.res.Request,
 		Header: header, Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body)),
 	}, nil
+}
+
+// keptHeaders returns those that tell nothing of a reply's content, and some more.
+func keptHeaders(sent http.Header, more ...string) http.Header {
+	kept := http.Header{}
+	for _, name := range append(more, "Audit-Id", "Cache-Control", "Date", "Retry-After") {
+		if values := sent[name]; values != nil {
+			kept[name] = values
+		}
+	}
+	return kept
 }
 
 // unreadable is the refusal of a reply that cannot be filtered.

@@ -1,9 +1,12 @@
-// Package wsframe reads the header of a websocket frame, as section 5.2 of RFC 6455 defines it.
+// Package wsframe reads and writes the header of a websocket frame, as section 5.2 of RFC 6455 defines it.
 //
 // It trusts no byte and judges none: what a header's values may be is for its users to say.
 package wsframe
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"math"
+)
 
 // The bits of a header's first two bytes.
 const (
@@ -71,4 +74,16 @@ func (h Header) PayloadSize() uint64 {
 func (h Header) Mask() (mask [4]byte) {
 	copy(mask[:], h[MinHeader+h.sizeBytes():])
 	return mask
+}
+
+// New returns the header of a whole message from a server.
+func New(opcode byte, payloadSize int) Header {
+	switch size := uint64(max(payloadSize, 0)); {
+	case size < 126:
+		return Header{Final | opcode, byte(size)}
+	case size <= math.MaxUint16:
+		return binary.BigEndian.AppendUint16(Header{Final | opcode, 126}, uint16(size))
+	default:
+		return binary.BigEndian.AppendUint64(Header{Final | opcode, 127}, size)
+	}
 }

@@ -6,6 +6,7 @@
 package openapi
 
 import (
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,8 +14,6 @@ import (
 	version "k8s.io/apimachinery/pkg/version"
 	common "k8s.io/kube-openapi/pkg/common"
 	spec "k8s.io/kube-openapi/pkg/validation/spec"
-
-	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
 func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
@@ -1110,6 +1109,13 @@ func schema_gatehouse_gatehouse_api_v1_Allowance(ref common.ReferenceCallbac
 							Format:      "",
 						},
 					},
+					"redactedBy": {
+						SchemaProps: spec.SchemaProps{
+							Description: "RedactedBy says what keeps the objects' values from them, if anything does.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 					"exceptions": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
@@ -2125,6 +2131,14 @@ func schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref common.ReferenceCall
 							},
 						},
 					},
+					"effect": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Effect is Refuse by default. Redact takes only secrets and configmaps, and the verbs get, list and watch.\n\nPossible enum values:\n - `\"Redact\"` lets secrets and config maps be read without their values.\n - `\"Refuse\"` refuses it.",
+							Type:        []string{"string"},
+							Format:      "",
+							Enum:        []interface{}{"Redact", "Refuse"},
+						},
+					},
 					"message": {
 						SchemaProps: spec.SchemaProps{
 							Description: "Message is shown to whoever is refused or warned.",
@@ -2186,6 +2200,13 @@ func schema_gatehouse_gatehouse_api_v1_Exception(ref common.ReferenceCallbac
 					"onlyWhen": {
 						SchemaProps: spec.SchemaProps{
 							Description: "OnlyWhen words the conditions under which they are allowed, if there are any.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"redactedBy": {
+						SchemaProps: spec.SchemaProps{
+							Description: "RedactedBy says what keeps the objects' values from them, if anything does.",
 							Type:        []string{"string"},
 							Format:      "",
 						},

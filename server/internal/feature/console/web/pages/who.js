@@ -31,19 +31,20 @@ function nameOf({ namespace, name }) {
 }
 
 /**
- * @param {Pick<Allowance, 'refusedBy' | 'onlyWhen' | 'exceptions'>} allowance
+ * @param {Pick<Allowance, 'refusedBy' | 'onlyWhen' | 'redactedBy' | 'exceptions'>} allowance
  * @returns {Child}
  */
-function outcome({ refusedBy, onlyWhen, exceptions = [] }) {
+function outcome({ refusedBy, onlyWhen, redactedBy, exceptions = [] }) {
   const verdict = refusedBy ? 'Refused' : 'Allowed';
-  /** @type {(conditions?: string) => Child} */
-  const limit = (conditions) => conditions && el('div', { class: 'muted' }, `only when ${conditions}`);
+  /** @type {(conditions?: string, redaction?: string) => Child} */
+  const limits = (conditions, redaction) => [conditions && `only when ${conditions}`, redaction]
+    .map((text) => text && el('div', { class: 'muted' }, text));
   return [
     exceptions.length ? badge(`${verdict}, with exceptions`, 'warn') : badge(verdict, refusedBy ? 'bad' : 'good'),
-    refusedBy && el('div', { class: 'muted' }, refusedBy), limit(onlyWhen),
-    exceptions.map(({ subject, refusedBy: why, onlyWhen: conditions }) => el('div', {},
+    refusedBy && el('div', { class: 'muted' }, refusedBy), limits(onlyWhen, redactedBy),
+    exceptions.map(({ subject, refusedBy: why, onlyWhen: conditions, redactedBy: redaction }) => el('div', {},
       why ? 'Refused ' : 'Allowed ', subject.kind === 'Group' ? 'if also in ' : 'for ', el('strong', {}, nameOf(subject)),
-      why && el('div', { class: 'muted' }, why), limit(conditions))),
+      why && el('div', { class: 'muted' }, why), limits(conditions, redaction))),
   ];
 }
 

@@ -1,0 +1,175 @@
+package reply
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/warning"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
+	"github.com/gatehouse/gatehouse/server/internal/access"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"
+)
+
+// This file is a read under a deny rule with the effect Redact. The cluster is always asked for JSON, which can be
+// rewritten one object at a time.
+
+// announceRedaction tells the client and the audit log of the rule that redacts, and of those on trial.
+func announceRedaction(ctx context.Context, v *access.Verdict) {
+	if v.View == access.Redacted {
+		auditnote.Add(ctx, "gatehouse.auth/redacted", v.Must.Redact.Reason())
+		warning.AddWarning(ctx, "", v.Must.Redact.Reason())
+	}
+	for _, rule := range v.Must.Redact.Notices {
+		auditnote.Add(ctx, "gatehouse.auth/would-redact", rule.Name)
+		if rule.Spec.Mode == v1.ModeWarn {
+			warning.AddWarning(ctx, "", fmt.Sprintf("the deny rule %q would redact values in this reply", rule.Name))
+		}
+	}
+}
+
+// redact sends a read, and returns its reply without the values that the verdict hides.
+func redact(next relay.Sender, v *access.Verdict, out *http.Request) (*http.Response, error) {
+	if err := refuseHelm(v, out); err != nil {
+		return nil, err
+	}
+	isWatch := v.Request.Action.Verb == "watch"
+	answer, err := askForJSON(out.Header, isWatch)
+	if err != nil {
+		return nil, err
+	}
+	res, err := next(v, out)
+	if err != nil || res.StatusCode >= http.StatusBadRequest {
+		return res, err // The error of a read can quote only the request.
+	}
+	r := &redactor{ctx: out.Context(), verdict: v, answer: answer}
+	switch mediaType, _, _ := mime.ParseMediaType(res.Header.Get("Content-Type")); {
+	case res.StatusCode == http.StatusSwitchingProtocols && isWatch:
+		err = r.followWebSocket(res)
+	case res.StatusCode != http.StatusOK || mediaType != runtime.ContentTypeJSON:
+		err = errors.New("it is not in JSON")
+	case isWatch:
+		r.stream(res, r.copyEvents)
+		res.Header.Set("Content-Type", answer.watchType())
+	case v.Request.Action.Verb == "list":
+		err = r.begin(res, r.copyList)
+	default:
+		err = r.begin(res, r.copyObject)
+	}
+	if err == nil {
+		return res, nil
+	}
+	_ = res.Body.Close()
+	if call.IsPastLimit(err) {
+		return nil, err
+	}
+	return nil, call.Refusal(http.StatusBadGateway, metav1.StatusReasonInternalError,
+		"the gateway must redact the answer of %s, and cannot read it: %v", v.Request.Target, err)
+}
+
+// refuseHelm keeps Helm from seeing its releases redacted. It would skip each that it cannot decode, and take it for absent.
+func refuseHelm(v *access.Verdict, out *http.Request) error {
+	selector, err := labels.Parse(out.URL.Query().Get("labelSelector"))
+	if err != nil || strings.Contains(out.Header.Get("Accept"), ";as=") {
+		return nil //nolint:nilerr // The cluster refuses that selector.
+	}
+	if owner, _ := selector.RequiresExactMatch("owner"); owner == "helm" {
+		return call.Forbidden("Helm needs the values of its releases' %s, and %s", v.Request.Action.Resource, v.Must.Redact.Reason())
+	}
+	return nil
+}
+
+// keepPlaceholderOut refuses a write of what was read redacted.
+func keepPlaceholderOut(out *http.Request) error {
+	body, err := call.JudgedWrite().ReadRequest(out)
+	if err != nil || len(body) == 0 {
+		return err
+	}
+	out.Body = io.NopCloser(bytes.NewReader(body))
+	for _, sign := range []string{placeholder, base64.StdEncoding.EncodeToString([]byte(placeholder)), redactedAnnotation} {
+		if bytes.Contains(body, []byte(sign)) {
+			// Not 422 or 409, on which `kubectl apply --force` would delete the object.
+			return call.Forbidden("this object was read with its values redacted, and writing it would put %q in their place; "+
+				"send only what is to change, as `kubectl edit` and `kubectl patch` do", placeholder)
+		}
+	}
+	return nil
+}
+
+// redactor rewrites one reply.
+type redactor struct {
+	ctx     context.Context
+	verdict *access.Verdict
+	answer  encoding
+	// counted is the memory that has been taken for the largest object so far.
+	counted int
+}
+
+// hides goes by a stream's latest verdict.
+func (r *redactor) hides(namespace, name string) bool {
+	if c := call.From(r.ctx); c != nil {
+		return c.CurrentVerdict().Redacts(namespace, name)
+	}
+	return r.verdict.Redacts(namespace, name)
+}
+
+// body is a reply's new one. Closing it also closes the old one.
+type body struct {
+	io.Reader
+	close func() error
+}
+
+func (b body) Close() error { return b.close() }
+
+// stream replaces a reply's body with what a function makes of it, and its headers with those that tell nothing of that.
+func (r *redactor) stream(res *http.Response, rewrite func(to *bufio.Writer, from io.Reader) error) {
+	from := res.Body
+	out, in := io.Pipe()
+	go func() {
+		buffered := bufio.NewWriter(in)
+		err := rewrite(buffered, from)
+		if err == nil {
+			err = buffered.Flush()
+		}
+		_ = in.CloseWithError(err)
+	}()
+	res.Body, res.ContentLength, res.Trailer = body{out, func() error { return errors.Join(out.Close(), from.Close()) }}, -1, nil
+	res.Header = keptHeaders(res.Header, "Warning", "Connection", "Upgrade", "Sec-Websocket-Accept", "Sec-Websocket-Protocol")
+}
+
+// begin is stream for a reply that has an end. It waits for the first bytes, so that a reply which cannot be read
+// at all gets a refusal. One that fails later is broken off.
+func (r *redactor) begin(res *http.Response, rewrite func(to *bufio.Writer, from io.Reader) error) error {
+	r.stream(res, rewrite)
+	res.Header.Set("Content-Type", cmp.Or(r.answer.mediaType, runtime.ContentTypeJSON))
+	rewritten := bufio.NewReaderSize(res.Body, 32<<10)
+	res.Body = body{rewritten, res.Body.Close}
+	if r.answer.mediaType == "" {
+		_, err := rewritten.Peek(1)
+		return err
+	}
+	// Protobuf begins with its length.
+	whole, err := call.ClusterReply().Read(r.ctx, rewritten, -1)
+	if err == nil {
+		err = call.ClusterReply().Check(r.ctx, whole, runtime.ContentTypeJSON)
+	}
+	if err == nil {
+		whole, err = r.answer.fromJSON(whole)
+	}
+	res.Body = body{bytes.NewReader(whole), res.Body.Close}
+	return err
+}
