@@ -1,6 +1,7 @@
 package policycache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,8 @@ type feed struct {
 	bindings   bool
 	// maxBytes is zero for no limit.
 	maxBytes int
+	// crowded is the last namespace to have passed its share of that.
+	crowded atomic.Pointer[string]
 
 	// confirmed is the last moment at which the kind was known to be current.
 	confirmed atomic.Pointer[time.Time]
@@ -142,11 +145,9 @@ func (f *feed) run(ctx context.Context, client rest.Interface, store cache.Refle
 	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
 		round, end := context.WithCancelCause(ctx)
 		defer end(nil)
-		began, allowed := time.Now(), &allowance{ReflectorStore: store, feed: f, left: f.maxBytes, usedUp: end}
-		reflector := cache.NewReflectorWithOptions(&source{f, api, allowed}, f.example, allowed, cache.ReflectorOptions{Name: f.resource})
-		if f.maxBytes > 0 {
-			reflector.WatchListPageSize = limitedPageSize
-		}
+		began, allowed := time.Now(), newAllowance(store, f, end)
+		reflector := cache.NewReflectorWithOptions(&source{feed: f, api: api, allowed: allowed}, f.example, allowed,
+			cache.ReflectorOptions{Name: f.resource})
 		_ = reflector.ListAndWatchWithContext(round) // The source has recorded it.
 		if tooMuch := context.Cause(round); tooMuch != nil && ctx.Err() == nil && time.Since(began) < tooMuchPause {
 			f.failure.Store(&tooMuch)
@@ -160,6 +161,8 @@ type source struct {
 	feed    *feed
 	api     *cache.ListWatch
 	allowed *allowance
+	// pageSize shrinks while the objects are too large for the usual one.
+	pageSize int64
 }
 
 // IsWatchListSemanticsUnSupported keeps the reflector to a list and then a
@@ -179,7 +182,7 @@ func (s *source) ListWithContext(ctx context.Context, options metav1.ListOptions
 	defer cancel()
 	// Any other version may come from a lagging cache and bring a deleted binding back.
 	options.ResourceVersion = ""
-	list, err := s.api.ListWithContext(ctx, options)
+	list, err := s.page(ctx, options)
 	if err == nil {
 		err = s.allowed.takePage(list)
 	}
@@ -187,6 +190,20 @@ func (s *source) ListWithContext(ctx context.Context, options metav1.ListOptions
 		s.feed.failure.Store(new(fmt.Errorf("listing %s: %w", s.feed.resource, err)))
 	}
 	return list, err
+}
+
+// page asks for fewer objects, down to one, if their reply is refused as too large.
+func (s *source) page(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	if s.feed.maxBytes == 0 {
+		return s.api.ListWithContext(ctx, options)
+	}
+	for options.Limit = cmp.Or(s.pageSize, limitedPageSize); ; options.Limit = max(1, options.Limit/4) {
+		list, err := s.api.ListWithContext(ctx, options)
+		if options.Limit == 1 || !errors.Is(err, component.ErrReplyTooLarge) {
+			s.pageSize = min(2*options.Limit, limitedPageSize)
+			return list, err
+		}
+	}
 }
 
 func (s *source) WatchWithContext(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {

@@ -1,7 +1,9 @@
 package policycache
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -21,23 +23,63 @@ func (c *Cache) LimitTo(bytes int) {
 // LimitTo is as the Cache's.
 func (n *Namespaces) LimitTo(bytes int) { n.feed.maxBytes = bytes }
 
-// allowance counts all that one list, and the watches after it, have brought. The mirror cannot hold more than that,
-// so nothing need be known of what it holds. When the allowance is used up by changes, a new list begins a new one.
+// LeftOut names a namespace that has passed its share of the limit since the last list, or is empty.
+// The cache lacks some of its roles or bindings, which then allow nothing.
+func (c *Cache) LeftOut() string {
+	for i := range c.feeds {
+		if namespace := c.feeds[i].crowded.Load(); namespace != nil {
+			return *namespace
+		}
+	}
+	return ""
+}
+
+// namespaceShare keeps a tenant from filling the mirror of a whole cluster: one namespace gets this fraction of it.
+const namespaceShare = 16
+
+// allowance counts what one list, and the watches after it, have put into a mirror.
 type allowance struct {
 	cache.ReflectorStore
 	feed *feed
-	left int
 	// usedUp ends the list and the watch.
 	usedUp func(error)
+
+	total       int
+	byObject    map[cache.ObjectName]int
+	byNamespace map[string]int
 }
 
-// take counts an object, and fails from the first one on that is too much.
-func (a *allowance) take(object runtime.Object) error {
-	if a.feed.maxBytes == 0 {
-		return nil
+func newAllowance(store cache.ReflectorStore, f *feed, usedUp func(error)) *allowance {
+	f.crowded.Store(nil)
+	return &allowance{ReflectorStore: store, feed: f, usedUp: usedUp, byObject: map[cache.ObjectName]int{}, byNamespace: map[string]int{}}
+}
+
+// set counts an object anew, or with no bytes forgets it.
+func (a *allowance) set(name cache.ObjectName, bytes int) {
+	more := bytes - a.byObject[name]
+	a.total, a.byNamespace[name.Namespace], a.byObject[name] = a.total+more, a.byNamespace[name.Namespace]+more, bytes
+	if bytes == 0 {
+		delete(a.byObject, name)
 	}
-	a.left -= memoryOf(object)
-	if a.left >= 0 {
+	if a.byNamespace[name.Namespace] == 0 {
+		delete(a.byNamespace, name.Namespace)
+	}
+}
+
+// take counts an object, unless its namespace has no room for it.
+func (a *allowance) take(object runtime.Object) (fits bool) {
+	name, _ := cache.ObjectToName(object) // The reflector has checked its type.
+	a.set(name, memoryOf(object))
+	if name.Namespace == "" || a.byNamespace[name.Namespace] <= a.feed.maxBytes/namespaceShare {
+		return true
+	}
+	a.set(name, 0)
+	a.feed.crowded.Store(&name.Namespace)
+	return false
+}
+
+func (a *allowance) check() error {
+	if a.total <= a.feed.maxBytes {
 		return nil
 	}
 	err := fmt.Errorf("its %s take more than the %d MiB of limits.mirrorMiB", a.feed.resource, a.feed.maxBytes>>20)
@@ -45,26 +87,45 @@ func (a *allowance) take(object runtime.Object) error {
 	return err
 }
 
+// takePage takes out of a page what does not fit.
 func (a *allowance) takePage(list runtime.Object) error {
 	if a.feed.maxBytes == 0 {
 		return nil
 	}
-	// A page counts too, or empty ones could follow each other for ever.
-	if err := a.take(list); err != nil {
+	items, err := meta.ExtractList(list)
+	if err != nil {
 		return err
 	}
-	return meta.EachListItem(list, a.take)
+	// The reflector holds all pages at once, so what comes twice counts twice. So does a page, or empty ones could go on for ever.
+	const perPage = 1 << 10
+	a.total += perPage
+	items = slices.DeleteFunc(items, func(item runtime.Object) bool {
+		name, _ := cache.ObjectToName(item)
+		delete(a.byObject, name)
+		return !a.take(item)
+	})
+	return cmp.Or(a.check(), meta.SetList(list, items))
 }
 
 func (a *allowance) Add(object any) error { return a.Update(object) }
 
 func (a *allowance) Update(object any) error {
-	if changed, ok := object.(runtime.Object); ok {
-		if err := a.take(changed); err != nil {
+	if changed, ok := object.(runtime.Object); ok && a.feed.maxBytes > 0 {
+		if !a.take(changed) {
+			return a.ReflectorStore.Delete(object)
+		}
+		if err := a.check(); err != nil {
 			return err
 		}
 	}
 	return a.ReflectorStore.Update(object)
+}
+
+func (a *allowance) Delete(object any) error {
+	if name, err := cache.ObjectToName(object); err == nil {
+		a.set(name, 0)
+	}
+	return a.ReflectorStore.Delete(object)
 }
 
 // memoryOf estimates what an object takes once it is decoded and indexed. Two bytes on the wire can become an entry of a list.

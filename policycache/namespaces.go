@@ -94,7 +94,7 @@ func (s namespaceStore) apply(object any, exists bool) error {
 func (s namespaceStore) set(name string, namespace *corev1.Namespace) {
 	old := s.Get(name)
 	s.byName.store(name, namespace)
-	if s.OnRelabel != nil && old != nil && namespace != nil && !maps.Equal(old.Labels, namespace.Labels) {
+	if s.OnRelabel != nil && old != nil && (namespace == nil || !maps.Equal(old.Labels, namespace.Labels)) {
 		s.OnRelabel(name)
 	}
 	if s.OnChange != nil {

@@ -175,7 +175,9 @@ func authorize(c *call.Call) (err error) {
 		return c.Route.NotFound
 	}
 	if target, isCluster := c.Route.Destination.(*cluster.Cluster); isCluster {
-		if err := target.Await(c.Context()); err != nil {
+		if err := target.Await(c.Context()); err != nil && c.Caller().Credential.Kind == identity.Anonymous {
+			return call.Unavailable("the gateway cannot reach %s; send a credential to learn why", c.Access.Target)
+		} else if err != nil {
 			return err
 		}
 	}

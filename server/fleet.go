@@ -2,12 +2,16 @@ package server
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
@@ -38,7 +42,8 @@ func (g *gateway) openFleet() (feature, error) {
 		return feature{}, config.Report(g.options.ConfigFile, err)
 	}
 	service := &fleet.Service{
-		Store: clusters, Tunnels: g.destinations.Tunnels, Configured: g.configuredClusters, NameOf: g.clusters.NameOf,
+		Store: clusters, Tunnels: g.destinations.Tunnels, Configured: g.configuredClusters, Reserve: g.reserveCluster,
+		SharesMark: g.identity.SharesMark,
 		Find: func(name string) fleet.Cluster {
 			if c := g.destinations.Current().Cluster(name); c != nil {
 				return c
@@ -75,6 +80,29 @@ func (g *gateway) openFleet() (feature, error) {
 		}},
 		lead: []func(context.Context){service.Lead, keeper.Run},
 	}, nil
+}
+
+// reserveCluster keeps a cluster's UID from other joins, on any replica, until release. It returns a name that the cluster has already, or "".
+func (g *gateway) reserveCluster(ctx context.Context, uid types.UID) (name string, release func(), _ error) {
+	key := fmt.Sprintf("joins/%x", sha256.Sum256([]byte(uid)))
+	release, err := g.store.Lock(ctx, key, 30*time.Second)
+	if err != nil {
+		return "", nil, err
+	}
+	// Only a recent join can be one that this replica has not heard of. Reading all clusters for every join would cost too much.
+	isFirst, err := g.store.Spend(ctx, key, g.config.Storage.MaxStaleness.Duration()+time.Minute)
+	var stored []*v1.Cluster
+	if err == nil && !isFirst {
+		stored, err = g.store.Clusters(ctx)
+	}
+	if err != nil {
+		release()
+		return "", nil, err
+	}
+	if at := slices.IndexFunc(stored, func(c *v1.Cluster) bool { return c.Status.UID == uid }); at >= 0 {
+		return stored[at].Name, release, nil
+	}
+	return g.clusters.NameOf(uid), release, nil
 }
 
 // takesNoConnectors does not wait for readiness, so that the clusters are back when that comes.
@@ -178,6 +206,10 @@ func (p *policies) examineFleet() (findings []Finding) {
 			away++
 		case !status.Connected:
 			findings = append(findings, finding.Fail(check, status.Message, "check that its API server runs; else "+c.CureForRights()))
+		case c.Policy().RBAC.LeftOut() != "":
+			findings = append(findings, finding.Warn(check,
+				fmt.Sprintf("the roles or bindings of the namespace %q are past their share of "+
+					"limits.mirrorMiB, so some of them allow nothing", c.Policy().RBAC.LeftOut()), "delete the largest, or raise that key"))
 		case len(c.WithoutCredential()) > 0:
 			findings = append(findings, finding.Warn(check, fmt.Sprintf("its connector has no account for the components %q",
 				c.WithoutCredential()), "turn their features off in the Cluster's spec, or on in the connector's chart"))
@@ -186,12 +218,30 @@ func (p *policies) examineFleet() (findings []Finding) {
 	if len(joined) > 0 {
 		findings = append(findings, finding.Pass("connectors", "%d of %d clusters have one attached", len(joined)-away, len(joined)))
 	}
+	findings = append(findings, p.examineLabels()...)
 	for _, b := range p.rules.Fleet.All() {
 		if status := &b.Status; len(status.Problems) > 0 {
 			findings = append(findings, finding.Warn("fleet binding "+b.Name,
 				fmt.Sprintf("it is in force in %d of %d clusters; in %q %s",
 					status.ReadyClusters, status.Clusters, status.Problems[0].Cluster, status.Problems[0].Message),
 				"see `kubectl --context gatehouse get fleetbinding "+b.Name+" -o yaml`"))
+		}
+	}
+	return findings
+}
+
+// examineLabels finds a cluster that the configuration file has given a further name, with other labels.
+func (p *policies) examineLabels() (findings []Finding) {
+	first := map[types.UID]*cluster.Cluster{}
+	for _, c := range p.destinations.Current().AllClusters() {
+		other := first[c.UID()]
+		if other == nil {
+			first[c.UID()] = c
+		} else if c.UID() != "" && !maps.Equal(c.Policy().Labels.OfCluster(), other.Policy().Labels.OfCluster()) {
+			findings = append(findings, finding.Warn("cluster "+c.Config.Name,
+				fmt.Sprintf("it is also served as %q, with other labels, so a rule's clusterSelector may hold under only one name",
+					other.Config.Name),
+				"give both the same labels, or remove one"))
 		}
 	}
 	return findings

@@ -54,7 +54,27 @@ func TestAClusterToWhichTheGatewayHasNoRoute(t *testing.T) {
 		open := OpenStreams(edge, plain)
 		OK(t, ClusterAdmin(t).Kubectl(t, "label", "namespace", plain, "tier=pci"))
 		open.AllEnd(t)
-		OK(t, g.Admin().Own(t, "delete", "denyrule", "pci"))
+		// A watch outlives its namespace, and the next of that name may have other labels.
+		gone := NewNamespace(t)
+		OK(t, g.Admin().OwnFile(t, FleetBindingManifest("all", "subjects: [{kind: User, name: "+alice.Name+"}], "+
+			"clusterSelector: {matchLabels: {env: prod}}, clusterRole: view, clusterWide: true"), "create"))
+		edge.AwaitRight("default")
+		open = LiveStreams{}
+		open.Follow("watch", edge.Stream(ConfigMaps(gone)+"?watch=1").Body)
+		OK(t, ClusterAdmin(t).Kubectl(t, "delete", "namespace", gone, "--wait=false"))
+		open.AllEnd(t)
+		OK(t, g.Admin().Own(t, "delete", "denyrule/pci", "fleetbinding/all"))
+	})
+
+	t.Run("a tenant's huge role harms only their own namespace", func(t *testing.T) {
+		roles := "/apis/rbac.authorization.k8s.io/v1/namespaces/" + guarded + "/roles"
+		Seed(t, roles, `{"metadata":{"name":"huge"},"rules":[{"apiGroups":[""],"resources":["pods"],"verbs":["get"],"resourceNames":[`+
+			strings.Repeat(`"a",`, 210_000)+`"a"]}]}`)
+		Eventually(t, func() error { return Containing(g.Admin().CLI(t, "doctor").Stdout, guarded+`" are past their share`) })
+		later := NewNamespace(t)
+		Bind(t, later, "view", User(alice.Name))
+		edge.AwaitRight(later)
+		OK(t, ClusterAdmin(t).Kubectl(t, "delete", "--raw", roles+"/huge"))
 	})
 
 	t.Run("a cluster that is removed and added anew inherits no grant", func(t *testing.T) {

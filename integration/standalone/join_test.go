@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
+
 	. "github.com/gatehouse/gatehouse/integration/internal/harness"
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
@@ -112,6 +114,7 @@ func TestAClustersLifeFromJoinToRemoval(t *testing.T) {
 		// The winner needs its state, and no token.
 		Check(t, other.Stop())
 		Eventually(t, func() error { return alice.Get(podsOf("edge")).Expect(503, "was last seen at 20") })
+		Lacks(t, g.Anonymous(t).Get(podsOf("edge")).Is(t, 503).Body, "last seen")
 		Check(t, os.Remove(token))
 		again := other.Start(t)
 		g.AwaitConnectors(t, "edge", 1)
@@ -150,6 +153,8 @@ func TestLabelsAreAuthority(t *testing.T) {
 		Fails(t, ci.Own(t, "label", "cluster", "prod", "env-"), "assign", "env=prod")
 		Fails(t, ci.Own(t, "label", "cluster", "prod", "env=preview", "--overwrite"), "assign", "env=prod")
 		Fails(t, ci.CLI(t, "cluster", "token", "prod"), "assign", "env=prod")
+		g.Deny(t, ci.Name, `rules: [{apiGroups: [gatehouse.auth], resources: [clusters], verbs: [delete]}]`)
+		g.As(t, ci).Send("PATCH", ClustersPath+"/prod", `{"spec":{"ttl":"1s"}}`, AsMerge).Is(t, 403, "shortening the TTL")
 		before := g.ClusterNamed(t, "prod").Status.ConnectorKey
 		g.As(t, ci).Send("PATCH", ClustersPath+"/prod", `{"status":{"connectorKey":"mine","uid":"other"}}`, AsMerge).Is(t, 200, before)
 		Fails(t, developer.CLI(t, "cluster", "add", "mine"), "cannot create")
@@ -198,11 +203,12 @@ func TestARestoreRevivesNoJoinTokenAndNoConnector(t *testing.T) {
 	g, m := StartGateway(t, ""), StartMock(t)
 	at, backup := Site{Dir: g.Dir}, filepath.Join(t.TempDir(), "backup")
 	Check(t, os.WriteFile(filepath.Join(g.Dir, "gatehouse.yaml"), nil, 0o600))
-	token := g.AddCluster(t, "later")
+	token := g.AddCluster(t, "later", "--ttl", "1h")
 	revoked, removed := g.JoinMock(t, m, "revoked"), g.JoinMock(t, m, "removed")
 	OK(t, at.Run(t, "backup", backup))
 	g.ConnectorIn(t, m, "later", token).Start(t)
 	g.AwaitConnectors(t, "later", 1)
+	g.As(t, g.Admin()).Send("PATCH", ClustersPath+"/later", `{"spec":{"ttl":null}}`, AsMerge).Is(t, 200)
 	newJoinToken(t, g, "revoked", "--revoke")
 	OK(t, g.Admin().CLI(t, "cluster", "remove", "removed"))
 	revoked.AwaitRefusal(t)
@@ -212,9 +218,20 @@ func TestARestoreRevivesNoJoinTokenAndNoConnector(t *testing.T) {
 	OK(t, at.Run(t, "restore", backup))
 	g.StartAgain(t)
 	g.AwaitConnectors(t, "later", 1)
+	Equal(t, g.ClusterNamed(t, "later").Spec.TTL == nil, true)
 	Fails(t, g.ConnectorIn(t, m, "later", token).Run(t), "has been used")
 	Fails(t, revoked.Run(t), "refuses this connector")
 	Fails(t, removed.Run(t), "refuses this connector")
+}
+
+func TestANewClusterCannotTakeTheMarkOfOneInTheFile(t *testing.T) {
+	t.Parallel()
+	g := StartGateway(t, "externalURL: https://gateway.example.com", "--upstream-kubeconfig", StartMock(t).Kubeconfig)
+	name := ""
+	for i := 0; !kubeconfig.InHost.Collide("https://gateway.example.com", "default", name); i++ {
+		name = fmt.Sprint("preview-", i)
+	}
+	g.As(t, g.Admin()).Send("POST", ClustersPath, `{"metadata":{"name":"`+name+`"}}`).Is(t, 409, "same mark")
 }
 
 func TestAClusterThatWasTakenOverHarmsOnlyItself(t *testing.T) {

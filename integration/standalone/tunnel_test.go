@@ -74,6 +74,15 @@ func TestTwoConnectorsAndTwoReplicas(t *testing.T) {
 		}
 	})
 
+	t.Run("a cluster that joins both at once gets one name", func(t *testing.T) {
+		for round := range 4 {
+			name := fmt.Sprint("twin-", round)
+			a, b := one.ConnectorIn(t, m, name, one.AddCluster(t, name+"a")), other.ConnectorIn(t, m, name, other.AddCluster(t, name+"b"))
+			a, b = *a.Start(t), *b.Start(t)
+			Eventually(t, func() error { return Containing(a.Log()+b.Log(), "known to the gateway already", "msg=connected") })
+		}
+	})
+
 	second := first.Via(other.Addr).Start(t)
 	one.AwaitConnectors(t, "edge", 2)
 	other.AwaitConnectors(t, "edge", 2)

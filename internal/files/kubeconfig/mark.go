@@ -168,3 +168,11 @@ func PlainHost(address string) string {
 	}
 	return address
 }
+
+// Collide reports whether two contexts would get a mark that fits both.
+func (m Marking) Collide(gatewayURL, one, other string) bool {
+	_, address, _ := strings.Cut(m.Entry(gatewayURL, one).Server, "://")
+	address, _, _ = strings.Cut(address, "/")
+	mark, marked := markOfAddress(address)
+	return marked && mark.Fits(other)
+}

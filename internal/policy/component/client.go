@@ -1,6 +1,7 @@
 package component
 
 import (
+	"errors"
 	"net/http"
 
 	"k8s.io/client-go/discovery"
@@ -10,6 +11,9 @@ import (
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 	"k8s.io/client-go/rest"
 )
+
+// ErrReplyTooLarge is in the error of a request whose reply the gateway would not decode.
+var ErrReplyTooLarge = errors.New("the cluster's reply is refused")
 
 // Client is a component's client of a cluster. It makes the client of an API group when that is asked for:
 // a whole clientset for each component of each cluster would take most of a fleet's memory.

@@ -230,19 +230,21 @@ func withCurrentStatus(wanted, current *backupfile.Record) *backupfile.Record {
 	return withoutStatus
 }
 
-// withCurrentJoin takes a cluster's connector key and join token from the store, if that has the cluster. Otherwise it
+// withCurrentJoin takes a cluster's TTL, connector key and join token from the store, if that has the cluster. Otherwise it
 // drops a token that was unused, since the backup cannot know whether it has been used since.
 func withCurrentJoin(wanted, current *backupfile.Record) *backupfile.Record {
 	if wanted == nil {
 		return nil
 	}
 	var now struct {
-		Status json.RawMessage `json:"status"`
+		Spec   struct{ TTL json.RawMessage }
+		Status json.RawMessage
 	}
 	patches := []string{`{"status":{"joinToken":null}}`}
 	switch was := factsOf(wanted); {
 	case was.Metadata.UID != "" && factsOf(current).Metadata.UID == was.Metadata.UID && json.Unmarshal(current.Value, &now) == nil:
-		patches = []string{`{"status":null}`, `{"status":` + cmp.Or(string(now.Status), "null") + `}`}
+		patches = []string{`{"status":null}`,
+			fmt.Sprintf(`{"spec":{"ttl":%s},"status":%s}`, cmp.Or(string(now.Spec.TTL), "null"), cmp.Or(string(now.Status), "null"))}
 	case !was.Status.JoinToken.UsedAt.IsZero():
 		return wanted
 	}

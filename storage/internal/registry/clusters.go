@@ -49,6 +49,12 @@ func (r *Registry) clusterKind() kind[*v1.Cluster] {
 			if old != nil {
 				changed = changed.SymmetricDifference(labelPairs(old))
 			}
+			if old != nil && c.Spec.TTL != nil && (old.Spec.TTL == nil || c.Spec.TTL.Duration < old.Spec.TTL.Duration) {
+				needed := right{verb: "delete", resource: ownResource(ClustersResource), name: c.Name}
+				if err := r.require(ctx, needed, fmt.Sprintf("setting or shortening the TTL of cluster %q", c.Name)); err != nil {
+					return err
+				}
+			}
 			return r.requireLabels(ctx, changed, fmt.Sprintf("changing the labels of cluster %q", c.Name))
 		},
 		// A change of labels may, and so may one of the connectors' key.

@@ -12,6 +12,8 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/gatehouse/gatehouse/internal/policy/component"
+
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/gatehouse/gatehouse/internal/files/shape"
@@ -37,7 +39,7 @@ func limitReplies(next http.RoundTripper) http.RoundTripper {
 			body.measure = func(frame []byte) shape.Size { return shape.OfProtobuf(frame[frameLengthBytes:]) }
 			body.parts.Split(splitFrames)
 		case mediaType == runtime.ContentTypeProtobuf:
-			body.measure = shape.OfProtobuf
+			body.measure = measureProtobuf
 			body.parts.Split(splitNothing)
 		case isWatch:
 			body.measure = shape.OfJSON
@@ -55,6 +57,17 @@ func limitReplies(next http.RoundTripper) http.RoundTripper {
 	})
 }
 
+// measureProtobuf lets a list of one object have as many nodes as etcd can store, since a tenant can make such an object.
+// Within one, no node decodes to more than a third of what a further item would.
+func measureProtobuf(body []byte) shape.Size {
+	const raw, items = 2, 2 // The numbers of those fields, in the envelope and in a list.
+	size := shape.OfProtobuf(body)
+	if lists := shape.Fields(body, raw); len(lists) == 1 && len(shape.Fields(lists[0], items)) == 1 {
+		size.Nodes /= 4
+	}
+	return size
+}
+
 // measuredBody passes on each part of a body once it has been found to be within a limit.
 type measuredBody struct {
 	io.Closer
@@ -70,7 +83,7 @@ func (b *measuredBody) Read(data []byte) (int, error) {
 			return 0, b.whyEnded()
 		}
 		if err := b.measure(b.parts.Bytes()).Check(b.limit); err != nil {
-			return 0, fmt.Errorf("the cluster's reply is refused: %w", err)
+			return 0, fmt.Errorf("%w: %w", component.ErrReplyTooLarge, err)
 		}
 		b.unread = b.parts.Bytes()
 	}
@@ -84,7 +97,7 @@ func (b *measuredBody) whyEnded() error {
 	case err == nil:
 		return io.EOF
 	case errors.Is(err, bufio.ErrTooLong):
-		return fmt.Errorf("the cluster's reply is refused: it is larger than %s", shape.Bytes(b.limit.Bytes))
+		return fmt.Errorf("%w: it is larger than %s", component.ErrReplyTooLarge, shape.Bytes(b.limit.Bytes))
 	default:
 		return err
 	}

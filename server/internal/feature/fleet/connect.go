@@ -160,13 +160,17 @@ func check(object *v1.Cluster, key string, hello *tunnel.Hello) error {
 
 // join spends the token. Of two that race, the store lets one through, and the other only if it has the same key.
 func (s *Service) join(c *call.Call, seen *v1.Cluster, key string, hello *tunnel.Hello) error {
-	s.joining.Lock()
-	defer s.joining.Unlock()
-	if name := s.NameOf(hello.ClusterUID); seen.Status.UID == "" && name != "" && name != seen.Name {
+	notStored := call.Unavailable("the gateway could not store the join; the connector tries again")
+	name, release, err := s.Reserve(c.Context(), hello.ClusterUID)
+	if err != nil {
+		return notStored
+	}
+	defer release()
+	if seen.Status.UID == "" && name != "" && name != seen.Name {
 		return conflict("this cluster is known to the gateway already, as %q, and under a second name it would shed that one's rules; "+
 			"remove %[1]q first, or use its connector", name)
 	}
-	err := s.Store.Change(context.WithoutCancel(c.Context()), seen.Name, func(object *v1.Cluster) error {
+	err = s.Store.Change(context.WithoutCancel(c.Context()), seen.Name, func(object *v1.Cluster) error {
 		if object.UID != seen.UID {
 			return unknown(hello)
 		}
@@ -184,7 +188,7 @@ func (s *Service) join(c *call.Call, seen *v1.Cluster, key string, hello *tunnel
 	case apierrors.IsNotFound(err):
 		return unknown(hello)
 	case !errors.As(err, new(*apierrors.StatusError)):
-		return call.Unavailable("the gateway could not store the join; the connector tries again")
+		return notStored
 	}
 	return err
 }

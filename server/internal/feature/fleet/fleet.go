@@ -57,8 +57,10 @@ type Service struct {
 	Joined func() []Cluster
 	// Configured returns the clusters of the configuration file as new objects.
 	Configured func() []v1.Cluster
-	// NameOf returns a served name of the cluster with a UID, or "".
-	NameOf func(types.UID) string
+	// Reserve keeps a cluster's UID from other joins until release. It returns a name that the cluster has already, or "".
+	Reserve func(context.Context, types.UID) (name string, release func(), _ error)
+	// SharesMark returns a context that the gateway has without any Cluster object, and whose mark a name would have too, or "".
+	SharesMark func(name string) string
 	// Access says what a caller can do in a cluster.
 	Access func(*identity.Caller, *access.Policy) v1.ClusterAccess
 	// Unready returns why no connector should attach to this replica now, or nil.
@@ -67,8 +69,6 @@ type Service struct {
 	Audit func(verb, resource, name string, notes map[string]string)
 	Log   *slog.Logger
 
-	// joining holds from looking for a cluster's UID to storing it.
-	joining      sync.Mutex
 	writeBuffers sync.Pool
 }
 

@@ -150,12 +150,23 @@ func (r resource) Create(
 	if r.service.configured(c.Name) != nil {
 		return nil, taken(c.Name, "the gateway's configuration file has a cluster of that name; choose another")
 	}
-	created, err := r.service.Store.Create(ctx, c, admit, options)
+	created, err := r.service.Store.Create(ctx, c, r.service.keepingMarks(admit), options)
 	if apierrors.IsAlreadyExists(err) {
 		return nil, taken(c.Name, fmt.Sprintf("choose another name, or for a new join token run `gatehouse cluster token %s`", c.Name))
 	}
 	r.service.present(ctx, created)
 	return created, err
+}
+
+// keepingMarks refuses a new name that would break `kubectl proxy` for a cluster of the configuration file.
+func (s *Service) keepingMarks(admit rest.ValidateObjectFunc) rest.ValidateObjectFunc {
+	return func(ctx context.Context, obj runtime.Object) error {
+		if c, ok := obj.(*v1.Cluster); ok && s.SharesMark(c.Name) != "" {
+			return conflict("by chance the contexts %q and %q would have the same mark, by which the gateway knows them when a client "+
+				"drops their path; choose another name", c.Name, s.SharesMark(c.Name))
+		}
+		return admit(ctx, obj)
+	}
 }
 
 func taken(name, cure string) error {
@@ -168,7 +179,7 @@ func (r resource) Update(ctx context.Context, name string, update rest.UpdatedOb
 	if err := r.service.writable(ctx, name); err != nil {
 		return nil, false, err
 	}
-	updated, created, err := r.service.Store.Update(ctx, name, update, admitCreate, admit, mayCreate, options)
+	updated, created, err := r.service.Store.Update(ctx, name, update, r.service.keepingMarks(admitCreate), admit, mayCreate, options)
 	r.service.present(ctx, updated)
 	return updated, created, err
 }

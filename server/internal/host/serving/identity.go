@@ -184,6 +184,21 @@ func (i *Identity) Template(joined []string) ([]byte, error) {
 	return kubeconfig.Template(i.URL, i.CA(), slices.Concat(names, []string{routes.OwnAPIName}, joined), marking)
 }
 
+// SharesMark returns the own API's context or a configured cluster's, if a further name would have the same mark, and otherwise "".
+func (i *Identity) SharesMark(name string) string {
+	contexts := []string{routes.OwnAPIName}
+	for _, cluster := range *i.clusters.Load() {
+		contexts = append(contexts, cluster.Name)
+	}
+	marking := i.marking(len(contexts))
+	for _, context := range contexts {
+		if context != name && marking.Collide(i.URL, context, name) {
+			return context
+		}
+	}
+	return ""
+}
+
 // CA is what clients should trust, in PEM form; nothing means the system's roots.
 func (i *Identity) CA() []byte { return pki.Encode(i.anchors()...) }
 
