@@ -82,7 +82,8 @@ func (g *gateway) openFleet() (feature, error) {
 	}, nil
 }
 
-// reserveCluster keeps a cluster's UID from other joins, on any replica, until release. It returns a name that the cluster has already, or "".
+// reserveCluster keeps a cluster's UID from other joins, on any replica, until release.
+// It returns a name that the cluster has already, or "".
 func (g *gateway) reserveCluster(ctx context.Context, uid types.UID) (name string, release func(), _ error) {
 	key := fmt.Sprintf("joins/%x", sha256.Sum256([]byte(uid)))
 	release, err := g.store.Lock(ctx, key, 30*time.Second)
