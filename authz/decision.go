@@ -26,6 +26,7 @@ const (
 	byClusters
 	byDenyRule
 	asProjects
+	asNamespaces
 	byDestination
 )
 
@@ -33,7 +34,7 @@ const (
 type Decision struct {
 	Allowed bool
 	// Narrowed is set if the caller gets only a part of what was asked for: their own
-	// objects, or their projects.
+	// objects, their projects, or what is in some namespaces.
 	Narrowed bool
 	// Notices are the deny rules that match and only warn or audit.
 	Notices []*v1.DenyRule
@@ -94,7 +95,8 @@ func (d Decision) Limited() bool {
 func (d Decision) Cause() string {
 	return [...]string{
 		noRule: "no-rule", byRule: "rbac", byPrivilege: "system-masters", leftToCluster: "left-to-cluster", byReview: "cluster-review",
-		byScopes: "scope", byClusters: "scope", byDenyRule: "deny-rule", asProjects: "project-list", byDestination: "destination",
+		byScopes: "scope", byClusters: "scope", byDenyRule: "deny-rule", asProjects: "project-list",
+		asNamespaces: "some-namespaces", byDestination: "destination",
 	}[d.cause]
 }
 
@@ -113,6 +115,8 @@ func (d Decision) Reason() string {
 		return fmt.Sprintf("%s mode: left to the cluster", d.mode)
 	case asProjects:
 		return "the project list: only the namespaces in which the user has a right"
+	case asNamespaces:
+		return "not across the cluster, but from each namespace in which the user has that right"
 	case byDestination:
 		return d.why
 	case byClusters:

@@ -1,8 +1,8 @@
 package storage
 
 import (
+	"github.com/gatehouse/gatehouse/internal/seal"
 	"github.com/gatehouse/gatehouse/storage/internal/recordings"
-	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
 // Recordings opens the store's recorded sessions with a key of 32 bytes.

@@ -6,9 +6,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/gatehouse/gatehouse/internal/seal"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 	"github.com/gatehouse/gatehouse/storage/internal/registry"
-	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
 // Vault keeps the secrets that must be read back. Each is sealed with AES-GCM under its

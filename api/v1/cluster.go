@@ -35,7 +35,7 @@ type ClusterSpec struct {
 	// Projects says whether the gateway mirrors the cluster's namespaces, for the
 	// project list and for namespace selectors.
 	// +optional
-	Projects Switch `json:"projects,omitzero"`
+	Projects ProjectsSpec `json:"projects,omitzero"`
 	// TokenReview says whether the cluster's own tokens work at the gateway.
 	// +optional
 	TokenReview Switch `json:"tokenReview,omitzero"`
@@ -49,6 +49,17 @@ type Switch struct {
 	// Enabled is true by default.
 	// +optional
 	Enabled *bool `json:"enabled,omitempty"`
+}
+
+// ProjectsSpec says what a tenant sees across namespaces.
+type ProjectsSpec struct {
+	// Enabled is true by default.
+	// +optional
+	Enabled *bool `json:"enabled,omitempty"`
+
+	// AllNamespaces serves a list or a watch across all namespaces from those in which its user has that right.
+	// +optional
+	AllNamespaces bool `json:"allNamespaces,omitempty"`
 }
 
 // ClusterAuthorization says how a cluster's requests are decided.

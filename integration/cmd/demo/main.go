@@ -151,8 +151,8 @@ func configure(l *lab.Lab, file string) error {
 		return err
 	}
 	// The file ends with its cluster's entry.
-	more := fmt.Sprintf("  labels: {env: prod}\nconsole: {listen: %q}\nrecording: {rules: [{namespaces: [shop]}]}\n"+
-		"authorization: {adminGroups: [platform]}\n", addr)
+	more := fmt.Sprintf("  labels: {env: prod}\n  projects: {allNamespaces: true}\nconsole: {listen: %q}\n"+
+		"recording: {rules: [{namespaces: [shop]}]}\nauthorization: {adminGroups: [platform]}\n", addr)
 	fmt.Printf("$ cat >> gatehouse.yaml <<END\n%sEND\n", more)
 	return atomicfile.Write(file, append(config, more...), 0o600)
 }

@@ -39,6 +39,7 @@ func oneCluster() []step {
 		{command: alice + "-n kube-system get secrets", refusal: "refused by Gatehouse"},
 
 		{title: "A tenant sees her own namespaces, and can ask why.", command: alice + "get namespaces"},
+		{command: alice + "get configmaps -A", shows: "shop prices"},
 		{command: "gatehouse why delete configmaps -n shop --user bob"},
 
 		{

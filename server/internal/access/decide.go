@@ -29,6 +29,9 @@ func (p *Policy) Decide(ctx context.Context, r *Request) (Verdict, error) {
 	if err == nil && r.Purpose != RecheckLocally {
 		err = p.askCluster(ctx, &v)
 	}
+	if err == nil && !v.Deciding().Allowed {
+		p.fallBackToNamespaces(&v)
+	}
 	if err == nil && v.Deciding().Allowed {
 		err = p.allow(&v)
 	}
@@ -128,8 +131,9 @@ func (p *Policy) askCluster(ctx context.Context, v *Verdict) error {
 			caller = r.Caller
 		}
 		// A cluster checks the request's own verb again. None checks --as or a proxy's "create", nor a
-		// shell's before 1.35; and the gateway must know of a refusal to serve the project list instead.
-		if !check.Deferred() || i == firstOwn && (r.Purpose == Send || r.Purpose == Survey) && !p.mayBeProjects(&check.Action) {
+		// shell's before 1.35; and the gateway must know of a refusal to serve a part instead.
+		mayBeNarrowed := p.mayBeProjects(&check.Action) || p.mayBeNamespaces(caller, &check.Action)
+		if !check.Deferred() || i == firstOwn && (r.Purpose == Send || r.Purpose == Survey) && !mayBeNarrowed {
 			continue
 		}
 		asked := *caller
@@ -156,8 +160,11 @@ func (p *Policy) allow(v *Verdict) error {
 		v.View = Whole
 	case p.Target.IsOwnAPI():
 		v.View = OwnObjects
-	default:
+	case p.mayBeProjects(&v.Request.Action):
 		v.View = Projects
+	default:
+		v.View = Namespaces
+		return nil // Each namespace gets a verdict of its own.
 	}
 	if err := p.checkCreation(v); err != nil {
 		return err

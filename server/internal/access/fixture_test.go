@@ -104,7 +104,7 @@ func newWorld(modes ...authz.Mode) *world {
 	w.rules.Recording = func() []config.RecordingRule { return w.recording }
 	w.rules.OnCall = func(context.Context, *identity.Caller, string) bool { return w.onCall }
 	w.rules.Service = func(name string) *Policy { return w.policies[name] }
-	settings := config.Cluster{Name: "prod", Projects: config.Switch{Enabled: new(true)}, Grants: config.Switch{Enabled: new(true)}}
+	settings := config.Cluster{Name: "prod", Projects: config.Projects{Enabled: new(true)}, Grants: config.Switch{Enabled: new(true)}}
 	settings.Authorization.Modes = append([]authz.Mode{authz.RBAC}, modes...)
 	prod, own := w.rules.ForCluster(settings, rbac, w.review), w.rules.ForOwnAPI(rbac, w)
 	w.policies = map[string]*Policy{"prod": prod, "own": own, "builds": own.ForComponentService("builds", prod, builder)}

@@ -14,13 +14,13 @@ import (
 	"github.com/gatehouse/gatehouse/policycache"
 )
 
-// Namespaces knows whether the default cluster's namespaces, on which the gateway's own RoleBindings depend, can be read.
-type Namespaces interface {
+// DefaultNamespaces knows whether the default cluster's namespaces, on which the gateway's own RoleBindings depend, can be read.
+type DefaultNamespaces interface {
 	Err() error
 }
 
 // ForOwnAPI returns the policy of the gateway's own API, from which those of services are made.
-func (r *Rules) ForOwnAPI(rbac *policycache.Cache, namespaces Namespaces) *Policy {
+func (r *Rules) ForOwnAPI(rbac *policycache.Cache, namespaces DefaultNamespaces) *Policy {
 	p := r.newPolicy(routes.OwnAPIName, rbac, authz.RBAC)
 	p.check, p.namespaces = p.checkOwnAPI, namespaces
 	return p

@@ -58,6 +58,8 @@ type Policy struct {
 	Catalog *catalog.Catalog
 	// Labels is what selectors match. It is nil for the own API and for services.
 	Labels *selector.Labels
+	// AllNamespaces yields a cluster's, and is set if that has projects.allNamespaces.
+	AllNamespaces func() iter.Seq[string]
 	explainer
 
 	rules      *Rules
@@ -69,7 +71,7 @@ type Policy struct {
 	// servesProjects is set for a cluster that has a project list.
 	servesProjects bool
 	// namespaces is set for the own API and for services.
-	namespaces Namespaces
+	namespaces DefaultNamespaces
 	// behind is the policy of a component service's cluster.
 	behind *Policy
 	// application is set for a URL service.

@@ -44,12 +44,13 @@ func (p *Policy) checkRedaction(v *Verdict) {
 }
 
 // Redacts reports whether one object of the reply must lose its values. A list may hold some that no rule covers.
-func (v *Verdict) Redacts(namespace, name string) bool {
+// It takes the caller as they are now, since a stream outlasts grants and groups.
+func (v *Verdict) Redacts(caller *identity.Caller, namespace, name string) bool {
 	if v.View != Redacted {
 		return false
 	}
 	read := v.Request.Action
 	read.Namespace, read.Name = namespace, name
-	_, redacts := v.policy.redaction(v.RunAs.Caller, &read)
+	_, redacts := v.policy.redaction(caller, &read)
 	return redacts || namespace == "" || name == ""
 }

@@ -54,10 +54,12 @@ const (
 	Projects
 	// Redacted is the reply without the values of the objects that Verdict.Redacts.
 	Redacted
+	// Namespaces is a list or a watch across all namespaces, from those of Policy.Parts.
+	Namespaces
 )
 
 // Narrowed reports whether the caller gets only a part of what they asked for.
-func (v View) Narrowed() bool { return v == OwnObjects || v == Projects }
+func (v View) Narrowed() bool { return v == OwnObjects || v == Projects || v == Namespaces }
 
 // RunAs is whom a request goes on as.
 type RunAs struct {

@@ -68,6 +68,8 @@ type Call struct {
 	Proved string
 	// Tap is set if the call is recorded.
 	Tap Tap
+	// Allowance is set for a list or a watch across all namespaces.
+	Allowance Allowance
 
 	body    *trackedBody
 	writer  writer
@@ -258,3 +260,19 @@ func (b *trackedBody) Read(p []byte) (int, error) {
 }
 
 func (b *trackedBody) unread() bool { return b != nil && !b.ended.Load() }
+
+// Allowance counts further requests against a call's user. It is nil for a user without limits.
+type Allowance func(requests int, streams bool) error
+
+// TakeRequests counts some that are no streams.
+func (a Allowance) TakeRequests(count int) error { return a.take(count, false) }
+
+// TakeStreams counts some until the call finishes.
+func (a Allowance) TakeStreams(count int) error { return a.take(count, true) }
+
+func (a Allowance) take(count int, streams bool) error {
+	if a == nil {
+		return nil
+	}
+	return a(count, streams)
+}

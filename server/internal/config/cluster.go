@@ -28,7 +28,7 @@ type Cluster struct {
 	FrontProxy    Pair              `json:"frontProxy"`
 	ClientCAFiles []string          `json:"clientCAFiles"`
 	TokenReview   Switch            `json:"tokenReview"`
-	Projects      Switch            `json:"projects"`
+	Projects      Projects          `json:"projects"`
 	Grants        Switch            `json:"grants"`
 	Authorization struct {
 		Modes []authz.Mode `json:"modes"`
@@ -57,6 +57,12 @@ type Switch struct {
 	Enabled *bool `json:"enabled"`
 }
 
+// Projects is what a tenant sees across namespaces.
+type Projects struct {
+	Enabled       *bool `json:"enabled"`
+	AllNamespaces bool  `json:"allNamespaces"`
+}
+
 // LeavesChecksToCluster reports whether a mode other than RBAC is in use.
 func (c Cluster) LeavesChecksToCluster() bool {
 	return !slices.Equal(c.Authorization.Modes, []authz.Mode{authz.RBAC})
@@ -67,7 +73,7 @@ func OfObject(object *v1.Cluster) Cluster {
 	spec := &object.Spec
 	c := Cluster{
 		Name: object.Name, Labels: object.Labels,
-		TokenReview: Switch(spec.TokenReview), Projects: Switch(spec.Projects), Grants: Switch(spec.Grants),
+		TokenReview: Switch(spec.TokenReview), Projects: Projects(spec.Projects), Grants: Switch(spec.Grants),
 	}
 	for _, mode := range spec.Authorization.Modes {
 		c.Authorization.Modes = append(c.Authorization.Modes, authz.Mode(mode))
@@ -78,7 +84,7 @@ func OfObject(object *v1.Cluster) Cluster {
 
 // Spec is the reverse of OfObject.
 func (c Cluster) Spec() v1.ClusterSpec {
-	spec := v1.ClusterSpec{TokenReview: v1.Switch(c.TokenReview), Projects: v1.Switch(c.Projects), Grants: v1.Switch(c.Grants)}
+	spec := v1.ClusterSpec{TokenReview: v1.Switch(c.TokenReview), Projects: v1.ProjectsSpec(c.Projects), Grants: v1.Switch(c.Grants)}
 	for _, mode := range c.Authorization.Modes {
 		spec.Authorization.Modes = append(spec.Authorization.Modes, string(mode))
 	}
@@ -112,6 +118,9 @@ func (f *faults) clusters(c *Config) {
 			f.add(key+".name", "another cluster is already called %q", cluster.Name)
 		}
 		names = append(names, cluster.Name)
+		if projects := cluster.Projects; projects.AllNamespaces && !*projects.Enabled {
+			f.add(key+".projects.allNamespaces", "needs projects.enabled")
+		}
 		for _, host := range cluster.Hosts {
 			if !isHost(host) {
 				f.add(key+".hosts", "%q is not a host name without a scheme or a port", host)

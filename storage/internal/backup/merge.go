@@ -13,9 +13,9 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/files/backupfile"
+	"github.com/gatehouse/gatehouse/internal/seal"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 	"github.com/gatehouse/gatehouse/storage/internal/registry"
-	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/files/backupfile"
+	"github.com/gatehouse/gatehouse/internal/seal"
 	"github.com/gatehouse/gatehouse/storage/internal/registry"
-	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
 // tally is where the result differs from the backup, by folder, and from the store.

@@ -14,8 +14,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/gatehouse/gatehouse/internal/files/backupfile"
+	"github.com/gatehouse/gatehouse/internal/seal"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
-	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
 type keys = map[string]string

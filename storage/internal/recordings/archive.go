@@ -23,9 +23,9 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/seal"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
 	"github.com/gatehouse/gatehouse/storage/internal/registry"
-	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
 // The folders below the store's prefix. An ID sorts the newest first, and OWNER and PAYER are hashes of names.

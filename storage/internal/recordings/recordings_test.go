@@ -16,8 +16,8 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/recorded"
+	"github.com/gatehouse/gatehouse/internal/seal"
 	"github.com/gatehouse/gatehouse/storage/internal/etcd"
-	"github.com/gatehouse/gatehouse/storage/internal/seal"
 )
 
 type trial struct {

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
-	"github.com/gatehouse/gatehouse/storage/internal/seal"
+	"github.com/gatehouse/gatehouse/internal/seal"
 )
 
 // users is the resource users, with a check of each deletion.

@@ -150,7 +150,7 @@ func (p *poll) outcomeFor(ctx context.Context, subjects ...policycache.Subject) 
 	verdict, err := p.policy.Ask(ctx, access.Survey, caller, p.action)
 	p.err = cmp.Or(err, budget.Pace(ctx, perQuestion), ctx.Err())
 	switch deciding := verdict.Deciding(); {
-	case verdict.Allowed:
+	case verdict.Allowed && verdict.View != access.Namespaces:
 		allowed := outcome{onlyWhen: strings.Join(sets.List(conditions), ", and ")}
 		if verdict.View == access.Redacted {
 			allowed.redactedBy = verdict.Must.Redact.Reason()

@@ -54,7 +54,10 @@ func (s *survey) warnOfNarrowedView(ctx context.Context, question v1.Action) err
 		warning.AddWarning(ctx, "", "others may do this for their own objects; ask about "+question.Resource+"/self for who may")
 	case access.Projects:
 		warning.AddWarning(ctx, "", "others get the project list: only the namespaces in which they have a right")
-	case access.NoContent, access.Whole, access.Redacted:
+	case access.NoContent, access.Whole, access.Redacted, access.Namespaces:
+	}
+	if policy.AllNamespaces != nil && question.Namespace == "" && (question.Verb == "list" || question.Verb == "watch") {
+		warning.AddWarning(ctx, "", "others may get it from the namespaces in which they have that right; ask about one with -n")
 	}
 	return err
 }

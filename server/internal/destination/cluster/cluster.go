@@ -18,6 +18,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/seal"
+	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/allnamespaces"
+
 	"golang.org/x/time/rate"
 
 	"github.com/gatehouse/gatehouse/authn"
@@ -46,8 +49,9 @@ type Cluster struct {
 	clientCAs *reload.Value[pki.Bundle]
 
 	// relay sends callers' requests, through admission and the hand-off.
-	relay   *relay.Relay
-	streams *streams.Registry
+	relay          *relay.Relay
+	streams        *streams.Registry
+	someNamespaces *allnamespaces.Service
 }
 
 // Options is what all clusters share.
@@ -61,6 +65,8 @@ type Options struct {
 	Hooks  *admit.Chain
 	// Streams is told of each change in a cluster that may end one.
 	Streams *streams.Registry
+	// Sealer is for what clients hand back, perhaps to another replica.
+	Sealer seal.Sealer
 	// UIDChanged is called when a cluster has told its UID, or another one. It must not block.
 	UIDChanged func()
 	Log        *slog.Logger
@@ -100,6 +106,7 @@ func assemble(connected *connections, clientCAs *reload.Value[pki.Bundle], optio
 		Where: c.policy.Target.String(), Server: c.server, HandOff: reply.Filter(admission.Send), Inspect: c.inspect,
 		Distant: c.joined != nil, PingInterval: options.PingInterval, Log: c.log,
 	})
+	c.someNamespaces = &allnamespaces.Service{Policy: c.policy, Send: c.relay.Send, Sealer: options.Sealer}
 	return c
 }
 

@@ -67,7 +67,15 @@ func newMirror(source *connections, review access.Reviewer, options Options) *mi
 // mirrorNamespaces serves the project list and namespace selectors.
 func (m *mirror) mirrorNamespaces(namespaces *policycache.Namespaces, open *streams.Registry) {
 	m.namespaces, m.projects = namespaces, projects.New(m.policy, namespaces, m.source.log)
+	if m.source.Config.Projects.AllNamespaces {
+		m.policy.AllNamespaces = namespaces.Names
+	}
 	namespaces.OnChange = func(name string) {
+		if m.policy.AllNamespaces != nil {
+			open.CheckAll(func(c *call.Call) bool {
+				return c.Verdict.View == access.Namespaces && c.Access.Target == m.policy.Target
+			})
+		}
 		m.revision.Add(1)
 		m.projects.NamespaceChanged(name)
 	}

@@ -3,6 +3,8 @@ package cluster
 import (
 	"net/http"
 
+	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/allnamespaces"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 	"k8s.io/cluster-bootstrap/util/secrets"
@@ -19,6 +21,14 @@ import (
 func (c *Cluster) Serve(in *call.Call) error {
 	if in.Verdict.View == access.Projects {
 		return c.projects.Serve(in)
+	}
+	if in.Verdict.View == access.Namespaces {
+		return c.someNamespaces.Serve(in)
+	}
+	if c.Config.Projects.AllNamespaces && in.Info.Namespace == "" && in.Info.Resource != "" {
+		if err := allnamespaces.RefuseForeign(in.Request); err != nil {
+			return err
+		}
 	}
 	if in.Info.Resource == "namespaces" && in.Info.APIGroup == "" {
 		if err := projects.RefuseForeign(in.Request); err != nil {

@@ -138,6 +138,9 @@ func (r *Relay) Send(v *access.Verdict, out *http.Request) (*http.Response, erro
 	if err != nil {
 		return nil, r.refusal(out.Context(), err)
 	}
+	if in := call.From(out.Context()); in != nil && v.Effects.Has(effect.Streams) {
+		res.Body = &backlog{ReadCloser: res.Body, call: in, window: receiveWindow}
+	}
 	return res, nil
 }
 

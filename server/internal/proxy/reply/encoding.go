@@ -2,12 +2,15 @@ package reply
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/gatehouse/gatehouse/internal/budget"
+	"github.com/gatehouse/gatehouse/internal/files/shape"
 
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,12 +22,15 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
-// encoding is what a client gets. Its zero value is JSON.
-type encoding struct{ mediaType string }
+// perDecodedNode is the memory that a node takes on its way from JSON to another encoding.
+const perDecodedNode = 600
 
-// askForJSON turns each form that a request accepts, such as a table, into the same in JSON. It returns the client's
+// Encoding is what a client gets. Its zero value is JSON.
+type Encoding struct{ mediaType string }
+
+// AskForJSON turns each form that a request accepts, such as a table, into the same in JSON. It returns the client's
 // first choice, save that JSON goes before protobuf: client-go takes both, and only JSON can be streamed.
-func askForJSON(header http.Header, isWatch bool) (encoding, error) {
+func AskForJSON(header http.Header, isWatch bool) (Encoding, error) {
 	var asked, accepted []string
 	for clause := range strings.SplitSeq(cmp.Or(strings.Join(header["Accept"], ","), "*/*"), ",") {
 		mediaType, parameters, _ := strings.Cut(clause, ";")
@@ -40,31 +46,41 @@ func askForJSON(header http.Header, isWatch bool) (encoding, error) {
 		asked = append(asked, strings.TrimSuffix(runtime.ContentTypeJSON+";"+parameters, ";"))
 	}
 	if len(accepted) == 0 {
-		return encoding{}, call.Refusal(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
-			"the gateway must redact this reply, and can do that only in JSON, in protobuf, and save for a watch in YAML")
+		return Encoding{}, call.Refusal(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
+			"the gateway must rewrite this reply, and can do that only in JSON, in protobuf, and save for a watch in YAML")
 	}
 	header.Set("Accept", strings.Join(asked, ","))
 	header.Del("Accept-Encoding")
 	header.Del("Sec-WebSocket-Extensions")
 	if accepted[0] == runtime.ContentTypeProtobuf && slices.Contains(accepted, "") {
-		return encoding{}, nil
+		return Encoding{}, nil
 	}
-	return encoding{accepted[0]}, nil
+	return Encoding{accepted[0]}, nil
 }
 
-func (e encoding) watchType() string {
+// ContentType is that of an object or a list.
+func (e Encoding) ContentType() string { return cmp.Or(e.mediaType, runtime.ContentTypeJSON) }
+
+// WatchType is the content type of a watch.
+func (e Encoding) WatchType() string {
 	if e.mediaType == runtime.ContentTypeProtobuf {
 		return e.mediaType + ";stream=watch"
 	}
 	return runtime.ContentTypeJSON
 }
 
-// fromJSON encodes an object or a list.
-func (e encoding) fromJSON(text []byte) ([]byte, error) {
-	switch e.mediaType {
-	case "":
+// FromJSON encodes an object or a list.
+func (e Encoding) FromJSON(ctx context.Context, text []byte) ([]byte, error) {
+	if e.mediaType == "" {
 		return text, nil
-	case runtime.ContentTypeYAML:
+	}
+	size := shape.OfJSON(text)
+	memory := size.Bytes*perByte + size.Nodes*perDecodedNode
+	if err := budget.Take(ctx, memory); err != nil {
+		return nil, err
+	}
+	defer budget.Give(ctx, memory)
+	if e.mediaType == runtime.ContentTypeYAML {
 		return yaml.JSONToYAML(text)
 	}
 	object, err := runtime.Decode(scheme.Codecs.UniversalDeserializer(), text)
@@ -72,18 +88,18 @@ func (e encoding) fromJSON(text []byte) ([]byte, error) {
 		object, err = runtime.Decode(metainternal.Codecs.UniversalDeserializer(), text)
 	}
 	if err != nil {
-		return nil, errors.New("it has no form in protobuf")
+		return nil, call.Refusal(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable, "this resource has no form in protobuf")
 	}
 	return runtime.Encode(protobuf.NewSerializer(nil, nil), object)
 }
 
-// event encodes one event of a watch, whose object is in JSON. Outside a websocket it must be framed.
-func (e encoding) event(event *metav1.WatchEvent, framed bool) (encoded []byte, err error) {
+// Event encodes one event of a watch, whose object is in JSON. Outside a websocket it must be framed.
+func (e Encoding) Event(ctx context.Context, event *metav1.WatchEvent, framed bool) (encoded []byte, err error) {
 	if e.mediaType == "" {
 		encoded, err = json.Marshal(event)
 		return append(encoded, '\n'), err
 	}
-	if event.Object.Raw, err = e.fromJSON(event.Object.Raw); err != nil {
+	if event.Object.Raw, err = e.FromJSON(ctx, event.Object.Raw); err != nil {
 		return nil, err
 	}
 	if encoded, err = event.Marshal(); framed {

@@ -129,7 +129,7 @@ func (r *redactor) event(text []byte, framed bool) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.answer.event(event, framed)
+	return r.answer.Event(r.ctx, event, framed)
 }
 
 // bookmark keeps the annotation that ends a streaming list.

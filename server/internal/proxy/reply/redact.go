@@ -3,7 +3,6 @@ package reply
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -48,7 +47,7 @@ func redact(next relay.Sender, v *access.Verdict, out *http.Request) (*http.Resp
 		return nil, err
 	}
 	isWatch := v.Request.Action.Verb == "watch"
-	answer, err := askForJSON(out.Header, isWatch)
+	answer, err := AskForJSON(out.Header, isWatch)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +55,7 @@ func redact(next relay.Sender, v *access.Verdict, out *http.Request) (*http.Resp
 	if err != nil || res.StatusCode >= http.StatusBadRequest {
 		return res, err // The error of a read can quote only the request.
 	}
-	r := &redactor{ctx: out.Context(), verdict: v, answer: answer}
+	r := &redactor{meter: meter{ctx: out.Context()}, verdict: v, answer: answer}
 	switch mediaType, _, _ := mime.ParseMediaType(res.Header.Get("Content-Type")); {
 	case res.StatusCode == http.StatusSwitchingProtocols && isWatch:
 		err = r.followWebSocket(res)
@@ -64,7 +63,7 @@ func redact(next relay.Sender, v *access.Verdict, out *http.Request) (*http.Resp
 		err = errors.New("it is not in JSON")
 	case isWatch:
 		r.stream(res, r.copyEvents)
-		res.Header.Set("Content-Type", answer.watchType())
+		res.Header.Set("Content-Type", answer.WatchType())
 	case v.Request.Action.Verb == "list":
 		err = r.begin(res, r.copyList)
 	default:
@@ -112,19 +111,17 @@ func keepPlaceholderOut(out *http.Request) error {
 
 // redactor rewrites one reply.
 type redactor struct {
-	ctx     context.Context
 	verdict *access.Verdict
-	answer  encoding
-	// counted is the memory that has been taken for the largest object so far.
-	counted int
+	answer  Encoding
+	meter
 }
 
-// hides goes by a stream's latest verdict.
 func (r *redactor) hides(namespace, name string) bool {
+	caller := r.verdict.RunAs.Caller
 	if c := call.From(r.ctx); c != nil {
-		return c.CurrentVerdict().Redacts(namespace, name)
+		caller = c.CurrentCaller()
 	}
-	return r.verdict.Redacts(namespace, name)
+	return r.verdict.Redacts(caller, namespace, name)
 }
 
 // body is a reply's new one. Closing it also closes the old one.
@@ -155,7 +152,7 @@ func (r *redactor) stream(res *http.Response, rewrite func(to *bufio.Writer, fro
 // at all gets a refusal. One that fails later is broken off.
 func (r *redactor) begin(res *http.Response, rewrite func(to *bufio.Writer, from io.Reader) error) error {
 	r.stream(res, rewrite)
-	res.Header.Set("Content-Type", cmp.Or(r.answer.mediaType, runtime.ContentTypeJSON))
+	res.Header.Set("Content-Type", r.answer.ContentType())
 	rewritten := bufio.NewReaderSize(res.Body, 32<<10)
 	res.Body = body{rewritten, res.Body.Close}
 	if r.answer.mediaType == "" {
@@ -165,10 +162,7 @@ func (r *redactor) begin(res *http.Response, rewrite func(to *bufio.Writer, from
 	// Protobuf begins with its length.
 	whole, err := call.ClusterReply().Read(r.ctx, rewritten, -1)
 	if err == nil {
-		err = call.ClusterReply().Check(r.ctx, whole, runtime.ContentTypeJSON)
-	}
-	if err == nil {
-		whole, err = r.answer.fromJSON(whole)
+		whole, err = r.answer.FromJSON(r.ctx, whole)
 	}
 	res.Body = body{bytes.NewReader(whole), res.Body.Close}
 	return err

@@ -2,6 +2,7 @@ package reply
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,37 +23,42 @@ import (
 // What one object is counted for. It is in the decoder's buffer, which grows by doubling, and in two copies.
 const perByte, perNode = 5, 100
 
-// count holds the memory for the largest object until the request ends, as the decoder does its buffer.
-func (r *redactor) count(size shape.Size) error {
+// meter holds the memory for a reply's largest object until the request ends, as a decoder does its buffer.
+type meter struct {
+	ctx     context.Context
+	counted int
+}
+
+func (m *meter) count(size shape.Size) error {
 	if err := size.Check(call.ClusterReply().Size); err != nil {
 		return fmt.Errorf("one of its objects is too large: %w", err)
 	}
-	more := size.Bytes*perByte + size.Nodes*perNode - r.counted
+	more := size.Bytes*perByte + size.Nodes*perNode - m.counted
 	if more <= 0 {
 		return nil
 	}
-	r.counted += more
-	return budget.Take(r.ctx, more)
+	m.counted += more
+	return budget.Take(m.ctx, more)
 }
 
 // values reads JSON, and counts each value while that arrives.
 type values struct {
 	*json.Decoder
-	redactor *redactor
-	from     io.Reader
-	read     int64
+	meter *meter
+	from  io.Reader
+	read  int64
 	// err is why the input has failed, which says more than the decoder may.
 	err error
 }
 
-func (r *redactor) valuesOf(from io.Reader) *values {
-	v := &values{redactor: r, from: from}
+func (m *meter) valuesOf(from io.Reader) *values {
+	v := &values{meter: m, from: from}
 	v.Decoder = json.NewDecoder(v)
 	return v
 }
 
 func (v *values) Read(data []byte) (n int, _ error) {
-	if v.err = v.redactor.count(shape.Size{Bytes: int(v.read - v.InputOffset())}); v.err == nil {
+	if v.err = v.meter.count(shape.Size{Bytes: int(v.read - v.InputOffset())}); v.err == nil {
 		n, v.err = v.from.Read(data)
 		v.read += int64(n)
 	}
@@ -66,20 +72,41 @@ func (v *values) failure() error {
 	return v.err
 }
 
+func (v *values) next() (text json.RawMessage, _ error) {
+	if v.Decode(&text) != nil {
+		return nil, v.failure()
+	}
+	return text, v.meter.count(shape.OfJSON(text))
+}
+
 // copyNext passes the next value through a function.
 func (v *values) copyNext(to *bufio.Writer, rewrite func([]byte) ([]byte, error)) error {
-	var text json.RawMessage
-	if v.Decode(&text) != nil {
-		return v.failure()
-	}
-	if err := v.redactor.count(shape.OfJSON(text)); err != nil {
-		return err
-	}
-	rewritten, err := rewrite(text)
+	text, err := v.next()
 	if err == nil {
-		_, err = to.Write(rewritten)
+		text, err = rewrite(text)
+	}
+	if err == nil {
+		_, err = to.Write(text)
 	}
 	return err
+}
+
+// EachEvent passes on the events of a watch in JSON, until that ends.
+func EachEvent(ctx context.Context, from io.Reader, each func(*metav1.WatchEvent) error) error {
+	for v := (&meter{ctx: ctx}).valuesOf(from); v.More(); {
+		text, err := v.next()
+		if err != nil {
+			return err
+		}
+		event, err := decode[metav1.WatchEvent](text)
+		if err == nil {
+			err = each(event)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // copyDelimiter passes on a bracket or a brace. A bufio.Writer keeps its first error for the next write.

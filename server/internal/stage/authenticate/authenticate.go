@@ -64,8 +64,9 @@ func (s *Stage) Recheck(ctx context.Context, c *call.Call) (*identity.Caller, er
 		return nil, err
 	}
 	caller = caller.In(c.Access.Caller.Circumstances)
-	// A watch of the project list shows what a new list would. It is never recorded, so a later grant evades nothing.
-	if c.Verdict.View == access.Projects {
+	// A watch of the project list, or across a tenant's namespaces, shows what a new list would.
+	// It is never recorded, so a later grant evades nothing.
+	if c.Verdict.View == access.Projects || c.Verdict.View == access.Namespaces {
 		return s.WithGrants(caller, c.Access.Target.Cluster), s.requireStore(caller)
 	}
 	return s.KeepGrants(caller, c.Access.Caller.Grants), s.requireStore(caller)

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/time/rate"
@@ -90,10 +91,13 @@ func (s *Stage) Run(c *call.Call) error {
 	default:
 		taken.user = u.Name
 	}
-	if over := s.take(taken); over != "" {
+	if over := s.take(taken, 1, 1); over != "" {
 		return s.refusal(c, at, over)
 	}
-	c.Defer(func() { s.release(taken) })
+	c.Defer(func() { s.release(taken, 1) })
+	if c.Info.Namespace == "" && (c.Info.Verb == "list" || c.Info.Verb == "watch") {
+		c.Allowance = func(requests int, streams bool) error { return s.takeMore(c, slot{taken.holder, streams}, requests) }
+	}
 	if s.rules[at].StoreWritesMiB != nil {
 		budget.AllowStoreWrites(c.Context(), s.storeWrites(at, false))
 	}
@@ -111,15 +115,28 @@ func (s *Stage) storeWrites(rule int, forLogin bool) budget.StoreWrites {
 	return budget.StoreWrites{Bytes: int64(ptr.Deref(s.rules[rule].StoreWritesMiB, 0)) << 20, ForLogin: forLogin}
 }
 
+// takeMore counts the requests that the gateway makes for a call. Those that are no streams take no further place.
+func (s *Stage) takeMore(c *call.Call, taken slot, requests int) error {
+	places := 0
+	if taken.stream {
+		places = requests
+	}
+	if over := s.take(taken, requests, places); over != "" {
+		return s.refusal(c, taken.rule, over)
+	}
+	c.Defer(func() { s.release(taken, places) })
+	return nil
+}
+
 // take returns the limit that is reached, if any, and then takes nothing.
-func (s *Stage) take(taken slot) string {
+func (s *Stage) take(taken slot, requests, places int) string {
 	rule := &s.rules[taken.rule]
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch open := s.open[taken]; {
-	case taken.stream && open >= *rule.Streams:
+	switch open := s.open[taken] + places; {
+	case taken.stream && open > *rule.Streams:
 		return fmt.Sprintf("%d open streams", *rule.Streams)
-	case !taken.stream && open >= *rule.RequestsAtOnce:
+	case !taken.stream && open > *rule.RequestsAtOnce:
 		return fmt.Sprintf("%d requests at once", *rule.RequestsAtOnce)
 	}
 	bucket, known := s.buckets.Get(taken.holder)
@@ -127,17 +144,19 @@ func (s *Stage) take(taken slot) string {
 		bucket = rate.NewLimiter(rate.Limit(*rule.RequestsPerSecond), *rule.Burst)
 		s.buckets.Add(taken.holder, bucket)
 	}
-	if !bucket.Allow() {
+	if !bucket.AllowN(time.Now(), requests) {
 		return fmt.Sprintf("%d requests a second", *rule.RequestsPerSecond)
 	}
-	s.open[taken]++
+	if places > 0 {
+		s.open[taken] += places
+	}
 	return ""
 }
 
-func (s *Stage) release(taken slot) {
+func (s *Stage) release(taken slot, places int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.open[taken]--
+	s.open[taken] -= places
 	if s.open[taken] == 0 {
 		delete(s.open, taken)
 	}
