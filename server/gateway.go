@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/gatehouse/gatehouse/internal/seal"
+
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -80,6 +82,11 @@ func (g *gateway) open(ctx context.Context) (err error) {
 	})
 	g.loadRenewedTokens(ctx, g.destinations.Current(), &destination.Set{})
 	return err
+}
+
+func (g *gateway) continueSealer() seal.Sealer {
+	sealer, _ := seal.New(g.store.keyFor("continue tokens")) // It fails only for a key of another length.
+	return sealer
 }
 
 func (g *gateway) storedUser(ctx context.Context, name string) (*v1.User, error) {

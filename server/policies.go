@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/gatehouse/gatehouse/internal/seal"
+
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -50,6 +52,7 @@ type policies struct {
 type openedParts interface {
 	storedUser(ctx context.Context, name string) (*v1.User, error)
 	lifecycleClient() rbacclient.RbacV1Interface
+	continueSealer() seal.Sealer
 }
 
 // A mirror's start takes some 20 ms of CPU, so these keep a fleet that comes at once to about half a core.
@@ -73,8 +76,8 @@ func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 	ownRBAC.OnChange = func(change policycache.Change) { p.streams.PolicyChanged(routes.OwnAPIName, change) }
 	p.hooks, p.destinations = hooks, destination.NewRegistry(cluster.Options{
 		MaxStaleness: maxStaleness, PingInterval: in.config.PingInterval.Duration(), MirrorBytes: in.config.Limits.MirrorMiB << 20,
-		Starts: rate.NewLimiter(mirrorStartsPerSecond, mirrorStartsAtOnce),
-		Rules:  &p.rules, Hooks: hooks, Streams: &p.streams, UIDChanged: p.clustersChanged, Log: in.log,
+		Starts: rate.NewLimiter(mirrorStartsPerSecond, mirrorStartsAtOnce), Sealer: func() seal.Sealer { return opened.continueSealer() },
+		Rules: &p.rules, Hooks: hooks, Streams: &p.streams, UIDChanged: p.clustersChanged, Log: in.log,
 	}, p.rules.ForOwnAPI(ownRBAC, namespaces), namespaces)
 	p.clusters.Served, p.clusters.Object, p.admission.LabelsOf = p.destinations, p.destinations.Object, p.destinations.LabelsOf
 	p.destinations.Own.Catalog.Set(catalog.OwnAPI())

@@ -58,9 +58,10 @@ func BenchmarkFleetCPUPerRequest(b *testing.B) {
 
 // BenchmarkFleetFarList has 50 ms in each direction between the cluster and whoever is next.
 func BenchmarkFleetFarList(b *testing.B) {
+	const delay = 50 * time.Millisecond
 	u := cheapUpstream(b)
-	far := &upstream{addr: delayed(b, u.addr), caFile: u.caFile, small: u.small}
-	subjects := []subject{far.direct(b), u.throughConnector(b, func(gateway string) string { return delayed(b, gateway) })}
+	far := &upstream{addr: delayed(b, u.addr, delay), caFile: u.caFile, small: u.small}
+	subjects := []subject{far.direct(b), u.throughConnector(b, func(gateway string) string { return delayed(b, gateway, delay) })}
 	for b.Loop() {
 		var speeds [2][]float64
 		for range 3 {
@@ -80,8 +81,8 @@ func BenchmarkFleetFarList(b *testing.B) {
 	}
 }
 
-// delayed returns an address from which bytes take 50 ms to another, and as long back. It limits no rate.
-func delayed(b *testing.B, to string) string {
+// delayed returns an address from which bytes take some time to another, and as long back. It limits no rate.
+func delayed(b *testing.B, to string, delay time.Duration) string {
 	type packet struct {
 		due  time.Time
 		data []byte
@@ -101,7 +102,7 @@ func delayed(b *testing.B, to string) string {
 			if err != nil {
 				return
 			}
-			packets <- packet{time.Now().Add(50 * time.Millisecond), bytes.Clone(buffer[:n])}
+			packets <- packet{time.Now().Add(delay), bytes.Clone(buffer[:n])}
 		}
 	}
 	listener := Must((&net.ListenConfig{}).Listen(b.Context(), "tcp", "127.0.0.1:0"))(b)

@@ -66,7 +66,7 @@ type Options struct {
 	// Streams is told of each change in a cluster that may end one.
 	Streams *streams.Registry
 	// Sealer is for what clients hand back, perhaps to another replica.
-	Sealer seal.Sealer
+	Sealer func() seal.Sealer
 	// UIDChanged is called when a cluster has told its UID, or another one. It must not block.
 	UIDChanged func()
 	Log        *slog.Logger

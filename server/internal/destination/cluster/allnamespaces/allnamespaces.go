@@ -46,7 +46,7 @@ type Service struct {
 	Policy *access.Policy
 	Send   relay.Sender
 	// Sealer is for continue tokens, and is the same on every replica.
-	Sealer seal.Sealer
+	Sealer func() seal.Sealer
 }
 
 // request is one call.

@@ -61,7 +61,7 @@ func (r *request) sealedFor() string {
 
 func (r *request) tokenFor(at *place) string {
 	text, _ := json.Marshal(at) // Strings and numbers cannot fail.
-	return tokenPrefix + base64.RawURLEncoding.EncodeToString(r.Sealer.Seal(r.sealedFor(), text))
+	return tokenPrefix + base64.RawURLEncoding.EncodeToString(r.Sealer().Seal(r.sealedFor(), text))
 }
 
 // beginning takes the latest version wherever that is allowed, since an older one may be gone from etcd.
@@ -70,7 +70,7 @@ func (r *request) beginning() (at *place, err error) {
 	switch asked := r.options.ResourceVersion; {
 	case r.options.Continue != "":
 		sealed, _ := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(r.options.Continue, tokenPrefix))
-		if text, err := r.Sealer.Open(r.sealedFor(), sealed); err != nil || json.Unmarshal(text, at) != nil {
+		if text, err := r.Sealer().Open(r.sealedFor(), sealed); err != nil || json.Unmarshal(text, at) != nil {
 			return nil, expired()
 		}
 	case r.options.ResourceVersionMatch != metav1.ResourceVersionMatchExact:
