@@ -17,7 +17,8 @@ func TestOnlyWhatAMirrorHoldsCountsAndANamespaceGetsItsShare(t *testing.T) {
 	a := newAllowance(c.store(roles), &c.feeds[roles], func(error) {})
 	role := func(namespace string, bytes int) *rbacv1.Role {
 		return &rbacv1.Role{
-			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "r"}, Rules: []rbacv1.PolicyRule{{Verbs: []string{strings.Repeat("a", bytes)}}},
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "r"},
+			Rules:      []rbacv1.PolicyRule{{Verbs: []string{strings.Repeat("a", bytes)}}},
 		}
 	}
 	for range 100 {
