@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/policy/condition"
-
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -14,6 +12,7 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/lazy"
+	"github.com/gatehouse/gatehouse/internal/policy/condition"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/internal/policy/selector"
 	"github.com/gatehouse/gatehouse/policycache"

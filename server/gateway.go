@@ -5,12 +5,11 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/gatehouse/gatehouse/internal/seal"
-
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/authn"
+	"github.com/gatehouse/gatehouse/internal/seal"
 	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/destination"
 	"github.com/gatehouse/gatehouse/server/internal/destination/ownapi"

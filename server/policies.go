@@ -6,8 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/seal"
-
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -18,6 +16,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/internal/routes"
+	"github.com/gatehouse/gatehouse/internal/seal"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/access/catalog"

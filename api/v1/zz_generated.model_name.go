@@ -266,6 +266,11 @@ func (in Principal) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ProjectsSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ProjectsSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Recording) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.Recording"
 }

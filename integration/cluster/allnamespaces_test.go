@@ -98,7 +98,8 @@ func TestATenantListsAndWatchesAcrossTheirNamespaces(t *testing.T) {
 
 	t.Run("in every form", func(t *testing.T) {
 		const initial = "?watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
-		for _, accept := range []string{"*/*", runtime.ContentTypeProtobuf, asTable, "application/json;as=PartialObjectMetadataKIND;g=meta.k8s.io;v=v1"} {
+		for _, accept := range []string{"*/*", runtime.ContentTypeProtobuf, asTable,
+			"application/json;as=PartialObjectMetadataKIND;g=meta.k8s.io;v=v1"} {
 			one := "Accept: " + strings.Replace(accept, "KIND", "", 1)
 			c.Get(allMaps, "Accept: "+strings.Replace(accept, "KIND", "List", 1)).Is(t, 200, own[0], own[2])
 			watch := c.Open("/api/v1/watch/configmaps", one)
@@ -167,7 +168,8 @@ func (withoutStreamingLists) IsWatchListSemanticsUnSupported() bool { return tru
 func informersConverge(t *testing.T, s tenancy) {
 	way, config := NewRelay(t, s.g.Addr).Open(), s.tenant.Config(t, "")
 	config.Host = strings.Replace(config.Host, s.g.Addr, way.Addr, 1)
-	source := cache.NewListWatchFromClient(Must(kubernetes.NewForConfig(config))(t).CoreV1().RESTClient(), "configmaps", "", fields.Everything())
+	source := cache.NewListWatchFromClient(Must(kubernetes.NewForConfig(config))(t).CoreV1().RESTClient(), "configmaps", "",
+		fields.Everything())
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	var stores []cache.Store
@@ -196,7 +198,8 @@ func informersConverge(t *testing.T, s tenancy) {
 	write := func() {
 		for range 30 {
 			maps := admin.CoreV1().ConfigMaps(s.namespaces[random.IntN(len(s.namespaces))])
-			m := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("m", random.IntN(6))}, Data: map[string]string{"k": Unique("v")}}
+			m := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("m", random.IntN(6))},
+				Data: map[string]string{"k": Unique("v")}}
 			if random.IntN(3) == 0 {
 				maps.Delete(ctx, m.Name, metav1.DeleteOptions{})
 			} else if _, err := maps.Update(ctx, m, metav1.UpdateOptions{}); err != nil {

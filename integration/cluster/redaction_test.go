@@ -123,7 +123,8 @@ func TestWorkingWithRedactedSecrets(t *testing.T) {
 	Contains(t, OK(t, described)+described.Stderr, "k=shown", "password:  21 bytes", rule)
 	c.Get(collectionOf("v1", other, "secrets")).Is(t, 403)
 	Contains(t, g.EventOf(t, c.Get(w.path("secrets")).Is(t, 200)).Annotations["gatehouse.auth/redacted"], rule)
-	Contains(t, OK(t, dev.CLI(t, "why", "get", "secrets", "-n", w.namespace))+OK(t, g.Admin().CLI(t, "who-can", "get", "secrets", "-n", w.namespace)),
+	Contains(t, OK(t, dev.CLI(t, "why", "get", "secrets", "-n", w.namespace))+OK(t,
+		g.Admin().CLI(t, "who-can", "get", "secrets", "-n", w.namespace)),
 		"note     the deny rule", `ClusterRole/edit`, "redacts values")
 
 	t.Run("no write damages it", func(t *testing.T) {
@@ -136,7 +137,8 @@ func TestWorkingWithRedactedSecrets(t *testing.T) {
 		}
 		Fails(t, ClusterAdmin(t).Kubectl(t, "replace", "-f", WriteFile(t, "secret.yaml", []byte(exported))), "metadata.annotations")
 		OK(t, run("kubectl", []string{"KUBE_EDITOR=sed -i s/shown/edited/"}, "edit", "secret", "o"))
-		OK(t, kubectl("apply", "-f", WriteFile(t, "own.yaml", []byte("{apiVersion: v1, kind: Secret, metadata: {name: o}, stringData: {more: x}}"))))
+		OK(t, kubectl("apply", "-f", WriteFile(t, "own.yaml",
+			[]byte("{apiVersion: v1, kind: Secret, metadata: {name: o}, stringData: {more: x}}"))))
 		now := stored(t, w.path("secrets/o"))
 		Contains(t, now, `"password":"`+inBase64(marker), `"more":"eA=="`, `"k":"edited"`, `"copy":"`+marker)
 		Lacks(t, now, placeholder, inBase64(placeholder), "values redacted")
@@ -157,7 +159,8 @@ func TestWorkingWithRedactedSecrets(t *testing.T) {
 				SendInitialEvents: new(true), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan, AllowWatchBookmarks: true,
 			}))(t)
 			Equal(t, string(Receive(t, "the secret", watch.ResultChan()).Object.(*corev1.Secret).Data["password"]), placeholder)
-			Equal(t, Receive(t, "the bookmark", watch.ResultChan()).Object.(*corev1.Secret).Annotations[metav1.InitialEventsAnnotationKey], "true")
+			Equal(t, Receive(t, "the bookmark", watch.ResultChan()).Object.(*corev1.Secret).Annotations[metav1.InitialEventsAnnotationKey],
+				"true")
 			watch.Stop()
 		}
 	})
@@ -186,6 +189,7 @@ func TestWorkingWithRedactedSecrets(t *testing.T) {
 		`apiGroups: ["*"], resources: [secrets], verbs: [get]`:   "spec.rules[0].apiGroups",
 		`apiGroups: [""], resources: [secrets], verbs: [delete]`: "spec.rules[0].verbs",
 	} {
-		Fails(t, g.Admin().OwnFile(t, DenyManifest("bad", "subjects: [{kind: User, name: a}], effect: Redact, rules: [{"+spec+"}]"), "create"), field)
+		Fails(t, g.Admin().OwnFile(t, DenyManifest("bad", "subjects: [{kind: User, name: a}], effect: Redact, rules: [{"+spec+"}]"),
+			"create"), field)
 	}
 }

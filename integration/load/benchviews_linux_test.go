@@ -51,7 +51,8 @@ func BenchmarkViewsRedactedList(b *testing.B) {
 // BenchmarkViewsAllNamespaces has 10 ms in each direction between the gateway and the real API server.
 func BenchmarkViewsAllNamespaces(b *testing.B) {
 	far := strings.ReplaceAll(ReadFile(b, Enrolled(b)), SharedCluster(b).Addr, delayed(b, SharedCluster(b).Addr, 10*time.Millisecond))
-	g := StartGateway(b, "clusters: [{projects: {allNamespaces: true}, kubeconfig: "+WriteFile(b, "far", []byte(far))+"}]", "--log-level", "info")
+	g := StartGateway(b, "clusters: [{projects: {allNamespaces: true}, kubeconfig: "+WriteFile(b, "far", []byte(far))+"}]",
+		"--log-level", "info")
 	tenant := g.NewAccount(b, "tenant")
 	c := g.As(b, tenant)
 	var paths []string

@@ -35,7 +35,8 @@ func TestADenyRuleYieldsInItsNetworksAndHours(t *testing.T) {
 	canI := `{"apiVersion":"authorization.k8s.io/v1","kind":"SelfSubjectAccessReview",
 		"spec":{"resourceAttributes":{"verb":"list","resource":"pods"}}}`
 	for from, allowed := range map[string]bool{office: true, home: false} {
-		carl.Send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", canI, from).Is(t, 201, fmt.Sprint(`"allowed":`, allowed))
+		carl.Send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", canI, from).Is(t, 201,
+			fmt.Sprint(`"allowed":`, allowed))
 	}
 	browser := g.Visitor(t, console).SignedIn(ConsoleLink(t, account))
 	browser.Do("GET", "/api"+TokensPath, "", office).Is(t, 200)

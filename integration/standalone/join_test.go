@@ -10,9 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
-
 	. "github.com/gatehouse/gatehouse/integration/internal/harness"
+	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/internal/identity"
 )
 

@@ -43,7 +43,8 @@ func Validate(path *field.Path, written *v1.Conditions) field.ErrorList {
 	if len(errs) > 0 {
 		return errs
 	}
-	if slices.ContainsFunc([]string{"0.0.0.0/0", "::/0"}, func(all string) bool { return cover(set.networks, netip.MustParsePrefix(all)) }) {
+	if slices.ContainsFunc([]string{"0.0.0.0/0", "::/0"},
+		func(all string) bool { return cover(set.networks, netip.MustParsePrefix(all)) }) {
 		errs = append(errs, field.Forbidden(path.Child("networks"), "they hold every address, so this condition is always met"))
 	}
 	if set.hours != nil && set.hours.spanAt(time.Now()).end.IsZero() {
@@ -110,7 +111,8 @@ func (s *Set) Unmet(at time.Time, client netip.Addr) string {
 		failed = append(failed, fmt.Sprintf("it yields only %s, and the request comes from %s", s.describeNetworks(), client.Unmap()))
 	}
 	if s.hours != nil && !s.hours.open(at) {
-		failed = append(failed, fmt.Sprintf("it yields only in the hours %s, which next begin on %s", s.hours, s.hours.describeBeginning(at)))
+		failed = append(failed, fmt.Sprintf("it yields only in the hours %s, which next begin on %s", s.hours,
+			s.hours.describeBeginning(at)))
 	}
 	return strings.Join(failed, "; ")
 }

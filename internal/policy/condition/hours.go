@@ -113,7 +113,8 @@ func parseWindow(path *field.Path, written v1.Hours) (w window, errs field.Error
 	}
 	var err error
 	// LoadLocation takes "" for UTC, and "Local" for whatever the replica's host has.
-	if w.zone, err = time.LoadLocation(written.TimeZone); err != nil || written.TimeZone == "" || strings.HasPrefix(strings.ToLower(written.TimeZone), "local") {
+	if w.zone, err = time.LoadLocation(written.TimeZone); err != nil || written.TimeZone == "" ||
+		strings.HasPrefix(strings.ToLower(written.TimeZone), "local") {
 		w.zone = time.UTC
 		errs = append(errs, field.Invalid(path.Child("timeZone"), written.TimeZone, "must name a time zone, such as Europe/Berlin or UTC"))
 	}

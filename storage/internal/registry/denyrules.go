@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/policy/condition"
-
 	rbacv1 "k8s.io/api/rbac/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -16,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/condition"
 	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 	"github.com/gatehouse/gatehouse/internal/routes"
 )
@@ -114,14 +113,16 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 
 func (r *Registry) validateEffect(path *field.Path, spec *v1.DenyRuleSpec) field.ErrorList {
 	if spec.Effect != v1.EffectRedact {
-		return rbaccheck.OneOf(path.Child("effect"), string(cmp.Or(spec.Effect, v1.EffectRefuse)), string(v1.EffectRefuse), string(v1.EffectRedact))
+		return rbaccheck.OneOf(path.Child("effect"), string(cmp.Or(spec.Effect, v1.EffectRefuse)), string(v1.EffectRefuse),
+			string(v1.EffectRedact))
 	}
 	errs := r.needFormat2(path.Child("effect"), string(spec.Effect), "")
 	for i, rule := range spec.Rules {
 		at := path.Child("rules").Index(i)
 		only := func(name string, values []string, allowed ...string) {
 			if slices.ContainsFunc(values, func(value string) bool { return !slices.Contains(allowed, value) }) {
-				errs = append(errs, field.Invalid(at.Child(name), values, fmt.Sprintf("with the effect Redact it may hold only %q", allowed)))
+				errs = append(errs, field.Invalid(at.Child(name), values,
+					fmt.Sprintf("with the effect Redact it may hold only %q", allowed)))
 			}
 		}
 		only("apiGroups", rule.APIGroups, "")

@@ -146,7 +146,8 @@ func (p *poll) outcomeFor(ctx context.Context, subjects ...policycache.Subject) 
 	}
 	p.decisions++
 	conditions := sets.New[string]()
-	caller := p.callerFor(p.cluster, name, p.stored[name], groups...).In(identity.Circumstances{Assume: func(met string) { conditions.Insert(met) }})
+	caller := p.callerFor(p.cluster, name, p.stored[name],
+		groups...).In(identity.Circumstances{Assume: func(met string) { conditions.Insert(met) }})
 	verdict, err := p.policy.Ask(ctx, access.Survey, caller, p.action)
 	p.err = cmp.Or(err, budget.Pace(ctx, perQuestion), ctx.Err())
 	switch deciding := verdict.Deciding(); {
@@ -173,7 +174,8 @@ func (p *poll) exceptionsIn(ctx context.Context, subject policycache.Subject, ow
 		}
 		got := p.outcomeFor(ctx, caller...)
 		if slices.ContainsFunc(expected, func(o outcome) bool { return !o.sameAs(got) }) {
-			found = append(found, v1.Exception{Subject: who.RBAC(), RefusedBy: got.refusedBy, OnlyWhen: got.onlyWhen, RedactedBy: got.redactedBy})
+			found = append(found, v1.Exception{Subject: who.RBAC(), RefusedBy: got.refusedBy, OnlyWhen: got.onlyWhen,
+				RedactedBy: got.redactedBy})
 			p.exceptions++
 			if who.Group {
 				ofGroups[who.Name] = got

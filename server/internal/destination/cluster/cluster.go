@@ -18,13 +18,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gatehouse/gatehouse/internal/seal"
-	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/allnamespaces"
-
 	"golang.org/x/time/rate"
 
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/pki"
+	"github.com/gatehouse/gatehouse/internal/seal"
 	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/access/streams"
@@ -33,6 +31,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/config/reload"
+	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/allnamespaces"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/reply"
 )

@@ -3,8 +3,6 @@ package cluster
 import (
 	"net/http"
 
-	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/allnamespaces"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 	"k8s.io/cluster-bootstrap/util/secrets"
@@ -14,6 +12,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/admission/writes"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/allnamespaces"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster/projects"
 )
 

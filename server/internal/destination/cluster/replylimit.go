@@ -12,11 +12,10 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/policy/component"
-
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/gatehouse/gatehouse/internal/files/shape"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"
 )
 

@@ -9,9 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gatehouse/gatehouse/internal/budget"
-	"github.com/gatehouse/gatehouse/internal/files/shape"
-
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,6 +16,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
+	"github.com/gatehouse/gatehouse/internal/budget"
+	"github.com/gatehouse/gatehouse/internal/files/shape"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 

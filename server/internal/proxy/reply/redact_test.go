@@ -46,7 +46,8 @@ func TestAReplyThatCannotBeRedactedIsNeverPassedOn(t *testing.T) {
 		{"watch", "application/json", `{"type":"NEW","object":` + good + `}`, false},
 	} {
 		action := access.Action{Action: v1.Action{Verb: c.verb, Resource: "configmaps", Namespace: "b"}}
-		v, _ := rules.ForCluster(settings, rbac, nil).Ask(t.Context(), access.Send, &identity.Caller{User: &user.DefaultInfo{Name: "ann"}}, action)
+		v, _ := rules.ForCluster(settings, rbac, nil).Ask(t.Context(), access.Send,
+			&identity.Caller{User: &user.DefaultInfo{Name: "ann"}}, action)
 		res, err := Filter(func(*access.Verdict, *http.Request) (*http.Response, error) {
 			body := io.NopCloser(strings.NewReader(strings.ReplaceAll(c.body, "MARKER", marker)))
 			return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {c.contentType}}, Body: body}, nil

@@ -155,9 +155,13 @@ func (r *request) ask(ctx context.Context, namespace string, query url.Values) (
 			query[name] = asked[name]
 		}
 	}
+	accept := r.accept
+	if r.options.Watch && verb == "list" {
+		accept = strings.ReplaceAll(accept, "as=PartialObjectMetadata", "as=PartialObjectMetadataList")
+	}
 	out := &http.Request{
 		Method: http.MethodGet, URL: &url.URL{Path: v.Request.Action.URLPath, RawQuery: query.Encode()},
-		Header: http.Header{"Accept": {r.accept}, "User-Agent": {r.call.Request.UserAgent()}},
+		Header: http.Header{"Accept": {accept}, "User-Agent": {r.call.Request.UserAgent()}},
 	}
 	if r.call.AuditID != "" {
 		out.Header.Set("Audit-Id", r.call.AuditID)
@@ -178,7 +182,8 @@ func (r *request) ask(ctx context.Context, namespace string, query url.Values) (
 	body, err := call.ClusterReply().ReadReply(ctx, res)
 	// A 401 would tell the caller that their own credential is bad.
 	if err != nil || json.Unmarshal(body, &refusal.ErrStatus) != nil ||
-		int(refusal.ErrStatus.Code) != res.StatusCode || res.StatusCode < http.StatusBadRequest || res.StatusCode == http.StatusUnauthorized {
+		int(refusal.ErrStatus.Code) != res.StatusCode || res.StatusCode < http.StatusBadRequest ||
+		res.StatusCode == http.StatusUnauthorized {
 		return nil, r.unreadable(namespace, fmt.Errorf("it has the code %d", res.StatusCode))
 	}
 	return nil, refusal

@@ -70,6 +70,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.JoinTokenRequestSpec{}.OpenAPIModelName():                  schema_gatehouse_gatehouse_api_v1_JoinTokenRequestSpec(ref),
 		v1.JoinTokenStatus{}.OpenAPIModelName():                       schema_gatehouse_gatehouse_api_v1_JoinTokenStatus(ref),
 		v1.Principal{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Principal(ref),
+		v1.ProjectsSpec{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_ProjectsSpec(ref),
 		v1.Recording{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Recording(ref),
 		v1.RecordingList{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_RecordingList(ref),
 		v1.RecordingStatus{}.OpenAPIModelName():                       schema_gatehouse_gatehouse_api_v1_RecordingStatus(ref),
@@ -1750,7 +1751,7 @@ func schema_gatehouse_gatehouse_api_v1_ClusterSpec(ref common.ReferenceCallb
 						SchemaProps: spec.SchemaProps{
 							Description: "Projects says whether the gateway mirrors the cluster's namespaces, for the project list and for namespace selectors.",
 							Default:     map[string]interface{}{},
-							Ref:         ref(v1.Switch{}.OpenAPIModelName()),
+							Ref:         ref(v1.ProjectsSpec{}.OpenAPIModelName()),
 						},
 					},
 					"tokenReview": {
@@ -1771,7 +1772,7 @@ func schema_gatehouse_gatehouse_api_v1_ClusterSpec(ref common.ReferenceCallb
 			},
 		},
 		Dependencies: []string{
-			v1.ClusterAuthorization{}.OpenAPIModelName(), v1.Switch{}.OpenAPIModelName(), metav1.Duration{}.OpenAPIModelName()},
+			v1.ClusterAuthorization{}.OpenAPIModelName(), v1.ProjectsSpec{}.OpenAPIModelName(), v1.Switch{}.OpenAPIModelName(), metav1.Duration{}.OpenAPIModelName()},
 	}
 }
 
@@ -3290,6 +3291,33 @@ func schema_gatehouse_gatehouse_api_v1_Principal(ref common.ReferenceCallbac
 		},
 		Dependencies: []string{
 			v1.Identity{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ProjectsSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ProjectsSpec says what a tenant sees across namespaces.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"enabled": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Enabled is true by default.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"allNamespaces": {
+						SchemaProps: spec.SchemaProps{
+							Description: "AllNamespaces serves a list or a watch across all namespaces from those in which its user has that right.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
 	}
 }
 
