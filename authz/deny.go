@@ -139,7 +139,9 @@ func (a *Authorizer) Redacts(caller *identity.Caller, request *authorizer.Attrib
 // redacts is false of any effect that it does not know, so that such a rule refuses.
 func redacts(rule *v1.DenyRule) bool { return rule.Spec.Effect == v1.EffectRedact }
 
-func (a *Authorizer) apply(caller *identity.Caller, request *authorizer.AttributesRecord, redacting bool) (decision Decision, refused bool) {
+func (a *Authorizer) apply(
+	caller *identity.Caller, request *authorizer.AttributesRecord, redacting bool,
+) (decision Decision, refused bool) {
 	a.eachRuleFor(caller, func(indexed *indexedRule) bool {
 		rule := indexed.DenyRule
 		if redacts(rule) != redacting {

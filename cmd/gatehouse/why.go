@@ -58,7 +58,8 @@ func whyCommand() *cobra.Command {
 	cmd.Flags().Var(nameFlag{&spec.User}, "user", "whom to ask about (default you, with your token's scopes)")
 	cmd.Flags().StringArrayVar(&spec.Groups, "group", nil, "a further `GROUP` of the user's, such as one from an OIDC issuer")
 	cmd.Flags().Var(nameFlag{&at}, "at", "the request's `TIME` in RFC 3339, for deny rules' hours (default now)")
-	cmd.Flags().Var(nameFlag{&spec.From}, "from", "the request's `ADDRESS`, for deny rules' networks (default yours, and unknown for others)")
+	cmd.Flags().Var(nameFlag{&spec.From}, "from",
+		"the request's `ADDRESS`, for deny rules' networks (default yours, and unknown for others)")
 	return cmd
 }
 

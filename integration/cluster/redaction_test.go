@@ -30,7 +30,8 @@ func plantValues(t *testing.T, p planted, namespace string) {
 	collection := collectionOf("v1", namespace, p.resource)
 	SharedCluster(t).Admin.RESTClient().Delete().AbsPath(collection, "o").Do(t.Context())
 	Seed(t, collection, strings.ReplaceAll(fmt.Sprintf(
-		"{apiVersion: v1, kind: %s, metadata: {name: o, labels: {k: shown}, annotations: {copy: MARKER}}, %s}", p.kind, p.content), "MARKER", marker))
+		"{apiVersion: v1, kind: %s, metadata: {name: o, labels: {k: shown}, annotations: {copy: MARKER}}, %s}",
+		p.kind, p.content), "MARKER", marker))
 }
 
 // firstOfWatch returns what a watch has sent up to its object, and to a bookmark if it asks for one.

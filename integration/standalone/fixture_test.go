@@ -134,3 +134,20 @@ func TestAStoredFleetOfFormat2OpensWhole(t *testing.T) {
 	alice.Get("/api/v1/namespaces/a/pods/b").Is(t, 200)
 	alice.Get("/api/v1/namespaces/a/secrets/b").Is(t, 403, "prod-secrets")
 }
+
+func TestStoredPolicyOfFormat2OpensWhole(t *testing.T) {
+	t.Parallel()
+	keys, etcd, prefix := FixtureKeys(t, "../testdata/format-2-policy"), EtcdClient(t), "/"+Unique("fixture")
+	for key, value := range keys {
+		Must(etcd.Put(t.Context(), prefix+"/"+key, value))(t)
+	}
+	g, _, _ := Mocked(t, OnEtcd(t, SharedEtcd(t).Addr, prefix, ""))
+	Equal(t, g.ClusterNamed(t, "edge").Spec.Projects.AllNamespaces, true)
+	for question, answer := range map[string]string{
+		"secrets":    `"no-values" redacts`,
+		"configmaps": "only from 192.0.2.0/24, and the request's address is not known",
+		"configmaps --from 192.0.2.1 --at 2027-01-04T07:00:00Z": "09:00 to 18:00 Mon (Europe/Berlin)",
+	} {
+		Contains(t, OK(t, g.Admin().CLI(t, strings.Fields("why --user alice get "+question)...)), answer)
+	}
+}

@@ -21,6 +21,9 @@ const (
 	// there is room for this long's garbage between two, up to maxRoom.
 	garbageTime = 2 * time.Second
 	maxRoom     = 96 << 20
+	// perGoroutine is how much garbage counts for each goroutine that begins, as some do for each request. So one
+	// request that goes through a huge reply earns no room.
+	perGoroutine = 64 << 10
 	// calmTime is how long the extra room outlasts the need for it.
 	calmTime = 3 * time.Second
 	usual    = 100
@@ -39,16 +42,20 @@ func Tune(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}}
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"},
+		{Name: "/sched/goroutines-created:goroutines"},
+	}
 	metrics.Read(samples)
 	for t := (tuner{percent: usual}); ; {
-		before := samples[0].Value.Uint64()
+		allocated, begun := samples[0].Value.Uint64(), samples[3].Value.Uint64()
 		if !sleep.For(ctx, interval) {
 			return
 		}
 		metrics.Read(samples)
 		was := t.percent
-		t.observe(samples[0].Value.Uint64()-before, samples[1].Value.Uint64()+samples[2].Value.Uint64())
+		garbage := min(samples[0].Value.Uint64()-allocated, (samples[3].Value.Uint64()-begun)*perGoroutine)
+		t.observe(garbage, samples[1].Value.Uint64()+samples[2].Value.Uint64())
 		if t.percent != was {
 			debug.SetGCPercent(t.percent)
 			if t.percent == usual && t.calm > 0 {

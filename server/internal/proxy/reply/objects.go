@@ -20,7 +20,8 @@ import (
 const (
 	// placeholder stands for every value, whatever its length.
 	placeholder = "redacted-by-gatehouse"
-	// redactedAnnotation is invalid on purpose, as withheldAnnotation is. So no cluster takes the object, even one that is reached directly.
+	// redactedAnnotation is invalid on purpose, as withheldAnnotation is.
+	// So no cluster takes the object, even one that is reached directly.
 	redactedAnnotation = "gatehouse.auth/values redacted"
 )
 

@@ -47,6 +47,7 @@ type values struct {
 	meter *meter
 	from  io.Reader
 	read  int64
+	text  json.RawMessage
 	// err is why the input has failed, which says more than the decoder may.
 	err error
 }
@@ -72,11 +73,12 @@ func (v *values) failure() error {
 	return v.err
 }
 
-func (v *values) next() (text json.RawMessage, _ error) {
-	if v.Decode(&text) != nil {
+// next returns a text that lasts until the next call.
+func (v *values) next() (json.RawMessage, error) {
+	if v.Decode(&v.text) != nil {
 		return nil, v.failure()
 	}
-	return text, v.meter.count(shape.OfJSON(text))
+	return v.text, v.meter.count(shape.OfJSON(v.text))
 }
 
 // copyNext passes the next value through a function.
