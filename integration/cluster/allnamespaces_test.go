@@ -141,12 +141,16 @@ func TestATenantListsAndWatchesAcrossTheirNamespaces(t *testing.T) {
 		g.As(t, g.Admin()).Get(allMaps+"?continue="+token).Is(t, 410)
 		g.As(t, colleague).Get(allMaps+"?watch=1").Is(t, 429, "2 open streams")
 		g.Deny(t, colleague.Name, "namespaces: ["+own[0]+"], "+ReadMaps)
+		Lacks(t, c.Get("/api/v1/watch/configmaps/m1?timeoutSeconds=1").Is(t, 200, `"m1"`).Body, "first")
+		tried := g.Deny(t, colleague.Name, "mode: Warn, "+ReadMaps)
+		Contains(t, fmt.Sprint(g.As(t, colleague).Get(allMaps).Header["Warning"]), tried)
 		g.Deny(t, colleague.Name, redactBoth)
 		Lacks(t, g.As(t, colleague).Get(allMaps).Is(t, 200, own[2], placeholder).Body, own[0], marker)
 	})
 
 	t.Run("a watch resumes only where that is safe", func(t *testing.T) {
-		list := Decode[corev1.ConfigMapList](t, c.Get(allMaps).Body)
+		g.Deny(t, s.tenant.Name, "namespaces: ["+own[1]+`], rules: [{apiGroups: [""], resources: [configmaps], verbs: [watch]}]`)
+		list := Decode[corev1.ConfigMapList](t, c.Get(allMaps).Is(t, 200, `"namespace":"`+own[1]+`"`).Body)
 		c.Get(allMaps+"?watch=1&resourceVersion="+list.Items[0].ResourceVersion).Is(t, 410)
 		Seed(t, ConfigMaps(own[0]), "{metadata: {name: missed}}")
 		watch := c.Open(allMaps + "?watch=1&resourceVersion=" + list.ResourceVersion)

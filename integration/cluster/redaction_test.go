@@ -137,6 +137,8 @@ func TestWorkingWithRedactedSecrets(t *testing.T) {
 			}
 		}
 		Fails(t, ClusterAdmin(t).Kubectl(t, "replace", "-f", WriteFile(t, "secret.yaml", []byte(exported))), "metadata.annotations")
+		Fails(t, run("kubectl", []string{"KUBE_EDITOR=sed -i /annotations:/d;/values.redacted/d"}, "edit", "secret", "o"),
+			"remove all annotations")
 		OK(t, run("kubectl", []string{"KUBE_EDITOR=sed -i s/shown/edited/"}, "edit", "secret", "o"))
 		OK(t, kubectl("apply", "-f", WriteFile(t, "own.yaml",
 			[]byte("{apiVersion: v1, kind: Secret, metadata: {name: o}, stringData: {more: x}}"))))
@@ -148,6 +150,9 @@ func TestWorkingWithRedactedSecrets(t *testing.T) {
 	t.Run("Helm fails and takes no release for absent", func(t *testing.T) {
 		Fails(t, run("helm", nil, "list"), "Helm needs the values")
 		OK(t, kubectl("get", "secrets", "-l", "owner=helm"))
+		a := almighty(t)
+		g.Deny(t, a.Name, `effect: Redact, rules: [{apiGroups: [""], resources: [secrets], resourceNames: [o], verbs: [get]}]`)
+		OK(t, Lab(t).With(t.Context(), a.Kubeconfig, "helm", "list", "-n", w.namespace))
 	})
 
 	t.Run("typed clients decode it", func(t *testing.T) {

@@ -25,31 +25,45 @@ func (p *Policy) fallBackToNamespaces(v *Verdict) {
 	if len(v.Checks) != r.impersonationChecks()+1 || r.As != nil && caller == r.Caller || !p.mayBeNamespaces(caller, &r.Action) {
 		return
 	}
-	for range p.namespacesFor(v) {
-		v.Deciding().Decision = authz.AsNamespaces()
-		return
+	for namespace := range p.listedNamespaces(v) {
+		if r.Action.Verb == "list" || p.mayWatch(v, namespace) {
+			v.Deciding().Decision = authz.AsNamespaces()
+			return
+		}
 	}
 }
 
-func (p *Policy) namespacesFor(v *Verdict) iter.Seq[string] {
-	return p.authorizer.NamespacesFor(v.RunAs.Caller, *v.Request.Action.Attributes(), p.AllNamespaces())
+// listedNamespaces yields where a verdict's caller may list. A watch needs that too, for its first events.
+func (p *Policy) listedNamespaces(v *Verdict) iter.Seq[string] {
+	list := v.Request.Action
+	list.Verb = "list"
+	return p.authorizer.NamespacesFor(v.RunAs.Caller, *list.Attributes(), p.AllNamespaces())
+}
+
+func (p *Policy) mayWatch(v *Verdict, namespace string) bool {
+	watch := v.Request.Action
+	watch.Verb, watch.Namespace = "watch", namespace
+	decision, _ := p.authorizer.Authorize(v.RunAs.Caller, watch.Attributes())
+	return decision.Allowed && !decision.Deferred()
 }
 
 // Part is one namespace of the view Namespaces.
 type Part struct {
 	Namespace string
-	Redacted  bool
+	// Watched is false if the caller may only list there. Redacted is about a watch.
+	Watched, Redacted bool
 }
 
 // Parts returns the namespaces of a verdict's request that its caller may see now. They are in the order of
 // a cluster's keys, in which team-a comes before team.
 func (p *Policy) Parts(v *Verdict) (parts []Part) {
-	read := v.Request.Action
-	for _, read.Namespace = range slices.Compact(slices.SortedFunc(p.namespacesFor(v), func(a, b string) int {
+	watch := v.Request.Action
+	watch.Verb = "watch"
+	for _, watch.Namespace = range slices.Compact(slices.SortedFunc(p.listedNamespaces(v), func(a, b string) int {
 		return strings.Compare(a+"/", b+"/")
 	})) {
-		_, redacted := p.redaction(v.RunAs.Caller, &read)
-		parts = append(parts, Part{read.Namespace, redacted})
+		_, redacted := p.redaction(v.RunAs.Caller, &watch)
+		parts = append(parts, Part{watch.Namespace, p.mayWatch(v, watch.Namespace), redacted})
 	}
 	return parts
 }

@@ -118,8 +118,9 @@ func (f *faults) clusters(c *Config) {
 			f.add(key+".name", "another cluster is already called %q", cluster.Name)
 		}
 		names = append(names, cluster.Name)
-		if projects := cluster.Projects; projects.AllNamespaces && !*projects.Enabled {
-			f.add(key+".projects.allNamespaces", "needs projects.enabled")
+		if projects := cluster.Projects; projects.AllNamespaces &&
+			(!*projects.Enabled || !slices.Contains(cluster.Authorization.Modes, authz.RBAC)) {
+			f.add(key+".projects.allNamespaces", "needs projects.enabled, and RBAC among authorization.modes")
 		}
 		for _, host := range cluster.Hosts {
 			if !isHost(host) {

@@ -130,10 +130,11 @@ func (r *Registry) validateCluster(c, old *v1.Cluster) field.ErrorList {
 	if c.Spec.TTL != nil && c.Spec.TTL.Duration < time.Second {
 		errs = append(errs, field.Invalid(spec.Child("ttl"), c.Spec.TTL.Duration.String(), "must be at least 1s"))
 	}
-	if projects := c.Spec.Projects; projects.AllNamespaces && projects.Enabled != nil && !*projects.Enabled {
-		errs = append(errs, field.Forbidden(spec.Child("projects", "allNamespaces"), "needs projects.enabled"))
-	}
 	modes, at := c.Spec.Authorization.Modes, spec.Child("authorization", "modes")
+	withoutRBAC := len(modes) > 0 && !slices.Contains(modes, "RBAC")
+	if projects := c.Spec.Projects; projects.AllNamespaces && (withoutRBAC || projects.Enabled != nil && !*projects.Enabled) {
+		errs = append(errs, field.Forbidden(spec.Child("projects", "allNamespaces"), "needs projects.enabled, and RBAC among the modes"))
+	}
 	for i, mode := range modes[:min(len(modes), maxErrors)] {
 		errs = append(errs, rbaccheck.OneOf(at.Index(i), mode, "Node", "RBAC", "Upstream")...)
 		if slices.Contains(modes[:i], mode) {

@@ -19,6 +19,8 @@ import (
 type Resource struct {
 	Group, Name, Subresource string
 	Namespaced               bool
+	// Kind is known only from discovery.
+	Kind string
 	// Aliases are the other names that kubectl takes for it.
 	Aliases []string
 	// Verbs are those that it is served with.
@@ -75,6 +77,14 @@ func (c *Catalog) ClusterScoped(group, name string) bool {
 func (c *Catalog) Namespaced(group, name string) bool {
 	r := c.find(group, name, "")
 	return r != nil && r.Namespaced
+}
+
+// KindOf is empty for a resource that is not known.
+func (c *Catalog) KindOf(group, name string) string {
+	if r := c.find(group, name, ""); r != nil {
+		return r.Kind
+	}
+	return ""
 }
 
 // StoresNothing is true only of a resource that is known to take no verb but create, such as a

@@ -119,6 +119,9 @@ func resourcesOf(groups *discoveryv2.APIGroupDiscoveryList) (resources []Resourc
 					Aliases:    append(r.ShortNames, r.SingularResource),
 					Verbs:      r.Verbs,
 				}
+				if r.ResponseKind != nil {
+					resource.Kind = r.ResponseKind.Kind
+				}
 				resources = append(resources, resource)
 				for _, sub := range r.Subresources {
 					resource.Subresource, resource.Verbs = sub.Subresource, sub.Verbs

@@ -82,6 +82,8 @@ func redactObject[Data hiddenText | hiddenBytes](r *redactor, text []byte) ([]by
 		return nil, errUnknownForm
 	case !r.hides(meta.Namespace, meta.Name):
 		return text, nil
+	case r.refusal != nil:
+		return nil, r.refusal
 	}
 	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool { return !isSafeAnnotation(key) })
 	metav1.SetMetaDataAnnotation(meta, redactedAnnotation, "true")

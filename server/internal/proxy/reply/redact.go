@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -43,8 +44,9 @@ func announceRedaction(ctx context.Context, v *access.Verdict) {
 
 // redact sends a read, and returns its reply without the values that the verdict hides.
 func redact(next relay.Sender, v *access.Verdict, out *http.Request) (*http.Response, error) {
-	if err := refuseHelm(v, out); err != nil {
-		return nil, err
+	forHelm := helmRefusal(v, out)
+	if forHelm != nil && v.Redacts(v.RunAs.Caller, v.Request.Action.Namespace, "sh.helm.release.v1.any") {
+		return nil, forHelm
 	}
 	isWatch := v.Request.Action.Verb == "watch"
 	answer, err := AskForJSON(out.Header, isWatch)
@@ -55,7 +57,7 @@ func redact(next relay.Sender, v *access.Verdict, out *http.Request) (*http.Resp
 	if err != nil || res.StatusCode >= http.StatusBadRequest {
 		return res, err // The error of a read can quote only the request.
 	}
-	r := &redactor{meter: meter{ctx: out.Context()}, verdict: v, answer: answer}
+	r := &redactor{meter: meter{ctx: out.Context()}, verdict: v, answer: answer, refusal: forHelm}
 	switch mediaType, _, _ := mime.ParseMediaType(res.Header.Get("Content-Type")); {
 	case res.StatusCode == http.StatusSwitchingProtocols && isWatch:
 		err = r.followWebSocket(res)
@@ -73,23 +75,23 @@ func redact(next relay.Sender, v *access.Verdict, out *http.Request) (*http.Resp
 		return res, nil
 	}
 	_ = res.Body.Close()
-	if call.IsPastLimit(err) {
+	if call.IsPastLimit(err) || apierrors.IsForbidden(err) {
 		return nil, err
 	}
 	return nil, call.Refusal(http.StatusBadGateway, metav1.StatusReasonInternalError,
 		"the gateway must redact the answer of %s, and cannot read it: %v", v.Request.Target, err)
 }
 
-// refuseHelm keeps Helm from seeing its releases redacted. It would skip each that it cannot decode, and take it for absent.
-func refuseHelm(v *access.Verdict, out *http.Request) error {
-	selector, err := labels.Parse(out.URL.Query().Get("labelSelector"))
-	if err != nil || strings.Contains(out.Header.Get("Accept"), ";as=") {
-		return nil //nolint:nilerr // The cluster refuses that selector.
+// helmRefusal is nil unless a request is for Helm's releases. Helm would skip each that it cannot decode, and take it for absent.
+func helmRefusal(v *access.Verdict, out *http.Request) error {
+	selector, _ := labels.Parse(out.URL.Query().Get("labelSelector")) // The cluster refuses a bad one.
+	if selector == nil || strings.Contains(out.Header.Get("Accept"), ";as=") {
+		return nil
 	}
-	if owner, _ := selector.RequiresExactMatch("owner"); owner == "helm" {
-		return call.Forbidden("Helm needs the values of its releases' %s, and %s", v.Request.Action.Resource, v.Must.Redact.Reason())
+	if owner, _ := selector.RequiresExactMatch("owner"); owner != "helm" {
+		return nil
 	}
-	return nil
+	return call.Forbidden("Helm needs the values of its releases' %s, and %s", v.Request.Action.Resource, v.Must.Redact.Reason())
 }
 
 // keepPlaceholderOut refuses a write of what was read redacted.
@@ -99,6 +101,10 @@ func keepPlaceholderOut(out *http.Request) error {
 		return err
 	}
 	out.Body = io.NopCloser(bytes.NewReader(body))
+	if out.Method == http.MethodPatch && bytes.Contains(body, []byte(`"annotations":null`)) {
+		return call.Forbidden("this patch would remove all annotations, and redaction has hidden some from you; " +
+			"leave the line \"annotations:\" in the editor, or remove single ones with `kubectl annotate`")
+	}
 	for _, sign := range []string{placeholder, base64.StdEncoding.EncodeToString([]byte(placeholder)), redactedAnnotation} {
 		if bytes.Contains(body, []byte(sign)) {
 			// Not 422 or 409, on which `kubectl apply --force` would delete the object.
@@ -113,6 +119,8 @@ func keepPlaceholderOut(out *http.Request) error {
 type redactor struct {
 	verdict *access.Verdict
 	answer  Encoding
+	// refusal is set if the reply must fail rather than hold a redacted object.
+	refusal error
 	meter
 }
 
@@ -136,8 +144,10 @@ func (b body) Close() error { return b.close() }
 func (r *redactor) stream(res *http.Response, rewrite func(to *bufio.Writer, from io.Reader) error) {
 	from := res.Body
 	out, in := io.Pipe()
+	// A watch holds its buffer for long, and a list goes out in fewer writes with a large one.
+	size := map[bool]int{true: 128 << 10, false: 4 << 10}[r.verdict.Request.Action.Verb == "list"]
 	go func() {
-		buffered := bufio.NewWriter(in)
+		buffered := bufio.NewWriterSize(in, size)
 		err := rewrite(buffered, from)
 		if err == nil {
 			err = buffered.Flush()
@@ -153,7 +163,7 @@ func (r *redactor) stream(res *http.Response, rewrite func(to *bufio.Writer, fro
 func (r *redactor) begin(res *http.Response, rewrite func(to *bufio.Writer, from io.Reader) error) error {
 	r.stream(res, rewrite)
 	res.Header.Set("Content-Type", r.answer.ContentType())
-	rewritten := bufio.NewReaderSize(res.Body, 32<<10)
+	rewritten := bufio.NewReader(res.Body)
 	res.Body = body{rewritten, res.Body.Close}
 	if r.answer.mediaType == "" {
 		_, err := rewritten.Peek(1)

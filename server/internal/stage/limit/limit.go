@@ -144,6 +144,9 @@ func (s *Stage) take(taken slot, requests, places int) string {
 		bucket = rate.NewLimiter(rate.Limit(*rule.RequestsPerSecond), *rule.Burst)
 		s.buckets.Add(taken.holder, bucket)
 	}
+	if requests > *rule.Burst {
+		return fmt.Sprintf("a burst of %d requests, and this one needs %d for their namespaces", *rule.Burst, requests)
+	}
 	if !bucket.AllowN(time.Now(), requests) {
 		return fmt.Sprintf("%d requests a second", *rule.RequestsPerSecond)
 	}

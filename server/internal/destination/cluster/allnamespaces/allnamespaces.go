@@ -7,6 +7,7 @@
 package allnamespaces
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -14,6 +15,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,11 +23,13 @@ import (
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/gatehouse/gatehouse/internal/budget"
+	"github.com/gatehouse/gatehouse/internal/policy/trial"
 	"github.com/gatehouse/gatehouse/internal/seal"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -79,7 +83,8 @@ func (s *Service) Serve(c *call.Call) (err error) {
 	if r.parts, err = s.partsOf(c.Context(), &c.Verdict); err != nil {
 		return err
 	}
-	r.set = digest(r.parts)
+	r.set = digest(r.parts) // The same for a list and for the watch that follows it.
+	r.parts = slices.DeleteFunc(r.parts, func(p access.Part) bool { return isWatch && !p.Watched })
 	c.Writer().Header().Set("Cache-Control", "no-cache, private")
 	warning.AddWarning(c.Context(), "", fmt.Sprintf("this is only from the namespaces in which you may %s %s, which are %d",
 		c.Info.Verb, c.Info.Resource, len(r.parts)))
@@ -149,11 +154,17 @@ func (r *request) ask(ctx context.Context, namespace string, query url.Values) (
 	if err != nil {
 		return nil, err
 	}
+	trial.Report(ctx, v.Trials())
 	asked := r.call.Request.URL.Query()
 	for _, name := range []string{"labelSelector", "fieldSelector", "shardSelector", "includeObject"} {
 		if asked.Has(name) {
 			query[name] = asked[name]
 		}
+	}
+	// One name may be all that was decided, and the path /watch/RESOURCE/NAME has it in no selector.
+	if name := v.Request.Action.Name; name != "" {
+		own := cmp.Or(r.options.FieldSelector, fields.Everything())
+		query.Set("fieldSelector", strings.TrimSuffix(fields.OneTermEqualSelector("metadata.name", name).String()+","+own.String(), ","))
 	}
 	accept := r.accept
 	if r.options.Watch && verb == "list" {

@@ -78,6 +78,10 @@ func (m *merger) begin(ctx context.Context) (string, error) {
 		}
 		at, version = next, found.Metadata.ResourceVersion
 		m.kind = metav1.TypeMeta{APIVersion: found.APIVersion, Kind: strings.TrimSuffix(found.Kind, "List")}
+		// A custom resource's list may have a kind of any name.
+		if info := m.call.Info; !strings.HasPrefix(found.APIVersion, metav1.GroupName+"/") {
+			m.kind.Kind = cmp.Or(m.Policy.Catalog.KindOf(info.APIGroup, info.Resource), m.kind.Kind)
+		}
 		if !wantsObjects {
 			break
 		}
