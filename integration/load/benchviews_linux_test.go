@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -39,9 +40,11 @@ func BenchmarkViewsRedactedList(b *testing.B) {
 		})
 		c := g.As(b, alice)
 		fetch(c, "/api/v1/secrets")
-		before := statusMiB(b, g.PID(), "VmHWM")
 		g.Deny(b, alice.Name, `effect: Redact, rules: [{apiGroups: [""], resources: [secrets], verbs: [get]}]`)
-		began := time.Now()
+		// The gateway gives back what the set-up took, and the kernel forgets the peak so far.
+		time.Sleep(5 * time.Second)
+		Check(b, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", g.PID()), []byte("5"), 0))
+		before, began := residentMiB(b, g.PID()), time.Now()
 		c.Get("/api/v1/secrets").Is(b, 200, "values redacted")
 		judge(fmt.Sprintf("more peak memory, secrets of %d KiB, in %.1f s", each>>10, time.Since(began).Seconds()),
 			statusMiB(b, g.PID(), "VmHWM")-before, "MiB", 20)

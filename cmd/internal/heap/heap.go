@@ -23,7 +23,7 @@ const (
 	maxRoom     = 96 << 20
 	// perGoroutine is how much garbage counts for each goroutine that begins, as some do for each request. So one
 	// request that goes through a huge reply earns no room.
-	perGoroutine = 16 << 10
+	perGoroutine = 4 << 10
 	// calmTime is how long the extra room outlasts the need for it.
 	calmTime = 3 * time.Second
 	usual    = 100

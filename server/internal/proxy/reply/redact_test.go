@@ -17,17 +17,19 @@ import (
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access"
-	"github.com/gatehouse/gatehouse/server/internal/config"
 )
 
 func TestAReplyThatCannotBeRedactedIsNeverPassedOn(t *testing.T) {
-	rules, settings := &access.Rules{}, config.OfObject(&v1.Cluster{Spec: v1.ClusterSpec{}, ObjectMeta: metav1.ObjectMeta{Name: "prod"}})
-	settings.Authorization.Modes[0] = "Upstream"
+	rules := &access.Rules{}
 	rules.Deny.Set("r", &v1.DenyRule{Spec: v1.DenyRuleSpec{
 		Subjects: []rbacv1.Subject{{Kind: "User", Name: "ann"}}, Rules: []rbacv1.PolicyRule{component.Rule("get", "", "configmaps")},
 		Effect: v1.EffectRedact,
 	}})
-	rbac, _ := policycache.FromObjects()
+	rbac, _ := policycache.FromObjects(
+		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "r"}, Rules: []rbacv1.PolicyRule{component.Rule("*", "", "configmaps")}},
+		&rbacv1.ClusterRoleBinding{RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "r"},
+			Subjects: []rbacv1.Subject{{Kind: "User", Name: "ann"}}},
+	)
 	const good = `{"metadata":{"name":"a","namespace":"b"},"data":{"k":"MARKER"}}`
 	for _, c := range []struct {
 		verb, contentType, body string
@@ -46,7 +48,7 @@ func TestAReplyThatCannotBeRedactedIsNeverPassedOn(t *testing.T) {
 		{"watch", "application/json", `{"type":"NEW","object":` + good + `}`, false},
 	} {
 		action := access.Action{Action: v1.Action{Verb: c.verb, Resource: "configmaps", Namespace: "b"}}
-		v, _ := rules.ForCluster(settings, rbac, nil).Ask(t.Context(), access.Send,
+		v, _ := rules.ForOwnAPI(rbac, nil).Ask(t.Context(), access.Send,
 			&identity.Caller{User: &user.DefaultInfo{Name: "ann"}}, action)
 		res, err := Filter(func(*access.Verdict, *http.Request) (*http.Response, error) {
 			body := io.NopCloser(strings.NewReader(strings.ReplaceAll(c.body, "MARKER", marker)))

@@ -209,7 +209,7 @@ func (r *redactor) copyFrames(to *bufio.Writer, from io.Reader) error {
 			}
 			header = append(header, more...)
 		}
-		size := int(min(header.PayloadSize(), math.MaxInt32))
+		size := int(min(header.PayloadSize(), math.MaxInt32)) //nolint:gosec // It has just been bounded.
 		if err := r.count(shape.Size{Bytes: size}); err != nil {
 			return err
 		}
