@@ -2,10 +2,12 @@ package console
 
 import (
 	"encoding/json"
+	"net/netip"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -36,7 +38,7 @@ func TestASessionOfTheFirstReleaseIsReadWholeAndWrittenAlike(t *testing.T) {
 			Scopes: scope.ParseAll([]string{"role:edit:shop:!"}), Clusters: []string{"prod"}, BreakGlass: true,
 		},
 	}
-	if difference := cmp.Diff(want, stored.caller()); difference != "" {
+	if difference := cmp.Diff(want, stored.caller(), cmpopts.EquateComparable(netip.Addr{})); difference != "" {
 		t.Error(difference)
 	}
 	if written, err := json.Marshal(stored); err != nil || string(written) != storedByFormat1 {
