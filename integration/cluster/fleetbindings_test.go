@@ -15,8 +15,8 @@ func awaitKept(t testing.TB, name string, count int) (found []string) {
 		found = nil
 		for line := range strings.Lines(OK(t, ClusterAdmin(t).Kubectl(t, "get", "rolebindings,clusterrolebindings,clusterroles", "-A",
 			"-l", "gatehouse.auth/fleet", "-o", `jsonpath={range .items[*]}{.metadata.name}{"\n"}{end}`))) {
-			if line = strings.TrimSpace(line); strings.HasSuffix(line, ":"+name) {
-				found = append(found, line)
+			if strings.HasSuffix(line, ":"+name+"\n") {
+				found = append(found, strings.TrimSpace(line))
 			}
 		}
 		if len(found) != count {

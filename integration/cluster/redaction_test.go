@@ -38,7 +38,8 @@ func plantValues(t *testing.T, p planted, namespace string) {
 func firstOfWatch(t *testing.T, from io.Reader, until string) (seen string) {
 	for buffer := make([]byte, 64<<10); !strings.Contains(seen, until); {
 		n, err := from.Read(buffer)
-		if seen += string(buffer[:n]); err != nil && !strings.Contains(seen, until) {
+		seen += string(buffer[:n])
+		if err != nil && !strings.Contains(seen, until) {
 			t.Fatalf("the watch ended with %v after %q", err, seen)
 		}
 	}

@@ -33,7 +33,8 @@ func AskForJSON(header http.Header, isWatch bool) (Encoding, error) {
 	var asked, accepted []string
 	for clause := range strings.SplitSeq(cmp.Or(strings.Join(header["Accept"], ","), "*/*"), ",") {
 		mediaType, parameters, _ := strings.Cut(clause, ";")
-		switch mediaType = strings.TrimSpace(mediaType); {
+		mediaType = strings.TrimSpace(mediaType)
+		switch {
 		case mediaType == "*/*", mediaType == "application/*", mediaType == runtime.ContentTypeJSON:
 			accepted = append(accepted, "")
 		case mediaType == runtime.ContentTypeYAML && !isWatch,
@@ -101,7 +102,8 @@ func (e Encoding) Event(ctx context.Context, event *metav1.WatchEvent, framed bo
 	if event.Object.Raw, err = e.FromJSON(ctx, event.Object.Raw); err != nil {
 		return nil, err
 	}
-	if encoded, err = event.Marshal(); framed {
+	encoded, err = event.Marshal()
+	if framed {
 		encoded = append(binary.BigEndian.AppendUint32(nil, uint32(len(encoded))), encoded...) //nolint:gosec // Its JSON was bounded.
 	}
 	return encoded, err
