@@ -34,7 +34,10 @@ func requestScenarios() []scenario {
 
 		{"kubectl discovers", func(r trial) string {
 			cache := " --cache-dir " + r.TempDir()
-			return r.script("version", "api-resources"+cache, "explain deployment.spec.replicas"+cache, "auth can-i delete nodes")
+			seen := r.script("version", "api-resources"+cache, "explain deployment.spec.replicas"+cache, "auth can-i delete nodes")
+			// Other tests add custom resources meanwhile, in groups with a serial number. Those can also widen the columns.
+			seen = regexp.MustCompile(`(?m)^.*-\d+\.example\.com/.*\n`).ReplaceAllString(seen, "")
+			return regexp.MustCompile(` +`).ReplaceAllString(seen, " ")
 		}, []string{"Server Version", "echo.example.com/v1", "FIELD: replicas", "yes"}},
 
 		{"JSON, YAML, protobuf and Table pass untouched", func(r trial) (seen string) {

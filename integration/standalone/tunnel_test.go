@@ -88,8 +88,9 @@ func TestTwoConnectorsAndTwoReplicas(t *testing.T) {
 	other.AwaitConnectors(t, "edge", 2)
 
 	t.Run("a write that was cut is not repeated", func(t *testing.T) {
+		inUse := second
 		m.Answer(func(_ http.ResponseWriter, r *http.Request) {
-			second.Kill()
+			inUse.Kill()
 			<-r.Context().Done()
 		})
 		alice.Send("POST", "/clusters/edge/api/v1/nodes", "{}").Is(t, 502, "may or may not have been carried out")

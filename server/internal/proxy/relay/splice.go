@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gatehouse/gatehouse/server/internal/access"
+
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/call/coalesce"
@@ -46,7 +48,8 @@ func (r *Relay) splice(in *call.Call, res *http.Response) error {
 	if writeSwitch(buffered.Writer, res.Header) == nil {
 		t := &tunnel{call: in, client: client, server: server, underClient: in.Connection.Wire}
 		t.toClient = newFramer(writerFunc(t.writeToClient), in.Upgrade() == call.SPDY, r.options.PingInterval)
-		if upgrade, ok := res.Request.Context().Value(dialedKey{}).(*dialed); ok {
+		// A redacted watch is read from the server by another goroutine.
+		if upgrade, ok := res.Request.Context().Value(dialedKey{}).(*dialed); ok && in.Verdict.View != access.Redacted {
 			t.underServer = upgrade.Load()
 		}
 		defer context.AfterFunc(in.Context(), t.end)()
