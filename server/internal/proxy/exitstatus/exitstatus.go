@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/moby/spdystream/spdy"
@@ -50,11 +51,7 @@ func CloseWebSocket(message string) []byte {
 }
 
 func appendFrame(to []byte, op byte, payload []byte) []byte {
-	size := uint16(len(payload)) //nolint:gosec // The message has been cut short.
-	if size < 126 {
-		return append(append(to, wsframe.Final|op, byte(size)), payload...)
-	}
-	return append(binary.BigEndian.AppendUint16(append(to, wsframe.Final|op, 126), size), payload...)
+	return slices.Concat(to, []byte(wsframe.New(op, len(payload))), payload)
 }
 
 // SPDY takes the ID of the stream that the client has opened for errors.
