@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -88,7 +89,10 @@ func TestATenantListsAndWatchesAcrossTheirNamespaces(t *testing.T) {
 		Contains(t, OK(t, listed)+listed.Stderr, "NAMESPACE", own[0], own[2], "only from the namespaces")
 		Lacks(t, listed.Stdout, s.namespaces[3])
 		Equal(t, OK(t, s.tenant.Kubectl(t, "auth", "can-i", "watch", "pods", "-A")), "yes\n")
-		OK(t, Lab(t).With(t.Context(), s.tenant.Kubeconfig, "helm", "list", "-A"))
+		chart := filepath.Dir(WriteFile(t, "Chart.yaml", []byte("{apiVersion: v2, name: chart, version: 1.0.0}")))
+		OK(t, Lab(t).With(t.Context(), s.tenant.Kubeconfig, "helm", "install", "mine", chart, "-n", own[2]))
+		OK(t, Lab(t).With(t.Context(), SharedCluster(t).AdminKubeconfig, "helm", "install", "foreign", chart, "-n", s.namespaces[3]))
+		Equal(t, OK(t, Lab(t).With(t.Context(), s.tenant.Kubeconfig, "helm", "list", "-A", "--short")), "mine\n")
 		watcher := Must(Lab(t).Start(t.TempDir(), "kubectl", "--kubeconfig", s.tenant.Kubeconfig, "get", "configmaps", "-A", "-w"))(t)
 		defer watcher.Kill()
 		Eventually(t, func() error { return Containing(watcher.Log(), "first") })

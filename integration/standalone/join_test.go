@@ -31,6 +31,7 @@ func TestAClustersLifeFromJoinToRemoval(t *testing.T) {
 	token := g.AddCluster(t, "edge", "--label", "env=prod")
 	secret := strings.TrimSpace(ReadFile(t, token))
 	Eventually(t, func() error { return alice.Get(podsOf("edge")).Expect(503, "no connector has joined yet") })
+	Lacks(t, g.As(t, admin).Get(ClustersPath+"/edge").Is(t, 200).Body, "mirrorAge")
 	first := g.ConnectorIn(t, m, "uid-of-edge", token).Start(t)
 	g.AwaitConnectors(t, "edge", 1)
 
@@ -38,6 +39,7 @@ func TestAClustersLifeFromJoinToRemoval(t *testing.T) {
 		alice.Get(podsOf("edge")).Is(t, 200)
 		Contains(t, m.One(t).String(), "Bearer uid-of-edge/gatehouse-forwarder", "Impersonate-Group:[all")
 		Equal(t, string(g.ClusterNamed(t, "edge").Status.UID), "uid-of-edge")
+		Eventually(t, func() error { return g.As(t, admin).Get(ClustersPath+"/edge").Expect(200, `"mirrorAge":"0s"`) })
 		Contains(t, strings.Join(strings.Fields(OK(t, admin.CLI(t, "cluster", "list", "-o", "wide"))), " "),
 			"edge Yes now", "env=prod Connector", "env=dev Configuration")
 		Lacks(t, OK(t, admin.CLI(t, "cluster", "list", "-l", "env=prod")), "filed")
