@@ -160,6 +160,8 @@ linters:
           - github.com/gatehouse/gatehouse/server/internal/config
           - github.com/gatehouse/gatehouse/server/internal/feature/console/activity
           - github.com/gatehouse/gatehouse/server/internal/feature/recording/
+          - github.com/gatehouse/gatehouse/server/internal/feature/stored
+          - github.com/gatehouse/gatehouse/server/internal/observe/notices
           - github.com/gatehouse/gatehouse/server/internal/proxy/exitstatus
           - github.com/gatehouse/gatehouse/server/internal/proxy/tunnel
           - github.com/gatehouse/gatehouse/server/internal/proxy/wsframe

@@ -112,7 +112,7 @@ func credentialOf(record *v1.AccessToken) identity.Credential {
 		UserUID: record.Status.UserUID, DerivedFrom: record.Status.DerivedFrom, Expires: record.Status.ExpiresAt.Time,
 		Scopes: scope.ParseAll(record.Spec.Scopes), Clusters: record.Spec.Clusters,
 		ClusterUIDs: record.Status.ClusterUIDs, Issued: record.CreationTimestamp.Time,
-		Login: record.Spec.Login, SignedOn: record.Status.SignedOnAt.Time, Series: record.Status.Series,
+		Login: record.Spec.Login, SignedOn: record.Status.SignedOnAt.Time, Series: record.Status.Series, Agent: record.Spec.Agent,
 	}
 }
 
@@ -147,6 +147,9 @@ func (a *Authenticator) callerForUser(ctx context.Context, name string, credenti
 	u := user.DefaultInfo{Name: name, UID: string(owner.UID), Groups: owner.AllGroups()}
 	if err := identity.Check(&u, identity.CheckStoredName); err != nil {
 		return nil, refuse("the stored user is refused: %v", err)
+	}
+	if credential.Agent != "" {
+		u = identity.AsAgent(u, credential.Agent)
 	}
 	return authenticated(u, credential), nil
 }

@@ -82,6 +82,10 @@ func (a *Authorizer) Authorize(caller *identity.Caller, request *authorizer.Attr
 // Limit applies only what the cluster knows nothing of: a token's limits, and deny rules.
 func (a *Authorizer) Limit(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, refused bool) {
 	if caller.Credential.Limited() {
+		decision, refused = a.checkAgentLimits(caller, request)
+		if refused {
+			return decision, true
+		}
 		decision, refused = a.checkTokenLimits(&caller.Credential, request)
 		if refused {
 			return decision, true

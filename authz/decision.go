@@ -28,6 +28,16 @@ const (
 	asProjects
 	asNamespaces
 	byDestination
+	byAgent
+)
+
+// remedy is what a person could do to have a refused request allowed.
+type remedy int
+
+const (
+	noRemedy remedy = iota
+	byTouch
+	byApproval
 )
 
 // Decision is the answer to one request.
@@ -48,8 +58,9 @@ type Decision struct {
 	deny       *v1.DenyRule
 	credential *identity.Credential
 	// wider is set if a deny rule refuses only a part of the request.
-	wider bool
-	why   string
+	wider  bool
+	why    string
+	remedy remedy
 }
 
 // Refused is a destination's own refusal.
@@ -88,15 +99,21 @@ func (d Decision) LacksRight() bool { return !d.Allowed && (d.cause == noRule ||
 
 // Limited reports whether a token's limits or a deny rule refused.
 func (d Decision) Limited() bool {
-	return d.cause == byScopes || d.cause == byClusters || d.cause == byDenyRule
+	return d.cause == byScopes || d.cause == byClusters || d.cause == byDenyRule || d.cause == byAgent
 }
+
+// LacksApproval reports whether a refusal is for want of people's approval. Other causes may hide behind it.
+func (d Decision) LacksApproval() bool { return d.remedy == byApproval }
+
+// LacksTouch reports whether a refusal is for want of a recent touch of a passkey.
+func (d Decision) LacksTouch() bool { return d.remedy == byTouch }
 
 // Cause names what decided, in one of a few fixed words.
 func (d Decision) Cause() string {
 	return [...]string{
 		noRule: "no-rule", byRule: "rbac", byPrivilege: "system-masters", leftToCluster: "left-to-cluster", byReview: "cluster-review",
 		byScopes: "scope", byClusters: "scope", byDenyRule: "deny-rule", asProjects: "project-list",
-		asNamespaces: "some-namespaces", byDestination: "destination",
+		asNamespaces: "some-namespaces", byDestination: "destination", byAgent: "agent",
 	}[d.cause]
 }
 
@@ -117,7 +134,7 @@ func (d Decision) Reason() string {
 		return "the project list: only the namespaces in which the user has a right"
 	case asNamespaces:
 		return "not across the cluster, but from each namespace in which the user has that right"
-	case byDestination:
+	case byDestination, byAgent:
 		return d.why
 	case byClusters:
 		return fmt.Sprintf("the token is limited to the clusters %q", d.credential.Clusters) + d.why

@@ -21,13 +21,17 @@ import (
 // DenyRules is every deny rule, indexed by subject and read without a lock. Its zero
 // value is empty.
 type DenyRules struct {
+	// Passkeys may be nil; passkeyWithin is then never met.
+	Passkeys Passkeys
+
 	byName map[string]*indexedRule
 	index  lazy.Index[ruleIndex]
 }
 
 type ruleIndex struct {
 	bySubject map[policycache.Subject][]*indexedRule
-	withHours []*indexedRule
+	// timed are the rules whose conditions change with time alone.
+	timed []*indexedRule
 }
 
 type indexedRule struct {
@@ -71,8 +75,8 @@ func (d *DenyRules) build() ruleIndex {
 		for _, subject := range rule.subjects {
 			index.bySubject[subject] = append(index.bySubject[subject], rule)
 		}
-		if unless := rule.Spec.Unless; unless != nil && len(unless.Hours) > 0 {
-			index.withHours = append(index.withHours, rule)
+		if unless := rule.Spec.Unless; unless != nil && (len(unless.Hours) > 0 || unless.PasskeyWithin != nil) {
+			index.timed = append(index.timed, rule)
 		}
 	}
 	return index
@@ -133,6 +137,9 @@ func (a *Authorizer) Denies(caller *identity.Caller, request *authorizer.Attribu
 
 // Redacts applies the deny rules that redact. Its decision names one that covers any part of a read.
 func (a *Authorizer) Redacts(caller *identity.Caller, request *authorizer.AttributesRecord) (decision Decision, redacted bool) {
+	if caller.Credential.Agent != "" && request.APIGroup == "" && request.Resource == "secrets" {
+		return Decision{cause: byAgent, why: "an agent reads secrets without their values"}, true
+	}
 	return a.apply(caller, request, true)
 }
 
@@ -148,14 +155,14 @@ func (a *Authorizer) apply(
 			return true
 		}
 		switch overlap := a.overlapWithAny(indexed, request); {
-		case overlap == noOverlap, a.grantLifts(indexed, caller, request), indexed.yields(caller):
+		case overlap == noOverlap, a.grantLifts(indexed, caller, request), a.yields(indexed, caller, request):
 		case !enforces(rule):
 			if !slices.Contains(decision.Notices, rule) {
 				decision.Notices = append(decision.Notices, rule)
 			}
 		case !refused || overlap == fullOverlap:
 			decision.cause, decision.deny, decision.wider, refused = byDenyRule, rule, overlap == partialOverlap, true
-			decision.why = indexed.whyNotYielding(caller)
+			decision.why, decision.remedy = a.whyNotYielding(indexed, caller)
 		}
 		return !refused || decision.wider
 	})

@@ -27,11 +27,15 @@ func (a *Authorizer) userInAnyNamespace(caller *identity.Caller) *user.DefaultIn
 }
 
 func (a *Authorizer) withFleetGroups(caller *identity.Caller, counts func(*fleetbinding.Binding) bool) *user.DefaultInfo {
-	found := a.FleetBindings.Naming(caller.User, counts)
-	if len(found) == 0 || !takesFleetGroups(caller) {
-		return caller.User
+	u := caller.User
+	if agent := caller.Credential.Agent; agent != "" {
+		u = identity.ForRBAC(*u, agent)
 	}
-	with := *caller.User
+	found := a.FleetBindings.Naming(u, counts)
+	if len(found) == 0 || !takesFleetGroups(caller) {
+		return u
+	}
+	with := *u
 	with.Groups = slices.Clip(with.Groups)
 	for _, b := range found {
 		with.Groups = append(with.Groups, b.Group)
@@ -41,7 +45,7 @@ func (a *Authorizer) withFleetGroups(caller *identity.Caller, counts func(*fleet
 
 // fleetBindingOf returns the fleet binding that a subject is the group of, or nil.
 func (a *Authorizer) fleetBindingOf(s policycache.Subject) *fleetbinding.Binding {
-	if a.FleetBindings == nil || !s.Group || !strings.HasPrefix(s.Name, fleetbinding.Prefix) {
+	if a.FleetBindings == nil || !s.Group || !isFleetGroup(s.Name) {
 		return nil
 	}
 	return a.FleetBindings.ByGroup(s.Name)
@@ -49,8 +53,8 @@ func (a *Authorizer) fleetBindingOf(s policycache.Subject) *fleetbinding.Binding
 
 // HasAnyRight reports whether a caller may have a right here beyond those that Kubernetes gives everyone.
 func (a *Authorizer) HasAnyRight(caller *identity.Caller) bool {
-	u := caller.User
-	if identity.Privileged(u) || a.Defers(u) || a.userInAnyNamespace(caller) != u {
+	u := a.userInAnyNamespace(caller)
+	if identity.Privileged(u) || a.Defers(u) || slices.ContainsFunc(u.Groups, isFleetGroup) {
 		return true
 	}
 	everyone := policycache.Subject{Group: true, Name: user.AllAuthenticated}
@@ -66,7 +70,7 @@ func (a *Authorizer) HasAnyRight(caller *identity.Caller) bool {
 // subjectsBehind returns who is meant by a binding's subject in a namespace. For the group of a fleet binding
 // that is its subjects, with its name. For such a group that nobody is given there, it is nobody.
 func (a *Authorizer) subjectsBehind(bound policycache.Subject, namespace string) (_ []policycache.Subject, fleetBinding string) {
-	if !bound.Group || !strings.HasPrefix(bound.Name, fleetbinding.Prefix) {
+	if !bound.Group || !isFleetGroup(bound.Name) {
 		return []policycache.Subject{bound}, ""
 	}
 	if b := a.fleetBindingOf(bound); b != nil && b.Covers(a.Labels, namespace) {
@@ -74,3 +78,5 @@ func (a *Authorizer) subjectsBehind(bound policycache.Subject, namespace string)
 	}
 	return nil, ""
 }
+
+func isFleetGroup(name string) bool { return strings.HasPrefix(name, fleetbinding.Prefix) }

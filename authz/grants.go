@@ -94,8 +94,13 @@ func (a *Authorizer) grantLifts(rule *indexedRule, caller *identity.Caller, requ
 }
 
 // bindsApprover keeps two people under one rule from letting each other through. An approver whose groups
-// are not known may be bound by any rule.
+// are not known may be bound by any rule. Of several approvers, one whom the rule does not bind is enough.
 func bindsApprover(rule *indexedRule, g *v1.Grant) bool {
+	if len(g.Status.Votes) > 0 {
+		return !slices.ContainsFunc(g.Status.Votes, func(vote v1.Vote) bool {
+			return len(vote.Groups) > 0 && !rule.binds(&user.DefaultInfo{Name: vote.By, Groups: vote.Groups})
+		})
+	}
 	approver := user.DefaultInfo{Name: grant.Approver(g), Groups: g.Status.ApproverGroups}
 	return approver.Name != "" && (len(approver.Groups) == 0 || rule.binds(&approver))
 }

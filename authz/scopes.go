@@ -17,7 +17,7 @@ import (
 // they apply under --as too.
 func (a *Authorizer) checkTokenLimits(credential *identity.Credential, request *authorizer.AttributesRecord) (Decision, bool) {
 	own, effects := a.Cluster == routes.OwnAPIName, effect.Of(request)
-	if own && (effects.Has(effect.Discovery|effect.AsksWhoAmI) || isTokenItself(credential, request) || isConsoleLink(request)) {
+	if own && (effects.Has(effect.Discovery|effect.AsksWhoAmI) || isTokenItself(credential, request) || verifiesPasskey(request)) {
 		return Decision{}, false
 	}
 	if len(credential.Clusters) > 0 && (own || !a.TokenOpens(credential)) {
@@ -67,7 +67,9 @@ func isTokenItself(credential *identity.Credential, r *authorizer.AttributesReco
 		r.Resource == "accesstokens" && r.Name == credential.Name
 }
 
-// isConsoleLink widens nothing: the console's session has the limits of the token that asked.
-func isConsoleLink(r *authorizer.AttributesRecord) bool {
-	return !r.ResourceRequest && r.Verb == "post" && r.Path == routes.ConsoleLink
+// verifiesPasskey is true of the way into the console, and of a touch there. Neither widens anything: a console's session
+// has the limits of the token that asked, and a verified token keeps its own.
+func verifiesPasskey(r *authorizer.AttributesRecord) bool {
+	return !r.ResourceRequest && r.Verb == "post" && r.Path == routes.ConsoleLink ||
+		r.Verb == "create" && r.APIGroup == v1.GroupName && (r.Resource == "passkeychallenges" || r.Resource == "passkeytouches")
 }

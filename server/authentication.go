@@ -9,7 +9,9 @@ import (
 	"github.com/gatehouse/gatehouse/authn"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/pki/sshkey"
+	"github.com/gatehouse/gatehouse/server/internal/feature/console"
 	"github.com/gatehouse/gatehouse/server/internal/feature/signon"
+	"github.com/gatehouse/gatehouse/server/internal/stage/authenticate"
 )
 
 func (g *gateway) newAuthenticator(confirmer *signon.Confirmer) *authn.Authenticator {
@@ -17,6 +19,16 @@ func (g *gateway) newAuthenticator(confirmer *signon.Confirmer) *authn.Authentic
 		Directory: g.store.Store, OwnCA: pki.Pool(g.store.ca.Trusted...), OtherCAs: func() *x509.CertPool { return g.clientCAs.Get().Pool },
 		Issuers: g.issuers, SSH: g.sshLogin(), Confirm: confirmer.Confirm, Anonymous: g.config.Authentication.Anonymous.Enabled,
 		ShedRule: g.shedRule,
+	}
+}
+
+func (g *gateway) authentication() *authenticate.Stage {
+	return &authenticate.Stage{
+		Authenticator: g.authenticator,
+		StoreErr:      g.store.Err,
+		WithGrants:    g.withGrants,
+		KeepGrants:    g.grants.Reapply,
+		Resume:        console.Resume,
 	}
 }
 

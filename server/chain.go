@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"net/http"
 	"runtime"
 	"time"
@@ -13,10 +14,8 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/access/streams"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
-	"github.com/gatehouse/gatehouse/server/internal/feature/console"
 	"github.com/gatehouse/gatehouse/server/internal/observe/audit"
 	"github.com/gatehouse/gatehouse/server/internal/observe/telemetry"
-	"github.com/gatehouse/gatehouse/server/internal/stage/authenticate"
 	"github.com/gatehouse/gatehouse/server/internal/stage/impersonate"
 	"github.com/gatehouse/gatehouse/server/internal/stage/limit"
 	"github.com/gatehouse/gatehouse/server/internal/stage/origin"
@@ -34,6 +33,7 @@ type stage struct {
 const (
 	impersonateStage = "impersonate"
 	authorizeStage   = "authorize"
+	approvalStage    = "approval"
 	recordStage      = "record"
 	handOffStage     = "hand-off"
 )
@@ -45,13 +45,7 @@ func (g *gateway) stages() []stage {
 	if proxies := g.config.TrustedProxies; !proxies.ProxyProtocol {
 		sanitizer.Forwarders = proxies.Networks()
 	}
-	authentication := &authenticate.Stage{
-		Authenticator: g.authenticator,
-		StoreErr:      g.store.Err,
-		WithGrants:    g.withGrants,
-		KeepGrants:    g.grants.Reapply,
-		Resume:        console.Resume,
-	}
+	authentication := g.authentication()
 	checker := &streams.Checker{Authenticate: authentication.Recheck, StillServed: g.stillServed}
 	return []stage{
 		// First, so that no later stage, refusal or log line can see a token.
@@ -73,9 +67,11 @@ func (g *gateway) stages() []stage {
 		{"limit", always(limit.New(g.config.Limits.Callers).Run)},
 		{impersonateStage, unlessPublic(impersonate.Run)},
 		{authorizeStage, unlessPublic(authorize)},
-		{"register", func(p *chainState) error { return g.register(p.call, p.mark, checker) }},
 		// After the decision, so that the first event carries it.
 		{"audit", func(p *chainState) error { return p.audit.Admit() }},
+		// It may decide the call again, so no stream's recheck may have begun.
+		{approvalStage, always(g.features.holder.Hold)},
+		{"register", func(p *chainState) error { return g.register(p.call, p.mark, checker) }},
 		// Last before the hand-off, since a command may start with the upgrade.
 		{recordStage, always(g.features.recorder.Run)},
 		// Admission runs within the destination, where the object is known.
@@ -116,7 +112,7 @@ func (g *gateway) newChain() http.Handler {
 func (p *chainState) enter(stage string) {
 	p.stage = stage
 	switch stage {
-	case recordStage: // It has work for few calls, and no span of its own.
+	case approvalStage, recordStage: // These have work for few calls, and no span of their own.
 	case handOffStage:
 		p.trace.HandOff(stage, p.call)
 	default:
@@ -201,6 +197,9 @@ func (g *gateway) register(c *call.Call, mark uint64, checker *streams.Checker) 
 
 // handOff answers a call that has passed every other stage.
 func handOff(c *call.Call) error {
+	if c.Verdict.Waits() {
+		return errors.New("a call that waits for approval reached the hand-off")
+	}
 	if answered, err := explain.CanI(c); answered {
 		return err
 	}

@@ -33,7 +33,7 @@ func (g *gateway) consoleURL() string {
 	if g.listeners.console == nil {
 		return ""
 	}
-	return g.identity.ConsoleURL(g.listeners.console.Addr())
+	return g.identity.ConsoleURL(g.listeners.console.Addr().String())
 }
 
 func (g *gateway) openConsole() (feature, *consoleServer, error) {

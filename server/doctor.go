@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,10 +13,12 @@ import (
 	"sync"
 	"time"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/observe/finding"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/destination"
 	"github.com/gatehouse/gatehouse/server/internal/destination/service"
+	"github.com/gatehouse/gatehouse/server/internal/feature/passkeys"
 	"github.com/gatehouse/gatehouse/server/internal/host/datadir"
 	"github.com/gatehouse/gatehouse/server/internal/host/doctor"
 	"github.com/gatehouse/gatehouse/storage"
@@ -55,7 +58,7 @@ func (g *gateway) diagnose(ctx context.Context) []Finding {
 		g.reloaded.Load().findings(), doctor.Files(now.Config), doctor.CAInUse(g.dir(), g.store.ca),
 		[]Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))},
 		g.examineReplicas(ctx), g.examineDestinations(ctx, now, nil), g.examineFleet(),
-		g.ruleChecker(g.store.Store).Findings(ctx),
+		g.ruleChecker(g.store.Store).Findings(ctx), g.examinePasskeys(ctx, g.policies, g.store.Store),
 	)
 }
 
@@ -81,8 +84,8 @@ func (in *inputs) examineStore(ctx context.Context, p *policies) (findings, live
 	options.LookOnly = true
 	if len(options.Endpoints) == 0 {
 		if _, err := os.Stat(options.Dir); errors.Is(err, os.ErrNotExist) {
-			return append([]Finding{finding.Pass(storeCheck, "the embedded store will be made at the first start")},
-				p.examineRulesFromOutside(ctx, nil)...), nil
+			return slices.Concat([]Finding{finding.Pass(storeCheck, "the embedded store will be made at the first start")},
+				p.examineRulesFromOutside(ctx, nil), in.examinePasskeys(ctx, p, nil)), nil
 		}
 		unlock, err := in.dir().Lock()
 		if errors.Is(err, datadir.ErrInUse) {
@@ -92,7 +95,7 @@ func (in *inputs) examineStore(ctx context.Context, p *policies) (findings, live
 					"run the doctor on its host")}, nil
 			}
 			return slices.DeleteFunc(slices.Clone(live), func(f Finding) bool {
-				return f.Check != storeCheck && !strings.HasPrefix(f.Check, doctor.RulesCheck)
+				return f.Check != storeCheck && f.Check != doctor.PasskeysCheck && !strings.HasPrefix(f.Check, doctor.RulesCheck)
 			}), live
 		} else if err != nil {
 			return []Finding{in.storeFinding(err)}, nil
@@ -121,7 +124,26 @@ func (in *inputs) examineStore(ctx context.Context, p *policies) (findings, live
 	if err := p.destinations.CheckNames(p.destinations.Current()); err != nil {
 		findings = append(findings, finding.Fail("configuration", err.Error(), "mend that, or the gateway will not start"))
 	}
-	return append(findings, p.examineRulesFromOutside(ctx, store)...), nil
+	return slices.Concat(findings, p.examineRulesFromOutside(ctx, store), in.examinePasskeys(ctx, p, store)), nil
+}
+
+// examinePasskeys says nothing without a console. store is nil if there is none yet.
+func (in *inputs) examinePasskeys(ctx context.Context, p *policies, store *storage.Store) []Finding {
+	if in.config.Console.Listen == "" {
+		return nil
+	}
+	var keys []*v1.Passkey
+	if store != nil {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		keys, _ = store.Passkeys(ctx) // If they cannot be read, the store's own finding says why.
+	}
+	var given *x509.Certificate
+	if in.config.TLS.CertFile != "" {
+		given = in.identity.Certificate()
+	}
+	host, err := passkeys.HostOf(p.passkeys.ConsoleURL)
+	return doctor.Passkeys(host, err, given, keys)
 }
 
 // ruleChecker holds rules against the destinations that are in force. store is nil if there is none yet.
@@ -131,6 +153,7 @@ func (p *policies) ruleChecker(store doctor.Store) *doctor.RuleChecker {
 		Config: now.Config, Store: store, Policies: []*access.Policy{p.destinations.Own}, LacksNamespace: p.lacksNamespace,
 		Clusters: &p.clusters,
 	}
+	_, checker.NoPasskeys = passkeys.HostOf(p.passkeys.ConsoleURL)
 	for _, c := range now.AllClusters() {
 		checker.Policies = append(checker.Policies, c.Policy())
 	}

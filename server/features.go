@@ -9,6 +9,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/server/internal/access/explain"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/feature/approvals"
 	"github.com/gatehouse/gatehouse/server/internal/feature/reaper"
 	"github.com/gatehouse/gatehouse/server/internal/feature/recording"
 	"github.com/gatehouse/gatehouse/server/internal/feature/sessions"
@@ -25,11 +26,12 @@ type feature struct {
 	run, lead []func(context.Context)
 }
 
-// features is all of them together, with the two that the chain itself calls.
+// features is all of them together, with those that the chain itself calls.
 type features struct {
 	feature
 	recorder *recording.Recorder
 	console  *consoleServer
+	holder   *approvals.Service
 }
 
 // openFeatures comes after the store, and before the own API.
@@ -46,17 +48,19 @@ func (g *gateway) openFeatures() (features, error) {
 		GrantHolder:    g.grants.Holder,
 	}
 	signOn, signOnErr := g.openSignOn()
-	granting, grantsErr := g.openGrants()
+	keys := g.openPasskeys()
+	approving, holder := g.openApprovals(keys)
 	clusters, fleetErr := g.openFleet()
 	recordings, recorder, recordingErr := g.openRecording(open)
 	pages, console, consoleErr := g.openConsole()
 	all := merge(
-		signOn, granting, clusters, recordings, pages,
+		signOn, g.openGrants(keys), approving, clusters, recordings, pages,
+		feature{resources: keys.Resources()},
 		feature{resources: reviews.Resources()},
 		feature{resources: open.Resources(), answers: map[string]func([]byte) []byte{sessions.Topic: open.Answer}},
 		feature{lead: []func(context.Context){g.reapCredentials}},
 	)
-	return features{all, recorder, console}, errors.Join(signOnErr, grantsErr, fleetErr, recordingErr, consoleErr)
+	return features{all, recorder, console, holder}, errors.Join(signOnErr, fleetErr, recordingErr, consoleErr)
 }
 
 func merge(parts ...feature) feature {

@@ -3,24 +3,27 @@ package server
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/feature/grants"
+	"github.com/gatehouse/gatehouse/server/internal/feature/passkeys"
+	"github.com/gatehouse/gatehouse/server/internal/feature/stored"
 )
 
-func (g *gateway) openGrants() (feature, error) {
-	_, stored := g.store.API()
-	store, ok := stored[v1.GroupName][grants.Resource].(grants.Store)
-	if !ok {
-		return feature{}, errors.New("the store has no grants")
-	}
+// storeOf returns where a feature's objects are kept. The store has each that is asked for, or no gateway would start.
+func (g *gateway) storeOf(resource string) stored.Store {
+	_, all := g.store.API()
+	return all[v1.GroupName][resource].(stored.Store) //nolint:errcheck // As above.
+}
+
+func (g *gateway) openGrants(keys *passkeys.Service) feature {
 	service := &grants.Service{
 		Settings: func() config.Grants { return g.destinations.Current().Config.Grants },
-		Store:    store, Index: &g.grants, Changed: g.grantChanged, Notices: g.grantNotices,
+		Store:    g.storeOf(grants.Resource), Index: &g.grants, Policies: &g.grantPolicies, Passkeys: keys,
+		Changed: g.grantChanged, Notices: g.notices,
 		Clusters: g.grantClusters, Cluster: g.grantCluster, User: g.store.User, Issuers: g.store.Issuers,
 		Own: g.destinations.Own, Audit: g.audit.Own, Log: g.log,
 	}
@@ -28,7 +31,7 @@ func (g *gateway) openGrants() (feature, error) {
 		resources: service.Resources(),
 		run:       []func(context.Context){service.Notices.Run},
 		lead:      []func(context.Context){service.Reconcile},
-	}, nil
+	}
 }
 
 func (g *gateway) grantClusters() (clusters []grants.Cluster) {

@@ -10,11 +10,11 @@ import (
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/config/reload"
-	"github.com/gatehouse/gatehouse/server/internal/feature/grants"
 	"github.com/gatehouse/gatehouse/server/internal/feature/signon"
 	"github.com/gatehouse/gatehouse/server/internal/host/datadir"
 	"github.com/gatehouse/gatehouse/server/internal/host/serving"
 	"github.com/gatehouse/gatehouse/server/internal/observe/audit"
+	"github.com/gatehouse/gatehouse/server/internal/observe/notices"
 	"github.com/gatehouse/gatehouse/storage"
 )
 
@@ -32,8 +32,8 @@ type inputs struct {
 	etcdTLS   *etcdTLS
 	audit     *audit.Log
 	// These two follow a reload.
-	login        *signon.Current
-	grantNotices *grants.Notices
+	login   *signon.Current
+	notices *notices.Notices
 }
 
 // load reads all that a gateway is made from, and reports every fault. It writes nothing and
@@ -56,10 +56,10 @@ func load(options Options, opened openedParts) (*inputs, *policies, error) {
 	in.audit, faults[4] = audit.New(audit.Options{
 		Audit: settings.Audit, RequestTimeout: settings.RequestTimeout.Duration(), Memory: in.budget.Memory, Log: in.log,
 	})
-	in.login, in.grantNotices = signon.NewCurrent(in.log), grants.NewNotices(in.log)
+	in.login, in.notices = signon.NewCurrent(in.log), notices.New(in.log)
 	faults[6] = in.useLogin(settings, cmp.Or(settings.ExternalURL, "https://"+settings.Listen))
-	webhook, err := grants.ReadWebhook(settings.Grants)
-	in.grantNotices.Use(webhook)
+	webhook, err := notices.ReadWebhook(settings.Grants)
+	in.notices.Use(webhook)
 	faults[7] = err
 	var p *policies
 	p, faults[5] = newPolicies(in, opened)
@@ -67,6 +67,7 @@ func load(options Options, opened openedParts) (*inputs, *policies, error) {
 		return nil, nil, config.Report(options.ConfigFile, err)
 	}
 	in.logWarnings(settings)
+	p.passkeys.ConsoleURL = in.identity.ConsoleURL(settings.Console.Listen) // For the doctor; a gateway then learns its real port.
 	in.clientCAs.Replaced = p.streams.CAsChanged
 	return in, p, nil
 }

@@ -36,6 +36,16 @@ func newMonitor(ctx context.Context, replica string, state prometheus.Collector,
 	return monitor{registry, telemetry.NewRequests(registry), tracer}, err
 }
 
+// counter registers one with a label, and returns what adds to it. Each value begins at zero, so that its first use shows as an increase.
+func (m monitor) counter(name, help, label string, values ...string) func(value string) {
+	counts := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "gatehouse_" + name, Help: help}, []string{label})
+	m.registry.MustRegister(counts)
+	for _, value := range values {
+		counts.WithLabelValues(value)
+	}
+	return func(value string) { counts.WithLabelValues(value).Inc() }
+}
+
 // stateCollector is the metrics that are read at each scrape, so that they follow a reload by themselves.
 type stateCollector struct{ *gateway }
 
@@ -118,6 +128,8 @@ func (g stateCollector) Collect(to chan<- prometheus.Metric) {
 		s.gauge("fleet_binding_clusters", help, float64(b.Status.ReadyClusters), "binding", b.Name, "ready", "true")
 		s.gauge("fleet_binding_clusters", help, float64(b.Status.Clusters-b.Status.ReadyClusters), "binding", b.Name, "ready", "false")
 	}
+	s.gauge("approvals_pending", "The approvals that wait for people, on all replicas.", float64(g.approvals.Pending()))
+	s.gauge("requests_held", "The requests that this replica holds for approval.", float64(g.features.holder.Held()))
 	s.budget("memory", "bytes", g.budget.Memory)
 	s.budget("descriptors", "descriptors", g.budget.Descriptors)
 	g.collectStreams(s)

@@ -28,20 +28,25 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/destination"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
+	"github.com/gatehouse/gatehouse/server/internal/feature/approvals"
 	"github.com/gatehouse/gatehouse/server/internal/feature/grants"
+	"github.com/gatehouse/gatehouse/server/internal/feature/passkeys"
 	"github.com/gatehouse/gatehouse/storage"
 )
 
 // policies is all that requests are judged by, kept in memory, and the open streams that a change
 // in any of it may end. It is empty until the store and the clusters fill it.
 type policies struct {
-	streams      streams.Registry
-	rules        access.Rules
-	grants       grants.Index
-	admission    *admissionpolicies.Set
-	hooks        *admit.Chain
-	destinations *destination.Registry
-	clusters     clusterid.Directory
+	streams       streams.Registry
+	rules         access.Rules
+	grants        grants.Index
+	grantPolicies grants.Policies
+	approvals     approvals.Index
+	passkeys      passkeys.Index
+	admission     *admissionpolicies.Set
+	hooks         *admit.Chain
+	destinations  *destination.Registry
+	clusters      clusterid.Directory
 	// clustersHaveChanged holds a signal while a change of names or UIDs has not been recorded.
 	clustersHaveChanged chan struct{}
 }
@@ -87,6 +92,7 @@ func newPolicies(in *inputs, opened openedParts) (*policies, error) {
 		Recording: func() []config.RecordingRule { return p.destinations.Current().Config.Recording.Rules },
 		OnCall:    p.grants.OnCall,
 	}
+	p.rules.Deny.Passkeys = &p.passkeys
 	first, err := p.destinations.Build(in.config)
 	if err == nil {
 		p.destinations.Activate(first)
@@ -102,6 +108,9 @@ func (p *policies) storeObserver() storage.Observer {
 		DenyRule:        func(name string, rule *v1.DenyRule) { p.streams.SubjectsChanged(p.rules.Deny.Set(name, rule)...) },
 		AdmissionPolicy: p.admission.Put,
 		Grant:           p.grantChanged,
+		GrantPolicy:     p.grantPolicies.Set,
+		Approval:        p.approvals.Set,
+		Passkey:         p.passkeyChanged,
 		Cluster:         p.clusterChanged,
 		FleetBinding:    p.fleetBindingChanged,
 		ClusterName:     p.clusters.Set,
@@ -126,6 +135,13 @@ func (p *policies) grantChanged(name string, grant *v1.Grant) {
 		affectedUser = grant.Spec.User // Their project watches may gain a namespace.
 	}
 	if affectedUser != "" {
+		p.streams.SubjectsChanged(policycache.Subject{Name: affectedUser})
+	}
+}
+
+// passkeyChanged has the streams checked that rest on one of its touches.
+func (p *policies) passkeyChanged(name string, key *v1.Passkey) {
+	if affectedUser := p.passkeys.Set(name, key); affectedUser != "" {
 		p.streams.SubjectsChanged(policycache.Subject{Name: affectedUser})
 	}
 }

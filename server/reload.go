@@ -15,7 +15,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/destination"
-	"github.com/gatehouse/gatehouse/server/internal/feature/grants"
+	"github.com/gatehouse/gatehouse/server/internal/observe/notices"
 )
 
 // This file puts destinations, logins and grants in force: at the start, and whenever the configuration changes.
@@ -116,13 +116,13 @@ func (g *gateway) reload(ctx context.Context, text []byte, tasks *destination.Ta
 	}
 	next, err := g.destinations.Build(settings)
 	sources, loginErr := g.login.Build(settings, g.identity.URL)
-	webhook, webhookErr := grants.ReadWebhook(settings.Grants)
+	webhook, webhookErr := notices.ReadWebhook(settings.Grants)
 	if err := errors.Join(err, loginErr, webhookErr); err != nil {
 		return nil, config.Report(path, err)
 	}
 	// Before the clusters, whose clientCAFiles may need the prefix of sign-ons' names.
 	g.login.Use(sources)
-	g.grantNotices.Use(webhook)
+	g.notices.Use(webhook)
 	loginChanged := !reflect.DeepEqual(old.Config.Login, settings.Login)
 	if loginChanged {
 		g.logWarnings(settings)

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"sync"
 
@@ -33,6 +34,10 @@ type Observer struct {
 	// Cluster and FleetBinding, if set, are as Grant.
 	Cluster      func(name string, cluster *v1.Cluster)
 	FleetBinding func(name string, binding *v1.FleetBinding)
+	// Approval and Passkey, if set, are as Grant. So is GrantPolicy, save that one which cannot be read covers all and allows nothing.
+	Approval    func(name string, approval *v1.Approval)
+	Passkey     func(name string, passkey *v1.Passkey)
+	GrantPolicy func(name string, policy *v1.GrantPolicy)
 	// ClusterName, if set, gets each record of which cluster a name has led to, from the start on.
 	ClusterName func(clusterid.Record)
 	// Lost says that any token or user may have changed.
@@ -52,18 +57,36 @@ func (s *Store) Revoked(fingerprint string) bool {
 	return s.revocations.set[fingerprint]
 }
 
+// heldWhole returns the resources of which every object is followed, with what is told of each.
+func (s *Store) heldWhole() []heldResource {
+	observer := &s.options.Observer
+	return []heldResource{
+		// Before the grants, which end with their cluster.
+		{registry.ClustersResource, giving(s, "cluster", observer.Cluster)},
+		{registry.ClusterNamesFolder, s.setClusterName},
+		{registry.RevocationsResource, s.setRevocation},
+		{registry.DenyRulesResource, s.setDenyRule},
+		{registry.AdmissionPoliciesResource, s.setAdmissionPolicy},
+		{registry.GrantPoliciesResource, s.setGrantPolicy},
+		{registry.GrantsResource, giving(s, "grant", observer.Grant)},
+		{registry.FleetBindingsResource, giving(s, "fleet binding", observer.FleetBinding)},
+		{registry.PasskeysResource, giving(s, "passkey", observer.Passkey)},
+		{registry.ApprovalsResource, giving(s, "approval", observer.Approval)},
+	}
+}
+
+type heldResource struct {
+	folder string
+	set    func(name string, value []byte)
+}
+
 func (s *Store) tables() []*lookup.Table {
 	s.revocations.set = map[string]bool{}
-	return append(s.systemUserTables(), []*lookup.Table{
-		// Before the grants, which end with their cluster.
-		{Prefix: s.client.Prefix + registry.ClustersResource + "/", Set: giving(s, "cluster", s.options.Observer.Cluster)},
-		{Prefix: s.client.Prefix + registry.ClusterNamesFolder + "/", Set: s.setClusterName},
-		{Prefix: s.client.Prefix + registry.RevocationsResource + "/", Set: s.setRevocation},
-		{Prefix: s.client.Prefix + registry.DenyRulesResource + "/", Set: s.setDenyRule},
-		{Prefix: s.client.Prefix + registry.AdmissionPoliciesResource + "/", Set: s.setAdmissionPolicy},
-		{Prefix: s.client.Prefix + registry.GrantsResource + "/", Set: giving(s, "grant", s.options.Observer.Grant)},
-		{Prefix: s.client.Prefix + registry.FleetBindingsResource + "/", Set: giving(s, "fleet binding", s.options.Observer.FleetBinding)},
-	}...)
+	tables := s.systemUserTables()
+	for _, held := range s.heldWhole() {
+		tables = append(tables, &lookup.Table{Prefix: s.client.Prefix + held.folder + "/", Set: held.set})
+	}
+	return tables
 }
 
 func (s *Store) setRevocation(fingerprint string, value []byte) {
@@ -106,6 +129,18 @@ func (s *Store) setAdmissionPolicy(name string, value []byte) {
 		}}
 	}
 	s.options.Observer.AdmissionPolicy(name, policy)
+}
+
+func (s *Store) setGrantPolicy(name string, value []byte) {
+	var policy *v1.GrantPolicy
+	if err := json.Unmarshal(value, &policy); value != nil && (err != nil || policy == nil) {
+		s.options.Log.Error("a stored grant policy cannot be read, so only other policies give grants; replace it in etcd",
+			"name", name, "error", err)
+		policy = &v1.GrantPolicy{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	}
+	if observe := s.options.Observer.GrantPolicy; observe != nil {
+		observe(name, policy)
+	}
 }
 
 // giving passes on the objects of a kind that gives access, to an observer that may be nil. One that cannot be read counts as gone.
@@ -156,8 +191,7 @@ func (s *Store) written(write etcd.Write) {
 	case resource == registry.UsersResource && !systemUser, resource == registry.SSHKeysResource,
 		resource == registry.TokensResource && write.Deletes:
 		s.changed(write.Key, nil)
-	case resource == registry.RevocationsResource, resource == registry.DenyRulesResource, resource == registry.AdmissionPoliciesResource,
-		resource == registry.GrantsResource, resource == registry.ClustersResource, resource == registry.FleetBindingsResource, systemUser:
+	case systemUser, slices.ContainsFunc(s.heldWhole(), func(held heldResource) bool { return held.folder == resource }):
 		switch {
 		case s.follower.WaitFor(write.Revision):
 		case resource == registry.RevocationsResource && !write.Deletes:

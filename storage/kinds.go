@@ -41,6 +41,16 @@ func (s *Store) FleetBindings(ctx context.Context) ([]*v1.FleetBinding, error) {
 	return readAll[v1.FleetBinding](ctx, s.client, registry.FleetBindingsResource)
 }
 
+// GrantPolicies reads every grant policy from etcd. LookOnly suffices for it.
+func (s *Store) GrantPolicies(ctx context.Context) ([]*v1.GrantPolicy, error) {
+	return readAll[v1.GrantPolicy](ctx, s.client, registry.GrantPoliciesResource)
+}
+
+// Passkeys reads every passkey from etcd. LookOnly suffices for it.
+func (s *Store) Passkeys(ctx context.Context) ([]*v1.Passkey, error) {
+	return readAll[v1.Passkey](ctx, s.client, registry.PasskeysResource)
+}
+
 // readAll leaves out what cannot be decoded. Such a user cannot log in, and such a rule is logged and refuses everything.
 func readAll[T any](ctx context.Context, client *etcd.Client, resource string) (all []*T, _ error) {
 	for record, err := range client.Scan(ctx, etcd.Range{Folder: resource + "/"}) {

@@ -3,7 +3,8 @@
 //
 // It trusts whoever can write to etcd. A write is acknowledged only once etcd has
 // made it durable. Look-ups come from LRUs of 100,000 tokens, 50,000 users and 50,000 SSH keys;
-// revocations, deny rules, admission policies, grants, clusters and fleet bindings are held whole. A
+// revocations, deny rules, admission policies, grants and their policies, approvals, passkeys, clusters and fleet
+// bindings are held whole. A
 // write here is in force before it returns, one from elsewhere as soon as its
 // watch event arrives, and look-ups fail once the watch has not been proved
 // current for MaxStaleness.
@@ -84,7 +85,8 @@ type Options struct {
 	// hook would apply it.
 	CheckExpression func(string) error
 	PoliciesOff     bool
-	// RuleWarnings, if set, returns the warnings for whoever writes a valid deny rule, admission policy or fleet binding.
+	// RuleWarnings, if set, returns the warnings for whoever writes a valid deny rule, admission policy, grant policy
+	// or fleet binding.
 	RuleWarnings func(ctx context.Context, rule runtime.Object) []string
 	Observer     Observer
 	Log          *slog.Logger

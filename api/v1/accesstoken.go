@@ -64,6 +64,11 @@ type AccessTokenSpec struct {
 	// tokens. Only a signed SSH challenge may ask for one; a sign-on makes the others.
 	// +optional
 	Login bool `json:"login,omitempty"`
+
+	// Agent makes it the token of the user's agent of this name. An agent reads secrets redacted,
+	// and each of its writes waits for the user's approval with a passkey.
+	// +optional
+	Agent string `json:"agent,omitempty"`
 }
 
 // AccessTokenStatus describes an issued token.

@@ -47,7 +47,7 @@ const (
 // DenyRuleSpec says who is refused what, and where.
 type DenyRuleSpec struct {
 	// Subjects are whom the rule binds, also while they impersonate someone else.
-	// The group system:authenticated is everyone with a credential.
+	// The group system:authenticated is everyone with a credential, and gatehouse:agents every agent.
 	// +listType=atomic
 	Subjects []rbacv1.Subject `json:"subjects"`
 
@@ -106,7 +106,7 @@ type DenyRuleSpec struct {
 	Unless *Conditions `json:"unless,omitempty"`
 }
 
-// Conditions are about when a request is made, and from where.
+// Conditions are about when a request is made, from where, and who has confirmed it.
 type Conditions struct {
 	// Networks is met by a request from any of these, such as 192.0.2.0/24, or from one address.
 	// +optional
@@ -117,6 +117,16 @@ type Conditions struct {
 	// +optional
 	// +listType=atomic
 	Hours []Hours `json:"hours,omitempty"`
+
+	// PasskeyWithin is met for this long after a touch of a passkey on the request's credential.
+	// +optional
+	PasskeyWithin *metav1.Duration `json:"passkeyWithin,omitempty"`
+
+	// Approvers is met once these people have approved this one request, which the gateway
+	// holds for them. Every entry must be met.
+	// +optional
+	// +listType=atomic
+	Approvers []Approvers `json:"approvers,omitempty"`
 }
 
 // Hours is a time of the day, by the clocks of a time zone.

@@ -124,6 +124,25 @@ type GrantStatus struct {
 	// +listType=atomic
 	Steps []GrantStep `json:"steps,omitempty"`
 
+	// Votes are the approvals under grant policies, oldest first.
+	// +optional
+	// +listType=atomic
+	Votes []Vote `json:"votes,omitempty"`
+
+	// Policies names the grant policies that decide a pending grant. It is not stored.
+	// +optional
+	// +listType=atomic
+	Policies []string `json:"policies,omitempty"`
+
+	// Needed is who must still approve under those policies. It is not stored.
+	// +optional
+	// +listType=atomic
+	Needed []Approvers `json:"needed,omitempty"`
+
+	// PasskeyRequired is set if the reader's approval needs a touch of a passkey now. It is not stored.
+	// +optional
+	PasskeyRequired bool `json:"passkeyRequired,omitempty"`
+
 	// Actions are the decisions that whoever reads this may make now. They are not stored.
 	// +optional
 	// +listType=atomic
@@ -193,6 +212,9 @@ type GrantDecisionSpec struct {
 	// Comment is kept with the decision.
 	// +optional
 	Comment string `json:"comment,omitempty"`
+	// Passkey is a touch for this grant, where a grant policy asks for one.
+	// +optional
+	Passkey *PasskeyProof `json:"passkey,omitempty"`
 }
 
 // GrantOffer asks what the caller may request. It is not stored.
@@ -226,4 +248,9 @@ type GrantOfferStatus struct {
 	// +optional
 	// +listType=atomic
 	OnCallRoles []string `json:"onCallRoles,omitempty"`
+	// Policies are the grant policies that name the caller as a requester. Where policies cover
+	// a place, their roles and durations count, and not those above.
+	// +optional
+	// +listType=atomic
+	Policies []GrantPolicy `json:"policies,omitempty"`
 }

@@ -20,6 +20,9 @@ type Session struct {
 type SessionStatus struct {
 	// User is the real caller.
 	User string `json:"user"`
+	// Agent is set if the stream is from that agent of the user's.
+	// +optional
+	Agent string `json:"agent,omitempty"`
 	// ImpersonatedUser is whom the stream runs as, under --as.
 	// +optional
 	ImpersonatedUser string `json:"impersonatedUser,omitempty"`

@@ -71,6 +71,41 @@ func (in Allowance) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Approval) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Approval"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ApprovalDecision) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ApprovalDecision"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ApprovalDecisionSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ApprovalDecisionSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ApprovalList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ApprovalList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ApprovalSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ApprovalSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ApprovalStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ApprovalStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Approvers) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Approvers"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Certificate) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.Certificate"
 }
@@ -221,6 +256,21 @@ func (in GrantOfferStatus) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantPolicy) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.GrantPolicy"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantPolicyList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.GrantPolicyList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantPolicySpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.GrantPolicySpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in GrantSpec) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.GrantSpec"
 }
@@ -258,6 +308,81 @@ func (in JoinTokenRequestSpec) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in JoinTokenStatus) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.JoinTokenStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ObjectState) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.ObjectState"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Passkey) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Passkey"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyChallenge) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyChallenge"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyChallengeSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyChallengeSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyChallengeStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyChallengeStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyInvitation) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyInvitation"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyInvitationSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyInvitationSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyInvitationStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyInvitationStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyList) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyProof) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyProof"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeySpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeySpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyTouch) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyTouch"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyTouchSpec) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyTouchSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PasskeyTouchStatus) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.PasskeyTouchStatus"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
@@ -373,6 +498,11 @@ func (in UserStatus) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Validation) OpenAPIModelName() string {
 	return "auth.gatehouse.v1.Validation"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Vote) OpenAPIModelName() string {
+	return "auth.gatehouse.v1.Vote"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.

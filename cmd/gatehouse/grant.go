@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,13 +16,15 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
+	"github.com/gatehouse/gatehouse/internal/policy/quorum"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/internal/sleep"
 )
 
 func grantCommand() *cobra.Command {
 	return group("grant", "Ask for a role for a time, and decide such requests",
 		grantRequestCommand(), userListCommand("grants", client.Grants), grantShowCommand(),
-		grantDecisionCommand(v1.GrantApprove, "Approve a request; the grant begins at once"),
+		grantDecisionCommand(v1.GrantApprove, "Approve a request; with enough approvals the grant begins at once"),
 		grantDecisionCommand(v1.GrantDeny, "Deny a request"),
 		grantDecisionCommand(v1.GrantRevoke, "End a grant, or withdraw a request"))
 }
@@ -93,6 +96,10 @@ func grantState(g *v1.Grant) string {
 	text := fmt.Sprintf("The grant %s to %q of %s", g.Name, g.Spec.User, grant.Describe(&g.Spec))
 	switch g.Status.Phase {
 	case v1.GrantPending:
+		if len(g.Status.Policies) > 0 {
+			return fmt.Sprintf("%s is pending.%s They can run `gatehouse grant approve %s`.",
+				text, quorum.Progress(g.Status.Votes, quorum.Describe(g.Status.Needed)), g.Name)
+		}
 		return fmt.Sprintf("%s is pending. Whoever could create that binding can run `gatehouse grant approve %s`.", text, g.Name)
 	case v1.GrantActive:
 		text += " is active until " + formatTime(g.Status.ExpiresAt.Time) + "."
@@ -106,18 +113,22 @@ func grantState(g *v1.Grant) string {
 }
 
 func grantDecisionCommand(action v1.GrantAction, short string) *cobra.Command {
-	decision := v1.GrantDecisionSpec{Action: action}
+	decision, page := v1.GrantDecisionSpec{Action: action}, &consolePage{}
 	cmd := &cobra.Command{Use: string(action) + " NAME", Short: short, Args: arguments(1)}
 	cmd.Flags().StringVar(&decision.Comment, "comment", "", "a remark to keep with the decision")
 	if action == v1.GrantApprove {
 		cmd.Flags().BoolVar(&decision.Lasting, "lasting", false,
 			"also give the rights whose use can outlast the grant, if it asks for them")
+		page = addConsolePageFlags(cmd)
 	}
 	return withClient(cmd, func(gateway *client.Client, args []string) error {
 		if action == v1.GrantApprove {
 			g, err := gateway.Grant(cmd.Context(), args[0])
 			if err != nil {
 				return err
+			}
+			if g.Status.PasskeyRequired {
+				return approveInConsole(cmd, gateway, page, g)
 			}
 			decision.UID = g.UID
 		}
@@ -127,6 +138,25 @@ func grantDecisionCommand(action v1.GrantAction, short string) *cobra.Command {
 		}
 		return err
 	})
+}
+
+// approveInConsole is for a grant whose policy asks for a passkey.
+func approveInConsole(cmd *cobra.Command, gateway *client.Client, page *consolePage, g *v1.Grant) error {
+	name := g.Name
+	err := page.open(cmd, gateway, routes.RequestPage+name)
+	if err == nil {
+		err = awaitBrowser(cmd, func() (_ bool, err error) {
+			g, err = gateway.Grant(cmd.Context(), name)
+			return !slices.Contains(g.Status.Actions, v1.GrantApprove), err
+		})
+	}
+	if err == nil && g.Status.Phase != v1.GrantPending && g.Status.Phase != v1.GrantActive {
+		err = errors.New(grantState(g))
+	}
+	if err == nil {
+		remark(cmd, "%s", grantState(g))
+	}
+	return err
 }
 
 func grantShowCommand() *cobra.Command {
@@ -144,6 +174,7 @@ func grantShowCommand() *cobra.Command {
 			line := fmt.Sprintf("  %-10s %s %s %s", strings.ToLower(string(step.Phase)), formatTime(step.At.Time), step.By, step.Comment)
 			lines = append(lines, strings.TrimRight(line, " "))
 		}
+		lines = append(lines, voteLines(g.Status.Votes)...)
 		for _, rule := range g.Status.Rules {
 			// A role's author chooses these words, line breaks included.
 			lines = append(lines, "  rule       "+strings.ReplaceAll(component.Describe(rule), "\n", `\n`))

@@ -2,11 +2,12 @@
 // commands that manage it.
 //
 // This package is flags and output only. Results go to stdout and remarks to stderr,
-// and any failure exits with 1.
+// and any failure exits with 1. `agent run` exits as its command does.
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -26,7 +27,10 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// After the first signal, a second one ends the program at once.
 	context.AfterFunc(ctx, stop)
-	if err := invokedAs(os.Args).ExecuteContext(ctx); err != nil {
+	err := invokedAs(os.Args).ExecuteContext(ctx)
+	if code, ok := errors.AsType[exitCode](err); ok {
+		os.Exit(int(code))
+	} else if err != nil {
 		message := strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  ")
 		if slices.ContainsFunc(os.Args, sshkey.LooksPrivate) {
 			message = "an argument is a private key, and is not repeated here; give the name of a file"
@@ -35,6 +39,11 @@ func main() {
 		os.Exit(1)
 	}
 }
+
+// exitCode ends the program without a message.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 
 // invokedAs follows the names under which kubectl runs a plugin, and asks it for completions.
 func invokedAs(args []string) *cobra.Command {
@@ -70,7 +79,8 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(serveCommand(), connectorCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand(),
 		sessionCommand(), whyCommand(), whoCanCommand(), policyCommand(), clusterCommand(), doctorCommand(), pkiCommand(),
 		nodeTokenCommand(), sshKeyCommand(), loginCommand(), logoutCommand(), credentialCommand(), fingerprintCommand(),
-		grantCommand(), consoleCommand(), backupCommand(), restoreCommand(), storeCommand(), versionCommand())
+		grantCommand(), approvalCommand(), passkeyCommand(), agentCommand(),
+		consoleCommand(), backupCommand(), restoreCommand(), storeCommand(), versionCommand())
 	// cobra's own would take an unknown shell without an error.
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {

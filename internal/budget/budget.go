@@ -17,6 +17,8 @@ import (
 type Owner struct {
 	User    string
 	Network netip.Prefix
+	// Agents is set for all of the user's agents together, so that one that loops takes nothing from its owner.
+	Agents bool
 	// Exempt is for system:admin and the gateway itself, who are counted and never refused.
 	Exempt bool
 }
@@ -26,7 +28,7 @@ func OwnerOf(caller *identity.Caller, client netip.Addr) Owner {
 	if caller == nil || caller.Credential.Kind == identity.Anonymous {
 		return Owner{Network: identity.NetworkOf(client)}
 	}
-	return Owner{User: caller.Real().Name, Exempt: caller.Credential.BreakGlass}
+	return Owner{User: caller.Real().Name, Agents: caller.Credential.Agent != "", Exempt: caller.Credential.BreakGlass}
 }
 
 // IsStranger reports whether the owner has proved no identity.
@@ -35,6 +37,9 @@ func (o Owner) IsStranger() bool { return o.User == "" }
 func (o Owner) String() string {
 	if o.IsStranger() {
 		return fmt.Sprintf("the unauthenticated callers at %s", o.Network)
+	}
+	if o.Agents {
+		return fmt.Sprintf("the agents of user %q", o.User)
 	}
 	return fmt.Sprintf("user %q", o.User)
 }

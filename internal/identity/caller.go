@@ -7,7 +7,6 @@ package identity
 
 import (
 	"context"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -47,6 +46,9 @@ const (
 	// SSHKey is a signed challenge.
 	SSHKey Kind = "sshkey"
 )
+
+// FreshSignOn is how long after a sign-on it may add an SSH key or a first passkey, which outlast it.
+const FreshSignOn = 5 * time.Minute
 
 // UnknownSSHKey begins the refusal after which a client tries its next key.
 const UnknownSSHKey = "the gateway does not know the SSH key"
@@ -94,6 +96,8 @@ type Credential struct {
 	// ClusterUIDs and Issued say which clusters those names meant; see ClusterPin.
 	ClusterUIDs map[string]types.UID
 	Issued      time.Time
+	// Agent is the name of the user's agent whose token this is, if it is one.
+	Agent string
 	// BreakGlass marks the administrator's certificate of the gateway's own CA.
 	BreakGlass bool
 	// Permits is all that a Loopback identity may do.
@@ -118,7 +122,7 @@ func SplitID(id string) (Kind, string) {
 }
 
 // Limited reports whether the credential gives less than its user's rights.
-func (c *Credential) Limited() bool { return len(c.Scopes) > 0 || len(c.Clusters) > 0 }
+func (c *Credential) Limited() bool { return len(c.Scopes) > 0 || len(c.Clusters) > 0 || c.Agent != "" }
 
 // ClusterPin returns the cluster that one of the names in Clusters meant when the credential was issued.
 func (c *Credential) ClusterPin(name string) clusterid.Pin {
@@ -142,30 +146,6 @@ type Caller struct {
 	// Grants are the real user's active ones in the request's cluster, whose groups they are in.
 	Grants        []*v1.Grant
 	Circumstances Circumstances
-}
-
-// Circumstances is what the conditions of deny rules go by.
-type Circumstances struct {
-	// Client is the caller's address, as far as trusted proxies tell it.
-	Client netip.Addr
-	// At is set for a question about another time than now.
-	At time.Time
-	// Assume is set for a question that takes all conditions as met. It is told of each that this has mattered for.
-	Assume func(conditions string)
-}
-
-// Time is when the request is decided, which for an open stream is later than it was made.
-func (c *Circumstances) Time() time.Time {
-	if c.At.IsZero() {
-		return time.Now()
-	}
-	return c.At
-}
-
-// In returns the caller in other circumstances.
-func (c Caller) In(circumstances Circumstances) *Caller {
-	c.Circumstances = circumstances
-	return &c
 }
 
 // MustBeRecorded reports whether the caller holds a grant that nobody approved.

@@ -19,6 +19,9 @@ const (
 	// OriginalUserExtra tells a cluster who the real caller is under --as.
 	OriginalUserExtra = extraPrefix + "original-user"
 
+	// CredentialExtra and TouchedExtra tell a user which credential they use, and when a passkey last verified it.
+	CredentialExtra, TouchedExtra = extraPrefix + "credential", extraPrefix + "passkey-touched"
+
 	// PlaceholderAnnotation marks a disabled User that was added only to shut its name out.
 	PlaceholderAnnotation = extraPrefix + "placeholder"
 

@@ -44,3 +44,13 @@ const (
 	// Activity counts the recent requests, for the console's overview.
 	Activity = "/activity"
 )
+
+// The console's pages that messages and commands lead to. Each follows "#/" in its URL.
+const (
+	// PasskeysPage lists and adds the user's own.
+	PasskeysPage = "passkeys"
+	// VerifyPage is followed by a credential's ID.
+	VerifyPage = PasskeysPage + "/"
+	// RequestPage is followed by the name of a grant or an approval.
+	RequestPage = "requests/"
+)

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -24,9 +27,9 @@ func Tokens(user string) Collection { return byField(tokens, "spec.user", user) 
 
 // TokenRequest asks for a token. Zero fields take the gateway's defaults.
 type TokenRequest struct {
-	User, Description      string
-	TTL, InactivityTimeout time.Duration
-	Scopes, Clusters       []string
+	User, Description, Agent string
+	TTL, InactivityTimeout   time.Duration
+	Scopes, Clusters         []string
 	// Login asks for a login in place of a token.
 	Login bool
 }
@@ -35,7 +38,7 @@ type TokenRequest struct {
 func (c *Client) CreateToken(ctx context.Context, request TokenRequest) (*v1.AccessToken, error) {
 	asked := &v1.AccessToken{Spec: v1.AccessTokenSpec{
 		User: request.User, Description: request.Description, Scopes: request.Scopes, Clusters: request.Clusters, Login: request.Login,
-		TTL: optionalTTL(request.TTL), InactivityTimeout: optionalTTL(request.InactivityTimeout),
+		Agent: request.Agent, TTL: optionalTTL(request.TTL), InactivityTimeout: optionalTTL(request.InactivityTimeout),
 	}}
 	created := &v1.AccessToken{}
 	return created, do(ctx, c.rest.Post().Resource(tokens).Body(asked), created)
@@ -61,6 +64,19 @@ func (c *Client) RevokeToken(ctx context.Context, tokenOrName string) (string, b
 			"If it was a login's, what it opened lasts until that login is revoked; `gatehouse token list` shows the logins", name)
 	}
 	return name, status.Message != "", err
+}
+
+// RevokeOwnToken revokes the token in a kubeconfig with that token itself. One that no longer works is no error.
+func RevokeOwnToken(ctx context.Context, kubeconfigText []byte) error {
+	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfigText)
+	if err != nil {
+		return err
+	}
+	gateway, err := connect(config, io.Discard)
+	if err == nil {
+		_, _, err = gateway.RevokeToken(ctx, config.BearerToken)
+	}
+	return utilerrors.FilterOut(err, apierrors.IsUnauthorized)
 }
 
 // IssueCertificate returns a kubeconfig with a new key and certificate for a user.

@@ -38,11 +38,11 @@ func isNoPolicy(kind string) bool {
 	return kind == "GatewayConfiguration" || kind == "PKI" || scheme.Recognizes(v1.GroupVersion().WithKind(kind))
 }
 
-// resemblesOwnKind is true of what may be a deny rule or an admission policy with both its kind and its group misspelt.
+// resemblesOwnKind is true of what may be a deny rule or a policy with both its kind and its group misspelt.
 func resemblesOwnKind(h header) bool {
 	kind := strings.ToLower(h.Kind)
 	return strings.HasPrefix(strings.ToLower(h.APIVersion), "gatehouse") ||
-		strings.HasPrefix(kind, "denyrule") || strings.HasPrefix(kind, "admissionpolic")
+		strings.HasPrefix(kind, "denyrule") || strings.HasPrefix(kind, "admissionpolic") || strings.HasPrefix(kind, "grantpolic")
 }
 
 func isOneOf(kinds []string, name string) bool {

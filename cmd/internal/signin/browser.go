@@ -72,7 +72,7 @@ func (s SignOn) InBrowser(ctx context.Context, open Opener) (loginapi.Issued, er
 	go func() { _ = server.Serve(listener) }() // It ends with Close.
 	defer func() { _ = server.Close() }()
 	s.Remark("Sign in with your browser. If it does not open, go to:\n\n  %s\n", started.URL)
-	if err := open.open(started.URL); err != nil {
+	if err := open.Open(started.URL); err != nil {
 		s.Remark("The browser did not start: %v. On another machine than the browser's, use --device.", err)
 	}
 	select {

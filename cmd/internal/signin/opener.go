@@ -49,7 +49,8 @@ func firstInstalled(candidates ...Opener) Opener {
 	return nil
 }
 
-func (o Opener) open(page string) error {
+// Open does nothing without a browser.
+func (o Opener) Open(page string) error {
 	if o == nil {
 		return nil
 	}

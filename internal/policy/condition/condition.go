@@ -1,7 +1,8 @@
 // Package condition holds a deny rule's "unless" against when a request is made, and from where.
 //
 // It trusts the clock, and the address that it is given. A condition that cannot be read is never
-// met, and an address that is not known is in no network.
+// met, and an address that is not known is in no network. It checks and words the conditions about
+// people too, but package authz applies those.
 package condition
 
 import (
@@ -11,15 +12,20 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/quorum"
 )
 
 // Set is the conditions of one rule, all of which must be met. It is nil for a rule that has none, and is then never met.
 type Set struct {
 	networks []netip.Prefix
 	hours    *schedule
+	// PasskeyWithin is zero, and Approvers nil, for a rule that does not ask for them.
+	PasskeyWithin time.Duration
+	Approvers     []v1.Approvers
 	// invalid is set if a stored condition cannot be read.
 	invalid bool
 }
@@ -55,8 +61,9 @@ func Validate(path *field.Path, written *v1.Conditions) field.ErrorList {
 
 func parse(path *field.Path, written *v1.Conditions) (set *Set, errs field.ErrorList) {
 	set = &Set{}
-	if written.Networks == nil && written.Hours == nil {
-		return set, field.ErrorList{field.Required(path, "list networks or hours; for a rule that never yields, leave unless out")}
+	if written.Networks == nil && written.Hours == nil && written.PasskeyWithin == nil && written.Approvers == nil {
+		return set, field.ErrorList{field.Required(path,
+			"list networks, hours, passkeyWithin or approvers; for a rule that never yields, leave unless out")}
 	}
 	if written.Networks != nil {
 		set.networks, errs = parseNetworks(path.Child("networks"), written.Networks)
@@ -65,7 +72,26 @@ func parse(path *field.Path, written *v1.Conditions) (set *Set, errs field.Error
 		hours, more := parseHours(path.Child("hours"), written.Hours)
 		set.hours, errs = hours, append(errs, more...)
 	}
+	if written.PasskeyWithin != nil {
+		set.PasskeyWithin = written.PasskeyWithin.Duration
+		errs = append(errs, ValidatePasskeyWithin(path.Child("passkeyWithin"), written.PasskeyWithin)...)
+	}
+	if written.Approvers != nil {
+		set.Approvers = written.Approvers
+		errs = append(errs, quorum.Validate(path.Child("approvers"), written.Approvers)...)
+	}
 	return set, errs
+}
+
+// LongestTouch is the highest passkeyWithin, and so how long a touch is remembered.
+const LongestTouch = 24 * time.Hour
+
+// ValidatePasskeyWithin takes nil for none.
+func ValidatePasskeyWithin(path *field.Path, within *metav1.Duration) field.ErrorList {
+	if within != nil && (within.Duration < time.Second || within.Duration > LongestTouch) {
+		return field.ErrorList{field.Invalid(path, within.Duration.String(), "must be between 1s and 24h")}
+	}
+	return nil
 }
 
 func checkLength(path *field.Path, length, most int) field.ErrorList {
@@ -78,7 +104,7 @@ func checkLength(path *field.Path, length, most int) field.ErrorList {
 	return nil
 }
 
-// Met reports whether the rule yields to a request.
+// Met reports whether a request meets the networks and the hours.
 func (s *Set) Met(at time.Time, client netip.Addr) bool {
 	return s != nil && !s.invalid && s.inNetworks(client) && (s.hours == nil || s.hours.open(at))
 }
@@ -96,7 +122,7 @@ func (s *Set) NextChange(at time.Time) time.Time {
 	return s.hours.spanAt(at).end
 }
 
-// Unmet says which conditions a request fails, and is empty for a rule without any.
+// Unmet says which of the networks and the hours a request fails, if any.
 func (s *Set) Unmet(at time.Time, client netip.Addr) string {
 	switch {
 	case s == nil:
@@ -125,6 +151,12 @@ func (s *Set) String() string {
 	}
 	if s.hours != nil {
 		parts = append(parts, "it is "+s.hours.String())
+	}
+	if s.PasskeyWithin > 0 {
+		parts = append(parts, fmt.Sprintf("a passkey was touched within %s", s.PasskeyWithin))
+	}
+	if s.Approvers != nil {
+		parts = append(parts, "the request is approved by "+quorum.Describe(s.Approvers))
 	}
 	return strings.Join(parts, " and ")
 }

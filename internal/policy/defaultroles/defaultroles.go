@@ -55,6 +55,10 @@ func All() []Role {
 			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews/self", "grantoffers", "grants/decision")},
 			{Verbs: list("create", "get", "list"), APIGroups: list(v1.GroupName), Resources: list("grants/self")},
 			{Verbs: list("get", "list"), APIGroups: list(v1.GroupName), Resources: list("recordings/self", "clusters/self")},
+			{Verbs: list("get", "list"), APIGroups: list(v1.GroupName), Resources: list("approvals/self")},
+			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("approvals/decision")},
+			{Verbs: list("create", "get", "list", "delete"), APIGroups: list(v1.GroupName), Resources: list("passkeys/self")},
+			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("passkeychallenges", "passkeytouches")},
 			{Verbs: list("post"), NonResourceURLs: list(routes.Logout, routes.ConsoleLink)},
 		}},
 		{Name: "gatehouse:discovery", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{

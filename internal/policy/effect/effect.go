@@ -58,6 +58,8 @@ const (
 	ReadsNamespaces
 	// SelfService is a request that a right on RESOURCE/self lets into the own API, for the caller's own objects.
 	SelfService
+	// NeedsNoPerson is a request to the own API for enrolling, verifying, approving or revoking. No rule asks a passkey or approvers of it.
+	NeedsNoPerson
 )
 
 // Has reports whether the set has any of some effects.

@@ -55,10 +55,12 @@ func TestARequestHasExactlyItsEffects(t *testing.T) {
 		"get certificates.k8s.io:clustertrustbundles":          Reads,
 		"get certificates.k8s.io:certificatesigningrequests":   Reads | YieldsCredential,
 		"create gatehouse.auth:accesstokens":                   Creates | SelfService | secret | IssuesCredential,
-		"delete gatehouse.auth:accesstokens":                   Deletes | SelfService | HoldsCredential,
+		"delete gatehouse.auth:accesstokens":                   Deletes | SelfService | HoldsCredential | NeedsNoPerson,
 		"create gatehouse.auth:accessreviews":                  Creates | SelfService | Review,
 		"get gatehouse.auth:recordings/cast":                   Reads | SelfService | Streams | YieldsCredential,
-		"create gatehouse.auth:grants/decision":                Creates | YieldsCredential,
+		"create gatehouse.auth:grants/decision":                Creates | YieldsCredential | NeedsNoPerson,
+		"get gatehouse.auth:approvals":                         Reads | SelfService | HoldsCredential | NeedsNoPerson,
+		"create gatehouse.auth:passkeyinvitations":             Creates | secret | IssuesCredential | NeedsNoPerson,
 	} {
 		if got := Of(ask(request)); got != want {
 			t.Errorf("%s: got %019b, want %019b", request, got, want)

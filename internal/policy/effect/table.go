@@ -65,13 +65,24 @@ var table = []*row{
 	{on: resources("get list watch", core, "namespaces"), adds: ReadsNamespaces},
 	{on: resources("*", gatehouse, "accessreviews accesstokens clusters grants recordings recordings/cast sessions sshkeys"),
 		adds: SelfService},
+	{on: resources("*", gatehouse, "approvals passkeys"), adds: SelfService},
+
+	// What must work without a passkey and approvers, or nobody could ever get those.
+	{on: resources("*", gatehouse, "passkeys/* passkeychallenges passkeytouches passkeyinvitations"), adds: NeedsNoPerson},
+	{on: resources("get list", gatehouse, "approvals/* grants/*"), adds: NeedsNoPerson},
+	{on: resources("create", gatehouse, "approvals/decision grants/decision certificaterevocations"), adds: NeedsNoPerson},
+	{on: resources("delete deletecollection", gatehouse, "accesstokens/* sshkeys/* sessions/*"), adds: NeedsNoPerson},
+	{on: paths("post", routes.ConsoleLink+" "+routes.Logout), adds: NeedsNoPerson},
 
 	// Credentials in bodies. A private key may be sent in place of a public one.
 	{on: resources("*", core, "secrets/* */token"), adds: HoldsCredential | YieldsCredential},
 	{on: resources("*", authentication, "tokenreviews/*"), adds: HoldsCredential},
 	{on: resources("*", gatehouse, "accesstokens/* sshkeys/* */certificate clusters/*"), adds: HoldsCredential},
+	{on: resources("*", gatehouse, "approvals/* passkeys/* passkeychallenges passkeytouches passkeyinvitations"),
+		adds: HoldsCredential},
 	{on: resources("create", core, "serviceaccounts/token"), adds: IssuesCredential},
-	{on: resources("create", gatehouse, "accesstokens users/certificate clusters clusters/token"), adds: IssuesCredential},
+	{on: resources("create", gatehouse, "accesstokens users/certificate clusters clusters/token passkeyinvitations"),
+		adds: IssuesCredential},
 
 	// Further ways to a credential. An API server's /logs and /debug, and a recorded session, can show anything.
 	{on: resources("impersonate bind escalate issue assign proxy", anyGroup, "*"), adds: YieldsCredential},
@@ -83,7 +94,7 @@ var table = []*row{
 	{on: resources("get list watch", certificates, "clustertrustbundles/*"), drops: YieldsCredential},
 	{on: resources("*", gatehouse, "*"), unless: Reads | Review, adds: YieldsCredential},
 	// Ending a token, a key or a session only takes away.
-	{on: resources("delete", gatehouse, "accesstokens/* sshkeys/* sessions/*"), drops: YieldsCredential},
+	{on: resources("delete", gatehouse, "accesstokens/* sshkeys/* sessions/* passkeys/*"), drops: YieldsCredential},
 
 	// Rights that can outlast a grant.
 	{on: resources("create update patch delete deletecollection bind escalate", rbac, "*"), lasting: "writing RBAC"},

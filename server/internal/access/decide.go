@@ -3,7 +3,6 @@ package access
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -23,7 +22,7 @@ func (p *Policy) Decide(ctx context.Context, r *Request) (Verdict, error) {
 	v := Verdict{Request: r, Effects: r.Effects(), RunAs: RunAs{Caller: r.Caller}, ValidUntil: r.Caller.Credential.RecheckAt}
 	if v.Effects.Has(effect.Streams) {
 		// Before the checks, so that hours which end in between are not missed.
-		v.ValidUntil = earliest(v.ValidUntil, p.rules.Deny.NextChange(r.Caller.User, r.impersonated()))
+		v.ValidUntil = p.rules.Deny.NextChange(r.Caller, r.impersonated())
 	}
 	err := p.checkLocally(ctx, &v)
 	if err == nil && r.Purpose != RecheckLocally {
@@ -39,14 +38,6 @@ func (p *Policy) Decide(ctx context.Context, r *Request) (Verdict, error) {
 		return Verdict{}, err
 	}
 	return v, nil
-}
-
-// earliest takes the zero time for never.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
 }
 
 // checkLocally makes every check as far as the gateway can by itself, and stops at the first refusal.
@@ -91,7 +82,7 @@ func (p *Policy) checkLocally(ctx context.Context, v *Verdict) error {
 func (p *Policy) refusesRealCaller(ctx context.Context, v *Verdict, actions []Action) bool {
 	// Under --as, no grant lifts a rule.
 	caller := new(*v.Request.Caller)
-	caller.Grants = nil
+	caller.Grants, caller.Circumstances.Awaited = nil, &identity.Approvals{}
 	for _, action := range actions {
 		if decision, refused := p.authorizer.Limit(caller, action.Attributes()); refused && !p.mayBeProjects(&action) {
 			v.Checks = append(v.Checks, Check{action, decision})
@@ -106,7 +97,11 @@ func (p *Policy) checkEach(v *Verdict, actions ...Action) (err error) {
 	for _, action := range actions {
 		v.Checks = append(v.Checks, Check{Action: action})
 		check := v.Deciding()
-		if check.Decision, err = p.check(v.RunAs.Caller, &check.Action); err != nil || !check.Allowed {
+		check.Decision, err = p.check(v.RunAs.Caller, &check.Action)
+		if err == nil && check.LacksApproval() {
+			check.Decision, err = onceApproved(p.check, v.RunAs.Caller, &check.Action, &v.Must.Approval)
+		}
+		if err != nil || !check.Allowed {
 			break
 		}
 	}
@@ -131,9 +126,9 @@ func (p *Policy) askCluster(ctx context.Context, v *Verdict) error {
 			caller = r.Caller
 		}
 		// A cluster checks the request's own verb again. None checks --as or a proxy's "create", nor a
-		// shell's before 1.35; and the gateway must know of a refusal to serve a part instead.
-		mayBeNarrowed := p.mayBeProjects(&check.Action) || p.mayBeNamespaces(caller, &check.Action)
-		if !check.Deferred() || i == firstOwn && (r.Purpose == Send || r.Purpose == Survey) && !mayBeNarrowed {
+		// shell's before 1.35; and the gateway must know of a refusal to serve a part instead, or to ask no approver.
+		mustKnow := p.mayBeProjects(&check.Action) || p.mayBeNamespaces(caller, &check.Action) || v.Waits()
+		if !check.Deferred() || i == firstOwn && (r.Purpose == Send || r.Purpose == Survey) && !mustKnow {
 			continue
 		}
 		asked := *caller
@@ -182,14 +177,23 @@ func (p *Policy) checkCreation(v *Verdict) (err error) {
 	}
 	check := Check{Action: v.Request.Action}
 	check.Action.Verb = "create"
+	ask := p.checkLimits
 	if p.Target.Component != "" {
-		check.Decision, err = p.check(v.RunAs.Caller, &check.Action)
-	} else {
-		decision, refused := p.authorizer.Limit(v.RunAs.Caller, check.Action.Attributes())
-		check.Decision, check.Allowed = decision, !refused
+		ask = p.check
+	}
+	check.Decision, err = ask(v.RunAs.Caller, &check.Action)
+	if err == nil && check.LacksApproval() {
+		check.Decision, err = onceApproved(ask, v.RunAs.Caller, &check.Action, &v.Must.ApprovalIfCreates)
 	}
 	if !check.Allowed || len(check.Notices) > 0 {
 		v.Must.IfCreates = &Verdict{Allowed: check.Allowed, Request: v.Request, Checks: []Check{check}, RunAs: v.RunAs}
 	}
 	return err
+}
+
+// checkLimits allows whatever a token's limits and the deny rules do not refuse.
+func (p *Policy) checkLimits(caller *identity.Caller, action *Action) (authz.Decision, error) {
+	decision, refused := p.authorizer.Limit(caller, action.Attributes())
+	decision.Allowed = !refused
+	return decision, nil
 }

@@ -72,12 +72,15 @@ func (p *Policy) Parts(v *Verdict) (parts []Part) {
 func (p *Policy) Within(outer *Verdict, namespace, verb string) (*Verdict, error) {
 	r := *outer.Request
 	r.Action.Namespace, r.Action.Verb, r.Action.Upgrade, r.Action.Name = namespace, verb, "", ""
-	r.Action.URLPath, r.Action.Name = r.Action.restPath(), outer.Request.Action.Name
+	r.Action.URLPath, r.Action.Name = r.Action.RESTPath(), outer.Request.Action.Name
 	v := &Verdict{Request: &r, Effects: r.Effects(), RunAs: RunAs{Caller: outer.RunAs.Caller}}
 	v.Checks = slices.Clone(outer.Checks[:r.impersonationChecks()])
 	err := p.checkEach(v, r.Action)
 	if err == nil && v.Deciding().Allowed {
 		err = p.allow(v)
+	}
+	if err == nil && v.Waits() {
+		err = v.Overrule(v.WhyWaiting(), "", "")
 	}
 	return v, cmp.Or(err, v.Err())
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -118,6 +119,14 @@ func (r *Rules) ForCluster(settings config.Cluster, rbac *policycache.Cache, rev
 		p.authorizer.FleetBindings = &r.Fleet
 	}
 	return p
+}
+
+// LastTouch returns when a credential was last verified with a passkey, or zero.
+func (p *Policy) LastTouch(credential *identity.Credential) time.Time {
+	if p.rules.Deny.Passkeys == nil {
+		return time.Time{}
+	}
+	return p.rules.Deny.Passkeys.LastTouch(credential)
 }
 
 // TakesGrants reports whether grants and fleet bindings count here.

@@ -70,11 +70,11 @@ func (p *Policy) byPath(a *Action) *Action {
 	if p.application != nil && p.application.ResourceAttributes != nil && a.Verb == "get" {
 		verb = "get" // What passes as a read is denied as one.
 	}
-	return &Action{Action: v1.Action{Verb: verb, Path: routes.Services + "/" + p.Target.Service + cmp.Or(a.URLPath, a.Path, a.restPath())}}
+	return &Action{Action: v1.Action{Verb: verb, Path: routes.Services + "/" + p.Target.Service + cmp.Or(a.URLPath, a.Path, a.RESTPath())}}
 }
 
-// restPath is the path of the request that a question about a resource stands for.
-func (a *Action) restPath() string {
+// RESTPath is the path of the request that a question about a resource stands for.
+func (a *Action) RESTPath() string {
 	root, namespace := "/api", ""
 	if a.APIGroup != "" {
 		root = "/apis/" + a.APIGroup
@@ -90,6 +90,9 @@ func (a *Action) restPath() string {
 func (p *Policy) checkService(caller *identity.Caller, action *Action) (authz.Decision, error) {
 	if len(caller.Credential.Clusters) > 0 {
 		return authz.LimitedToClusters(&caller.Credential), nil
+	}
+	if caller.Credential.Agent != "" && p.application != nil {
+		return authz.Refused("an agent cannot use a service at a URL, since the gateway cannot tell what a request to one does"), nil
 	}
 	decision, err := p.byOwnRBAC(caller, action.Attributes())
 	// Impersonating is no request, and so has no path.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
@@ -31,6 +32,8 @@ type Verdict struct {
 
 	// policy is set for the view Redacted.
 	policy *Policy
+	// next is set by Overrule.
+	next metav1.StatusCause
 }
 
 // Check is one question, with its answer and the cause of that.
@@ -74,6 +77,8 @@ type RunAs struct {
 // Obligations is what must be done for an allowed request.
 type Obligations struct {
 	Record Recording
+	// Approval is whose approval the request must wait for. ApprovalIfCreates comes on top if a PUT or an apply would create.
+	Approval, ApprovalIfCreates identity.Approvals
 	// IfCreates is set for a PUT or an apply if creating would be refused, or a deny rule on trial
 	// would refuse it. It is the verdict that holds if the write turns out to create its object.
 	IfCreates *Verdict
@@ -150,8 +155,13 @@ func (v *Verdict) Forbidden() error {
 	check := v.Deciding()
 	attributes := check.Action.Attributes()
 	attributes.User = v.RunAs.Caller.User
-	return responsewriters.ForbiddenStatusError(attributes,
-		fmt.Sprintf("refused by Gatehouse for %s: %s", v.Request.Target, check.Reason()))
+	next, words := v.nextStep()
+	refusal := responsewriters.ForbiddenStatusError(attributes,
+		fmt.Sprintf("refused by Gatehouse for %s: %s%s", v.Request.Target, check.Reason(), words))
+	if next.Type != "" {
+		refusal.ErrStatus.Details.Causes = []metav1.StatusCause{next}
+	}
+	return refusal
 }
 
 // LateRefusal is the error of a request that was allowed, and refused on its way: a PUT that

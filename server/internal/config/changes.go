@@ -16,7 +16,7 @@ func (c *Config) With(next *Config) (_ *Config, waiting []string, _ error) {
 	merged.Clusters, merged.DefaultCluster, merged.Services = next.Clusters, next.DefaultCluster, next.Services
 	// Or a cluster that is added with its rule would go unrecorded until a restart.
 	merged.Recording.Rules = next.Recording.Rules
-	merged.Login, merged.Grants = next.Login, next.Grants
+	merged.Login, merged.Grants, merged.Approvals = next.Login, next.Grants, next.Approvals
 	// The names' default was chosen for a file without authentication.jwt and clientCAFiles, which go only at a restart.
 	if merged.hasUnguardedNames() && !next.hasUnguardedNames() && next.Login.givesBareNames() && !c.Login.givesBareNames() {
 		return nil, nil, errors.New("login.provider's names would lose their prefix at once, " +

@@ -45,6 +45,7 @@ type Config struct {
 	Services        []Service      `json:"services"`
 	Login           Login          `json:"login"`
 	Grants          Grants         `json:"grants"`
+	Approvals       Approvals      `json:"approvals"`
 	Recording       Recording      `json:"recording"`
 	Console         Console        `json:"console"`
 }
@@ -57,7 +58,7 @@ type section interface {
 }
 
 func (c *Config) sections() []section {
-	return []section{&c.Login, &c.Grants, &c.Recording, &c.Console}
+	return []section{&c.Login, &c.Grants, &c.Approvals, &c.Recording, &c.Console}
 }
 
 // Admission is the stage after authorization.

@@ -21,7 +21,7 @@ import (
 const (
 	// spentFolder holds the challenges that have been used.
 	spentFolder = "spent"
-	// consoleSecrets begins the names of the console's links and sessions.
+	// consoleSecrets begins the names of the console's links and sessions, and of invitations to enroll a passkey there.
 	consoleSecrets = "console-"
 )
 
@@ -106,8 +106,14 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 		wanted = withCurrentStatus(m.user(m.unlessDeleted(folder, saved, current), current), current)
 	case registry.ClustersResource:
 		wanted = withCurrentJoin(m.unlessDeleted(folder, saved, current), current)
-	case registry.SSHKeysResource, registry.FleetBindingsResource:
+	case registry.SSHKeysResource, registry.FleetBindingsResource, registry.GrantPoliciesResource:
 		wanted = m.unlessDeleted(folder, saved, current)
+	case registry.PasskeysResource:
+		// The store's has the later count of signatures.
+		wanted = m.unlessDeleted(folder, saved, current)
+		if wanted != nil && factsOf(current).Metadata.UID != "" {
+			wanted = current
+		}
 	case registry.TokensResource:
 		wanted = m.token(name, saved, current)
 	case registry.RevocationsResource, registry.DenyRulesResource:
@@ -125,8 +131,8 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 		// A certificate works without its record, which is how an administrator finds it. And the
 		// rules of both stores must go on binding the clusters that they were written for.
 		wanted = either
-	case registry.GrantsResource:
-		// The backup cannot know of a later revocation, and a grant is soon asked for again.
+	case registry.GrantsResource, registry.ApprovalsResource:
+		// The backup cannot know of a later revocation or use, and these are soon asked for again.
 		wanted = current
 		if current == nil {
 			m.leftOut[folder]++
@@ -136,7 +142,8 @@ func (m *merger) merge(saved, current *backupfile.Record) *backupfile.Record {
 	case seal.Folder:
 		// A provider may take a refresh token that has been rotated since for a stolen one, and a browser may have signed out.
 		wanted = current
-		if !strings.HasPrefix(name, registry.RefreshTokens) && !strings.HasPrefix(name, consoleSecrets) {
+		if !strings.HasPrefix(name, registry.RefreshTokens) && !strings.HasPrefix(name, consoleSecrets) &&
+			!strings.HasPrefix(name, registry.ApprovalsResource+"/") {
 			wanted = m.secret(name, saved, current)
 		}
 	}

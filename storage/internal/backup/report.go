@@ -35,7 +35,8 @@ func (m *merger) report(log *slog.Logger, from backupfile.Header) {
 		registry.RevocationsResource, registry.DenyRulesResource, registry.UsersResource)
 	tell("Left out of the backup, as revoked, deleted or dropped", m.leftOut,
 		registry.TokensResource, registry.SSHKeysResource, registry.UsersResource,
-		registry.GrantsResource, registry.RecordingsFolder, registry.ClustersResource, registry.FleetBindingsResource)
+		registry.GrantsResource, registry.RecordingsFolder, registry.ClustersResource, registry.FleetBindingsResource,
+		registry.GrantPoliciesResource, registry.ApprovalsResource, registry.PasskeysResource)
 	if m.removed > 0 {
 		log.Info("Removed what the backup does not have", "keys", m.removed)
 	}
@@ -50,10 +51,10 @@ func (m *merger) report(log *slog.Logger, from backupfile.Header) {
 	switch {
 	case m.known < from.Revision:
 		log.Warn(fmt.Sprintf("This store does not know all that happened where the backup was taken. "+
-			"Tokens, certificates, SSH keys and users "+
+			"Tokens, certificates, SSH keys, passkeys and users "+
 			"that were revoked, deleted or disabled there after %s come back. %s", since, cure))
 	case m.options.Undelete:
-		log.Warn(fmt.Sprintf("Users and SSH keys that were deleted after %s come back, with their credentials. "+
+		log.Warn(fmt.Sprintf("Users, SSH keys and passkeys that were deleted after %s come back, with their credentials. "+
 			"So do revoked tokens that the store does not remember, such as those revoked at a full quota; --drop-tokens ends them", since))
 	}
 	if m.missing > 0 {

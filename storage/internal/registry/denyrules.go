@@ -60,6 +60,9 @@ func (r *Registry) denyRuleKind() kind[*v1.DenyRule] {
 
 func defaultDenyRule(rule *v1.DenyRule) {
 	defaultSelection(rule.Spec.Subjects, rule.Spec.ExceptSubjects, &rule.Spec.Mode)
+	if rule.Spec.Unless != nil {
+		defaultApprovers(rule.Spec.Unless.Approvers)
+	}
 }
 
 func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
@@ -86,6 +89,9 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 	)
 	if spec.Unless != nil {
 		errs = append(errs, r.needFormat2(path.Child("unless"), "conditions", "")...)
+	}
+	if spec.Unless != nil && spec.Unless.Approvers != nil && len(errs) == 0 {
+		errs = validateOthersApprove(path.Child("unless", "approvers"), spec.Unless.Approvers, spec.Subjects)
 	}
 	if len(spec.Subjects) == 0 {
 		errs = append(errs, field.Required(path.Child("subjects"), "for everyone, name the group system:authenticated"))
@@ -117,6 +123,10 @@ func (r *Registry) validateEffect(path *field.Path, spec *v1.DenyRuleSpec) field
 			string(v1.EffectRedact))
 	}
 	errs := r.needFormat2(path.Child("effect"), string(spec.Effect), "")
+	if spec.Unless != nil && spec.Unless.Approvers != nil {
+		errs = append(errs, field.Forbidden(path.Child("unless", "approvers"),
+			"a rule that redacts holds no request; use liftedByGrant, or the effect Refuse"))
+	}
 	for i, rule := range spec.Rules {
 		at := path.Child("rules").Index(i)
 		only := func(name string, values []string, allowed ...string) {

@@ -10,7 +10,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/validate/content"
-	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -142,13 +141,5 @@ func (r *Registry) authorizeFleetBinding(ctx context.Context, b, old *v1.FleetBi
 	if old != nil {
 		return nil
 	}
-	first, err := r.fleetBindings.List(ctx, &internalversion.ListOptions{Limit: 1})
-	if err != nil {
-		return err
-	}
-	if more := as[*v1.FleetBindingList](first).RemainingItemCount; more != nil && *more+1 >= maxFleetBindings {
-		return invalid(v1.GroupVersion().WithKind("FleetBinding").GroupKind(), b.Name, field.ErrorList{field.Forbidden(
-			field.NewPath("metadata", "name"), fmt.Sprintf("the gateway has %d fleet bindings, which is the most", maxFleetBindings))})
-	}
-	return nil
+	return r.fleetBindings.checkRoom(ctx, b.Name, maxFleetBindings, "fleet bindings")
 }

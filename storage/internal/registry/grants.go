@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/quorum"
 )
 
 // grantKind only stores. What may be asked and decided depends on clusters, so the server puts its
@@ -33,6 +34,12 @@ func (r *Registry) grantKind() kind[*v1.Grant] {
 			{name: "Phase", description: "How far it has come.", cell: func(g *v1.Grant) string { return string(g.Status.Phase) }},
 			{name: "Ends", description: "When it ends, or lapses undecided.", cell: grantEnd},
 			{name: "Reason", description: "Why they asked.", cell: func(g *v1.Grant) string { return listCell(g.Spec.Reason) }},
+			{name: "Approved By", description: "Who has approved under grant policies.", wide: true, cell: func(g *v1.Grant) string {
+				return votersCell(g.Status.Votes)
+			}},
+			{name: "Needs", description: "Who must still approve under those.", wide: true, cell: func(g *v1.Grant) string {
+				return listCell(quorum.Describe(g.Status.Needed))
+			}},
 			{name: "By", description: "Who took each step.", wide: true, cell: grantActors},
 		},
 	}
@@ -85,6 +92,7 @@ func (r *Registry) validateGrant(g, _ *v1.Grant) field.ErrorList {
 	for _, step := range g.Status.Steps {
 		errs = append(errs, r.validateDisplayText(field.NewPath("spec", "comment"), step.Comment)...)
 	}
+	errs = append(errs, r.validateVotes(g.Status.Votes...)...)
 	if len(g.Finalizers) > 0 {
 		errs = append(errs, field.Forbidden(field.NewPath("metadata", "finalizers"), "nothing could take them off again"))
 	}

@@ -38,6 +38,9 @@ const (
 	SSHKeysResource     = "sshkeys"
 
 	GrantsResource        = "grants"
+	GrantPoliciesResource = "grantpolicies"
+	ApprovalsResource     = "approvals"
+	PasskeysResource      = "passkeys"
 	ClustersResource      = "clusters"
 	FleetBindingsResource = "fleetbindings"
 	// RecordingsFolder holds all that is stored of recordings.
@@ -88,6 +91,7 @@ type Registry struct {
 	certificates  *store[*v1.Certificate]
 	revocations   *store[*v1.CertificateRevocation]
 	fleetBindings *store[*v1.FleetBinding]
+	grantPolicies *store[*v1.GrantPolicy]
 }
 
 // New builds every resource.
@@ -97,10 +101,12 @@ func New(options Options) (*Registry, error) {
 		return nil, err
 	}
 	r := &Registry{Scheme: scheme, options: options}
-	var errs [11]error
+	var errs [14]error
 	var denyRules *store[*v1.DenyRule]
 	var policies *store[*v1.AdmissionPolicy]
 	var grants *store[*v1.Grant]
+	var approvals *store[*v1.Approval]
+	var passkeys *store[*v1.Passkey]
 	var clusters *store[*v1.Cluster]
 	var rbac map[string]rest.Storage
 	r.users, errs[0] = newStore(r, r.userKind())
@@ -114,6 +120,9 @@ func New(options Options) (*Registry, error) {
 	grants, errs[8] = newStore(r, r.grantKind())
 	clusters, errs[9] = newStore(r, r.clusterKind())
 	r.fleetBindings, errs[10] = newStore(r, r.fleetBindingKind())
+	r.grantPolicies, errs[11] = newStore(r, r.grantPolicyKind())
+	approvals, errs[12] = newStore(r, r.approvalKind())
+	passkeys, errs[13] = newStore(r, r.passkeyKind())
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
@@ -127,6 +136,9 @@ func New(options Options) (*Registry, error) {
 			DenyRulesResource:              denyRules,
 			AdmissionPoliciesResource:      policies,
 			GrantsResource:                 grants,
+			GrantPoliciesResource:          r.grantPolicies,
+			ApprovalsResource:              approvals,
+			PasskeysResource:               passkeys,
 			ClustersResource:               Clusters{clusters, r},
 			FleetBindingsResource:          r.fleetBindings,
 			SSHKeysResource:                r.sshKeys,

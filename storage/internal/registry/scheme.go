@@ -45,11 +45,13 @@ func newScheme() (*runtime.Scheme, error) {
 		rbaccheck.DefaultBinding(&b.RoleRef, b.Subjects)
 	})
 	addDefaults(scheme, &v1.DenyRule{}, defaultDenyRule)
+	addDefaults(scheme, &v1.GrantPolicy{}, defaultGrantPolicy)
 	addDefaults(scheme, &v1.AdmissionPolicy{}, defaultAdmissionPolicy)
 	addDefaults(scheme, &v1.FleetBinding{}, func(b *v1.FleetBinding) { rbaccheck.DefaultBinding(&rbacv1.RoleRef{}, b.Spec.Subjects) })
 	return scheme, errors.Join(
 		selectableBy(scheme, "AccessToken", userField), selectableBy(scheme, "SSHKey", userField),
 		selectableBy(scheme, "Certificate", certificateUserField), selectableBy(scheme, "Session", "status.user"),
+		selectableBy(scheme, "Approval", userField), selectableBy(scheme, "Passkey", userField),
 		selectableBy(scheme, "Grant", userField), selectableBy(scheme, "Recording", "status.session.user"))
 }
 

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 	"github.com/gatehouse/gatehouse/internal/policy/selector"
 	"github.com/gatehouse/gatehouse/internal/routes"
@@ -61,6 +62,10 @@ func (r *Registry) validateSelection(path *field.Path, s selection, before []str
 	}
 	for i, subject := range s.except {
 		errs = append(errs, rbaccheck.Subject(path.Child("exceptSubjects").Index(i), subject, false)...)
+		if identity.IsAgentGroup(subject.Name) {
+			errs = append(errs, field.Invalid(path.Child("exceptSubjects").Index(i).Child("name"), subject.Name,
+				"anyone can run an agent, and would escape the rule by it"))
+		}
 	}
 	everyone := rbacv1.Subject{Kind: rbacv1.GroupKind, APIGroup: rbacv1.GroupName, Name: user.AllAuthenticated}
 	for i, subject := range s.subjects {

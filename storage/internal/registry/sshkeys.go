@@ -29,8 +29,6 @@ const (
 	// sshKeysByHash holds a copy of each key under its hash, which makes it the only one.
 	sshKeysByHash = "sshkeys-by-hash"
 
-	// freshSignOn is how long after a sign-on it may add a key, which outlasts it.
-	freshSignOn = 5 * time.Minute
 	// These bound what any user can put into etcd.
 	maxOwnKeys, maxKeyBytes = 20, 16 << 10
 	// maxDroppedGroupBytes has room for 3,000 groups that are named by GUIDs.
@@ -174,17 +172,17 @@ func (r *Registry) ownerOfNewKey(ctx context.Context, k *v1.SSHKey, caller *iden
 	case fromSSHLogin(caller.Credential) && caller.Real().Name == k.Spec.User:
 		return nil, forbidden(errors.New("an SSH login cannot add a key for its own user, which would outlive the deletion of the first; " +
 			"use another credential"))
-	case !issues && loggedInAs(caller, k.Spec.User) && time.Since(caller.Credential.SignedOn) > freshSignOn:
+	case !issues && loggedInAs(caller, k.Spec.User) && time.Since(caller.Credential.SignedOn) > identity.FreshSignOn:
 		return nil, forbidden(fmt.Errorf("adding a key takes a sign-on of the last %s, by the provider's auth_time; "+
-			"run `gatehouse login --fresh` first", freshSignOn))
+			"run `gatehouse login --fresh` first", identity.FreshSignOn))
 	case loggedInAs(caller, k.Spec.User):
 	case !issues && signedOnAs(caller, k.Spec.User) && caller.Credential.SignedOn.IsZero():
 		return nil, forbidden(errors.New("the ID token has no auth_time, so it may be a silent refresh; " +
 			"have the client ask for max_age, or ask an administrator"))
-	case !issues && (!signedOnAs(caller, k.Spec.User) || time.Since(caller.Credential.SignedOn) > freshSignOn):
+	case !issues && (!signedOnAs(caller, k.Spec.User) || time.Since(caller.Credential.SignedOn) > identity.FreshSignOn):
 		return nil, forbidden(
 			fmt.Errorf(`user %q may not add a key for %q: that takes the verb "issue" on that user, as an administrator has, `+
-				"or that user's own single sign-on of the last %s", caller.User.Name, k.Spec.User, freshSignOn))
+				"or that user's own single sign-on of the last %s", caller.User.Name, k.Spec.User, identity.FreshSignOn))
 	}
 	owner, err := r.issuableUser(ctx, k.Spec.User)
 	if err == nil {

@@ -3,11 +3,13 @@ package registry
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -72,7 +74,10 @@ func (k kind[T]) revokesAccess(value []byte) bool {
 }
 
 // store is the generic registry for one kind.
-type store[T object] struct{ *genericregistry.Store }
+type store[T object] struct {
+	*genericregistry.Store
+	kind schema.GroupKind
+}
 
 func newStore[T object](r *Registry, k kind[T]) (*store[T], error) {
 	version := schema.GroupVersion{Group: k.name.Group, Version: "v1"}
@@ -110,7 +115,7 @@ func newStore[T object](r *Registry, k kind[T]) (*store[T], error) {
 		RESTOptions: generic.RESTOptions{ResourcePrefix: resource.Folder, DeleteCollectionWorkers: 1},
 		AttrFunc:    k.attributes,
 	})
-	return &store[T]{registry}, err
+	return &store[T]{registry, k.name}, err
 }
 
 // live reads an object; it returns nil if there is none or it is being deleted.
@@ -127,6 +132,24 @@ func (s *store[T]) live(ctx context.Context, name string) (T, error) {
 		return none, err
 	}
 	return as[T](found), nil
+}
+
+// checkRoom refuses a new object if the store has the most of its kind; what is their plural.
+func (s *store[T]) checkRoom(ctx context.Context, name string, most int64, what string) error {
+	first, err := s.List(ctx, &internalversion.ListOptions{Limit: 1})
+	if err != nil {
+		return err
+	}
+	if more := as[listObject](first).GetRemainingItemCount(); more != nil && *more+1 >= most {
+		return invalid(s.kind, name, field.ErrorList{field.Forbidden(
+			field.NewPath("metadata", "name"), fmt.Sprintf("the gateway has %d %s, which is the most", most, what))})
+	}
+	return nil
+}
+
+type listObject interface {
+	runtime.Object
+	metav1.ListInterface
 }
 
 // Change is the gateway's own update of an object, past validation and admission. change may be called again after a conflict.

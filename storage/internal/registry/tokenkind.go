@@ -22,6 +22,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/rbaccheck"
 	"github.com/gatehouse/gatehouse/internal/policy/scope"
 )
 
@@ -56,7 +57,9 @@ func (r *Registry) tokenKind() kind[*v1.AccessToken] {
 			{name: "Expires", description: "When it stops working.", cell: func(t *v1.AccessToken) string {
 				return expiry(t.Status.ExpiresAt)
 			}},
-			{name: "Last Used", description: "How long ago it was used.", cell: lastUsed},
+			{name: "Last Used", description: "How long ago it was used.", cell: func(t *v1.AccessToken) string {
+				return ago(t.Status.LastUsedAt)
+			}},
 			{name: "Scopes", description: "What it is limited to.",
 				cell: func(t *v1.AccessToken) string { return placeCell(t.Spec.Scopes, nil) }},
 			{name: "Clusters", description: "Where it works.", wide: true, cell: func(t *v1.AccessToken) string {
@@ -65,6 +68,9 @@ func (r *Registry) tokenKind() kind[*v1.AccessToken] {
 			{name: "Description", description: "What it is for.", cell: func(t *v1.AccessToken) string {
 				return listCell(t.Spec.Description)
 			}},
+			{name: "Agent", description: "The agent whose token it is.", wide: true, cell: func(t *v1.AccessToken) string {
+				return listCell(t.Spec.Agent)
+			}},
 			{name: "Issued By", description: "Who asked for it.", wide: true, cell: func(t *v1.AccessToken) string {
 				return t.Status.IssuedBy
 			}},
@@ -72,11 +78,11 @@ func (r *Registry) tokenKind() kind[*v1.AccessToken] {
 	}
 }
 
-func lastUsed(t *v1.AccessToken) string {
-	if t.Status.LastUsedAt.IsZero() {
+func ago(at metav1.Time) string {
+	if at.IsZero() {
 		return "never"
 	}
-	return duration.HumanDuration(time.Since(t.Status.LastUsedAt.Time)) + " ago"
+	return duration.HumanDuration(time.Since(at.Time)) + " ago"
 }
 
 func expiry(at metav1.Time) string {
@@ -116,7 +122,13 @@ func (r *Registry) validateToken(t, old *v1.AccessToken) field.ErrorList {
 			validation.ValidateImmutableField(t.Spec.Login, old.Spec.Login, spec.Child("login")),
 			validation.ValidateImmutableField(t.Spec.Scopes, old.Spec.Scopes, spec.Child("scopes")),
 			validation.ValidateImmutableField(t.Spec.Clusters, old.Spec.Clusters, spec.Child("clusters")),
+			validation.ValidateImmutableField(t.Spec.Agent, old.Spec.Agent, spec.Child("agent")),
 		)
+	}
+	if agent := t.Spec.Agent; agent != "" {
+		// The first release would take it for a token with all of its user's rights.
+		errs = slices.Concat(errs, r.needFormat2(spec.Child("agent"), agent, ""),
+			rbaccheck.Invalid(spec.Child("agent"), identity.Excerpt(agent, 100), validation.NameIsDNSLabel(agent, false)))
 	}
 	if timeout := t.Spec.InactivityTimeout; timeout != nil && timeout.Duration < minInactivity {
 		errs = append(errs, field.Invalid(spec.Child("inactivityTimeout"), timeout.Duration.String(),

@@ -84,6 +84,11 @@ func (t *tokens) Create(
 			field.ErrorList{field.Forbidden(field.NewPath("spec", "login"), "a login begins with `gatehouse login`")})
 	}
 	selfservice.CheckedByHandler(ctx)
+	if _, hasUser := caller.Self(); record.Spec.Agent != "" && (!hasUser || record.Spec.User != caller.User.Name || record.Spec.Login) {
+		return nil, apierrors.NewForbidden(ownResource(TokensResource), "", fmt.Errorf("user %q cannot own this agent: its owner must "+
+			"ask for it, without --as, and with a credential that is bound to their User. Use one from `gatehouse login`, "+
+			"or from `gatehouse token create --user NAME -o kubeconfig`", caller.Real().Name))
+	}
 	terms, err := t.registry.termsFor(ctx, kind, record.Spec.User, record.Spec.TTL, record.Spec.Login)
 	if err != nil {
 		return nil, err

@@ -37,7 +37,7 @@
 
 {{/* It changes with the keys that take a restart. A running gateway reloads the others. */}}
 {{- define "gatehouse.restartChecksum" -}}
-{{- omit (include "gatehouse.config" . | fromYaml) "clusters" "defaultCluster" "services" "login" "grants" | toJson | sha256sum -}}
+{{- omit (include "gatehouse.config" . | fromYaml) "clusters" "defaultCluster" "services" "login" "grants" "approvals" | toJson | sha256sum -}}
 {{- end -}}
 
 {{/* Each Secret's volume, with its name and its place. */}}

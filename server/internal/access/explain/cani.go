@@ -86,6 +86,9 @@ func answerAccess(c *call.Call, review *authorizationv1.SelfSubjectAccessReview)
 	if !decision.LacksRight() {
 		review.Status.Reason = decision.Reason()
 	}
+	if verdict.Allowed && verdict.Waits() {
+		review.Status.Reason = verdict.WhyWaiting()
+	}
 	return err
 }
 

@@ -18,6 +18,11 @@ type question[T runtime.Object] struct {
 	answer   func(context.Context, T) error
 }
 
+// Question returns such a resource, whose object is completed by answer.
+func Question[T runtime.Object](singular string, empty func() T, answer func(context.Context, T) error) rest.Storage {
+	return question[T]{singular, empty, answer}
+}
+
 func (q question[T]) New() runtime.Object { return q.empty() }
 
 func (question[T]) Destroy() {}

@@ -187,6 +187,9 @@ func describe(policy *access.Policy, v *access.Verdict) v1.AccessReviewStatus {
 		status.Missing = new(ruleFor(asked.Action, asked.Verb))
 		status.Notes = append(status.Notes, policy.NearMisses(subject, *asked.Attributes())...)
 	}
+	if v.Allowed && v.Waits() {
+		status.Notes = append(status.Notes, v.WhyWaiting())
+	}
 	if v.View == access.Redacted {
 		status.Notes = append(status.Notes, v.Must.Redact.Reason())
 	}

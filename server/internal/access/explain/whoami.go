@@ -2,6 +2,7 @@ package explain
 
 import (
 	"context"
+	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,9 +23,9 @@ func whoami(ctx context.Context, review *authenticationv1.SelfSubjectReview) err
 	caller := call.From(ctx).Caller()
 	info := identity.UserInfo(caller.User)
 	for key, values := range map[string][]string{
-		"gatehouse.auth/credential": {caller.Credential.ID()},
-		"gatehouse.auth/scopes":     caller.Credential.Scopes.Texts(),
-		"gatehouse.auth/clusters":   caller.Credential.Clusters,
+		identity.CredentialExtra:  {caller.Credential.ID()},
+		"gatehouse.auth/scopes":   caller.Credential.Scopes.Texts(),
+		"gatehouse.auth/clusters": caller.Credential.Clusters,
 	} {
 		if info.Extra == nil {
 			info.Extra = map[string]authenticationv1.ExtraValue{}
@@ -32,6 +33,9 @@ func whoami(ctx context.Context, review *authenticationv1.SelfSubjectReview) err
 		if len(values) > 0 {
 			info.Extra[key] = values
 		}
+	}
+	if touched := call.From(ctx).Route.Destination.Policy().LastTouch(&caller.Credential); !touched.IsZero() {
+		info.Extra[identity.TouchedExtra] = []string{touched.UTC().Format(time.RFC3339Nano)}
 	}
 	review.ObjectMeta, review.Status.UserInfo = metav1.ObjectMeta{CreationTimestamp: metav1.Now()}, info
 	return nil

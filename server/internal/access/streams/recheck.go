@@ -80,6 +80,9 @@ func decide(ctx context.Context, c *call.Call, caller *identity.Caller, purpose 
 	if err == nil && (!v.Allowed || v.View.Narrowed() && !c.Verdict.View.Narrowed()) {
 		err = v.Forbidden()
 	}
+	if err == nil && v.Waits() {
+		err = v.Overrule("now "+v.WhyWaiting(), "", "")
+	}
 	if err == nil && v.View == access.Redacted && c.Verdict.View != access.Redacted {
 		err = call.Forbidden("this watch shows values, and now %s; watch again", v.Must.Redact.Reason())
 	}

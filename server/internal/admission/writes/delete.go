@@ -68,6 +68,9 @@ func (w *write) judgeDeletion(ctx context.Context, r admit.Request, options *met
 		(own.UID != nil && *own.UID != uid || own.ResourceVersion != nil && *own.ResourceVersion != resourceVersion) {
 		return w.conflict("the preconditions of the deletion do not hold: the object has been modified or replaced")
 	}
+	if w.seen != nil {
+		*w.seen = change{before: old, deletion: options.DeepCopy()}
+	}
 	err = w.validate(ctx, view{Request: r, old: old, options: options.DeepCopy(), dryRun: dryRun || len(options.DryRun) > 0})
 	options.Preconditions = &metav1.Preconditions{UID: &uid, ResourceVersion: &resourceVersion}
 	return err

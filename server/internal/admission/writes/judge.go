@@ -73,6 +73,9 @@ func (w *write) judgeByDryRun(ctx context.Context) (payload, error) {
 		}
 	}
 	result, created, err := w.dryRun(ctx, unpinned)
+	if err == nil && w.seen != nil {
+		err = w.seeDryRun(ctx, result, created)
+	}
 	switch {
 	case err != nil:
 		return payload{}, err

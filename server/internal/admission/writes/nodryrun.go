@@ -23,11 +23,15 @@ func (w *write) judgeAsSent(ctx context.Context) (payload, error) {
 		return payload{}, err
 	}
 	pinned := false
+	if w.seen != nil {
+		w.seen.after = object.DeepCopy()
+	}
 	if err := w.validate(ctx, w.view(w.request(admission.Create), object.DeepCopy(), nil)); err != nil {
 		return payload{}, err
 	}
 	for _, also := range admit.SideEffects(w.verdict) {
-		if w.gate.Hooks.Selects(also) == admit.None {
+		// Approvers must see what becomes of a pod, too.
+		if w.gate.Hooks.Selects(also) == admit.None && (w.seen == nil || also.Group != "" || also.Resource != "pods") {
 			continue
 		}
 		switch {
@@ -91,6 +95,9 @@ func (w *write) judgeBinding(ctx context.Context, r admit.Request, binding *unst
 	node, _, _ := unstructured.NestedString(binding.Object, "target", "name")
 	if err := unstructured.SetNestedField(pod.Object, node, "spec", "nodeName"); err != nil {
 		return err
+	}
+	if w.seen != nil {
+		*w.seen = change{before: old, after: pod}
 	}
 	// Written back, so that nothing goes on that these readers passed over.
 	binding.SetLabels(binding.GetLabels())

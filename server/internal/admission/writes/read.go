@@ -34,7 +34,16 @@ func (w *write) conflict(why string) error {
 
 // read gets an object as the admission component. Its only error that is the cluster's is NotFound.
 func (w *write) read(ctx context.Context, path string) (*unstructured.Unstructured, error) {
-	g, object := w.gate, &unstructured.Unstructured{}
+	object, err := w.gate.Read(ctx, path)
+	if object == nil && err == nil {
+		err = apierrors.NewNotFound(w.resource(), w.info.Name)
+	}
+	return object, err
+}
+
+// Read gets an object as the admission component, or nil if there is none. Its error is a refusal for the client.
+func (g *Gate) Read(ctx context.Context, path string) (*unstructured.Unstructured, error) {
+	object := &unstructured.Unstructured{}
 	var text []byte
 	body, err := g.Reader.Get().AbsPath(path).SetHeader("Accept", runtime.ContentTypeJSON).Stream(ctx)
 	if err == nil {
@@ -51,7 +60,7 @@ func (w *write) read(ctx context.Context, path string) (*unstructured.Unstructur
 	case err == nil:
 		return object, nil
 	case apierrors.IsNotFound(err):
-		return nil, apierrors.NewNotFound(w.resource(), w.info.Name)
+		return nil, nil
 	case ctx.Err() == nil:
 		g.Failures.Do(func() {
 			g.Log.Warn("admission cannot read an object; `gatehouse doctor` checks its rights", "error", err)

@@ -5,6 +5,7 @@
 // is then sent pinned to the version that they saw. A deletion is never dry-run, since
 // an API server ignores that wish whenever there is a body. What no hook selects passes
 // untouched, and nothing that an API server would take fails for the sake of a hook on trial.
+// A request that waits for approval is judged in the same way, and then shown instead of sent.
 package writes
 
 import (
@@ -69,6 +70,8 @@ type write struct {
 	body     []byte
 	// warnings is those of the last attempt, each as its agent and its text.
 	warnings [][2]string
+	// seen is what judging has found out. It is nil unless the request waits for approval.
+	seen *change
 }
 
 // AddWarning makes the write the warning.Recorder of its hooks.
@@ -79,10 +82,10 @@ func (w *write) AddWarning(agent, text string) {
 // Send judges a request, if need be, and hands it off. It is a relay.Sender.
 func (g *Gate) Send(v *access.Verdict, out *http.Request) (*http.Response, error) {
 	interest := g.interestIn(v)
-	if interest == admit.None {
+	if interest == admit.None && !v.Waits() {
 		return g.HandOff(v, out)
 	}
-	if err := g.confirmWithCluster(out.Context(), v); err != nil && interest == admit.Trial {
+	if err := g.confirmWithCluster(out.Context(), v); err != nil && interest == admit.Trial && !v.Waits() {
 		return g.HandOff(v, out)
 	} else if err != nil {
 		return nil, err
@@ -92,6 +95,9 @@ func (g *Gate) Send(v *access.Verdict, out *http.Request) (*http.Response, error
 		return nil, err
 	}
 	w := &write{gate: g, verdict: v, info: info, out: out, interest: interest}
+	if v.Waits() {
+		w.verdict, w.seen = new(v.WithoutWaiting()), &change{}
+	}
 	ctx := admit.WithCluster(identity.NewContext(out.Context(), v.RunAs.Caller), g.Policy.Target.Cluster)
 	res, err := w.run(warning.WithWarningRecorder(ctx, w))
 	if relayed, ok := errors.AsType[upstreamRefusal](err); ok {
@@ -156,6 +162,8 @@ func (w *write) request(operation admission.Operation) admit.Request {
 func (w *write) run(ctx context.Context) (*http.Response, error) {
 	var err error
 	switch {
+	case w.seen != nil:
+		return nil, w.preview(ctx)
 	case w.verdict.Effects.Has(effect.Connects):
 		err = w.judgeConnect(ctx)
 		if w.interest == admit.Trial {
@@ -227,6 +235,10 @@ func (w *write) judge(ctx context.Context) (payload, error) {
 	w.warnings = nil
 	// What is decoded here is garbage once the write has been judged.
 	defer budget.Scope(ctx)()
+	return w.judgeBody(ctx)
+}
+
+func (w *write) judgeBody(ctx context.Context) (payload, error) {
 	if err := call.JudgedWrite().Check(ctx, w.body, mediaTypeOf(w.out)); err != nil {
 		return payload{}, err
 	}

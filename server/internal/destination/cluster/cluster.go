@@ -49,6 +49,7 @@ type Cluster struct {
 
 	// relay sends callers' requests, through admission and the hand-off.
 	relay          *relay.Relay
+	admission      *writes.Gate
 	streams        *streams.Registry
 	someNamespaces *allnamespaces.Service
 }
@@ -97,12 +98,12 @@ func assemble(connected *connections, clientCAs *reload.Value[pki.Bundle], optio
 		connections: connected, mirror: newMirror(connected, reviews.reviewAccess, options), clientCAs: clientCAs, streams: options.Streams,
 	}
 	c.Identities = authn.NewCluster(c.Config.Name, func() *x509.CertPool { return c.ClientCAs().Pool }, reviewToken)
-	admission := &writes.Gate{
+	c.admission = &writes.Gate{
 		Policy: c.policy, Hooks: options.Hooks, Reader: c.ClientFor(writes.Component()).RESTClient(),
 		HandOff: (&sender{connections: connected}).handOff, Log: c.log, Failures: &c.failures,
 	}
 	c.relay = relay.New(relay.Options{
-		Where: c.policy.Target.String(), Server: c.server, HandOff: reply.Filter(admission.Send), Inspect: c.inspect,
+		Where: c.policy.Target.String(), Server: c.server, HandOff: reply.Filter(c.admission.Send), Inspect: c.inspect,
 		Distant: c.joined != nil, PingInterval: options.PingInterval, Log: c.log,
 	})
 	c.someNamespaces = &allnamespaces.Service{Policy: c.policy, Send: c.relay.Send, Sealer: options.Sealer}

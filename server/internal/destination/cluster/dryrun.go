@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/server/internal/access"
@@ -51,4 +52,9 @@ func (c *Cluster) DryRunAs(ctx context.Context, caller *identity.Caller, path st
 		return call.Unavailable("%s answered %d", c.policy.Target, res.StatusCode)
 	}
 	return &apierrors.StatusError{ErrStatus: status}
+}
+
+// ReadObject gets an object as the admission component, or nil if there is none. Its error is a refusal for the client.
+func (c *Cluster) ReadObject(ctx context.Context, path string) (*unstructured.Unstructured, error) {
+	return c.admission.Read(ctx, path)
 }

@@ -39,7 +39,7 @@ type sender struct {
 // handOff is the one way from a caller to the cluster, and writes their identity. It runs last,
 // after hop-by-hop headers have been dropped, for upgrades too.
 func (s *sender) handOff(v *access.Verdict, out *http.Request) (*http.Response, error) {
-	if !relay.Checked(v, out) || v.Request.Target.UpstreamCluster() != s.Config.Name {
+	if !relay.Checked(v, out) || v.Waits() || v.Request.Target.UpstreamCluster() != s.Config.Name {
 		return nil, relay.ErrUnchecked
 	}
 	upstream, as := s.upstream.Get(), &v.RunAs

@@ -23,15 +23,17 @@ func reachable(method, path string) bool {
 	patterns := map[string][]string{
 		http.MethodGet: {
 			own + "accesstokens", own + "grants", own + "sessions", own + "recordings", own + "recordings/*", own + "recordings/*/cast",
+			own + "approvals", own + "approvals/*", own + "passkeys",
 			own + "clusters", routes.OwnAPI + routes.Activity, cluster + "api/v1/namespaces",
 		},
 		http.MethodPost: {
 			own + "accesstokens", own + "grants", own + "grants/*/decision",
+			own + "approvals/*/decision", own + "passkeys", own + "passkeychallenges", own + "passkeytouches",
 			own + "grantoffers", own + "accessreviews", own + "resourceaccessreviews",
 			routes.OwnAPI + "/apis/authentication.k8s.io/v1/selfsubjectreviews",
 			cluster + "apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
 		},
-		http.MethodDelete: {own + "accesstokens/*", own + "sessions/*"},
+		http.MethodDelete: {own + "accesstokens/*", own + "sessions/*", own + "passkeys/*"},
 	}
 	segments := strings.Split(path, "/")
 	return slices.ContainsFunc(patterns[method], func(route string) bool {

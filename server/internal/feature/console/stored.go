@@ -56,6 +56,7 @@ type storedCredential struct {
 	Clusters      []string             `json:"Clusters"`
 	ClusterUIDs   map[string]types.UID `json:"ClusterUIDs,omitempty"`
 	Issued        time.Time            `json:"Issued,omitzero"`
+	Agent         string               `json:"Agent,omitempty"`
 	BreakGlass    bool                 `json:"BreakGlass"`
 	// No caller who has one of these two gets a link.
 	Permits func(*authorizer.AttributesRecord) bool `json:"-"`

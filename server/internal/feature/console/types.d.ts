@@ -79,7 +79,7 @@ export interface SelfSubjectRulesReview {
 
 export interface AccessToken {
   metadata: Metadata;
-  spec: { description?: string; scopes?: string[]; clusters?: string[]; login?: boolean };
+  spec: { description?: string; scopes?: string[]; clusters?: string[]; login?: boolean; agent?: string };
   status: { expiresAt: string; lastUsedAt?: string; login?: string };
 }
 
@@ -112,7 +112,72 @@ export interface Grant {
     expiresAt: string;
     steps?: GrantStep[];
     actions?: GrantAction[];
+    votes?: Vote[];
+    needed?: Approvers[];
+    policies?: string[];
+    passkeyRequired?: boolean;
   };
+}
+
+export interface Approvers {
+  subjects: Subject[];
+  count: number;
+}
+
+export interface Vote {
+  by: string;
+  at: string;
+  comment?: string;
+  passkey?: boolean;
+}
+
+export interface Selector {
+  matchLabels?: Record<string, string>;
+  matchExpressions?: { key: string; operator: string; values?: string[] }[];
+}
+
+export interface GrantPolicy {
+  spec: {
+    roles: string[];
+    clusters?: string[];
+    clusterSelector?: Selector;
+    namespaces?: string[];
+    namespaceSelector?: Selector;
+    maxDuration: string;
+  };
+}
+
+export type ApprovalPhase = 'Pending' | 'Approved' | 'Used' | 'Denied' | 'Outdated' | 'Expired';
+
+export interface Approval {
+  metadata: Metadata & { uid: string };
+  spec: Omit<Session['status'], 'clientAddress'> & { takesInput?: boolean; rules?: string[]; needsOwner?: boolean };
+  status: {
+    phase: ApprovalPhase;
+    expiresAt: string;
+    votes?: Vote[];
+    denial?: Vote;
+    needed?: Approvers[];
+    actions?: GrantAction[];
+    passkeyRequired?: boolean;
+    details?: string;
+    detailsWithheld?: string;
+  };
+}
+
+export interface Passkey {
+  metadata: Metadata;
+  spec: { description?: string };
+  status: { host: string; synced?: boolean; lastUsedAt?: string };
+}
+
+export interface PasskeyChallenge {
+  status: { state: string; options: string; creates?: boolean; about?: string };
+}
+
+export interface PasskeyProof {
+  state: string;
+  response: string;
 }
 
 export interface GrantStep {
@@ -123,7 +188,7 @@ export interface GrantStep {
 }
 
 export interface GrantOffer {
-  status: { clusters?: string[]; roles?: string[]; maxDuration: string; onCallRoles?: string[] };
+  status: { clusters?: string[]; roles?: string[]; maxDuration: string; onCallRoles?: string[]; policies?: GrantPolicy[] };
 }
 
 export interface Action {
@@ -140,6 +205,7 @@ export interface Session {
   metadata: Metadata;
   status: {
     user: string;
+    agent?: string;
     impersonatedUser?: string;
     credential: string;
     cluster: string;
@@ -210,6 +276,7 @@ export interface Answers {
     session: Standing | Stranger;
     'gatehouse/activity': Activity;
     [path: `gatehouse/apis/gatehouse.auth/v1/recordings/${string}`]: Recording;
+    [path: `gatehouse/apis/gatehouse.auth/v1/approvals/${string}`]: Approval;
     [path: `clusters/${string}/api/v1/namespaces`]: { items: { metadata: { name: string } }[] };
   };
   POST: {
@@ -230,17 +297,23 @@ export interface Answers {
 export interface Created {
   AccessReview: AccessReview;
   AccessToken: IssuedToken;
+  ApprovalDecision: Approval;
   Grant: Grant;
   GrantDecision: Grant;
   GrantOffer: GrantOffer;
+  Passkey: Passkey;
+  PasskeyChallenge: PasskeyChallenge;
+  PasskeyTouch: object;
   ResourceAccessReview: ResourceAccessReview;
 }
 
 /** By resource. */
 export interface Listed {
   accesstokens: AccessToken;
+  approvals: Approval;
   clusters: Cluster;
   grants: Grant;
+  passkeys: Passkey;
   recordings: Recording;
   sessions: Session;
 }

@@ -18,13 +18,15 @@ import (
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/escalation"
+	"github.com/gatehouse/gatehouse/internal/policy/quorum"
 	"github.com/gatehouse/gatehouse/internal/policy/trial"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/feature/stored"
 )
 
 // decisions is the subresource grants/decision. Everyone may post to it, since the right to decide
-// is the cluster's to give.
+// is the grant policies' or the cluster's to give.
 type decisions struct{ service *Service }
 
 func (decisions) New() runtime.Object { return &v1.GrantDecision{} }
@@ -34,7 +36,7 @@ func (d decisions) Create(
 	ctx context.Context, name string, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions,
 ) (runtime.Object, error) {
 	s := d.service
-	caller, err := callerOf(ctx)
+	caller, err := stored.Caller(ctx)
 	decision, ok := obj.(*v1.GrantDecision)
 	if err != nil || !ok {
 		return nil, errors.Join(err, errors.New("a decision came without its call"))
@@ -48,7 +50,7 @@ func (d decisions) Create(
 	if !known {
 		return nil, call.BadRequest("spec.action is %.100q; it must be approve, deny or revoke", spec.Action)
 	}
-	g, err := asGrant(s.Store.Get(ctx, name, &metav1.GetOptions{}))
+	g, err := s.grants().Get(ctx, name)
 	if err == nil {
 		err = s.may(ctx, caller, spec.Action, g, func(trials []*v1.DenyRule) { trial.Report(ctx, trials) })
 	}
@@ -61,35 +63,51 @@ func (d decisions) Create(
 	if err != nil {
 		return nil, err
 	}
-	step := v1.GrantStep{Phase: phase, By: caller.User.Name, Comment: spec.Comment}
-	if spec.Action != v1.GrantApprove {
-		return s.advance(ctx, g, step, options.DryRun)
+	if spec.Action == v1.GrantApprove {
+		g, err = s.approve(ctx, g, caller, spec, options.DryRun)
+	} else {
+		g, err = s.advance(ctx, g, v1.GrantStep{Phase: phase, By: caller.User.Name, Comment: spec.Comment}, options.DryRun)
 	}
-	return s.approve(ctx, g, caller, step, options.DryRun)
+	if err != nil {
+		return nil, err
+	}
+	s.describeQuorum(ctx, g)
+	g.Status.Votes = quorum.WithoutGroups(g.Status.Votes)
+	return g, nil
 }
 
 // approve also tells the approver of the deny rules that their approval does not lift.
 func (s *Service) approve(
-	ctx context.Context, g *v1.Grant, approver *identity.Caller, step v1.GrantStep, dryRun []string,
+	ctx context.Context, g *v1.Grant, approver *identity.Caller, decision v1.GrantDecisionSpec, dryRun []string,
 ) (*v1.Grant, error) {
-	// The configuration may have changed since it was asked for.
-	if err := s.checkRequestable(&g.Spec, nil); err != nil {
-		return nil, apierrors.NewForbidden(groupResource(), g.Name, err)
-	}
 	requester, err := s.activeRequester(ctx, g)
 	if err != nil {
 		return nil, err
 	}
+	// The configuration and the policies may have changed since it was asked for.
 	cluster, _ := s.clusterOf(g)
-	active, err := s.activate(ctx, cluster, g, approver, step, dryRun)
-	if err != nil {
-		return nil, err
+	if err := s.checkRequestable(cluster, &g.Spec, requester); err != nil {
+		return nil, apierrors.NewForbidden(groupResource(), g.Name, err)
 	}
-	for _, rule := range cluster.Policy.NotLifted(active, requester) {
+	// An on-call grant is pending only while it is being activated.
+	if g.Spec.OnCall {
+		return nil, justChanged(g)
+	}
+	if t := s.termsFor(cluster, &g.Spec, requester); t != nil {
+		g, err = s.vote(ctx, g, t, approver, decision, dryRun)
+	} else {
+		g.Status.Votes = nil // They are from a policy that has gone.
+		step := v1.GrantStep{Phase: v1.GrantActive, By: approver.User.Name, Comment: decision.Comment}
+		g, err = s.activate(ctx, cluster, g, approver, step, dryRun)
+	}
+	if err != nil || g.Status.Phase != v1.GrantActive {
+		return g, err
+	}
+	for _, rule := range cluster.Policy.NotLifted(g, requester) {
 		warning.AddWarning(ctx, "", fmt.Sprintf("the deny rule %q binds you too, so your approval does not lift it for %q; "+
 			"for that they must ask again, and someone whom the rule does not bind must approve", rule, requester.Name))
 	}
-	return active, nil
+	return g, nil
 }
 
 // checkPreconditions makes sure that a decision is about what its maker has looked at.
@@ -162,7 +180,8 @@ func (s *Service) may(ctx context.Context, caller *identity.Caller, action v1.Gr
 	}
 	trials, err := s.hasRight(ctx, caller, action, g)
 	report(trials)
-	if err == nil && phase != v1.GrantPending && (phase != v1.GrantActive || action != v1.GrantRevoke) {
+	ends := action == v1.GrantRevoke || action == v1.GrantDeny && mayStillBeDenied(g)
+	if err == nil && phase != v1.GrantPending && (phase != v1.GrantActive || !ends) {
 		return apierrors.NewConflict(groupResource(), g.Name, fmt.Errorf("it is already %s", strings.ToLower(string(phase))))
 	}
 	return err
@@ -171,12 +190,17 @@ func (s *Service) may(ctx context.Context, caller *identity.Caller, action v1.Gr
 // hasRight takes the caller as the own API knows them, and so in no grant's group. It returns the
 // deny rules on trial that would take the right away.
 func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action v1.GrantAction, g *v1.Grant) ([]*v1.DenyRule, error) {
-	refuse := func(why error) error {
-		return apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("user %q cannot %s it: %w", caller.Real().Name, action, why))
+	refuse := func(why error) error { return forbidden(caller, action, g, why) }
+	if action != v1.GrantApprove {
+		circumstances := caller.Circumstances
+		circumstances.Revoking = true
+		caller = caller.In(circumstances)
 	}
 	switch {
 	case caller.Impersonator != nil:
 		return nil, refuse(errors.New("nobody decides under --as"))
+	case caller.Credential.Agent != "":
+		return nil, refuse(errors.New("an agent cannot decide"))
 	case action != v1.GrantRevoke:
 		if asked, err := s.User.includeRequester(ctx, g, caller.Principal()); err != nil {
 			return nil, err
@@ -190,15 +214,28 @@ func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action 
 			return trials, nil
 		}
 	}
+	if t, err := s.termsOf(ctx, g); err != nil && action != v1.GrantRevoke {
+		return nil, err
+	} else if t != nil {
+		// Whoever could create the binding may still end the grant.
+		if err := s.isApprover(ctx, caller, g, t); err == nil || action != v1.GrantRevoke {
+			return nil, refuse(err)
+		}
+	}
 	trials, err := s.couldBind(ctx, caller, g)
 	// Last, since it reads the store.
 	if err == nil && action != v1.GrantRevoke {
 		err = s.checkNotIssuedByRequester(ctx, caller, g)
 	}
-	if err != nil && !apierrors.IsServiceUnavailable(err) {
-		return nil, refuse(err)
+	return trials, refuse(err)
+}
+
+// forbidden words why a caller cannot decide a grant. It passes on nil, and an outage.
+func forbidden(caller *identity.Caller, action v1.GrantAction, g *v1.Grant, why error) error {
+	if why == nil || apierrors.IsServiceUnavailable(why) {
+		return why
 	}
-	return trials, err
+	return apierrors.NewForbidden(groupResource(), g.Name, fmt.Errorf("user %q cannot %s it: %w", caller.Real().Name, action, why))
 }
 
 // administers needs no cluster, so a grant can be revoked while its own is out of reach.
@@ -225,6 +262,9 @@ func (s *Service) couldBind(ctx context.Context, caller *identity.Caller, g *v1.
 	if err != nil || !creation.Allowed {
 		return nil, cmp.Or(err, fmt.Errorf("they could not create its binding in the cluster: %s", creation.Deciding().Reason()))
 	}
+	if creation.Waits() {
+		return nil, fmt.Errorf("they could not create its binding in the cluster by themselves: %s", creation.WhyWaiting())
+	}
 	bind := v1.Action{
 		Verb:      "bind",
 		APIGroup:  rbacv1.GroupName,
@@ -235,7 +275,7 @@ func (s *Service) couldBind(ctx context.Context, caller *identity.Caller, g *v1.
 	switch binding, err := cluster.Policy.Ask(ctx, access.Answer, caller, access.Action{Action: bind}); {
 	case err != nil:
 		return nil, err
-	case !binding.Allowed:
+	case !binding.Allowed || binding.Waits():
 		return creation.Trials(), holdsRole(cluster, caller, g)
 	case len(binding.Trials()) > 0 && holdsRole(cluster, caller, g) != nil:
 		return slices.Concat(creation.Trials(), binding.Trials()), nil

@@ -1,7 +1,7 @@
 // Package grants gives users a role in a cluster for a time.
 //
-// It trusts each cluster's policy to say who may approve, and the store to say what has been. A
-// grant works only through its group, which the gateway adds to its user's requests while it is
+// It trusts the grant policies, and elsewhere each cluster's RBAC, to say who may approve, and the store to say what has been.
+// A grant works only through its group, which the gateway adds to its user's requests while it is
 // active by this replica's clock. So it ends on time whatever becomes of the cluster's binding,
 // the leader or the store. Nothing that was asked for can change, and no final phase is left.
 package grants
@@ -14,21 +14,21 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/registry/rest"
-	"k8s.io/apiserver/pkg/storage"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
-	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
+	"github.com/gatehouse/gatehouse/internal/policy/quorum"
 	"github.com/gatehouse/gatehouse/server/internal/access"
+	"github.com/gatehouse/gatehouse/server/internal/access/explain"
 	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/server/internal/feature/stored"
+	"github.com/gatehouse/gatehouse/server/internal/observe/notices"
 )
 
 // Resource is the name in the own API.
@@ -51,20 +51,25 @@ type Cluster struct {
 	DryRunAs func(ctx context.Context, caller *identity.Caller, path string, object []byte) error
 }
 
-// Store is where grants are kept.
-type Store interface {
-	rest.StandardStorage
-	ListPredicate(context.Context, storage.SelectionPredicate, *internalversion.ListOptions) (runtime.Object, error)
+// Passkeys is what a grant policy's passkeyWithin needs.
+type Passkeys interface {
+	// LastTouch is zero for a credential that has never been verified.
+	LastTouch(*identity.Credential) time.Time
+	HowToTouch(*identity.Caller) string
+	// Confirm fails unless a proof is the caller's touch for the object with a UID. It works once.
+	Confirm(ctx context.Context, proof *v1.PasskeyProof, approves types.UID) error
 }
 
 // Service is the grants of one gateway.
 type Service struct {
 	Settings func() config.Grants
-	Store    Store
+	Store    stored.Store
 	Index    *Index
+	Policies *Policies
+	Passkeys Passkeys
 	// Changed is what the store calls too, with the effect on Index and on open streams.
 	Changed func(name string, g *v1.Grant)
-	Notices *Notices
+	Notices *notices.Notices
 	// Clusters returns those that take grants now. Cluster finds one, or with no name the default cluster; one
 	// that takes none has only its Name.
 	Clusters func() []Cluster
@@ -84,8 +89,16 @@ type Service struct {
 
 // Resources returns what the own API serves.
 func (s *Service) Resources() map[string]rest.Storage {
-	return map[string]rest.Storage{Resource: resource{s, s.Store}, Resource + "/decision": decisions{s}, "grantoffers": offers{s}}
+	reader := stored.Reader[*v1.Grant]{
+		Store: s.Store, Singular: "grant", UserOf: func(g *v1.Grant) string { return g.Spec.User }, Present: s.present,
+	}
+	return map[string]rest.Storage{
+		Resource: resource{reader, s}, Resource + "/decision": decisions{s},
+		"grantoffers": explain.Question("grantoffer", func() *v1.GrantOffer { return &v1.GrantOffer{} }, s.offer),
+	}
 }
+
+func (s *Service) grants() stored.Kind[*v1.Grant] { return stored.Kind[*v1.Grant]{Store: s.Store} }
 
 func groupResource() schema.GroupResource {
 	return v1.GroupVersion().WithResource(Resource).GroupResource()
@@ -106,20 +119,13 @@ func isOpen(g *v1.Grant) bool {
 // isOverdue is true from a grant's end until the leader has written that down.
 func isOverdue(g *v1.Grant) bool { return isOpen(g) && !time.Now().Before(g.Status.ExpiresAt.Time) }
 
-func asGrant(obj runtime.Object, err error) (*v1.Grant, error) {
-	g, ok := obj.(*v1.Grant)
-	if err == nil && !ok {
-		err = errors.New("the object is no grant")
-	}
-	return g, err
-}
-
 // advance takes a step from the phase in which a grant was judged, and tells of it.
 func (s *Service) advance(ctx context.Context, judged *v1.Grant, step v1.GrantStep, dryRun []string) (*v1.Grant, error) {
-	change := func(_ context.Context, _, stored runtime.Object) (runtime.Object, error) {
-		g, err := asGrant(stored.DeepCopyObject(), nil)
-		if err != nil || g.UID != judged.UID || g.Status.Phase != judged.Status.Phase || isOverdue(g) && step.Phase != v1.GrantExpired {
-			return nil, apierrors.NewConflict(groupResource(), judged.Name, errors.New("it has just changed; look at it again"))
+	g, err := s.grants().Change(ctx, judged, dryRun, func(g *v1.Grant) error {
+		// A denial wins over a last vote that came just before it.
+		overtaken := step.Phase == v1.GrantDenied && mayStillBeDenied(g)
+		if g.Status.Phase != judged.Status.Phase && !overtaken || isOverdue(g) && step.Phase != v1.GrantExpired {
+			return justChanged(g)
 		}
 		step.At = metav1.NewTime(time.Now().Truncate(time.Second))
 		switch step.Phase {
@@ -127,20 +133,18 @@ func (s *Service) advance(ctx context.Context, judged *v1.Grant, step v1.GrantSt
 			// Stored times have whole seconds; rounding down never outlasts what was approved.
 			g.Status.ExpiresAt = metav1.NewTime(time.Now().Add(g.Spec.Duration.Duration).Truncate(time.Second))
 			g.Status.NamespaceUID, g.Status.ApproverGroups = judged.Status.NamespaceUID, judged.Status.ApproverGroups
+			g.Status.Votes = judged.Status.Votes
 		case v1.GrantExpired:
-			step.At, g.Status.Rules, g.Status.ApproverGroups = g.Status.ExpiresAt, nil, nil
+			step.At, g.Status.Rules = g.Status.ExpiresAt, nil
+			hideGroups(g)
 		default:
 			// The rules are most of a record, and the audit log has them.
-			g.Status.ExpiresAt, g.Status.Rules, g.Status.ApproverGroups = step.At, nil, nil
+			g.Status.ExpiresAt, g.Status.Rules = step.At, nil
+			hideGroups(g)
 		}
 		g.Status.Phase, g.Status.Steps = step.Phase, append(g.Status.Steps, step)
-		return g, nil
-	}
-	// A client that leaves must not come between a step and its notice.
-	updated, _, err := s.Store.Update(request.WithNamespace(context.WithoutCancel(ctx), ""),
-		judged.Name, rest.DefaultUpdatedObjectInfo(nil, change),
-		rest.ValidateAllObjectFunc, rest.ValidateAllObjectUpdateFunc, false, &metav1.UpdateOptions{DryRun: dryRun})
-	g, err := asGrant(updated, err)
+		return nil
+	})
 	if err == nil && len(dryRun) == 0 {
 		if !isOpen(g) {
 			s.Changed(g.Name, g.DeepCopy()) // The store's watch may lag.
@@ -150,13 +154,16 @@ func (s *Service) advance(ctx context.Context, judged *v1.Grant, step v1.GrantSt
 	return g, err
 }
 
-func notesOf(g *v1.Grant) map[string]string {
-	return map[string]string{nameNote: g.Name, phaseNote: string(g.Status.Phase), userNote: g.Spec.User}
+func justChanged(g *v1.Grant) error {
+	return apierrors.NewConflict(groupResource(), g.Name, errors.New("it has just changed; look at it again"))
 }
 
-func (s *Service) announce(ctx context.Context, g *v1.Grant) {
-	for key, value := range notesOf(g) {
-		auditnote.Add(ctx, key, value)
-	}
-	s.Notices.notify(g)
+// mayStillBeDenied is true of an active grant that a quorum has approved.
+func mayStillBeDenied(g *v1.Grant) bool {
+	return g.Status.Phase == v1.GrantActive && len(g.Status.Votes) > 0
+}
+
+// hideGroups takes out what a grant keeps of its approvers for deny rules.
+func hideGroups(g *v1.Grant) {
+	g.Status.ApproverGroups, g.Status.Votes = nil, quorum.WithoutGroups(g.Status.Votes)
 }

@@ -127,7 +127,8 @@ func (x *Index) Reapply(caller *identity.Caller, began []*v1.Grant) *identity.Ca
 }
 
 func (x *Index) apply(caller *identity.Caller, counts func(*v1.Grant) bool) *identity.Caller {
-	if caller.Impersonator != nil {
+	// An agent has its owner's standing rights only.
+	if caller.Impersonator != nil || caller.Credential.Agent != "" {
 		return caller
 	}
 	for _, g := range x.active.Get(x.activeByUser)[caller.Credential.UserUID] {

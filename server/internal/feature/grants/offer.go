@@ -1,23 +1,28 @@
 package grants
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/authentication/user"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/quorum"
 	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/server/internal/feature/stored"
 )
 
-// checkRequestable checks a request against the configuration. groups matter only on call.
-func (s *Service) checkRequestable(spec *v1.GrantSpec, groups []string) error {
+// checkRequestable checks a request against the grant policies, and where none covers its place, against the configuration.
+func (s *Service) checkRequestable(cluster Cluster, spec *v1.GrantSpec, requester *user.DefaultInfo) error {
 	if spec.OnCall {
-		return checkOnCall(s.Settings().OnCall, spec, groups)
+		return checkOnCall(s.Settings().OnCall, spec, requester.Groups)
+	}
+	if terms := s.termsFor(cluster, spec, requester); terms != nil {
+		return terms.refusal
 	}
 	// Whoever can write a namespace's Role could give it the name of one on offer.
 	if roles := s.Settings().Roles; roles != nil && (spec.RoleKind != clusterRoleKind || !slices.Contains(roles, spec.Role)) {
@@ -52,20 +57,12 @@ func onCallEntriesOf(entries []config.OnCall, groups []string) []config.OnCall {
 	})
 }
 
-// offers is the resource grantoffers.
-type offers struct{ service *Service }
-
-func (offers) New() runtime.Object     { return &v1.GrantOffer{} }
-func (offers) Destroy()                {}
-func (offers) NamespaceScoped() bool   { return false }
-func (offers) GetSingularName() string { return "grantoffer" }
-
-func (o offers) Create(ctx context.Context, _ runtime.Object, _ rest.ValidateObjectFunc, _ *metav1.CreateOptions) (runtime.Object, error) {
-	caller, err := callerOf(ctx)
+// offer answers a GrantOffer.
+func (s *Service) offer(ctx context.Context, offer *v1.GrantOffer) error {
+	caller, err := stored.Caller(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s := o.service
 	status := v1.GrantOfferStatus{
 		Clusters:    s.clusterNames(),
 		Roles:       s.Settings().Roles,
@@ -76,5 +73,13 @@ func (o offers) Create(ctx context.Context, _ runtime.Object, _ rest.ValidateObj
 	}
 	slices.Sort(status.OnCallRoles)
 	status.OnCallRoles = slices.Compact(status.OnCallRoles)
-	return &v1.GrantOffer{Status: status}, nil
+	for _, p := range s.Policies.all() {
+		if quorum.Includes(p.Spec.Requesters, caller.User) {
+			offered := v1.GrantPolicy{ObjectMeta: metav1.ObjectMeta{Name: p.Name}, Spec: p.Spec}
+			offered.Spec.MaxDuration = cmp.Or(p.Spec.MaxDuration, &status.MaxDuration)
+			status.Policies = append(status.Policies, offered)
+		}
+	}
+	*offer = v1.GrantOffer{Status: status}
+	return nil
 }

@@ -10,11 +10,8 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apiserver/pkg/endpoints/request"
-	"k8s.io/apiserver/pkg/registry/rest"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -58,9 +55,7 @@ func (s *Service) reconcileRecords(ctx context.Context) {
 				_ = s.revoke(ctx, g, why)
 			}
 		case !isOpen(g) && time.Since(g.Status.ExpiresAt.Time) > retention:
-			_, _, err := s.Store.Delete(request.WithNamespace(ctx, ""), g.Name,
-				rest.ValidateAllObjectFunc, metav1.NewPreconditionDeleteOptions(string(g.UID)))
-			if apierrors.IsNotFound(err) {
+			if err := s.grants().Delete(ctx, g); apierrors.IsNotFound(err) {
 				s.Changed(g.Name, nil)
 			}
 		}

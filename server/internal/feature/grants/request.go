@@ -22,6 +22,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/grant"
 	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
+	"github.com/gatehouse/gatehouse/server/internal/feature/stored"
 )
 
 const (
@@ -39,8 +40,8 @@ func (r resource) Create(
 	ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions,
 ) (runtime.Object, error) {
 	s := r.service
-	caller, err := callerOf(ctx)
-	g, err := asGrant(obj.DeepCopyObject(), err)
+	caller, err := stored.Caller(ctx)
+	g, err := stored.As[*v1.Grant](obj.DeepCopyObject(), err)
 	if err != nil {
 		return nil, err
 	}
@@ -79,9 +80,9 @@ func (r resource) Create(
 func (s *Service) abandon(ctx context.Context, g *v1.Grant) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	stored, err := asGrant(s.Store.Get(ctx, g.Name, &metav1.GetOptions{}))
-	if err == nil && stored.UID == g.UID && isOpen(stored) {
-		_, err = s.advance(ctx, stored, v1.GrantStep{Phase: v1.GrantRevoked, Comment: "it could not be activated"}, nil)
+	now, err := s.grants().Get(ctx, g.Name)
+	if err == nil && now.UID == g.UID && isOpen(now) {
+		_, err = s.advance(ctx, now, v1.GrantStep{Phase: v1.GrantRevoked, Comment: "it could not be activated"}, nil)
 	}
 	if err != nil {
 		s.Log.Warn("an on-call grant's activation failed, and it may be active all the same; look at it, and revoke it",
@@ -99,7 +100,7 @@ func (s *Service) store(ctx context.Context, g *v1.Grant, admit rest.ValidateObj
 	if err := s.checkQuota(g.Spec.User, g.Status.UserUID); err != nil {
 		return nil, err
 	}
-	return asGrant(s.Store.Create(context.WithoutCancel(ctx), g, rest.ValidateAllObjectFunc, options))
+	return s.grants().Create(ctx, g, options.DryRun)
 }
 
 func (s *Service) checkQuota(name string, uid types.UID) error {
@@ -138,7 +139,7 @@ func (s *Service) complete(g *v1.Grant, caller *identity.Caller) (Cluster, error
 	if errs := s.validate(g); len(errs) > 0 {
 		return Cluster{}, invalid(errs...)
 	}
-	if err := s.checkRequestable(spec, caller.User.Groups); err != nil {
+	if err := s.checkRequestable(cluster, spec, caller.User); err != nil {
 		return Cluster{}, apierrors.NewForbidden(groupResource(), "",
 			fmt.Errorf("user %q cannot ask for %s: %w", spec.User, grant.Describe(spec), err))
 	}

@@ -35,7 +35,7 @@ const (
 // Component is what the reaper may do on the own API.
 func Component() component.Component {
 	return component.Component{Name: "reaper", Rules: []rbacv1.PolicyRule{
-		component.Rule("list delete", v1.GroupName, "accesstokens certificates certificaterevocations sshkeys"),
+		component.Rule("list delete", v1.GroupName, "accesstokens certificates certificaterevocations sshkeys passkeys"),
 		component.Rule("get", v1.GroupName, "accesstokens sshkeys users"),
 	}}
 }
@@ -72,6 +72,9 @@ func (r *Reaper) reap(ctx context.Context) error {
 			return r.dead(ctx, issued{c.Status.User, c.Status.UserUID, c.Status.ExpiresAt, c.Status.DerivedFrom}, users)
 		}),
 		sweep(ctx, r.Client, "sshkeys", func(k *v1.SSHKey) (bool, error) { return r.userGone(ctx, k.Spec.User, k.Status.UserUID, users) }),
+		sweep(ctx, r.Client, "passkeys", func(k *v1.Passkey) (bool, error) {
+			return r.userGone(ctx, k.Spec.User, k.Status.UserUID, users)
+		}),
 		sweep(ctx, r.Client, "certificaterevocations", func(c *v1.CertificateRevocation) (bool, error) {
 			return c.Spec.ExpiresAt != nil && time.Since(c.Spec.ExpiresAt.Time) > revocationGrace, nil
 		}))

@@ -71,6 +71,9 @@ func (r *Recorder) begin(c *call.Call, settings config.Recording, need access.Re
 
 func headerOf(about *v1.Recording, query url.Values) []byte {
 	s := about.Status.Session
+	if s.Agent != "" {
+		s.User += " (agent " + s.Agent + ")"
+	}
 	header := cast.Header{
 		Began: about.CreationTimestamp.Time,
 		Title: s.User + ": " + s.Action.Subresource + " in " + s.Cluster + "/" + s.Action.Namespace + "/" + s.Action.Name,

@@ -140,6 +140,9 @@ func (resource) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav
 			return nil, errors.New("not a recording")
 		}
 		status, s, a := recording.Status, recording.Status.Session, recording.Status.Session.Action
+		if s.Agent != "" {
+			s.User += " (agent " + s.Agent + ")"
+		}
 		if s.ImpersonatedUser != "" {
 			s.User += " as " + s.ImpersonatedUser
 		}

@@ -108,6 +108,9 @@ func (resource) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav
 			return nil, errors.New("not a session")
 		}
 		s, a := session.Status, session.Status.Action
+		if s.Agent != "" {
+			s.User += " (agent " + s.Agent + ")"
+		}
 		if s.ImpersonatedUser != "" {
 			s.User += " as " + s.ImpersonatedUser
 		}

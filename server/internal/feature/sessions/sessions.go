@@ -182,7 +182,7 @@ func (f *Finder) describe(s *streams.Stream) v1.Session {
 	session := v1.Session{
 		ObjectMeta: metav1.ObjectMeta{Name: s.Name, CreationTimestamp: metav1.NewTime(s.Began)},
 		Status: v1.SessionStatus{
-			User: c.Caller().Real().Name, Credential: c.Caller().Credential.ID(),
+			User: c.Caller().Real().Name, Agent: c.Caller().Credential.Agent, Credential: c.Caller().Credential.ID(),
 			Cluster: c.Access.Target.Cluster, Service: c.Access.Target.Service,
 			Action: c.Access.Action.Action, ClientAddress: c.Client().String(), Replica: f.replica,
 		},

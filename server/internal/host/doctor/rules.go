@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
@@ -39,6 +37,7 @@ type Store interface {
 	Users(context.Context) ([]*v1.User, error)
 	DenyRules(context.Context) ([]*v1.DenyRule, error)
 	AdmissionPolicies(context.Context) ([]*v1.AdmissionPolicy, error)
+	GrantPolicies(context.Context) ([]*v1.GrantPolicy, error)
 }
 
 // RuleChecker finds the parts of deny rules, admission policies and recording rules that match nothing.
@@ -53,6 +52,8 @@ type RuleChecker struct {
 	LacksNamespace func(target access.Target, namespace string) bool
 	// Clusters may be nil; rules then go by the clusters' names alone.
 	Clusters *clusterid.Directory
+	// NoPasskeys says why no passkey can work at this gateway, and is nil if they can.
+	NoPasskeys error
 	// Prepare, if set, is called by Findings once there proves to be a rule to check.
 	Prepare func()
 }
@@ -60,7 +61,7 @@ type RuleChecker struct {
 // problem is a part of a rule that matches nothing.
 type problem struct{ detail, cure string }
 
-// Warnings returns what is wrong with a deny rule, an admission policy or a fleet binding that is being written.
+// Warnings returns what is wrong with a rule, a policy or a fleet binding that is being written.
 func (c *RuleChecker) Warnings(ctx context.Context, object runtime.Object) (warnings []string) {
 	ctx, cancel := context.WithTimeout(ctx, warningsTimeout)
 	defer cancel()
@@ -70,6 +71,8 @@ func (c *RuleChecker) Warnings(ctx context.Context, object runtime.Object) (warn
 		r = fromDenyRule(object)
 	case *v1.AdmissionPolicy:
 		r = fromAdmissionPolicy(object)
+	case *v1.GrantPolicy:
+		r = fromGrantPolicy(object)
 	case *v1.FleetBinding:
 		return c.fleetBindingWarnings(object)
 	default:
@@ -125,8 +128,12 @@ func (c *RuleChecker) allRules(ctx context.Context) (rules []*rule, _ error) {
 	if c.Store != nil {
 		denyRules, denyErr := c.Store.DenyRules(ctx)
 		policies, policiesErr := c.Store.AdmissionPolicies(ctx)
-		if err := errors.Join(denyErr, policiesErr); err != nil {
+		grantPolicies, grantsErr := c.Store.GrantPolicies(ctx)
+		if err := errors.Join(denyErr, policiesErr, grantsErr); err != nil {
 			return nil, err
+		}
+		for _, stored := range grantPolicies {
+			rules = append(rules, fromGrantPolicy(stored))
 		}
 		for _, stored := range denyRules {
 			rules = append(rules, fromDenyRule(stored))
@@ -152,7 +159,7 @@ func (c *RuleChecker) directory(ctx context.Context) *directory {
 
 func (c *RuleChecker) check(ctx context.Context, r *rule, people *directory) (problems []problem) {
 	held := c.destinationsOf(r)
-	problems = append(c.checkClusters(r, held), c.checkSelectors(r, held)...)
+	problems = slices.Concat(c.checkClusters(r, held), c.checkSelectors(r, held), c.checkPeople(r, people))
 	if len(held) == 0 {
 		return problems
 	}
@@ -179,7 +186,7 @@ func (c *RuleChecker) destinationsOf(r *rule) []*access.Policy {
 // request to a component's service as one to its cluster.
 func (c *RuleChecker) reachableBy(r *rule) []*access.Policy {
 	return slices.DeleteFunc(slices.Clone(c.Policies), func(p *access.Policy) bool {
-		return r.kind != denyRule && p.Target.Service != "" || r.kind == recordingRule && p.Target.IsOwnAPI()
+		return r.kind != denyRule && p.Target.Service != "" || (r.kind == recordingRule || r.kind == grantPolicy) && p.Target.IsOwnAPI()
 	})
 }
 
@@ -194,59 +201,5 @@ func (c *RuleChecker) checkNamespaces(r *rule, held []*access.Policy) iter.Seq[p
 				return
 			}
 		}
-	}
-}
-
-type ruleKind int
-
-const (
-	denyRule ruleKind = iota
-	admissionPolicy
-	recordingRule
-)
-
-// rule is what the three kinds have in common.
-type rule struct {
-	kind ruleKind
-	// title names it in findings, and fieldPrefix begins the paths of its fields.
-	title, fieldPrefix string
-	// created is zero for a recording rule.
-	created time.Time
-
-	subjects, except                   []rbacv1.Subject
-	clusters, namespaces               []string
-	clusterSelector, namespaceSelector *metav1.LabelSelector
-	// entries have operations for verbs in an admission policy. A recording rule has none.
-	entries []rbacv1.PolicyRule
-}
-
-func fromDenyRule(stored *v1.DenyRule) *rule {
-	spec := &stored.Spec
-	return &rule{
-		kind: denyRule, title: "deny rule " + stored.Name, fieldPrefix: "spec.", created: stored.CreationTimestamp.Time,
-		subjects: spec.Subjects, except: spec.ExceptSubjects, clusters: spec.Clusters, namespaces: spec.Namespaces, entries: spec.Rules,
-		clusterSelector: spec.ClusterSelector, namespaceSelector: spec.NamespaceSelector,
-	}
-}
-
-func fromAdmissionPolicy(stored *v1.AdmissionPolicy) *rule {
-	spec := &stored.Spec
-	r := &rule{
-		kind: admissionPolicy, title: "admission policy " + stored.Name, fieldPrefix: "spec.", created: stored.CreationTimestamp.Time,
-		subjects: spec.Subjects, except: spec.ExceptSubjects, clusters: spec.Clusters, namespaces: spec.Namespaces,
-		clusterSelector: spec.ClusterSelector, namespaceSelector: spec.NamespaceSelector,
-	}
-	for _, entry := range spec.Rules {
-		r.entries = append(r.entries, rbacv1.PolicyRule{APIGroups: entry.APIGroups, Resources: entry.Resources, Verbs: entry.Operations})
-	}
-	return r
-}
-
-func fromRecordingRule(index int, configured config.RecordingRule) *rule {
-	subjects, except := configured.Subjects()
-	return &rule{
-		kind: recordingRule, title: fmt.Sprintf("recording.rules[%d]", index),
-		subjects: subjects, except: except, clusters: configured.Clusters, namespaces: configured.Namespaces,
-		clusterSelector: configured.ClusterSelector, namespaceSelector: configured.NamespaceSelector,
 	}
 }

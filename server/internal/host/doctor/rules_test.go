@@ -158,3 +158,5 @@ func TestTheDoctorNamesAPolicyWhoseHookIsLeftOut(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func (fakeStore) GrantPolicies(context.Context) ([]*v1.GrantPolicy, error) { return nil, nil }

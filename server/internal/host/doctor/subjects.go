@@ -171,7 +171,7 @@ func (d *directory) checkReserved(s policycache.Subject, onCluster bool) problem
 		serviceaccount.AllServiceAccountsGroup, "system:bootstrappers", "system:cluster-admins", "system:cluster-readers",
 	}, func(group string) bool { return strings.HasPrefix(s.Name+":", group+":") })
 	switch {
-	case s.Group && (strings.HasPrefix(s.Name, grant.GroupPrefix) || identity.IsEscaped(s.Name)):
+	case s.Group && (strings.HasPrefix(s.Name, grant.GroupPrefix) || identity.IsEscaped(s.Name) || identity.IsAgentGroup(s.Name)):
 	case !identity.IsSystem(s.Name):
 		return problem{"no user or group can have that name", "name a user or a group, and not a role"}
 	case s.Group && !isGroup:

@@ -20,12 +20,12 @@ func (i *Identity) consoleHost() string {
 	return strings.ToLower(i.host())
 }
 
-// ConsoleURL is the origin of a console that listens on an address.
-func (i *Identity) ConsoleURL(listening net.Addr) string {
-	if external := i.config.Console.ExternalURL; external != "" {
+// ConsoleURL is the origin of a console that listens on an address, and empty for no address.
+func (i *Identity) ConsoleURL(listening string) string {
+	if external := i.config.Console.ExternalURL; external != "" || listening == "" {
 		return external
 	}
-	_, port, _ := net.SplitHostPort(listening.String())
+	_, port, _ := net.SplitHostPort(listening)
 	return strings.TrimSuffix("https://"+net.JoinHostPort(i.consoleHost(), port), ":443")
 }
 

@@ -35,6 +35,8 @@ type holder struct {
 	route   string
 	user    string
 	network netip.Prefix
+	// agents is set for their agents, which share an allowance of their own.
+	agents bool
 }
 
 // slot counts a holder's streams, or their other requests.
@@ -83,7 +85,7 @@ func (s *Stage) Run(c *call.Call) error {
 	u := c.Caller().Real()
 	at := s.ruleFor(u)
 	// By the path, or an Upgrade header would move any request to the larger allowance.
-	taken := slot{holder{rule: at, route: c.Route.Name}, c.Effects.Has(effect.Streams)}
+	taken := slot{holder{rule: at, route: c.Route.Name, agents: c.Caller().Credential.Agent != ""}, c.Effects.Has(effect.Streams)}
 	switch {
 	case s.rules[at].Shared:
 	case c.Caller().Credential.Kind == identity.Anonymous:
@@ -172,6 +174,9 @@ func (s *Stage) refusal(c *call.Call, at int, over string) error {
 	}
 	if s.rules[at].Shared {
 		source += ", which is shared with others"
+	}
+	if c.Caller().Credential.Agent != "" {
+		source += ", which counts the user's agents apart from the user"
 	}
 	// No rate is under one a second, so a second is always enough.
 	return apierrors.NewTooManyRequests(fmt.Sprintf("User %q has reached the limit of %s: refused by Gatehouse for %s, by %s",

@@ -31,6 +31,13 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.AdmissionPolicySpec{}.OpenAPIModelName():                   schema_gatehouse_gatehouse_api_v1_AdmissionPolicySpec(ref),
 		v1.AdmissionRule{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_AdmissionRule(ref),
 		v1.Allowance{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Allowance(ref),
+		v1.Approval{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_Approval(ref),
+		v1.ApprovalDecision{}.OpenAPIModelName():                      schema_gatehouse_gatehouse_api_v1_ApprovalDecision(ref),
+		v1.ApprovalDecisionSpec{}.OpenAPIModelName():                  schema_gatehouse_gatehouse_api_v1_ApprovalDecisionSpec(ref),
+		v1.ApprovalList{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_ApprovalList(ref),
+		v1.ApprovalSpec{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_ApprovalSpec(ref),
+		v1.ApprovalStatus{}.OpenAPIModelName():                        schema_gatehouse_gatehouse_api_v1_ApprovalStatus(ref),
+		v1.Approvers{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Approvers(ref),
 		v1.Certificate{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_Certificate(ref),
 		v1.CertificateList{}.OpenAPIModelName():                       schema_gatehouse_gatehouse_api_v1_CertificateList(ref),
 		v1.CertificateRequest{}.OpenAPIModelName():                    schema_gatehouse_gatehouse_api_v1_CertificateRequest(ref),
@@ -61,6 +68,9 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.GrantList{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_GrantList(ref),
 		v1.GrantOffer{}.OpenAPIModelName():                            schema_gatehouse_gatehouse_api_v1_GrantOffer(ref),
 		v1.GrantOfferStatus{}.OpenAPIModelName():                      schema_gatehouse_gatehouse_api_v1_GrantOfferStatus(ref),
+		v1.GrantPolicy{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_GrantPolicy(ref),
+		v1.GrantPolicyList{}.OpenAPIModelName():                       schema_gatehouse_gatehouse_api_v1_GrantPolicyList(ref),
+		v1.GrantPolicySpec{}.OpenAPIModelName():                       schema_gatehouse_gatehouse_api_v1_GrantPolicySpec(ref),
 		v1.GrantSpec{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_GrantSpec(ref),
 		v1.GrantStatus{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_GrantStatus(ref),
 		v1.GrantStep{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_GrantStep(ref),
@@ -69,6 +79,21 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.JoinTokenRequest{}.OpenAPIModelName():                      schema_gatehouse_gatehouse_api_v1_JoinTokenRequest(ref),
 		v1.JoinTokenRequestSpec{}.OpenAPIModelName():                  schema_gatehouse_gatehouse_api_v1_JoinTokenRequestSpec(ref),
 		v1.JoinTokenStatus{}.OpenAPIModelName():                       schema_gatehouse_gatehouse_api_v1_JoinTokenStatus(ref),
+		v1.ObjectState{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_ObjectState(ref),
+		v1.Passkey{}.OpenAPIModelName():                               schema_gatehouse_gatehouse_api_v1_Passkey(ref),
+		v1.PasskeyChallenge{}.OpenAPIModelName():                      schema_gatehouse_gatehouse_api_v1_PasskeyChallenge(ref),
+		v1.PasskeyChallengeSpec{}.OpenAPIModelName():                  schema_gatehouse_gatehouse_api_v1_PasskeyChallengeSpec(ref),
+		v1.PasskeyChallengeStatus{}.OpenAPIModelName():                schema_gatehouse_gatehouse_api_v1_PasskeyChallengeStatus(ref),
+		v1.PasskeyInvitation{}.OpenAPIModelName():                     schema_gatehouse_gatehouse_api_v1_PasskeyInvitation(ref),
+		v1.PasskeyInvitationSpec{}.OpenAPIModelName():                 schema_gatehouse_gatehouse_api_v1_PasskeyInvitationSpec(ref),
+		v1.PasskeyInvitationStatus{}.OpenAPIModelName():               schema_gatehouse_gatehouse_api_v1_PasskeyInvitationStatus(ref),
+		v1.PasskeyList{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_PasskeyList(ref),
+		v1.PasskeyProof{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_PasskeyProof(ref),
+		v1.PasskeySpec{}.OpenAPIModelName():                           schema_gatehouse_gatehouse_api_v1_PasskeySpec(ref),
+		v1.PasskeyStatus{}.OpenAPIModelName():                         schema_gatehouse_gatehouse_api_v1_PasskeyStatus(ref),
+		v1.PasskeyTouch{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_PasskeyTouch(ref),
+		v1.PasskeyTouchSpec{}.OpenAPIModelName():                      schema_gatehouse_gatehouse_api_v1_PasskeyTouchSpec(ref),
+		v1.PasskeyTouchStatus{}.OpenAPIModelName():                    schema_gatehouse_gatehouse_api_v1_PasskeyTouchStatus(ref),
 		v1.Principal{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Principal(ref),
 		v1.ProjectsSpec{}.OpenAPIModelName():                          schema_gatehouse_gatehouse_api_v1_ProjectsSpec(ref),
 		v1.Recording{}.OpenAPIModelName():                             schema_gatehouse_gatehouse_api_v1_Recording(ref),
@@ -92,6 +117,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1.UserSpec{}.OpenAPIModelName():                              schema_gatehouse_gatehouse_api_v1_UserSpec(ref),
 		v1.UserStatus{}.OpenAPIModelName():                            schema_gatehouse_gatehouse_api_v1_UserStatus(ref),
 		v1.Validation{}.OpenAPIModelName():                            schema_gatehouse_gatehouse_api_v1_Validation(ref),
+		v1.Vote{}.OpenAPIModelName():                                  schema_gatehouse_gatehouse_api_v1_Vote(ref),
 		v1.Webhook{}.OpenAPIModelName():                               schema_gatehouse_gatehouse_api_v1_Webhook(ref),
 		authenticationv1.BoundObjectReference{}.OpenAPIModelName():    schema_k8sio_api_authentication_v1_BoundObjectReference(ref),
 		authenticationv1.SelfSubjectReview{}.OpenAPIModelName():       schema_k8sio_api_authentication_v1_SelfSubjectReview(ref),
@@ -542,6 +568,13 @@ func schema_gatehouse_gatehouse_api_v1_AccessTokenSpec(ref common.ReferenceC
 						SchemaProps: spec.SchemaProps{
 							Description: "Login marks the record of a login, whose secret is good only for getting short-lived tokens. Only a signed SSH challenge may ask for one; a sign-on makes the others.",
 							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"agent": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Agent makes it the token of the user's agent of this name. An agent reads secrets redacted, and each of its writes waits for the user's approval with a passkey.",
+							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
@@ -1141,6 +1174,500 @@ func schema_gatehouse_gatehouse_api_v1_Allowance(ref common.ReferenceCallbac
 		},
 		Dependencies: []string{
 			v1.Exception{}.OpenAPIModelName(), rbacv1.PolicyRule{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_Approval(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Approval is one request that waits for people. The gateway makes it, and its subresource \"decision\" approves or denies it.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard object metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec is the request.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.ApprovalSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is what became of it.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.ApprovalStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1.ApprovalSpec{}.OpenAPIModelName(), v1.ApprovalStatus{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ApprovalDecision(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ApprovalDecision is posted to an approval's subresource \"decision\", which answers with the approval.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard object metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec is the decision.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.ApprovalDecisionSpec{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1.ApprovalDecisionSpec{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ApprovalDecisionSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ApprovalDecisionSpec is a decision about an approval.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"action": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Action is approve or deny.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"uid": {
+						SchemaProps: spec.SchemaProps{
+							Description: "UID is that of the approval that was looked at. Approving needs it.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"comment": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Comment is kept with the decision.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"passkey": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Passkey is a touch for this approval. An agent's owner needs one.",
+							Ref:         ref(v1.PasskeyProof{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"action"},
+			},
+		},
+		Dependencies: []string{
+			v1.PasskeyProof{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ApprovalList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ApprovalList is a list of approvals.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard list metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ListMeta{}.OpenAPIModelName()),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Items are the approvals.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Approval{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1.Approval{}.OpenAPIModelName(), metav1.ListMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ApprovalSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ApprovalSpec describes a request, without its body and its query.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"user": {
+						SchemaProps: spec.SchemaProps{
+							Description: "User is the real caller.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"agent": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Agent is set if the request is from that agent of the user's.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"impersonatedUser": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ImpersonatedUser is whom the request runs as, under --as.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"credential": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Credential names what the caller authenticated with. Only that can use the approval.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"cluster": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Cluster is where the request goes; \"gatehouse\" is the gateway's own API, and its services.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"service": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Service is set if the request goes to one.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"action": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Action is what the request does. Its name is set for a create too, if that is known.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.Action{}.OpenAPIModelName()),
+						},
+					},
+					"takesInput": {
+						SchemaProps: spec.SchemaProps{
+							Description: "TakesInput is set for a connection over which the caller can send anything, such as a shell with stdin. An approval cannot bind that.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"rules": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Rules names the deny rules that ask for approvers.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"approvers": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Approvers is whom those rules ask for. An agent's request needs its owner as well.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Approvers{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"needsOwner": {
+						SchemaProps: spec.SchemaProps{
+							Description: "NeedsOwner is set if the agent's owner must approve, with a passkey.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"user", "credential", "cluster", "action"},
+			},
+		},
+		Dependencies: []string{
+			v1.Action{}.OpenAPIModelName(), v1.Approvers{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ApprovalStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ApprovalStatus describes an approval.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"phase": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Phase is Pending, Approved, Used, Denied, Outdated or Expired.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"expiresAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ExpiresAt is when it lapses while it is pending or approved, and otherwise when it ended.",
+							Ref:         ref(metav1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"votes": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Votes are the approvals so far, oldest first. That of an agent's owner is among them.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Vote{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"denial": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Denial is set if someone has denied the request.",
+							Ref:         ref(v1.Vote{}.OpenAPIModelName()),
+						},
+					},
+					"userUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "UserUID is the UID of the caller's User, if the credential is bound to one.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"identity": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Identity is the issuer and the subject of the caller's ID token, if they presented one.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.Identity{}.OpenAPIModelName()),
+						},
+					},
+					"clusterUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterUID says which cluster spec.cluster meant, as in a grant.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"digest": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Digest is a keyed hash of the request, by which a repeat is recognized.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"object": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Object is the state of the request's object that was shown, if there is an object.",
+							Ref:         ref(v1.ObjectState{}.OpenAPIModelName()),
+						},
+					},
+					"needed": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Needed is who must still approve. This field and those below are not stored.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Approvers{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"actions": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Actions are the decisions that whoever reads this may make now.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"passkeyRequired": {
+						SchemaProps: spec.SchemaProps{
+							Description: "PasskeyRequired is set if the reader's approval needs a touch for this very request.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"details": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Details is the request's options or command, and the diff of its dry run. It is in the answer to a get only, for a reader who may read the object.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"detailsWithheld": {
+						SchemaProps: spec.SchemaProps{
+							Description: "DetailsWithheld says why there are no details.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1.Approvers{}.OpenAPIModelName(), v1.Identity{}.OpenAPIModelName(), v1.ObjectState{}.OpenAPIModelName(), v1.Vote{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_Approvers(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Approvers is a number of people from among some users and groups.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"subjects": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Subjects are users and groups.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(rbacv1.Subject{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"count": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Count is how many of them must approve. One person counts for one entry only.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int32",
+						},
+					},
+				},
+				Required: []string{"subjects", "count"},
+			},
+		},
+		Dependencies: []string{
+			rbacv1.Subject{}.OpenAPIModelName()},
 	}
 }
 
@@ -1879,7 +2406,7 @@ func schema_gatehouse_gatehouse_api_v1_Conditions(ref common.ReferenceCallba
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "Conditions are about when a request is made, and from where.",
+				Description: "Conditions are about when a request is made, from where, and who has confirmed it.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"networks": {
@@ -1919,11 +2446,35 @@ func schema_gatehouse_gatehouse_api_v1_Conditions(ref common.ReferenceCallba
 							},
 						},
 					},
+					"passkeyWithin": {
+						SchemaProps: spec.SchemaProps{
+							Description: "PasskeyWithin is met for this long after a touch of a passkey on the request's credential.",
+							Ref:         ref(metav1.Duration{}.OpenAPIModelName()),
+						},
+					},
+					"approvers": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Approvers is met once these people have approved this one request, which the gateway holds for them. Every entry must be met.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Approvers{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 				},
 			},
 		},
 		Dependencies: []string{
-			v1.Hours{}.OpenAPIModelName()},
+			v1.Approvers{}.OpenAPIModelName(), v1.Hours{}.OpenAPIModelName(), metav1.Duration{}.OpenAPIModelName()},
 	}
 }
 
@@ -2035,7 +2586,7 @@ func schema_gatehouse_gatehouse_api_v1_DenyRuleSpec(ref common.ReferenceCall
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "Subjects are whom the rule binds, also while they impersonate someone else. The group system:authenticated is everyone with a credential.",
+							Description: "Subjects are whom the rule binds, also while they impersonate someone else. The group system:authenticated is everyone with a credential, and gatehouse:agents every agent.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2606,10 +3157,18 @@ func schema_gatehouse_gatehouse_api_v1_GrantDecisionSpec(ref common.Referenc
 							Format:      "",
 						},
 					},
+					"passkey": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Passkey is a touch for this grant, where a grant policy asks for one.",
+							Ref:         ref(v1.PasskeyProof{}.OpenAPIModelName()),
+						},
+					},
 				},
 				Required: []string{"action"},
 			},
 		},
+		Dependencies: []string{
+			v1.PasskeyProof{}.OpenAPIModelName()},
 	}
 }
 
@@ -2776,11 +3335,256 @@ func schema_gatehouse_gatehouse_api_v1_GrantOfferStatus(ref common.Reference
 							},
 						},
 					},
+					"policies": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Policies are the grant policies that name the caller as a requester. Where policies cover a place, their roles and durations count, and not those above.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.GrantPolicy{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 				},
 			},
 		},
 		Dependencies: []string{
-			metav1.Duration{}.OpenAPIModelName()},
+			v1.GrantPolicy{}.OpenAPIModelName(), metav1.Duration{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_GrantPolicy(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "GrantPolicy says who may ask for which roles, and who must approve. Where any policy covers a cluster and a namespace, the policies alone decide about grants there.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard object metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec says who may ask for what, and who must approve.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.GrantPolicySpec{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1.GrantPolicySpec{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_GrantPolicyList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "GrantPolicyList is a list of grant policies.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard list metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ListMeta{}.OpenAPIModelName()),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Items are the grant policies.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.GrantPolicy{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1.GrantPolicy{}.OpenAPIModelName(), metav1.ListMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_GrantPolicySpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "GrantPolicySpec says who may ask for what, and who must approve.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"requesters": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Requesters are the users and groups who may ask.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(rbacv1.Subject{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"roles": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "set",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Roles are the ClusterRoles that they may ask for. Writing the policy takes the verb bind on the clusterroles of these names at the gateway.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"clusters": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "set",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Clusters limits the policy to these. By default it covers all.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"clusterSelector": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterSelector chooses the clusters by their labels, in place of clusters.",
+							Ref:         ref(metav1.LabelSelector{}.OpenAPIModelName()),
+						},
+					},
+					"namespaces": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "set",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Namespaces limits the policy to these. By default it covers all, and cluster-wide requests.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"namespaceSelector": {
+						SchemaProps: spec.SchemaProps{
+							Description: "NamespaceSelector chooses the namespaces by their labels, in place of namespaces.",
+							Ref:         ref(metav1.LabelSelector{}.OpenAPIModelName()),
+						},
+					},
+					"maxDuration": {
+						SchemaProps: spec.SchemaProps{
+							Description: "MaxDuration is the longest that may be asked for. By default it is the gateway's grants.maxDuration.",
+							Ref:         ref(metav1.Duration{}.OpenAPIModelName()),
+						},
+					},
+					"approvers": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Approvers says who must approve. Every entry must be met. They need no right in the cluster.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Approvers{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"passkeyWithin": {
+						SchemaProps: spec.SchemaProps{
+							Description: "PasskeyWithin asks each approver for a touch of their passkey: one for this very grant, or one on their credential that is at most this old.",
+							Ref:         ref(metav1.Duration{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"requesters", "roles", "approvers"},
+			},
+		},
+		Dependencies: []string{
+			v1.Approvers{}.OpenAPIModelName(), rbacv1.Subject{}.OpenAPIModelName(), metav1.Duration{}.OpenAPIModelName(), metav1.LabelSelector{}.OpenAPIModelName()},
 	}
 }
 
@@ -2986,6 +3790,68 @@ func schema_gatehouse_gatehouse_api_v1_GrantStatus(ref common.ReferenceCallb
 							},
 						},
 					},
+					"votes": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Votes are the approvals under grant policies, oldest first.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Vote{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"policies": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Policies names the grant policies that decide a pending grant. It is not stored.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"needed": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Needed is who must still approve under those policies. It is not stored.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Approvers{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"passkeyRequired": {
+						SchemaProps: spec.SchemaProps{
+							Description: "PasskeyRequired is set if the reader's approval needs a touch of a passkey now. It is not stored.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
 					"actions": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
@@ -3009,7 +3875,7 @@ func schema_gatehouse_gatehouse_api_v1_GrantStatus(ref common.ReferenceCallb
 			},
 		},
 		Dependencies: []string{
-			v1.GrantStep{}.OpenAPIModelName(), rbacv1.PolicyRule{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
+			v1.Approvers{}.OpenAPIModelName(), v1.GrantStep{}.OpenAPIModelName(), v1.Vote{}.OpenAPIModelName(), rbacv1.PolicyRule{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
 	}
 }
 
@@ -3260,6 +4126,662 @@ func schema_gatehouse_gatehouse_api_v1_JoinTokenStatus(ref common.ReferenceC
 		},
 		Dependencies: []string{
 			metav1.Time{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_ObjectState(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ObjectState is one version of one object.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion is the version of the API that it was read in, such as v1.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"uid": {
+						SchemaProps: spec.SchemaProps{
+							Description: "UID is empty if the object did not exist.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"resourceVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ResourceVersion is empty if the object did not exist.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"apiVersion"},
+			},
+		},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_Passkey(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Passkey is the public half of a user's WebAuthn credential. The console creates it, with the answer to a PasskeyChallenge. Deleting it also ends its touches.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard object metadata. The gateway chooses the name.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec says whose it is.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.PasskeySpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status describes the key. The gateway fills it.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.PasskeyStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1.PasskeySpec{}.OpenAPIModelName(), v1.PasskeyStatus{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyChallenge(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyChallenge begins an enrollment or a touch. It is not stored. It works once, for five minutes, and only for the credential that asked for it.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard object metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec says what it is for.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.PasskeyChallengeSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is the challenge.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.PasskeyChallengeStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1.PasskeyChallengeSpec{}.OpenAPIModelName(), v1.PasskeyChallengeStatus{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyChallengeSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyChallengeSpec has one of credential, approves and enroll.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"credential": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Credential is the one of the caller's that the touch is to verify, such as \"token:NAME\".",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"approves": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Approves is the UID of the grant or the approval that the touch is for.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"enroll": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Enroll asks to add a passkey. For a user who has one, the first answer is a challenge for that key, and the caller asks again with the proof.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"proof": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Proof allows an enrollment, by a passkey that the user has.",
+							Ref:         ref(v1.PasskeyProof{}.OpenAPIModelName()),
+						},
+					},
+					"invitation": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Invitation allows an enrollment, by an administrator's code.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1.PasskeyProof{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyChallengeStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyChallengeStatus is a challenge.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"state": {
+						SchemaProps: spec.SchemaProps{
+							Description: "State goes back with the answer.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"options": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Options is the browser's publicKey argument, as JSON.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"creates": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Creates is set if the options are for a new key, and not for a touch.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"about": {
+						SchemaProps: spec.SchemaProps{
+							Description: "About describes spec.credential to its user.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"state", "options"},
+			},
+		},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyInvitation(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyInvitation lets a user enroll one passkey. Making one takes the verb \"issue\" on that user, and ends their earlier invitation.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard object metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec says whom it is for.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.PasskeyInvitationSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status has the code.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.PasskeyInvitationStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1.PasskeyInvitationSpec{}.OpenAPIModelName(), v1.PasskeyInvitationStatus{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyInvitationSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyInvitationSpec says whom an invitation is for.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"user": {
+						SchemaProps: spec.SchemaProps{
+							Description: "User is their name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"user"},
+			},
+		},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyInvitationStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyInvitationStatus has an invitation's code.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"code": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Code is in this answer only.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"expiresAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ExpiresAt is when it stops working.",
+							Ref:         ref(metav1.Time{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"code", "expiresAt"},
+			},
+		},
+		Dependencies: []string{
+			metav1.Time{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyList is a list of passkeys.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard list metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ListMeta{}.OpenAPIModelName()),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Items are the passkeys.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Passkey{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1.Passkey{}.OpenAPIModelName(), metav1.ListMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyProof(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyProof is an authenticator's answer to a challenge.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"state": {
+						SchemaProps: spec.SchemaProps{
+							Description: "State is the challenge's status.state.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"response": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Response is the browser's PublicKeyCredential, as JSON.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"state", "response"},
+			},
+		},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeySpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeySpec says whose a passkey is.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"user": {
+						SchemaProps: spec.SchemaProps{
+							Description: "User is always the caller.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"description": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Description tells it from the user's other passkeys.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"proof": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Proof is the new key's answer to a challenge. It is not stored.",
+							Ref:         ref(v1.PasskeyProof{}.OpenAPIModelName()),
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1.PasskeyProof{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyStatus describes a passkey.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"userUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "UserUID is the UID of its User.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"host": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Host is the console's at the enrollment. The key works under no other.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"credentialID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "CredentialID is WebAuthn's name for it.",
+							Type:        []string{"string"},
+							Format:      "byte",
+						},
+					},
+					"publicKey": {
+						SchemaProps: spec.SchemaProps{
+							Description: "PublicKey is in the COSE format.",
+							Type:        []string{"string"},
+							Format:      "byte",
+						},
+					},
+					"transports": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Transports tell a browser where to look for it.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"synced": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Synced is set for a key that can be copied between its user's devices.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"counter": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Counter is its last count of signatures. A synced key keeps that at zero.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"lastUsedAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "LastUsedAt is when it was last touched.",
+							Ref:         ref(metav1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"touches": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Touches has the last touch for each of the credentials that it has lately verified.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.PasskeyTouchStatus{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"userUID", "host", "credentialID", "publicKey"},
+			},
+		},
+		Dependencies: []string{
+			v1.PasskeyTouchStatus{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyTouch(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyTouch answers a challenge that names a credential. That credential alone then meets the condition passkeyWithin.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Standard object metadata.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(metav1.ObjectMeta{}.OpenAPIModelName()),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec is the answer.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.PasskeyTouchSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is the touch.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.PasskeyTouchStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1.PasskeyTouchSpec{}.OpenAPIModelName(), v1.PasskeyTouchStatus{}.OpenAPIModelName(), metav1.ObjectMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyTouchSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyTouchSpec is the answer to a challenge.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"proof": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Proof is the authenticator's.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1.PasskeyProof{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"proof"},
+			},
+		},
+		Dependencies: []string{
+			v1.PasskeyProof{}.OpenAPIModelName()},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_PasskeyTouchStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PasskeyTouchStatus is one touch.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"credential": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Credential is the one that it has verified.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"at": {
+						SchemaProps: spec.SchemaProps{
+							Description: "At is when.",
+							Ref:         ref(metav1.MicroTime{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"credential", "at"},
+			},
+		},
+		Dependencies: []string{
+			metav1.MicroTime{}.OpenAPIModelName()},
 	}
 }
 
@@ -4025,6 +5547,13 @@ func schema_gatehouse_gatehouse_api_v1_SessionStatus(ref common.ReferenceCal
 							Format:      "",
 						},
 					},
+					"agent": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Agent is set if the stream is from that agent of the user's.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 					"impersonatedUser": {
 						SchemaProps: spec.SchemaProps{
 							Description: "ImpersonatedUser is whom the stream runs as, under --as.",
@@ -4334,6 +5863,94 @@ func schema_gatehouse_gatehouse_api_v1_Validation(ref common.ReferenceCallba
 				Required: []string{"expression"},
 			},
 		},
+	}
+}
+
+func schema_gatehouse_gatehouse_api_v1_Vote(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Vote is one person's decision.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"by": {
+						SchemaProps: spec.SchemaProps{
+							Description: "By is their user name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"userUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "UserUID is the UID of their User.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"at": {
+						SchemaProps: spec.SchemaProps{
+							Description: "At is when they decided.",
+							Ref:         ref(metav1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"comment": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Comment is the reason that they gave.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"passkey": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Passkey is set if they touched one for it.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"issuers": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Issuers are the other users who issued their credential. The vote counts as theirs too.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Principal{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"groups": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Groups are those that they had when a grant began, for the same use as status.approverGroups.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"by", "at"},
+			},
+		},
+		Dependencies: []string{
+			v1.Principal{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
 	}
 }
 

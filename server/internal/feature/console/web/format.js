@@ -67,15 +67,15 @@ export function size(bytes) {
 }
 
 /**
- * @param {Session['status']} session
+ * @param {Pick<Session['status'], 'user' | 'agent' | 'impersonatedUser'>} caller
  * @returns {string}
  */
-export function userOf(session) {
-  return session.impersonatedUser ? `${session.user} as ${session.impersonatedUser}` : session.user;
+export function userOf({ user, agent, impersonatedUser }) {
+  return [user, agent && `(agent ${agent})`, impersonatedUser && `as ${impersonatedUser}`].filter(Boolean).join(' ');
 }
 
 /**
- * @param {Session['status']} session
+ * @param {Pick<Session['status'], 'action'>} session
  * @returns {string}
  */
 export function targetOf({ action }) {

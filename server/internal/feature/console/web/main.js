@@ -21,7 +21,7 @@ async function start(problem) {
   let standing = { provider: false };
   try {
     standing = await ask('GET', 'session');
-    if (arrival.link) return await offerLink(standing, arrival.link, start);
+    if (arrival.link) return await offerLink(standing, arrival.link, arrival.page, start);
     if (arrival.callback) {
       await finishSignOn(arrival.callback);
       standing = await ask('GET', 'session');

@@ -6,6 +6,7 @@ import { button, dialog } from './forms.js';
 import { accessPage } from './pages/access.js';
 import { clustersPage } from './pages/clusters.js';
 import { overviewPage } from './pages/overview.js';
+import { passkeysPage } from './pages/passkeys.js';
 import { recordingsPage } from './pages/recordings.js';
 import { requestsPage } from './pages/requests.js';
 import { sessionsPage } from './pages/sessions.js';
@@ -18,8 +19,9 @@ import { sentence, toast } from './widgets.js';
 const PAGES = [
   { path: 'access', title: 'My access', about: 'Who you are to the gateway, and what you may do.', draw: accessPage },
   { path: 'tokens', title: 'My tokens', about: 'Credentials for scripts and tools. Revoking one closes its streams at once.', draw: tokensPage },
+  { path: 'passkeys', title: 'My passkeys', about: 'A second factor, for what a credential alone may not do.', draw: passkeysPage },
   { path: 'clusters', title: 'Clusters', about: 'Where you have a right, or may ask for one.', draw: clustersPage },
-  { path: 'requests', title: 'Requests', about: 'Ask for a role for a limited time, and decide what others ask.', draw: requestsPage },
+  { path: 'requests', title: 'Requests', about: 'Ask for a role for a limited time, and decide the roles and the single writes that others ask for.', draw: requestsPage },
   { path: 'who', title: 'Who can', about: 'Who may do something, and which binding or rule decides it.', draw: whoPage },
   { path: 'sessions', title: 'Live sessions', about: 'Shells, logs, port-forwards and watches that are open now.', draw: sessionsPage },
   { path: 'recordings', title: 'Recordings', about: 'Shells that the gateway has recorded.', draw: recordingsPage },

@@ -12,13 +12,15 @@ const PENDING = 'sign-on';
 
 /**
  * Takes a code out of the address bar, and so out of the tab's history.
- * @returns {{link?: string, callback?: URLSearchParams}}
+ * @returns {{link?: string, page?: string, callback?: URLSearchParams}}
  */
 export function takeArrival() {
   const { hash, pathname, search } = location;
   if (pathname !== '/callback' && !hash.startsWith('#link=')) return {};
   history.replaceState(null, '', '/');
-  return pathname === '/callback' ? { callback: new URLSearchParams(search) } : { link: hash.slice('#link='.length) || 'none' };
+  if (pathname === '/callback') return { callback: new URLSearchParams(search) };
+  const [link, page] = hash.slice('#link='.length).split('&page=');
+  return { link: link || 'none', page };
 }
 
 /** @returns {Promise<void>} */
@@ -72,11 +74,15 @@ export function showSignIn({ provider }, problem) {
  * Asks before it follows a link, since any page can lead a browser to one of its own.
  * @param {Standing | Stranger} standing
  * @param {string} code
+ * @param {string | undefined} page Is shown afterwards.
  * @param {() => Promise<void>} restart
  * @returns {Promise<void>}
  */
-export async function offerLink({ user, ownsLogin }, code, restart) {
+export async function offerLink({ user, ownsLogin }, code, page, restart) {
   const offer = await ask('POST', 'session/offer', { code });
+  if (page) history.replaceState(null, '', `/#/${page}`);
+  // A page about one credential or one request works in any session of its user, so that need not end.
+  if (page?.includes('/') && user === offer.user && ownsLogin) return restart();
   /** @returns {Promise<void>} */
   async function follow() {
     localStorage.setItem(KEY, (await ask('POST', 'session/link', { code })).key);

@@ -5,7 +5,9 @@ import { el } from '../dom.js';
 import { secondsOf, span, when } from '../format.js';
 import { button, checkbox, dialog, field, input } from '../forms.js';
 import { rulesTable } from '../rules.js';
+import { touchFor } from '../webauthn.js';
 import { badge, chips, facts, notice, toast, warnings } from '../widgets.js';
+import { quorumOf } from './quorum.js';
 
 /** @import { Grant, GrantAction, GrantPhase, GrantStep } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
@@ -51,6 +53,8 @@ function terms({ spec, status }) {
       ['Where', spec.clusterWide ? el('strong', {}, placeOf(spec)) : placeOf(spec)],
       ['For', [span(secondsOf(spec.duration)), status.expiresAt && [status.phase === 'Active' ? '; ends ' : '; the request lapses ', when(status.expiresAt)]]],
       ['Reason', el('q', {}, spec.reason)],
+      status.policies && ['Policies', chips(status.policies)],
+      ...quorumOf(status),
       ['History', status.steps?.map(stepOf)]),
     spec.lasting && notice('bad', el('strong', {}, 'This asks for lasting rights.'),
       el('p', {}, 'What is done with them can keep access open after the grant has ended.'),
@@ -77,13 +81,14 @@ function rulesOf({ metadata, status }) {
 function decide(grant, action, label, refresh) {
   const { metadata, spec } = grant;
   const approving = action === 'approve';
+  const touches = approving && grant.status.passkeyRequired;
   dialog({
-    title: `${label} ${spec.role} for ${spec.user}?`, label, tone: approving ? 'primary' : 'danger',
+    title: `${label} ${spec.role} for ${spec.user}?`, label: touches ? 'Approve with a passkey' : label, tone: approving ? 'primary' : 'danger',
     action: async ({ comment, lasting }) => {
       // The UID is that of what the dialog shows, whatever has taken its name since.
       const decided = await create(`grants/${encodeURIComponent(metadata.name)}/decision`, 'GrantDecision',
-        { action, uid: metadata.uid, comment, lasting: Boolean(lasting) });
-      toast(`The request is now ${decided.status.phase.toLowerCase()}.`);
+        { action, uid: metadata.uid, comment, lasting: Boolean(lasting), passkey: touches ? await touchFor(metadata.uid) : undefined });
+      toast(decided.status.phase === 'Pending' ? 'Your approval counts. The request needs more.' : `The request is now ${decided.status.phase.toLowerCase()}.`);
       // A toast goes too soon for a warning, such as that of a deny rule which the approval does not lift.
       if (decided.warnings.length > 0) {
         dialog({ title: 'Decided, with a warning', label: 'OK', action: refresh }, warnings(decided.warnings));

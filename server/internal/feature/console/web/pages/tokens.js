@@ -60,7 +60,7 @@ function row({ metadata: { name }, spec, status }, refresh) {
     refresh();
   }
   return [
-    [el('div', {}, spec.description, spec.login && [' ', badge('Login')]), el('code', { class: 'muted', title: name }, short)],
+    [el('div', {}, spec.description, spec.login && [' ', badge('Login')], spec.agent && [' ', badge(`Agent ${spec.agent}`)]), el('code', { class: 'muted', title: name }, short)],
     chips([...spec.scopes ?? [], ...(spec.clusters ?? []).map((cluster) => `cluster ${cluster}`)], 'none'),
     when(status.lastUsedAt), when(status.expiresAt),
     button('Revoke', () => dialog({ title: `Revoke the token ${short}?`, label: 'Revoke', tone: 'danger', action: revoke },

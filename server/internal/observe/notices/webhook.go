@@ -1,4 +1,4 @@
-package grants
+package notices
 
 import (
 	"bytes"
@@ -59,7 +59,7 @@ func ReadWebhook(settings config.Grants) (*Webhook, error) {
 	}
 	w := &Webhook{format: cmp.Or(hook.Format, formatOfHost(address.Hostname())), client: &http.Client{
 		Transport:     transport,
-		Timeout:       callTimeout,
+		Timeout:       10 * time.Second,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 	if w.format != "" {

@@ -1,4 +1,4 @@
-package grants
+package notices
 
 import (
 	"bytes"
@@ -34,13 +34,13 @@ func noticesTo(t *testing.T, address string, answer chat) *Notices {
 		t.Fatal(err)
 	}
 	w.client.Transport = answer
-	n := NewNotices(slog.New(slog.DiscardHandler))
+	n := New(slog.New(slog.DiscardHandler))
 	n.Use(w)
 	return n
 }
 
-func pendingGrant() *v1.Grant {
-	return &v1.Grant{Spec: v1.GrantSpec{User: "jo", Reason: "<users/all> می\u200cخواهم"}, Status: v1.GrantStatus{Phase: v1.GrantPending}}
+func pendingGrant() Notice {
+	return Notice{Text: "<users/all> می\u200cخواهم", Grant: &v1.Grant{}}
 }
 
 func TestEachChatGetsItsOwnFormat(t *testing.T) {
