@@ -15,12 +15,13 @@ import (
 	cdplog "github.com/chromedp/cdproto/log"
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/cdproto/runtime"
+	cdpwebauthn "github.com/chromedp/cdproto/webauthn"
 	"github.com/chromedp/chromedp"
 
 	"github.com/gatehouse/gatehouse/integration/internal/programs"
 )
 
-// Browser is a headless Chromium with one tab. It can resolve no name, and so reaches only 127.0.0.1.
+// Browser is a headless Chromium with one tab. It can resolve no name but localhost, and so reaches only 127.0.0.1.
 type Browser struct {
 	T         testing.TB
 	ctx       context.Context
@@ -42,7 +43,7 @@ func StartBrowser(t testing.TB) *Browser {
 		chromedp.ExecPath(path), chromedp.UserDataDir(filepath.Join(home, "profile")),
 		chromedp.WindowSize(1280, 800), chromedp.StartTimeout(2 * Patience),
 		chromedp.Env("HOME="+home, "XDG_CONFIG_HOME="+home, "XDG_CACHE_HOME="+home),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+		chromedp.Flag("host-resolver-rules", "MAP localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.Flag("lang", "en-GB"), chromedp.Flag("password-store", "basic"),
 	}
 	// The lab's CAs are thrown away, and Go's clients check the same certificates.
@@ -259,4 +260,16 @@ func (b *Browser) SignInWithProvider(who *Person) {
 	b.Press("Sign in with your identity provider")
 	b.SignInAt(who)
 	b.Await(`(name) => document.querySelector('.account .name')?.innerText === name`, who.Email)
+}
+
+// AddAuthenticator plugs in Chromium's virtual security key, which touches itself.
+func (b *Browser) AddAuthenticator() {
+	b.T.Helper()
+	Must(chromedp.Call(b.ctx, cdpwebauthn.Enable, cdpwebauthn.EnableParams{}))(b.T)
+	Must(chromedp.Call(b.ctx, cdpwebauthn.AddVirtualAuthenticator, cdpwebauthn.AddVirtualAuthenticatorParams{
+		Options: &cdpwebauthn.VirtualAuthenticatorOptions{
+			Protocol: cdpwebauthn.AuthenticatorProtocolCtap2, Transport: cdpwebauthn.AuthenticatorTransportUsb,
+			HasResidentKey: true, HasUserVerification: true, IsUserVerified: true, AutomaticPresenceSimulation: true,
+		},
+	}))(b.T)
 }

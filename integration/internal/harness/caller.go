@@ -12,6 +12,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -33,6 +34,8 @@ type Caller struct {
 	Token  string
 	// prefix comes before each path.
 	prefix string
+	// always are headers of each request.
+	always []string
 }
 
 // At returns the caller whose paths are those of one cluster.
@@ -120,7 +123,7 @@ func (c *Caller) Request(method, path string, body io.Reader, headers ...string)
 	if c.Token != "" {
 		req.Header.Set("Authorization", "Bearer "+c.Token)
 	}
-	for _, header := range headers {
+	for _, header := range slices.Concat(c.always, headers) {
 		name, value, _ := strings.Cut(header, ": ")
 		req.Header.Add(name, value)
 		if name == "Host" {
@@ -177,7 +180,7 @@ func (w *Wire) AskWithBody(line, body string, headers ...string) Reply {
 	if w.caller.Token != "" {
 		head = append(head, "Authorization: Bearer "+w.caller.Token)
 	}
-	if _, err := io.WriteString(w, strings.Join(append(head, headers...), "\r\n")+"\r\n\r\n"+body); err != nil {
+	if _, err := io.WriteString(w, strings.Join(slices.Concat(head, w.caller.always, headers), "\r\n")+"\r\n\r\n"+body); err != nil {
 		return Reply{Err: err}
 	}
 	return ReadReply(http.ReadResponse(w.Reader, nil))

@@ -216,7 +216,12 @@ func startSharedGateway() (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	config := fmt.Sprintf(sharedGatewayConfig, partnerFile, impersonating, cluster.CAFile, front, frontProxy)
+	console, err := l.FreeAddr()
+	if err != nil {
+		return nil, err
+	}
+	config := fmt.Sprintf(sharedGatewayConfig, partnerFile, impersonating, cluster.CAFile, front, frontProxy) +
+		ConsoleForPasskeys(console, console)
 	g, err := launch(context.Background(), l, dir, config)
 	if err != nil {
 		return nil, err

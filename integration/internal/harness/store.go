@@ -120,11 +120,13 @@ func (g *Gateway) UpgradeForTheFleet(t testing.TB, prefix string) {
 		DenyManifest("selecting", everyone+"clusterSelector: {}, "+ReadMaps),
 		DenyManifest("yielding", everyone+"unless: {networks: [192.0.2.0/24]}, "+ReadMaps),
 		DenyManifest("redacting", everyone+"effect: Redact, "+ReadMaps),
+		GrantPolicyManifest("edit", "requesters: [{kind: Group, name: all}], roles: [edit], approvers: ["+ApprovedBy(1, "all")+"]"),
 		PolicyManifest("selecting", "namespaceSelector: {}, "+RulesFor("", "pods", "CREATE")+", "+Validating("true")),
 	}
 	for _, manifest := range manifests {
 		Fails(t, g.Admin().OwnFile(t, manifest, "create"), "gatehouse store upgrade")
 	}
+	g.As(t, g.NewAccount(t, "owner")).Send("POST", TokensPath, `{"spec":{"agent":"helper"}}`).Is(t, 422, "gatehouse store upgrade")
 	etcd := EtcdClient(t)
 	Check(t, g.Stop())
 	AwaitLeaving(t, etcd, prefix)

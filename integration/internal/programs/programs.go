@@ -28,6 +28,7 @@ const (
 	prometheusVersion   = "2.34.0"
 	lintVersion         = "2.12.2"
 	oidcProviderVersion = "9.13.3"
+	mcpServerVersion    = "0.0.67"
 )
 
 // program says how to recognize and how to get one program.
@@ -105,8 +106,8 @@ const Browser = "chromium"
 // Python is Debian's, with its client for Kubernetes.
 const Python = "python3-kubernetes"
 
-// OIDCProvider is npm's package. Its path is that of its folder.
-const OIDCProvider = "oidc-provider"
+// OIDCProvider and MCPServer are npm's packages. The path of each is that of its folder.
+const OIDCProvider, MCPServer = "oidc-provider", "kubernetes-mcp-server"
 
 // OldKubectl is of the last minor release that drops the server's path for --raw.
 const OldKubectl = "kubectl-" + oldKubectlVersion
@@ -115,7 +116,7 @@ const OldKubectl = "kubectl-" + oldKubectlVersion
 func ForTests() []string {
 	return []string{
 		"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", OldKubectl, "helm",
-		"prometheus", "promtool", "ssh-keygen", "ssh-agent", "ssh-add", "node", OIDCProvider, Python,
+		"prometheus", "promtool", "ssh-keygen", "ssh-agent", "ssh-add", "node", OIDCProvider, MCPServer, Python,
 	}
 }
 
@@ -145,8 +146,8 @@ func (f *Finder) Find(ctx context.Context, name string) (string, error) {
 		// API server's watches fail.
 		return f.Build(ctx, name, "go.etcd.io/etcd/server/v3")
 	}
-	if name == OIDCProvider {
-		return f.fromNPM(ctx, name, oidcProviderVersion)
+	if release := map[string]string{OIDCProvider: oidcProviderVersion, MCPServer: mcpServerVersion}[name]; release != "" {
+		return f.fromNPM(ctx, name, release)
 	}
 	p, ok := lookUp(name)
 	if release := os.Getenv(ReleaseVariable); release != "" && (name == "kube-apiserver" || name == "kube-controller-manager") {

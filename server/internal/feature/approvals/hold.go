@@ -143,6 +143,10 @@ func storeError(err error) error {
 
 // await returns an approval once it is no longer pending, or the request cannot be held any longer.
 func (s *Service) await(r *request, a *v1.Approval) (*v1.Approval, error) {
+	// RFC 7240. It is for a program that would rather have the link at once.
+	if r.Request.Header.Get("Prefer") == "wait=0" {
+		return a, nil
+	}
 	leave := s.holders.enter(budget.OwnerOf(r.Access.Caller, r.Client()))
 	if leave == nil {
 		return a, nil
