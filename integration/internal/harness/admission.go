@@ -28,7 +28,7 @@ func PolicyManifest(name, spec string) string {
 func (g *Gateway) AdmissionPolicy(t testing.TB, spec string, args ...any) string {
 	t.Helper()
 	name := Unique("policy")
-	OK(t, g.Admin().OwnFile(t, PolicyManifest(name, fmt.Sprintf(spec, args...)), "create"))
+	g.create(t, OwnPath+"admissionpolicies", PolicyManifest(name, fmt.Sprintf(spec, args...)))
 	return name
 }
 

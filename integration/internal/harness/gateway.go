@@ -2,6 +2,7 @@ package harness
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
 	"github.com/gatehouse/gatehouse/internal/files/kubeconfig"
 	"github.com/gatehouse/gatehouse/server"
@@ -161,13 +163,19 @@ func (a Account) Pair(t testing.TB) *lab.Pair {
 	return &lab.Pair{Cert: a.Credential(t).ClientCertificateData, Key: a.Credential(t).ClientKeyData}
 }
 
+// create writes an object to the own API, as the administrator. Set-up goes by HTTP, since
+// starting a command for each step costs more than most tests do themselves.
+func (g *Gateway) create(t testing.TB, path, manifest string) {
+	t.Helper()
+	admin := g.As(t, g.Admin())
+	defer admin.Client.CloseIdleConnections()
+	admin.Send("POST", path+"?fieldValidation=Strict", manifest, AsYAML).Is(t, 201)
+}
+
 func (g *Gateway) AddUser(t testing.TB, name string, groups ...string) string {
 	t.Helper()
-	args := []string{"user", "add", name}
-	for _, group := range groups {
-		args = append(args, "--group", group)
-	}
-	OK(t, g.Admin().CLI(t, args...))
+	user := v1.User{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.UserSpec{Groups: groups}}
+	g.create(t, UsersPath, string(Must(json.Marshal(user))(t)))
 	return name
 }
 
@@ -181,7 +189,14 @@ func (a Account) Issue(t testing.TB, name string, args ...string) Account {
 
 func (g *Gateway) TokenFor(t testing.TB, name string, flags ...string) Account {
 	t.Helper()
-	return g.Admin().Issue(t, name, append([]string{"token", "create", "--user", name, "-o", "kubeconfig"}, flags...)...)
+	if len(flags) > 0 {
+		return g.Admin().Issue(t, name, append([]string{"token", "create", "--user", name, "-o", "kubeconfig"}, flags...)...)
+	}
+	admin := g.As(t, g.Admin())
+	defer admin.Client.CloseIdleConnections()
+	template, token := admin.Get("/gatehouse/kubeconfig").Is(t, 200).Body, CreateToken(admin, name).Token(t)
+	config := Must(kubeconfig.WithCredential([]byte(template), name, &clientcmdapi.AuthInfo{Token: token}))(t)
+	return Account{Name: name, Kubeconfig: WriteFile(t, "kubeconfig", config), Token: token}
 }
 
 func (g *Gateway) CertFor(t testing.TB, name string, flags ...string) Account {
@@ -202,11 +217,15 @@ func (g *Gateway) AccountWith(t testing.TB, name string, credential *clientcmdap
 	return Account{Name: name, Kubeconfig: WriteFile(t, "kubeconfig", config), Token: credential.Token}
 }
 
+const rbacPath = "/apis/rbac.authorization.k8s.io/v1/"
+
 // AllowOwn gives an account rules, in YAML, on the own API, and waits for them.
 func (g *Gateway) AllowOwn(t testing.TB, a Account, rules string) {
 	t.Helper()
 	name := Unique("grant")
-	OK(t, g.Admin().OwnFile(t, RoleAndBinding(name, rules, User(a.Name)), "create"))
+	role, binding, _ := strings.Cut(RoleAndBinding(name, rules, User(a.Name)), "\n---\n")
+	g.create(t, "/gatehouse"+rbacPath+"clusterroles", role)
+	g.create(t, "/gatehouse"+rbacPath+"clusterrolebindings", binding)
 	Eventually(t, func() error { return g.As(t, a).Get("/gatehouse/" + name).Expect(404) })
 }
 
@@ -247,7 +266,9 @@ func (a Account) In(t testing.TB, context string) Account {
 func Allow(t testing.TB, subject rbacv1.Subject, rules string) {
 	t.Helper()
 	name := Unique("grant")
-	OK(t, ClusterAdmin(t).Kubectl(t, "create", "-f", WriteFile(t, "grant.yaml", []byte(RoleAndBinding(name, rules, subject)))))
+	role, binding, _ := strings.Cut(RoleAndBinding(name, rules, subject), "\n---\n")
+	Seed(t, rbacPath+"clusterroles", role)
+	Seed(t, rbacPath+"clusterrolebindings", binding)
 	witness := SharedGateway(t).WithCert(t, Must(PartnerCA(t).Client(name))(t))
 	for _, cluster := range []string{"default", "front", "open"} {
 		Eventually(t, func() error {

@@ -51,7 +51,7 @@ func DenyManifest(name, spec string) string {
 func (g *Gateway) Deny(t testing.TB, name, spec string) string {
 	t.Helper()
 	rule := Unique("deny")
-	OK(t, g.Admin().OwnFile(t, DenyManifest(rule, fmt.Sprintf("subjects: [{kind: User, name: %q}], %s", name, spec)), "create"))
+	g.create(t, OwnPath+"denyrules", DenyManifest(rule, fmt.Sprintf("subjects: [{kind: User, name: %q}], %s", name, spec)))
 	return rule
 }
 
