@@ -29,7 +29,7 @@ func TestReleaseDemoTellsItsStoryAndLeavesNothing(t *testing.T) {
 	for lines := bufio.NewScanner(output); !strings.Contains(told, "Ctrl-C stops") && lines.Scan(); {
 		told += lines.Text() + "\n"
 	}
-	Contains(t, told, "Forbidden", "2/2", "Open that link", "Ctrl-C stops")
+	Contains(t, told, "Forbidden", "2/2", "waits for approval", "Open that link", "Ctrl-C stops")
 	folder := regexp.MustCompile(`cd '(.*)'`).FindStringSubmatch(told)[1]
 	Contains(t, runScript(t, folder, "./kubectl --kubeconfig data/admin.kubeconfig --context gatehouse get users"), "alice")
 

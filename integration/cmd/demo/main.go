@@ -92,17 +92,18 @@ func stayUp(ctx context.Context, l *lab.Lab, gateway *lab.Gateway) error {
 		}
 	}
 	fmt.Printf(`
-Open that link, and accept the certificate: it is from the demo's own CA. A request of alice's is waiting there.
+Open that link, and accept the certificate: it is from the demo's own CA. Under Requests, alice's grant
+and her deletion are waiting. Once you have approved the deletion, its repeat passes.
 The gateway is running at %s. To try it, in another terminal:
 
   cd '%s'
   export PATH="$PWD:$PATH" KUBECONFIG="$PWD/data/admin.kubeconfig"
   kubectl --context gatehouse get users
-  kubectl --kubeconfig alice.kubeconfig -n shop get configmaps
+  %s
   gatehouse console --kubeconfig carol.kubeconfig    # a new link; try alice's too
 
 Ctrl-C stops everything and removes that folder.
-`, gateway.URL(), gateway.Dir)
+`, gateway.URL(), gateway.Dir, deletePrices)
 	select {
 	case <-ctx.Done():
 		return nil
@@ -151,8 +152,9 @@ func configure(l *lab.Lab, file string) error {
 		return err
 	}
 	// The file ends with its cluster's entry.
-	more := fmt.Sprintf("  labels: {env: prod}\n  projects: {allNamespaces: true}\nconsole: {listen: %q}\n"+
-		"recording: {rules: [{namespaces: [shop]}]}\nauthorization: {adminGroups: [platform]}\n", addr)
+	more := fmt.Sprintf("  labels: {env: prod}\n  projects: {allNamespaces: true}\nconsole: {listen: %q, externalURL: %q}\n"+
+		"recording: {rules: [{namespaces: [shop]}]}\nauthorization: {adminGroups: [platform]}\n",
+		addr, "https://"+strings.Replace(addr, "127.0.0.1", "localhost", 1)) // Passkeys need a name.
 	fmt.Printf("$ cat >> gatehouse.yaml <<END\n%sEND\n", more)
 	return atomicfile.Write(file, append(config, more...), 0o600)
 }

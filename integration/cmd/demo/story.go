@@ -88,15 +88,24 @@ func twoClusters(gateway string) []step {
 	}
 }
 
+const deletePrices = "kubectl --kubeconfig alice.kubeconfig -n shop delete configmap prices"
+
 func console() []step {
 	return []step{
 		{
-			title:   "carol runs the platform, and signs in to the console by a one-time link.",
+			title:   "carol runs the platform.",
 			command: "gatehouse user add carol --group platform",
 		},
 		{command: "kubectl create clusterrolebinding platform --clusterrole cluster-admin --group platform"},
 		{command: "gatehouse token create --user carol -o kubeconfig > carol.kubeconfig"},
-		{command: "gatehouse console --kubeconfig carol.kubeconfig"},
+
+		{title: "A deletion in the shop now waits for her. The client here gives up early, and gets the link.",
+			command: "cat ask-first.yaml"},
+		{command: "kubectl --context gatehouse apply -f ask-first.yaml"},
+		{command: deletePrices + " --request-timeout 2s", refusal: "waits for approval"},
+		{command: "gatehouse approval list --kubeconfig carol.kubeconfig", shows: "Pending"},
+
+		{title: "She signs in to the console by a one-time link.", command: "gatehouse console --kubeconfig carol.kubeconfig"},
 	}
 }
 
@@ -119,6 +128,17 @@ spec:
   clusterWide: true
 `
 
+const askFirstRule = `apiVersion: gatehouse.auth/v1
+kind: DenyRule
+metadata: {name: ask-first}
+spec:
+  subjects: [{kind: Group, name: dev}]
+  namespaces: [shop]
+  rules: [{apiGroups: [""], resources: [configmaps], verbs: [delete]}]
+  unless:
+    approvers: [{count: 1, subjects: [{kind: Group, name: platform}]}]
+`
+
 const pod = `apiVersion: v1
 kind: Pod
 metadata: {name: web, namespace: shop}
@@ -136,7 +156,9 @@ func (s *story) tell(ctx context.Context) error {
 	if err := os.Symlink(s.edge.AdminKubeconfig, filepath.Join(s.gateway.Dir, "edge.kubeconfig")); err != nil {
 		return err
 	}
-	for name, manifest := range map[string]string{"owned.yaml": ownedPolicy, "pod.yaml": pod, "production.yaml": productionBinding} {
+	for name, manifest := range map[string]string{
+		"owned.yaml": ownedPolicy, "pod.yaml": pod, "production.yaml": productionBinding, "ask-first.yaml": askFirstRule,
+	} {
 		if err := os.WriteFile(filepath.Join(s.gateway.Dir, name), []byte(manifest), 0o600); err != nil {
 			return err
 		}
