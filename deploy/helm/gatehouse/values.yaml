@@ -35,7 +35,7 @@ auditorGroups: []
 #   kubeconfig: PATH                            a file from extraVolumes
 clusters: []
 
-# The configuration's other keys. Those that the chart sets itself are refused.
+# The configuration's other keys, such as grants and approvals. Those that the chart sets itself are refused.
 config:
   audit:
     path: "-"
