@@ -89,10 +89,7 @@ func TestStoredDataOfFormat1OpensWhole(t *testing.T) {
 func TestStoredDataOfFormat2OpensWhole(t *testing.T) {
 	t.Parallel()
 	const dir = "../testdata/format-2"
-	keys, etcd, prefix := FixtureKeys(t, dir), EtcdClient(t), "/"+Unique("fixture")
-	for key, value := range keys {
-		Must(etcd.Put(t.Context(), prefix+"/"+key, value))(t)
-	}
+	_, prefix := putFixture(t, dir)
 	m := StartMock(t)
 	m.Answer(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
@@ -112,10 +109,7 @@ func TestStoredDataOfFormat2OpensWhole(t *testing.T) {
 func TestAStoredFleetOfFormat2OpensWhole(t *testing.T) {
 	t.Parallel()
 	const dir = "../testdata/format-2-fleet"
-	keys, etcd, prefix := FixtureKeys(t, dir), EtcdClient(t), "/"+Unique("fixture")
-	for key, value := range keys {
-		Must(etcd.Put(t.Context(), prefix+"/"+key, value))(t)
-	}
+	keys, prefix := putFixture(t, dir)
 	g := StartGateway(t, OnEtcd(t, SharedEtcd(t).Addr, prefix, ""))
 	type object struct{ Spec map[string]any }
 	for _, key := range []string{"clusters/edge", "fleetbindings/view", "fleetbindings/maps", "denyrules/prod-secrets",
@@ -137,10 +131,7 @@ func TestAStoredFleetOfFormat2OpensWhole(t *testing.T) {
 
 func TestStoredPolicyOfFormat2OpensWhole(t *testing.T) {
 	t.Parallel()
-	keys, etcd, prefix := FixtureKeys(t, "../testdata/format-2-policy"), EtcdClient(t), "/"+Unique("fixture")
-	for key, value := range keys {
-		Must(etcd.Put(t.Context(), prefix+"/"+key, value))(t)
-	}
+	_, prefix := putFixture(t, "../testdata/format-2-policy")
 	g, _, _ := Mocked(t, OnEtcd(t, SharedEtcd(t).Addr, prefix, ""))
 	Equal(t, g.ClusterNamed(t, "edge").Spec.Projects.AllNamespaces, true)
 	for question, answer := range map[string]string{
@@ -150,4 +141,37 @@ func TestStoredPolicyOfFormat2OpensWhole(t *testing.T) {
 	} {
 		Contains(t, OK(t, g.Admin().CLI(t, strings.Fields("why --user alice get "+question)...)), answer)
 	}
+}
+
+func TestStoredPasskeysApprovalsAndAgentsOfFormat2OpenWhole(t *testing.T) {
+	t.Parallel()
+	const dir = "../testdata/format-2-people"
+	keys, prefix := putFixture(t, dir)
+	g, _, _ := Mocked(t, withConsole(t)+OnEtcd(t, SharedEtcd(t).Addr, prefix, ""))
+	type object struct{ Spec map[string]any }
+	for key, value := range keys {
+		if folder, _, _ := strings.Cut(key, "/"); strings.Contains(" grantpolicies approvals passkeys denyrules ", " "+folder+" ") {
+			Equal(t, Decode[object](t, g.As(t, g.Admin()).Get(OwnPath+key).Is(t, 200).Body), Decode[object](t, value))
+		}
+	}
+	has := Decode[struct {
+		Token, AgentToken  string
+		PasskeyID, Passkey []byte
+	}](t, ReadFile(t, filepath.Join(dir, "credentials-for-tests-only.json")))
+	ann, key := g.WithToken(t, has.Token), g.NewAuthenticator(t)
+	key.ID, key.Key = has.PasskeyID, has.Passkey
+	key.Verify(ann).Is(t, 201)
+	ann.Get(ConfigMaps("a")+"/b").Is(t, 200)
+	g.WithToken(t, has.AgentToken).Get(ConfigMaps("a")+"/b").Is(t, 403, "An agent has no touches")
+	g.As(t, g.NewAccount(t, "lead", "leads")).Decide(ann.AwaitPending().Name, "approve").Is(t, 201, `"phase":"Approved"`, `"by":"ben"`)
+}
+
+// putFixture writes a fixture's keys to the shared etcd, as they were stored.
+func putFixture(t *testing.T, dir string) (keys map[string]string, prefix string) {
+	keys, prefix = FixtureKeys(t, dir), "/"+Unique("fixture")
+	etcd := EtcdClient(t)
+	for key, value := range keys {
+		Must(etcd.Put(t.Context(), prefix+"/"+key, value))(t)
+	}
+	return keys, prefix
 }

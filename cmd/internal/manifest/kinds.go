@@ -33,7 +33,8 @@ func Kinds(all bool) []Kind {
 		{GroupVersion: own, Name: "DenyRule", Resource: "denyrules", Restricts: true, newObject: empty[v1.DenyRule]},
 		{GroupVersion: own, Name: "AdmissionPolicy", Resource: "admissionpolicies", Restricts: true, newObject: empty[v1.AdmissionPolicy]},
 		{GroupVersion: own, Name: "FleetBinding", Resource: "fleetbindings", newObject: empty[v1.FleetBinding]},
-		{GroupVersion: own, Name: "GrantPolicy", Resource: "grantpolicies", newObject: empty[v1.GrantPolicy]},
+		// It gives too, but two that cover one request must both be met.
+		{GroupVersion: own, Name: "GrantPolicy", Resource: "grantpolicies", Restricts: true, newObject: empty[v1.GrantPolicy]},
 	}
 	return slices.DeleteFunc(kinds, func(k Kind) bool { return !all && !k.IsRBAC() })
 }

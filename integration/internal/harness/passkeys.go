@@ -32,15 +32,16 @@ type Authenticator struct {
 	Origin string
 	// Counter goes up with each answer, unless it is zero, as in a synced passkey.
 	Counter uint32
-	id      []byte
-	key     *ecdsa.PrivateKey
+	// ID and Key are the credential's, and Key is a raw one on P-256.
+	ID, Key []byte
 }
 
 func (g *Gateway) NewAuthenticator(t testing.TB) *Authenticator {
 	t.Helper()
 	link := Decode[struct{ URL string }](t, g.As(t, g.Admin()).Send("POST", "/gatehouse/console-link", "").Is(t, 201).Body)
 	origin, _, _ := strings.Cut(link.URL, "/#")
-	return &Authenticator{T: t, Origin: origin, id: []byte(rand.Text()), key: Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)}
+	key := Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)
+	return &Authenticator{T: t, Origin: origin, ID: []byte(rand.Text()), Key: Must(key.Bytes())(t)}
 }
 
 // Answer returns a proof, as JSON, for the reply to a challenge.
@@ -55,6 +56,7 @@ func (a *Authenticator) Answer(challenge Reply) string {
 	if a.Counter > 0 {
 		a.Counter++
 	}
+	key := Must(ecdsa.ParseRawPrivateKey(elliptic.P256(), a.Key))(t)
 	const present, attested = 0x01, 0x40
 	host, encode := sha256.Sum256([]byte(options.RPID+options.RP.ID)), base64.RawURLEncoding.EncodeToString
 	data := binary.BigEndian.AppendUint32(append(host[:], present), a.Counter)
@@ -62,18 +64,18 @@ func (a *Authenticator) Answer(challenge Reply) string {
 		map[bool]string{true: "webauthn.create", false: "webauthn.get"}[status.Creates], options.Challenge, a.Origin)
 	response := map[string]string{"clientDataJSON": encode(client)}
 	if status.Creates {
-		point := Must(a.key.PublicKey.Bytes())(t)
+		point := Must(key.PublicKey.Bytes())(t)
 		data[32] |= attested
-		data = append(binary.BigEndian.AppendUint16(append(data, make([]byte, 16)...), uint16(len(a.id))), a.id...)
+		data = append(binary.BigEndian.AppendUint16(append(data, make([]byte, 16)...), uint16(len(a.ID))), a.ID...)
 		data = append(data, Must(webauthncbor.Marshal(map[int]any{1: 2, 3: -7, -1: 1, -2: point[1:33], -3: point[33:]}))(t)...)
 		response["attestationObject"] = encode(Must(webauthncbor.Marshal(
 			map[string]any{"fmt": "none", "attStmt": map[string]any{}, "authData": data}))(t))
 	} else {
 		clientHash := sha256.Sum256(client)
 		signed := sha256.Sum256(slices.Concat(data, clientHash[:]))
-		response["authenticatorData"], response["signature"] = encode(data), encode(Must(ecdsa.SignASN1(rand.Reader, a.key, signed[:]))(t))
+		response["authenticatorData"], response["signature"] = encode(data), encode(Must(ecdsa.SignASN1(rand.Reader, key, signed[:]))(t))
 	}
-	credential := Must(json.Marshal(map[string]any{"id": encode(a.id), "rawId": encode(a.id), "type": "public-key",
+	credential := Must(json.Marshal(map[string]any{"id": encode(a.ID), "rawId": encode(a.ID), "type": "public-key",
 		"response": response}))(t)
 	return string(Must(json.Marshal(v1.PasskeyProof{State: status.State, Response: string(credential)}))(t))
 }

@@ -103,8 +103,8 @@ func (c *ceremony) beginEnrollment(ctx context.Context, spec v1.PasskeyChallenge
 	}
 	if credential := &c.caller.Credential; on == (basis{}) &&
 		(!credential.Login || credential.Series == "" || time.Since(credential.SignedOn) > identity.FreshSignOn) {
-		return none, c.cannotEnroll(fmt.Sprintf("the first takes a sign-on of the last %s, as after `gatehouse login --fresh`, "+
-			"or an administrator's invitation, from `gatehouse passkey invite`", identity.FreshSignOn))
+		return none, c.cannotEnroll(fmt.Sprintf("the first takes a sign-on of the last %.0f minutes, as after `gatehouse login --fresh`, "+
+			"or an administrator's invitation, from `gatehouse passkey invite`", identity.FreshSignOn.Minutes()))
 	}
 	known := webauthn.Credentials(c.WebAuthnCredentials()).CredentialDescriptors()
 	options, session, err := c.library.BeginRegistration(c, webauthn.WithExclusions(known))
