@@ -19,11 +19,12 @@ INTEGRATION_FLAGS = -count=1 -p 1 -parallel 4 -timeout 30m
 test-unit:
 	@go test $(UNIT)
 
+# The integration tests are clients, so there the race detector is in the gateway that they run.
 test:
 	go run ./integration/cmd/programs
 	@go run ./integration/cmd/programs chromium || echo "The tests that need a browser will fail." >&2
 	@go test -race -count=1 $(UNIT)
-	go test -race $(INTEGRATION_FLAGS) $(INTEGRATION)
+	GATEHOUSE_RACE=1 go test $(INTEGRATION_FLAGS) $(INTEGRATION)
 
 RUN = .
 COVER_DIR = $(CURDIR)/.lab/cover

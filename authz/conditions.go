@@ -39,12 +39,23 @@ func (a *Authorizer) yields(r *indexedRule, caller *identity.Caller, request *au
 
 func (a *Authorizer) needsNoPerson(caller *identity.Caller, request *authorizer.AttributesRecord) bool {
 	effects := effect.Of(request)
-	return caller.Circumstances.Revoking || effects.Has(effect.Discovery|effect.AsksWhoAmI|effect.AsksCanI) ||
+	return caller.Circumstances.NeedsNoPerson || effects.Has(effect.Discovery|effect.AsksWhoAmI|effect.AsksCanI) ||
 		a.Cluster == routes.OwnAPIName && effects.Has(effect.NeedsNoPerson)
 }
 
 func (a *Authorizer) isTouched(r *indexedRule, caller *identity.Caller) bool {
-	return r.conditions.PasskeyWithin == 0 || caller.Circumstances.Time().Before(a.DenyRules.touchEnds(r, caller))
+	switch now := &caller.Circumstances; {
+	case r.conditions.PasskeyWithin == 0:
+	case caller.Credential.Agent == "":
+		return now.Time().Before(a.DenyRules.touchEnds(r, caller))
+	// An agent has no touches, but its owner's approval is one for this very request.
+	case now.Approved != nil && now.Approved.Owner:
+	case now.Awaited != nil && enforces(r.DenyRule):
+		now.Awaited.Owner = true
+	default:
+		return false
+	}
+	return true
 }
 
 // touchEnds is when a caller's last touch stops meeting a rule's passkeyWithin.
@@ -77,6 +88,8 @@ func (a *Authorizer) whyNotYielding(r *indexedRule, caller *identity.Caller) (st
 		return "; it yields only when " + r.conditions.String(), noRemedy
 	case !r.conditions.Met(now.Time(), now.Client):
 		return "; " + r.conditions.Unmet(now.Time(), now.Client), noRemedy
+	case r.conditions.PasskeyWithin > 0 && caller.Credential.Agent != "":
+		return "; for an agent it yields only to a request that its owner approves with a passkey", byApproval
 	case a.isTouched(r, caller):
 		return "; it yields only to a request that is approved by " + quorum.Describe(r.conditions.Approvers), byApproval
 	}

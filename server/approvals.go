@@ -26,7 +26,8 @@ func (g *gateway) openPasskeys() *passkeys.Service {
 	return &passkeys.Service{
 		Index: &g.passkeys, Keys: stored.Kind[*v1.Passkey]{Store: g.storeOf(passkeys.Resource)},
 		Store: g.store, Vault: g.store.vault, Sealer: sealer, Own: g.destinations.Own,
-		Count: func(accepted bool) { answers(map[bool]string{true: "accepted", false: "refused"}[accepted]) },
+		Format: func() int { return g.store.Vitals().Format },
+		Count:  func(accepted bool) { answers(map[bool]string{true: "accepted", false: "refused"}[accepted]) },
 	}
 }
 

@@ -304,7 +304,7 @@ func (s *Store) Replicas() *replicas.Group { return s.replicas }
 func (s *Store) Vitals() stats.Store {
 	used, quota := s.client.Quota()
 	return stats.Store{
-		Age: s.follower.Age(), Members: s.client.Members(), UsedBytes: used, QuotaBytes: quota,
+		Age: s.follower.Age(), Members: s.client.Members(), UsedBytes: used, QuotaBytes: quota, Format: s.client.Format(),
 		Caches: []stats.Cache{s.tokens.Stats("tokens"), s.users.Stats("users"), s.sshKeys.Stats("sshkeys")},
 	}
 }

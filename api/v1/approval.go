@@ -96,6 +96,10 @@ type ApprovalStatus struct {
 	// Identity is the issuer and the subject of the caller's ID token, if they presented one.
 	// +optional
 	Identity Identity `json:"identity,omitzero"`
+	// Issuers are the other users who issued the caller's credential. They cannot approve.
+	// +optional
+	// +listType=atomic
+	Issuers []Principal `json:"issuers,omitempty"`
 	// ClusterUID says which cluster spec.cluster meant, as in a grant.
 	// +optional
 	ClusterUID types.UID `json:"clusterUID,omitempty"`

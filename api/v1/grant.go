@@ -129,6 +129,11 @@ type GrantStatus struct {
 	// +listType=atomic
 	Votes []Vote `json:"votes,omitempty"`
 
+	// Issuers are the other users who issued the requester's credential. Under a grant policy they cannot approve.
+	// +optional
+	// +listType=atomic
+	Issuers []Principal `json:"issuers,omitempty"`
+
 	// Policies names the grant policies that decide a pending grant. It is not stored.
 	// +optional
 	// +listType=atomic

@@ -577,6 +577,11 @@ func (in *ApprovalStatus) DeepCopyInto(out *ApprovalStatus) {
 		(*in).DeepCopyInto(*out)
 	}
 	out.Identity = in.Identity
+	if in.Issuers != nil {
+		in, out := &in.Issuers, &out.Issuers
+		*out = make([]Principal, len(*in))
+		copy(*out, *in)
+	}
 	if in.Object != nil {
 		in, out := &in.Object, &out.Object
 		*out = new(ObjectState)
@@ -1657,6 +1662,11 @@ func (in *GrantStatus) DeepCopyInto(out *GrantStatus) {
 		for i := range *in {
 			(*in)[i].DeepCopyInto(&(*out)[i])
 		}
+	}
+	if in.Issuers != nil {
+		in, out := &in.Issuers, &out.Issuers
+		*out = make([]Principal, len(*in))
+		copy(*out, *in)
 	}
 	if in.Policies != nil {
 		in, out := &in.Policies, &out.Policies

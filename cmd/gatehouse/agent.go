@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/agent"
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
@@ -38,11 +39,15 @@ func agentRunCommand() *cobra.Command {
 		if request.Agent == "" || len(args) == 0 {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
 		}
+		if len(validation.IsDNS1123Label(request.Agent)) > 0 {
+			return fmt.Errorf("--name is %q; it takes up to 63 lower-case letters, digits and dashes, with no dash at either end",
+				request.Agent)
+		}
 		session, err := agent.Begin(cmd.Context(), *target, request, args, cmd.ErrOrStderr())
 		if err != nil {
 			return err
 		}
-		remark(cmd, "Running as %s, until it ends or %s. Its writes wait for you in the console, and in `gatehouse approval list`.",
+		remark(cmd, "Running as %s, until it ends or %s. Each of its writes needs a touch of your passkey in the console.",
 			identity.Describe(session.Token.Spec.User, request.Agent), formatTime(session.Token.Status.ExpiresAt.Time))
 		code, err := session.Run()
 		if err == nil && code != 0 {

@@ -230,7 +230,7 @@ func TestAHeldRequestGoesOnOnlyWhileItsClientAndItsRightDo(t *testing.T) {
 func TestOnlyWhatCouldBeWrittenIsPutToApprovers(t *testing.T) {
 	t.Parallel()
 	g := SharedGateway(t)
-	w := newGuarded(t, g, `{apiGroups: [""], resources: [configmaps], verbs: [create, delete]}`)
+	w := newGuarded(t, g, `{apiGroups: [""], resources: [configmaps, pods], verbs: [create, delete]}`)
 	path, maps := w.seedMap(t), w.path("configmaps")
 	g.AdmissionPolicy(t, "namespaces: [%s], %s, %s", w.namespace, RulesFor("", "configmaps", "CREATE"),
 		Validating("object.metadata.name != 'banned'"))
@@ -239,6 +239,11 @@ func TestOnlyWhatCouldBeWrittenIsPutToApprovers(t *testing.T) {
 	w.asks.Send("DELETE", maps+"/absent", "").Is(t, 404)
 	w.asks.Send("POST", maps+"?dryRun=All", `{"metadata":{"name":"tried"}}`).Is(t, 201)
 	w.asks.Send("DELETE", path+"?dryRun=All", "").Is(t, 200)
+	Seed(t, w.path("pods"), "{metadata: {name: p}, spec: {containers: [{name: c, image: none}]}}")
+	const eviction = `{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":"p"}`
+	w.asks.Send("POST", w.path("pods/p/eviction?dryRun=All"), eviction+"}").Is(t, 201)
+	w.asks.Send("POST", w.path("pods/p/eviction"), eviction+`,"deleteOptions":{"dryRun":["All"]}}`).Is(t, 201)
+	Contains(t, inCluster(t, w.path("pods/p")), `"kind":"Pod"`)
 	Contains(t, inCluster(t, path)+inCluster(t, maps+"/tried"), `"tea":"3"`, "NotFound")
 	// An update is not what this rule binds.
 	w.asks.Send("PATCH", path+"?fieldManager=m", "{apiVersion: v1, kind: ConfigMap, data: {milk: '1'}}", AsApply).Is(t, 200)

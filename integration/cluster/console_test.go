@@ -159,7 +159,7 @@ spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s]
 			eager.Send("POST", path, "").Is(t, 201)
 		}
 		Eventually(t, func() error { return eager.Send("POST", path, "").Expect(429, "too often") })
-		Fails(t, SharedGateway(t).Admin().CLI(t, "console"), "console.listen")
+		Fails(t, StartGateway(t, "").Admin().CLI(t, "console"), "console.listen")
 	})
 
 	t.Run("a request needs the cookie, the key and the console's origin", func(t *testing.T) {

@@ -50,7 +50,7 @@ grants:
 	}
 
 	offer := one.As(t, w.asker).Send("POST", "/gatehouse/apis/gatehouse.auth/v1/grantoffers", "{}").Is(t, 201)
-	Equal(t, fmt.Sprint(Decode[v1.GrantOffer](t, offer.Body).Status), "{[default] [view] {2h0m0s} [edit]}")
+	Equal(t, fmt.Sprint(Decode[v1.GrantOffer](t, offer.Body).Status), "{[default] [view] {2h0m0s} [edit] []}")
 	for why, flags := range map[string][]string{
 		"offers only":            {"--role", "edit"},
 		"only the ClusterRoles":  {"--role", "Role/view"},

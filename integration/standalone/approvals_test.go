@@ -75,7 +75,22 @@ func TestApprovalsAndAgentsWithoutAConsole(t *testing.T) {
 		lead.Decide(name, "approve").Is(t, 409, "its object has changed")
 		lead.Decide(assign().Waits(t), "approve").Is(t, 201)
 		assign().Is(t, 200, `"new"`)
+		name = c.Impatient().Send("POST", TokensPath, `{"spec":{"ttl":"77h"}}`).Waits(t)
+		Contains(t, g.As(t, g.Admin()).Approval(name).Status.Details, "77h")
+		c.Get("/api", "Impersonate-User: "+alice.Name).Is(t, 200)
 		c.Send("DELETE", TokensPath+"/"+NameOf(a.Token), "").Is(t, 200)
+	})
+
+	t.Run("whoever issued the requester's credential cannot approve", func(t *testing.T) {
+		sponsor, asker := g.NewAccount(t, "sponsor", "leads"), g.AddUser(t, Unique("asker"), "all")
+		g.AllowOwn(t, sponsor, `{apiGroups: [gatehouse.auth], resources: [users, accesstokens], verbs: [issue, create]}`)
+		g.Deny(t, asker, ReadMaps+", "+byLead)
+		name := g.WithToken(t, CreateToken(g.As(t, sponsor), asker).Token(t)).Impatient().Get(ConfigMaps("a") + "/b").Waits(t)
+		g.As(t, sponsor).Send("POST", ApprovalsPath+name+"/decision", `{"spec":{"action":"approve"}}`).Is(t, 403, "counts as its requester")
+		lead.Decide(name, "approve").Is(t, 201)
+
+		g.Deny(t, sponsor.Name, `rules: [{apiGroups: [gatehouse.auth], resources: [users], verbs: [issue]}], `+byLead)
+		CreateToken(g.As(t, sponsor), asker).Is(t, 403, "the deny rule", "covers the request itself")
 	})
 
 	t.Run("an agent's kubeconfig ends with its command", func(t *testing.T) {
@@ -102,7 +117,7 @@ func TestApprovalsAndAgentsWithoutAConsole(t *testing.T) {
 		mock.Answer(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"apiVersion":"v1","kind":"Pod"}`) })
 		g.As(t, alice).Agent("helper").Send("POST", "/api/v1/namespaces/a/pods/b/exec", "").Next(t, "DoNotRetry", "console.listen")
 		Fails(t, g.Admin().CLI(t, append(script, "true")...), "cannot own this agent", "gatehouse login")
-		Fails(t, alice.CLI(t, "agent", "run", "--name", "Not A Name", "--", "true"), "spec.agent")
+		Fails(t, alice.CLI(t, "agent", "run", "--name", "Not A Name", "--", "true"), "lower-case letters")
 		Fails(t, alice.CLI(t, "agent", "run", "--name", "helper", "--", "no-such-program"), "not found")
 	})
 

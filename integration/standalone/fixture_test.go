@@ -82,6 +82,7 @@ func TestStoredDataOfFormat1OpensWhole(t *testing.T) {
 	Equal(t, string(Must(vault.Recall(t.Context(), "component-tokens/"+strings.Repeat("0", 64)))(t)), "for tests only")
 	Equal(t, Must(store.Spend(t.Context(), "ssh-challenges/for-tests-only", Patience))(t), false)
 
+	admin.Send("POST", OwnPath+"passkeyinvitations", `{"spec":{"user":"alice"}}`).Is(t, 403, "gatehouse store upgrade")
 	g.UpgradeForTheFleet(t, prefix)
 	g.WithToken(t, has.Token).Get(OwnPath+"denyrules").Is(t, 403, "Denied by the fixture")
 }
@@ -162,7 +163,7 @@ func TestStoredPasskeysApprovalsAndAgentsOfFormat2OpenWhole(t *testing.T) {
 	key.ID, key.Key = has.PasskeyID, has.Passkey
 	key.Verify(ann).Is(t, 201)
 	ann.Get(ConfigMaps("a")+"/b").Is(t, 200)
-	g.WithToken(t, has.AgentToken).Get(ConfigMaps("a")+"/b").Is(t, 403, "An agent has no touches")
+	g.WithToken(t, has.AgentToken).Send("POST", TokensPath, "{}").Is(t, 403, "an agent can only read")
 	g.As(t, g.NewAccount(t, "lead", "leads")).Decide(ann.AwaitPending().Name, "approve").Is(t, 201, `"phase":"Approved"`, `"by":"ben"`)
 }
 

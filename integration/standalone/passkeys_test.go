@@ -43,6 +43,13 @@ func TestPasskeys(t *testing.T) {
 		c.Challenge(`"enroll":true`).Is(t, 403, "gatehouse login --fresh", "gatehouse passkey invite")
 		c.Send("POST", OwnPath+"passkeyinvitations", fmt.Sprintf(`{"spec":{"user":%q}}`, a.Name)).Is(t, 403)
 		c.Send("POST", OwnPath+"passkeys", `{"status":{"publicKey":"AA=="}}`).Is(t, 400, "gatehouse passkey add")
+		operator := g.NewAccount(t, "operator", "operators")
+		g.AllowOwn(t, operator, `{apiGroups: [gatehouse.auth], resources: ["*"], verbs: ["*"]}`)
+		helper := g.NewAccount(t, "helper")
+		g.AllowOwn(t, helper, `{apiGroups: [gatehouse.auth], resources: ["*"], verbs: ["*"]}`)
+		for _, thief := range []*Caller{g.As(t, operator), g.WithToken(t, CreateToken(g.As(t, operator), helper.Name).Token(t))} {
+			thief.Send("POST", OwnPath+"passkeyinvitations", fmt.Sprintf(`{"spec":{"user":%q}}`, operator.Name)).Is(t, 403, "a thief")
+		}
 		replaced, code := g.Invite(t, a.Name), g.Invite(t, a.Name)
 		for _, wrong := range []string{replaced, g.Invite(t, g.NewAccount(t, "other").Name), "x"} {
 			c.Challenge(`"enroll":true,"invitation":%q`, wrong).Is(t, 403, "the invitation")
@@ -110,7 +117,10 @@ func TestPasskeys(t *testing.T) {
 		c.Get(touchedPath).Is(t, 200)
 		second.Get(touchedPath).Is(t, 403)
 		g.WithToken(t, CreateToken(c, a.Name).Token(t)).Get(touchedPath).Is(t, 403)
-		c.Agent("helper").Get(touchedPath).Is(t, 403, "An agent has no touches")
+		agent := c.Agent("helper").Impatient()
+		asked := c.Approval(agent.Get(touchedPath).Waits(t, "its owner"))
+		key.Approve(c, ApprovalsPath+asked.Name, asked.UID, asked.UID).Is(t, 201)
+		agent.Get(touchedPath).Is(t, 200)
 		scoped := g.As(t, g.TokenFor(t, a.Name, "--cluster", "default"))
 		key.Verify(scoped).Is(t, 201)
 		scoped.Get(touchedPath).Is(t, 200)

@@ -100,7 +100,7 @@ func TestKubeconfigsFollowExternalURLAndABroughtCertificate(t *testing.T) {
 		Check(t, os.WriteFile(filepath.Join(g.Dir, "gatehouse.yaml"), []byte("externalURL: "+external+"/\ntls: "+tls), 0o600))
 		g.StartAgain(t)
 		for _, a := range []Account{
-			g.Admin(), g.TokenFor(t, "alice"), g.CertFor(t, "alice"),
+			g.Admin(), g.TokenFor(t, "alice", "--ttl", "1h"), g.CertFor(t, "alice"),
 			Account{}.Issue(t, "system:admin", "admin", "kubeconfig", "--data-dir", g.Data("")),
 		} {
 			config := a.Config(t, "")

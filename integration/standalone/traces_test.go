@@ -42,7 +42,7 @@ func TestATraceHasASpanPerStageAndGoesOnUpstream(t *testing.T) {
 		spans, all := otlp.Trace(allowed), otlp.String()
 		Equal(t, names(spans), []string{
 			"get /clusters/default", "sanitize", "route", "origin", "request-info", "deadline",
-			"authenticate", "limit", "impersonate", "authorize", "register", "audit", "hand-off",
+			"authenticate", "limit", "impersonate", "authorize", "audit", "register", "hand-off",
 		})
 		Equal(t, hex.EncodeToString(spans[0].ParentSpanId), "00000000000000aa")
 		for _, stage := range spans[1:] {

@@ -22,8 +22,8 @@ type Circumstances struct {
 	Approved *Approvals
 	// Awaited is set for a check that takes all other approvals as given too. It collects those that have mattered.
 	Awaited *Approvals
-	// Revoking is set for a question about taking access away, which needs neither a passkey nor approvers.
-	Revoking bool
+	// NeedsNoPerson is set for a check that takes neither a passkey nor approvers, such as one for revoking.
+	NeedsNoPerson bool
 }
 
 // Time is when the request is decided, which for an open stream is later than it was made.

@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -40,7 +39,7 @@ type Lab struct {
 	missing []error
 }
 
-// New builds the gateway, with the race detector if the running program has it, and with coverage
+// New builds the gateway, with the race detector if GATEHOUSE_RACE is set, and with coverage
 // if GATEHOUSE_COVERDIR names a folder. It gets the named programs at once, and others on first use.
 func New(ctx context.Context, needed ...string) (*Lab, error) {
 	finder, err := programs.NewFinder(ctx)
@@ -85,7 +84,7 @@ func (l *Lab) buildGateway(ctx context.Context) error {
 		return err
 	}
 	l.plainGatehouse = path
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if os.Getenv("GATEHOUSE_RACE") != "" {
 		if path, err = l.finder.Build(ctx, name+"-race", append([]string{"-race"}, args...)...); err != nil {
 			return err
 		}

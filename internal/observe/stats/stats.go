@@ -45,4 +45,5 @@ type Store struct {
 	Members []Server
 	// UsedBytes is how much of etcd's quota is in use, history included.
 	UsedBytes, QuotaBytes int64
+	Format                int
 }

@@ -68,7 +68,7 @@ var table = []*row{
 	{on: resources("*", gatehouse, "approvals passkeys"), adds: SelfService},
 
 	// What must work without a passkey and approvers, or nobody could ever get those.
-	{on: resources("*", gatehouse, "passkeys/* passkeychallenges passkeytouches passkeyinvitations"), adds: NeedsNoPerson},
+	{on: resources("*", gatehouse, "passkeys/* passkeychallenges passkeytouches"), adds: NeedsNoPerson},
 	{on: resources("get list", gatehouse, "approvals/* grants/*"), adds: NeedsNoPerson},
 	{on: resources("create", gatehouse, "approvals/decision grants/decision certificaterevocations"), adds: NeedsNoPerson},
 	{on: resources("delete deletecollection", gatehouse, "accesstokens/* sshkeys/* sessions/*"), adds: NeedsNoPerson},

@@ -25,6 +25,8 @@ type Users func(ctx context.Context, name string) (*v1.User, error)
 type Ballot struct {
 	Approvers []v1.Approvers
 	Requester v1.Principal
+	// RequesterIssuers issued the credential that asked, and so could have asked themselves.
+	RequesterIssuers []v1.Principal
 	// NeedsPasskey leaves out the votes that were cast without one.
 	NeedsPasskey bool
 	Users        Users
@@ -95,6 +97,10 @@ func (b Ballot) whyUncounted(vote v1.Vote, voter *user.DefaultInfo, people, seen
 	for _, person := range people {
 		if isSame(person, requester) {
 			return fmt.Sprintf("%q, who asked for it, issued this credential or one that led to it", person.Name) + cure
+		}
+		if slices.ContainsFunc(b.RequesterIssuers, func(issuer v1.Principal) bool { return isSame(person, issuer) }) {
+			return fmt.Sprintf("%q issued the credential that asked for it, and so counts as its requester; "+
+				"the requester needs a sign-on, or a credential from someone else", person.Name)
 		}
 		if slices.ContainsFunc(seen, func(other v1.Principal) bool { return isSame(person, other) }) {
 			return fmt.Sprintf("a vote also counts as that of whoever issued its credential, and an earlier one counts as that of %q. "+

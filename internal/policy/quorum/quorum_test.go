@@ -87,7 +87,7 @@ func TestEntriesOfTheSameSubjectsMergeToTheHigherCount(t *testing.T) {
 func TestWhoseVoteCounts(t *testing.T) {
 	account := &v1.Identity{Issuer: "https://issuer", Subject: "1"}
 	users := map[string]*v1.User{}
-	for _, name := range strings.Fields("asker alias first lead disabled outsider recreated") {
+	for _, name := range strings.Fields("asker alias first lead sponsor disabled outsider recreated") {
 		users[name] = &v1.User{Spec: v1.UserSpec{Groups: []string{"leads"}}}
 		users[name].Name = name
 	}
@@ -95,7 +95,8 @@ func TestWhoseVoteCounts(t *testing.T) {
 	users["disabled"].Spec.Disabled, users["outsider"].Spec.Groups, users["recreated"].UID = true, nil, "another"
 	ballot := Ballot{
 		Approvers: []v1.Approvers{of(2, "leads")}, Requester: v1.Principal{Name: "asker"}, NeedsPasskey: true,
-		Users: func(_ context.Context, name string) (*v1.User, error) { return users[name], nil },
+		RequesterIssuers: []v1.Principal{{Name: "sponsor"}},
+		Users:            func(_ context.Context, name string) (*v1.User, error) { return users[name], nil },
 	}
 	// vote takes the voter, and then the issuers of their credential.
 	vote := func(people string) v1.Vote {
@@ -110,6 +111,7 @@ func TestWhoseVoteCounts(t *testing.T) {
 		"lead": "met", "lead operator2": "met", "first": "missing",
 		"asker": "they asked for it", "alias": "they asked for it", "lead asker": "who asked for it, issued",
 		"lead first": "an earlier one counts", "lead operator": "an earlier one counts", "lead untouched": "no passkey",
+		"sponsor": "counts as its requester", "lead sponsor": "counts as its requester",
 		"disabled": "disabled or gone", "recreated": "disabled or gone", "gone": "disabled or gone", "outsider": "not among",
 	} {
 		_, tally, err := ballot.Cast(t.Context(), []v1.Vote{vote("first operator")}, vote(people))

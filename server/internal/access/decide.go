@@ -45,7 +45,8 @@ func (p *Policy) checkLocally(ctx context.Context, v *Verdict) error {
 	r := v.Request
 	actions := []Action{r.Action}
 	// A websocket begins with GET, so a read-only role could otherwise open a shell.
-	opensTunnel := v.Effects.Has(effect.OpensShell) || v.Effects.Has(effect.Proxies) && r.Action.Upgrade != ""
+	opensTunnel := v.Effects.Has(effect.OpensShell) || v.Effects.Has(effect.Proxies) && r.Action.Upgrade != "" ||
+		r.Caller.Credential.Agent != "" && r.Action.IsTwoWay()
 	if post := r.Action.asPost(); opensTunnel && post.Verb != r.Action.Verb && !r.Target.IsOwnAPI() {
 		actions = append(actions, post)
 	}
@@ -94,12 +95,18 @@ func (p *Policy) refusesRealCaller(ctx context.Context, v *Verdict, actions []Ac
 }
 
 func (p *Policy) checkEach(v *Verdict, actions ...Action) (err error) {
+	caller := v.RunAs.Caller
+	if v.Request.As != nil && v.Effects.Has(effect.Discovery) {
+		// kubectl shows no refusal of discovery, so the request that follows is the one to wait for --as.
+		caller = new(*caller)
+		caller.Circumstances.NeedsNoPerson = true
+	}
 	for _, action := range actions {
 		v.Checks = append(v.Checks, Check{Action: action})
 		check := v.Deciding()
-		check.Decision, err = p.check(v.RunAs.Caller, &check.Action)
+		check.Decision, err = p.check(caller, &check.Action)
 		if err == nil && check.LacksApproval() {
-			check.Decision, err = onceApproved(p.check, v.RunAs.Caller, &check.Action, &v.Must.Approval)
+			check.Decision, err = onceApproved(p.check, caller, &check.Action, &v.Must.Approval)
 		}
 		if err != nil || !check.Allowed {
 			break

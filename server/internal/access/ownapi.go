@@ -81,6 +81,17 @@ func (p *Policy) Allows(caller *identity.Caller, request *authorizer.AttributesR
 	return decision.Allowed, err
 }
 
+// Objection returns the end of a refusal's message, if it is a deny rule that takes a right away.
+func (p *Policy) Objection(caller *identity.Caller, request *authorizer.AttributesRecord) string {
+	switch decision, _ := p.furtherRight(caller, request); {
+	case decision.LacksApproval():
+		return ": " + decision.Reason() + ". Approvers are asked only if the rule covers the request itself too"
+	case decision.Cause() == "deny-rule":
+		return ": " + decision.Reason()
+	}
+	return ""
+}
+
 // Trials returns the deny rules on trial that would take a right away.
 func (p *Policy) Trials(caller *identity.Caller, request *authorizer.AttributesRecord) []*v1.DenyRule {
 	decision, _ := p.furtherRight(caller, request)

@@ -130,6 +130,11 @@ func (a *Action) method() string {
 	}[a.Verb], http.MethodGet)
 }
 
+// IsTwoWay is true of an upgrade over which the client may send anything, such as to a virtual machine's console at an aggregated API.
+func (a *Action) IsTwoWay() bool {
+	return a.Upgrade != "" && a.Verb != "watch" && (a.APIGroup != "" || a.Subresource != "log")
+}
+
 // asPost returns the action that a POST to the same URL would be.
 func (a Action) asPost() Action {
 	a.Method, a.Verb = http.MethodPost, "create"

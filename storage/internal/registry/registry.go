@@ -183,8 +183,9 @@ type right struct {
 	namespace, name string
 }
 
-// trialPolicy is a Policy that also knows the deny rules on trial that would take a right away.
-type trialPolicy interface {
+// explainingPolicy is a Policy that also knows the deny rules that take a right away, and those on trial that would.
+type explainingPolicy interface {
+	Objection(caller *identity.Caller, request *authorizer.AttributesRecord) string
 	Trials(caller *identity.Caller, request *authorizer.AttributesRecord) []*v1.DenyRule
 }
 
@@ -204,12 +205,17 @@ func (r *Registry) allowedOr(ctx context.Context, request *authorizer.Attributes
 		return err
 	}
 	request.User = caller.User
+	policy, explains := r.options.Policy.(explainingPolicy)
 	if allowed, err := r.options.Policy.Allows(caller, request); err != nil {
 		return apierrors.NewServiceUnavailable(err.Error())
 	} else if !allowed {
-		return fallback()
+		err = fallback()
+		if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok && explains && apierrors.IsForbidden(err) {
+			refusal.ErrStatus.Message += policy.Objection(caller, request)
+		}
+		return err
 	}
-	if policy, ok := r.options.Policy.(trialPolicy); ok {
+	if explains {
 		if trials := policy.Trials(caller, request); len(trials) > 0 && fallback() != nil {
 			trial.Report(ctx, trials)
 		}

@@ -96,7 +96,7 @@ func linesOf(object *unstructured.Unstructured) ([]string, error) {
 		return nil, nil
 	}
 	text, err := yaml.Marshal(object.Object)
-	return slices.Collect(strings.Lines(identity.Redact(string(text)))), err
+	return slices.Collect(strings.Lines(string(text))), err
 }
 
 func abridged(lines []string) []string {
@@ -163,6 +163,6 @@ func compare(a, b []string) []difflib.OpCode {
 
 func writeLines(to *strings.Builder, sign string, lines []string) {
 	for _, line := range lines {
-		to.WriteString(sign + line)
+		to.WriteString(sign + identity.Redact(line)) // Only now, or a change of a token would not show.
 	}
 }

@@ -29,14 +29,11 @@ type change struct {
 // preview judges a request that waits for approval, and sends nothing but a dry run. Unless that is refused, it
 // fails with a *call.Preview.
 func (w *write) preview(ctx context.Context) (err error) {
-	switch {
-	case w.verdict.Effects.Has(effect.Connects):
+	if w.verdict.Effects.Has(effect.Connects) {
 		if err := w.judgeConnect(ctx); err != nil && w.interest == admit.Enforce {
 			return err
 		}
 		return &call.Preview{}
-	case w.info.Verb == "deletecollection":
-		return w.cannotShow("an approval is for one object; delete the objects by name")
 	}
 	if w.body, err = call.JudgedWrite().Read(ctx, w.out.Body, w.out.ContentLength); err != nil {
 		return err
@@ -49,10 +46,6 @@ func (w *write) preview(ctx context.Context) (err error) {
 	return w.conflict("it kept changing while the gateway worked out what this write would do; try again")
 }
 
-func (w *write) cannotShow(why string) error {
-	return w.verdict.Overrule("it needs approval, and "+why, access.DoNotRetry, "")
-}
-
 func (w *write) show(ctx context.Context) error {
 	*w.seen, w.warnings = change{}, nil
 	defer budget.Scope(ctx)()
@@ -62,7 +55,8 @@ func (w *write) show(ctx context.Context) error {
 	}
 	seen := w.seen
 	if seen.before == nil && seen.after == nil {
-		return w.cannotShow("an aggregated API server cannot be relied on to show an update without storing it; ask for a grant")
+		return w.verdict.Overrule("it needs approval, and an aggregated API server cannot be relied on to show an update "+
+			"without storing it; ask for a grant", access.DoNotRetry, "")
 	}
 	shown := &call.Preview{
 		Name: cmp.Or(seen.before, seen.after).GetName(), Creates: seen.creates, Body: pinned.body, MediaType: pinned.mediaType,
@@ -101,11 +95,16 @@ func (w *write) seeDryRun(ctx context.Context, result *unstructured.Unstructured
 	return err
 }
 
-// isDryRun is true only where the API server itself will honour that. A deletion's options go on in its body.
+// isDryRun is true only where the API server itself will honour that. A deletion's options go on in its body,
+// and only an eviction heeds its query as well.
 func (w *write) isDryRun(ctx context.Context) (bool, error) {
 	all := []string{metav1.DryRunAll}
-	if w.info.Verb != "delete" || !slices.Equal(w.seen.deletion.DryRun, all) {
-		return w.seen.byDryRun && slices.Equal(w.out.URL.Query()["dryRun"], all), nil
+	byQuery := slices.Equal(w.out.URL.Query()["dryRun"], all)
+	if w.seen.deletion == nil {
+		return w.seen.byDryRun && byQuery, nil
+	}
+	if !slices.Equal(w.seen.deletion.DryRun, all) && (w.info.Subresource != "eviction" || !byQuery) {
+		return false, nil
 	}
 	aggregated, err := w.isAggregated(ctx)
 	return !aggregated, err

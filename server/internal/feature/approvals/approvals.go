@@ -155,7 +155,7 @@ func (s *Service) announce(ctx context.Context, a *v1.Approval) {
 	}
 	a = a.DeepCopy()
 	s.describeQuorum(ctx, a)
-	a.Status.Votes, a.Status.Digest, a.Status.Identity = quorum.WithoutGroups(a.Status.Votes), "", v1.Identity{}
+	a.Status.Votes, a.Status.Digest, a.Status.Identity, a.Status.Issuers = quorum.WithoutGroups(a.Status.Votes), "", v1.Identity{}, nil
 	text := approval.State(a)
 	if a.Status.Phase == v1.ApprovalPending {
 		text += " To decide: " + s.whereToDecide(a)

@@ -21,6 +21,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/policy/approval"
 	"github.com/gatehouse/gatehouse/internal/policy/quorum"
+	"github.com/gatehouse/gatehouse/internal/routes"
 	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
@@ -84,6 +85,9 @@ func (s *Service) findOrMake(r *request) (*v1.Approval, error) {
 	details, err := r.details()
 	if err != nil {
 		return nil, err
+	}
+	if wanted.Status.Issuers, err = s.Directory.Issuers(ctx, r.Access.Caller.Credential); err != nil {
+		return nil, storeError(err)
 	}
 	return s.create(ctx, wanted, details)
 }
@@ -243,7 +247,7 @@ func (s *Service) refusal(r *request, a *v1.Approval) error {
 	why := fmt.Sprintf("it waits for approval, as %s, and nothing was done.%s To decide: %s. Once it is approved, repeat "+
 		"exactly this request with this credential, and it passes once",
 		a.Name, quorum.Progress(a.Status.Votes, approval.StillNeeded(a)), s.whereToDecide(a))
-	if !a.Spec.NeedsOwner {
+	if !a.Spec.NeedsOwner && a.Spec.Cluster != routes.OwnAPIName {
 		why += fmt.Sprintf(". For many writes, such as Helm's, ask for a grant; that helps where the deny rules %q have liftedByGrant",
 			a.Spec.Rules)
 	}

@@ -46,6 +46,10 @@ type request struct {
 
 // examine finds out what a call would do. It fails with call.ErrAnswered if the cluster has refused its dry run.
 func (s *Service) examine(c *call.Call) (*request, error) {
+	if c.Access.Action.Verb == "deletecollection" {
+		return nil, c.Verdict.Overrule("it needs approval, and an approval is for one object; delete the objects by name",
+			access.DoNotRetry, "")
+	}
 	body, err := call.JudgedWrite().Read(c.Context(), c.Request.Body, c.Request.ContentLength)
 	if err != nil {
 		return nil, err
@@ -65,11 +69,7 @@ func (s *Service) examine(c *call.Call) (*request, error) {
 		}
 	}
 	r.needed, r.Name = c.Verdict.Awaited(r.Creates), cmp.Or(action.Name, r.Name)
-	switch {
-	case action.Verb == "deletecollection":
-		return nil, r.Verdict.Overrule("it needs approval, and an approval is for one object; delete the objects by name",
-			access.DoNotRetry, "")
-	case r.Object == nil && writes && action.Name != "" && !c.Effects.Has(effect.Proxies):
+	if r.Object == nil && writes && action.Name != "" && !c.Effects.Has(effect.Proxies) {
 		r.Object, err = s.stateOf(c.Context(), target, action.Action, action.APIVersion)
 	}
 	return r, err
@@ -143,7 +143,7 @@ func (s *Service) describe(r *request) *v1.Approval {
 	switch stdin := query["stdin"]; {
 	case r.Effects.Has(effect.RunsCommand):
 		_ = runtime.Convert_Slice_string_To_bool(&stdin, &a.Spec.TakesInput, nil) // It cannot fail.
-	case r.Upgrade() != "" && r.Effects.Has(effect.OpensShell|effect.Proxies):
+	case r.Access.Action.IsTwoWay():
 		a.Spec.TakesInput = true
 	}
 	// kubectl tries a websocket's GET, and then SPDY's POST.
@@ -201,7 +201,7 @@ func (r *request) details() (string, error) {
 	}
 	switch {
 	case r.Diff != "" || len(r.body) == 0:
-	case r.Effects.Has(effect.HoldsCredential):
+	case r.Effects.Has(effect.HoldsCredential) && !r.Effects.Has(effect.IssuesCredential): // There it is the reply that holds one.
 		text.WriteString("The body is not shown, since it may hold a credential.\n")
 	default:
 		fmt.Fprintf(&text, "Body: %s\n", identity.Quote(string(r.body)))

@@ -85,7 +85,8 @@ func kindOf(a *v1.Approval) identity.Kind {
 
 func (s *Service) ballot(a *v1.Approval) quorum.Ballot {
 	return quorum.Ballot{
-		Approvers: a.Spec.Approvers, Requester: v1.Principal{Name: a.Spec.User, Identity: a.Status.Identity}, Users: s.Directory.User,
+		Approvers: a.Spec.Approvers, Requester: v1.Principal{Name: a.Spec.User, Identity: a.Status.Identity},
+		RequesterIssuers: a.Status.Issuers, Users: s.Directory.User,
 	}
 }
 

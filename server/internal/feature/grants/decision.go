@@ -193,7 +193,7 @@ func (s *Service) hasRight(ctx context.Context, caller *identity.Caller, action 
 	refuse := func(why error) error { return forbidden(caller, action, g, why) }
 	if action != v1.GrantApprove {
 		circumstances := caller.Circumstances
-		circumstances.Revoking = true
+		circumstances.NeedsNoPerson = true
 		caller = caller.In(circumstances)
 	}
 	switch {

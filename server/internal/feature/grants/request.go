@@ -55,6 +55,11 @@ func (r resource) Create(
 	if err != nil {
 		return nil, err
 	}
+	if len(s.Policies.all()) > 0 {
+		if g.Status.Issuers, err = s.Issuers(ctx, caller.Credential); err != nil {
+			return nil, err
+		}
+	}
 	now := time.Now().Truncate(time.Second)
 	g.Status.Phase, g.Status.UserUID, g.Status.ExpiresAt = v1.GrantPending, self, metav1.NewTime(now.Add(pendingTime))
 	g.Status.Steps = []v1.GrantStep{{Phase: v1.GrantPending, At: metav1.NewTime(now), By: caller.User.Name}}

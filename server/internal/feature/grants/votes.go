@@ -45,7 +45,8 @@ func (s *Service) termsOf(ctx context.Context, g *v1.Grant) (*terms, error) {
 
 func (s *Service) ballot(g *v1.Grant, t *terms) quorum.Ballot {
 	return quorum.Ballot{
-		Approvers: t.approvers, Requester: v1.Principal{Name: g.Spec.User}, NeedsPasskey: t.passkeyWithin > 0, Users: quorum.Users(s.User),
+		Approvers: t.approvers, Requester: v1.Principal{Name: g.Spec.User}, RequesterIssuers: g.Status.Issuers,
+		NeedsPasskey: t.passkeyWithin > 0, Users: quorum.Users(s.User),
 	}
 }
 

@@ -64,7 +64,18 @@ func (s *Service) invite(ctx context.Context, asked *v1.PasskeyInvitation) error
 	}
 	if allowed, err := s.Own.Allows(caller, issue); err != nil || !allowed {
 		return cmp.Or(err, call.Forbidden(`user %q cannot invite %q to enroll a passkey: that needs the verb "issue" on that user `+
-			"at the gateway", caller.User.Name, identity.Excerpt(name, 100)))
+			"at the gateway%s", caller.User.Name, identity.Excerpt(name, 100), s.Own.Objection(caller, issue)))
+	}
+	issuers, err := s.Store.Issuers(ctx, caller.Credential)
+	if err != nil {
+		return unavailable()
+	}
+	if slices.ContainsFunc(append(issuers, caller.Principal()), func(p v1.Principal) bool { return p.Name == name }) {
+		return call.Forbidden("user %q cannot be invited with a credential that is theirs, or that they issued, since a thief could do "+
+			"the same; ask another administrator, or use %s", name, identity.Admin)
+	}
+	if err := s.checkFormat(); err != nil {
+		return err
 	}
 	u, err := s.Store.User(ctx, name)
 	if err != nil {

@@ -105,9 +105,6 @@ func (x *Index) WhyNoTouch(user types.UID) string {
 
 // HowToTouch tells a caller how to verify their credential. Its link signs nobody in, so it is safe in a log.
 func (x *Index) HowToTouch(caller *identity.Caller) string {
-	if caller.Credential.Agent != "" {
-		return "An agent has no touches"
-	}
 	if why := x.WhyNoTouch(caller.Credential.UserUID); why != "" {
 		return "But " + why
 	}

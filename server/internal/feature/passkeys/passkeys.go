@@ -36,6 +36,7 @@ const (
 type Store interface {
 	User(ctx context.Context, name string) (*v1.User, error)
 	Token(ctx context.Context, name string) (*v1.AccessToken, error)
+	Issuers(context.Context, identity.Credential) ([]v1.Principal, error)
 	// Spend reports whether this is the first use of a name within a time, on any replica. Spent only looks.
 	Spend(ctx context.Context, name string, remember time.Duration) (bool, error)
 	Spent(ctx context.Context, name string) (bool, error)
@@ -50,6 +51,8 @@ type Service struct {
 	Sealer seal.Sealer
 	// Own is the gateway's own policy.
 	Own *access.Policy
+	// Format returns the store's.
+	Format func() int
 	// Count is told of each answer to a challenge.
 	Count func(accepted bool)
 }
@@ -88,6 +91,9 @@ func (s *Service) begin(ctx context.Context) (*ceremony, error) {
 		return nil, call.Forbidden("user %q cannot use passkeys with this credential: that takes one that is bound to a User, "+
 			"such as one from `gatehouse login`, and no --as or agent", caller.Real().Name)
 	}
+	if err := s.checkFormat(); err != nil {
+		return nil, err
+	}
 	host, err := HostOf(s.ConsoleURL)
 	if err != nil {
 		return nil, call.Forbidden("%v", err)
@@ -100,6 +106,15 @@ func (s *Service) begin(ctx context.Context) (*ceremony, error) {
 		},
 	})
 	return &ceremony{Service: s, caller: caller, user: self, keys: s.usable(self), library: library}, err
+}
+
+// checkFormat refuses before an authenticator makes a key that could not be stored.
+func (s *Service) checkFormat() error {
+	if s.Format() >= 2 {
+		return nil
+	}
+	return call.Forbidden("passkeys need a store of format 2, and this one has format 1; " +
+		"stop the gateways, and run `gatehouse store upgrade`")
 }
 
 func (c *ceremony) WebAuthnID() []byte          { return []byte(c.user) }

@@ -1543,6 +1543,24 @@ func schema_gatehouse_gatehouse_api_v1_ApprovalStatus(ref common.ReferenceCa
 							Ref:         ref(v1.Identity{}.OpenAPIModelName()),
 						},
 					},
+					"issuers": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Issuers are the other users who issued the caller's credential. They cannot approve.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Principal{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 					"clusterUID": {
 						SchemaProps: spec.SchemaProps{
 							Description: "ClusterUID says which cluster spec.cluster meant, as in a grant.",
@@ -1625,7 +1643,7 @@ func schema_gatehouse_gatehouse_api_v1_ApprovalStatus(ref common.ReferenceCa
 			},
 		},
 		Dependencies: []string{
-			v1.Approvers{}.OpenAPIModelName(), v1.Identity{}.OpenAPIModelName(), v1.ObjectState{}.OpenAPIModelName(), v1.Vote{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
+			v1.Approvers{}.OpenAPIModelName(), v1.Identity{}.OpenAPIModelName(), v1.ObjectState{}.OpenAPIModelName(), v1.Principal{}.OpenAPIModelName(), v1.Vote{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
 	}
 }
 
@@ -3808,6 +3826,24 @@ func schema_gatehouse_gatehouse_api_v1_GrantStatus(ref common.ReferenceCallb
 							},
 						},
 					},
+					"issuers": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Issuers are the other users who issued the requester's credential. Under a grant policy they cannot approve.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1.Principal{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 					"policies": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
@@ -3875,7 +3911,7 @@ func schema_gatehouse_gatehouse_api_v1_GrantStatus(ref common.ReferenceCallb
 			},
 		},
 		Dependencies: []string{
-			v1.Approvers{}.OpenAPIModelName(), v1.GrantStep{}.OpenAPIModelName(), v1.Vote{}.OpenAPIModelName(), rbacv1.PolicyRule{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
+			v1.Approvers{}.OpenAPIModelName(), v1.GrantStep{}.OpenAPIModelName(), v1.Principal{}.OpenAPIModelName(), v1.Vote{}.OpenAPIModelName(), rbacv1.PolicyRule{}.OpenAPIModelName(), metav1.Time{}.OpenAPIModelName()},
 	}
 }
 
