@@ -16,7 +16,7 @@ import (
 // storeOf returns where a feature's objects are kept. The store has each that is asked for, or no gateway would start.
 func (g *gateway) storeOf(resource string) stored.Store {
 	_, all := g.store.API()
-	return all[v1.GroupName][resource].(stored.Store) //nolint:errcheck // As above.
+	return all[v1.GroupName][resource].(stored.Store)
 }
 
 func (g *gateway) openGrants(keys *passkeys.Service) feature {

@@ -86,7 +86,7 @@ func TestAPersonComesBeforeADangerousActionOnTwoReplicas(t *testing.T) {
 	exec := func() lab.Result { return there.Kubectl(t, "-n", namespace, "exec", "p", "--", "echo", "in") }
 	Fails(t, exec(), "gatehouse passkey add")
 	enroll(alice)
-	page := "https://localhost" + addr[strings.Index(addr, ":"):] + "/#/passkeys/token:" + NameOf(alice.Token)
+	page := "https://" + strings.Replace(addr, "127.0.0.1", "localhost", 1) + "/#/passkeys/token:" + NameOf(alice.Token)
 	Fails(t, exec(), "gatehouse passkey verify", page)
 	verifying := follow(there, "passkey", "verify")
 	b.Sees("Verify a credential", NameOf(alice.Token)[:12], `described as "my laptop"`)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -151,7 +152,7 @@ func TestStoredPasskeysApprovalsAndAgentsOfFormat2OpenWhole(t *testing.T) {
 	g, _, _ := Mocked(t, withConsole(t)+OnEtcd(t, SharedEtcd(t).Addr, prefix, ""))
 	type object struct{ Spec map[string]any }
 	for key, value := range keys {
-		if folder, _, _ := strings.Cut(key, "/"); strings.Contains(" grantpolicies approvals passkeys denyrules ", " "+folder+" ") {
+		if slices.Contains([]string{"grantpolicies", "approvals", "passkeys", "denyrules"}, path.Dir(key)) {
 			Equal(t, Decode[object](t, g.As(t, g.Admin()).Get(OwnPath+key).Is(t, 200).Body), Decode[object](t, value))
 		}
 	}

@@ -20,7 +20,8 @@ const (
 	OriginalUserExtra = extraPrefix + "original-user"
 
 	// CredentialExtra and TouchedExtra tell a user which credential they use, and when a passkey last verified it.
-	CredentialExtra, TouchedExtra = extraPrefix + "credential", extraPrefix + "passkey-touched"
+	CredentialExtra = extraPrefix + "credential"
+	TouchedExtra    = extraPrefix + "passkey-touched"
 
 	// PlaceholderAnnotation marks a disabled User that was added only to shut its name out.
 	PlaceholderAnnotation = extraPrefix + "placeholder"

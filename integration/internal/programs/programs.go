@@ -107,7 +107,10 @@ const Browser = "chromium"
 const Python = "python3-kubernetes"
 
 // OIDCProvider and MCPServer are npm's packages. The path of each is that of its folder.
-const OIDCProvider, MCPServer = "oidc-provider", "kubernetes-mcp-server"
+const (
+	OIDCProvider = "oidc-provider"
+	MCPServer    = "kubernetes-mcp-server"
+)
 
 // OldKubectl is of the last minor release that drops the server's path for --raw.
 const OldKubectl = "kubectl-" + oldKubectlVersion

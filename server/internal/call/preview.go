@@ -7,14 +7,14 @@ import v1 "github.com/gatehouse/gatehouse/api/v1"
 type Preview struct {
 	// Name is the object's, which a create has only in its body.
 	Name string
-	// Object is the state that Body is pinned to. It is nil for a plain create, and for what cannot be pinned.
+	// Object is the state that Pinned is bound to. It is nil for a plain create, and for what cannot be pinned.
 	Object *v1.ObjectState
 	// Creates is set if a PUT or an apply would create. IsDryRun is set if the request is sure to store nothing.
 	Creates, IsDryRun bool
 	// Diff shows no secret's value.
 	Diff string
-	// Body, of MediaType, is what to send once the request is approved. It is nil if the request's own will do.
-	Body      []byte
+	// Pinned, of MediaType, is what to send once the request is approved. It is nil if the request's own will do.
+	Pinned    []byte
 	MediaType string
 }
 

@@ -59,7 +59,7 @@ func (w *write) show(ctx context.Context) error {
 			"without storing it; ask for a grant", access.DoNotRetry, "")
 	}
 	shown := &call.Preview{
-		Name: cmp.Or(seen.before, seen.after).GetName(), Creates: seen.creates, Body: pinned.body, MediaType: pinned.mediaType,
+		Name: cmp.Or(seen.before, seen.after).GetName(), Creates: seen.creates, Pinned: pinned.body, MediaType: pinned.mediaType,
 	}
 	if seen.creates || seen.before != nil {
 		shown.Object = &v1.ObjectState{APIVersion: w.info.APIVersion}

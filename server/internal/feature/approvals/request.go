@@ -64,7 +64,7 @@ func (s *Service) examine(c *call.Call) (*request, error) {
 			return nil, cmp.Or(err, call.ErrAnswered)
 		}
 		r.setBody(body)
-		if err := budget.Take(c.Context(), len(r.Preview.Body)+2*len(r.Diff)); err != nil {
+		if err := budget.Take(c.Context(), len(r.Pinned)+2*len(r.Diff)); err != nil {
 			return nil, err
 		}
 	}
@@ -85,8 +85,8 @@ func (r *request) setBody(body []byte) {
 
 // release lets the call go on, pinned to the version that was shown.
 func (r *request) release() {
-	if r.Preview.Body != nil {
-		r.setBody(r.Preview.Body)
+	if r.Pinned != nil {
+		r.setBody(r.Pinned)
 		r.Request.Header["Content-Type"] = []string{r.MediaType}
 	}
 	r.Verdict = r.Verdict.WithoutWaiting()
