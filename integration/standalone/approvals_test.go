@@ -77,7 +77,7 @@ func TestApprovalsAndAgentsWithoutAConsole(t *testing.T) {
 		assign().Is(t, 200, `"new"`)
 		name = c.Impatient().Send("POST", TokensPath, `{"spec":{"ttl":"77h"}}`).Waits(t)
 		Contains(t, g.As(t, g.Admin()).Approval(name).Status.Details, "77h")
-		c.Get("/api", "Impersonate-User: "+alice.Name).Is(t, 200)
+		c.Get("/api", "Impersonate-User: "+alice.Name, "Impersonate-Group: all").Is(t, 200)
 		c.Send("DELETE", TokensPath+"/"+NameOf(a.Token), "").Is(t, 200)
 	})
 
@@ -89,7 +89,8 @@ func TestApprovalsAndAgentsWithoutAConsole(t *testing.T) {
 		g.As(t, sponsor).Send("POST", ApprovalsPath+name+"/decision", `{"spec":{"action":"approve"}}`).Is(t, 403, "counts as its requester")
 		lead.Decide(name, "approve").Is(t, 201)
 
-		g.Deny(t, sponsor.Name, `rules: [{apiGroups: [gatehouse.auth], resources: [users], verbs: [issue]}], `+byLead)
+		g.Deny(t, sponsor.Name, `clusters: [gatehouse], rules: [{apiGroups: [gatehouse.auth], resources: [users], verbs: [issue]}], `+
+			byLead)
 		CreateToken(g.As(t, sponsor), asker).Is(t, 403, "the deny rule", "covers the request itself")
 	})
 

@@ -60,7 +60,7 @@ func TestARequestHasExactlyItsEffects(t *testing.T) {
 		"get gatehouse.auth:recordings/cast":                   Reads | SelfService | Streams | YieldsCredential,
 		"create gatehouse.auth:grants/decision":                Creates | YieldsCredential | NeedsNoPerson,
 		"get gatehouse.auth:approvals":                         Reads | SelfService | HoldsCredential | NeedsNoPerson,
-		"create gatehouse.auth:passkeyinvitations":             Creates | secret | IssuesCredential | NeedsNoPerson,
+		"create gatehouse.auth:passkeyinvitations":             Creates | secret | IssuesCredential,
 	} {
 		if got := Of(ask(request)); got != want {
 			t.Errorf("%s: got %019b, want %019b", request, got, want)
