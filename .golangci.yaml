@@ -161,6 +161,7 @@ linters:
           - github.com/gatehouse/gatehouse/server/internal/feature/console/activity
           - github.com/gatehouse/gatehouse/server/internal/feature/recording/
           - github.com/gatehouse/gatehouse/server/internal/feature/stored
+          - github.com/gatehouse/gatehouse/server/internal/observe/history
           - github.com/gatehouse/gatehouse/server/internal/observe/notices
           - github.com/gatehouse/gatehouse/server/internal/proxy/exitstatus
           - github.com/gatehouse/gatehouse/server/internal/proxy/tunnel

@@ -108,6 +108,9 @@ func (d Decision) LacksApproval() bool { return d.remedy == byApproval }
 // LacksTouch reports whether a refusal is for want of a recent touch of a passkey.
 func (d Decision) LacksTouch() bool { return d.remedy == byTouch }
 
+// Partial reports whether the deciding deny rule covers only a part of the request, such as one namespace of a list.
+func (d Decision) Partial() bool { return d.wider }
+
 // Cause names what decided, in one of a few fixed words.
 func (d Decision) Cause() string {
 	return [...]string{

@@ -30,6 +30,7 @@ type DenyRules struct {
 
 type ruleIndex struct {
 	bySubject map[policycache.Subject][]*indexedRule
+	all       []*v1.DenyRule
 	// timed are the rules whose conditions change with time alone.
 	timed []*indexedRule
 }
@@ -68,10 +69,14 @@ func (d *DenyRules) Set(name string, rule *v1.DenyRule) (affected []policycache.
 	return affected
 }
 
+// All returns the rules, which must not be changed.
+func (d *DenyRules) All() []*v1.DenyRule { return d.index.Get(d.build).all }
+
 func (d *DenyRules) build() ruleIndex {
 	index := ruleIndex{bySubject: map[policycache.Subject][]*indexedRule{}}
 	for _, name := range slices.Sorted(maps.Keys(d.byName)) {
 		rule := d.byName[name]
+		index.all = append(index.all, rule.DenyRule)
 		for _, subject := range rule.subjects {
 			index.bySubject[subject] = append(index.bySubject[subject], rule)
 		}

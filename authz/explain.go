@@ -3,6 +3,7 @@ package authz
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"path"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/policycache"
 )
 
@@ -43,6 +45,29 @@ func (a *Authorizer) Allowances(u *user.DefaultInfo, request *authorizer.Attribu
 			cmp.Compare(x.Subject.Name, y.Subject.Name), cmp.Compare(x.Binding, y.Binding))
 	})
 	return slices.CompactFunc(found, func(x, y v1.Allowance) bool { return x.Subject == y.Subject && x.Binding == y.Binding })
+}
+
+// Supporting yields every binding that allows a request to a caller, perhaps more than once. With inAnyNamespace, it also
+// yields those that allow it in their own namespace.
+func (a *Authorizer) Supporting(
+	caller *identity.Caller, request *authorizer.AttributesRecord, inAnyNamespace bool,
+) iter.Seq[*policycache.Binding] {
+	return func(yield func(*policycache.Binding) bool) {
+		offer := func(binding *policycache.Binding) bool {
+			rules, _ := binding.Rules()
+			return firstAllowing(rules, request) == nil || yield(binding)
+		}
+		u := a.UserFor(caller, request)
+		if inAnyNamespace {
+			u = a.userInAnyNamespace(caller)
+			for binding := range a.Policy.RoleBindings(u.Name, u.Groups) {
+				if !offer(binding) {
+					return
+				}
+			}
+		}
+		a.Policy.Bindings(u.Name, u.Groups, request.Namespace)(offer)
+	}
 }
 
 // AllowedNames returns the objects for which a rule with resourceNames allows a request to someone, perhaps more than once.

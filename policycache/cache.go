@@ -50,6 +50,9 @@ type objectKey struct{ namespace, name string }
 type role struct {
 	rules    atomic.Pointer[[]rbacv1.PolicyRule] // nil while the role is absent
 	bindings map[*Binding]struct{}
+	// These are a ClusterRole's, for foreseeing aggregation. Cache.writing guards them.
+	labels      map[string]string
+	aggregation *rbacv1.AggregationRule
 }
 
 // subject holds the bindings of one user or group. The slices are never changed
@@ -69,6 +72,7 @@ type Binding struct {
 	Namespace string
 	Name      string
 	RoleRef   rbacv1.RoleRef
+	Created   time.Time
 
 	role     *role
 	subjects []Subject

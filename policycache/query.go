@@ -4,8 +4,10 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 )
 
@@ -62,6 +64,21 @@ func (c *Cache) ClusterRoleNames() iter.Seq[string] {
 	return func(yield func(string) bool) {
 		c.clusterRoles.each(func(name string, _ *[]rbacv1.PolicyRule) bool { return yield(name) })
 	}
+}
+
+// ClusterRoles returns every ClusterRole, with its labels and its aggregation rule, which must not be changed. It takes the writers' lock.
+func (c *Cache) ClusterRoles() (all []*rbacv1.ClusterRole) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	for key, r := range c.roles {
+		if rules := r.rules.Load(); key.namespace == "" && rules != nil {
+			all = append(all, &rbacv1.ClusterRole{
+				ObjectMeta: metav1.ObjectMeta{Name: key.name, Labels: r.labels}, Rules: *rules, AggregationRule: r.aggregation,
+			})
+		}
+	}
+	slices.SortFunc(all, func(a, b *rbacv1.ClusterRole) int { return strings.Compare(a.Name, b.Name) })
+	return all
 }
 
 // Role returns the rules of a namespace's Role, which must not be changed, or none if there is no

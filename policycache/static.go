@@ -29,9 +29,10 @@ func (c *Cache) CopyWith(changed, deleted []runtime.Object) (*Cache, error) {
 	defer c.writing.Unlock()
 	for key, role := range c.roles {
 		next.replaceRules(key, role.rules.Load())
+		next.roles[key].labels, next.roles[key].aggregation = role.labels, role.aggregation
 	}
 	for key, binding := range c.bindings {
-		next.setBinding(key, binding.RoleRef, binding.subjects, binding.namespaceUID)
+		next.setBinding(key, binding.RoleRef, binding.subjects, binding.namespaceUID, binding.Created)
 	}
 	return next.withChanges(changed, deleted)
 }

@@ -61,15 +61,17 @@ func (c *Cache) set(object any) (objectKey, error) {
 	case *rbacv1.ClusterRole:
 		key = objectKey{name: o.Name}
 		c.setRole(key, o.Rules)
+		c.roles[key].labels, c.roles[key].aggregation = o.Labels, o.AggregationRule
 	case *rbacv1.Role:
 		key = objectKey{o.Namespace, o.Name}
 		c.setRole(key, o.Rules)
 	case *rbacv1.ClusterRoleBinding:
 		key = objectKey{name: o.Name}
-		c.setBinding(key, o.RoleRef, SubjectsOf("", o.Subjects), "")
+		c.setBinding(key, o.RoleRef, SubjectsOf("", o.Subjects), "", o.CreationTimestamp.Time)
 	case *rbacv1.RoleBinding:
 		key = objectKey{o.Namespace, o.Name}
-		c.setBinding(key, o.RoleRef, SubjectsOf(o.Namespace, o.Subjects), o.Annotations[v1.NamespaceUIDAnnotation])
+		c.setBinding(key, o.RoleRef, SubjectsOf(o.Namespace, o.Subjects), o.Annotations[v1.NamespaceUIDAnnotation],
+			o.CreationTimestamp.Time)
 	default:
 		return key, fmt.Errorf("%T is neither a role nor a binding", object)
 	}

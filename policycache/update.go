@@ -3,6 +3,7 @@ package policycache
 import (
 	"reflect"
 	"slices"
+	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
@@ -66,18 +67,20 @@ func roleKey(namespace string, ref rbacv1.RoleRef) objectKey {
 	return objectKey{}
 }
 
-func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, subjects []Subject, namespaceUID string) {
+func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, subjects []Subject, namespaceUID string, created time.Time) {
 	binding := &Binding{
 		Namespace: key.namespace,
 		Name:      key.name,
 		RoleRef:   ref,
+		Created:   created,
 		subjects:  subjects,
 	}
 	if namespaceUID != "" {
 		binding.namespaceExists, binding.namespaceUID = c.Stands, namespaceUID
 	}
 	old := c.bindings[key]
-	if old != nil && old.namespaceUID == namespaceUID && old.RoleRef == ref && slices.Equal(old.subjects, binding.subjects) {
+	if old != nil && old.namespaceUID == namespaceUID && old.RoleRef == ref && slices.Equal(old.subjects, binding.subjects) &&
+		old.Created.Equal(created) {
 		return
 	}
 	binding.role = c.roleFor(roleKey(key.namespace, ref))

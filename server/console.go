@@ -25,7 +25,9 @@ type consoleServer struct {
 	site     *console.Console
 	server   *http.Server
 	activity *activity.Counter
-	log      *slog.Logger
+	// fromHistory takes the place of activity where it can.
+	fromHistory func(context.Context) (activity.Report, bool)
+	log         *slog.Logger
 }
 
 // consoleURL is the console's origin, or empty if there is none.
@@ -63,7 +65,7 @@ func (g *gateway) openConsole() (feature, *consoleServer, error) {
 	})
 	s := &consoleServer{
 		listener: g.listeners.console, url: g.consoleURL(), site: site, server: g.identity.ConsoleServer(),
-		activity: activity.New(g.store.Replicas()), log: g.log,
+		activity: activity.New(g.store.Replicas()), fromHistory: g.activityFromHistory, log: g.log,
 	}
 	return feature{
 		paths: map[string]func(*call.Call) error{
@@ -106,6 +108,10 @@ func (s *consoleServer) count(c *call.Call) {
 func (s *consoleServer) reportActivity(c *call.Call) error {
 	c.SetHeader("Content-Type", "application/json")
 	c.SetHeader("Cache-Control", "no-store")
-	_ = json.NewEncoder(c.Writer()).Encode(s.activity.Report(c.Context())) // It fails only if the client has gone.
+	report, ok := s.fromHistory(c.Context())
+	if !ok {
+		report = s.activity.Report(c.Context())
+	}
+	_ = json.NewEncoder(c.Writer()).Encode(report) // It fails only if the client has gone.
 	return nil
 }

@@ -39,7 +39,7 @@ func Diagnose(ctx context.Context, options Options) []Finding {
 	}
 	findings := append([]Finding{finding.Pass("configuration", "it is valid")}, doctor.Files(in.config)...)
 	ofStore, live := in.examineStore(ctx, p)
-	findings = append(findings, ofStore...)
+	findings = slices.Concat(findings, ofStore, in.examineHistory(ctx, nil))
 	findings = append(findings, in.examineDestinations(ctx, p.destinations.Current(), live)...)
 	// The gateway that runs may have read other files than those that are there now.
 	for _, f := range live {
@@ -57,7 +57,7 @@ func (g *gateway) diagnose(ctx context.Context) []Finding {
 	return slices.Concat(
 		g.reloaded.Load().findings(), doctor.Files(now.Config), doctor.CAInUse(g.dir(), g.store.ca),
 		[]Finding{g.storeFinding(errors.Join(g.store.Check(ctx), g.store.Err()))},
-		g.examineReplicas(ctx), g.examineDestinations(ctx, now, nil), g.examineFleet(),
+		g.examineReplicas(ctx), g.examineDestinations(ctx, now, nil), g.examineFleet(), g.examineHistory(ctx, g),
 		g.ruleChecker(g.store.Store).Findings(ctx), g.examinePasskeys(ctx, g.policies, g.store.Store),
 	)
 }

@@ -54,7 +54,7 @@ func (g *gateway) openFeatures() (features, error) {
 	recordings, recorder, recordingErr := g.openRecording(open)
 	pages, console, consoleErr := g.openConsole()
 	all := merge(
-		signOn, g.openGrants(keys), approving, clusters, recordings, pages,
+		signOn, g.openGrants(keys), approving, clusters, recordings, pages, g.openHistory(),
 		feature{resources: keys.Resources()},
 		feature{resources: reviews.Resources()},
 		feature{resources: open.Resources(), answers: map[string]func([]byte) []byte{sessions.Topic: open.Answer}},

@@ -13,6 +13,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/admission/lifecycle"
 	"github.com/gatehouse/gatehouse/server/internal/destination"
 	"github.com/gatehouse/gatehouse/server/internal/destination/ownapi"
+	"github.com/gatehouse/gatehouse/server/internal/observe/history"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/tunnel"
 )
 
@@ -25,7 +26,9 @@ type gateway struct {
 	own       *ownapi.API
 	features  features
 	monitor   monitor
-	mesh      *tunnel.Mesh
+	// history is nil if it is off.
+	history *history.History
+	mesh    *tunnel.Mesh
 	// authenticator is shared by the chain, sign-on and the console.
 	authenticator *authn.Authenticator
 

@@ -14,6 +14,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/host/datadir"
 	"github.com/gatehouse/gatehouse/server/internal/host/serving"
 	"github.com/gatehouse/gatehouse/server/internal/observe/audit"
+	"github.com/gatehouse/gatehouse/server/internal/observe/history"
 	"github.com/gatehouse/gatehouse/server/internal/observe/notices"
 	"github.com/gatehouse/gatehouse/storage"
 )
@@ -48,7 +49,7 @@ func load(options Options, opened openedParts) (*inputs, *policies, error) {
 		return nil, nil, err
 	}
 	in := &inputs{options: options, config: settings, configText: text, log: options.Logger, budget: newBudget(settings.Limits)}
-	var faults [8]error
+	var faults [9]error
 	in.identity, faults[0] = serving.NewIdentity(settings, in.log)
 	in.clientCAs, faults[1] = reload.Bundle("authentication.clientCAFiles", settings.Authentication.ClientCAFiles...)
 	in.issuers, faults[2] = authn.NewIssuers(settings.Authentication.JWT, in.log)
@@ -61,6 +62,9 @@ func load(options Options, opened openedParts) (*inputs, *policies, error) {
 	webhook, err := notices.ReadWebhook(settings.Grants)
 	in.notices.Use(webhook)
 	faults[7] = err
+	if settings.History.Enabled {
+		faults[8] = history.CheckURLFile(settings.History.Postgres.URLFile)
+	}
 	var p *policies
 	p, faults[5] = newPolicies(in, opened)
 	if err := errors.Join(faults[:]...); err != nil {

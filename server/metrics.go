@@ -133,6 +133,7 @@ func (g stateCollector) Collect(to chan<- prometheus.Metric) {
 	s.budget("memory", "bytes", g.budget.Memory)
 	s.budget("descriptors", "descriptors", g.budget.Descriptors)
 	g.collectStreams(s)
+	g.collectHistory(s)
 	g.collectCertificates(s)
 }
 

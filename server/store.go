@@ -26,6 +26,7 @@ type store struct {
 func openStore(ctx context.Context, in *inputs, p *policies) (_ *store, err error) {
 	s, options := &store{}, in.storeOptions()
 	options.Policy, options.ShedRule, options.Observer = p.destinations.Own, p.shedRule, p.storeObserver()
+	options.Observer.UserWritten = in.audit.UserWritten
 	options.CA = func() *pki.CA { return s.ca }
 	options.MaxTTL = in.config.Authentication.MaxTTL.Duration()
 	options.LoginLimits = func() (maxAge, confirmWithin time.Duration) {

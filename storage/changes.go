@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"context"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -25,6 +26,8 @@ type Observer struct {
 	Revoked func(id string)
 	// UserChanged gets a user's name.
 	UserChanged func(name string)
+	// UserWritten, if set, is told of this replica's own writes alone. old is nil for a new user, and user for a deleted one.
+	UserWritten func(ctx context.Context, user, old *v1.User)
 	// DenyRule gets each rule, from the start on, and nil for one that is gone.
 	DenyRule func(name string, rule *v1.DenyRule)
 	// AdmissionPolicy is as DenyRule.

@@ -149,7 +149,7 @@ func (s *Store) start(ctx context.Context) error {
 		Clusters: s.options.Clusters, MayServe: s.options.MayServe, ClusterScoped: s.options.ClusterScoped,
 		ClusterDirectory: s.options.ClusterDirectory,
 		CheckExpression:  s.options.CheckExpression, PoliciesOff: s.options.PoliciesOff, RuleWarnings: s.options.RuleWarnings,
-		ShedRule: s.options.ShedRule, Written: s.written, Revoked: s.Revoked,
+		ShedRule: s.options.ShedRule, Written: s.written, Revoked: s.Revoked, UserWritten: s.options.Observer.UserWritten,
 	})
 	if err != nil {
 		return err

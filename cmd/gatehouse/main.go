@@ -79,7 +79,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(serveCommand(), connectorCommand(), configCommand(), adminCommand(), userCommand(), tokenCommand(), certCommand(),
 		sessionCommand(), whyCommand(), whoCanCommand(), policyCommand(), clusterCommand(), doctorCommand(), pkiCommand(),
 		nodeTokenCommand(), sshKeyCommand(), loginCommand(), logoutCommand(), credentialCommand(), fingerprintCommand(),
-		grantCommand(), approvalCommand(), passkeyCommand(), agentCommand(),
+		grantCommand(), approvalCommand(), passkeyCommand(), agentCommand(), auditCommand(), accessCommand(),
 		consoleCommand(), backupCommand(), restoreCommand(), storeCommand(), versionCommand())
 	// cobra's own would take an unknown shell without an error.
 	root.InitDefaultCompletionCmd()

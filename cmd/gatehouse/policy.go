@@ -15,7 +15,7 @@ import (
 
 func policyCommand() *cobra.Command {
 	return group("policy", "Work with RBAC policy",
-		policyApplyCommand(), policyCheckCommand(), policySuggestCommand(), policyProfileCommand())
+		policyApplyCommand(), policyCheckCommand(), policySimulateCommand(), policySuggestCommand(), policyProfileCommand())
 }
 
 // manifestFlags returns the function that reads what the flags name.

@@ -3,14 +3,17 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"maps"
-	"os"
+	"net/url"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gatehouse/gatehouse/cmd/internal/client"
 	"github.com/gatehouse/gatehouse/cmd/internal/suggest"
+	"github.com/gatehouse/gatehouse/internal/historyapi"
 	"github.com/gatehouse/gatehouse/internal/routes"
 )
 
@@ -20,22 +23,30 @@ func policySuggestCommand() *cobra.Command {
 	var cluster string
 	var anyName bool
 	cmd := &cobra.Command{
-		Use:   "suggest --user NAME --audit FILE",
+		Use:   "suggest --user NAME [--audit FILE]",
 		Short: "Print the smallest roles and bindings that cover what a user did",
 		Args:  arguments(0),
 	}
 	cmd.Flags().Var(nameFlag{&activity.User}, "user", "whose requests to cover")
 	cmd.Flags().StringArrayVar(&files, "audit", nil,
-		"an audit log `FILE` of the gateway or of a cluster, or - for stdin; repeat it for more")
+		"an audit log `FILE` of the gateway or of a cluster, or - for stdin; repeat it for more (default the gateway's history)")
 	cmd.Flags().Var(nameFlag{&cluster}, "cluster", "whose requests, if the log has several (default the context's)")
 	cmd.Flags().BoolVar(&anyName, "any-name", false, "do not tie rights to objects' names, which for pods change")
-	target := targetFlags(cmd)
+	target, period := targetFlags(cmd), periodFlags(cmd, false)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if activity.User == "" || len(files) == 0 {
+		if activity.User == "" {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
 		}
+		if len(files) > 0 && cmd.Flag("since").Changed {
+			return errors.New("--since is for the gateway's history; a file is read whole")
+		} else if len(files) == 0 {
+			if err := readHistory(cmd, &activity, *target, period); err != nil {
+				return err
+			}
+		}
 		for _, path := range files {
-			if err := readAudit(cmd, &activity, path); err != nil {
+			read := func(log io.Reader) (struct{}, error) { return struct{}{}, activity.Read(log) }
+			if _, err := readFrom(cmd, path, read); err != nil {
 				return err
 			}
 		}
@@ -62,18 +73,26 @@ func policySuggestCommand() *cobra.Command {
 	return cmd
 }
 
-func readAudit(cmd *cobra.Command, activity *suggest.Activity, path string) error {
-	if path == "-" {
-		return activity.Read(cmd.InOrStdin())
+func readHistory(cmd *cobra.Command, activity *suggest.Activity, target client.Target, period func() (_, _ time.Time, _ error)) error {
+	query := url.Values{"user": {activity.User}, "events": {"true"}}
+	if err := withPeriod(query, period); err != nil {
+		return err
 	}
-	file, err := os.Open(path)
+	gateway, err := connectToOwnAPI(cmd, target)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(activity.Read(file), file.Close()); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+	_, err = gateway.SearchHistory(cmd.Context(), query, 0, func(page historyapi.Page) error {
+		note(cmd, page.Notes)
+		for _, row := range page.Items {
+			activity.ReadValue(row.Event)
+		}
+		return nil
+	})
+	if err == nil && activity.Events == 0 {
+		return fmt.Errorf("the history has no request of user %q; --audit reads a log instead", activity.User)
 	}
-	return nil
+	return err
 }
 
 func chooseCluster(cmd *cobra.Command, activity *suggest.Activity, named string, target client.Target) (string, error) {

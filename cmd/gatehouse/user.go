@@ -26,6 +26,7 @@ func userCommand() *cobra.Command {
 				return gateway.SetIdentity(ctx, name, nil)
 			}),
 		userDisableCommand(),
+		userOffboardCommand(),
 		userAction("enable", "Accept a disabled user's credentials again", "enabled",
 			func(ctx context.Context, gateway *client.Client, name string) error {
 				return gateway.EnableUser(ctx, name)

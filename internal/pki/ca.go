@@ -131,6 +131,13 @@ func (ca *CA) SignServer(key crypto.PublicKey, hosts []string, notAfter time.Tim
 	return ca.issue(template, key, notAfter)
 }
 
+// SignHistoryKey certifies a key that signs the history's checkpoints. No other certificate of the gateway's has that usage.
+func (ca *CA) SignHistoryKey(key crypto.PublicKey, notAfter time.Time) (*x509.Certificate, error) {
+	return ca.issue(&x509.Certificate{
+		Subject: pkix.Name{CommonName: "gatehouse history"}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageTimeStamping},
+	}, key, notAfter)
+}
+
 func (ca *CA) issue(template *x509.Certificate, key crypto.PublicKey, notAfter time.Time) (*x509.Certificate, error) {
 	if err := CheckStrength(key); err != nil {
 		return nil, err

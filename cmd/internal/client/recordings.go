@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 
-	"k8s.io/client-go/rest"
-
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 )
 
@@ -22,13 +20,11 @@ func (c *Client) Recording(ctx context.Context, name string) (*v1.Recording, err
 
 // Cast copies a recording's asciicast, which may take as long as etcd keeps its history.
 func (c *Client) Cast(ctx context.Context, name string, to io.Writer) error {
-	config := rest.CopyConfig(c.config)
-	config.Timeout = 0
-	untimed, err := (&Client{config: config}).complete()
+	untimed, err := c.untimed()
 	if err != nil {
 		return err
 	}
-	body, err := untimed.rest.Get().Resource("recordings").Name(name).SubResource("cast").Stream(ctx)
+	body, err := untimed.Get().Resource("recordings").Name(name).SubResource("cast").Stream(ctx)
 	if err != nil {
 		return withoutURL(err)
 	}

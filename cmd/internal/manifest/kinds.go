@@ -1,7 +1,9 @@
 package manifest
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -69,4 +71,23 @@ func namesIn(group string) (names []string) {
 		}
 	}
 	return names
+}
+
+// Named returns an empty object for KIND/NAME or KIND/NAMESPACE/NAME. The kind may be in any case, and in the plural.
+func Named(text, namespace string) (o Object, _ error) {
+	words, kinds := strings.Split(text, "/"), Kinds(true)
+	at := slices.IndexFunc(kinds, func(k Kind) bool {
+		return strings.EqualFold(k.Name, words[0]) || strings.EqualFold(k.Resource, words[0])
+	})
+	if at < 0 || slices.Contains(words, "") || len(words) != 2 && (len(words) != 3 || !kinds[at].Namespaced) {
+		return o, fmt.Errorf("%q is not of the form denyrule/NAME, fleetbinding/NAME, clusterrole/NAME, clusterrolebinding/NAME, "+
+			"role/NAMESPACE/NAME or rolebinding/NAMESPACE/NAME", text)
+	}
+	o.APIVersion, o.Kind, o.Name = kinds[at].APIVersion(), kinds[at].Name, words[len(words)-1]
+	if len(words) == 3 {
+		o.Namespace = words[1]
+	} else if kinds[at].Namespaced {
+		o.Namespace = namespace
+	}
+	return o, nil
 }

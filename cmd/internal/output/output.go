@@ -4,9 +4,12 @@ package output
 
 import (
 	"bufio"
+	"cmp"
+	"encoding/csv"
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -53,6 +56,37 @@ func Table(w io.Writer, table *metav1.Table, wide bool) error {
 	}
 	return out.Flush()
 }
+
+// Rows prints plain rows as Table does, with a dash for an empty cell.
+func Rows(w io.Writer, headings []string, rows [][]string) error {
+	table := &metav1.Table{Rows: make([]metav1.TableRow, len(rows))}
+	for _, name := range headings {
+		table.ColumnDefinitions = append(table.ColumnDefinitions, metav1.TableColumnDefinition{Name: name})
+	}
+	for i, row := range rows {
+		for _, cell := range row {
+			table.Rows[i].Cells = append(table.Rows[i].Cells, cmp.Or(cell, "-"))
+		}
+	}
+	return Table(w, table, true)
+}
+
+// CSV prints rows in which a spreadsheet takes no cell for a formula, and each row is one line.
+func CSV(w io.Writer, rows ...[]string) error {
+	out := csv.NewWriter(w)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			// Some spreadsheets begin a cell after a semicolon too.
+			cells[i] = formula.ReplaceAllString(Line(cell), "$1'$2")
+		}
+		_ = out.Write(cells) // Error reports it.
+	}
+	out.Flush()
+	return out.Error()
+}
+
+var formula = regexp.MustCompile(`(^|;)([\s"]*[=+@＝＋－＠-])`)
 
 // Data prints a value as "json" or "yaml".
 func Data[T any](w io.Writer, format string, value T) error {

@@ -44,13 +44,14 @@ func (a *Activity) Read(log io.Reader) error {
 		}
 		raw = bufio.NewReader(unzipped)
 	}
-	if err := eachValue(transform.NewReader(raw, unicode.BOMOverride(transform.Nop)), a.readValue); err != nil {
+	if err := eachValue(transform.NewReader(raw, unicode.BOMOverride(transform.Nop)), a.ReadValue); err != nil {
 		return fmt.Errorf("reading the audit log: %w", err)
 	}
 	return nil
 }
 
-func (a *Activity) readValue(text []byte) {
+// ReadValue adds one event or EventList.
+func (a *Activity) ReadValue(text []byte) {
 	var value struct {
 		auditv1.Event
 		Items []json.RawMessage `json:"items"`

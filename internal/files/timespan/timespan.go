@@ -1,5 +1,5 @@
-// Package timespan reads lengths of time as people write them. It trusts no
-// input, and returns only positive lengths.
+// Package timespan reads lengths of time, and moments, as people write them. It trusts no
+// input, returns only positive lengths, and refuses a moment that has two meanings.
 package timespan
 
 import (

@@ -20,6 +20,22 @@ const (
 // AuthorizedAs holds the v1.Action, as JSON, of a request to a URL service that is authorized as a resource.
 const AuthorizedAs = "gatehouse.auth/authorized-as"
 
+// The annotations that the history reads.
+const (
+	Destination = "gatehouse.auth/destination"
+	Credential  = "gatehouse.auth/credential"
+	Decision    = "authorization.k8s.io/decision"
+	Reason      = "authorization.k8s.io/reason"
+	// Grant names one that has taken a step, and UnderGrant those that cover a request.
+	Grant      = "gatehouse.auth/grant"
+	UnderGrant = "gatehouse.auth/under-grant"
+	Approval   = "gatehouse.auth/approval"
+	Recording  = "gatehouse.auth/recording"
+	Shown      = "gatehouse.auth/shown"
+	// Groups words a change of a user's groups.
+	Groups = "gatehouse.auth/groups"
+)
+
 const maxValue = 32 << 10
 
 // Notes is the annotations of one request. Its zero value is ready.

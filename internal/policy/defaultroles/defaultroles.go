@@ -41,7 +41,7 @@ func All() []Role {
 		}},
 		{Name: Auditor, Rules: []rbacv1.PolicyRule{
 			{Verbs: list("get", "list", "watch"), APIGroups: list(v1.GroupName, rbacv1.GroupName), Resources: list("*")},
-			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews", "resourceaccessreviews")},
+			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews", "resourceaccessreviews", "history")},
 			{Verbs: list("get"), NonResourceURLs: list(routes.Activity)},
 		}},
 		{Name: "gatehouse:self-service", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{
@@ -59,6 +59,7 @@ func All() []Role {
 			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("approvals/decision")},
 			{Verbs: list("create", "get", "list", "delete"), APIGroups: list(v1.GroupName), Resources: list("passkeys/self")},
 			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("passkeychallenges", "passkeytouches")},
+			{Verbs: list("list"), APIGroups: list(v1.GroupName), Resources: list("history/self")},
 			{Verbs: list("post"), NonResourceURLs: list(routes.Logout, routes.ConsoleLink)},
 		}},
 		{Name: "gatehouse:discovery", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{

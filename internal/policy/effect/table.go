@@ -67,6 +67,11 @@ var table = []*row{
 		adds: SelfService},
 	{on: resources("*", gatehouse, "approvals passkeys"), adds: SelfService},
 
+	// The history is searched by a list. Its export, its report and a simulation take long.
+	{on: resources("list", gatehouse, "history"), adds: SelfService},
+	{on: resources("get create", gatehouse, "history"), adds: Streams},
+	{on: resources("create", gatehouse, "history"), adds: Review},
+
 	// What must work without a passkey and approvers, or nobody could ever get those.
 	{on: resources("*", gatehouse, "passkeys/* passkeychallenges passkeytouches"), adds: NeedsNoPerson},
 	{on: resources("get list", gatehouse, "approvals/* grants/*"), adds: NeedsNoPerson},

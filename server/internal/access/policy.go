@@ -17,6 +17,7 @@ import (
 	"github.com/gatehouse/gatehouse/authz"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
+	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/internal/policy/fleetbinding"
 	"github.com/gatehouse/gatehouse/internal/policy/selector"
 	"github.com/gatehouse/gatehouse/policycache"
@@ -73,8 +74,9 @@ type Policy struct {
 	servesProjects bool
 	// namespaces is set for the own API and for services.
 	namespaces DefaultNamespaces
-	// behind is the policy of a component service's cluster.
-	behind *Policy
+	// behind is the policy of a component service's cluster, and component is what it acts as.
+	behind    *Policy
+	component component.Component
 	// application is set for a URL service.
 	application *config.Service
 }

@@ -30,7 +30,7 @@ func (p *Policy) ForURLService(settings config.Service) *Policy {
 func (p *Policy) ForComponentService(name string, cluster *Policy, as component.Component) *Policy {
 	service := *p
 	service.Target = Target{Cluster: p.Target.Cluster, Service: name, Component: as.Name, ComponentCluster: cluster.Target.Cluster}
-	service.Catalog, service.behind = cluster.Catalog, cluster
+	service.Catalog, service.behind, service.component = cluster.Catalog, cluster, as
 	service.check = func(caller *identity.Caller, action *Action) (authz.Decision, error) {
 		return service.checkComponentService(caller, action, cluster, as)
 	}

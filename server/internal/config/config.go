@@ -41,6 +41,7 @@ type Config struct {
 	DefaultCluster  string         `json:"defaultCluster"`
 	Clusters        []Cluster      `json:"clusters"`
 	Audit           Audit          `json:"audit"`
+	History         History        `json:"history"`
 	Admission       Admission      `json:"admission"`
 	Services        []Service      `json:"services"`
 	Login           Login          `json:"login"`
@@ -58,7 +59,7 @@ type section interface {
 }
 
 func (c *Config) sections() []section {
-	return []section{&c.Login, &c.Grants, &c.Approvals, &c.Recording, &c.Console}
+	return []section{&c.Login, &c.Grants, &c.Approvals, &c.Recording, &c.Console, &c.History}
 }
 
 // Admission is the stage after authorization.

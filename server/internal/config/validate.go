@@ -47,7 +47,7 @@ func (c *Config) validate() error {
 	}
 	f.pair("tls", c.TLS.CertFile, c.TLS.KeyFile)
 	f.connections(c)
-	f.audit(c.Audit)
+	f.audit(c.Audit, c.History)
 	f.storage(c.Storage)
 	f.authentication(c.Authentication)
 	f.groups("authorization.adminGroups", c.Authorization.AdminGroups)
@@ -144,8 +144,9 @@ func (f *faults) connections(c *Config) {
 	}
 }
 
-func (f *faults) audit(a Audit) {
-	if a.Path == "" && a.Webhook.Kubeconfig == "" && (a.Strict || a.PolicyFile != "") {
+func (f *faults) audit(a Audit, history History) {
+	// The history never delays a request, so it cannot be strict.
+	if a.Path == "" && a.Webhook.Kubeconfig == "" && (a.Strict || a.PolicyFile != "" && !history.Enabled) {
 		f.add("audit", "has no destination; set path or webhook.kubeconfig")
 	}
 	// A batch of events must fit into one file.

@@ -2,7 +2,6 @@ package etcd
 
 import (
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"sync"
@@ -10,6 +9,8 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/wal"
+
+	"github.com/gatehouse/gatehouse/internal/files/diskspace"
 )
 
 const (
@@ -39,7 +40,7 @@ type disk struct {
 }
 
 func (d *disk) check(urgent bool) error {
-	free, spare := freeBytes(d.dir), d.preallocate()
+	free, spare := diskspace.Free(d.dir), d.preallocate()
 	const cure = "Reads go on, and writes resume by themselves once %d MiB are free on the data folder's disk"
 	switch {
 	case free >= minFree:
@@ -98,8 +99,5 @@ func keepNextLog(dir string) {
 // roomToDefragment reports whether a second copy of the database fits beside it.
 func roomToDefragment(dir string) bool {
 	file, err := os.Stat(datadir.ToBackendFileName(dir))
-	return err != nil || freeBytes(dir)-minFree >= file.Size()
+	return err != nil || diskspace.Free(dir)-minFree >= file.Size()
 }
-
-// unknownFree stands for a disk that cannot be asked, which must not stop every write.
-const unknownFree = math.MaxInt64

@@ -60,6 +60,8 @@ type Options struct {
 	Client *etcd.Client
 	Policy Policy
 	CA     func() *pki.CA
+	// UserWritten may be nil.
+	UserWritten func(ctx context.Context, user, old *v1.User)
 	// MaxTTL is the longest life of a credential.
 	MaxTTL time.Duration
 	// The rest are as in package storage.

@@ -52,6 +52,8 @@ type kind[T object] struct {
 	authorize func(ctx context.Context, obj, old T) error
 	// revokes, if set, reports whether storing an object takes access away.
 	revokes func(obj T) bool
+	// changed, if set, is told of each write that has succeeded. old is nil for a new object, and obj for a deleted one.
+	changed func(ctx context.Context, obj, old T)
 	// attributes, if set, adds fields to select by.
 	attributes storage.AttrFunc
 
@@ -76,7 +78,8 @@ func (k kind[T]) revokesAccess(value []byte) bool {
 // store is the generic registry for one kind.
 type store[T object] struct {
 	*genericregistry.Store
-	kind schema.GroupKind
+	kind     schema.GroupKind
+	strategy strategy[T]
 }
 
 func newStore[T object](r *Registry, k kind[T]) (*store[T], error) {
@@ -110,12 +113,15 @@ func newStore[T object](r *Registry, k kind[T]) (*store[T], error) {
 	if err != nil {
 		return nil, err
 	}
+	if k.changed != nil {
+		backend = observedStorage[T]{backend, k.changed}
+	}
 	registry.Storage = genericregistry.DryRunnableStorage{Storage: backend, Codec: resource.Codec}
 	err = registry.CompleteWithOptions(&generic.StoreOptions{
 		RESTOptions: generic.RESTOptions{ResourcePrefix: resource.Folder, DeleteCollectionWorkers: 1},
 		AttrFunc:    k.attributes,
 	})
-	return &store[T]{registry, k.name}, err
+	return &store[T]{registry, k.name, s}, err
 }
 
 // live reads an object; it returns nil if there is none or it is being deleted.
@@ -132,6 +138,14 @@ func (s *store[T]) live(ctx context.Context, name string) (T, error) {
 		return none, err
 	}
 	return as[T](found), nil
+}
+
+// Check gives a new object its defaults and validates it, whoever asks. It stores nothing.
+func (s *store[T]) Check(ctx context.Context, obj runtime.Object) error {
+	var none T
+	unauthorized := s.strategy
+	unauthorized.kind.authorize = nil
+	return unauthorized.begin(ctx, as[T](obj), none)
 }
 
 // checkRoom refuses a new object if the store has the most of its kind; what is their plural.

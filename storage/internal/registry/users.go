@@ -31,6 +31,7 @@ func (r *Registry) userKind() kind[*v1.User] {
 		validate:  r.validateUser,
 		authorize: r.authorizeUser,
 		revokes:   func(u *v1.User) bool { return u.Spec.Disabled },
+		changed:   r.options.UserWritten,
 		table: table[*v1.User]{
 			{name: "Groups", description: "The user's groups.", cell: func(u *v1.User) string { return listCell(u.AllGroups()...) }},
 			{name: "Status", description: "Whether the user's credentials work.", cell: r.userStatus},

@@ -67,6 +67,7 @@ func CheckedOnly(own bool) []Resource {
 	return append(rights,
 		served(v1.GroupName, "users", "", "issue"),
 		served(v1.GroupName, "groups", "", "assign"),
+		served(v1.GroupName, "history", "", "create get list"),
 		served(v1.GroupName, "clusterlabels", "", "assign"),
 		served(rbacv1.GroupName, "clusterroles", "", "bind escalate"),
 		// A RoleBinding's role is checked in the binding's namespace.

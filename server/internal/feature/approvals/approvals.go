@@ -46,7 +46,7 @@ const (
 
 // The annotations of audit events.
 const (
-	nameNote     = "gatehouse.auth/approval"
+	nameNote     = auditnote.Approval
 	phaseNote    = "gatehouse.auth/approval-phase"
 	approverNote = "gatehouse.auth/approved-by"
 )

@@ -23,7 +23,7 @@ func reachable(method, path string) bool {
 	patterns := map[string][]string{
 		http.MethodGet: {
 			own + "accesstokens", own + "grants", own + "sessions", own + "recordings", own + "recordings/*", own + "recordings/*/cast",
-			own + "approvals", own + "approvals/*", own + "passkeys",
+			own + "approvals", own + "approvals/*", own + "passkeys", own + "history", own + "history/access",
 			own + "clusters", routes.OwnAPI + routes.Activity, cluster + "api/v1/namespaces",
 		},
 		http.MethodPost: {
@@ -55,7 +55,8 @@ func (s site) pass(w http.ResponseWriter, r *http.Request, path string) error {
 	}
 	e := chainRequest{method: r.Method, path: path, query: url.Values{}, as: value}
 	for name, values := range r.URL.Query() {
-		if !slices.Contains([]string{"fieldSelector", "limit", "continue"}, name) {
+		// The history refuses those that it does not know.
+		if !slices.Contains([]string{"fieldSelector", "limit", "continue"}, name) && !strings.HasPrefix(path, own+"history") {
 			return call.BadRequest("the console passes on no parameter but fieldSelector, limit and continue")
 		}
 		e.query[name] = values

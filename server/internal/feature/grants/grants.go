@@ -21,6 +21,7 @@ import (
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/policy/clusterid"
 	"github.com/gatehouse/gatehouse/internal/policy/component"
 	"github.com/gatehouse/gatehouse/internal/policy/quorum"
@@ -36,7 +37,7 @@ const Resource = "grants"
 
 // The annotations of a step's audit event.
 const (
-	nameNote  = "gatehouse.auth/grant"
+	nameNote  = auditnote.Grant
 	phaseNote = "gatehouse.auth/grant-phase"
 	userNote  = "gatehouse.auth/grant-user"
 )

@@ -28,7 +28,7 @@ import (
 
 // The annotations of a session's audit event.
 const (
-	recordedNote = "gatehouse.auth/recording"
+	recordedNote = auditnote.Recording
 	failedNote   = "gatehouse.auth/recording-failed"
 )
 

@@ -25,6 +25,8 @@ import (
 // Store is where the objects of one kind are kept.
 type Store interface {
 	rest.StandardStorage
+	// Check gives a new object its defaults and validates it, and stores nothing.
+	Check(context.Context, runtime.Object) error
 	ListPredicate(context.Context, storage.SelectionPredicate, *internalversion.ListOptions) (runtime.Object, error)
 }
 

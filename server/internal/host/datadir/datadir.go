@@ -37,6 +37,9 @@ func (d Dir) path(elements ...string) string {
 // Etcd is where the embedded etcd keeps its data.
 func (d Dir) Etcd() string { return d.path("etcd") }
 
+// History is the SQLite database of the history.
+func (d Dir) History() string { return d.path("history", "history.db") }
+
 // ErrInUse is why Lock fails while a gateway runs.
 var ErrInUse = errors.New("is in use by another gateway")
 

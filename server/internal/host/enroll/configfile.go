@@ -60,6 +60,10 @@ func readConfigFile(path string) (*configFile, error) {
 			f.document = f.root
 			set(f.root, "apiVersion", scalar("gatehouse.auth/v1"))
 			set(f.root, "kind", scalar("GatewayConfiguration"))
+			if f.text == nil {
+				set(f.root, "history", &yaml.Node{Kind: yaml.MappingNode})
+				set(get(f.root, "history"), "enabled", &yaml.Node{Kind: yaml.ScalarNode, Value: "true"})
+			}
 		case err != nil:
 			return nil, config.Report(path, err)
 		case len(f.document.Content) == 1 && f.document.Content[0].Kind == yaml.MappingNode:

@@ -27,6 +27,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
+	"github.com/gatehouse/gatehouse/server/internal/observe/history"
 )
 
 // These are how long a request waits for its event in the strict mode.
@@ -43,16 +44,19 @@ type Options struct {
 
 // Log is the audit log. With no destination it records nothing.
 type Log struct {
-	policy         k8saudit.PolicyRuleEvaluator
-	strict         bool
+	policy  k8saudit.PolicyRuleEvaluator
+	strict  bool
+	options Options
+	// queues are those of the file and the webhook. The history has its own, for which no request ever waits.
 	queues         []*queue
+	history        *historySink
 	deferredEvents deferredEvents
 }
 
 // New reads the policy and the webhook's kubeconfig. It writes nothing.
 func New(options Options) (*Log, error) {
 	settings := options.Audit
-	l := &Log{strict: settings.Strict}
+	l := &Log{strict: settings.Strict, options: options}
 	var policyErr, webhookErr error
 	l.policy, policyErr = readPolicy(settings.PolicyFile)
 	if settings.Path != "" {
@@ -84,25 +88,38 @@ func (l *Log) Run(ctx context.Context) {
 		running.Go(func() { q.run(delivering) })
 		running.Go(func() { q.sink.maintain(ctx) })
 	}
-	l.deferredEvents.run(ctx, func(f *eventData) { l.add(f, toLine(f.event())) })
+	if l.history != nil {
+		running.Go(func() { l.history.run(delivering) })
+	}
+	l.deferredEvents.run(ctx, func(f *eventData) { l.add(f, f.event()) })
 	stop()
 	running.Wait()
 }
 
-func (l *Log) add(f *eventData, line []byte) {
+func (l *Log) add(f *eventData, e *auditv1.Event) {
+	if f.stage == auditv1.StageRequestReceived && len(l.queues) == 0 {
+		return
+	}
+	line := toLine(e)
 	for _, q := range l.queues {
 		q.add(f.entry(line))
 	}
+	if l.history != nil && f.stage != auditv1.StageRequestReceived {
+		l.history.add(f, history.NewEvent(line, e, f.request), line)
+	}
 }
 
-// Dropped is how many events a destination never got, and how many of those were of callers without an identity.
-type Dropped struct{ All, Unauthenticated uint64 }
+// isOff reports whether there is no destination.
+func (l *Log) isOff() bool { return len(l.queues) == 0 && l.history == nil }
 
 // Dropped returns the counts of each destination.
-func (l *Log) Dropped() map[string]Dropped {
-	counts := map[string]Dropped{}
+func (l *Log) Dropped() map[string]history.Dropped {
+	counts := map[string]history.Dropped{}
 	for _, q := range l.queues {
-		counts[q.name] = Dropped{Unauthenticated: q.droppedOfStrangers.Load(), All: q.dropped.Load()}
+		counts[q.name] = q.dropped()
+	}
+	if l.history != nil {
+		counts[l.history.queue.name] = l.history.queue.dropped()
 	}
 	return counts
 }
@@ -124,11 +141,13 @@ type Record struct {
 
 	rule              *k8saudit.RequestAuditConfig
 	request, response *body
+	// stopNoting is set for a stream that the history is told of.
+	stopNoting func()
 }
 
 // Begin gives a call the ID that it shares with the cluster's log.
 func (l *Log) Begin(c *call.Call) *Record {
-	if len(l.queues) == 0 {
+	if l.isOff() {
 		return nil
 	}
 	c.AuditID = uuid.NewString()
@@ -153,7 +172,10 @@ func (r *Record) Admit() error {
 		}
 	}
 	if r.call.LongRunning() {
-		r.call.OnResponse(func() { r.emit(auditv1.StageResponseStarted, nil) })
+		r.call.OnResponse(func() {
+			r.emit(auditv1.StageResponseStarted, nil)
+			r.noteWhileOpen()
+		})
 	}
 	if !r.call.Effects.Has(effect.Streams) {
 		r.captureBodies()
@@ -164,7 +186,7 @@ func (r *Record) Admit() error {
 // deliver waits for the first event, whatever the policy omits: later events come too late to refuse.
 func (r *Record) deliver() error {
 	f := r.eventData(auditv1.StageRequestReceived, nil)
-	event := f.entry(r.line(&f))
+	event := f.entry(toLine(r.event(&f)))
 	for _, q := range r.log.queues {
 		if q.deliver(r.call.Context(), event) != nil {
 			return call.Unavailable("the request was not carried out, " +
@@ -176,6 +198,9 @@ func (r *Record) deliver() error {
 
 // End records how a call ended; refusal is the gateway's own, if there was one.
 func (r *Record) End(refusal *metav1.Status, panicked bool) {
+	if r != nil && r.stopNoting != nil {
+		r.stopNoting()
+	}
 	switch {
 	case r == nil || !r.wanted():
 	case panicked:
@@ -192,14 +217,14 @@ func (r *Record) emit(stage auditv1.Stage, refusal *metav1.Status) {
 	f := r.eventData(stage, refusal)
 	// Only a call's last event, so that its events keep their order.
 	if stage != auditv1.StageResponseComplete || r.log.strict || r.request != nil || !r.log.deferredEvents.take(&f) {
-		r.log.add(&f, r.line(&f))
+		r.log.add(&f, r.event(&f))
 	}
 }
 
-func (r *Record) line(f *eventData) []byte {
+func (r *Record) event(f *eventData) *auditv1.Event {
 	e := f.event()
 	if f.stage != auditv1.StageRequestReceived {
 		r.addBodies(e)
 	}
-	return toLine(e)
+	return e
 }

@@ -95,10 +95,10 @@ func (f *eventData) annotations() map[string]string {
 	annotations := map[string]string{}
 	maps.Copy(annotations, f.notes)
 	if f.route != "" {
-		annotations["gatehouse.auth/destination"] = f.route
+		annotations[auditnote.Destination] = f.route
 	}
 	if f.caller != nil {
-		annotations["gatehouse.auth/credential"] = f.caller.Credential.ID()
+		annotations[auditnote.Credential] = f.caller.Credential.ID()
 	}
 	if f.target.Component != "" {
 		annotations["gatehouse.auth/component"] = f.target.ComponentCluster + "/" + f.target.Component
@@ -107,12 +107,18 @@ func (f *eventData) annotations() map[string]string {
 		action, _ := json.Marshal(f.authorizedAs) // Strings cannot fail.
 		annotations[auditnote.AuthorizedAs] = string(action)
 	}
+	if f.shown != "" {
+		annotations[auditnote.Shown] = f.shown
+	}
+	if f.underGrants != "" {
+		annotations[auditnote.UnderGrant] = f.underGrants
+	}
 	if f.narrowed {
 		annotations["gatehouse.auth/narrowed"] = "true"
 	}
 	if f.deciding != nil {
-		annotations["authorization.k8s.io/decision"] = f.decision
-		annotations["authorization.k8s.io/reason"] = identity.Excerpt(f.deciding.Reason(), maxMessage)
+		annotations[auditnote.Decision] = f.decision
+		annotations[auditnote.Reason] = identity.Excerpt(f.deciding.Reason(), maxMessage)
 	}
 	return annotations
 }

@@ -38,6 +38,9 @@ type eventData struct {
 	deciding *access.Check
 	narrowed bool
 	notes    map[string]string
+	// shown and underGrants are the annotations of those names. request is set for the history, if there is a verdict.
+	shown, underGrants string
+	request            *access.Request
 
 	code    int
 	refusal *metav1.Status
@@ -58,6 +61,10 @@ func (r *Record) eventData(stage auditv1.Stage, refusal *metav1.Status) eventDat
 	}
 	if v.Decided() {
 		f.decision, f.deciding = v.Word(), v.Deciding()
+		f.shown, f.underGrants = shown(c, v), underGrants(v)
+	}
+	if v.Decided() && r.log.history != nil {
+		f.request = new(c.Access)
 	}
 	return f
 }

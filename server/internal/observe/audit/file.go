@@ -48,13 +48,13 @@ func (f *file) open() (err error) {
 	return nil
 }
 
-func (f *file) write(_ context.Context, lines [][]byte) error {
+func (f *file) write(_ context.Context, events []entry) error {
 	f.batch = f.batch[:0]
 	if f.torn {
 		f.batch = append(f.batch, '\n')
 	}
-	for _, line := range lines {
-		f.batch = append(f.batch, line...)
+	for _, e := range events {
+		f.batch = append(f.batch, e.line...)
 	}
 	n, err := f.out.Write(f.batch)
 	f.torn = err != nil && (f.torn || n > 0)

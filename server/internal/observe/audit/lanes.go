@@ -3,6 +3,8 @@ package audit
 import (
 	"cmp"
 	"slices"
+
+	"github.com/gatehouse/gatehouse/server/internal/observe/history"
 )
 
 // stranger is the lane of all who have proved no identity. No user has that name.
@@ -11,7 +13,7 @@ const stranger = ""
 // lanes holds the events that wait for a destination, in one lane for each user and one for all strangers. When it is
 // full, strangers lose their newest events first, and then the user with the most. It is not safe for concurrent use.
 type lanes struct {
-	// capacity is in bytes. A short event counts as one queuedEvents-th of it.
+	// capacity is in bytes. A short event counts as one queuedEvents-th of it, save for the history.
 	capacity int
 	byUser   map[string]*lane
 	// waiting is the users' lanes, in the order in which they are served.
@@ -26,7 +28,12 @@ type lane struct {
 	used    int
 }
 
-func (l *lanes) cost(e entry) int { return max(len(e.line), l.capacity/queuedEvents) }
+func (l *lanes) cost(e entry) int {
+	if e.event != nil {
+		return len(e.line) + history.EventBytes
+	}
+	return max(len(e.line), l.capacity/queuedEvents)
+}
 
 func (l *lanes) usedBy(user string) int {
 	if own := l.byUser[user]; own != nil {
@@ -93,7 +100,7 @@ func (l *lanes) remove(from *lane, at int) entry {
 }
 
 // take returns a batch of about batchBytes, in the order of arrival. Users take turns, and strangers get what room is left.
-func (l *lanes) take() (batch []entry) {
+func (l *lanes) take(batchBytes int) (batch []entry) {
 	for size := 0; size < batchBytes && l.used > 0; size += len(batch[len(batch)-1].line) {
 		if len(l.waiting) == 0 {
 			batch = append(batch, l.remove(l.byUser[stranger], 0))

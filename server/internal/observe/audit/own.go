@@ -20,6 +20,13 @@ import (
 
 // Own records what the gateway has done to one of its objects unasked.
 func (l *Log) Own(verb, resource, name string, notes map[string]string) {
+	if f := l.ownEvent(verb, resource, name, notes); f != nil {
+		l.add(f, f.event())
+	}
+}
+
+// ownEvent is nil if none is wanted.
+func (l *Log) ownEvent(verb, resource, name string, notes map[string]string) *eventData {
 	u, now := &user.DefaultInfo{Name: "system:gatehouse:" + resource}, time.Now()
 	asked := authorizer.AttributesRecord{
 		User:            u,
@@ -30,15 +37,14 @@ func (l *Log) Own(verb, resource, name string, notes map[string]string) {
 		Resource:        resource,
 		Name:            name,
 	}
-	if len(l.queues) == 0 || l.policy.EvaluatePolicyRule(asked).Level == auditinternal.LevelNone {
-		return
+	if l.isOff() || l.policy.EvaluatePolicyRule(asked).Level == auditinternal.LevelNone {
+		return nil
 	}
-	f := eventData{
+	return &eventData{
 		level: auditv1.LevelMetadata, stage: auditv1.StageResponseComplete, received: now, noted: now,
 		id: uuid.NewString(), verb: verb, uri: path.Join(routes.OwnAPI, "apis", v1.GroupName, "v1", resource, name),
 		client: netip.IPv6Loopback(), peer: netip.IPv6Loopback(), route: routes.OwnAPI, notes: notes, code: http.StatusOK,
 		info:   &request.RequestInfo{IsResourceRequest: true, APIGroup: v1.GroupName, APIVersion: "v1", Resource: resource, Name: name},
 		caller: &identity.Caller{User: u, Credential: identity.Credential{Kind: identity.Loopback}},
 	}
-	l.add(&f, toLine(f.event()))
 }

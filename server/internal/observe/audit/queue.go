@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/gatehouse/gatehouse/internal/budget"
+	"github.com/gatehouse/gatehouse/server/internal/observe/history"
 )
 
 const (
@@ -36,13 +37,15 @@ var errBehind = errors.New("the audit log is failing or too far behind")
 // sink is a destination of events. Only the queue's goroutine writes to it.
 type sink interface {
 	open() error
-	write(ctx context.Context, lines [][]byte) error
+	write(ctx context.Context, batch []entry) error
 	// maintain does what the sink needs in the background, until the context ends.
 	maintain(ctx context.Context)
 }
 
 type entry struct {
 	line []byte
+	// event is set for the history.
+	event *history.Event
 	// user is whose event it is, or stranger.
 	user     string
 	sequence uint64
@@ -59,6 +62,9 @@ type queue struct {
 
 	// patience is how long a write may take before the sink counts as failing.
 	patience time.Duration
+	// These differ for the history; see the constants of the same names.
+	batchBytes, attempts int
+	batchDelay           time.Duration
 
 	mu      sync.Mutex
 	waiting lanes
@@ -68,9 +74,9 @@ type queue struct {
 	wake    chan struct{}
 
 	strangers *rate.Limiter
-	// dropped counts all events that the sink never got, and droppedOfStrangers those among them.
-	dropped, droppedOfStrangers atomic.Uint64
-	failing                     atomic.Bool
+	// These count the events that the sink never got.
+	droppedOfUsers, droppedOfStrangers atomic.Uint64
+	failing                            atomic.Bool
 	// writingSince is nil between writes.
 	writingSince atomic.Pointer[time.Time]
 
@@ -82,7 +88,8 @@ func newQueue(name string, sink sink, options Options, patience time.Duration) *
 	q := &queue{
 		name: name, sink: sink, strict: options.Strict, log: options.Log.With("audit", name),
 		// So that the refusal is 503, and comes before the request's 504.
-		patience:     min(patience, options.RequestTimeout/2),
+		patience:   min(patience, options.RequestTimeout/2),
+		batchBytes: batchBytes, attempts: attempts, batchDelay: batchDelay,
 		waiting:      lanes{capacity: int(min(queuedBytes, limit/8)), byUser: map[string]*lane{}},
 		wake:         make(chan struct{}, 1),
 		strangers:    rate.NewLimiter(strangerBytesPerSecond, strangerBurst),
@@ -121,15 +128,21 @@ func (q *queue) countMemory() {
 
 func (q *queue) drop(events []entry) {
 	for _, e := range events {
-		total := q.dropped.Add(1)
 		e.report(errBehind)
 		if e.user == stranger {
 			q.droppedOfStrangers.Add(1)
+		} else {
+			q.droppedOfUsers.Add(1)
 		}
 		q.dropWarnings.Do(func() {
-			q.log.Error("audit events are being dropped", "total", total, "unauthenticated", q.droppedOfStrangers.Load())
+			q.log.Error("audit events are being dropped", "total", q.dropped().All, "unauthenticated", q.dropped().Unauthenticated)
 		})
 	}
+}
+
+func (q *queue) dropped() history.Dropped {
+	strangers := q.droppedOfStrangers.Load()
+	return history.Dropped{All: q.droppedOfUsers.Load() + strangers, Unauthenticated: strangers}
 }
 
 // report tells a request that waits for its event. Only the first outcome counts.
@@ -170,8 +183,9 @@ func (q *queue) deliver(ctx context.Context, e entry) error {
 	return errBehind
 }
 
-// run returns soon after ctx ends, even if the sink is stuck, as a full pipe is.
-func (q *queue) run(ctx context.Context) {
+// run returns soon after ctx ends, even if the sink is stuck, as a full pipe is. It reports whether each event has been
+// delivered or counted as dropped.
+func (q *queue) run(ctx context.Context) (drained bool) {
 	writing, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
 	done := make(chan struct{})
@@ -184,13 +198,15 @@ func (q *queue) run(ctx context.Context) {
 	<-ctx.Done()
 	select {
 	case <-done:
+		drained = true
 	case <-time.After(flushTime):
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if left := q.waiting.used; left > 0 || q.writingSince.Load() != nil || q.dropped.Load() > 0 {
-		q.log.Error("not every audit event was delivered", "dropped", q.dropped.Load(), "bytesLeft", left)
+	if left := q.waiting.used; left > 0 || q.writingSince.Load() != nil || q.dropped().All > 0 {
+		q.log.Error("not every audit event was delivered", "dropped", q.dropped().All, "bytesLeft", left)
 	}
+	return drained
 }
 
 // next returns what is waiting; after ctx has ended, nothing means that all is done.
@@ -198,7 +214,7 @@ func (q *queue) next(ctx context.Context) []entry {
 	for {
 		stopping := ctx.Err() != nil
 		q.mu.Lock()
-		batch := q.waiting.take()
+		batch := q.waiting.take(q.batchBytes)
 		q.countMemory()
 		q.mu.Unlock()
 		if len(batch) > 0 || stopping {
@@ -207,7 +223,7 @@ func (q *queue) next(ctx context.Context) []entry {
 		select {
 		case <-q.wake:
 			if !q.strict {
-				time.Sleep(batchDelay)
+				time.Sleep(q.batchDelay)
 			}
 		case <-ctx.Done():
 		}
@@ -215,14 +231,10 @@ func (q *queue) next(ctx context.Context) []entry {
 }
 
 func (q *queue) write(ctx context.Context, batch []entry) {
-	lines := make([][]byte, len(batch))
-	for i, e := range batch {
-		lines[i] = e.line
-	}
 	defer q.writingSince.Store(nil)
 	for attempt := 1; ; attempt++ {
 		q.writingSince.Store(new(time.Now()))
-		err := q.sink.write(ctx, lines)
+		err := q.sink.write(ctx, batch)
 		if q.failing.Swap(err != nil) && err == nil {
 			q.log.Info("audit events are being delivered again")
 		}
@@ -233,7 +245,7 @@ func (q *queue) write(ctx context.Context, batch []entry) {
 			return
 		}
 		q.failureWarnings.Do(func() { q.log.Error("cannot deliver audit events", "error", err) })
-		if ctx.Err() != nil || !q.strict && attempt == attempts {
+		if ctx.Err() != nil || !q.strict && attempt == q.attempts {
 			q.drop(batch)
 			return
 		}

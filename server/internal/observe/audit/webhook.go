@@ -45,7 +45,11 @@ func (*webhook) open() error { return nil }
 
 func (w *webhook) maintain(ctx context.Context) { w.target.Run(ctx, w.log) }
 
-func (w *webhook) write(ctx context.Context, lines [][]byte) error {
+func (w *webhook) write(ctx context.Context, events []entry) error {
+	lines := make([][]byte, len(events))
+	for i, e := range events {
+		lines[i] = e.line
+	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	list := slices.Concat([]byte(`{"kind":"EventList","apiVersion":"audit.k8s.io/v1","metadata":{},"items":[`),

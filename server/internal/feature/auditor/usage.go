@@ -1,0 +1,91 @@
+package auditor
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
+	"github.com/gatehouse/gatehouse/policycache"
+	"github.com/gatehouse/gatehouse/server/internal/access"
+	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/observe/history"
+)
+
+// maxUses bounds a report's memory. It is five thousand people with fifty bindings in use each.
+const maxUses, bytesPerUse = 250_000, 200
+
+// usage is which bindings the recorded requests rest on. A request uses every binding that allows it, so that of two
+// which would each do, neither is ever reported as one that can go.
+type usage struct {
+	*replayer
+	replay *access.Replay
+	last   map[use]time.Time
+	used   map[bindingName]bool
+	// givers have written RBAC in a cluster, or with no cluster have decided a grant. That is checked against all that they hold.
+	givers map[userIn]bool
+	// strangers are the callers without a User, with the groups of their latest request.
+	strangers map[string][]string
+}
+
+type bindingName struct{ cluster, namespace, name string }
+
+type use struct {
+	user string
+	bindingName
+}
+
+type userIn struct{ user, cluster string }
+
+func nameOf(cluster string, b *policycache.Binding) bindingName {
+	return bindingName{cluster, b.Namespace, b.Name}
+}
+
+func (u *usage) see(ctx context.Context, past *history.Past) error {
+	caller, live := u.callerOf(past), u.livePolicy(past.Target)
+	if caller == nil || live == nil {
+		return nil
+	}
+	if _, known := u.strangers[caller.User.Name]; !known && past.Caller.UserUID == "" {
+		u.strangers[caller.User.Name] = caller.User.Groups
+	}
+	policy, err := u.replay.PolicyLike(ctx, live)
+	if err != nil {
+		return nil //nolint:nilerr // The report leaves that cluster out, and says so.
+	}
+	cluster := past.Target.Cluster
+	decide(ctx, u.replay, policy, caller, past, func(v *access.Verdict) {
+		for user, binding := range policy.Supporting(v) {
+			key := use{user, nameOf(cluster, binding)}
+			if last, seen := u.last[key]; !seen || past.Time.After(last) {
+				u.last[key], u.used[key.bindingName] = past.Time, true
+			}
+		}
+		switch a := &past.Action; {
+		case a.APIGroup == rbacv1.GroupName && v.Effects.Has(effect.Creates|effect.Updates):
+			u.givers[userIn{v.RunAs.Caller.User.Name, cluster}] = true
+		case a.APIGroup == v1.GroupName && a.Resource == "grants" && a.Subresource == "decision":
+			u.givers[userIn{user: v.RunAs.Caller.User.Name}] = true
+		}
+	})
+	if len(u.last)+len(u.strangers) > maxUses {
+		return call.Unavailable("more than %d pairs of a user and a binding were in use, which is the most for a report; "+
+			"ask for a shorter period", maxUses)
+	}
+	return nil
+}
+
+// hasUnseenRights reports whether a role has a right that is checked within another request, and so never shows as one.
+func hasUnseenRights(rules []rbacv1.PolicyRule) bool {
+	hasAny := func(listed []string, wanted ...string) bool {
+		return slices.ContainsFunc(listed, func(value string) bool { return slices.Contains(wanted, value) })
+	}
+	return slices.ContainsFunc(rules, func(rule rbacv1.PolicyRule) bool {
+		return hasAny(rule.Verbs, "bind", "escalate", "use", "approve", "sign", "attest", "issue", "assign") ||
+			hasAny(rule.Verbs, "*") && hasAny(rule.Resources, "signers", "podsecuritypolicies", "securitycontextconstraints",
+				"clusterlabels")
+	})
+}

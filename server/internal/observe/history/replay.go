@@ -1,0 +1,119 @@
+package history
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/gatehouse/gatehouse/internal/budget"
+	"github.com/gatehouse/gatehouse/internal/historyapi"
+	"github.com/gatehouse/gatehouse/server/internal/access"
+)
+
+// Past is a request that the gateway has decided. Callers and kinds are shared, and the whole is reused for the next one.
+type Past struct {
+	Time   time.Time
+	Caller *access.PastCaller
+	*Kind
+	// Action is the kind's, with this request's namespace and name.
+	Action access.Action
+}
+
+// Kind is what requests have in common.
+type Kind struct {
+	access.PastAction
+	// Ended is false of the sign that a stream is open, which another event then follows.
+	Ended bool
+	// AllowedByGrant is set if a grant covered it.
+	AllowedByGrant bool
+}
+
+// Replay visits each decided request of a period, the newest segment first. progress is told how many events have been read.
+func (h *History) Replay(ctx context.Context, period Period, visit func(*Past) error, progress func(done int64) error) error {
+	all, err := h.segments(ctx)
+	since, until := period.microseconds()
+	var done int64
+	for _, s := range slices.Backward(all) {
+		if err != nil {
+			break
+		}
+		if s.overlaps(since, until) {
+			if done += s.events; s.events > 0 {
+				err = h.replaySegment(ctx, s, since, until, visit)
+			}
+			if err == nil {
+				err = progress(done)
+			}
+		}
+	}
+	return err
+}
+
+type pastRow struct {
+	time, caller, kind int64
+	namespace, name    string
+}
+
+func (h *History) replaySegment(ctx context.Context, s segment, since, until int64, visit func(*Past) error) error {
+	const atOnce = 4096
+	defer budget.Scope(ctx)()
+	callers, kinds, err := h.readShared(ctx, s.number)
+	if err == nil {
+		err = budget.Take(ctx, atOnce*256)
+	}
+	var row pastRow
+	var past Past
+	rows, end := make([]pastRow, 0, atOnce), firstID(s.number)+s.events
+	for from := firstID(s.number); from < end && err == nil; from += atOnce {
+		rows = rows[:0]
+		err = h.reader.each(ctx, h.reader,
+			"SELECT time, caller, kind, namespace, name FROM history_events WHERE id >= ? AND id < ? AND time BETWEEN ? AND ?",
+			values{from, min(from+atOnce, end), since, until}, values{&row.time, &row.caller, &row.kind, &row.namespace, &row.name},
+			func() error {
+				rows = append(rows, row)
+				return nil
+			})
+		if err == nil {
+			err = pace(ctx)
+		}
+		for i := 0; i < len(rows) && err == nil; i++ {
+			r := &rows[i]
+			if past.Caller, past.Kind = callers[r.caller], kinds[r.kind]; past.Caller != nil && past.Kind != nil {
+				past.Time, past.Action = time.UnixMicro(r.time), past.Kind.Action
+				fillAction(&past.Action, r.namespace, r.name)
+				err = visit(&past)
+			}
+		}
+	}
+	return err
+}
+
+// readShared leaves out what cannot be decided again.
+func (h *History) readShared(ctx context.Context, segment int64) (map[int64]*access.PastCaller, map[int64]*Kind, error) {
+	const where = " WHERE id >= ? AND id < ? AND replay <> ''"
+	callers, kinds, ids := map[int64]*access.PastCaller{}, map[int64]*Kind{}, values{firstID(segment), firstID(segment + 1)}
+	var id int64
+	var text []byte
+	err := h.reader.each(ctx, h.reader, "SELECT id, replay FROM history_callers"+where, ids, values{&id, &text}, func() error {
+		if caller := new(access.PastCaller); json.Unmarshal(text, caller) == nil && caller.User != nil {
+			callers[id] = caller
+		}
+		return budget.Take(ctx, 1<<10+4*len(text))
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	var ended bool
+	var outcome historyapi.Outcome
+	var grants string
+	err = h.reader.each(ctx, h.reader, "SELECT id, replay, ended, outcome, grants FROM history_kinds"+where, ids,
+		values{&id, &text, &ended, &outcome, &grants}, func() error {
+			kind := &Kind{Ended: ended, AllowedByGrant: grants != "" && outcome == historyapi.Allowed}
+			if json.Unmarshal(text, &kind.PastAction) == nil {
+				kinds[id] = kind
+			}
+			return budget.Take(ctx, 512+len(text))
+		})
+	return callers, kinds, err
+}
