@@ -1,6 +1,6 @@
 MODULE := github.com/gatehouse/gatehouse
 
-.PHONY: build demo test test-unit cover test-versions test-release soak stress bench dist image lint check-console generate check-generated
+.PHONY: build demo test test-unit cover test-versions test-release soak stress bench bench-history dist image lint check-console generate check-generated
 
 build:
 	go build -o bin/gatehouse ./cmd/gatehouse
@@ -63,6 +63,10 @@ BENCH = .
 
 bench:
 	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m -v ./integration/load
+
+# Ten million events on each database take some gigabytes of disk.
+bench-history:
+	go test -run '^$$' -bench History -benchtime 1x -timeout 60m ./server/internal/feature/auditor
 
 # The tag of this commit, or else its time and hash, as Go words them.
 git-version = $(shell git describe --tags --exact-match --match 'v[0-9]*' 2>/dev/null || \

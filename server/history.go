@@ -101,7 +101,7 @@ func (g *gateway) collectHistory(s scrape) {
 		return
 	}
 	status := g.history.Status()
-	s.gauge("history_up", "Whether the last write to the history succeeded.", oneIf(g.history.Err() == nil))
+	s.flag("history_up", "Whether the last write to the history succeeded.", g.history.Err() == nil)
 	s.gauge("history_bytes", "About how much the history's events take.", float64(status.Bytes))
 	s.gauge("history_max_bytes", "The size at which the history's oldest events go.", float64(g.history.MaxBytes()))
 	if !status.Oldest.IsZero() {

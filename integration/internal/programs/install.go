@@ -83,6 +83,7 @@ apt update
 const unpackWhole = ownLists + `script=$1 program=$2 && shift 2
 apt install --yes --reinstall --download-only --no-install-recommends "$@" || exit
 for file in archives/*.deb; do dpkg-deb --extract "$file" . && rm "$file" || exit; done
+for found in $program; do program=$found; done
 cat > fonts.conf <<'END'
 <fontconfig>
   <dir prefix="relative">usr/share/fonts</dir><cachedir prefix="xdg">fontconfig</cachedir>

@@ -83,6 +83,8 @@ func lookUp(name string) (program, bool) {
 		// conda-forge's prometheus is the server alone, and older Debians have both in one package.
 		"promtool":       {versionArgs: []string{"--version"}, debian: []string{"promtool", "prometheus"}},
 		"haproxy":        {versionArgs: []string{"-v"}, debian: []string{"haproxy"}, inTree: "usr/sbin/haproxy"},
+		"postgres":       postgres("postgres"),
+		"initdb":         postgres("initdb"),
 		"ssh-keygen":     openSSH,
 		"ssh-agent":      openSSH,
 		"ssh-add":        openSSH,
@@ -98,6 +100,16 @@ func lookUp(name string) (program, bool) {
 		},
 	}[name]
 	return p, ok
+}
+
+// postgres is one of PostgreSQL's programs, which Debian does not put on PATH.
+func postgres(name string) program {
+	inTree := "usr/lib/postgresql/*/bin/" + name
+	installed, _ := filepath.Glob("/" + inTree) // The pattern is valid.
+	return program{
+		versionArgs: []string{"--version"}, least: "14.0", alsoCalled: installed, conda: "postgresql", debian: []string{"postgresql"},
+		inTree: inTree,
+	}
 }
 
 // Browser is large, so only the tests that need it ask for it.
@@ -119,7 +131,7 @@ const OldKubectl = "kubectl-" + oldKubectlVersion
 func ForTests() []string {
 	return []string{
 		"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", OldKubectl, "helm",
-		"prometheus", "promtool", "ssh-keygen", "ssh-agent", "ssh-add", "node", OIDCProvider, MCPServer, Python,
+		"prometheus", "promtool", "ssh-keygen", "ssh-agent", "ssh-add", "node", OIDCProvider, MCPServer, Python, "postgres", "initdb",
 	}
 }
 

@@ -107,7 +107,7 @@ func decide(
 	ctx context.Context, replay *access.Replay, policy *access.Policy, caller *identity.Caller, past *history.Past,
 	see func(*access.Verdict),
 ) (historyapi.Outcome, access.Verdict) {
-	request := &access.Request{Caller: caller, As: past.Caller.As, Action: past.Action}
+	request := &access.Request{Caller: caller, As: past.Caller.As, Action: past.FullAction()}
 	outcome, verdict, _ := replay.Decide(ctx, policy, request)
 	if see != nil && verdict.Allowed {
 		see(&verdict)
@@ -126,6 +126,43 @@ func decide(
 		return creating, ofCreating
 	}
 	return outcome, verdict
+}
+
+// maxAnswers bounds a memory of answers, which then begins anew.
+const maxAnswers, bytesPerAnswer = 100_000, 160
+
+// answers remembers what requests have come to, for those that no rule can tell from them.
+type answers[T any] struct {
+	*access.Distinctions
+	known map[alike]T
+}
+
+type alike struct {
+	caller                 *access.PastCaller
+	kind                   *history.Kind
+	namespace, name, hours string
+}
+
+func newAnswers[T any](ctx context.Context, events int64, replays ...*access.Replay) (answers[T], error) {
+	return answers[T]{access.NewDistinctions(replays...), map[alike]T{}},
+		budget.Take(ctx, int(min(events, maxAnswers))*bytesPerAnswer+int(min(events<<10, history.ReplayBytes)))
+}
+
+func (a answers[T]) of(live *access.Policy, past *history.Past, caller *identity.Caller, work func() T) T {
+	key := alike{past.Caller, past.Kind, past.Namespace, "", a.OfTime(past.Time)}
+	// A grant has rules of its own.
+	if len(caller.Grants) > 0 || a.NameMatters(live, &past.Action, past.Name) {
+		key.name = past.Name
+	}
+	answer, known := a.known[key]
+	if !known {
+		if len(a.known) == maxAnswers {
+			clear(a.known)
+		}
+		answer = work()
+		a.known[key] = answer
+	}
+	return answer
 }
 
 // notesOn words what an answer about a period cannot know.

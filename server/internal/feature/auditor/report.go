@@ -51,7 +51,7 @@ func (s *Service) report(c *call.Call, out *lines) error {
 		return call.BadRequest("the cluster %.100q %v", q.Get("cluster"), err)
 	}
 	r := &report{query: q, people: map[string]person{}, members: map[string][]string{}, fleetUse: map[string]verdict{}, usage: usage{
-		replay: access.NewReplay(s.Own), last: map[use]time.Time{}, used: map[bindingName]bool{},
+		replay: access.NewReplay(s.Own), last: map[use]*time.Time{}, used: map[bindingName]bool{},
 		givers: map[userIn]bool{}, strangers: map[string][]string{},
 	}}
 	if r.replayer, err = s.newReplayer(ctx); err != nil {
@@ -117,7 +117,8 @@ func (r *report) findUse(ctx context.Context, out *lines) error {
 		r.blind = "other replicas have histories of their own"
 	}
 	// Before the replay, which gives back what is taken within a segment.
-	if err := budget.Take(ctx, int(min(maxUses, coverage.Events))*bytesPerUse); err != nil {
+	r.answers, err = newAnswers[[]*time.Time](ctx, coverage.Events, r.replay)
+	if err := cmp.Or(err, budget.Take(ctx, int(min(maxUses, coverage.Events))*bytesPerUse)); err != nil {
 		return err
 	}
 	return r.run(ctx, r.query.period.Since, coverage.Events, out, func(past *history.Past) error { return r.see(ctx, past) })

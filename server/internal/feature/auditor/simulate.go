@@ -22,9 +22,16 @@ type simulation struct {
 	*replayer
 	cluster           string
 	present, proposed *access.Replay
+	answers           answers[*comparison]
 	forecast          historyapi.Forecast
 	differences       map[sort]*historyapi.Difference
 	unlisted, shutOut int64
+}
+
+// comparison is what a request gets now, and what it would. difference is nil if those are the same, or it is not listed.
+type comparison struct {
+	before, after historyapi.Outcome
+	difference    *historyapi.Difference
 }
 
 // sort is what the requests of one difference have in common.
@@ -57,7 +64,8 @@ func (s *Service) simulate(c *call.Call, out *lines) error {
 	}
 	sim.present, sim.proposed = access.NewSimulation(s.Own, p.change)
 	// Before the replay, which gives back what is taken within a segment.
-	if err := budget.Take(ctx, maxDifferences<<10); err != nil {
+	sim.answers, err = newAnswers[*comparison](ctx, coverage.Events, sim.present, sim.proposed)
+	if err := cmp.Or(err, budget.Take(ctx, int(min(coverage.Events, maxDifferences))<<10)); err != nil {
 		return err
 	}
 	if err := sim.run(ctx, p.Since, coverage.Events, out, func(past *history.Past) error { return sim.compare(ctx, past) }); err != nil {
@@ -91,36 +99,37 @@ func (s *simulation) compare(ctx context.Context, past *history.Past) error {
 		return nil
 	}
 	s.forecast.Requests += count
-	before, _ := decide(ctx, s.present, present, caller, past, nil)
-	after, verdict := decide(ctx, s.proposed, proposed, caller, past, nil)
-	switch {
-	case before != after:
-		s.note(past, before, after, &verdict, count)
-	case after == historyapi.Unknown:
+	c := s.answers.of(live, past, caller, func() *comparison {
+		before, _ := decide(ctx, s.present, present, caller, past, nil)
+		after, verdict := decide(ctx, s.proposed, proposed, caller, past, nil)
+		return &comparison{before, after, s.differenceOf(past, before, after, &verdict)}
+	})
+	switch d := c.difference; {
+	case d != nil:
+		d.Count += count
+		if past.Time.After(d.Last) {
+			d.Last, d.Name = past.Time.UTC(), past.Name
+		}
+	case c.before != c.after:
+		s.unlisted += count
+	case c.after == historyapi.Unknown:
 		s.forecast.Unknown["the cluster's own authorizers decide them"] += count
-	case after == historyapi.Refused && past.AllowedByGrant:
+	case c.after == historyapi.Refused && past.AllowedByGrant:
 		s.forecast.Unknown["they were made under a grant that has ended"] += count
 	}
 	return nil
 }
 
-func (s *simulation) note(past *history.Past, before, after historyapi.Outcome, verdict *access.Verdict, count int64) {
-	key := sort{past.Caller.User.Name, past.Caller.Agent, past.Target, past.Action.Action, before, after}
+func (s *simulation) differenceOf(past *history.Past, before, after historyapi.Outcome, verdict *access.Verdict) *historyapi.Difference {
+	key := sort{past.Caller.User.Name, past.Caller.Agent, past.Target, past.FullAction().Action, before, after}
 	key.action.Name = ""
-	d := s.differences[key]
-	if d == nil && len(s.differences) == maxDifferences {
-		s.unlisted += count
-		return
-	} else if d == nil {
-		d = &historyapi.Difference{
-			User: key.user, Agent: key.agent, Cluster: key.target.Cluster, Service: key.target.Service, Before: before, After: after,
-			Reason: verdict.Why(after),
+	if before != after && s.differences[key] == nil && len(s.differences) < maxDifferences {
+		s.differences[key] = &historyapi.Difference{
+			User: key.user, Agent: key.agent, Cluster: key.target.Cluster, Service: key.target.Service, Action: key.action,
+			Before: before, After: after, Reason: verdict.Why(after),
 		}
-		s.differences[key] = d
 	}
-	if d.Count += count; past.Time.After(d.Last) {
-		d.Last, d.Action = past.Time.UTC(), past.Action.Action
-	}
+	return s.differences[key]
 }
 
 func (s *simulation) result(rbacCluster string) *historyapi.Forecast {

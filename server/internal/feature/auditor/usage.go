@@ -8,6 +8,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
+	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/policycache"
 	"github.com/gatehouse/gatehouse/server/internal/access"
@@ -23,8 +24,10 @@ const maxUses, bytesPerUse = 250_000, 200
 type usage struct {
 	*replayer
 	replay *access.Replay
-	last   map[use]time.Time
-	used   map[bindingName]bool
+	// answers has the entries of last that a request renews.
+	answers answers[[]*time.Time]
+	last    map[use]*time.Time
+	used    map[bindingName]bool
 	// givers have written RBAC in a cluster, or with no cluster have decided a grant. That is checked against all that they hold.
 	givers map[userIn]bool
 	// strangers are the callers without a User, with the groups of their latest request.
@@ -56,13 +59,27 @@ func (u *usage) see(ctx context.Context, past *history.Past) error {
 	if err != nil {
 		return nil //nolint:nilerr // The report leaves that cluster out, and says so.
 	}
+	for _, last := range u.answers.of(live, past, caller, func() []*time.Time { return u.usesOf(ctx, policy, caller, past) }) {
+		if past.Time.After(*last) {
+			*last = past.Time
+		}
+	}
+	if len(u.last)+len(u.strangers) > maxUses {
+		return call.Unavailable("more than %d pairs of a user and a binding were in use, which is the most for a report; "+
+			"ask for a shorter period", maxUses)
+	}
+	return nil
+}
+
+func (u *usage) usesOf(ctx context.Context, policy *access.Policy, caller *identity.Caller, past *history.Past) (uses []*time.Time) {
 	cluster := past.Target.Cluster
 	decide(ctx, u.replay, policy, caller, past, func(v *access.Verdict) {
 		for user, binding := range policy.Supporting(v) {
 			key := use{user, nameOf(cluster, binding)}
-			if last, seen := u.last[key]; !seen || past.Time.After(last) {
-				u.last[key], u.used[key.bindingName] = past.Time, true
+			if u.last[key] == nil {
+				u.last[key], u.used[key.bindingName] = new(time.Time), true
 			}
+			uses = append(uses, u.last[key])
 		}
 		switch a := &past.Action; {
 		case a.APIGroup == rbacv1.GroupName && v.Effects.Has(effect.Creates|effect.Updates):
@@ -71,11 +88,7 @@ func (u *usage) see(ctx context.Context, past *history.Past) error {
 			u.givers[userIn{user: v.RunAs.Caller.User.Name}] = true
 		}
 	})
-	if len(u.last)+len(u.strangers) > maxUses {
-		return call.Unavailable("more than %d pairs of a user and a binding were in use, which is the most for a report; "+
-			"ask for a shorter period", maxUses)
-	}
-	return nil
+	return uses
 }
 
 // hasUnseenRights reports whether a role has a right that is checked within another request, and so never shows as one.

@@ -22,11 +22,11 @@ type stuck struct {
 func (*stuck) open() error              { return nil }
 func (*stuck) maintain(context.Context) {}
 
-func (s *stuck) write(_ context.Context, lines [][]byte) error {
+func (s *stuck) write(_ context.Context, batch []entry) error {
 	<-s.release
 	time.Sleep(s.delay)
-	for _, line := range lines {
-		s.got[line[0]]++
+	for _, e := range batch {
+		s.got[e.line[0]]++
 	}
 	return nil
 }
@@ -69,7 +69,7 @@ func TestAStuckSinkHoldsABoundedQueueAndEveryEventIsAccountedFor(t *testing.T) {
 			close(sink.release)
 			finish()
 			_, held, _ := memory.Usage()
-			if dropped := int(q.dropped.Load()); dropped == 0 || dropped+sink.got['a'] != events || held.Used != 0 || q.isFailing() {
+			if dropped := int(q.dropped().All); dropped == 0 || dropped+sink.got['a'] != events || held.Used != 0 || q.isFailing() {
 				t.Errorf("of %d events %d were dropped and %d written, and %d bytes are left", events, dropped, sink.got['a'], held.Used)
 			}
 		})
@@ -93,7 +93,7 @@ func TestNoFloodDisplacesOrDelaysAnOrdinaryUsersEvents(t *testing.T) {
 				}
 			}
 			finish()
-			dropped := q.dropped.Load()
+			dropped := q.dropped().All
 			if sink.got['a'] != 20 || dropped == 0 || (q.droppedOfStrangers.Load() == dropped) != (flooder == stranger) {
 				t.Errorf("beside %q the sink got %v, and %d were dropped", flooder, sink.got, dropped)
 			}

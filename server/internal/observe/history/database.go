@@ -39,15 +39,16 @@ type querier interface {
 
 func openDatabase(options Options, writes bool) *database {
 	d := &database{postgres: options.Postgres.URLFile != "", file: options.File}
-	connections, settings := 6, "_pragma=busy_timeout(5000)&_pragma=query_only(1)"
+	connections, settings := 6, "_pragma=query_only(1)"
 	if writes {
 		// NORMAL loses nothing when the process is killed, and spares etcd's disk a sync for each write.
-		connections, settings = 1, "_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)&_pragma=synchronous(NORMAL)"+
+		connections, settings = 1, "_pragma=journal_mode(WAL)&_pragma=synchronous(NORMAL)"+
 			"&_pragma=cache_size(-16384)&_pragma=journal_size_limit(67108864)&_pragma=wal_autocheckpoint(4096)&_txlock=immediate"
 	}
 	if d.postgres {
-		d.DB = sql.OpenDB(connector(options.Postgres.URLFile))
+		d.DB = sql.OpenDB(connector{options.Postgres.URLFile, writes})
 	} else {
+		settings += "&_pragma=busy_timeout(5000)&_pragma=temp_store(MEMORY)"
 		address := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(d.file), "/"), RawQuery: settings}
 		d.DB, _ = sql.Open("sqlite", address.String()) // It fails only for an unknown driver.
 	}
@@ -56,15 +57,21 @@ func openDatabase(options Options, writes bool) *database {
 	return d
 }
 
-// connector is the file that holds PostgreSQL's URL. Each connection reads it anew, so a password can change.
-type connector string
+// connector reads PostgreSQL's URL anew for each connection, so that a password can change.
+type connector struct {
+	urlFile string
+	writes  bool
+}
 
 func (connector) Driver() driver.Driver { return stdlib.GetDefaultDriver() }
 
-func (file connector) Connect(ctx context.Context) (driver.Conn, error) {
-	settings, err := readURL(string(file))
+func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
+	settings, err := readURL(c.urlFile)
 	if err != nil {
 		return nil, err
+	}
+	if !c.writes {
+		settings.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // The best plan depends on the parameters.
 	}
 	return stdlib.GetConnector(*settings).Connect(ctx)
 }
@@ -91,8 +98,6 @@ func readURL(file string) (*pgx.ConnConfig, error) {
 			"postgres://USER:PASSWORD@HOST:5432/DATABASE?sslmode=verify-full, and any file that this names must be readable", file)
 	}
 	settings.RuntimeParams["application_name"], settings.RuntimeParams["client_encoding"] = "gatehouse", "UTF8"
-	// The best plan depends on the segment, and compiling one takes longer than running it.
-	settings.RuntimeParams["plan_cache_mode"], settings.RuntimeParams["jit"] = "force_custom_plan", "off"
 	if settings.ConnectTimeout == 0 {
 		settings.ConnectTimeout = 5 * time.Second
 	}

@@ -7,17 +7,23 @@ import (
 	"time"
 
 	"github.com/gatehouse/gatehouse/internal/budget"
-	"github.com/gatehouse/gatehouse/internal/historyapi"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 )
 
-// Past is a request that the gateway has decided. Callers and kinds are shared, and the whole is reused for the next one.
+// Past is a request that the gateway has decided. Equal callers and kinds mostly have one address, and the whole is reused for
+// the next one.
 type Past struct {
 	Time   time.Time
 	Caller *access.PastCaller
 	*Kind
-	// Action is the kind's, with this request's namespace and name.
-	Action access.Action
+	Namespace, Name string
+}
+
+// FullAction returns the kind's action, with this request's namespace and name.
+func (p *Past) FullAction() access.Action {
+	action := p.Action
+	fillAction(&action, p.Namespace, p.Name)
+	return action
 }
 
 // Kind is what requests have in common.
@@ -34,13 +40,14 @@ func (h *History) Replay(ctx context.Context, period Period, visit func(*Past) e
 	all, err := h.segments(ctx)
 	since, until := period.microseconds()
 	var done int64
+	var seen decoded
 	for _, s := range slices.Backward(all) {
 		if err != nil {
 			break
 		}
 		if s.overlaps(since, until) {
 			if done += s.events; s.events > 0 {
-				err = h.replaySegment(ctx, s, since, until, visit)
+				err = h.replaySegment(ctx, s, since, until, &seen, visit)
 			}
 			if err == nil {
 				err = progress(done)
@@ -55,10 +62,10 @@ type pastRow struct {
 	namespace, name    string
 }
 
-func (h *History) replaySegment(ctx context.Context, s segment, since, until int64, visit func(*Past) error) error {
+func (h *History) replaySegment(ctx context.Context, s segment, since, until int64, seen *decoded, visit func(*Past) error) error {
 	const atOnce = 4096
 	defer budget.Scope(ctx)()
-	callers, kinds, err := h.readShared(ctx, s.number)
+	callers, kinds, err := h.readShared(ctx, s.number, seen)
 	if err == nil {
 		err = budget.Take(ctx, atOnce*256)
 	}
@@ -80,8 +87,7 @@ func (h *History) replaySegment(ctx context.Context, s segment, since, until int
 		for i := 0; i < len(rows) && err == nil; i++ {
 			r := &rows[i]
 			if past.Caller, past.Kind = callers[r.caller], kinds[r.kind]; past.Caller != nil && past.Kind != nil {
-				past.Time, past.Action = time.UnixMicro(r.time), past.Kind.Action
-				fillAction(&past.Action, r.namespace, r.name)
+				past.Time, past.Namespace, past.Name = time.UnixMicro(r.time), r.namespace, r.name
 				err = visit(&past)
 			}
 		}
@@ -89,31 +95,56 @@ func (h *History) replaySegment(ctx context.Context, s segment, since, until int
 	return err
 }
 
+// decoded has the callers and the kinds of the segments so far, by their stored form.
+type decoded struct {
+	callers map[string]*access.PastCaller
+	kinds   map[storedKind]*Kind
+	bytes   int
+}
+
+type storedKind struct {
+	text                  string
+	ended, allowedByGrant bool
+}
+
+// ReplayBytes is about the most memory that a replay keeps from one segment to the next.
+const ReplayBytes = 8 << 20
+
 // readShared leaves out what cannot be decided again.
-func (h *History) readShared(ctx context.Context, segment int64) (map[int64]*access.PastCaller, map[int64]*Kind, error) {
+func (h *History) readShared(ctx context.Context, segment int64, seen *decoded) (map[int64]*access.PastCaller, map[int64]*Kind, error) {
 	const where = " WHERE id >= ? AND id < ? AND replay <> ''"
+	if seen.callers == nil || seen.bytes > ReplayBytes {
+		*seen = decoded{callers: map[string]*access.PastCaller{}, kinds: map[storedKind]*Kind{}}
+	}
 	callers, kinds, ids := map[int64]*access.PastCaller{}, map[int64]*Kind{}, values{firstID(segment), firstID(segment + 1)}
 	var id int64
-	var text []byte
-	err := h.reader.each(ctx, h.reader, "SELECT id, replay FROM history_callers"+where, ids, values{&id, &text}, func() error {
-		if caller := new(access.PastCaller); json.Unmarshal(text, caller) == nil && caller.User != nil {
-			callers[id] = caller
+	var stored storedKind
+	count := func() error {
+		seen.bytes += 1<<10 + 4*len(stored.text)
+		return budget.Take(ctx, 1<<10+4*len(stored.text))
+	}
+	err := h.reader.each(ctx, h.reader, "SELECT id, replay FROM history_callers"+where, ids, values{&id, &stored.text}, func() error {
+		if callers[id] = seen.callers[stored.text]; callers[id] != nil {
+			return nil
 		}
-		return budget.Take(ctx, 1<<10+4*len(text))
+		if caller := new(access.PastCaller); json.Unmarshal([]byte(stored.text), caller) == nil && caller.User != nil {
+			callers[id], seen.callers[stored.text] = caller, caller
+		}
+		return count()
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	var ended bool
-	var outcome historyapi.Outcome
-	var grants string
-	err = h.reader.each(ctx, h.reader, "SELECT id, replay, ended, outcome, grants FROM history_kinds"+where, ids,
-		values{&id, &text, &ended, &outcome, &grants}, func() error {
-			kind := &Kind{Ended: ended, AllowedByGrant: grants != "" && outcome == historyapi.Allowed}
-			if json.Unmarshal(text, &kind.PastAction) == nil {
-				kinds[id] = kind
+	err = h.reader.each(ctx, h.reader, "SELECT id, replay, ended, grants <> '' AND outcome = 'Allowed' FROM history_kinds"+where, ids,
+		values{&id, &stored.text, &stored.ended, &stored.allowedByGrant}, func() error {
+			if kinds[id] = seen.kinds[stored]; kinds[id] != nil {
+				return nil
 			}
-			return budget.Take(ctx, 512+len(text))
+			kind := &Kind{Ended: stored.ended, AllowedByGrant: stored.allowedByGrant}
+			if json.Unmarshal([]byte(stored.text), &kind.PastAction) == nil {
+				kinds[id], seen.kinds[stored] = kind, kind
+			}
+			return count()
 		})
 	return callers, kinds, err
 }
