@@ -40,6 +40,13 @@ config:
   audit:
     path: "-"
 
+history:
+  # Keeps audit events for searches, simulations and reports. config.history takes retention and maxSizeMiB.
+  enabled: false
+  postgres:
+    # With the key url. Without it, the history is SQLite on the volume, which needs the embedded store.
+    existingSecret: ""
+
 ca:
   # With ca.crt, ca.key and optionally seal.key. Without it, the gateway makes a CA on its volume.
   existingSecret: ""

@@ -105,7 +105,13 @@ func console() []step {
 		{command: deletePrices + " --request-timeout 2s", refusal: "waits for approval"},
 		{command: "gatehouse approval list --kubeconfig carol.kubeconfig", shows: "Pending"},
 
-		{title: "She signs in to the console by a one-time link.", command: "gatehouse console --kubeconfig carol.kubeconfig"},
+		{
+			title:   "The history says who has read the prices, and what a rule would have broken.",
+			command: "gatehouse audit search --resource configmaps --name prices -n shop --verb get", shows: "bob",
+		},
+		{command: "gatehouse policy simulate -f no-shells.yaml", shows: "Allowed Refused"},
+
+		{title: "carol signs in to the console by a one-time link.", command: "gatehouse console --kubeconfig carol.kubeconfig"},
 	}
 }
 
@@ -139,6 +145,14 @@ spec:
     approvers: [{count: 1, subjects: [{kind: Group, name: platform}]}]
 `
 
+const noShellsRule = `apiVersion: gatehouse.auth/v1
+kind: DenyRule
+metadata: {name: no-shells}
+spec:
+  subjects: [{kind: Group, name: dev}]
+  rules: [{apiGroups: [""], resources: [pods/exec], verbs: [create]}]
+`
+
 const pod = `apiVersion: v1
 kind: Pod
 metadata: {name: web, namespace: shop}
@@ -158,6 +172,7 @@ func (s *story) tell(ctx context.Context) error {
 	}
 	for name, manifest := range map[string]string{
 		"owned.yaml": ownedPolicy, "pod.yaml": pod, "production.yaml": productionBinding, "ask-first.yaml": askFirstRule,
+		"no-shells.yaml": noShellsRule,
 	} {
 		if err := os.WriteFile(filepath.Join(s.gateway.Dir, name), []byte(manifest), 0o600); err != nil {
 			return err

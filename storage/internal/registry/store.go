@@ -80,6 +80,7 @@ type store[T object] struct {
 	*genericregistry.Store
 	kind     schema.GroupKind
 	strategy strategy[T]
+	scheme   *runtime.Scheme
 }
 
 func newStore[T object](r *Registry, k kind[T]) (*store[T], error) {
@@ -121,7 +122,7 @@ func newStore[T object](r *Registry, k kind[T]) (*store[T], error) {
 		RESTOptions: generic.RESTOptions{ResourcePrefix: resource.Folder, DeleteCollectionWorkers: 1},
 		AttrFunc:    k.attributes,
 	})
-	return &store[T]{registry, k.name, s}, err
+	return &store[T]{registry, k.name, s, r.Scheme}, err
 }
 
 // live reads an object; it returns nil if there is none or it is being deleted.
@@ -143,6 +144,7 @@ func (s *store[T]) live(ctx context.Context, name string) (T, error) {
 // Check gives a new object its defaults and validates it, whoever asks. It stores nothing.
 func (s *store[T]) Check(ctx context.Context, obj runtime.Object) error {
 	var none T
+	s.scheme.Default(obj)
 	unauthorized := s.strategy
 	unauthorized.kind.authorize = nil
 	return unauthorized.begin(ctx, as[T](obj), none)

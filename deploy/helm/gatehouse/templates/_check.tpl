@@ -17,6 +17,9 @@
 {{- if and $v.etcd.endpoints $v.persistence.existingClaim -}}
   {{- $faults = append $faults "persistence.existingClaim: has no use with etcd.endpoints; set one of them" -}}
 {{- end -}}
+{{- if and $v.etcd.endpoints (dig "history" "enabled" false $v.AsMap) (not (dig "history" "postgres" "existingSecret" "" $v.AsMap)) -}}
+  {{- $faults = append $faults "history.postgres.existingSecret: is needed with etcd.endpoints, since the pods then have no volume that lasts" -}}
+{{- end -}}
 {{- if and $v.tls.existingSecret (not $v.externalURL) -}}
   {{- $faults = append $faults "externalURL: is needed with tls.existingSecret, and must be a name on that certificate" -}}
 {{- end -}}

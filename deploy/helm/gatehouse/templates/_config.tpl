@@ -13,6 +13,12 @@
 {{- with $v.console.externalURL -}}
   {{- $_ := set $own "console" (dict "listen" ":8444" "externalURL" .) -}}
 {{- end -}}
+{{- if dig "history" "enabled" false $v.AsMap -}}
+  {{- $_ := set $own "history" (dict "enabled" true) -}}
+  {{- if dig "history" "postgres" "existingSecret" "" $v.AsMap -}}
+    {{- $_ := set $own.history "postgres" (dict "urlFile" "/etc/gatehouse/postgres/url") -}}
+  {{- end -}}
+{{- end -}}
 {{- if $v.tls.existingSecret -}}
   {{- $_ := set $own "tls" (dict "certFile" "/etc/gatehouse/tls/tls.crt" "keyFile" "/etc/gatehouse/tls/tls.key") -}}
   {{- with $v.tls.caKey -}}
@@ -50,6 +56,9 @@ tls: {secret: {{ quote . }}, path: /etc/gatehouse/tls}
 {{- end }}
 {{- with .Values.etcd.existingSecret }}
 etcd: {secret: {{ quote . }}, path: /etc/gatehouse/etcd}
+{{- end }}
+{{- with dig "history" "postgres" "existingSecret" "" .Values.AsMap }}
+postgres: {secret: {{ quote . }}, path: /etc/gatehouse/postgres}
 {{- end }}
 {{- $names := list }}
 {{- range .Values.clusters }}

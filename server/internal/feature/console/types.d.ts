@@ -33,6 +33,61 @@ export interface Activity {
   gaps?: string[];
 }
 
+export interface HistoryRow {
+  time: string;
+  open?: boolean;
+  auditID: string;
+  user: string;
+  agent?: string;
+  impersonatedUser?: string;
+  source?: string;
+  cluster?: string;
+  service?: string;
+  verb: string;
+  resource?: string;
+  subresource?: string;
+  namespace?: string;
+  name?: string;
+  path?: string;
+  uri: string;
+  outcome: string;
+  code: number;
+  reason?: string;
+  shown?: string;
+  grants?: string[];
+  approval?: string;
+  recording?: string;
+}
+
+export interface HistoryPage {
+  items: HistoryRow[];
+  continue?: string;
+  plot?: { start: string; stepSeconds: number; allowed: number[]; refused: number[] };
+  notes?: string[];
+}
+
+export interface Right {
+  user: string;
+  group?: string;
+  disabled?: boolean;
+  cluster: string;
+  namespace?: string;
+  role: string;
+  rules?: Rule[];
+  binding: string;
+  use: 'Used' | 'UsedByOthers' | 'Unused' | 'NotObserved';
+  why?: string;
+  lastUsed?: string;
+  remove?: string[];
+}
+
+/** One line of a report. */
+export interface HistoryMessage {
+  error?: string;
+  access?: Right;
+  report?: { since?: string; notes?: string[] };
+}
+
 // Kubernetes' objects.
 
 export interface Metadata {

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -104,7 +105,9 @@ func (l *Log) add(f *eventData, e *auditv1.Event) {
 	for _, q := range l.queues {
 		q.add(f.entry(line))
 	}
-	if l.history != nil && f.stage != auditv1.StageRequestReceived {
+	// The history takes a request's last event, and the first of a stream that has opened.
+	opens := f.stage == auditv1.StageResponseStarted && f.code < http.StatusBadRequest
+	if l.history != nil && (opens || f.stage == auditv1.StageResponseComplete || f.stage == auditv1.StagePanic) {
 		l.history.add(f, history.NewEvent(line, e, f.request), line)
 	}
 }

@@ -18,10 +18,12 @@ function topFor(most) {
 
 /**
  * @param {Date} moment
- * @returns {string}
+ * @returns {string} With its date, unless it is within the last day.
  */
 function clock(moment) {
-  return moment.toLocaleTimeString([], { hour: '2-digit', minute: '2-digit', hourCycle: 'h23' });
+  /** @type {Intl.DateTimeFormatOptions} */
+  const date = Date.now() - moment.getTime() > 86_400_000 ? { month: 'short', day: 'numeric' } : {};
+  return moment.toLocaleString([], { ...date, hour: '2-digit', minute: '2-digit', hourCycle: 'h23' });
 }
 
 /**
@@ -29,9 +31,10 @@ function clock(moment) {
  * foot of a bar, where few of them still show. The pointer and the arrow keys read a bar out.
  * @param {Bar[]} bars
  * @param {{at: number}} pointed The bar that is read out, which outlasts a drawing.
+ * @param {string} [end] The label of the right edge.
  * @returns {HTMLElement}
  */
-export function plot(bars, pointed) {
+export function plot(bars, pointed, end = 'now') {
   const top = topFor(Math.max(...bars.map((bar) => bar.allowed + bar.refused)));
   const readout = el('output', {});
   const cursor = svg('rect', { class: 'cursor', y: 0, width: 1, height: HEIGHT });
@@ -70,6 +73,6 @@ export function plot(bars, pointed) {
   point(pointed.at);
   return el('figure', { class: 'plot' },
     el('div', { class: 'scale' }, quarters.map((q) => el('span', {}, (top * q / 4).toLocaleString([], { notation: 'compact' })))), area,
-    el('div', { class: 'times' }, [0, 1, 2, 3].map((q) => el('span', {}, clock(bars[Math.floor(bars.length * q / 4)].from))), el('span', {}, 'now')),
+    el('div', { class: 'times' }, [0, 1, 2, 3].map((q) => el('span', {}, clock(bars[Math.floor(bars.length * q / 4)].from))), el('span', {}, end)),
     el('figcaption', {}, el('span', { class: 'key allowed' }, 'Allowed'), el('span', { class: 'key refused' }, 'Refused'), readout));
 }

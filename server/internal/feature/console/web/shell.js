@@ -4,11 +4,13 @@ import { KEY, ask, messageOf } from './api.js';
 import { byId, el, fill } from './dom.js';
 import { button, dialog } from './forms.js';
 import { accessPage } from './pages/access.js';
+import { activityPage } from './pages/activity.js';
 import { clustersPage } from './pages/clusters.js';
 import { overviewPage } from './pages/overview.js';
 import { passkeysPage } from './pages/passkeys.js';
 import { recordingsPage } from './pages/recordings.js';
 import { requestsPage } from './pages/requests.js';
+import { reviewPage } from './pages/review.js';
 import { sessionsPage } from './pages/sessions.js';
 import { tokensPage } from './pages/tokens.js';
 import { whoPage } from './pages/who.js';
@@ -25,6 +27,8 @@ const PAGES = [
   { path: 'who', title: 'Who can', about: 'Who may do something, and which binding or rule decides it.', draw: whoPage },
   { path: 'sessions', title: 'Live sessions', about: 'Shells, logs, port-forwards and watches that are open now.', draw: sessionsPage },
   { path: 'recordings', title: 'Recordings', about: 'Shells that the gateway has recorded.', draw: recordingsPage },
+  { path: 'activity', title: 'Activity', about: 'Who did what. Auditors see everyone’s requests, and other users their own.', draw: activityPage },
+  { path: 'review', title: 'Access report', about: 'Each person’s roles, by which binding, and when they last used each.', draw: reviewPage },
   { path: 'overview', title: 'Overview', about: 'The requests that the gateway has allowed and refused.', draw: overviewPage },
 ];
 

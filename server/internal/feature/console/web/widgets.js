@@ -94,14 +94,15 @@ export function facts(...pairs) {
  * @param {string[]} headings An empty one is that of a column of buttons.
  * @param {T[]} items
  * @param {(item: T) => Child[]} cells
+ * @param {number} [atOnce]
  * @returns {HTMLElement}
  */
-export function table(headings, items, cells) {
+export function table(headings, items, cells, atOnce = ROWS_AT_ONCE) {
   const body = el('tbody', {});
   const more = el('button', { type: 'button', class: 'more', onclick: extend });
   /** @returns {void} */
   function extend() {
-    for (const item of items.slice(body.children.length, body.children.length + ROWS_AT_ONCE)) {
+    for (const item of items.slice(body.children.length, body.children.length + atOnce)) {
       body.append(el('tr', {}, cells(item).map((cell, i) => el('td', { 'data-label': headings[i] }, el('div', {}, cell)))));
     }
     fill(more, `Show more (${items.length - body.children.length} left)`).hidden = body.children.length === items.length;
