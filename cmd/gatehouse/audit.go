@@ -150,7 +150,7 @@ func printEvents(cmd *cobra.Command, format string, page historyapi.Page) error 
 	for _, r := range page.Items {
 		outcome := fmt.Sprint(r.Outcome, " ", r.Code)
 		if r.Open {
-			outcome += " (open)"
+			outcome += " (was open)"
 		}
 		rows = append(rows, []string{
 			formatTime(r.Time), who(r.User, r.Agent, r.ImpersonatedUser), cmp.Or(r.Service, r.Cluster), r.Verb, resourceOf(r.Action),

@@ -49,7 +49,7 @@ function cells(row) {
     el('strong', {}, userOf(row) || 'Not authenticated'),
     el('details', {}, el('summary', {}, `${row.verb} ${target}`), about),
     row.service ?? row.cluster,
-    [badge(row.open ? 'Open' : `${row.outcome} ${row.code}`, TONES[row.outcome]), row.shown && el('div', { class: 'muted' }, SHOWN[row.shown] ?? row.shown),
+    [badge(row.open ? 'Was open' : `${row.outcome} ${row.code}`, TONES[row.outcome]), row.shown && el('div', { class: 'muted' }, SHOWN[row.shown] ?? row.shown),
       row.grants?.map((name) => linkTo('requests', name, name)), linkTo('requests', row.approval, row.approval ?? ''),
       linkTo('recordings', row.recording, 'Recording')],
   ];

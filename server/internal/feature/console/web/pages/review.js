@@ -43,10 +43,11 @@ function commandLine(words) {
  */
 function cells(right) {
   const { user, group, rules, remove } = right;
+  const role = right.role.replace(/^ClusterRole\//, '');
   return [
     [user ? el('a', { href: `#/activity/${new URLSearchParams({ user })}` }, user) : el('span', { class: 'muted' }, 'Members not known'),
       right.disabled && [' ', badge('Disabled', 'bad')], group && el('div', { class: 'muted' }, `in ${group}`)],
-    rules?.length ? el('details', {}, el('summary', {}, right.role), rulesTable(rules)) : right.role,
+    rules?.length ? el('details', {}, el('summary', { class: 'stamp' }, role), rulesTable(rules)) : role,
     `${right.namespace ?? 'All namespaces'} on ${right.cluster}`,
     right.binding,
     [badge(...USES[right.use]), right.lastUsed && [' ', when(right.lastUsed)], right.why && el('div', { class: 'muted' }, right.why),
