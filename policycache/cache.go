@@ -76,6 +76,8 @@ type Binding struct {
 
 	role     *role
 	subjects []Subject
+	// written is nil unless it repeats a subject, or has one that matches nobody.
+	written []rbacv1.Subject
 	// namespaceExists is nil unless the binding records its namespace's UID.
 	namespaceExists func(namespace, uid string) bool
 	namespaceUID    string

@@ -50,6 +50,17 @@ type Change struct {
 // Subjects returns whom a binding names. The slice must not be changed.
 func (b *Binding) Subjects() []Subject { return b.subjects }
 
+// Written returns a binding's subjects at the places that they have in its object. The slice must not be changed.
+func (b *Binding) Written() (written []rbacv1.Subject) {
+	if b.written != nil {
+		return b.written
+	}
+	for _, s := range b.subjects {
+		written = append(written, s.RBAC())
+	}
+	return written
+}
+
 // ClusterRole returns a ClusterRole's rules, which must not be changed, or false if
 // there is no such role.
 func (c *Cache) ClusterRole(name string) ([]rbacv1.PolicyRule, bool) {

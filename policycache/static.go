@@ -32,7 +32,7 @@ func (c *Cache) CopyWith(changed, deleted []runtime.Object) (*Cache, error) {
 		next.roles[key].labels, next.roles[key].aggregation = role.labels, role.aggregation
 	}
 	for key, binding := range c.bindings {
-		next.setBinding(key, binding.RoleRef, binding.subjects, binding.namespaceUID, binding.Created)
+		next.setBinding(key, binding.RoleRef, binding.Written(), binding.namespaceUID, binding.Created)
 	}
 	return next.withChanges(changed, deleted)
 }

@@ -67,10 +67,10 @@ func (c *Cache) set(object any) (objectKey, error) {
 		c.setRole(key, o.Rules)
 	case *rbacv1.ClusterRoleBinding:
 		key = objectKey{name: o.Name}
-		c.setBinding(key, o.RoleRef, SubjectsOf("", o.Subjects), "", o.CreationTimestamp.Time)
+		c.setBinding(key, o.RoleRef, o.Subjects, "", o.CreationTimestamp.Time)
 	case *rbacv1.RoleBinding:
 		key = objectKey{o.Namespace, o.Name}
-		c.setBinding(key, o.RoleRef, SubjectsOf(o.Namespace, o.Subjects), o.Annotations[v1.NamespaceUIDAnnotation],
+		c.setBinding(key, o.RoleRef, o.Subjects, o.Annotations[v1.NamespaceUIDAnnotation],
 			o.CreationTimestamp.Time)
 	default:
 		return key, fmt.Errorf("%T is neither a role nor a binding", object)

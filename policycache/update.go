@@ -67,20 +67,23 @@ func roleKey(namespace string, ref rbacv1.RoleRef) objectKey {
 	return objectKey{}
 }
 
-func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, subjects []Subject, namespaceUID string, created time.Time) {
+func (c *Cache) setBinding(key objectKey, ref rbacv1.RoleRef, written []rbacv1.Subject, namespaceUID string, created time.Time) {
 	binding := &Binding{
 		Namespace: key.namespace,
 		Name:      key.name,
 		RoleRef:   ref,
 		Created:   created,
-		subjects:  subjects,
+		subjects:  SubjectsOf(key.namespace, written),
+	}
+	if len(written) != len(binding.subjects) {
+		binding.written = written
 	}
 	if namespaceUID != "" {
 		binding.namespaceExists, binding.namespaceUID = c.Stands, namespaceUID
 	}
 	old := c.bindings[key]
 	if old != nil && old.namespaceUID == namespaceUID && old.RoleRef == ref && slices.Equal(old.subjects, binding.subjects) &&
-		old.Created.Equal(created) {
+		old.Created.Equal(created) && slices.Equal(old.written, binding.written) {
 		return
 	}
 	binding.role = c.roleFor(roleKey(key.namespace, ref))

@@ -54,7 +54,8 @@ func TestTheDoctorKnowsEveryResourceAndPathOfTheOwnAPI(t *testing.T) {
 		warnings := g.ruleChecker(nil).Warnings(t.Context(), &v1.DenyRule{Spec: v1.DenyRuleSpec{
 			Rules: []rbacv1.PolicyRule{{Verbs: []string{"*"}, NonResourceURLs: []string{path}}},
 		}})
-		if (len(warnings) > 0) != ownapi.IsPublic(path) {
+		// No rule on a URL has a say over what is public, or over what is decided as a resource.
+		if (len(warnings) > 0) != (ownapi.IsPublic(path) || strings.HasPrefix(path, "/apis/")) {
 			t.Errorf("a rule on %s gets the warnings %q; see ownPaths in package doctor", path, warnings)
 		}
 	}

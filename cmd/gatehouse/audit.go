@@ -128,8 +128,8 @@ func printEvents(cmd *cobra.Command, format string, page historyapi.Page) error 
 	case format == "json":
 		return output.Data(out, format, page)
 	case format == "csv":
-		rows := [][]string{strings.Fields("time began open user agent impersonatedUser cluster service verb apiGroup resource subresource " +
-			"namespace name outcome code shown grants approval recording source credential auditID uri reason")}
+		rows := [][]string{strings.Fields("time began open user agent impersonatedUser cluster service verb apiGroup " +
+			"resource subresource namespace name outcome code shown grants approval recording source credential auditID uri reason")}
 		for _, r := range page.Items {
 			rows = append(rows, []string{
 				r.Time.Format(time.RFC3339Nano), r.Began.Format(time.RFC3339Nano), strconv.FormatBool(r.Open), r.User, r.Agent,

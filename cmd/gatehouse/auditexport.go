@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -47,7 +48,8 @@ func auditExportCommand() *cobra.Command {
 			err = atomicfile.Stream(args[0], false, export)
 		}
 		if err == nil {
-			remark(cmd, "Exported %d events. Keep the file away from the gateway: `audit verify --against` compares later exports with it.", events)
+			remark(cmd, "Exported %d events. Keep the file away from the gateway: "+
+				"`audit verify --against` compares later exports with it.", events)
 		}
 		return err
 	})
@@ -109,9 +111,15 @@ func describeExport(verifier *auditchain.Verifier, s *auditchain.Summary) string
 	var text strings.Builder
 	fmt.Fprintf(&text, "The chain verifies: %d events in %d segments, exported at %s.\n", s.Events, len(s.Ends), formatTime(s.Export.Time))
 	if len(s.Ends) > 0 {
-		fmt.Fprintf(&text, "It begins at %s, with segment %d.\n", formatTime(s.Begins), s.Ends[0].Segment)
+		fmt.Fprintf(&text, "The history begins at %s, with segment %d, and ends with segment %d.\n",
+			formatTime(s.Begins), s.Ends[0].Segment, s.Ends[len(s.Ends)-1].Segment)
+		fmt.Fprintf(&text, "The file has its events from %s to %s.\n",
+			formatTime(cmp.Or(s.Export.Since, s.Begins)), formatTime(cmp.Or(s.Export.Until, s.Export.Time)))
 	}
 	for i, end := range s.Ends {
+		if end.Time.Add(2 * time.Minute).Before(s.Export.Since) {
+			continue
+		}
 		if end.Dropped+end.Unauthenticated > 0 {
 			fmt.Fprintf(&text, "Segment %d, of the replica %s, never got %d events of users, and %d of unauthenticated callers.\n",
 				end.Segment, end.Replica, end.Dropped, end.Unauthenticated)

@@ -99,7 +99,8 @@ func (o *offboarding) listBindings() error {
 	left := map[string]string{}
 	for _, r := range rights {
 		if r.Remove != nil {
-			left[commandLine(r.Remove)] = fmt.Sprintf("%s gives them %s in %s", r.Binding, r.Role, r.Cluster)
+			left[commandLine(r.Remove)] = fmt.Sprintf("%s gives them %s in %s", r.Binding, r.Role,
+				cmp.Or(r.Cluster, "the clusters that come to match"))
 		}
 	}
 	o.list("bindings that name them", left)

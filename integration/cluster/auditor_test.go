@@ -29,8 +29,8 @@ func TestAnAuditorsQuestionsAndALeaver(t *testing.T) {
 	AddPod(t, namespace, "true")
 	other, third := NewNamespace(t), NewNamespace(t)
 	bindings := map[string]string{
-		Bind(t, namespace, "view", Group(team)):                                                   "Used UsedByOthers",
-		Bind(t, namespace, "edit", User("someone-else"), User(alice.Name)):                        "Used UsedByOthers",
+		Bind(t, namespace, "view", Group(team)): "Used UsedByOthers",
+		Bind(t, namespace, "edit", User("someone-else"), User("someone-else"), User(alice.Name), User(alice.Name)): "Used UsedByOthers",
 		Bind(t, other, "view", User(alice.Name)):                                                  "Unused",
 		Bind(t, other, team, User(bob.Name)):                                                      "NotObserved",
 		Bind(t, other, "view", Group("unknown")):                                                  "NotObserved",
@@ -70,6 +70,8 @@ func TestAnAuditorsQuestionsAndALeaver(t *testing.T) {
 	testTheHistorysPages(t, auditor, alice, grant.Name, since)
 
 	t.Log("A leaver loses everything, and each command removes what they leave.")
+	g.Write(t, "fleetbindings", "{apiVersion: gatehouse.auth/v1, kind: FleetBinding, metadata: {name: later}, spec: {clusterRole: admin, "+
+		"clusterWide: true, subjects: [{kind: User, name: "+alice.Name+"}], clusterSelector: {matchLabels: {env: none}}}}").Is(t, 201)
 	g.CertFor(t, alice.Name)
 	g.Enroll(t, alice)
 	c.Open(path + "pods?watch=true")
@@ -77,7 +79,7 @@ func TestAnAuditorsQuestionsAndALeaver(t *testing.T) {
 	Contains(t, planned, "Would disable", "Would end the session", "the grant "+grant.Name, "the token", "the certificate", "the passkey")
 	c.Get(path+"pods").Is(t, 200)
 	done := OK(t, g.Admin().CLI(t, "user", "offboard", alice.Name))
-	Contains(t, done, "Ended the session", "# 2 bindings that name them", "# 1 service-account tokens")
+	Contains(t, done, "Ended the session", "# 3 bindings that name them", "# 1 service-account tokens")
 	Equal(t, g.GrantNamed(t, grant.Name).Status.Phase, v1.GrantRevoked)
 	for _, command := range regexp.MustCompile(`(?m)^kubectl (.*)$`).FindAllStringSubmatch(done, -1) {
 		OK(t, Lab(t).Run(t.Context(), lab.Command{

@@ -119,6 +119,16 @@ func TestTheChartServesTheConsoleOnlyWhenAsked(t *testing.T) {
 	OK(t, Account{}.CLI(t, "config", "check", WriteFile(t, "gatehouse.yaml", []byte(config))))
 }
 
+func TestTheChartKeepsAHistoryOnlyWhenAsked(t *testing.T) {
+	t.Parallel()
+	Lacks(t, OK(t, GatewayChart.Helm(t, "", "template")), "history")
+	rendered := OK(t, GatewayChart.Helm(t, "{history: {enabled: true, postgres: {existingSecret: db}}, config: {history: {retention: 1d}}}",
+		"template"))
+	Contains(t, manifestsOf[corev1.ConfigMap](t, rendered, "ConfigMap")[0].Data["gatehouse.yaml"],
+		"history:\n  enabled: true\n  postgres:\n    urlFile: /etc/gatehouse/postgres/url\n  retention: 1d\n")
+	Contains(t, rendered, `secretName: "db"`, `mountPath: "/etc/gatehouse/postgres"`)
+}
+
 func TestTheChartKeepsValuesAsText(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ name, text string }{{"007", "no"}, {"true", "a: b # {{ fail \"run\" }}\n---\n\"é' $HOME\n"}} {
@@ -172,7 +182,8 @@ func TestTheChartRefusesImpossibleValues(t *testing.T) {
 		"{replicas: 2, image: {tag: ''}}": {
 			"replicas: more than one needs etcd.endpoints", "ca.existingSecret: is needed", "image: set",
 		},
-		"{persistence: {existingClaim: c}, " + etcd + "}": {
+		"{persistence: {existingClaim: c}, history: {enabled: true}, " + etcd + "}": {
+			"history.postgres.existingSecret: is needed",
 			"ca.existingSecret: is needed", "etcd: endpoints and existingSecret go together", "persistence.existingClaim: has no use",
 		},
 		"{tls: {existingSecret: s}, serviceAccount: {create: false}, podLabels: {app.kubernetes.io/name: x}}": {

@@ -3,6 +3,7 @@ package cluster
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -245,8 +246,9 @@ func TestAForecastEqualsWhatRequestsThenGetAndWhatIsUnusedCanGo(t *testing.T) {
 			c.apply(path, manifest)
 		}
 		c.settle()
-		t.Log(round, changed)
-		Equal(t, c.changes(before, c.outcomes()), forecast)
+		if got := c.changes(before, c.outcomes()); !maps.Equal(got, forecast) {
+			t.Fatalf("round %d: the forecast was %v, and requests got %v after %v", round, forecast, got, changed)
+		}
 		differing += min(len(forecast), 1)
 	}
 	if differing < 7 {

@@ -131,3 +131,14 @@ func TestAtAnExternalEtcdsQuotaReadsAndStartsGoOn(t *testing.T) {
 	Must(etcd.AlarmDisarm(t.Context(), &clientv3.AlarmMember{}))(t)
 	Eventually(t, func() error { return AddUser(admin, "bob").Expect(201) })
 }
+
+func TestTheHistoryLeavesTheLastOfADiskToTheStore(t *testing.T) {
+	t.Parallel()
+	disk, dir := newSmallDisk(t), Must(Lab(t).NewDir("gateway"))(t)
+	Check(t, errors.Join(os.Mkdir(filepath.Join(dir, "data"), 0o700), os.Symlink(disk.path(""), filepath.Join(dir, "data", "history"))))
+	g := StartGatewayIn(t, dir, WithHistory)
+	g.AddUser(t, "alice")
+	Eventually(t, func() error { return Containing(g.Log(), "less than 512 MiB free") })
+	Contains(t, Diagnosis(t, g.Admin()), "failed history", "less than 512 MiB free")
+	Equal(t, len(Must(os.ReadDir(disk.path("")))(t)), 0)
+}

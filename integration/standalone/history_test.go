@@ -110,6 +110,11 @@ func testWhoRead(t *testing.T, g *Gateway) {
 	admin := g.As(t, g.Admin())
 	Equal(t, brief(admin.Search("resource=secrets", "refused=true")), want[1:2])
 	Equal(t, len(admin.Search("resource=secrets", "name=db").Items), len(want)+2)
+	reader.Raw("GET /api/v1/namespaces/shop/pods/p/exec", Upgrade()...)
+	Eventually(t, func() error {
+		return admin.Get(HistoryPath+"?resource=pods/exec&verb=create").Expect(200, `"verb":"get"`)
+	})
+	Contains(t, fmt.Sprint(admin.Search("verb=read").Notes), "no usual verb")
 	Equal(t, len(admin.Search("user=reader", "until=1h").Items), 0)
 	Equal(t, len(admin.Search("user=reader", "cluster=gatehouse", "verb=get").Items), 0)
 }
@@ -227,14 +232,25 @@ func TestAFullHistoryLosesItsOldestEventsAndStillVerifies(t *testing.T) {
 		c, admin := g.As(t, alice), g.As(t, g.Admin())
 		c.Get("/api/v1/namespaces/a/pods/old").Is(t, 200)
 		g.AwaitHistory(t)
-		for i := range 120 {
-			c.Get("/api/v1/pods?x="+strings.Repeat("x", 15000)).Is(t, 200)
-			if i%10 == 0 {
-				g.AwaitHistory(t)
+		flood := func(c *Caller, rounds int) {
+			for range rounds {
+				for range 10 {
+					c.Get("/api/v1/pods?x="+strings.Repeat("x", 15000), "Impersonate-User: "+strings.Repeat("<", 200))
+				}
+				time.Sleep(150 * time.Millisecond) // For one write.
 			}
 		}
+		t.Log("One user fills only their share, and their writes are kept all the same.")
+		flood(c, 10)
+		c.Send("DELETE", "/api/v1/namespaces/a/pods/kept", "").Is(t, 200)
+		g.AwaitHistory(t)
+		Equal(t, len(admin.Search("name=kept").Items), 1)
+		Contains(t, fmt.Sprint(admin.Search().Notes), "filled their share")
+		for range 5 {
+			flood(g.As(t, g.NewAccount(t, "other")), 2)
+		}
 		Eventually(t, func() error { return admin.Get(HistoryPath+"?name=old").Expect(200, `"items":[]`) })
-		Lacks(t, export(t, g).verifies(t), "with segment 1.")
+		Lacks(t, export(t, g).verifies(t), "with segment 1,")
 		Contains(t, Diagnosis(t, g.Admin()), "warning history: it is nearly full")
 	})
 }

@@ -68,7 +68,8 @@ func TestTheChainShowsTamperingAndOutlastsACrashAndANewCA(t *testing.T) {
 		c := g.As(t, alice)
 		var middle time.Time
 		for i := range 600 {
-			if c.Get(fmt.Sprint("/api/v1/namespaces/a/pods/p", i)).Is(t, 200); i%300 == 299 {
+			c.Get(fmt.Sprint("/api/v1/namespaces/a/pods/p", i)).Is(t, 200)
+			if i%300 == 299 {
 				g.AwaitHistory(t)
 				middle = cmp.Or(middle, time.Now())
 			}
@@ -118,8 +119,10 @@ func testTamperingWithTheDatabase(t *testing.T, g *Gateway, db *sql.DB) {
 	g.StartAgain(t)
 	export(t, g).verifies(t)
 	Fails(t, export(t, g).verify(t, "--against", before.file), "the history's end has been cut off")
+	Must(db.ExecContext(t.Context(), "DELETE FROM history_segments WHERE number = 2"))(t)
+	Fails(t, export(t, g, "--until", "1h").verify(t), "segment 3 follows segment 1")
 	for _, change := range [][2]string{
-		{fmt.Sprint("DELETE FROM history_checkpoints WHERE id > ", first, " AND id < ", 2*first), "segment 1 had"},
+		{fmt.Sprint("DELETE FROM history_checkpoints WHERE id > ", first, " AND id < ", 2*first), "no checkpoint covers the events"},
 		{"UPDATE history_events SET name = 'other' WHERE name = 'p100'", "has been changed"},
 		{"DELETE FROM history_events WHERE name = 'p9'", "1 of the events between line 2 and this checkpoint have been removed"},
 		{"UPDATE history_segments SET ca_mac = 'forged' WHERE number = 1", "the given CAs do not confirm"},

@@ -31,7 +31,7 @@ type Summary struct {
 	// Export is the file's first statement. Ends has the last of each segment, with Replica set.
 	Export Statement
 	Ends   []Statement
-	// Begins is when the file's unbroken record begins.
+	// Begins is when the history's first segment began.
 	Begins time.Time
 	// Compared counts the kept checkpoints that the file agrees with.
 	Compared int
@@ -206,7 +206,7 @@ func (v *Verifier) endOf(number int64) (_ Statement, found bool) {
 // StopsAtUntil reports whether the rest of a segment lies after the period that was exported.
 func (v *Verifier) StopsAtUntil(end Statement) bool {
 	until := v.summary.Export.Until
-	return !until.IsZero() && end.Latest.After(until)
+	return !until.IsZero() && (end.Latest.After(until) || end.Type == "" && end.Time.After(until))
 }
 
 func (v *Verifier) endSegment() error {
@@ -226,9 +226,6 @@ func (v *Verifier) checkEvents(stated Statement) error {
 		return errors.New("the checkpoint is out of place")
 	case isFirst && stated.Latest.Before(v.summary.Export.Since):
 		// The events so far lie before the period.
-		if stated.Latest.After(v.summary.Begins) {
-			v.summary.Begins = stated.Latest
-		}
 	case stated.Count > v.segment.Count:
 		return fmt.Errorf("%d of the events %s have been removed", stated.Count-v.segment.Count, where)
 	case stated.Count < v.segment.Count:
@@ -258,10 +255,10 @@ func (v *Verifier) checkKeptAreReached() error {
 	export, ends := v.summary.Export, v.summary.Ends
 	for _, kept := range v.Kept {
 		end, found := v.endOf(kept.Segment)
-		inPeriod := !kept.Latest.Before(export.Since) && !v.StopsAtUntil(kept) && kept.Time.Before(export.Time)
 		expired := len(ends) > 0 && kept.Segment < ends[0].Segment
-		if inPeriod && !expired && (!found || end.Count < kept.Count) {
-			return fmt.Errorf("a kept checkpoint of %s states %d events in segment %d, and only %d are left: the history's end has been cut off",
+		if kept.Time.Before(export.Time) && !expired && (!found || end.Count < kept.Count && !v.StopsAtUntil(end)) {
+			return fmt.Errorf("a kept checkpoint of %s states %d events in segment %d, and only %d are left: "+
+				"the history's end has been cut off",
 				kept.Time.Format(time.RFC3339), kept.Count, kept.Segment, end.Count)
 		}
 	}

@@ -29,7 +29,8 @@ func stored(ca *pki.CA) (lines []string) {
 		for range 4 {
 			event := fmt.Sprintf(`{"kind":"Event","auditID":"%d"}`, len(lines))
 			lines, head.Hash, head.Count, head.Latest = append(lines, event), head.Hash.Next([]byte(event)), head.Count+1, time.Now()
-			if head.Closed = head.Count == 4; head.Count%2 == 0 {
+			head.Closed = head.Count == 4
+			if head.Count%2 == 0 {
 				lines = append(lines, string(signer.Sign(head)))
 			}
 		}

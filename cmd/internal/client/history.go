@@ -42,7 +42,8 @@ func (c *Client) SearchHistory(ctx context.Context, query url.Values, limit int,
 		if err == nil {
 			err = each(page)
 		}
-		if found += len(page.Items); err != nil || page.Continue == "" || limit > 0 && found >= limit {
+		found += len(page.Items)
+		if err != nil || page.Continue == "" || limit > 0 && found >= limit {
 			return page.Continue != "", err
 		}
 		query.Set("continue", page.Continue)

@@ -48,7 +48,8 @@ func parseMoment(text string, now time.Time, zone *time.Location) (first, last t
 		}
 		moments := momentsOf(clock, zone)
 		if len(moments) != 1 {
-			return first, last, fmt.Errorf("%q happens %d times in this time zone, since the clocks change then; add the offset, such as +01:00",
+			return first, last, fmt.Errorf("%q happens %d times in this time zone, since the clocks change then; "+
+				"add the offset, such as +01:00",
 				text, len(moments))
 		}
 		return moments[0], moments[0], nil

@@ -110,7 +110,8 @@ func (p *places) take(c *call.Call, what string, forOne, forAll int) (leave func
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.all--
-		if p.taken[who]--; p.taken[who] == 0 {
+		p.taken[who]--
+		if p.taken[who] == 0 {
 			delete(p.taken, who)
 		}
 	}, nil

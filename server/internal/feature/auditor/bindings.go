@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/internal/historyapi"
@@ -48,7 +49,8 @@ func (r *report) bindingsOf(policy *access.Policy) (all []binding) {
 				b.subjects = append(b.subjects, s)
 			}
 		}
-		isDefault := identity.IsSystem(bound.Name) || policy.Target.IsOwnAPI() && slices.Contains(defaultroles.Names(), bound.Name)
+		isDefault := identity.IsSystem(bound.Name) || bound.Name == "cluster-admin" ||
+			policy.Target.IsOwnAPI() && slices.Contains(defaultroles.Names(), bound.Name)
 		if slices.ContainsFunc(b.subjects, func(s policycache.Subject) bool { return !isDefault || !identity.IsSystem(s.Name) }) {
 			all = append(all, b)
 		}
@@ -92,12 +94,14 @@ func (r *report) judge(b binding) verdict {
 	}
 	for _, h := range r.holdersOf(b) {
 		switch p, known := r.people[h.user]; {
-		case !known || identity.IsSystem(h.user):
+		case identity.IsSystem(cmp.Or(h.user, h.group)):
+			return unobserved("it names a service account or a system: subject")
+		case !known:
 			return unobserved(fmt.Sprintf("the requests of %q may not cross the gateway", cmp.Or(h.user, h.group)))
 		case p.created.After(r.Since):
 			return unobserved(fmt.Sprintf("the user %q is younger than the period", h.user))
 		case r.givers[userIn{h.user, b.cluster}], r.givers[userIn{user: h.user}] && b.cluster != r.Own.Target.Cluster:
-			return unobserved(fmt.Sprintf("%q has given rights to others, which is checked against all that they hold", h.user))
+			return unobserved(fmt.Sprintf("%q has made requests within which any of their rights may be checked", h.user))
 		}
 	}
 	return verdict{use: historyapi.Unused}
@@ -145,17 +149,38 @@ func (b binding) kubectl(verb string, flags ...string) []string {
 
 func (b binding) deletion() []string { return b.kubectl("delete") }
 
-// removalOf takes one user out. The patch fails if the subjects are no longer as the gateway has seen them.
+// removalOf takes one user out, wherever they stand. The patch fails if they no longer stand there.
 func (b binding) removalOf(name string) []string {
-	if len(b.subjects) == 1 {
+	named := policycache.Subject{Name: name}
+	if !slices.ContainsFunc(b.subjects, func(s policycache.Subject) bool { return s != named }) {
 		return b.deletion()
 	}
-	at := fmt.Sprint("/subjects/", slices.Index(b.subjects, policycache.Subject{Name: name}))
+	field, written := "/subjects/", b.Written()
 	if b.fleet != nil {
-		at = "/spec" + at
+		field, written = "/spec/subjects/", b.fleet.Spec.Subjects
 	}
-	patch, _ := json.Marshal([]map[string]string{ // Strings cannot fail.
-		{"op": "test", "path": at + "/name", "value": policycache.Subject{Name: name}.RBAC().Name}, {"op": "remove", "path": at},
-	})
+	var steps []map[string]string
+	for i, s := range slices.Backward(written) {
+		if at := fmt.Sprint(field, i); slices.Contains(policycache.SubjectsOf(b.Namespace, written[i:i+1]), named) {
+			steps = append(steps, map[string]string{"op": "test", "path": at + "/name", "value": s.Name},
+				map[string]string{"op": "remove", "path": at})
+		}
+	}
+	patch, _ := json.Marshal(steps) // Strings cannot fail.
 	return b.kubectl("patch", "--type", "json", "-p", string(patch))
+}
+
+// idleFleetBindings returns those that are in force in no cluster that can be read. They would give access once one matches.
+func (r *report) idleFleetBindings() (idle []binding) {
+	for _, fleet := range r.Rules.Fleet.All() {
+		if _, inForce := r.fleetUse[fleet.Name]; !inForce {
+			r.fleetUse[fleet.Name] = verdict{historyapi.NotObserved, "it is in force in no cluster"}
+			idle = append(idle, binding{
+				Binding: &policycache.Binding{RoleRef: rbacv1.RoleRef{Kind: "ClusterRole",
+					Name: cmp.Or(fleet.Spec.ClusterRole, fleet.Group)}},
+				fleet: fleet, subjects: policycache.SubjectsOf("", fleet.Spec.Subjects),
+			})
+		}
+	}
+	return idle
 }

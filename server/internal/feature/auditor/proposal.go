@@ -104,7 +104,8 @@ func (s *Service) add(ctx context.Context, p *proposal, o object, deleted bool) 
 			p.change.DenyRules[name] = nil
 			return slices.ContainsFunc(s.Rules.Deny.All(), func(r *v1.DenyRule) bool { return r.Name == name }), nil
 		}
-		if p.change.DenyRules[name] = o; o.Spec.Mode == v1.ModeWarn || o.Spec.Mode == v1.ModeAudit {
+		p.change.DenyRules[name] = o
+		if o.Spec.Mode == v1.ModeWarn || o.Spec.Mode == v1.ModeAudit {
 			p.notes = append(p.notes, fmt.Sprintf("the deny rule %q is in the mode %s, and so refuses nothing", name, o.Spec.Mode))
 		}
 		return true, s.Check(ctx, "denyrules", o)
@@ -124,7 +125,8 @@ func (s *Service) add(ctx context.Context, p *proposal, o object, deleted bool) 
 	} else if _, err := policycache.FromObjects(o); err != nil {
 		return false, call.BadRequest("%v", err)
 	}
-	if p.change.Cluster = policy.Target.Cluster; !deleted {
+	p.change.Cluster = policy.Target.Cluster
+	if !deleted {
 		p.change.RBAC = append(p.change.RBAC, o)
 		return true, nil
 	}

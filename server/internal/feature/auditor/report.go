@@ -71,9 +71,14 @@ func (s *Service) report(c *call.Call, out *lines) error {
 	}
 	for _, policy := range policies {
 		if cluster := q.Get("cluster"); cluster == "" || cluster == policy.Target.Cluster {
-			if err := r.list(ctx, policy, out); err != nil {
+			if err := r.list(ctx, r.bindingsOf(policy), out); err != nil {
 				return err
 			}
+		}
+	}
+	if q.Get("cluster") == "" {
+		if err := r.list(ctx, r.idleFleetBindings(), out); err != nil {
+			return err
 		}
 	}
 	return out.send(historyapi.Message{Report: &r.Report})
@@ -141,16 +146,17 @@ func (r *report) findPeople() {
 	}
 }
 
-func (r *report) list(ctx context.Context, policy *access.Policy, out *lines) error {
-	bindings := r.bindingsOf(policy)
+func (r *report) list(ctx context.Context, bindings []binding, out *lines) error {
 	slices.SortFunc(bindings, func(a, b binding) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	user := r.query.Get("user")
 	for _, b := range bindings {
-		judged := r.judge(b)
+		var judged verdict
 		if b.fleet != nil {
 			judged = r.fleetUse[b.fleet.Name]
+		} else {
+			judged = r.judge(b)
 		}
 		if r.query.isSet("unused") && judged.use != historyapi.Unused {
 			continue
@@ -164,7 +170,7 @@ func (r *report) list(ctx context.Context, policy *access.Policy, out *lines) er
 				continue
 			}
 			right := r.describe(b, h, judged)
-			if user != "" {
+			if user != "" && b.cluster != "" {
 				right.Rules, _ = b.Rules()
 			}
 			if err := out.send(historyapi.Message{Access: &right}); err != nil {

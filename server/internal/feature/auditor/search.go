@@ -99,16 +99,19 @@ func (s *Service) page(ctx context.Context, f history.Filter, after history.Curs
 		return page, err
 	}
 	defer done()
-	if page, err = s.History.Search(ctx, f, after, limit, q.isSet("events")); err != nil || q.Get("continue") != "" {
+	page, err = s.History.Search(ctx, f, after, limit, q.isSet("events"))
+	if err != nil || q.Get("continue") != "" {
 		return page, err
 	}
 	coverage, err := s.History.Coverage(ctx, f.Period)
-	if page.Notes = coverage.Gaps; err != nil || !q.isSet("plot") {
+	page.Notes = s.notesOn(coverage)
+	if err != nil || !q.isSet("plot") {
 		return page, err
 	}
 	start, step, steps := stepsOf(cmp.Or(f.Since, coverage.Begins), cmp.Or(f.Until, time.Now()))
 	var complete bool
-	if page.Plot, complete, err = s.History.Plot(ctx, f, start, step, steps); !complete {
+	page.Plot, complete, err = s.History.Plot(ctx, f, start, step, steps)
+	if !complete {
 		page.Notes = append(page.Notes, "the plot lacks the older requests, since counting them takes too long; choose a shorter period")
 	}
 	return page, err
@@ -149,7 +152,13 @@ func (s *Service) filterOf(c *call.Call, q query) (f history.Filter, notes []str
 		notes = append(notes, fmt.Sprintf("the resource %q is not known; it is taken as it is written", identity.Redact(written)))
 	}
 	if verbs := strings.ToLower(q.Get("verb")); verbs != "" {
-		f.Verbs = strings.Split(verbs, ",")
+		f.Verbs = slices.Compact(slices.Sorted(strings.SplitSeq(verbs, ",")))
+	}
+	for _, verb := range f.Verbs {
+		if !slices.Contains(strings.Fields("get list watch create update patch delete deletecollection post put head change-groups"),
+			verb) {
+			notes = append(notes, fmt.Sprintf("%.100q is no usual verb of a request; it is taken as it is written", identity.Redact(verb)))
+		}
 	}
 	// Whoever has listed an object has read it.
 	for one, many := range map[string][]string{"get": {"list", "watch"}, "delete": {"deletecollection"}} {

@@ -7,7 +7,6 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
-	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/policycache"
@@ -28,7 +27,8 @@ type usage struct {
 	answers answers[[]*time.Time]
 	last    map[use]*time.Time
 	used    map[bindingName]bool
-	// givers have written RBAC in a cluster, or with no cluster have decided a grant. That is checked against all that they hold.
+	// givers have written RBAC in a cluster or anything to the own API, or with no cluster have decided a grant or an approval.
+	// Within those requests, any right of theirs may have been checked.
 	givers map[userIn]bool
 	// strangers are the callers without a User, with the groups of their latest request.
 	strangers map[string][]string
@@ -82,10 +82,11 @@ func (u *usage) usesOf(ctx context.Context, policy *access.Policy, caller *ident
 			uses = append(uses, u.last[key])
 		}
 		switch a := &past.Action; {
-		case a.APIGroup == rbacv1.GroupName && v.Effects.Has(effect.Creates|effect.Updates):
-			u.givers[userIn{v.RunAs.Caller.User.Name, cluster}] = true
-		case a.APIGroup == v1.GroupName && a.Resource == "grants" && a.Subresource == "decision":
+		case !v.Effects.Has(effect.Creates|effect.Updates|effect.Deletes) || v.Effects.Has(effect.Review):
+		case past.Target.IsOwnAPI() && a.Subresource == "decision":
 			u.givers[userIn{user: v.RunAs.Caller.User.Name}] = true
+		case past.Target.IsOwnAPI(), a.APIGroup == rbacv1.GroupName:
+			u.givers[userIn{v.RunAs.Caller.User.Name, cluster}] = true
 		}
 	})
 	return uses

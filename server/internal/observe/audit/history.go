@@ -50,6 +50,10 @@ func (s *historySink) write(ctx context.Context, batch []entry) error {
 func (s *historySink) add(f *eventData, event *history.Event, line []byte) {
 	e := f.entry(line)
 	e.event = event
+	if e.user != stranger && !s.HasRoomFor(event) {
+		s.queue.drop([]entry{e})
+		return
+	}
 	s.queue.add(e)
 }
 

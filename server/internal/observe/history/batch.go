@@ -93,7 +93,8 @@ func (b *batch) idOf(text []byte, fields ...string) (id int64, isNew bool) {
 	}
 	s := b.segment
 	key := digest{maphash.Bytes(s.seeds[0], b.key), maphash.Bytes(s.seeds[1], b.key)}
-	if id = max(s.shared[key], b.shared[key]); id != 0 {
+	id = max(s.shared[key], b.shared[key])
+	if id != 0 {
 		return id, false
 	}
 	id = firstID(s.number) + int64(len(s.shared)+len(b.shared))

@@ -55,7 +55,8 @@ func (h *History) Coverage(ctx context.Context, period Period) (c Coverage, _ er
 		}
 	}
 	c.Begins = time.UnixMicro(max(since, begins))
-	if c.LacksReplicas = !h.IsShared() && len(others) > 0; c.LacksReplicas {
+	c.LacksReplicas = !h.IsShared() && len(others) > 0
+	if c.LacksReplicas {
 		c.Gaps = append(c.Gaps, fmt.Sprintf("this is the history of the replica %s alone, without the requests to %s; "+
 			"with history.postgres, all share one", h.options.Replica, strings.Join(others, ", ")))
 	}
@@ -85,7 +86,8 @@ func (h *History) drops(ctx context.Context, since, until int64) (gaps []string,
 	err := h.reader.each(ctx, h.reader, `SELECT CAST(SUM(dropped) AS BIGINT), MIN(dropped_since), MAX(minute) FROM history_minutes
 		WHERE dropped > 0 AND minute >= ? AND dropped_since <= ? HAVING COUNT(*) > 0`,
 		values{since / microsecondsPerMinute, until}, values{&count, &from, &last}, func() error {
-			gaps = append(gaps, fmt.Sprintf("%d events were dropped between %s and %s, while the database was out of reach, slow or full",
+			gaps = append(gaps, fmt.Sprintf("%d events were dropped between %s and %s, since the database was out of reach, slow or full, "+
+				"or their user had filled their share of it",
 				count, moment(from), moment((last+1)*microsecondsPerMinute)))
 			return nil
 		})

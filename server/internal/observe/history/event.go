@@ -61,13 +61,12 @@ func NewEvent(line []byte, e *auditv1.Event, request *access.Request) *Event {
 		event.apiGroup, event.resource, event.subresource = column(o.APIGroup), column(o.Resource), column(o.Subresource)
 		event.namespace, event.name = column(o.Namespace), column(o.Name)
 	}
-	const maxImpersonations = 100
 	if request != nil && request.Caller != nil {
 		// An issuer or a certificate can claim any UID.
 		event.UserUID = string(request.Caller.Credential.UserUID)
 		event.created = request.Action.MayCreate && e.ResponseStatus.Code == http.StatusCreated
-		if len(request.Action.URLPath) <= maxColumnBytes && (request.As == nil || len(request.As.Needs) <= maxImpersonations) {
-			event.request = request
+		if len(request.Action.URLPath)+len(request.Action.Upgrade) <= maxColumnBytes && isSmall(request.As) {
+			event.request = detached(request)
 		}
 	} else if kind, _ := identity.SplitID(e.Annotations[auditnote.Credential]); kind != identity.Token && kind != identity.SSHKey {
 		event.UserUID = ""
@@ -75,14 +74,39 @@ func NewEvent(line []byte, e *auditv1.Event, request *access.Request) *Event {
 	return event
 }
 
+// isSmall keeps what a client has chosen freely from taking more room than the line, which is what the queue counts.
+func isSmall(as *access.Impersonation) bool {
+	if as == nil {
+		return true
+	}
+	const mostChecks, mostBytes = 32, 1 << 10
+	asked := identity.UserInfo(as.User)
+	return len(as.Needs) <= mostChecks && asked.Size() <= mostBytes
+}
+
+// detached copies a request's text, which is a part of a URL that may be a thousand times as long.
+func detached(request *access.Request) *access.Request {
+	r := new(*request)
+	a := &r.Action
+	a.FieldSelector = ""
+	for _, text := range []*string{
+		&r.Target.Cluster, &r.Target.Service, &a.APIGroup, &a.APIVersion, &a.Resource, &a.Subresource, &a.Namespace, &a.Name, &a.Path,
+		&a.URLPath,
+		&a.Verb, &a.Method,
+	} {
+		*text = strings.Clone(*text)
+	}
+	return r
+}
+
 // column returns a client's text in a form that both databases can store and index, and in which no character is a hole.
 func column(text string) string {
-	return strings.Map(func(r rune) rune {
+	return strings.Clone(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return unicode.ReplacementChar
 		}
 		return r
-	}, identity.Excerpt(text, maxColumnBytes))
+	}, identity.Excerpt(text, maxColumnBytes)))
 }
 
 // destinationOf takes a service's cluster for the own API, as rules do.
@@ -134,7 +158,7 @@ func (e *Event) pastAction() access.PastAction {
 	}
 	past := access.PastAction{Target: e.request.Target, Action: e.request.Action, Created: e.created}
 	a := &past.Action
-	a.FieldSelector, a.URLPath = "", string(withHoles([]byte(column(a.URLPath)), e.namespace, e.name))
+	a.URLPath = string(withHoles([]byte(column(a.URLPath)), e.namespace, e.name))
 	if a.Namespace != "" && a.Namespace == e.namespace {
 		a.Namespace = string(holeNamespace)
 	}

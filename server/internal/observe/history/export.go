@@ -21,6 +21,8 @@ type export struct {
 	// file is the hash of what has been written.
 	file  auditchain.Hash
 	write func(line []byte) error
+	// begun is set once a segment has gone out.
+	begun bool
 }
 
 // Export calls write with each line of a period, widened to the checkpoints around it. It checks nothing: what has been changed
@@ -33,16 +35,10 @@ func (h *History) Export(ctx context.Context, period Period, write func(line []b
 	e := &export{History: h, write: write}
 	e.since, e.until = period.microseconds()
 	first := auditchain.Statement{Type: auditchain.Export, Since: period.Since.UTC(), Until: period.Until.UTC()}
-	// With all those between, since a missing number is a fault.
-	overlaps := func(s segment) bool { return s.seen >= e.since && min(s.earliest, s.started) <= e.until }
-	for len(all) > 0 && !overlaps(all[0]) {
-		all = all[1:]
-	}
-	for len(all) > 0 && !overlaps(all[len(all)-1]) {
-		all = all[:len(all)-1]
-	}
 	for _, s := range all {
-		first.About += s.events
+		if s.overlaps(e.since, e.until) {
+			first.About += s.events
+		}
 	}
 	if first.FormerCAs, err = h.formerCAs(ctx); err != nil {
 		return err
@@ -51,8 +47,9 @@ func (h *History) Export(ctx context.Context, period Period, write func(line []b
 	if err == nil {
 		err = e.emit(signer.Sign(first))
 	}
+	// Of those outside the period too go the checkpoints that prove it, so that no missing segment can pass for one of them.
 	for i := 0; i < len(all) && err == nil; i++ {
-		err = e.segment(ctx, all[i].number)
+		err = e.segment(ctx, all[i])
 	}
 	if err != nil {
 		return err
@@ -85,46 +82,62 @@ func (e *export) header(ctx context.Context, number int64) (line []byte, _ error
 	return line, err
 }
 
-func (e *export) segment(ctx context.Context, number int64) error {
-	header, err := e.header(ctx, number)
-	if err != nil {
+func (e *export) segment(ctx context.Context, s segment) error {
+	header, err := e.header(ctx, s.number)
+	if errors.Is(err, ErrExpired) && !e.begun {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	e.begun = true
+	stated, _ := auditchain.Peek(header)
+	if err := e.emit(header); err != nil || stated.Time.UnixMicro() > e.until && s.earliest > e.until {
 		return err
 	}
 	var line []byte
 	var checkpoints [][]byte
 	err = e.reader.each(ctx, e.reader, "SELECT line FROM history_checkpoints WHERE id >= ? AND id < ? ORDER BY id",
-		values{firstID(number), firstID(number + 1)}, values{&line}, func() error {
+		values{firstID(s.number), firstID(s.number + 1)}, values{&line}, func() error {
+			// Of those before the period only the last goes out, which the chain goes on from.
+			if e.isBefore(line) && len(checkpoints) == 1 {
+				checkpoints = nil
+			}
 			checkpoints = append(checkpoints, line)
 			return nil
 		})
 	if err == nil {
-		err = e.emit(header)
-	}
-	isBefore := func(checkpoint []byte) bool {
-		stated, _ := auditchain.Peek(checkpoint)
-		return stated.Latest.UnixMicro() < e.since
-	}
-	var done int64
-	for i, checkpoint := range checkpoints {
-		// Of those before the period only the last goes out, which the chain goes on from.
-		if err != nil || i+1 < len(checkpoints) && isBefore(checkpoints[i+1]) && done == 0 {
-			continue
-		}
-		stated, _ := auditchain.Peek(checkpoint)
-		if done > 0 || !isBefore(checkpoint) {
-			err = e.events(ctx, firstID(number)+done, firstID(number)+min(stated.Count, 1<<idBits))
-		}
-		if done = stated.Count; err == nil {
-			err = e.emit(checkpoint)
-		}
-		if stated.Latest.UnixMicro() > e.until {
-			break
-		}
+		err = e.stretches(ctx, s, checkpoints)
 	}
 	if err == nil {
-		_, err = e.header(ctx, number)
+		_, err = e.header(ctx, s.number)
 	}
 	return err
+}
+
+func (e *export) isBefore(checkpoint []byte) bool {
+	stated, _ := auditchain.Peek(checkpoint)
+	return stated.Latest.UnixMicro() < e.since
+}
+
+// stretches writes each checkpoint after the events that it covers.
+func (e *export) stretches(ctx context.Context, s segment, checkpoints [][]byte) (err error) {
+	at := func(count int64) int64 { return firstID(s.number) + min(max(count, 0), 1<<idBits) }
+	var done int64
+	for i, checkpoint := range checkpoints {
+		stated, _ := auditchain.Peek(checkpoint)
+		if i > 0 || !e.isBefore(checkpoint) {
+			err = e.events(ctx, at(done), at(stated.Count))
+		}
+		if err == nil {
+			err = e.emit(checkpoint)
+		}
+		if err != nil || stated.Latest.UnixMicro() > e.until {
+			return err
+		}
+		done = stated.Count
+	}
+	// There are none, unless someone has added rows that searches would show.
+	return e.events(ctx, at(done), at(s.events))
 }
 
 // events reads before it writes, so that a slow client holds nothing open in the database.

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/gatehouse/gatehouse/internal/historyapi"
@@ -49,9 +50,10 @@ func (c *condition) andIn(name, table string, segment int64, of condition) {
 func (c *condition) String() string { return strings.Join(c.parts, " AND ") }
 
 // within returns the condition on a segment's events, which it calls e.
-func (f *Filter) within(segment int64) (events condition) {
+func (f *Filter) within(s *segment) (events condition) {
+	segment := s.number
 	since, until := f.microseconds()
-	events.and("e.id >= ? AND e.id < ? AND e.time BETWEEN ? AND ?", firstID(segment), firstID(segment+1), since, until)
+	events.and("e.id >= ? AND e.id < ? AND e.time BETWEEN ? AND ?", firstID(segment), firstID(segment)+s.events, since, until)
 
 	var callers condition
 	callers.andEquals("user_name", f.User)
@@ -64,7 +66,12 @@ func (f *Filter) within(segment int64) (events condition) {
 	kinds.andEquals("resource", f.Resource)
 	kinds.andEquals("subresource", f.Subresource)
 	if f.Verbs != nil {
-		kinds.and("verb IN (" + listOf("?", len(f.Verbs)) + ")")
+		// Rules know a shell as a create, and kubectl opens one with a get.
+		shells := ""
+		if slices.Contains(f.Verbs, "create") {
+			shells = " OR subresource IN ('exec', 'attach', 'portforward')"
+		}
+		kinds.and("(verb IN (" + listOf("?", len(f.Verbs)) + ")" + shells + ")")
 		for _, verb := range f.Verbs {
 			kinds.values = append(kinds.values, column(verb))
 		}

@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/config"
@@ -47,6 +49,7 @@ type History struct {
 	// id is set once the schema has been checked.
 	id     atomic.Pointer[string]
 	status atomic.Pointer[Status]
+	shares shares
 
 	// writing guards the fields below.
 	writing sync.Mutex
@@ -63,7 +66,7 @@ type History struct {
 
 // New connects to nothing, and writes nothing.
 func New(options Options) *History {
-	h := &History{options: options, committed: time.Now()}
+	h := &History{options: options, committed: time.Now(), shares: shares{left: map[share]*rate.Limiter{}}}
 	h.reader, h.writer = openDatabase(options, false), openDatabase(options, true)
 	h.status.Store(&Status{})
 	return h
@@ -100,6 +103,7 @@ func (h *History) MaxBytes() int64 { return int64(h.options.MaxSizeMiB) << 20 }
 // Maintain shows that this replica is recording although nothing happens, and deletes old events, until the context ends.
 func (h *History) Maintain(ctx context.Context) {
 	for interval := min(5*time.Second, h.Retention()/8); ; {
+		h.shares.forgetWhole()
 		err := h.keepAlive(ctx)
 		if err == nil {
 			err = h.sweep(ctx)

@@ -45,7 +45,7 @@ func (h *History) Plot(ctx context.Context, f Filter, start time.Time, step time
 		if err := pace(ctx); err != nil {
 			return nil, false, err
 		}
-		where := f.within(s.number)
+		where := f.within(&s)
 		err := h.reader.each(ctx, h.reader,
 			`SELECT (e.time - ?) / ?, COUNT(CASE WHEN k.outcome = 'Allowed' THEN 1 END), COUNT(CASE WHEN k.outcome = 'Refused' THEN 1 END)
 			FROM history_events e CROSS JOIN history_kinds k WHERE k.id = e.kind AND k.ended = 1 AND `+where.String()+" GROUP BY 1",

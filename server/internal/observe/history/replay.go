@@ -46,7 +46,8 @@ func (h *History) Replay(ctx context.Context, period Period, visit func(*Past) e
 			break
 		}
 		if s.overlaps(since, until) {
-			if done += s.events; s.events > 0 {
+			done += s.events
+			if s.events > 0 {
 				err = h.replaySegment(ctx, s, since, until, &seen, visit)
 			}
 			if err == nil {
@@ -86,7 +87,8 @@ func (h *History) replaySegment(ctx context.Context, s segment, since, until int
 		}
 		for i := 0; i < len(rows) && err == nil; i++ {
 			r := &rows[i]
-			if past.Caller, past.Kind = callers[r.caller], kinds[r.kind]; past.Caller != nil && past.Kind != nil {
+			past.Caller, past.Kind = callers[r.caller], kinds[r.kind]
+			if past.Caller != nil && past.Kind != nil {
 				past.Time, past.Namespace, past.Name = time.UnixMicro(r.time), r.namespace, r.name
 				err = visit(&past)
 			}
@@ -120,11 +122,12 @@ func (h *History) readShared(ctx context.Context, segment int64, seen *decoded) 
 	var id int64
 	var stored storedKind
 	count := func() error {
-		seen.bytes += 1<<10 + 4*len(stored.text)
-		return budget.Take(ctx, 1<<10+4*len(stored.text))
+		seen.bytes += 1<<10 + 3*len(stored.text)
+		return budget.Take(ctx, 1<<10+3*len(stored.text))
 	}
 	err := h.reader.each(ctx, h.reader, "SELECT id, replay FROM history_callers"+where, ids, values{&id, &stored.text}, func() error {
-		if callers[id] = seen.callers[stored.text]; callers[id] != nil {
+		callers[id] = seen.callers[stored.text]
+		if callers[id] != nil {
 			return nil
 		}
 		if caller := new(access.PastCaller); json.Unmarshal([]byte(stored.text), caller) == nil && caller.User != nil {
@@ -137,7 +140,8 @@ func (h *History) readShared(ctx context.Context, segment int64, seen *decoded) 
 	}
 	err = h.reader.each(ctx, h.reader, "SELECT id, replay, ended, grants <> '' AND outcome = 'Allowed' FROM history_kinds"+where, ids,
 		values{&id, &stored.text, &stored.ended, &stored.allowedByGrant}, func() error {
-			if kinds[id] = seen.kinds[stored]; kinds[id] != nil {
+			kinds[id] = seen.kinds[stored]
+			if kinds[id] != nil {
 				return nil
 			}
 			kind := &Kind{Ended: stored.ended, AllowedByGrant: stored.allowedByGrant}

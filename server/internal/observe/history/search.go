@@ -93,7 +93,7 @@ func (h *History) find(ctx context.Context, f Filter, after Cursor, limit int) (
 			found, next = slices.DeleteFunc(found, func(c Cursor) bool { return c.time <= rest.time }), rest.String()
 			break
 		}
-		if found, err = h.findIn(ctx, f, s.number, after, limit+1, found); err != nil {
+		if found, err = h.findIn(ctx, f, &s, after, limit+1, found); err != nil {
 			return nil, "", err
 		}
 	}
@@ -104,11 +104,11 @@ func (h *History) find(ctx context.Context, f Filter, after Cursor, limit int) (
 }
 
 // findIn returns the first of some events and a segment's together.
-func (h *History) findIn(ctx context.Context, f Filter, segment int64, after Cursor, limit int, found []Cursor) ([]Cursor, error) {
+func (h *History) findIn(ctx context.Context, f Filter, s *segment, after Cursor, limit int, found []Cursor) ([]Cursor, error) {
 	if err := pace(ctx); err != nil {
 		return nil, err
 	}
-	where := f.within(segment)
+	where := f.within(s)
 	where.and("(e.time < ? OR e.time = ? AND e.id < ?)", after.time, after.time, after.id)
 	// Both orders are the same. The first lets the database read the segment backwards, and the second makes it use an index.
 	order := "e.id DESC"

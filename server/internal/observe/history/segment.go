@@ -17,6 +17,8 @@ const (
 	segmentEvents = 100_000
 	segmentBytes  = 32 << 20
 	segmentAge    = 24 * time.Hour
+	// segmentShared bounds the callers and kinds that a replay must hold at once.
+	segmentShared = 16_000
 )
 
 // openSegment is the one that this replica writes.
@@ -47,7 +49,7 @@ type head struct {
 func (h *History) isFull() bool {
 	s := h.open
 	// Times within a segment never go back, so a clock that has been set back needs a new one.
-	return s.events >= segmentEvents || s.bytes >= min(segmentBytes, h.MaxBytes()/16) ||
+	return s.events >= segmentEvents || len(s.shared) >= segmentShared || s.bytes >= min(segmentBytes, h.MaxBytes()/16) ||
 		time.Since(s.started) >= min(segmentAge, h.Retention()/8) || time.Until(time.UnixMicro(s.latest)) > time.Minute
 }
 

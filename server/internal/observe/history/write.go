@@ -41,8 +41,8 @@ func (h *History) keepAlive(ctx context.Context) error {
 func (h *History) write(ctx context.Context, events []*Event) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	if !h.writer.postgres && diskspace.Free(filepath.Dir(filepath.Dir(h.options.File))) < minFreeBytes {
-		err = fmt.Errorf("the data folder's disk has less than %d MiB free, which are kept for the store", minFreeBytes>>20)
+	if !h.writer.postgres && diskspace.Free(filepath.Dir(h.options.File)) < minFreeBytes {
+		err = fmt.Errorf("its disk has less than %d MiB free, which are kept for the store", minFreeBytes>>20)
 	}
 	if err == nil && h.open != nil && h.isFull() && h.Err() == nil {
 		err = h.closeSegment(ctx)
@@ -78,8 +78,11 @@ func (h *History) closeSegment(ctx context.Context) error {
 func (h *History) commit(ctx context.Context, events []*Event, closes bool) error {
 	s, dropped := h.open, h.options.Dropped()
 	b := newBatch(s)
+	stored := map[share]int64{}
 	for _, e := range events {
+		before := b.bytes
 		b.add(e)
+		stored[e.share()] += b.bytes - before
 	}
 	b.addGap(dropped, h.noted, h.committed)
 	checkpoint := s.signer.Sign(auditchain.Statement{
@@ -99,6 +102,7 @@ func (h *History) commit(ctx context.Context, events []*Event, closes bool) erro
 		return err
 	}
 	b.keep()
+	h.charge(stored)
 	h.noted, h.committed = dropped, time.Now()
 	h.notedOfUsers.Store(dropped.All - dropped.Unauthenticated)
 	return nil

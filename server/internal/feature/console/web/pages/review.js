@@ -48,7 +48,7 @@ function cells(right) {
     [user ? el('a', { href: `#/activity/${new URLSearchParams({ user })}` }, user) : el('span', { class: 'muted' }, 'Members not known'),
       right.disabled && [' ', badge('Disabled', 'bad')], group && el('div', { class: 'muted' }, `in ${group}`)],
     rules?.length ? el('details', {}, el('summary', { class: 'stamp' }, role), rulesTable(rules)) : role,
-    `${right.namespace ?? 'All namespaces'} on ${right.cluster}`,
+    right.cluster ? `${right.namespace ?? 'All namespaces'} on ${right.cluster}` : 'Nowhere yet',
     right.binding,
     [badge(...USES[right.use]), right.lastUsed && [' ', when(right.lastUsed)], right.why && el('div', { class: 'muted' }, right.why),
       right.use === 'Unused' && remove && el('div', {}, el('code', {}, commandLine(remove)))],
