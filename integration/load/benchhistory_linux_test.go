@@ -12,11 +12,10 @@ func BenchmarkHistoryKeepsUp(b *testing.B) {
 	u := cheapUpstream(b)
 	server := Must(Lab(b).StartPostgres(b.Context()))(b)
 	defer server.Stop()
-	const unlimited = "limits: {callers: [{groups: [staff], requestsPerSecond: 1000000}]}\n"
 	for b.Loop() {
 		for _, with := range [][2]string{{"no history", ""}, {"SQLite", WithHistory},
 			{"PostgreSQL", NewDatabase(b, server).Config(b, "")}} {
-			g, subjects := u.gateway(b, "", unlimited+with[1])
+			g, subjects := u.gateway(b, "", with[1])
 			c := subjects[0].connect()
 			const length = 15 * time.Second
 			sent := repeat(b, length, 32, func(int) {
