@@ -19,9 +19,11 @@ const (
 	// OriginalUserExtra tells a cluster who the real caller is under --as.
 	OriginalUserExtra = extraPrefix + "original-user"
 
-	// CredentialExtra and TouchedExtra tell a user which credential they use, and when a passkey last verified it.
+	// CredentialExtra tells a user which credential they use.
 	CredentialExtra = extraPrefix + "credential"
-	TouchedExtra    = extraPrefix + "passkey-touched"
+
+	// TouchedExtra tells them when a passkey last verified it.
+	TouchedExtra = extraPrefix + "passkey-touched"
 
 	// PlaceholderAnnotation marks a disabled User that was added only to shut its name out.
 	PlaceholderAnnotation = extraPrefix + "placeholder"

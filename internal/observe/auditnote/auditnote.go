@@ -23,7 +23,7 @@ const AuthorizedAs = "gatehouse.auth/authorized-as"
 // The annotations that the history reads.
 const (
 	Destination = "gatehouse.auth/destination"
-	Credential  = "gatehouse.auth/credential"
+	Credential  = "gatehouse.auth/credential" //nolint:gosec // The name of an annotation.
 	Decision    = "authorization.k8s.io/decision"
 	Reason      = "authorization.k8s.io/reason"
 	// Grant names one that has taken a step, and UnderGrant those that cover a request.

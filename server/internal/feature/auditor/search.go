@@ -121,7 +121,7 @@ func (s *Service) page(ctx context.Context, f history.Filter, after history.Curs
 func stepsOf(from, to time.Time) (start time.Time, step time.Duration, steps int) {
 	const most, day = 100, 24 * time.Hour
 	length := min(max(to.Sub(from), 0), 3650*day)
-	step = (length/most/day + 1) * day
+	step = (length / most).Truncate(day) + day
 	for _, round := range []time.Duration{6 * time.Hour, 2 * time.Hour, time.Hour, 15 * time.Minute, 5 * time.Minute, time.Minute} {
 		if length/round < most {
 			step = round
