@@ -246,7 +246,7 @@ func TestEnrollingHarmsNothingThatItDidNotMake(t *testing.T) {
 	fresh := newEnrollment(t, "")
 	OK(t, fresh.run())
 	Equal(t, ReadFile(t, fresh.config()), "apiVersion: gatehouse.auth/v1\nkind: GatewayConfiguration\n"+
-		"clusters:\n- name: default\n  kubeconfig: default.components.kubeconfig\n")
+		"history:\n  enabled: true\nclusters:\n- name: default\n  kubeconfig: default.components.kubeconfig\n")
 }
 
 func TestAnEnrollmentIsChangedOnlyFromWhereItWasMade(t *testing.T) {

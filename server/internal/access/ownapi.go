@@ -23,6 +23,10 @@ type DefaultNamespaces interface {
 func (r *Rules) ForOwnAPI(rbac *policycache.Cache, namespaces DefaultNamespaces) *Policy {
 	p := r.newPolicy(routes.OwnAPIName, rbac, authz.RBAC)
 	p.check, p.namespaces = p.checkOwnAPI, namespaces
+	// The gateway's own group has nothing in namespaces, also where discovery does not list it, as with the history.
+	p.authorizer.ClusterScoped = func(group, resource string) bool {
+		return group == v1.GroupName || p.Catalog.ClusterScoped(group, resource)
+	}
 	return p
 }
 

@@ -125,6 +125,17 @@ func TestEachOwnPathIsRefusedByItsOwnSpellingAlone(t *testing.T) {
 	}
 }
 
+func TestARuleOnNamespacesReachesNothingOfTheGatewaysOwnGroup(t *testing.T) {
+	rule := denying("Group/team", "", rbacv1.PolicyRule{Verbs: []string{"*"}, APIGroups: []string{v1.GroupName}, Resources: []string{"*"}})
+	rule.Spec.Namespaces = []string{"shop"}
+	expectWarning(t, newChecker(t, ""), rule, "outside the rule's namespaces")
+	for _, r := range append(catalog.OwnAPI(), catalog.CheckedOnly(true)...) {
+		if r.Group == v1.GroupName && r.Namespaced {
+			t.Errorf("%s lies in namespaces, though Rules.ForOwnAPI takes the whole group to lie outside them", r.Name)
+		}
+	}
+}
+
 func TestAClusterWithoutDiscoveryMayHaveAnyGroupButTheGateways(t *testing.T) {
 	for group, want := range map[string]string{"example.com": "", v1.GroupName: "belongs to the gateway's own API"} {
 		rule := denying("Group/team", "", component.Rule("get", group, "users"))
