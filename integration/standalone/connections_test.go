@@ -187,7 +187,14 @@ func TestDeadAndRefusedConnectionsAreRiddenOut(t *testing.T) {
 	time.Sleep(100 * time.Millisecond)
 	link.Open()
 	Receive(t, "the write", during).Is(t, 200)
-	Equal(t, m.One(t).BodyText, "once")
+	var writes []string
+	for _, r := range m.Take() {
+		// The gateway may also ask which cluster this is, now that it is back.
+		if r.Method == http.MethodPost {
+			writes = append(writes, r.BodyText)
+		}
+	}
+	Equal(t, writes, []string{"once"})
 }
 
 func TestStalledStreamsStarveNoShortRequest(t *testing.T) {
