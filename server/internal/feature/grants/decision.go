@@ -37,9 +37,9 @@ func (d decisions) Create(
 ) (runtime.Object, error) {
 	s := d.service
 	caller, err := stored.Caller(ctx)
-	decision, ok := obj.(*v1.GrantDecision)
-	if err != nil || !ok {
-		return nil, errors.Join(err, errors.New("a decision came without its call"))
+	decision, err := stored.As[*v1.GrantDecision](obj, err)
+	if err != nil {
+		return nil, err
 	}
 	spec := decision.Spec
 	phase, known := map[v1.GrantAction]v1.GrantPhase{
