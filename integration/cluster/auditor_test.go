@@ -146,3 +146,16 @@ func testTheHistorysPages(t *testing.T, auditor, alice Account, grant, since str
 	b.Sees("Unused", "kubectl --context default delete rolebinding", "Used")
 	b.Inspect("access-report")
 }
+
+func TestARowOfTheHistoryNamesItsApproval(t *testing.T) {
+	t.Parallel()
+	g := StartGateway(t, WithHistory, "--upstream-kubeconfig", Enrolled(t))
+	w := newGuarded(t, g, mapWrite)
+	path := w.seedMap(t)
+	approval := w.asks.Send("DELETE", path, "").Waits(t)
+	w.decides.Decide(approval, "approve").Is(t, 201)
+	w.asks.Send("DELETE", path, "").Is(t, 200)
+	g.AwaitHistory(t)
+	newest := OK(t, w.editor.CLI(t, "audit", "search", "--resource", "configmaps", "--verb", "delete", "--limit", "1", "-o", "csv"))
+	Contains(t, newest, ",200,", approval)
+}
