@@ -32,6 +32,11 @@ func TestRequestsFailOverAndStrandedWatchesEnd(t *testing.T) {
 	other.Open()
 	Eventually(t, func() error { return Containing(g.Log(), "ready again") })
 
+	// So many reads get plain connections to both, which must fail over as well.
+	for range 200 {
+		c.Get(ConfigMaps(namespace)+"?limit=1").Is(t, 200)
+	}
+
 	// It takes connections and forwards nothing, as a frozen machine's kernel does.
 	one.Deaf.Store(true)
 	one.Freeze()

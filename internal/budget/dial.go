@@ -17,9 +17,9 @@ func Dial(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error) 
 	b := claimOf(ctx).budget
 	b.Descriptors.Open(&c.descriptor, owner, nil)
 	b.Memory.Open(&c.memory, owner, nil)
-	err := c.descriptor.Take(ctx, 1)
+	err := takeForDial(ctx, &c.descriptor, 1)
 	if err == nil {
-		err = c.memory.Take(ctx, b.overhead(connectionBytes))
+		err = takeForDial(ctx, &c.memory, b.overhead(connectionBytes))
 	}
 	if err == nil {
 		c.Conn, err = dial()
@@ -30,6 +30,21 @@ func Dial(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error) 
 		return nil, err
 	}
 	return c, nil
+}
+
+type optionalKey struct{}
+
+// Optional returns a context for dialing a connection that only saves work. See Hold.TakeSpare.
+func Optional(ctx context.Context) context.Context { return context.WithValue(ctx, optionalKey{}, true) }
+
+func takeForDial(ctx context.Context, h *Hold, amount int64) error {
+	if ctx.Value(optionalKey{}) == nil {
+		return h.Take(ctx, amount)
+	}
+	if !h.TakeSpare(amount) {
+		return errors.New("there is no room for an optional connection")
+	}
+	return nil
 }
 
 type upstreamConn struct {

@@ -138,7 +138,7 @@ func refusing(why func() error) pools {
 		}
 		return nil, why()
 	})
-	return pools{refuse, refuse, refuse}
+	return pools{refuse, refuse, refuse, refuse}
 }
 
 func (u *upstream) open(name string, a *account, client *rest.Config, noCredential func() error) (err error) {

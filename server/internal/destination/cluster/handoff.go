@@ -69,13 +69,7 @@ func (s *sender) handOff(v *access.Verdict, out *http.Request) (*http.Response, 
 		upstream.accounts[forwarderName].presentToken(out.Header)
 		impersonationHeaders().write(out.Header, as.User, groupsToImpersonate(as.User), as.Caller.Impersonator)
 	}
-	switch {
-	case needsOwnConnection(v, out):
-		return s.send(via.upgrades, v, out)
-	case v.Effects.Has(effect.Streams):
-		return s.send(via.streams, v, out)
-	}
-	return s.send(via.short, v, out)
+	return s.send(via, v, out)
 }
 
 // usesGatewayCredential reports whether a caller's requests carry the gateway's credential. A

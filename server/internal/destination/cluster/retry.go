@@ -11,6 +11,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/internal/sleep"
 	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"
@@ -29,7 +31,7 @@ const (
 
 // send hides what servers and load balancers ordinarily do to connections. It repeats
 // a read after any failure, and a write only if the cluster cannot have acted on it.
-func (s *sender) send(via http.RoundTripper, v *access.Verdict, out *http.Request) (*http.Response, error) {
+func (s *sender) send(via pools, v *access.Verdict, out *http.Request) (*http.Response, error) {
 	// A websocket's GET starts a command.
 	read := (out.Method == http.MethodGet || out.Method == http.MethodHead) && v.Request.Action.Upgrade == ""
 	if err := s.refuseIfDead(); err != nil {
@@ -44,7 +46,7 @@ func (s *sender) send(via http.RoundTripper, v *access.Verdict, out *http.Reques
 	began := time.Now()
 	for attempt, spare, pause := 1, spareAttempts, firstPause; ; {
 		// A read is repeated either way, so how far its first attempt got is not worth finding out.
-		res, sent, err := try(via, out, body, read && body.none && attempt == 1)
+		res, sent, err := try(via.pick(v, out, attempt), out, body, read && body.none && attempt == 1)
 		if err == nil {
 			s.outage.end()
 			return res, nil
@@ -74,6 +76,20 @@ func (s *sender) send(via http.RoundTripper, v *access.Verdict, out *http.Reques
 			return nil, err
 		}
 	}
+}
+
+// pick chooses the connections for an attempt. Only the first attempt at a GET may take a plain one: HTTP/1.1 cannot tell
+// whether a write that failed was taken, and nothing finds out that an idle plain connection has died.
+func (p pools) pick(v *access.Verdict, out *http.Request, attempt int) http.RoundTripper {
+	switch {
+	case needsOwnConnection(v, out):
+		return p.upgrades
+	case v.Effects.Has(effect.Streams):
+		return p.streams
+	case attempt == 1 && out.Method == http.MethodGet && v.RunAs.Caller.Credential.Kind != identity.Anonymous:
+		return p.gets
+	}
+	return p.short
 }
 
 // try makes one attempt. sent is false only if the request is known not to have left.

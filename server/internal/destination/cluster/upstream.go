@@ -18,6 +18,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/balance"
+	"github.com/gatehouse/gatehouse/server/internal/proxy/http1"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/relay"
 )
 
@@ -38,20 +39,22 @@ type upstream struct {
 	pingInterval time.Duration
 	// dial is set if the server is reached through a tunnel.
 	dial       func(ctx context.Context, upgrade bool) (net.Conn, error)
-	transports []*http.Transport
+	transports []interface{ CloseIdleConnections() }
 }
 
-// pools keeps three sorts of traffic apart.
+// pools keeps the sorts of traffic apart.
 type pools struct {
 	// Streams have connections of their own, so that clients that stop reading
 	// cannot use up the flow-control window of short requests.
 	short, streams http.RoundTripper
 	// upgrades speaks only HTTP/1.1 and never reuses a connection.
 	upgrades http.RoundTripper
+	// gets is short, with plain connections beside it for as long as those pay.
+	gets http.RoundTripper
 }
 
 func (p pools) wrapped(wrap func(http.RoundTripper) http.RoundTripper) pools {
-	return pools{wrap(p.short), wrap(p.streams), wrap(p.upgrades)}
+	return pools{wrap(p.short), wrap(p.streams), wrap(p.upgrades), wrap(p.gets)}
 }
 
 func (c *connections) loadUpstream(s *sources) (*upstream, error) {
@@ -142,11 +145,25 @@ func (u *upstream) newPools(client *rest.Config) (pools, error) {
 }
 
 func (u *upstream) poolsOn(w way) (p pools, _ error) {
-	var errs [3]error
-	p.short, errs[0] = u.newPool(w, forShort)
-	p.streams, errs[1] = u.newPool(w, forStreams)
-	p.upgrades, errs[2] = u.newPool(w, forUpgrades)
+	short := u.newTransports(w, forShort)
+	var errs [4]error
+	p.short, errs[0] = transport.HTTPWrappersForConfig(w.config, balance.InTurn(u.endpoints, short))
+	p.streams, errs[1] = transport.HTTPWrappersForConfig(w.config, balance.InTurn(u.endpoints, u.newTransports(w, forStreams)))
+	p.upgrades, errs[2] = transport.HTTPWrappersForConfig(w.config, balance.InTurn(u.endpoints, u.newTransports(w, forUpgrades)))
+	// A tunnel carries many requests in one write, which it could not do for a connection each.
+	p.gets = p.short
+	if u.dial == nil {
+		p.gets, errs[3] = transport.HTTPWrappersForConfig(w.config, balance.InTurn(u.endpoints, u.plainPools(short)))
+	}
 	return p, cmp.Or(errs[:]...)
+}
+
+func (u *upstream) plainPools(short []*http.Transport) (plain []*http1.Pool) {
+	for _, below := range short {
+		pool := http1.Over(below)
+		plain, u.transports = append(plain, pool), append(u.transports, pool)
+	}
+	return plain
 }
 
 // poolUse names one of pools.
@@ -158,9 +175,9 @@ const (
 	forUpgrades
 )
 
-func (u *upstream) newPool(w way, use poolUse) (http.RoundTripper, error) {
+func (u *upstream) newTransports(w way, use poolUse) []*http.Transport {
 	upgrades := use == forUpgrades
-	return transport.HTTPWrappersForConfig(w.config, u.endpoints.Pool(func() *http.Transport {
+	return u.endpoints.Transports(func() *http.Transport {
 		var t *http.Transport
 		if u.dial != nil {
 			t = relay.NewPoolThrough(func(ctx context.Context) (net.Conn, error) { return u.dial(ctx, upgrades) },
@@ -179,7 +196,7 @@ func (u *upstream) newPool(w way, use poolUse) (http.RoundTripper, error) {
 		}
 		u.transports = append(u.transports, t)
 		return t
-	}))
+	})
 }
 
 // closeIdle leaves requests that are under way alone; their connections close once

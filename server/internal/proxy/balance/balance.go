@@ -111,16 +111,23 @@ func (e *Endpoints) best(into, among []Stamp) []Stamp {
 	return into
 }
 
-// Pool returns a transport that takes the endpoints in turn, each with a pool of its own.
-// Without endpoints it returns one such pool.
-func (e *Endpoints) Pool(newPool func() *http.Transport) http.RoundTripper {
+// Transports returns one for each endpoint, or just one without endpoints.
+func (e *Endpoints) Transports(newTransport func() *http.Transport) []*http.Transport {
 	if len(e.all) == 0 {
-		return newPool()
+		return []*http.Transport{newTransport()}
 	}
-	pools := make([]*http.Transport, len(e.all))
+	transports := make([]*http.Transport, len(e.all))
 	for at, one := range e.all {
-		pools[at] = newPool()
-		pools[at].DialContext = connrotation.NewDialerWithTracker(pools[at].DialContext, one.conns).DialContext
+		transports[at] = newTransport()
+		transports[at].DialContext = connrotation.NewDialerWithTracker(transports[at].DialContext, one.conns).DialContext
+	}
+	return transports
+}
+
+// InTurn returns a transport that takes the endpoints in turn. pools is in the order of Transports.
+func InTurn[Pool http.RoundTripper](e *Endpoints, pools []Pool) http.RoundTripper {
+	if len(e.all) == 0 {
+		return pools[0]
 	}
 	var turn atomic.Int64
 	return relay.Transport(func(r *http.Request) (*http.Response, error) {
