@@ -13,6 +13,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/call"
+	"github.com/gatehouse/gatehouse/server/internal/call/rawsocket"
 )
 
 const idleTimeout = 90 * time.Second
@@ -26,7 +27,7 @@ func Listen(key, address string) (net.Listener, error) {
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w; choose an address of this machine and a port that this user may bind", key, err)
 	}
-	return listener, nil
+	return rawsocket.Listener(listener), nil
 }
 
 // Server returns an HTTPS server for HTTP/2 and HTTP/1.1. It has no write timeout,

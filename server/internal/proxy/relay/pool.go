@@ -10,6 +10,7 @@ import (
 
 	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/server/internal/call/coalesce"
+	"github.com/gatehouse/gatehouse/server/internal/call/rawsocket"
 )
 
 // receiveWindow is what a client that stops reading can hold. A thousand of them fit in a connection's window of 1 GiB.
@@ -43,8 +44,12 @@ func NewPoolThrough(
 }
 
 func newPool(uncounted coalesce.Dial, tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
+	var sockets rawsocket.Group
 	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
-		return budget.Dial(ctx, func() (net.Conn, error) { return uncounted(ctx, network, address) })
+		return budget.Dial(ctx, func() (net.Conn, error) {
+			conn, err := uncounted(ctx, network, address)
+			return sockets.Wrap(conn), err
+		})
 	}
 	onDial := func(ctx context.Context, conn *coalesce.Conn) {
 		if !upgrades {
