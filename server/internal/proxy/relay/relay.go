@@ -40,7 +40,7 @@ func Checked(v *access.Verdict, out *http.Request) bool {
 		v.RunAs.User.Name != "" && !sanitize.AsksToImpersonate(out.Header) && len(out.Header["Authorization"]) == 0
 }
 
-// errServed tells the proxy that an upgrade or a watch has been served without it.
+// errServed tells the proxy that an upgrade has been served without it.
 var errServed = errors.New("the call has been served")
 
 // NotSentError is a failure after which the server is known not to have acted.
@@ -125,6 +125,10 @@ func (r *Relay) Serve(in *call.Call) error {
 		request = request.WithContext(context.WithValue(in.Context(), dialedKey{}, new(dialed)))
 	}
 	proxy.ServeHTTP(w, request)
+	if opened, isWatch := errors.AsType[openedWatch](w.err); isWatch {
+		r.watch(in, opened.body)
+		return nil
+	}
 	if w.err == nil || errors.Is(w.err, errServed) {
 		return nil
 	}
@@ -206,7 +210,7 @@ func (r *Relay) inspect(res *http.Response) error {
 	case res.StatusCode == http.StatusSwitchingProtocols:
 		return r.splice(in, res)
 	case res.StatusCode == http.StatusOK && in.Info.Verb == "watch" && !in.Effects.Has(effect.Proxies):
-		return r.watch(in, res)
+		return openWatch(in, res)
 	case call.IsRedirect(res.StatusCode):
 		return r.confineRedirect(in, res)
 	}
