@@ -49,9 +49,8 @@ type Log struct {
 	strict  bool
 	options Options
 	// queues are those of the file and the webhook. The history has its own, for which no request ever waits.
-	queues         []*queue
-	history        *historySink
-	deferredEvents deferredEvents
+	queues  []*queue
+	history *historySink
 }
 
 // New reads the policy and the webhook's kubeconfig. It writes nothing.
@@ -84,16 +83,13 @@ func (l *Log) Open() error {
 // Run delivers events until the context ends, and then what is still waiting.
 func (l *Log) Run(ctx context.Context) {
 	var running sync.WaitGroup
-	delivering, stop := context.WithCancel(context.WithoutCancel(ctx))
 	for _, q := range l.queues {
-		running.Go(func() { q.run(delivering) })
+		running.Go(func() { q.run(ctx) })
 		running.Go(func() { q.sink.maintain(ctx) })
 	}
 	if l.history != nil {
-		running.Go(func() { l.history.run(delivering) })
+		running.Go(func() { l.history.run(ctx) })
 	}
-	l.deferredEvents.run(ctx, func(f *eventData) { l.add(f, f.event()) })
-	stop()
 	running.Wait()
 }
 
@@ -218,10 +214,7 @@ func (r *Record) emit(stage auditv1.Stage, refusal *metav1.Status) {
 		return
 	}
 	f := r.eventData(stage, refusal)
-	// Only a call's last event, so that its events keep their order.
-	if stage != auditv1.StageResponseComplete || r.log.strict || r.request != nil || !r.log.deferredEvents.take(&f) {
-		r.log.add(&f, r.event(&f))
-	}
+	r.log.add(&f, r.event(&f))
 }
 
 func (r *Record) event(f *eventData) *auditv1.Event {

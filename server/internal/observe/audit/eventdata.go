@@ -16,8 +16,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/access"
 )
 
-// eventData is all that an event is made from, save bodies. Nothing that it points to changes any more,
-// so it may outlive its call.
+// eventData is all that an event is made from, save bodies.
 type eventData struct {
 	level           auditv1.Level
 	stage           auditv1.Stage
