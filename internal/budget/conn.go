@@ -162,7 +162,7 @@ func (c *Conn) identify(ctx context.Context, owner Owner) error {
 		c.descriptor.Transfer(owner)
 		c.memory.Transfer(owner)
 	}
-	c.owner.Store(&owner)
+	c.owner.Store(new(owner)) // With &owner, every request would allocate.
 	return err
 }
 
