@@ -62,7 +62,7 @@ stress:
 BENCH = .
 
 bench:
-	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m -v ./integration/load
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 90m -v ./integration/load
 
 # Ten million events on each database take some gigabytes of disk.
 bench-history:

@@ -2,6 +2,7 @@ package load
 
 import (
 	"encoding/binary"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -9,9 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -22,14 +21,17 @@ var rounds = flag.Int("bench.rounds", 7, "how often each subject of a comparison
 
 // A round has several short turns for each subject, so that the machine's moods hit all alike, and
 // each round still holds its share of garbage collections.
-const leadIn, turn, turns = 300 * time.Millisecond, 300 * time.Millisecond, 3
+// A comparison has few subjects, or a gateway would wait so long for its turn that it took itself for idle.
+const turn, turns = 300 * time.Millisecond, 6
 
 // compare measures the subjects in shuffled turns, round after round.
 // It returns each one's median, and the median of its ratios to the first in the same round.
 func compare(subjects []subject, measure func(subject int) float64) (medians, ratios []float64) {
 	values, relative := make([][]float64, len(subjects)), make([][]float64, len(subjects))
-	for i := range subjects {
-		measure(i) // Connections, caches and heaps settle.
+	for range turns {
+		for i := range subjects {
+			measure(i) // Connections, caches and heaps settle.
+		}
 	}
 	order := rand.New(rand.NewPCG(1, 0))
 	for round := range *rounds {
@@ -53,10 +55,6 @@ func compare(subjects []subject, measure func(subject int) float64) (medians, ra
 // compareCPU reports the proxies' own CPU for each unit of work. targets is by the subjects' names, and 0 is none.
 func compareCPU(b *testing.B, subjects []subject, targets func(name string) float64, work func(subject int) (units float64)) {
 	medians, ratios := compare(subjects, func(i int) float64 {
-		// The gateway fits its cores and its heap to the load, and a figure is to hold when that lasts.
-		for began := time.Now(); time.Since(began) < leadIn; {
-			work(i)
-		}
 		before := subjects[i].cpu(b)
 		units := work(i)
 		return float64((subjects[i].cpu(b) - before).Microseconds()) / units
@@ -96,44 +94,28 @@ func beforeBoth(b *testing.B, run func(*testing.B, *upstream)) {
 
 func BenchmarkCPUPerRequest(b *testing.B) {
 	beforeBoth(b, func(b *testing.B, u *upstream) {
-		_, plain := u.gateway(b, "", "")
-		audited, withAudit := u.gateway(b, "audited ", "audit: {path: audit.log, maxBackups: 1}")
-		subjects := slices.Concat([]subject{u.baseline(b), u.haproxy(b)}, plain, withAudit)
-		for b.Loop() {
-			compareCPU(b, subjects, func(name string) float64 {
-				if strings.HasPrefix(name, "audited") {
-					return 1.15
-				}
-				return 1
-			}, getting(b, subjects, u.small, 900))
+		baseline := u.baseline(b)
+		measure := func(target float64, others ...subject) {
+			subjects := append([]subject{baseline}, others...)
+			compareCPU(b, subjects, func(string) float64 { return target }, getting(b, subjects, u.small, 900))
 		}
-		Check(b, audited.Reports(`gatehouse_audit_events_dropped_total{sink="file"} 0`))
-	})
-}
-
-// BenchmarkCores shows how much of BenchmarkCPUPerRequest is the number of cores. On all of them is how
-// the gateway runs once one is full, and always when it is embedded.
-func BenchmarkCores(b *testing.B) {
-	beforeBoth(b, func(b *testing.B, u *upstream) {
-		subjects := []subject{u.baseline(b), u.baseline(b, "GOMAXPROCS=1")}
-		subjects[1].name += " on one core"
-		for _, audit := range []string{"", "audit: {path: audit.log, maxBackups: 1}"} {
-			g, all := u.gateway(b, "", audit)
+		for b.Loop() {
+			g, plain := u.gatewayOf(b, onAllCores(), "", "")
+			measure(1, append(plain, u.haproxy(b))...)
 			Check(b, g.Stop())
-			g.Gateway.Gateway = Must(Lab(b).StartGatewayWith(b.Context(),
-				[]string{fmt.Sprint("GOMAXPROCS=", runtime.NumCPU())}, g.Dir, g.Addr, g.Args...))(b)
-			name := map[bool]string{true: "token on all cores", false: "audited token on all cores"}[audit == ""]
-			subjects = append(subjects, subject{name, []int{g.PID()}, all[0].connect})
-		}
-		for b.Loop() {
-			compareCPU(b, subjects, func(string) float64 { return 0 }, getting(b, subjects, u.small, 900))
+			g, audited := u.gatewayOf(b, onAllCores(), "with the audit log, ", withAuditLog)
+			measure(1.15, audited...)
+			Check(b, errors.Join(g.Reports(`gatehouse_audit_events_dropped_total{sink="file"} 0`), g.Stop()))
+			g, remembered := u.gatewayOf(b, onAllCores(), "with the history, ", WithHistory)
+			measure(1.35, remembered[0])
+			Check(b, errors.Join(g.Reports(`gatehouse_audit_events_dropped_total{sink="history"} 0`), g.Stop()))
 		}
 	})
 }
 
 func BenchmarkAddedLatency(b *testing.B) {
 	beforeBoth(b, func(b *testing.B, u *upstream) {
-		_, gateways := u.gateway(b, "", "")
+		_, gateways := u.gatewayOf(b, onAllCores(), "", "")
 		subjects := []subject{u.direct(b), u.baseline(b), u.haproxy(b), u.impersonating(b)}
 		judged := len(subjects)
 		subjects = append(subjects, gateways...)
@@ -158,7 +140,7 @@ func BenchmarkAddedLatency(b *testing.B) {
 					if i < judged {
 						show(what, quantile(ratios, 0.5), "x")
 					} else {
-						judge(what, quantile(ratios, 0.5), "x", 1.1)
+						judge(what, quantile(ratios, 0.5), "x", 1)
 					}
 				}
 			}
@@ -189,7 +171,7 @@ func timeInTurns(b *testing.B, callers []*Caller, path string) [][]float64 {
 func BenchmarkCPUPerMiB(b *testing.B) {
 	start := func(b *testing.B) []subject {
 		u := cheapUpstream(b)
-		_, gateways := u.gateway(b, "", "")
+		_, gateways := u.gatewayOf(b, onAllCores(), "", "")
 		return []subject{u.baseline(b), u.haproxy(b), gateways[0]}
 	}
 	target := func(string) float64 { return 0.9 }
@@ -226,7 +208,7 @@ func echoing(b *testing.B, c *Caller, stream string) float64 {
 func BenchmarkMemoryPerWatch(b *testing.B) {
 	const watches = 10_000
 	u := cheapUpstream(b)
-	_, gateways := u.gateway(b, "", "")
+	_, gateways := u.gatewayOf(b, onAllCores(), "", "")
 	for b.Loop() {
 		for _, s := range []subject{u.baseline(b), gateways[0]} {
 			before := residentMiB(b, s.pids[0])
@@ -245,7 +227,7 @@ func BenchmarkMemoryPerWatch(b *testing.B) {
 			if s.name == "baseline" {
 				show(s.name+", 5 s later", each, "KiB")
 			} else {
-				judge(s.name+", 5 s later", each, "KiB", 40)
+				judge(s.name+", 5 s later", each, "KiB", 24)
 			}
 			for _, body := range open {
 				body.Close()
@@ -257,7 +239,7 @@ func BenchmarkMemoryPerWatch(b *testing.B) {
 // BenchmarkProfile judges nothing; it is for finding out where the gateway's time goes, in .lab/cpu.pprof.
 func BenchmarkProfile(b *testing.B) {
 	u := cheapUpstream(b)
-	g, subjects := u.gateway(b, "", "audit: {path: audit.log, maxBackups: 1}")
+	g, subjects := u.gatewayOf(b, onAllCores(), "", withAuditLog)
 	taken := make(chan Reply, 1)
 	for work := getting(b, subjects, u.small, 900); b.Loop(); {
 		go func() { taken <- PlainGet("http://" + g.Ops + "/debug/pprof/profile?seconds=10") }()

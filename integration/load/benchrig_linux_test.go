@@ -2,6 +2,7 @@ package load
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,6 +37,14 @@ type upstream struct {
 	// mock is nil for the real one.
 	mock *Mock
 }
+
+// build is how a gateway is run. Its zero value is the checkout's, as an operator would start it.
+type build struct{ binary, env string }
+
+// onAllCores is like for like with the baseline, which does not choose its cores.
+func onAllCores() build { return build{env: fmt.Sprint("GOMAXPROCS=", runtime.NumCPU())} }
+
+const withAuditLog = "audit: {path: audit.log, maxBackups: 1}"
 
 const (
 	largePath  = "/api/v1/namespaces/n/configmaps/large"
@@ -162,13 +172,21 @@ listen proxy
 	return plainSubject(b, "haproxy", p.PID(), addr, PartnerCA(b).Pair.Cert, u)
 }
 
-// gateway has RBAC, metrics, and deny rules that name its user and must be tried on each request.
-// The subjects are those of a token, a certificate and an ID token.
 func (u *upstream) gateway(b *testing.B, name, config string) (*Replica, []subject) {
+	return u.gatewayOf(b, build{}, name, config)
+}
+
+// gatewayOf has RBAC, budgets, metrics, and deny rules that name its user and must be tried on each request.
+// The subjects are those of a token, a certificate and an ID token.
+func (u *upstream) gatewayOf(b *testing.B, of build, name, config string) (*Replica, []subject) {
 	issuer := StartProvider(b)
-	g := StartReplica(b, nil, config+"\nprofiling: true\nlimits: {callers: [{requestsPerSecond: 1000000}]}\nauthentication:\n  jwt:"+
-		issuer.Entry(`claimMappings: {username: {claim: sub, prefix: ""}, groups: {claim: groups, prefix: ""}}`),
-		"--upstream-kubeconfig", u.kubeconfig, "--log-level", "info")
+	var args []string
+	if !strings.HasPrefix(config, "clusters:") {
+		args = []string{"--upstream-kubeconfig", u.kubeconfig}
+	}
+	g := StartByShell(b, fmt.Sprintf("%s exec %q", of.env, cmp.Or(of.binary, Program(b, "gatehouse"))),
+		config+"\nprofiling: true\nlimits: {callers: [{requestsPerSecond: 1000000}]}\nauthentication:\n  jwt:"+
+			issuer.Entry(`claimMappings: {username: {claim: sub, prefix: ""}, groups: {claim: groups, prefix: ""}}`), args...)
 	alice := addBenchUser(b, g, u)
 	var subjects []subject
 	for i, a := range []Account{
@@ -192,6 +210,12 @@ func addBenchUser(b *testing.B, g *Replica, u *upstream) string {
 	for _, resource := range []string{"secrets", "pods/log", "serviceaccounts/token"} {
 		g.Deny(b, alice, "rules: [{apiGroups: [''], resources: ["+resource+"], verbs: ['*']}]")
 	}
+	// This one selects every request of the benchmarks, and yields to it.
+	const clock = "15:04"
+	now := time.Now().UTC()
+	g.Deny(b, alice, fmt.Sprintf(`rules: [{apiGroups: [""], resources: [configmaps], verbs: ["*"]}],
+		unless: {networks: [127.0.0.0/8], hours: [{from: %q, to: %q, timeZone: Europe/Berlin}]}`,
+		now.Format(clock), now.Add(6*time.Hour).Format(clock)))
 	return alice
 }
 

@@ -28,15 +28,21 @@ func StartReplica(t testing.TB, others []*Replica, config string, args ...string
 	return &Replica{StartGatewayIn(t, dir, "opsListen: "+ops+"\n"+config, args...), ops}
 }
 
-// StartLimited starts a gateway with a limit on open files and a GOMEMLIMIT, at the log level of production.
+// StartLimited starts a gateway with a limit on open files and a GOMEMLIMIT.
 func StartLimited(t testing.TB, descriptors int, memory, config string, args ...string) *Replica {
 	t.Helper()
+	command := fmt.Sprintf("ulimit -n %d && GOMEMLIMIT=%s exec %q", descriptors, memory, Program(t, "gatehouse"))
+	return StartByShell(t, command, config, args...)
+}
+
+// StartByShell starts a gateway with a shell command that ends with "exec PROGRAM", at the log level of production.
+func StartByShell(t testing.TB, command, config string, args ...string) *Replica {
+	t.Helper()
 	dir, ops := Must(Lab(t).NewDir("gateway"))(t), Must(Lab(t).FreeAddr())(t)
-	script := filepath.Join(dir, "limited")
-	Check(t, os.WriteFile(script, fmt.Appendf(nil, "#!/bin/sh\nulimit -n %d && GOMEMLIMIT=%s exec %q \"$@\"\n",
-		descriptors, memory, Program(t, "gatehouse")), 0o700))
-	limited := Lab(t).Replacing(dir, "gatehouse", script)
-	return &Replica{startIn(t, limited, dir, "opsListen: "+ops+"\n"+config, append(args, "--log-level", "info")...), ops}
+	script := filepath.Join(dir, "start")
+	Check(t, os.WriteFile(script, fmt.Appendf(nil, "#!/bin/sh\n%s \"$@\"\n", command), 0o700))
+	replaced := Lab(t).Replacing(dir, "gatehouse", script)
+	return &Replica{startIn(t, replaced, dir, "opsListen: "+ops+"\n"+config, append(args, "--log-level", "info")...), ops}
 }
 
 func StartPair(t testing.TB) (one, other *Replica, prefix string) {

@@ -33,6 +33,7 @@ type Cluster struct {
 	// FrontProxyCA signs what may assert identities in X-Remote- headers, and groups
 	// in X-Lab-Group too. FrontProxyCert and FrontProxyKey are such a certificate.
 	FrontProxyCA                  *Authority
+	FrontProxyCAFile              string
 	FrontProxyCert, FrontProxyKey string
 	// EgressSocket is where the API server sends all that it has for nodes, pods and
 	// services, as HTTP CONNECT. Nothing listens there unless a test does.
@@ -166,12 +167,13 @@ egressSelections:
 func (c *Cluster) accessFlags() []string {
 	f := c.files
 	c.FrontProxyCert, c.FrontProxyKey = f.pair("front-proxy", func() (Pair, error) { return c.FrontProxyCA.Client("front-proxy") })
+	c.FrontProxyCAFile = f.write("front-proxy-ca.crt", c.FrontProxyCA.Pair.Cert)
 	c.EgressSocket = filepath.Join(f.dir, "egress")
 	kubeletCert, kubeletKey := f.pair("kubelet-client", func() (Pair, error) { return c.CA.Client("kubelet-client") })
 	flags := []string{
 		"--authorization-mode=Node,RBAC,ABAC", "--authorization-policy-file=" + f.write("abac.jsonl", []byte(abacPolicy)),
 		"--enable-bootstrap-token-auth", "--enable-admission-plugins=NodeRestriction",
-		"--requestheader-client-ca-file=" + f.write("front-proxy-ca.crt", c.FrontProxyCA.Pair.Cert),
+		"--requestheader-client-ca-file=" + c.FrontProxyCAFile,
 		"--requestheader-allowed-names=front-proxy",
 		"--requestheader-username-headers=X-Remote-User",
 		"--requestheader-group-headers=X-Remote-Group,X-Lab-Group", "--requestheader-extra-headers-prefix=X-Remote-Extra-",

@@ -94,8 +94,8 @@ func (l *Lab) buildGateway(ctx context.Context) error {
 }
 
 // Build compiles a package of the checkout, and makes it a program of the lab.
-func (l *Lab) Build(ctx context.Context, name, pkg string) error {
-	path, err := l.finder.Build(ctx, name, pkg)
+func (l *Lab) Build(ctx context.Context, name string, buildArgs ...string) error {
+	path, err := l.finder.Build(ctx, name, buildArgs...)
 	if err == nil {
 		l.setProgram(name, path)
 	}
