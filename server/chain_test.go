@@ -91,7 +91,10 @@ func startChain(t testing.TB) *chainRig {
 	admin := must(rest.HTTPClientFor(must(clientcmd.BuildConfigFromFlags("", started.AdminKubeconfig))))
 	defer admin.CloseIdleConnections()
 	create := func(resource, object string) []byte {
-		res := must(admin.Post(started.URL+"/gatehouse/apis/gatehouse.auth/v1/"+resource, "application/yaml", strings.NewReader(object)))
+		address := started.URL + "/gatehouse/apis/gatehouse.auth/v1/" + resource
+		request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, address, strings.NewReader(object)))
+		request.Header.Set("Content-Type", "application/yaml")
+		res := must(admin.Do(request))
 		defer res.Body.Close()
 		body := must(io.ReadAll(res.Body))
 		if res.StatusCode != http.StatusCreated {
@@ -118,9 +121,9 @@ func startChain(t testing.TB) *chainRig {
 
 // newCaller returns what sends one request, on a connection that the budget counts.
 func (c *chainRig) newCaller(t testing.TB) func() {
-	listener := c.budget.Listener(must(net.Listen("tcp", "127.0.0.1:0")))
+	listener := c.budget.Listener(must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")))
 	defer listener.Close()
-	defer must(net.Dial("tcp", listener.Addr().String())).Close()
+	defer must(new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String())).Close()
 	conn := must(listener.Accept())
 	t.Cleanup(func() { conn.Close() })
 	ctx := call.WithConnection(budget.ConnOf(conn).NewContext(context.Background()), conn)
@@ -176,16 +179,17 @@ func (c *cannedCluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.(http.Flusher).Flush()
 		<-r.Context().Done()
 	case resource == "small" && r.ProtoMajor == 1:
-		c.answerPlainly(w)
+		c.answerPlainly(w, r.Header.Get("Audit-Id"))
 	case resource == "small":
 		io.WriteString(w, cannedBody)
 	case resource == "selfsubjectaccessreviews":
 		io.WriteString(w, `{"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "status": {"allowed": true}}`)
 	case resource == "clusterroles":
-		fmt.Fprintf(w, list, "ClusterRole", `{"metadata": {"name": "r"}, "rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get"]}]}`)
+		fmt.Fprintf(w, list, "ClusterRole",
+			`{"metadata": {"name": "r"}, "rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get"]}]}`)
 	case resource == "clusterrolebindings":
-		fmt.Fprintf(w, list, "ClusterRoleBinding",
-			`{"metadata": {"name": "b"}, "roleRef": {"kind": "ClusterRole", "name": "r"}, "subjects": [{"kind": "Group", "name": "readers"}]}`)
+		fmt.Fprintf(w, list, "ClusterRoleBinding", `{"metadata": {"name": "b"},
+			"roleRef": {"kind": "ClusterRole", "name": "r"}, "subjects": [{"kind": "Group", "name": "readers"}]}`)
 	case resource == "roles":
 		fmt.Fprintf(w, list, "Role", "")
 	case resource == "rolebindings":
@@ -195,13 +199,17 @@ func (c *cannedCluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (c *cannedCluster) answerPlainly(w http.ResponseWriter) {
+func (c *cannedCluster) answerPlainly(w http.ResponseWriter, firstID string) {
 	conn, buffered, _ := http.NewResponseController(w).Hijack()
 	defer conn.Close()
 	c.tookPlainConnection.Store(true)
-	reply := fmt.Appendf(nil, "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", len(cannedBody), cannedBody)
+	const head = "HTTP/1.1 200 OK\r\nAudit-Id: "
+	reply := fmt.Appendf(nil, head+"%s\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s",
+		firstID, len(cannedBody), cannedBody)
 	for line, err := []byte("\r\n"), error(nil); err == nil; line, err = buffered.ReadSlice('\n') {
-		if bytes.Equal(line, []byte("\r\n")) {
+		if id, found := bytes.CutPrefix(line, []byte("Audit-Id: ")); found {
+			copy(reply[len(head):], id)
+		} else if bytes.Equal(line, []byte("\r\n")) {
 			conn.Write(reply)
 		}
 	}

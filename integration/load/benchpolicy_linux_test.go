@@ -135,7 +135,8 @@ func BenchmarkProjectList(b *testing.B) {
 		Eventually(b, func() error { return g.As(b, tenant).Get(NamespacesPath).Expect(200) })
 		Equal(b, len(Decode[corev1.NamespaceList](b, g.As(b, tenant).Get(NamespacesPath).Body).Items), size.seen)
 		subjects = append(subjects, subject{
-			fmt.Sprintf("%d of %d namespaces", size.seen, size.namespaces), []int{g.PID()}, func() *Caller { return g.As(b, tenant) },
+			name: fmt.Sprintf("%d of %d namespaces", size.seen, size.namespaces), pids: []int{g.PID()},
+			connect: func() *Caller { return g.As(b, tenant) },
 		})
 	}
 	for b.Loop() {

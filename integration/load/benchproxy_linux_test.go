@@ -57,6 +57,7 @@ func compareCPU(b *testing.B, subjects []subject, targets func(name string) floa
 	medians, ratios := compare(subjects, func(i int) float64 {
 		before := subjects[i].cpu(b)
 		units := work(i)
+		time.Sleep(subjects[i].lag)
 		return float64((subjects[i].cpu(b) - before).Microseconds()) / units
 	})
 	for i, s := range subjects {

@@ -62,6 +62,7 @@ func cheapUpstream(b *testing.B) *upstream {
 		components := s.Config.Handler
 		s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
+			w.Header()["Audit-Id"] = r.Header["Audit-Id"] // As an API server does; plain connections need it.
 			switch {
 			case r.URL.Path == u.small:
 				w.Write(body[:1<<10])
@@ -111,6 +112,8 @@ type subject struct {
 	pids []int
 	// connect returns a caller with a connection of its own.
 	connect func() *Caller
+	// lag is how long it goes on working for requests that it has answered.
+	lag time.Duration
 }
 
 func plainSubject(b *testing.B, name string, pid int, addr string, ca []byte, u *upstream) subject {
@@ -193,11 +196,15 @@ func (u *upstream) gatewayOf(b *testing.B, of build, name, config string) (*Repl
 		g.TokenFor(b, alice), g.CertFor(b, alice),
 		{Token: issuer.IDToken(b, Login{Subject: alice, Claims: map[string]any{"groups": u.groups()}})},
 	} {
-		subjects = append(subjects, subject{name + []string{"token", "certificate", "id-token"}[i], []int{g.PID()}, func() *Caller {
-			c := g.As(b, a)
-			c.Client.Timeout = 0 // As for the others.
-			return c
-		}})
+		subjects = append(subjects, subject{
+			name: name + []string{"token", "certificate", "id-token"}[i], pids: []int{g.PID()},
+			lag: map[string]time.Duration{withAuditLog: 15 * time.Millisecond, WithHistory: 200 * time.Millisecond}[config],
+			connect: func() *Caller {
+				c := g.As(b, a)
+				c.Client.Timeout = 0 // As for the others.
+				return c
+			},
+		})
 		Eventually(b, func() error { return subjects[i].connect().Get(u.small).Expect(200) })
 	}
 	return g, subjects

@@ -70,10 +70,19 @@ func BenchmarkTricks(b *testing.B) {
 			u.compareWithout(b, "", u.small, plainConnections, rawSockets, writeGathering, grownStack)
 			u.compareWithout(b, withAuditLog, u.small, heapRoom, plainEncoder)
 			if u.mock != nil {
-				u.compareWithout(b, "", largePath, writeGathering)
+				u.compareWithout(b, "", largePath, writeGathering, plainConnections)
+			} else {
+				u.compareWithout(b, "", u.listOfTen(b), plainConnections)
 			}
 		}
 	})
+}
+
+func (u *upstream) listOfTen(b *testing.B) string {
+	for range 9 {
+		Seed(b, ConfigMaps(u.group), "{metadata: {generateName: c}, data: {text: "+strings.Repeat("x", 600)+"}}")
+	}
+	return ConfigMaps(u.group)
 }
 
 func (u *upstream) compareWithout(b *testing.B, config, path string, tricks ...trick) {

@@ -9,7 +9,11 @@ import (
 	. "github.com/gatehouse/gatehouse/integration/internal/harness"
 )
 
-func answerWithProtocol(w http.ResponseWriter, r *http.Request) { io.WriteString(w, r.Proto) }
+// answerWithProtocol echoes the request's ID, as an API server does.
+func answerWithProtocol(w http.ResponseWriter, r *http.Request) {
+	w.Header()["Audit-Id"] = r.Header["Audit-Id"]
+	io.WriteString(w, r.Proto)
+}
 
 // keepBusy sends reads until one has gone over a plain connection.
 func keepBusy(t *testing.T, c *Caller) {
@@ -48,7 +52,7 @@ func TestAPlainConnectionsFailuresAreHiddenAsAnyOthers(t *testing.T) {
 	g := StartGateway(t, "pingInterval: 1s", "--upstream-kubeconfig", link.InFrontOf(m.Kubeconfig))
 	m.Answer(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasSuffix(r.URL.Path, "/half") {
-			io.WriteString(w, "{")
+			answerWithProtocol(w, r)
 			Flush(w)
 		}
 		if r.URL.Path != "/api" && r.ProtoMajor == 1 {
@@ -68,11 +72,11 @@ func TestAPlainConnectionsFailuresAreHiddenAsAnyOthers(t *testing.T) {
 	}
 
 	keepBusy(t, c)
-	link.Freeze()
-	c.Get("/api").Is(t, 200)
-
-	keepBusy(t, c)
 	link.Cut()
 	link.Open()
 	c.Get("/api").Is(t, 200)
+
+	keepBusy(t, c)
+	link.Freeze()
+	c.Get("/api").Is(t, 200, "HTTP/2.0")
 }

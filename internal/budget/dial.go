@@ -35,7 +35,9 @@ func Dial(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error) 
 type optionalKey struct{}
 
 // Optional returns a context for dialing a connection that only saves work. See Hold.TakeSpare.
-func Optional(ctx context.Context) context.Context { return context.WithValue(ctx, optionalKey{}, true) }
+func Optional(ctx context.Context) context.Context {
+	return context.WithValue(ctx, optionalKey{}, true)
+}
 
 func takeForDial(ctx context.Context, h *Hold, amount int64) error {
 	if ctx.Value(optionalKey{}) == nil {

@@ -2,6 +2,7 @@ package rawsocket
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -15,14 +16,14 @@ import (
 
 // pair's group makes raw calls throughout, or else as it does by itself.
 func pair(alwaysRaw bool) (client, server net.Conn, stop func(), err error) {
-	inner, err := net.Listen("tcp", "127.0.0.1:0")
+	inner, err := nettest.NewLocalListener("tcp")
 	if err != nil {
 		return nil, nil, nil, err
 	}
 	defer inner.Close()
 	listener := Listener(inner).(*wrapping)
 	listener.group.timerRuns.Store(alwaysRaw)
-	if client, err = net.Dial("tcp", inner.Addr().String()); err != nil {
+	if client, err = new(net.Dialer).DialContext(context.Background(), "tcp", inner.Addr().String()); err != nil {
 		return nil, nil, nil, err
 	}
 	server, err = listener.Accept()
@@ -88,11 +89,11 @@ func TestCallsAreRawOnlyWhileATimerRuns(t *testing.T) {
 					t.Fatal("a call was raw without a timer")
 				}
 			}
-			time.Sleep(maxUnwatched - 1)
+			time.Sleep(maxUnwatched - time.Millisecond)
 			if !g.allowsRaw() {
 				t.Fatal("a busy socket's call was ordinary")
 			}
-			time.Sleep(2)
+			time.Sleep(2 * time.Millisecond)
 		}
 	})
 }

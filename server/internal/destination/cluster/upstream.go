@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
+	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/balance"
@@ -192,7 +193,10 @@ func (u *upstream) newTransports(w way, use poolUse) []*http.Transport {
 			t.Proxy = w.config.Proxy
 		}
 		if w.config.DialHolder != nil {
-			t.DialContext = w.config.DialHolder.Dial // A credential plugin's, which redials when it renews.
+			// A credential plugin's, which redials when it renews.
+			t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+				return budget.Dial(ctx, func() (net.Conn, error) { return w.config.DialHolder.Dial(ctx, network, address) })
+			}
 		}
 		u.transports = append(u.transports, t)
 		return t

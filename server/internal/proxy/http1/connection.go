@@ -5,16 +5,24 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"math"
 	"net/http"
+	"os"
 	"sync/atomic"
 	"time"
+
+	"github.com/google/uuid"
 )
 
-// maxHeaderBytes bounds a reply's status line and headers.
-const maxHeaderBytes = 1 << 20
+const (
+	// maxHeaderBytes bounds a reply's status line and headers.
+	maxHeaderBytes = 1 << 20
+	// An API server echoes idHeader in every reply. HTTP/1.1 itself ties a reply to its request only by their order.
+	idHeader = "Audit-Id"
+)
 
 // connection belongs to one request at a time, or else to its pool.
 type connection struct {
@@ -26,6 +34,8 @@ type connection struct {
 	limited io.LimitedReader
 
 	opened, lastHeard time.Time
+	// echoes is set if the last reply had its request's ID.
+	echoes bool
 	// The pool's mutex guards these. expiring is set while expiry runs.
 	expiry   *time.Timer
 	expiring bool
@@ -43,12 +53,23 @@ func (c *connection) abort() { _ = c.conn.NetConn().Close() }
 // roundTrip hands the connection on to the reply's body, or else back to the pool.
 func (c *connection) roundTrip(r *http.Request) (*http.Response, error) {
 	b := &body{connection: c, request: r.Context(), keepOpen: context.AfterFunc(r.Context(), c.abort)}
-	res, err := c.exchange(r)
+	var res *http.Response
+	id, err := c.send(r)
+	if err == nil {
+		res, err = c.awaitReply(r)
+	}
+	if res != nil {
+		b.finish(false)
+		return res, nil
+	}
+	if err == nil {
+		res, err = c.readHead(r, id)
+	}
 	if err != nil {
 		b.finish(false)
 		return nil, cmp.Or(r.Context().Err(), err)
 	}
-	b.content, b.serverCloses = res.Body, res.Close
+	b.content, b.reusable = res.Body, c.echoes && !res.Close
 	if res.Body == http.NoBody {
 		b.finish(true)
 	} else {
@@ -57,28 +78,87 @@ func (c *connection) roundTrip(r *http.Request) (*http.Response, error) {
 	return res, nil
 }
 
-// exchange sends a request and reads the head of its reply.
-func (c *connection) exchange(r *http.Request) (*http.Response, error) {
-	if err := c.conn.SetReadDeadline(c.lastHeard.Add(c.pool.maxSilence)); err != nil {
-		return nil, err
+// send returns the request's ID. One that has none gets it only while it is written.
+func (c *connection) send(r *http.Request) (id string, err error) {
+	id = r.Header.Get(idHeader)
+	if id == "" {
+		id = uuid.NewString()
+		r.Header[idHeader] = []string{id}
+		defer delete(r.Header, idHeader)
 	}
 	if err := r.Write(c.writer); err != nil {
-		return nil, err
+		return "", err
 	}
-	if err := c.writer.Flush(); err != nil {
-		return nil, err
-	}
+	return id, c.writer.Flush()
+}
+
+// awaitReply waits for the reply's first byte. It returns a response only if the transport below has got one sooner.
+func (c *connection) awaitReply(r *http.Request) (*http.Response, error) {
+	// If these fail, so does the read.
+	_ = c.conn.SetReadDeadline(c.lastHeard.Add(c.pool.maxSilence))
 	c.limited.N = maxHeaderBytes
+	_, err := c.reader.Peek(1)
+	_ = c.conn.SetReadDeadline(time.Time{})
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return c.raceBelow(r)
+	}
+	return nil, err
+}
+
+// raceBelow is for a silence that may be a dead connection's or a slow server's. Waiting would fail the request in the
+// first case, and starting over could in the second. So it does both, and the first reply wins.
+func (c *connection) raceBelow(r *http.Request) (*http.Response, error) {
+	c.pool.pause()
+	ctx, cancel := context.WithCancel(r.Context())
+	var decided atomic.Bool
+	won := make(chan *http.Response, 1)
+	go func(second *http.Request) {
+		res, err := c.pool.below.RoundTrip(second)
+		if err != nil {
+			return
+		}
+		lost := decided.Swap(true)
+		if lost {
+			_ = res.Body.Close()
+			return
+		}
+		won <- res
+		c.abort()
+	}(r.Clone(ctx))
+	_, err := c.reader.Peek(1)
+	lost := decided.Swap(true)
+	if lost {
+		context.AfterFunc(r.Context(), cancel) // Not sooner, since the reply's body needs it.
+		return <-won, nil
+	}
+	cancel()
+	return nil, err
+}
+
+// readHead fails unless the reply is sure to be this request's, and to show where it ends.
+func (c *connection) readHead(r *http.Request, id string) (*http.Response, error) {
 	res, err := http.ReadResponse(c.reader, r)
 	if err != nil {
 		return nil, err
 	}
-	// Another reply follows a 1xx, and a load balancer may have sent a 408 before the request, as it closed the connection.
-	if res.StatusCode < http.StatusOK || res.StatusCode == http.StatusRequestTimeout {
+	c.limited.N = math.MaxInt64
+	// Only a connection that has echoed an ID is used again, so a first reply can be nobody else's.
+	reused := c.echoes
+	c.echoes = res.Header.Get(idHeader) == id
+	unframed := res.ContentLength < 0 && len(res.TransferEncoding) == 0
+	if unframed || !reused && !c.echoes {
+		c.pool.pause()
+	}
+	switch {
+	case reused && !c.echoes:
+		return nil, fmt.Errorf("a reply with code %d on a plain connection lacks its request's %s", res.StatusCode, idHeader)
+	case unframed:
+		return nil, errors.New("a reply on a plain connection has neither a length nor chunks")
+	case res.StatusCode < http.StatusOK, res.StatusCode == http.StatusRequestTimeout:
+		// Another reply follows a 1xx, and a load balancer may have sent a 408 before the request, as it closed the connection.
 		return nil, fmt.Errorf("the server answered %d on a plain connection", res.StatusCode)
 	}
-	c.limited.N = math.MaxInt64
-	return res, c.conn.SetReadDeadline(time.Time{})
+	return res, nil
 }
 
 // body is a reply's. It may be closed while it is being read.
@@ -87,15 +167,15 @@ type body struct {
 	content    io.Reader
 	request    context.Context
 	// keepOpen reports false if the request's end has closed the connection.
-	keepOpen     func() bool
-	serverCloses bool
-	finished     atomic.Bool
+	keepOpen func() bool
+	reusable bool
+	finished atomic.Bool
 }
 
 func (b *body) Read(p []byte) (int, error) {
 	// After its EOF, content no longer reads from the connection.
 	n, err := b.content.Read(p)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		b.finish(true)
 	} else if err != nil {
 		b.finish(false)
@@ -115,7 +195,7 @@ func (b *body) finish(whole bool) {
 		return
 	}
 	c := b.connection
-	if b.keepOpen() && whole && !b.serverCloses && c.reader.Buffered() == 0 {
+	if b.keepOpen() && whole && b.reusable && c.reader.Buffered() == 0 {
 		c.pool.release(c)
 	} else {
 		c.pool.discard(c)

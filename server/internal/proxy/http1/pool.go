@@ -1,9 +1,9 @@
 // Package http1 sends a busy server's short reads on plain HTTP/1.1 connections, which the request's own goroutine
 // writes and reads. That costs both ends less than a stream of HTTP/2.
 //
-// It trusts the server to frame its replies, and its caller to send only what may be repeated, and to repeat that
-// elsewhere. A request never waits for a connection: without a free one, it takes the transport below. A connection is
-// used again only after a whole reply with nothing behind it, so no caller gets another's.
+// It trusts its caller to send only what may be repeated, and to repeat that elsewhere. A request never waits for a
+// connection: without a free one, it takes the transport below. On a connection that has been used before, a reply must
+// carry its request's ID, so no caller gets another's.
 package http1
 
 import (
@@ -31,13 +31,15 @@ const (
 	busyRate = 20
 	// maxAge lets a load balancer spread the connections again, since HTTP/1.1 has no GOAWAY.
 	maxAge = 5 * time.Minute
+	// pauseTime is how long the pool is not used once it has proved unfit for its server.
+	pauseTime = 5 * time.Minute
 )
 
 // Pool is the plain connections to one server. They are dialed and verified as those of the transport below.
 type Pool struct {
 	below *http.Transport
 	tls   *tls.Config
-	// A plain connection cannot be pinged. So it is closed when an idle one of HTTP/2 would get a ping, and given up
+	// A plain connection cannot be pinged. So it is closed when an idle one of HTTP/2 would get a ping, and doubted
 	// when that ping would count as lost.
 	maxIdle, maxSilence time.Duration
 
@@ -48,6 +50,7 @@ type Pool struct {
 	open          int
 	dialing       bool
 	misses, dials *rate.Limiter
+	pausedUntil   time.Time
 }
 
 // Over takes a transport of relay.NewPool that has not been used yet.
@@ -61,7 +64,7 @@ func Over(below *http.Transport) *Pool {
 	return p
 }
 
-// RoundTrip makes one attempt.
+// RoundTrip makes one attempt. Nothing else may use the request's headers meanwhile.
 func (p *Pool) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Method != http.MethodGet || r.Body != nil || r.URL.Scheme != "https" || !survivesHTTP1(r) {
 		return p.below.RoundTrip(r)
@@ -97,6 +100,9 @@ func survivesHTTP1(r *http.Request) bool {
 func (p *Pool) take(r *http.Request) *connection {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if !p.pausedUntil.IsZero() && time.Now().Before(p.pausedUntil) {
+		return nil
+	}
 	if last := len(p.idle) - 1; last >= 0 {
 		c := p.idle[last]
 		p.idle = slices.Delete(p.idle, last, last+1)
@@ -107,6 +113,12 @@ func (p *Pool) take(r *http.Request) *connection {
 		go p.add(context.WithoutCancel(r.Context()), *r.URL)
 	}
 	return nil
+}
+
+func (p *Pool) pause() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pausedUntil = time.Now().Add(pauseTime)
 }
 
 func (p *Pool) usesProxy(r *http.Request) bool {

@@ -36,6 +36,7 @@ type rig struct {
 func newRig(t *testing.T, handler http.HandlerFunc) *rig {
 	r := &rig{t: t}
 	r.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		w.Header()[idHeader] = req.Header[idHeader]
 		if req.URL.Path == "/echo" {
 			io.WriteString(w, req.URL.RawQuery)
 		} else {
@@ -239,12 +240,13 @@ func TestAConnectionIsUsedAgainOnlyAfterAWholeReply(t *testing.T) {
 		"early hints":   {"HTTP/1.1 103 Early Hints\r\n\r\n" + ok, "error", 0},
 		"idle limit":    {"HTTP/1.1 408 Request Timeout\r\nContent-Length: 0\r\n\r\n", "error", 0},
 		"huge headers":  {"HTTP/1.1 200 OK\r\nA: " + strings.Repeat("a", maxHeaderBytes) + "\r\n\r\n", "error", 0},
+		"unframed":      {"HTTP/1.1 200 OK\r\n\r\nok", "error", 0},
 		"closed":        {"", "error", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, func(w http.ResponseWriter, _ *http.Request) {
+			r := newRig(t, func(w http.ResponseWriter, req *http.Request) {
 				conn, _, _ := http.NewResponseController(w).Hijack()
-				io.WriteString(conn, c.reply)
+				io.WriteString(conn, strings.Replace(c.reply, "\r\n", "\r\nAudit-Id: "+req.Header.Get(idHeader)+"\r\n", 1))
 				conn.Close()
 			}).fill(1)
 			r.expect(r.request("/"), c.want)
@@ -271,21 +273,65 @@ func TestOneFailureClosesTheIdleConnectionsAndALeavingCallerDoesNot(t *testing.T
 	r.expectOpen(0)
 }
 
-func TestSilentIdleAndOldConnectionsAreGivenUp(t *testing.T) {
-	r := newRig(t, func(w http.ResponseWriter, req *http.Request) {
-		if req.URL.Path == "/silent" {
-			<-req.Context().Done()
-			return
-		}
-		w.(http.Flusher).Flush()
-		time.Sleep(1200 * time.Millisecond)
-		io.WriteString(w, "at last")
-	})
-	r.maxSilence = time.Second
-	r.fill(1).expect(r.request("/slow-body"), "HTTP/1.1 at last")
-	r.expect(r.request("/silent"), "error")
-	r.expectOpen(0)
+func TestAStrayReplyReachesNobody(t *testing.T) {
+	for name, strayID := range map[string]string{"with the last request's ID": "Audit-Id: first\r\n", "with no ID": ""} {
+		t.Run(name, func(t *testing.T) {
+			answered := make(chan struct{})
+			r := newRig(t, func(w http.ResponseWriter, _ *http.Request) {
+				conn, _, _ := http.NewResponseController(w).Hijack()
+				defer conn.Close()
+				io.WriteString(conn, "HTTP/1.1 200 OK\r\nAudit-Id: first\r\nContent-Length: 2\r\n\r\nok")
+				<-answered
+				io.WriteString(conn, "HTTP/1.1 200 OK\r\n"+strayID+"Content-Length: 6\r\n\r\nsecret")
+				io.Copy(io.Discard, conn)
+			}).fill(1)
+			first := r.request("/")
+			first.Header.Set(idHeader, "first")
+			r.expect(first, "HTTP/1.1 ok")
+			close(answered)
+			r.expect(r.request("/"), "error: a reply with code 200 on a plain connection lacks")
+			r.expectOpen(0)
+		})
+	}
+}
 
+func TestAServerThatEchoesNoIDIsLeftToHTTP2(t *testing.T) {
+	r := newRig(t, func(w http.ResponseWriter, _ *http.Request) { clear(w.Header()) }).fill(2).busy()
+	req := r.request("/")
+	r.expect(req, "HTTP/1.1")
+	r.expect(req, "HTTP/2.0")
+	r.expectOpen(1)
+	if len(req.Header) > 0 {
+		t.Error("the request has kept", req.Header)
+	}
+}
+
+func TestAfterASilenceTheFirstReplyWins(t *testing.T) {
+	for answering, want := range map[int]string{1: "HTTP/1.1 here", 2: "HTTP/2.0 here"} {
+		t.Run(want, func(t *testing.T) {
+			var both sync.WaitGroup
+			both.Add(2)
+			loserEnded := make(chan struct{})
+			r := newRig(t, func(w http.ResponseWriter, req *http.Request) {
+				both.Done()
+				both.Wait()
+				if req.ProtoMajor == answering {
+					io.WriteString(w, "here")
+				} else {
+					<-req.Context().Done()
+					close(loserEnded)
+				}
+			})
+			r.maxSilence = 50 * time.Millisecond
+			r.fill(2).expect(r.request("/"), want)
+			<-loserEnded
+			r.expect(r.request("/echo?no-more-twice"), "HTTP/2.0")
+		})
+	}
+}
+
+func TestIdleAndOldConnectionsAreClosed(t *testing.T) {
+	r := newRig(t, nil)
 	r.fill(1).idle[0].opened = time.Now().Add(-maxAge)
 	r.expect(r.request("/echo"), "HTTP/1.1")
 	r.expectOpen(0)

@@ -27,7 +27,7 @@ func openWatch(in *call.Call, res *http.Response) error {
 // watch passes a watch's events on. It ends in good order however it breaks off. Clients then resume from their last
 // event, whereas a reset stream makes them list everything again.
 func (r *Relay) watch(in *call.Call, body io.ReadCloser) {
-	defer body.Close()
+	defer func() { _ = body.Close() }()
 	w := in.Writer()
 	for control := http.NewResponseController(w); control.Flush() == nil; {
 		// On HTTP/2 this waits until there is something to read.
