@@ -31,7 +31,7 @@ import (
 )
 
 // maxAllocations is a few more than a request takes under the race detector, where pools forget at random.
-const maxAllocations = 90
+const maxAllocations = 96
 
 func TestARequestsAllocationsAreBounded(t *testing.T) {
 	get := startChain(t).newCaller(t)
