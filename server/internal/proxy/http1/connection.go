@@ -36,9 +36,8 @@ type connection struct {
 	opened, lastHeard time.Time
 	// echoes is set if the last reply had its request's ID.
 	echoes bool
-	// The pool's mutex guards these. expiring is set while expiry runs.
-	expiry   *time.Timer
-	expiring bool
+	// expiry is nil unless it is running. The pool's mutex guards it.
+	expiry *time.Timer
 }
 
 func newConnection(pool *Pool, conn *tls.Conn) *connection {

@@ -170,8 +170,7 @@ func (p *Pool) release(c *connection) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.idle = append(p.idle, c)
-	if !c.expiring {
-		c.expiring = true
+	if c.expiry == nil {
 		c.expiry = time.AfterFunc(p.maxIdle, func() { p.expire(c) })
 	}
 }
@@ -187,7 +186,7 @@ func (p *Pool) expire(c *connection) {
 	case at >= 0:
 		c.expiry.Reset(p.maxIdle - time.Since(c.lastHeard))
 	default:
-		c.expiring = false
+		c.expiry = nil
 	}
 	p.mu.Unlock()
 	if expired {
