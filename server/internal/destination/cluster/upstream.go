@@ -50,7 +50,7 @@ type pools struct {
 	short, streams http.RoundTripper
 	// upgrades speaks only HTTP/1.1 and never reuses a connection.
 	upgrades http.RoundTripper
-	// gets is short, with plain connections beside it for as long as those pay.
+	// gets takes a pooled HTTP/1.1 connection if one is free, and otherwise the same connections as short.
 	gets http.RoundTripper
 }
 

@@ -1,5 +1,5 @@
 // Package http1 sends a busy server's short reads on plain HTTP/1.1 connections, which the request's own goroutine
-// writes and reads. That costs both ends less than a stream of HTTP/2.
+// writes and reads. They use TLS like any other. Before a real API server, that takes less of the gateway's CPU than HTTP/2.
 //
 // It trusts its caller to send only what may be repeated, and to repeat that elsewhere. A request never waits for a
 // connection: without a free one, it takes the transport below. On a connection that has been used before, a reply must
@@ -39,8 +39,8 @@ const (
 type Pool struct {
 	below *http.Transport
 	tls   *tls.Config
-	// A plain connection cannot be pinged. So it is closed when an idle one of HTTP/2 would get a ping, and doubted
-	// when that ping would count as lost.
+	// A plain connection cannot be pinged. So it is closed after maxIdle, when HTTP/2 would send a ping. After maxSilence,
+	// when that ping would count as lost, a request that still waits on it is sent over HTTP/2 as well.
 	maxIdle, maxSilence time.Duration
 
 	mu sync.Mutex
