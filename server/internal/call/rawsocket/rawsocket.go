@@ -16,14 +16,17 @@ import (
 
 const (
 	maxUnwatched = 50 * time.Millisecond
-	// ordinaryCalls come before each period of raw ones, so that quiet sockets seldom set a timer.
+	// A group is busy if it makes ordinaryCalls within busyPeriod. One that only carries pings never sets a timer.
 	ordinaryCalls = 8
+	busyPeriod    = time.Second
 )
 
 // Group is sockets that share the timer. Its zero value is ready.
 type Group struct {
 	timerRuns atomic.Bool
 	ordinary  atomic.Uint32
+	// counted is when the count of ordinary calls last came round, in Unix nanoseconds.
+	counted atomic.Int64
 }
 
 // allowsRaw refuses the call that sets the timer: as an ordinary one it wakes the monitor, which then sees that timer.
@@ -31,7 +34,12 @@ func (g *Group) allowsRaw() bool {
 	if g.timerRuns.Load() {
 		return true
 	}
-	if g.ordinary.Add(1)%ordinaryCalls == 0 && g.timerRuns.CompareAndSwap(false, true) {
+	if g.ordinary.Add(1)%ordinaryCalls != 0 {
+		return false
+	}
+	now := time.Now().UnixNano()
+	took := time.Duration(now - g.counted.Swap(now))
+	if took < busyPeriod && g.timerRuns.CompareAndSwap(false, true) {
 		time.AfterFunc(maxUnwatched, func() { g.timerRuns.Store(false) })
 	}
 	return false

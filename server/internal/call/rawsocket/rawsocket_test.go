@@ -83,6 +83,13 @@ func TestAResetIsNoEndOfFile(t *testing.T) {
 func TestCallsAreRawOnlyWhileATimerRuns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var g Group
+		for range 10 * ordinaryCalls {
+			if g.allowsRaw() || g.timerRuns.Load() {
+				t.Fatal("a quiet socket set a timer")
+			}
+			time.Sleep(busyPeriod / 4)
+		}
+		g.counted.Store(time.Now().UnixNano())
 		for range 3 {
 			for range ordinaryCalls {
 				if g.allowsRaw() {
