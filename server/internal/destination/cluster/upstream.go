@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
-	"github.com/gatehouse/gatehouse/internal/budget"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/proxy/balance"
@@ -180,23 +179,22 @@ func (u *upstream) newTransports(w way, use poolUse) []*http.Transport {
 	upgrades := use == forUpgrades
 	return u.endpoints.Transports(func() *http.Transport {
 		var t *http.Transport
-		if u.dial != nil {
-			t = relay.NewPoolThrough(func(ctx context.Context) (net.Conn, error) { return u.dial(ctx, upgrades) },
-				w.tls.Clone(), u.pingInterval, upgrades)
+		switch {
+		case u.dial != nil:
+			throughTunnel := func(ctx context.Context, _, _ string) (net.Conn, error) { return u.dial(ctx, upgrades) }
+			t = relay.NewPoolThrough(throughTunnel, w.tls.Clone(), u.pingInterval, upgrades)
 			if use == forShort {
 				relay.ForDistance(t)
 			}
-		} else {
+		case w.config.DialHolder != nil:
+			// A credential plugin's dialer closes its connections when the plugin renews a certificate.
+			t = relay.NewPoolThrough(w.config.DialHolder.Dial, w.tls.Clone(), u.pingInterval, upgrades)
+			t.Proxy = http.ProxyFromEnvironment
+		default:
 			t = relay.NewPool(w.tls.Clone(), u.pingInterval, upgrades)
 		}
 		if w.config.Proxy != nil {
 			t.Proxy = w.config.Proxy
-		}
-		if w.config.DialHolder != nil {
-			// A credential plugin's, which redials when it renews.
-			t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-				return budget.Dial(ctx, func() (net.Conn, error) { return w.config.DialHolder.Dial(ctx, network, address) })
-			}
 		}
 		u.transports = append(u.transports, t)
 		return t

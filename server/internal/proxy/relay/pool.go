@@ -31,19 +31,13 @@ type dialedKey struct{}
 // are never reused.
 func NewPool(tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
 	dialer := &net.Dialer{Timeout: 5 * time.Second, KeepAlive: pingInterval}
-	t := newPool(dialer.DialContext, tlsConfig, pingInterval, upgrades)
+	t := NewPoolThrough(dialer.DialContext, tlsConfig, pingInterval, upgrades)
 	t.Proxy = http.ProxyFromEnvironment
 	return t
 }
 
-// NewPoolThrough is NewPool for a server that only a function reaches.
-func NewPoolThrough(
-	dial func(context.Context) (net.Conn, error), tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool,
-) *http.Transport {
-	return newPool(func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }, tlsConfig, pingInterval, upgrades)
-}
-
-func newPool(uncounted coalesce.Dial, tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
+// NewPoolThrough is NewPool with another way to dial, and without the environment's proxy.
+func NewPoolThrough(uncounted coalesce.Dial, tlsConfig *tls.Config, pingInterval time.Duration, upgrades bool) *http.Transport {
 	var sockets rawsocket.Group
 	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
 		return budget.Dial(ctx, func() (net.Conn, error) {
