@@ -105,33 +105,32 @@ func (c *connection) awaitReply(r *http.Request) (*http.Response, error) {
 }
 
 // raceBelow is for a silence that may be a dead connection's or a slow server's. Waiting would fail the request in the
-// first case, and starting over could in the second. So it does both, and the first reply wins.
+// first case, and starting over could in the second. So it does both, and the first reply wins. Only the transport below
+// can find a dead connection, so its failure alone ends the attempt.
 func (c *connection) raceBelow(r *http.Request) (*http.Response, error) {
 	c.pool.pause()
 	ctx, cancel := context.WithCancel(r.Context())
 	var decided atomic.Bool
-	won := make(chan *http.Response, 1)
+	var res *http.Response
+	var belowErr error
+	belowEnded := make(chan struct{})
 	go func(second *http.Request) {
-		res, err := c.pool.below.RoundTrip(second)
-		if err != nil {
-			return
-		}
+		defer close(belowEnded)
+		res, belowErr = c.pool.below.RoundTrip(second)
 		lost := decided.Swap(true)
-		if lost {
+		if !lost {
+			c.abort()
+		} else if belowErr == nil {
 			_ = res.Body.Close()
-			return
 		}
-		won <- res
-		c.abort()
 	}(r.Clone(ctx))
-	_, err := c.reader.Peek(1)
-	lost := decided.Swap(true)
-	if lost {
-		context.AfterFunc(r.Context(), cancel) // Not sooner, since the reply's body needs it.
-		return <-won, nil
+	if _, err := c.reader.Peek(1); err == nil && decided.CompareAndSwap(false, true) {
+		cancel()
+		return nil, nil
 	}
-	cancel()
-	return nil, err
+	context.AfterFunc(r.Context(), cancel) // Not sooner, since the reply's body needs it.
+	<-belowEnded
+	return res, belowErr
 }
 
 // readHead fails unless the reply is sure to be this request's, and to show where it ends.

@@ -330,6 +330,30 @@ func TestAfterASilenceTheFirstReplyWins(t *testing.T) {
 	}
 }
 
+func TestAfterASilenceOnlyTheFailureOfHTTP2EndsTheAttempt(t *testing.T) {
+	for failing, want := range map[int]string{1: "HTTP/2.0 here", 2: "error: stream error"} {
+		t.Run(want, func(t *testing.T) {
+			var both sync.WaitGroup
+			both.Add(2)
+			r := newRig(t, func(w http.ResponseWriter, req *http.Request) {
+				both.Done()
+				both.Wait()
+				if req.ProtoMajor == failing {
+					panic(http.ErrAbortHandler)
+				}
+				// The plain connection stays silent, as a dead one would. HTTP/2 answers well after that has broken.
+				select {
+				case <-req.Context().Done():
+				case <-time.After(map[int]time.Duration{1: 5 * time.Second, 2: 100 * time.Millisecond}[req.ProtoMajor]):
+					io.WriteString(w, "here")
+				}
+			})
+			r.maxSilence = 50 * time.Millisecond
+			r.fill(1).expect(r.request("/"), want)
+		})
+	}
+}
+
 func TestIdleAndOldConnectionsAreClosed(t *testing.T) {
 	r := newRig(t, nil)
 	r.fill(1).idle[0].opened = time.Now().Add(-maxAge)
