@@ -49,6 +49,7 @@ func (g *gateway) openRecording(open *sessions.Finder) (feature, *recording.Reco
 		}, min(interval, time.Minute))
 	}
 	return feature{
-		resources: recording.Resources(archive, g.log), run: []func(context.Context){measure}, lead: []func(context.Context){sweep},
+		resources: recording.Resources(archive, g.destinations.Own, g.log),
+		run:       []func(context.Context){measure}, lead: []func(context.Context){sweep},
 	}, recorder, nil
 }

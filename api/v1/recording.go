@@ -29,6 +29,10 @@ type RecordingStatus struct {
 	// Container is the one that was asked for.
 	// +optional
 	Container string `json:"container,omitempty"`
+	// Command is that of an exec, as a shell would read it, cut at 1 KiB. Only those who may read the cast see it.
+	// The cast has it whole.
+	// +optional
+	Command string `json:"command,omitempty"`
 	// Grants names those that the user held in the cluster.
 	// +optional
 	// +listType=atomic

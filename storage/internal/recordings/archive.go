@@ -78,6 +78,8 @@ type record struct {
 	Name   string             `json:"name"`
 	Began  time.Time          `json:"began"`
 	Status v1.RecordingStatus `json:"status"`
+	// SealedCommand takes the place of Status.Command, which may hold a password.
+	SealedCommand []byte `json:"sealedCommand,omitempty"`
 	// Saved is when it was last written, and stands for the end of one that was cut off.
 	Saved            time.Time `json:"saved"`
 	RetentionSeconds int64     `json:"retentionSeconds"`
@@ -88,6 +90,9 @@ type record struct {
 func (r *record) id() string {
 	return fmt.Sprintf("%016x-%s", math.MaxInt64-r.Began.UnixNano(), r.Name)
 }
+
+// commandLabel is what a record's command is sealed under.
+func (r *record) commandLabel() string { return indexFolder + r.id() + "/command" }
 
 func (r *record) owner() string { return ownerOf(r.Status.Session.User) }
 

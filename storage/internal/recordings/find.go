@@ -35,6 +35,11 @@ func (e entry) expired() bool {
 
 func (a *Archive) describe(ctx context.Context, r *record, revision int64) (entry, error) {
 	status := r.Status
+	if r.SealedCommand != nil {
+		// Under another seal key the recording still lists, and reading its cast names the cause.
+		command, _ := a.sealer.Open(r.commandLabel(), r.SealedCommand)
+		status.Command = string(command)
+	}
 	if status.EndedAt.IsZero() {
 		live, err := a.getAll(ctx, revision, a.key(liveFolder, r.Name))
 		if err != nil {

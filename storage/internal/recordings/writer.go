@@ -75,6 +75,9 @@ func (a *Archive) Begin(ctx context.Context, about *v1.Recording, header []byte,
 		},
 	}
 	r, first := &w.record, w.pack(w.record.Name, 0, header)
+	if command := r.Status.Command; command != "" {
+		r.SealedCommand, r.Status.Command = a.sealer.Seal(r.commandLabel(), []byte(command)), ""
+	}
 	w.pieces, w.pieced, w.pieceRoom = []string{first.key}, len(header), first.room()
 	err := retry(ctx, func(ctx context.Context) error {
 		return a.updateUsage(ctx, r, func(s usage) (_ int64, _ []clientv3.Op, err error) {

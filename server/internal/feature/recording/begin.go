@@ -31,6 +31,7 @@ func (r *Recorder) begin(c *call.Call, settings config.Recording, need access.Re
 		Session:   session.Status,
 		UserUID:   c.Caller().Credential.UserUID,
 		Container: identity.Excerpt(query.Get("container"), 256),
+		Command:   identity.Excerpt(commandOf(session.Status.Action, query), 1<<10),
 		Input:     need.Input,
 	}}
 	about.Status.Session.Cluster = c.Access.Target.UpstreamCluster()
@@ -80,14 +81,20 @@ func headerOf(about *v1.Recording, query url.Values) []byte {
 	}
 	tty := query["tty"]
 	_ = runtime.Convert_Slice_string_To_bool(&tty, &header.Terminal, nil) // It cannot fail.
-	if s.Action.Subresource == "exec" {
-		words := make([]string, len(query["command"]))
-		for i, word := range query["command"] {
-			words[i] = quote(word)
-		}
-		header.Command = strings.Join(words, " ")
-	}
+	header.Command = commandOf(s.Action, query)
 	return header.Line()
+}
+
+// commandOf is empty for an attach.
+func commandOf(action v1.Action, query url.Values) string {
+	if action.Subresource != "exec" {
+		return ""
+	}
+	words := make([]string, len(query["command"]))
+	for i, word := range query["command"] {
+		words[i] = quote(word)
+	}
+	return strings.Join(words, " ")
 }
 
 // quote writes a word as a shell would read it.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,6 +24,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/selfservice"
 	"github.com/gatehouse/gatehouse/internal/recorded"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -37,14 +39,16 @@ type Archive interface {
 }
 
 // Resources returns the own API's "recordings" and "recordings/cast".
-func Resources(archive Archive, log *slog.Logger) map[string]rest.Storage {
-	all := resource{archive, log}
+func Resources(archive Archive, own *access.Policy, log *slog.Logger) map[string]rest.Storage {
+	all := resource{archive: archive, own: own, log: log}
 	return map[string]rest.Storage{"recordings": all, "recordings/cast": castResource{all}}
 }
 
 type resource struct {
 	archive Archive
-	log     *slog.Logger
+	// own is the policy of the gateway's own API.
+	own *access.Policy
+	log *slog.Logger
 }
 
 func groupResource() schema.GroupResource {
@@ -86,7 +90,27 @@ func (r resource) one(ctx context.Context, name string) (*v1.Recording, error) {
 }
 
 func (r resource) Get(ctx context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
-	return r.one(ctx, name)
+	recording, err := r.one(ctx, name)
+	if err == nil {
+		r.withholdCommand(ctx, recording)
+	}
+	return recording, err
+}
+
+// withholdCommand keeps a command, which may hold a password, from whoever may not read the cast.
+func (r resource) withholdCommand(ctx context.Context, recording *v1.Recording) {
+	if recording.Status.Command == "" {
+		return
+	}
+	caller, _ := identity.FromContext(ctx)
+	uid, hasUser := caller.Self()
+	verdict, err := r.own.Ask(ctx, access.Answer, caller, access.Action{Action: v1.Action{
+		Verb: "get", APIGroup: v1.GroupName, Resource: "recordings", Subresource: "cast", Name: recording.Name,
+	}})
+	inView := verdict.View == access.Whole || hasUser && recording.Status.UserUID == uid
+	if err != nil || !verdict.Allowed || verdict.Waits() || !inView {
+		recording.Status.Command = ""
+	}
 }
 
 func (r resource) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
@@ -103,6 +127,9 @@ func (r resource) List(ctx context.Context, options *internalversion.ListOptions
 	})
 	if err != nil {
 		return nil, r.unavailable(ctx, err)
+	}
+	for i := range list.Items {
+		r.withholdCommand(ctx, &list.Items[i])
 	}
 	return list, nil
 }
@@ -121,6 +148,7 @@ func (r resource) Delete(
 		return nil, false, apierrors.NewConflict(groupResource(), name,
 			errors.New("its session is open; end that first, with `gatehouse session kill`"))
 	}
+	recording.Status.Command = "" // No webhook gets it.
 	if err := admit(ctx, recording); err != nil {
 		return nil, false, err
 	}
@@ -156,15 +184,17 @@ func (resource) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav
 		return []any{
 			name, s.User, s.Cluster, a.Subresource, identity.Printable(a.Namespace + "/" + a.Name), identity.Printable(status.Container),
 			length.String(), fmt.Sprintf("%dKi", (status.Bytes+1023)>>10), state, s.ClientAddress, age,
+			identity.Printable(status.Command),
 		}, nil
 	})
 	table := &metav1.Table{Rows: rows}
 	if list, ok := obj.(*v1.RecordingList); ok {
 		table.ListMeta = list.ListMeta
 	}
-	for _, name := range []string{"Name", "User", "Cluster", "Kind", "Pod", "Container", "Length", "Size", "State", "From", "Age"} {
+	for _, name := range strings.Fields("Name User Cluster Kind Pod Container Length Size State From Age Command") {
 		table.ColumnDefinitions = append(table.ColumnDefinitions, metav1.TableColumnDefinition{Name: name, Type: "string"})
 	}
-	table.ColumnDefinitions[0].Format, table.ColumnDefinitions[5].Priority, table.ColumnDefinitions[9].Priority = "name", 1, 1
+	columns := table.ColumnDefinitions
+	columns[0].Format, columns[5].Priority, columns[9].Priority, columns[11].Priority = "name", 1, 1, 1
 	return table, err
 }
