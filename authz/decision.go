@@ -81,6 +81,9 @@ func (d Decision) WithNotices(other Decision) Decision {
 	return d
 }
 
+// DenyRule returns the rule that refuses or redacts, or nil.
+func (d Decision) DenyRule() *v1.DenyRule { return d.deny }
+
 // Deferred reports whether the request was let through for the cluster to decide.
 func (d Decision) Deferred() bool { return d.cause == leftToCluster }
 

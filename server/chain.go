@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/policy/trial"
 	"github.com/gatehouse/gatehouse/server/internal/access/explain"
@@ -70,7 +71,10 @@ func (g *gateway) stages() []stage {
 		// After the decision, so that the first event carries it.
 		{"audit", func(p *chainState) error { return p.audit.Admit() }},
 		// It may decide the call again, so no stream's recheck may have begun.
-		{approvalStage, always(g.features.holder.Hold)},
+		{approvalStage, func(p *chainState) error {
+			p.waitedFor = p.call.Verdict.Must.Approval.Rules
+			return g.features.holder.Hold(p.call)
+		}},
 		{"register", func(p *chainState) error { return g.register(p.call, p.mark, checker) }},
 		// Last before the hand-off, since a command may start with the upgrade.
 		{recordStage, always(g.features.recorder.Run)},
@@ -87,6 +91,8 @@ type chainState struct {
 	mark  uint64
 	audit *audit.Record
 	trace *telemetry.Trace
+	// waitedFor is the deny rules that asked for approvers, which the verdict no longer has once they have approved.
+	waitedFor []*v1.DenyRule
 }
 
 // newChain returns the handler that takes each request through the stages.

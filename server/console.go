@@ -50,15 +50,17 @@ func (g *gateway) openConsole() (feature, *consoleServer, error) {
 		return feature{}, nil, err
 	}
 	site, err := console.New(console.Options{
-		URL:        g.consoleURL(),
-		Gateway:    g.identity.URL,
-		Provider:   func() bool { return g.destinations.Current().Config.Login.Enabled() },
-		SessionTTL: g.config.Console.SessionTTL.Duration(),
-		Key:        g.store.keyFor("console"),
-		Issuers:    fmt.Sprintf("%x", sha256.Sum256(issuers)),
-		Vault:      g.store.vault,
-		ClaimOnce:  g.store.Spend,
-		Log:        g.log,
+		URL:         g.consoleURL(),
+		Gateway:     g.identity.URL,
+		Provider:    func() bool { return g.destinations.Current().Config.Login.Enabled() },
+		SessionTTL:  g.config.Console.SessionTTL.Duration(),
+		Key:         g.store.keyFor("console"),
+		Issuers:     fmt.Sprintf("%x", sha256.Sum256(issuers)),
+		Vault:       g.store.vault,
+		ClaimOnce:   g.store.Spend,
+		Log:         g.log,
+		MaxTokenTTL: g.config.Authentication.MaxTTL.Duration(),
+		Own:         g.destinations.Own,
 		Recheck: func(c *call.Call) (*identity.Caller, error) {
 			return g.authenticator.Recheck(c.Context(), c.Caller(), authenticate.Credentials(c))
 		},
@@ -94,6 +96,9 @@ func (s *consoleServer) drain(ctx context.Context) {
 	}
 }
 
+// noteRefresh reports whether a call that has ended was a page's refresh, and if so notes that for the audit log.
+func (s *consoleServer) noteRefresh(c *call.Call) bool { return s != nil && s.site.NoteRefresh(c) }
+
 // count counts a call that has ended, for the console's overview.
 func (s *consoleServer) count(c *call.Call) {
 	switch status := c.Status(); {
@@ -106,12 +111,16 @@ func (s *consoleServer) count(c *call.Call) {
 }
 
 func (s *consoleServer) reportActivity(c *call.Call) error {
-	c.SetHeader("Content-Type", "application/json")
-	c.SetHeader("Cache-Control", "no-store")
 	report, ok := s.fromHistory(c.Context())
 	if !ok {
 		report = s.activity.Report(c.Context())
 	}
-	_ = json.NewEncoder(c.Writer()).Encode(report) // It fails only if the client has gone.
+	return answerJSON(c, report)
+}
+
+func answerJSON[T any](c *call.Call, answer T) error {
+	c.SetHeader("Content-Type", "application/json")
+	c.SetHeader("Cache-Control", "no-store")
+	_ = json.NewEncoder(c.Writer()).Encode(answer) // It fails only if the client has gone.
 	return nil
 }

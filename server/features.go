@@ -43,6 +43,7 @@ func (g *gateway) openFeatures() (features, error) {
 		DenyRules:      g.store.DenyRules,
 		Recording:      g.rules.Recording,
 		LacksNamespace: g.lacksNamespace,
+		Admission:      g.admissionPoliciesFor,
 		User:           g.store.User,
 		WithGrants:     g.withGrants,
 		GrantHolder:    g.grants.Holder,
@@ -54,7 +55,7 @@ func (g *gateway) openFeatures() (features, error) {
 	recordings, recorder, recordingErr := g.openRecording(open)
 	pages, console, consoleErr := g.openConsole()
 	all := merge(
-		signOn, g.openGrants(keys), approving, clusters, recordings, pages, g.openHistory(),
+		signOn, g.openGrants(keys), approving, clusters, recordings, pages, g.openHistory(), g.openMatches(),
 		feature{resources: keys.Resources()},
 		feature{resources: reviews.Resources()},
 		feature{resources: open.Resources(), answers: map[string]func([]byte) []byte{sessions.Topic: open.Answer}},

@@ -38,7 +38,11 @@ func (g *gateway) finishCall(p *chainState, err error, panicked any) {
 	if exists, _ := g.destinations.Current().Serves(c); exists {
 		g.monitor.requests.Count(c, refusedAt)
 	}
-	g.features.console.count(c)
+	refresh := g.features.console.noteRefresh(c)
+	if !refresh {
+		g.features.console.count(c)
+		g.countMatches(p)
+	}
 	p.trace.End(c, refusedAt)
 	p.audit.End(refusal, panicked != nil && panicked != http.ErrAbortHandler) //nolint:errorlint // As above.
 	if g.log.Enabled(context.Background(), slog.LevelDebug) {

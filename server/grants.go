@@ -52,6 +52,7 @@ func (g *gateway) grantCluster(name string) (_ grants.Cluster, takesGrants bool)
 		return grants.Cluster{Name: name}, false
 	}
 	return grants.Cluster{
-		Name: name, Policy: c.Policy(), DryRunAs: c.DryRunAs, Client: func() component.Client { return c.ClientFor(grant.Component()) },
+		Name: name, Policy: c.Policy(), DryRunAs: c.DryRunAs, LacksNamespace: c.LacksNamespace,
+		Client: func() component.Client { return c.ClientFor(grant.Component()) },
 	}, true
 }

@@ -58,7 +58,8 @@ func (g *gateway) activityFromHistory(ctx context.Context) (_ activity.Report, o
 		return activity.Report{}, false
 	}
 	return activity.Report{
-		Start: plot.Start, Allowed: plot.Allowed, Refused: plot.Refused, Replicas: 1 + len(g.otherReplicas(ctx)), Gaps: coverage.Gaps,
+		Start: plot.Start, Allowed: plot.Allowed, Refused: plot.Refused,
+		Coverage: activity.Coverage{Since: coverage.Begins, Replicas: 1 + len(g.otherReplicas(ctx)), Gaps: coverage.Gaps},
 	}, true
 }
 

@@ -134,6 +134,7 @@ func (g stateCollector) Collect(to chan<- prometheus.Metric) {
 	s.budget("descriptors", "descriptors", g.budget.Descriptors)
 	g.collectStreams(s)
 	g.collectHistory(s)
+	g.collectMatches(s)
 	g.collectCertificates(s)
 }
 

@@ -29,6 +29,7 @@ import (
 	"github.com/gatehouse/gatehouse/server/internal/destination"
 	"github.com/gatehouse/gatehouse/server/internal/destination/cluster"
 	"github.com/gatehouse/gatehouse/server/internal/feature/approvals"
+	"github.com/gatehouse/gatehouse/server/internal/feature/console/activity"
 	"github.com/gatehouse/gatehouse/server/internal/feature/grants"
 	"github.com/gatehouse/gatehouse/server/internal/feature/passkeys"
 	"github.com/gatehouse/gatehouse/storage"
@@ -45,6 +46,7 @@ type policies struct {
 	passkeys      passkeys.Index
 	admission     *admissionpolicies.Set
 	hooks         *admit.Chain
+	matches       activity.Matches
 	destinations  *destination.Registry
 	clusters      clusterid.Directory
 	// clustersHaveChanged holds a signal while a change of names or UIDs has not been recorded.
@@ -105,8 +107,8 @@ func (p *policies) storeObserver() storage.Observer {
 	return storage.Observer{
 		Revoked:         p.streams.CredentialChanged,
 		UserChanged:     func(name string) { p.streams.SubjectsChanged(policycache.Subject{Name: name}) },
-		DenyRule:        func(name string, rule *v1.DenyRule) { p.streams.SubjectsChanged(p.rules.Deny.Set(name, rule)...) },
-		AdmissionPolicy: p.admission.Put,
+		DenyRule:        p.denyRuleChanged,
+		AdmissionPolicy: p.admissionPolicyChanged,
 		Grant:           p.grantChanged,
 		GrantPolicy:     p.grantPolicies.Set,
 		Approval:        p.approvals.Set,
@@ -123,10 +125,38 @@ func (p *policies) shedRule(was, wouldBe *user.DefaultInfo) string {
 	return cmp.Or(p.rules.Shed(was, wouldBe), p.admission.Shed(was, wouldBe))
 }
 
+// admissionPoliciesFor names those that could refuse an action: of the verdict's caller, or with anyone of some caller.
+func (p *policies) admissionPoliciesFor(v *access.Verdict, anyone bool) (names []string) {
+	write := admit.RequestFor(v, admit.OperationOf(v.Effects))
+	if write.Operation == "" || !p.hooks.Has(config.PolicyHook) {
+		return nil
+	}
+	for _, r := range append(admit.SideEffects(v), write) {
+		if anyone || p.hooks.Selects(r) == admit.Enforce {
+			names = append(names, p.admission.Enforcing(r, anyone)...)
+		}
+	}
+	return sets.List(sets.New(names...))
+}
+
 func (p *policies) namespaceChanged(namespace string) {
 	p.streams.CheckAll(func(c *call.Call) bool {
 		return c.Access.Target.Cluster == routes.OwnAPIName && (c.Access.Action.Namespace == namespace || c.Access.As != nil)
 	})
+}
+
+func (p *policies) denyRuleChanged(name string, rule *v1.DenyRule) {
+	p.streams.SubjectsChanged(p.rules.Deny.Set(name, rule)...)
+	if rule == nil {
+		p.matches.Forget(activity.Rule{Kind: activity.DenyRule, Name: name})
+	}
+}
+
+func (p *policies) admissionPolicyChanged(name string, policy *v1.AdmissionPolicy) {
+	p.admission.Put(name, policy)
+	if policy == nil {
+		p.matches.Forget(activity.Rule{Kind: activity.AdmissionPolicy, Name: name})
+	}
 }
 
 func (p *policies) grantChanged(name string, grant *v1.Grant) {

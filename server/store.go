@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
+	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/pki"
 	"github.com/gatehouse/gatehouse/server/internal/config"
 	"github.com/gatehouse/gatehouse/server/internal/host/datadir"
@@ -37,6 +38,9 @@ func openStore(ctx context.Context, in *inputs, p *policies) (_ *store, err erro
 	options.MayServe, options.ClusterScoped = p.destinations.MayServe, p.destinations.ClusterScoped
 	options.CheckExpression, options.PoliciesOff = p.admission.CheckExpression, !p.hooks.Has(config.PolicyHook)
 	options.RuleWarnings = func(ctx context.Context, rule runtime.Object) []string {
+		if token, isToken := rule.(*v1.AccessToken); isToken {
+			return p.scopeWarnings(ctx, &token.Spec)
+		}
 		return p.ruleChecker(s.Store).Warnings(ctx, rule)
 	}
 	if s.Store, err = storage.Open(ctx, options); err != nil {

@@ -85,8 +85,8 @@ type Options struct {
 	// hook would apply it.
 	CheckExpression func(string) error
 	PoliciesOff     bool
-	// RuleWarnings, if set, returns the warnings for whoever writes a valid deny rule, admission policy, grant policy
-	// or fleet binding.
+	// RuleWarnings, if set, returns the warnings for whoever writes a valid deny rule, admission policy, grant policy,
+	// fleet binding or token.
 	RuleWarnings func(ctx context.Context, rule runtime.Object) []string
 	Observer     Observer
 	Log          *slog.Logger

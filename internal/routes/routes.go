@@ -43,6 +43,8 @@ const (
 	ConsoleLink = "/console-link"
 	// Activity counts the recent requests, for the console's overview.
 	Activity = "/activity"
+	// RuleMatches counts how often each deny rule and admission policy has matched.
+	RuleMatches = "/rule-matches"
 )
 
 // The console's pages that messages and commands lead to. Each follows "#/" in its URL.

@@ -36,6 +36,13 @@ const (
 	Groups = "gatehouse.auth/groups"
 )
 
+// WouldDeny names the deny rules in the modes Warn and Audit that would refuse a request.
+const WouldDeny = "gatehouse.auth/would-deny"
+
+// ConsoleRefresh marks a read that a console's page has made again, with the same outcome, to stay current.
+// The history and the console's overview leave such requests out.
+const ConsoleRefresh = "gatehouse.auth/console-refresh"
+
 const maxValue = 32 << 10
 
 // Notes is the annotations of one request. Its zero value is ready.

@@ -42,7 +42,7 @@ func All() []Role {
 		{Name: Auditor, Rules: []rbacv1.PolicyRule{
 			{Verbs: list("get", "list", "watch"), APIGroups: list(v1.GroupName, rbacv1.GroupName), Resources: list("*")},
 			{Verbs: list("create"), APIGroups: list(v1.GroupName), Resources: list("accessreviews", "resourceaccessreviews", "history")},
-			{Verbs: list("get"), NonResourceURLs: list(routes.Activity)},
+			{Verbs: list("get"), NonResourceURLs: list(routes.Activity, routes.RuleMatches)},
 		}},
 		{Name: "gatehouse:self-service", Group: user.AllAuthenticated, Rules: []rbacv1.PolicyRule{
 			{

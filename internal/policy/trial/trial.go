@@ -16,7 +16,7 @@ import (
 // Report names the rules in the request's audit event, and warns its client of those in the mode Warn.
 func Report(ctx context.Context, rules []*v1.DenyRule) {
 	for _, rule := range rules {
-		auditnote.Add(ctx, "gatehouse.auth/would-deny", rule.Name)
+		auditnote.Add(ctx, auditnote.WouldDeny, rule.Name)
 		if rule.Spec.Mode == v1.ModeWarn {
 			text := fmt.Sprintf("the deny rule %q would refuse this: %s", rule.Name, rule.Spec.Message)
 			warning.AddWarning(ctx, "", strings.TrimSuffix(text, ": "))

@@ -139,6 +139,27 @@ func (v *Verdict) Trials() []*v1.DenyRule {
 	return all.Notices
 }
 
+// DenyRules returns the rules that have had an effect, and those on trial that would have. One may be there twice.
+func (v *Verdict) DenyRules() []*v1.DenyRule {
+	if !v.Decided() {
+		return nil
+	}
+	rules := slices.Concat(v.Trials(), v.Must.Approval.Rules)
+	if rule := v.Deciding().DenyRule(); rule != nil && !v.Allowed {
+		rules = append(rules, rule)
+	}
+	if redact := v.Must.Redact; redact != nil {
+		rules = append(rules, redact.Notices...)
+		if v.View == Redacted && redact.DenyRule() != nil {
+			rules = append(rules, redact.DenyRule())
+		}
+	}
+	if v.Must.Read != nil {
+		rules = append(rules, v.Must.Read.DenyRules()...)
+	}
+	return rules
+}
+
 // Err returns nil for a verdict that allows, and otherwise Forbidden.
 func (v *Verdict) Err() error {
 	if v.Allowed {

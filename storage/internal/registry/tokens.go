@@ -113,6 +113,7 @@ func (t *tokens) Create(
 	t.registry.pinClusters(record, caller.Credential)
 	created, err := t.all.Create(ctx, record, admit, options)
 	if err == nil && !dryrun.IsDryRun(options.DryRun) {
+		t.registry.warnOfRule(ctx, record)
 		as[*v1.AccessToken](created).Status.Token = secret
 		noteIssued(ctx, identity.Credential{Kind: identity.Token, Name: name}, terms.user.Name, terms.expires)
 	}

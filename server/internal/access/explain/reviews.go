@@ -35,6 +35,8 @@ type Reviews struct {
 	Recording func() []config.RecordingRule
 	// LacksNamespace is true only if a destination is known to have no such namespace.
 	LacksNamespace func(target access.Target, namespace string) bool
+	// Admission names the admission policies that could refuse an action: of the verdict's caller, or with anyone of some caller.
+	Admission func(v *access.Verdict, anyone bool) []string
 	// WithGrants returns a caller as a cluster's routes would know them.
 	WithGrants func(caller *identity.Caller, cluster string) *identity.Caller
 	// GrantHolder reports whether a subject is a grant's group, and while that is active, whose.
@@ -149,6 +151,9 @@ func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
 	}
 	spec.Groups = subject.User.Groups
 	review.Status = describe(policy, &verdict)
+	if verdict.Allowed {
+		review.Status.Notes = append(review.Status.Notes, r.admissionNotes(&verdict, false)...)
+	}
 	switch {
 	case whyShutOut(stored) != "":
 		review.Status.Allowed, review.Status.Reason = false, whyShutOut(stored)
@@ -157,6 +162,19 @@ func (r *Reviews) why(ctx context.Context, review *v1.AccessReview) error {
 			"the gateway has no User of this name, so it knows only the groups that were given")
 	}
 	return nil
+}
+
+// admissionNotes is all that a review can say of admission, which judges an object that the question does not have.
+func (r *Reviews) admissionNotes(v *access.Verdict, anyone bool) (notes []string) {
+	const mostNamed = 10
+	names := r.Admission(v, anyone)
+	for _, name := range names[:min(len(names), mostNamed)] {
+		notes = append(notes, fmt.Sprintf("the admission policy %q may still refuse this, depending on the object", name))
+	}
+	if len(names) > mostNamed {
+		notes = append(notes, fmt.Sprintf("%d more admission policies may refuse this", len(names)-mostNamed))
+	}
+	return notes
 }
 
 // inCircumstances returns a caller at the time and the address that a review asks about.

@@ -42,13 +42,19 @@ func (r *Reviews) whoCan(ctx context.Context, review *v1.ResourceAccessReview) e
 		warning.AddWarning(ctx, "", "the answer is incomplete: "+s.incomplete)
 	}
 	review.Status = status
-	return s.warnOfNarrowedView(ctx, spec.Action)
+	return s.warnOfOtherOutcomes(ctx, spec.Action)
 }
 
-// warnOfNarrowedView tells of the requests that succeed without any of the bindings that are listed.
-func (s *survey) warnOfNarrowedView(ctx context.Context, question v1.Action) error {
+// warnOfOtherOutcomes tells of requests that succeed without any of the listed bindings, or fail in spite of them.
+func (s *survey) warnOfOtherOutcomes(ctx context.Context, question v1.Action) error {
 	policy, action := s.policy.Route(access.Action{Action: question})
 	verdict, err := policy.Ask(ctx, access.Survey, s.callerFor(s.cluster, anyMember, nil), action)
+	if err != nil {
+		return err
+	}
+	for _, note := range s.admissionNotes(&verdict, true) {
+		warning.AddWarning(ctx, "", note)
+	}
 	switch verdict.View {
 	case access.OwnObjects:
 		warning.AddWarning(ctx, "", "others may do this for their own objects; ask about "+question.Resource+"/self for who may")
@@ -59,7 +65,7 @@ func (s *survey) warnOfNarrowedView(ctx context.Context, question v1.Action) err
 	if policy.AllNamespaces != nil && question.Namespace == "" && (question.Verb == "list" || question.Verb == "watch") {
 		warning.AddWarning(ctx, "", "others may get it from the namespaces in which they have that right; ask about one with -n")
 	}
-	return err
+	return nil
 }
 
 // related answers for the actions that reach the objects of a question in another way, or only some of them.

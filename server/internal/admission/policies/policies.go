@@ -131,17 +131,37 @@ func (s *Set) selects(r admit.Request) (interest admit.Interest) {
 	return interest
 }
 
+// Enforcing names the policies that could refuse a write. With anyone, the write's caller is not looked at.
+func (s *Set) Enforcing(r admit.Request, anyone bool) (names []string) {
+	for _, p := range s.all() {
+		if p.selects(r) == admit.Enforce || anyone && !p.onTrial() && p.covers(r) {
+			names = append(names, p.Name)
+		}
+	}
+	return names
+}
+
 func (p *policy) selects(r admit.Request) admit.Interest {
-	spec := &p.Spec
 	switch {
-	case !r.CoveredBy(spec.Rules) && !p.coversOnlyAlias(r), !p.clusters.Binds(spec.Clusters, p.CreationTimestamp.Time, r.Cluster),
-		len(spec.Namespaces) > 0 && !slices.Contains(spec.Namespaces, r.Namespace) && (r.Namespace != "" || !r.IsNamespace()),
-		!p.appliesTo(r.Caller.User) && !p.appliesTo(r.Caller.Impersonator), !p.selectorsBind(r):
+	case !p.covers(r), !p.appliesTo(r.Caller.User) && !p.appliesTo(r.Caller.Impersonator):
 		return admit.None
-	case spec.Mode == v1.ModeWarn || spec.Mode == v1.ModeAudit:
+	case p.onTrial():
 		return admit.Trial
 	}
 	return admit.Enforce
+}
+
+func (p *policy) onTrial() bool { return p.Spec.Mode == v1.ModeWarn || p.Spec.Mode == v1.ModeAudit }
+
+// covers reports whether the policy is about a write's operation, resource and place, whoever makes it.
+func (p *policy) covers(r admit.Request) bool {
+	spec := &p.Spec
+	if !r.CoveredBy(spec.Rules) && !p.coversOnlyAlias(r) || !p.clusters.Binds(spec.Clusters, p.CreationTimestamp.Time, r.Cluster) {
+		return false
+	}
+	// A new namespace's name is in the body.
+	inNamespace := len(spec.Namespaces) == 0 || slices.Contains(spec.Namespaces, r.Namespace) || r.Namespace == "" && r.IsNamespace()
+	return inNamespace && p.selectorsBind(r)
 }
 
 // selectorsBind takes a namespace as lying in itself, by its labels before the write or after it.

@@ -13,7 +13,7 @@ import (
 // Shed words an enforcing policy that judges someone as they were and not as they would be, or is empty.
 func (s *Set) Shed(was, wouldBe *user.DefaultInfo) string {
 	for _, p := range s.all() {
-		if p.Spec.Mode == v1.ModeWarn || p.Spec.Mode == v1.ModeAudit || !p.appliesTo(was) {
+		if p.onTrial() || !p.appliesTo(was) {
 			continue
 		}
 		testsForDropped := func(group string) bool {

@@ -24,16 +24,18 @@ func reachable(method, path string) bool {
 		http.MethodGet: {
 			own + "accesstokens", own + "grants", own + "sessions", own + "recordings", own + "recordings/*", own + "recordings/*/cast",
 			own + "approvals", own + "approvals/*", own + "passkeys", own + "history", own + "history/access",
-			own + "clusters", routes.OwnAPI + routes.Activity, cluster + "api/v1/namespaces",
+			own + "clusters", own + "users", own + "certificates", own + "sshkeys", own + "denyrules", own + "admissionpolicies",
+			routes.OwnAPI + routes.Activity, routes.OwnAPI + routes.RuleMatches, cluster + "api/v1/namespaces",
 		},
 		http.MethodPost: {
 			own + "accesstokens", own + "grants", own + "grants/*/decision",
 			own + "approvals/*/decision", own + "passkeys", own + "passkeychallenges", own + "passkeytouches",
-			own + "grantoffers", own + "accessreviews", own + "resourceaccessreviews",
+			own + "grantoffers", own + "accessreviews", own + "resourceaccessreviews", own + "certificaterevocations",
 			routes.OwnAPI + "/apis/authentication.k8s.io/v1/selfsubjectreviews",
 			cluster + "apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
 		},
-		http.MethodDelete: {own + "accesstokens/*", own + "sessions/*", own + "passkeys/*"},
+		http.MethodDelete: {own + "accesstokens/*", own + "sessions/*", own + "passkeys/*", own + "sshkeys/*", own + "users/*"},
+		http.MethodPatch:  {own + "users/*"},
 	}
 	segments := strings.Split(path, "/")
 	return slices.ContainsFunc(patterns[method], func(route string) bool {

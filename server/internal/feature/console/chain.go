@@ -3,6 +3,7 @@ package console
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
@@ -14,6 +15,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
 	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
@@ -28,25 +30,38 @@ type chainRequest struct {
 	// At most one of these says who asks.
 	as    *record
 	token string
+	// entered, if set, is given the call as the chain takes it up.
+	entered func(*call.Call)
 }
 
-type callerKey struct{}
+// passage is what a signed-in user's request carries through the chain, in its context.
+type passage struct {
+	caller   *identity.Caller
+	question [sha256.Size]byte
+	entered  func(*call.Call)
+}
+
+type passageKey struct{}
 
 // Resume returns the caller of a console's request as they signed in, and notes for the audit
 // log where it came from. For any other request it returns nil: nothing on the wire can set a context.
 func Resume(c *call.Call) *identity.Caller {
-	caller, _ := c.Context().Value(callerKey{}).(*identity.Caller)
-	if caller != nil {
-		auditnote.Add(c.Context(), "gatehouse.auth/console", "true")
+	sent, _ := c.Context().Value(passageKey{}).(*passage)
+	if sent == nil {
+		return nil
 	}
-	return caller
+	auditnote.Add(c.Context(), "gatehouse.auth/console", "true")
+	if sent.entered != nil {
+		sent.entered(c)
+	}
+	return sent.caller
 }
 
 // send makes the request anew, so that of the browser's only its address and its name go along.
 func (s site) send(to *reply, from *http.Request, e chainRequest) error {
 	ctx, state := from.Context(), &tls.ConnectionState{}
 	if e.as != nil {
-		ctx = context.WithValue(ctx, callerKey{}, e.as.caller())
+		ctx = context.WithValue(ctx, passageKey{}, &passage{e.as.caller(), e.question(), e.entered})
 		var err error
 		if state.PeerCertificates, err = x509.ParseCertificates(bytes.Join(e.as.Certificates, nil)); err != nil {
 			return err
@@ -59,6 +74,9 @@ func (s site) send(to *reply, from *http.Request, e chainRequest) error {
 	r.URL = &url.URL{Path: e.path, RawQuery: e.query.Encode()}
 	r.RequestURI, r.RemoteAddr, r.TLS = r.URL.RequestURI(), from.RemoteAddr, state
 	r.Header = http.Header{"Accept": {"application/json, */*"}, "Content-Type": {"application/json"}, "User-Agent": {from.UserAgent()}}
+	if e.method == http.MethodPatch {
+		r.Header.Set("Content-Type", string(types.MergePatchType))
+	}
 	// The chain believes it only of a trusted proxy.
 	for _, hop := range from.Header["X-Forwarded-For"] {
 		r.Header.Add("X-Forwarded-For", hop)

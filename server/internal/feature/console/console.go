@@ -18,8 +18,10 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/gatehouse/gatehouse/internal/identity"
+	"github.com/gatehouse/gatehouse/server/internal/access"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 )
 
@@ -37,6 +39,10 @@ type Options struct {
 	// Provider reports whether people can sign in with an identity provider.
 	Provider   func() bool
 	SessionTTL time.Duration
+	// MaxTokenTTL is the longest life of a new token.
+	MaxTokenTTL time.Duration
+	// Own is the policy of the gateway's own API, which says what the pages may offer.
+	Own *access.Policy
 	// Key signs links and sessions. Every replica has the same.
 	Key []byte
 	// Issuers changes with the configuration of the issuers of ID tokens.
@@ -55,6 +61,8 @@ type Console struct {
 	records records
 	links   *linkLimit
 	assets  map[string]asset
+	// reads has when each recent read was first made.
+	reads *cache.LRUExpireCache
 }
 
 // New reads the embedded pages.
@@ -65,6 +73,7 @@ func New(options Options) (*Console, error) {
 		records: records{options.Vault, options.Key, options.Issuers, options.Log},
 		links:   newLinkLimit(),
 		assets:  assets,
+		reads:   cache.NewLRUExpireCache(maxReads),
 	}, err
 }
 

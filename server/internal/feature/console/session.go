@@ -104,18 +104,20 @@ type sessionInfo struct {
 	OwnsTokens bool      `json:"ownsTokens,omitempty"`
 	OwnsLogin  bool      `json:"ownsLogin,omitempty"`
 	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
+	// Credentials is the IDs of the session's credential and of those that it ends with.
+	Credentials     []string         `json:"credentials,omitempty"`
+	Rights          map[string]reach `json:"rights,omitzero"`
+	MaxTokenSeconds int64            `json:"maxTokenSeconds,omitempty"`
 }
 
 func (s site) describeSession(w http.ResponseWriter, r *http.Request) error {
 	answer := sessionInfo{Gateway: s.options.Gateway, Provider: s.options.Provider()}
 	value, _, err := s.sessionOf(r)
 	if err == nil {
-		answer.Clusters, err = s.clusters(r, value)
+		err = s.describeUser(r, value, &answer)
 	}
 	switch {
 	case err == nil:
-		answer.User, answer.ExpiresAt = value.User.Name, value.Expires
-		answer.OwnsTokens, answer.OwnsLogin = value.Credential.UserUID != "", value.OwnsLogin
 	case value != nil && errors.As(err, new(*apierrors.StatusError)):
 		// Whatever the refusal, so that it cannot keep this browser from following another link.
 		answer.Ended = err.Error()
@@ -130,18 +132,35 @@ func (s site) template(r *http.Request, as *record) ([]byte, error) {
 	return s.fetch(r, chainRequest{method: http.MethodGet, path: routes.OwnAPI + routes.Kubeconfig, as: as})
 }
 
-// clusters names those that the session's credential is for, in the order of a kubeconfig: the current one first.
-func (s site) clusters(r *http.Request, as *record) ([]string, error) {
-	template, err := s.template(r, as)
+// describeUser goes by the caller whom the chain has just authenticated, with the groups that they have now.
+func (s site) describeUser(r *http.Request, as *record, info *sessionInfo) error {
+	var checked *call.Call
+	template, err := s.fetch(r, chainRequest{
+		method: http.MethodGet, path: routes.OwnAPI + routes.Kubeconfig, as: as, entered: func(c *call.Call) { checked = c },
+	})
 	if err != nil {
-		return nil, err
+		return err
 	}
+	if info.Clusters, err = clustersIn(template, as.Credential.Clusters); err != nil {
+		return err
+	}
+	if info.Rights, err = s.rightsOf(r.Context(), checked.Caller()); err != nil {
+		return err
+	}
+	info.User, info.ExpiresAt, info.MaxTokenSeconds = as.User.Name, as.Expires, int64(s.options.MaxTokenTTL.Seconds())
+	info.OwnsTokens, info.OwnsLogin = as.Credential.UserUID != "", as.OwnsLogin
+	info.Credentials = slices.Concat([]string{as.caller().Credential.ID()}, as.Credential.Aliases, as.Credential.DerivedFrom)
+	return nil
+}
+
+// clustersIn names those of a kubeconfig, the current one first. only, if it has any, are those that a credential is for.
+func clustersIn(template []byte, only []string) ([]string, error) {
 	config, err := clientcmd.Load(template)
 	if err != nil {
 		return nil, err
 	}
 	delete(config.Contexts, config.CurrentContext)
-	names, only := append([]string{config.CurrentContext}, slices.Sorted(maps.Keys(config.Contexts))...), as.Credential.Clusters
+	names := append([]string{config.CurrentContext}, slices.Sorted(maps.Keys(config.Contexts))...)
 	return slices.DeleteFunc(names, func(name string) bool {
 		return name == routes.OwnAPIName || len(only) > 0 && !slices.Contains(only, name)
 	}), nil

@@ -48,6 +48,8 @@ type Cluster struct {
 	Name   string
 	// Client is that of grant.Component.
 	Client func() component.Client
+	// LacksNamespace is true only if the cluster is known to have none of that name.
+	LacksNamespace func(name string) bool
 	// DryRunAs creates an object as a caller, in a dry run.
 	DryRunAs func(ctx context.Context, caller *identity.Caller, path string, object []byte) error
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage/names"
+	"k8s.io/apiserver/pkg/warning"
 
 	v1 "github.com/gatehouse/gatehouse/api/v1"
 	"github.com/gatehouse/gatehouse/internal/identity"
@@ -68,6 +69,11 @@ func (r resource) Create(
 	}
 	if len(options.DryRun) == 0 && !g.Spec.OnCall {
 		s.announce(ctx, g)
+		// Never for a dry run, so the daily quota bounds how many names a requester can try.
+		if !g.Spec.ClusterWide && cluster.LacksNamespace(g.Spec.Namespace) {
+			warning.AddWarning(ctx, "", fmt.Sprintf("cluster %q has no namespace %q, so nobody can approve this request yet; "+
+				"if the name is misspelt, withdraw the request and ask again", cluster.Name, g.Spec.Namespace))
+		}
 	}
 	if len(options.DryRun) > 0 || !g.Spec.OnCall {
 		s.present(ctx, caller, g)

@@ -21,7 +21,7 @@ func ownPaths() []v1.Action {
 	return []v1.Action{
 		{Verb: "get", Path: routes.Kubeconfig}, {Verb: "head", Path: routes.Kubeconfig},
 		{Verb: "get", Path: routes.Doctor}, {Verb: "head", Path: routes.Doctor}, {Verb: "post", Path: routes.DoctorLogin},
-		{Verb: "get", Path: routes.Backup}, {Verb: "get", Path: routes.Activity},
+		{Verb: "get", Path: routes.Backup}, {Verb: "get", Path: routes.Activity}, {Verb: "get", Path: routes.RuleMatches},
 		{Verb: "post", Path: routes.Logout}, {Verb: "post", Path: routes.ConsoleLink},
 	}
 }

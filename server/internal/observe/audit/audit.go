@@ -25,6 +25,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/gatehouse/gatehouse/internal/budget"
+	"github.com/gatehouse/gatehouse/internal/observe/auditnote"
 	"github.com/gatehouse/gatehouse/internal/policy/effect"
 	"github.com/gatehouse/gatehouse/server/internal/call"
 	"github.com/gatehouse/gatehouse/server/internal/config"
@@ -103,7 +104,8 @@ func (l *Log) add(f *eventData, e *auditv1.Event) {
 	}
 	// The history takes a request's last event, and the first of a stream that has opened.
 	opens := f.stage == auditv1.StageResponseStarted && f.code < http.StatusBadRequest
-	if l.history != nil && (opens || f.stage == auditv1.StageResponseComplete || f.stage == auditv1.StagePanic) {
+	isRefresh := f.notes[auditnote.ConsoleRefresh] != ""
+	if l.history != nil && !isRefresh && (opens || f.stage == auditv1.StageResponseComplete || f.stage == auditv1.StagePanic) {
 		l.history.add(f, history.NewEvent(line, e, f.request), line)
 	}
 }

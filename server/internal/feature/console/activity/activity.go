@@ -1,13 +1,13 @@
-// Package activity counts the allowed and the refused requests of the last day, by the minute.
+// Package activity counts requests for the console: the allowed and the refused ones of the last day, by the minute,
+// and those that each rule has matched.
 //
-// It trusts the other replicas' answers, and their clocks to the minute. Counting is one atomic
-// addition. The counts are in memory, so a replica's are lost when it stops.
+// It trusts the other replicas' answers, and their clocks to the minute. The counts are in memory, so a replica's are
+// lost when it stops. Every report says since when it counts.
 package activity
 
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,11 +20,7 @@ import (
 // Topic is under which replicas ask each other.
 const Topic = "activity"
 
-const (
-	minutes = 24 * 60
-	// reuse is how long the others' answers serve, since each question is a write to etcd.
-	reuse = 2 * time.Second
-)
+const minutes = 24 * 60
 
 // minuteCounts is the requests of one minute. Replicas of other versions read it too.
 type minuteCounts struct {
@@ -32,6 +28,8 @@ type minuteCounts struct {
 	Minute  int64  `json:"minute"`
 	Allowed uint64 `json:"allowed"`
 	Refused uint64 `json:"refused"`
+	// Started is set in one entry of an answer, which has no counts: when that replica began to count.
+	Started time.Time `json:"started,omitzero"`
 }
 
 // Report is the last day of all replicas.
@@ -40,9 +38,7 @@ type Report struct {
 	Start   time.Time `json:"start"`
 	Allowed []uint64  `json:"allowed"`
 	Refused []uint64  `json:"refused"`
-	// Replicas is how many are counted, and Gaps has a sentence about each part that is missing.
-	Replicas int      `json:"replicas"`
-	Gaps     []string `json:"gaps,omitempty"`
+	Coverage
 }
 
 // Counter is one replica's.
@@ -50,27 +46,20 @@ type Counter struct {
 	// Allowed and Refused count the requests that have not been flushed to the ring yet.
 	Allowed, Refused atomic.Uint64
 
-	group *replicas.Group
+	started time.Time
+	peers   peers[[]minuteCounts]
 
 	mu   sync.Mutex
 	ring [minutes]minuteCounts
 	// open is the minute in which Allowed and Refused began.
 	open int64
-
-	asking sync.Mutex
-	peers  peerCounts
-}
-
-// peerCounts is what the other replicas have answered.
-type peerCounts struct {
-	at       time.Time
-	counts   []minuteCounts
-	replicas int
-	gaps     []string
 }
 
 // New returns a counter, for which Run must follow.
-func New(group *replicas.Group) *Counter { return &Counter{group: group, open: minuteOf(time.Now())} }
+func New(group *replicas.Group) *Counter {
+	now := time.Now()
+	return &Counter{started: now, open: minuteOf(now), peers: peers[[]minuteCounts]{group: group, topic: Topic}}
+}
 
 func minuteOf(t time.Time) int64 { return t.Unix() / 60 }
 
@@ -97,15 +86,20 @@ func (c *Counter) flush(now time.Time) []minuteCounts {
 
 // Answer gives another replica this one's counts.
 func (c *Counter) Answer([]byte) []byte {
-	answer, _ := json.Marshal(c.flush(time.Now())) // Numbers always encode.
+	answer, _ := json.Marshal(append(c.flush(time.Now()), minuteCounts{Started: c.started})) // Numbers always encode.
 	return answer
 }
 
 // Report sums the replicas' counts.
 func (c *Counter) Report(ctx context.Context) Report {
-	peers, now := c.askOthers(ctx), time.Now()
-	report := sum(now, append(c.flush(now), peers.counts...))
-	report.Replicas, report.Gaps = peers.replicas+1, peers.gaps
+	answers, gaps := c.peers.ask(ctx)
+	now := time.Now()
+	counts := slices.Concat(slices.Concat(answers...), c.flush(now))
+	report := sum(now, counts)
+	report.Coverage = Coverage{Since: c.started, Replicas: len(answers) + 1, Gaps: gaps}
+	for _, entry := range counts {
+		report.Since = latest(report.Since, entry.Started)
+	}
 	return report
 }
 
@@ -120,34 +114,4 @@ func sum(now time.Time, counts []minuteCounts) Report {
 		}
 	}
 	return report
-}
-
-func (c *Counter) askOthers(ctx context.Context) peerCounts {
-	c.asking.Lock()
-	defer c.asking.Unlock()
-	if time.Since(c.peers.at) < reuse {
-		return c.peers
-	}
-	// Others will reuse the result, so it must not depend on this caller's patience. Both calls have deadlines.
-	ctx = context.WithoutCancel(ctx)
-	var answers map[string][]byte
-	others, err := c.group.Others(ctx)
-	if err == nil && len(others) > 0 {
-		answers, err = c.group.Ask(ctx, others, Topic, nil, func([]byte) bool { return false })
-	}
-	c.peers = peerCounts{at: time.Now()}
-	if err != nil {
-		c.peers.gaps = []string{"only one replica is counted, since the gateway's store is out of reach or full"}
-		return c.peers
-	}
-	for _, other := range others {
-		var theirs []minuteCounts
-		if json.Unmarshal(answers[other.ID], &theirs) != nil {
-			c.peers.gaps = append(c.peers.gaps, fmt.Sprintf("the replica %s did not answer", other.Name))
-			continue
-		}
-		c.peers.counts = append(c.peers.counts, theirs...)
-		c.peers.replicas++
-	}
-	return c.peers
 }

@@ -1,0 +1,126 @@
+package activity
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gatehouse/gatehouse/internal/replicas"
+)
+
+// MatchesTopic is under which replicas ask each other for their Matches.
+const MatchesTopic = "rule-matches"
+
+// The kinds of rules that are counted.
+const (
+	DenyRule        = "DenyRule"
+	AdmissionPolicy = "AdmissionPolicy"
+)
+
+// maxAnswered keeps a replica's answer within one write to etcd, even if every name is as long as it may be.
+const maxAnswered = 3000
+
+// Rule names one.
+type Rule struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+}
+
+// Match is how many requests a rule has matched, and when last.
+type Match struct {
+	Rule
+	Count uint64    `json:"count"`
+	Last  time.Time `json:"last"`
+}
+
+// MatchReport has an item for each rule that has matched, the busiest first.
+type MatchReport struct {
+	Items []Match `json:"items"`
+	Coverage
+}
+
+// Matches is one replica's counts. Its zero value counts; Join must come before a report.
+type Matches struct {
+	started time.Time
+	peers   peers[MatchReport]
+
+	mu     sync.Mutex
+	byRule map[Rule]Match
+}
+
+// Join starts the period that reports cover.
+func (m *Matches) Join(group *replicas.Group) {
+	m.started, m.peers.group, m.peers.topic = time.Now(), group, MatchesTopic
+}
+
+// Count records one request, once for each of its rules.
+func (m *Matches) Count(rules []Rule) {
+	if len(rules) == 0 {
+		return
+	}
+	slices.SortFunc(rules, compareRules)
+	now := time.Now()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byRule == nil {
+		m.byRule = map[Rule]Match{}
+	}
+	for _, rule := range slices.Compact(rules) {
+		m.byRule[rule] = Match{Rule: rule, Count: m.byRule[rule].Count + 1, Last: now}
+	}
+}
+
+// Forget drops the count of a rule that has been deleted.
+func (m *Matches) Forget(rule Rule) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.byRule, rule)
+}
+
+// Own returns this replica's counts, the busiest first.
+func (m *Matches) Own() []Match {
+	m.mu.Lock()
+	own := slices.Collect(maps.Values(m.byRule))
+	m.mu.Unlock()
+	return sumByRule(own)
+}
+
+// Answer gives another replica this one's counts.
+func (m *Matches) Answer([]byte) []byte {
+	report := MatchReport{Items: m.Own(), Coverage: Coverage{Since: m.started}}
+	if len(report.Items) > maxAnswered {
+		report.Items, report.Gaps = report.Items[:maxAnswered], []string{"a replica has left out the rules that have matched least"}
+	}
+	answer, _ := json.Marshal(report) // Strings, numbers and this era's times cannot fail.
+	return answer
+}
+
+// Report sums the replicas' counts.
+func (m *Matches) Report(ctx context.Context) MatchReport {
+	answers, gaps := m.peers.ask(ctx)
+	all, coverage := m.Own(), Coverage{Since: m.started, Replicas: len(answers) + 1, Gaps: gaps}
+	for _, answer := range answers {
+		all = append(all, answer.Items...)
+		coverage.Since, coverage.Gaps = latest(coverage.Since, answer.Since), slices.Concat(coverage.Gaps, answer.Gaps)
+	}
+	return MatchReport{Items: sumByRule(all), Coverage: coverage}
+}
+
+func sumByRule(all []Match) []Match {
+	sums := map[Rule]Match{}
+	for _, match := range all {
+		sum := sums[match.Rule]
+		sums[match.Rule] = Match{Rule: match.Rule, Count: sum.Count + match.Count, Last: latest(sum.Last, match.Last)}
+	}
+	items := slices.AppendSeq([]Match{}, maps.Values(sums))
+	slices.SortFunc(items, func(a, b Match) int { return cmp.Or(cmp.Compare(b.Count, a.Count), compareRules(a.Rule, b.Rule)) })
+	return items
+}
+
+func compareRules(a, b Rule) int {
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+}
