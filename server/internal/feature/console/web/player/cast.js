@@ -1,8 +1,8 @@
 // Reads asciicast v2.
 
 /** @typedef {[time: number, kind: string, data: string]} CastEvent */
-/** @typedef {{columns: number, rows: number, events: CastEvent[], length: number}} Cast */
-/** @typedef {{version?: number, width?: number, height?: number, env?: {TERM?: string}}} Header */
+/** @typedef {{columns: number, rows: number, events: CastEvent[], length: number, command?: string}} Cast */
+/** @typedef {{version?: number, width?: number, height?: number, command?: string, env?: {TERM?: string}}} Header */
 
 // The page responds between these.
 const LINES_AT_ONCE = 20_000;
@@ -29,7 +29,7 @@ export async function readCast(text) {
   const header = /** @type {Header | null | undefined} */ (parse(first));
   if (header?.version !== 2) throw new Error('the recording is empty, or is not asciicast v2');
   /** @type {Cast} */
-  const cast = { columns: header.width || 80, rows: header.height || 24, events: [], length: 0 };
+  const cast = { columns: header.width || 80, rows: header.height || 24, events: [], length: 0, command: header.command };
   for (const [index, line] of lines.entries()) {
     if (index % LINES_AT_ONCE === LINES_AT_ONCE - 1) await new Promise((resume) => setTimeout(resume));
     const event = parse(line);

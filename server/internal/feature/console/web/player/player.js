@@ -2,8 +2,9 @@
 
 import { el, fill } from '../dom.js';
 import { button, checkbox, inputIn, select } from '../forms.js';
+import { notice } from '../widgets.js';
 import { Playback } from './playback.js';
-import { drawHistory, drawScreen } from './view.js';
+import { drawScreen } from './view.js';
 
 // In seconds.
 const LONGEST_PAUSE = 2;
@@ -20,19 +21,22 @@ function clock(seconds) {
 /**
  * @param {import('./cast.js').Cast} cast
  * @param {AbortSignal} signal Stops it for good.
- * @returns {HTMLElement}
+ * @returns {{element: HTMLElement, extend: (longer: import('./cast.js').Cast) => void}} extend takes the same recording once it has grown.
  */
 export function player(cast, signal) {
   const playback = new Playback(cast);
   const screen = el('div', { class: 'screen' });
   const typed = el('code', {});
+  const typedLine = el('div', { class: 'typed' }, el('span', { class: 'muted' }, 'Typed '), typed);
   const position = el('span', { class: 'position' });
   const toggle = button('Play', () => play(!playing), { class: 'primary' });
   const slider = el('input', { type: 'range', 'aria-label': 'Position', min: 0, max: 1000, oninput: () => seek(Number(slider.value) / 1000 * cast.length) });
   const speed = select('speed', [0.5, 1, 2, 4, 8, 16].map((factor) => [String(factor), `${factor}×`]), '1');
   const skip = checkbox('skip', 'Skip pauses', { checked: true });
   const earlier = el('pre', { tabindex: 0 });
-  const history = el('details', { ontoggle: () => history.open && play(false) }, el('summary', {}, 'Lines that have scrolled off'), earlier);
+  const [summary, notes] = [el('summary', {}), el('div', { class: 'stack notes' })];
+  const history = el('details', { ontoggle: () => history.open && play(false) }, summary, earlier);
+  const command = cast.command && el('div', { class: 'typed' }, el('span', { class: 'muted' }, 'Command '), el('code', {}, cast.command));
   let [time, playing, drawn, frame, lastTick] = [0, false, -1, 0, 0];
 
   /** @returns {void} */
@@ -48,11 +52,14 @@ export function player(cast, signal) {
     const arrived = playback.approach(time);
     playing &&= time < cast.length;
     if (drawn !== playback.next) {
-      drawScreen(screen, playback.terminal.screen);
+      const silent = !cast.events.some(([, kind]) => kind === 'o') && 'The session has printed nothing.';
+      fill(notes, [...drawScreen(screen, playback.terminal.screen), silent].map((note) => note && notice('', note)));
+      fill(summary, `Lines that have scrolled off (${playback.terminal.screen.scrollback.total.toLocaleString()})`);
       fill(typed, playback.typed);
+      typedLine.hidden = playback.typed === '';
       drawn = playback.next;
     }
-    if (history.open && arrived && !playing) drawHistory(earlier, playback.terminal.screen);
+    if (history.open && arrived && !playing) fill(earlier, playback.terminal.screen.scrollback.lines.join('') || 'None so far.');
     slider.value = String(cast.length ? time / cast.length * 1000 : 1000);
     slider.ariaValueText = position.textContent = `${clock(time)} / ${clock(cast.length)}`;
     const label = playing ? 'Pause' : time < cast.length ? 'Play' : 'Replay';
@@ -95,11 +102,22 @@ export function player(cast, signal) {
     action();
   }
 
+  /**
+   * Whoever has watched to the end goes on watching.
+   * @param {import('./cast.js').Cast} longer
+   * @returns {void}
+   */
+  function extend(longer) {
+    const wasAtEnd = time >= cast.length;
+    [cast.events, cast.length, drawn] = [longer.events, longer.length, -1];
+    seek(wasAtEnd ? cast.length : time);
+  }
+
   speed.ariaLabel = 'Speed';
   slider.addEventListener('keydown', onkeydown);
   play(!matchMedia('(prefers-reduced-motion: reduce)').matches);
-  return el('section', { class: 'player' },
+  const element = el('section', { class: 'player' }, command,
     el('div', { class: 'monitor', tabindex: 0, role: 'group', 'aria-label': 'The terminal. Space plays and pauses, and the arrow keys seek.', onkeydown }, screen),
-    cast.events.some(([, kind]) => kind === 'i') && el('div', { class: 'typed' }, el('span', { class: 'muted' }, 'Typed '), typed),
-    el('div', { class: 'controls' }, toggle, slider, position, speed, skip), history);
+    typedLine, el('div', { class: 'controls' }, toggle, slider, position, speed, skip), notes, history);
+  return { element, extend };
 }

@@ -1,13 +1,13 @@
 // A terminal's grid and cursor. No operation costs more than one screenful, whatever it is asked.
+// Where terminals differ, it does as tmux does, which the tests compare it with.
 
+import { Scrollback, rewrap, usedIn } from './lines.js';
 import { PLAIN } from './pen.js';
 
-/** @typedef {{text: string, pen: import('./pen.js').Pen, wide?: boolean}} Cell The one after a wide cell has no text. */
-/** @typedef {(Cell | undefined)[]} Line It may be shorter than the screen is wide. */
+/** @import { Cell, Line } from './lines.js' */
 
-const MOST_COLUMNS = 500;
-const MOST_ROWS = 200;
-export const MOST_HISTORY = 2000;
+export const MOST_COLUMNS = 500;
+export const MOST_ROWS = 200;
 const JOINING = /[\p{Mn}\p{Me}\u200d]/u;
 const WIDE = /[\p{Emoji_Presentation}\u1100-\u115f\u2e80-\ua4cf\uac00-\ud7a3\uf900-\ufaff\ufe30-\ufe6f\uff00-\uff60\uffe0-\uffe6\u{20000}-\u{3fffd}]/u;
 
@@ -29,10 +29,12 @@ export class Screen {
   bottom = 0;
   /** @type {Line[]} */
   lines = [];
-  /** @type {Line[] | undefined} The main screen, while the alternate one is shown. */
+  /** @type {{lines: Line[], columns: number, x: number, y: number, pen: Cell['pen']} | undefined} The main screen, while the alternate one is shown. */
   main;
-  /** @type {Line[]} What has scrolled off the main screen; the last MOST_HISTORY lines at least. */
-  history = [];
+  /** Whether the real terminal is larger than this one can be. */
+  tooLarge = false;
+  /** @type {boolean[]} By column. */
+  tabStops = [];
   /** The column is one past the last while a wrap is due. */
   x = 0;
   y = 0;
@@ -45,25 +47,62 @@ export class Screen {
   /**
    * @param {number} columns
    * @param {number} rows
+   * @param {Scrollback} [scrollback]
    */
-  constructor(columns, rows) {
+  constructor(columns, rows, scrollback = new Scrollback()) {
+    this.scrollback = scrollback;
     this.resize(columns, rows);
   }
 
   /**
-   * Keeps the cursor's line in view, and does not wrap lines anew.
+   * Loses no text of the main screen. The alternate one is cut, since its program draws it anew.
    * @param {number} columns
    * @param {number} rows
    * @returns {void}
    */
   resize(columns, rows) {
+    const before = this.columns;
     [this.columns, this.rows] = [clamp(columns, 2, MOST_COLUMNS), clamp(rows, 1, MOST_ROWS)];
-    this.y -= this.lines.splice(0, Math.max(this.y + 1 - this.rows, 0)).length;
-    /** @type {(lines: Line[]) => Line[]} */
-    const fitted = (lines) => Array.from({ length: this.rows }, (_, y) => lines[y]?.slice(0, this.columns) ?? []);
-    [this.lines, this.main] = [fitted(this.lines), this.main && fitted(this.main)];
+    this.tooLarge = columns > MOST_COLUMNS || rows > MOST_ROWS;
+    if (this.columns !== before) this.tabStops = Array.from({ length: this.columns }, (_, x) => x % 8 === 0);
     [this.top, this.bottom] = [0, this.rows - 1];
+    if (!this.main) return this.#fitMain();
+    this.y -= this.lines.splice(0, Math.max(this.y + 1 - this.rows, 0)).length;
+    this.lines = Array.from({ length: this.rows }, (_, y) => this.lines[y]?.slice(0, this.columns) ?? []);
     this.moveTo(this.x, this.y);
+  }
+
+  /**
+   * Wraps the main screen for the present size, and keeps the cursor's line in view.
+   * @returns {void}
+   */
+  #fitMain() {
+    const { lines, cursor } = rewrap(this.lines, this.columns, { x: this.x, y: this.y });
+    lines.length = Math.max(lines.findLastIndex((line) => usedIn(line) > 0), cursor.y) + 1;
+    const above = clamp(lines.length - this.rows, 0, cursor.y);
+    this.scrollback.add([...lines.slice(0, above), ...lines.slice(above + this.rows)]);
+    this.lines = Array.from({ length: this.rows }, (_, y) => lines[above + y] ?? []);
+    [this.x, this.y] = [cursor.x, cursor.y - above];
+  }
+
+  /**
+   * A tab never wraps, and never takes the cursor back from the margin, where a wrap is due.
+   * @returns {void}
+   */
+  tab() {
+    const next = this.tabStops.indexOf(true, this.x + 1);
+    this.x = next < 0 ? Math.max(this.x, this.columns - 1) : next;
+  }
+
+  /** @returns {void} */
+  backTab() {
+    this.x = Math.max(this.tabStops.lastIndexOf(true, Math.max(Math.min(this.x, this.columns - 1) - 1, 0)), 0);
+  }
+
+  /** @returns {void} */
+  backspace() {
+    if (this.x > 0) this.x--;
+    else if (this.lines[this.y - 1]?.wrapped) this.moveTo(this.columns - 1, this.y - 1);
   }
 
   /**
@@ -82,18 +121,23 @@ export class Screen {
   put(character) {
     const ascii = character <= '~';
     if (!ascii && JOINING.test(character)) {
-      const before = this.lines[this.y][this.x - 1];
-      if (before?.text && before.text.length < 8) this.lines[this.y][this.x - 1] = { ...before, text: before.text + character };
+      const at = this.x - (this.lines[this.y][this.x - 2]?.wide ? 2 : 1);
+      const before = this.lines[this.y][at];
+      if (before?.text && before.text.length < 8) this.lines[this.y][at] = { ...before, text: before.text + character };
       return;
     }
     const width = !ascii && WIDE.test(character) ? 2 : 1;
     if (this.x + width > this.columns) {
       this.x = this.wraps ? 0 : this.columns - width;
-      if (this.wraps) this.lineFeed();
+      if (this.wraps) {
+        this.lines[this.y].wrapped = true;
+        this.lineFeed();
+      }
     }
     if (this.inserts) this.insertCells(width);
     const line = this.lines[this.y];
     if (line[this.x - 1]?.wide) line[this.x - 1] = undefined;
+    if (line[this.x + width - 1]?.wide) line[this.x + width] = undefined;
     line[this.x++] = { text: character, pen: this.pen, wide: width === 2 };
     if (width === 2) line[this.x++] = { text: '', pen: this.pen };
   }
@@ -113,16 +157,34 @@ export class Screen {
   /**
    * Moves the lines of the scrolling region up, or by a negative count down.
    * @param {number} count
-   * @param {number} [from] The first line that moves.
    * @returns {void}
    */
-  scroll(count, from = this.top) {
-    if (from < this.top || from > this.bottom) return;
+  scroll(count) {
+    const gone = this.shiftLines(count, this.top);
+    if (count > 0 && !this.main) this.scrollback.add(gone);
+  }
+
+  /**
+   * @param {number} count As for scroll.
+   * @param {number} from The first line that moves.
+   * @returns {Line[]} Those that have left the region.
+   */
+  shiftLines(count, from) {
+    if (from < this.top || from > this.bottom) return [];
     const fresh = Array.from({ length: Math.min(Math.abs(count), this.bottom + 1 - from) }, () => this.blankLine());
     const last = this.bottom + 1 - fresh.length;
     const gone = this.lines.splice(count > 0 ? from : last, fresh.length);
     this.lines.splice(count > 0 ? last : from, 0, ...fresh);
-    if (count > 0 && from === 0 && !this.main && this.history.push(...gone) > 2 * MOST_HISTORY) this.history = this.history.slice(-MOST_HISTORY);
+    return gone;
+  }
+
+  /**
+   * What `clear` takes off the screen stays in the scrollback.
+   * @returns {void}
+   */
+  clear() {
+    if (!this.main) this.scrollback.add(this.lines.slice(0, this.lines.findLastIndex((line) => usedIn(line) > 0) + 1));
+    this.eraseLines(0, this.rows);
   }
 
   /**
@@ -163,6 +225,7 @@ export class Screen {
    * @returns {void}
    */
   eraseCells(from, to) {
+    if (from === 0 && to >= this.columns) return this.eraseLines(this.y, this.y + 1);
     const line = this.lines[this.y];
     line.length = this.columns;
     line.fill(this.blank(), from, to);
@@ -174,6 +237,7 @@ export class Screen {
    * @returns {void}
    */
   eraseLines(from, to) {
+    if (from < to && from > 0) this.lines[from - 1].wrapped = false;
     for (let y = from; y < to; y++) this.lines[y] = this.blankLine();
   }
 
@@ -208,10 +272,20 @@ export class Screen {
 
   /**
    * @param {boolean} alternate
+   * @param {boolean} keepsCursor Whether the main screen gets its cursor back.
    * @returns {void}
    */
-  switchTo(alternate) {
-    if (alternate && !this.main) [this.main, this.lines] = [this.lines, this.lines.map(() => [])];
-    else if (!alternate && this.main) [this.lines, this.main] = [this.main, undefined];
+  switchTo(alternate, keepsCursor) {
+    if (alternate && !this.main) {
+      this.main = { lines: this.lines, columns: this.columns, x: this.x, y: this.y, pen: this.pen };
+      this.lines = this.lines.map(() => []);
+    } else if (!alternate && this.main) {
+      const { lines, x, y, pen } = this.main;
+      const resized = lines.length !== this.rows || this.main.columns !== this.columns;
+      if (keepsCursor) [this.x, this.y, this.pen] = [x, y, pen];
+      [this.lines, this.main] = [lines, undefined];
+      if (resized) this.#fitMain();
+      this.moveTo(this.x, this.y);
+    }
   }
 }

@@ -56,8 +56,8 @@ export class Terminal {
   #control(character) {
     const s = this.screen;
     if (character === '\r') s.x = 0;
-    else if (character === '\b') s.moveTo(Math.min(s.x, s.columns - 1) - 1, s.y);
-    else if (character === '\t') s.moveTo(s.x + 8 - s.x % 8, s.y);
+    else if (character === '\b') s.backspace();
+    else if (character === '\t') s.tab();
     else if ('\n\v\f'.includes(character)) s.lineFeed();
   }
 
@@ -75,10 +75,20 @@ export class Terminal {
       case '8': s.restore(); break;
       case 'D': s.lineFeed(); break;
       case 'E': s.x = 0; s.lineFeed(); break;
+      case 'H': s.tabStops[Math.min(s.x, s.columns - 1)] = true; break;
       case 'M': s.reverseFeed(); break;
-      case 'c': [this.screen, this.#drawsLines] = [new Screen(s.columns, s.rows), false]; break;
+      case 'c': this.#reset(); break;
       default: if (character < '0') [this.#state, this.#parameters] = [this.#characterSet, character];
     }
+  }
+
+  /** @returns {void} */
+  #reset() {
+    const old = this.screen;
+    old.switchTo(false, true);
+    old.clear();
+    this.screen = Object.assign(new Screen(old.columns, old.rows, old.scrollback), { tooLarge: old.tooLarge });
+    this.#drawsLines = false;
   }
 
   /**
@@ -130,9 +140,7 @@ export class Terminal {
     const s = this.screen;
     if (mode === 7) s.wraps = on;
     if (mode === 25) s.cursorShown = on;
-    if (mode === 1049 && on) s.save();
-    if (mode === 47 || mode === 1047 || mode === 1049) s.switchTo(on);
-    if (mode === 1049 && !on) s.restore();
+    if (mode === 47 || mode === 1047 || mode === 1049) s.switchTo(on, mode === 1049);
   }
 
   /**
@@ -147,22 +155,21 @@ export class Terminal {
       case 'A': s.moveTo(x, Math.max(s.y - n, s.y >= s.top ? s.top : 0)); break;
       case 'B': case 'e': s.moveTo(x, Math.min(s.y + n, s.y <= s.bottom ? s.bottom : s.rows)); break;
       case 'C': case 'a': s.moveTo(x + n, s.y); break;
-      case 'D': s.moveTo(x - n, s.y); break;
+      case 'D': s.moveTo(s.x - n, s.y); break;
       case 'E': s.moveTo(0, s.y + n); break;
       case 'F': s.moveTo(0, s.y - n); break;
       case 'G': case '`': s.moveTo(n - 1, s.y); break;
-      case 'd': s.moveTo(x, n - 1); break;
+      case 'd': s.y = Math.min(n, s.rows) - 1; break;
       case 'H': case 'f': s.moveTo((second || 1) - 1, n - 1); break;
-      case 'J':
-        if (first > 2) break;
-        s.eraseLines(first === 0 ? s.y + 1 : 0, first === 1 ? s.y : s.rows);
-        // falls through: the cursor's own line is erased in the same direction
-      case 'K': s.eraseCells(first === 0 ? x : 0, first === 1 ? x + 1 : s.columns); break;
-      case 'X': s.eraseCells(x, x + n); break;
+      case 'J': this.#eraseScreen(first); break;
+      case 'K': this.#eraseLine(first); break;
+      case 'X': s.eraseCells(s.x, s.x + n); break;
+      case 'Z': for (let i = Math.min(n, s.columns); i > 0; i--) s.backTab(); break;
+      case 'g': s.tabStops.fill(false, first === 3 ? 0 : x, first === 3 ? s.columns : x + 1); break;
       case '@': s.insertCells(n); break;
       case 'P': s.deleteCells(n); break;
-      case 'L': s.scroll(-n, s.y); break;
-      case 'M': s.scroll(n, s.y); break;
+      case 'L': s.shiftLines(-n, s.y); break;
+      case 'M': s.shiftLines(n, s.y); break;
       case 'S': s.scroll(n); break;
       case 'T': s.scroll(-n); break;
       case 'b': for (let i = Math.min(n, s.columns); i > 0; i--) s.put(this.#last); break;
@@ -172,5 +179,28 @@ export class Terminal {
       case 'h': case 'l': if (first === 4) s.inserts = name === 'h'; break;
       default:
     }
+  }
+
+  /**
+   * While a wrap is due the cursor is past the last column, so erasing from it spares the last character.
+   * @param {number} part 0 from the cursor on, 1 up to it, 2 all.
+   * @returns {void}
+   */
+  #eraseLine(part) {
+    const s = this.screen;
+    if (part <= 2) s.eraseCells(part === 0 ? s.x : 0, part === 1 ? s.x + 1 : s.columns);
+  }
+
+  /**
+   * Part 3, which erases the scrollback, is ignored: whoever reviews a recording should see everything.
+   * @param {number} part As for a line.
+   * @returns {void}
+   */
+  #eraseScreen(part) {
+    const s = this.screen;
+    if (part === 2 || (part === 0 && s.x + s.y === 0)) return s.clear();
+    if (part > 2) return;
+    s.eraseLines(part === 0 ? s.y + 1 : 0, part === 0 ? s.rows : s.y);
+    this.#eraseLine(part);
   }
 }

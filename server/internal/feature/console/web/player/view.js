@@ -1,10 +1,12 @@
 // Draws a screen, as text.
 
 import { el, fill } from '../dom.js';
+import { textOf, usedIn } from './lines.js';
 import { PLAIN } from './pen.js';
-import { MOST_HISTORY } from './screen.js';
+import { MOST_COLUMNS, MOST_ROWS } from './screen.js';
 
-/** @import { Cell, Line, Screen } from './screen.js' */
+/** @import { Cell, Line } from './lines.js' */
+/** @import { Screen } from './screen.js' */
 /** @typedef {Cell & {cursor: boolean}} Run */
 
 /** @type {(keyof Cell['pen'])[]} */
@@ -31,7 +33,7 @@ function drawRun({ text, pen, wide, cursor }) {
 function drawLine(line, cursorAt) {
   /** @type {Run[]} */
   const runs = [];
-  const last = Math.max(line.findLastIndex(Boolean), cursorAt);
+  const last = Math.max(usedIn(line) - 1, cursorAt);
   for (let x = 0; x <= last; x++) {
     if (line[x - 1]?.wide && !line[x]?.text) continue;
     const cell = { pen: PLAIN, ...line[x], text: line[x]?.text || ' ', cursor: x === cursorAt };
@@ -43,17 +45,9 @@ function drawLine(line, cursorAt) {
 }
 
 /**
- * @param {Line} line
- * @returns {string}
- */
-function textOf(line) {
-  return Array.from(line, (cell) => cell?.text ?? ' ').join('').trimEnd();
-}
-
-/**
  * @param {HTMLElement} element
  * @param {Screen} screen
- * @returns {void}
+ * @returns {string[]} A note on each thing that is not shown as it was.
  */
 export function drawScreen(element, screen) {
   const cursorAt = screen.cursorShown ? Math.min(screen.x, screen.columns - 1) : -1;
@@ -61,14 +55,10 @@ export function drawScreen(element, screen) {
   let changes = 0;
   for (const line of screen.lines) line.forEach((cell, x) => { changes += Number(cell?.pen !== line[x - 1]?.pen || Boolean(cell?.wide)); });
   fill(element, screen.lines.map((line, y) => (changes > MOST_CHANGES ? el('div', {}, textOf(line)) : drawLine(line, y === screen.y ? cursorAt : -1))));
-}
-
-/**
- * Draws the lines that have scrolled off, without their colours, of which there could be a million.
- * @param {HTMLElement} element
- * @param {Screen} screen
- * @returns {void}
- */
-export function drawHistory(element, screen) {
-  fill(element, screen.history.slice(-MOST_HISTORY).map(textOf).join('\n') || 'None so far.');
+  const { dropped } = screen.scrollback;
+  return [
+    changes > MOST_CHANGES ? 'This screen has too many colours to draw, so it is shown without them.' : '',
+    screen.tooLarge ? `The terminal was larger than ${MOST_COLUMNS} by ${MOST_ROWS} characters, so this may differ from what the user saw.` : '',
+    dropped > 0 ? `The first ${dropped.toLocaleString()} lines that scrolled off are not kept here. Go back in time to see them, or download the recording.` : '',
+  ].filter(Boolean);
 }
