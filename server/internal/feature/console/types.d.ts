@@ -15,7 +15,22 @@ export interface Standing {
   ownsTokens?: boolean;
   ownsLogin?: boolean;
   expiresAt: string;
+  credentials: string[];
+  rights: Partial<Record<Offered, Reach>>;
+  maxTokenSeconds: number;
 }
+
+/** Whose objects a right covers. */
+export type Reach = 'all' | 'own';
+
+/** What the pages offer. rights.go has the same list. */
+export type Offered =
+  | `${'list' | 'create' | 'delete'} ${'accesstokens' | 'passkeys'}`
+  | `list ${'clusters' | 'grants' | 'approvals' | 'sessions' | 'recordings' | 'history' | 'users' | 'denyrules' | 'admissionpolicies'}`
+  | `create ${'grants' | 'accessreviews' | 'resourceaccessreviews' | 'passkeytouches'}`
+  | `get ${'recordings/cast' | 'history' | '/activity' | '/rule-matches'}`
+  | 'delete sessions'
+  | 'patch users';
 
 /** The standing of someone who is not signed in. */
 export interface Stranger {
@@ -25,12 +40,20 @@ export interface Stranger {
   ownsLogin?: undefined;
 }
 
-export interface Activity {
+export interface Coverage {
+  since: string;
+  replicas: number;
+  gaps?: string[];
+}
+
+export interface Activity extends Coverage {
   start: string;
   allowed: number[];
   refused: number[];
-  replicas: number;
-  gaps?: string[];
+}
+
+export interface RuleMatches extends Coverage {
+  items: { kind: string; name: string; count: number; last: string }[];
 }
 
 export interface HistoryRow {
@@ -85,7 +108,7 @@ export interface Right {
 export interface HistoryMessage {
   error?: string;
   access?: Right;
-  report?: { since?: string; notes?: string[] };
+  report?: { since?: string; notes?: string[]; unread?: string[] };
 }
 
 // Kubernetes' objects.
@@ -102,7 +125,12 @@ export interface List<Item> {
 
 export interface Status {
   message?: string;
-  details?: { causes?: { field?: string; message?: string }[] };
+  details?: { causes?: Cause[] };
+}
+
+export interface Cause {
+  field?: string;
+  message?: string;
 }
 
 /** A PolicyRule, a ResourceRule or a NonResourceRule. */
@@ -132,6 +160,53 @@ export interface SelfSubjectRulesReview {
 
 // The gateway's objects, from api/v1.
 
+export interface User {
+  metadata: Metadata & { uid: string; annotations?: Record<string, string> };
+  spec: { groups?: string[]; disabled?: boolean; identity?: { issuer: string; subject: string } };
+  status?: { groups?: string[]; confirmedAt?: string; series?: string; refusal?: string };
+}
+
+/** Anything that a user holds at the gateway, as far as offboarding looks at it. */
+export interface Holding {
+  metadata: Metadata;
+  status: object & { revoked?: boolean; expiresAt?: string; phase?: string };
+}
+
+interface RuleScope {
+  subjects?: Subject[];
+  exceptSubjects?: Subject[];
+  clusters?: string[];
+  clusterSelector?: Selector;
+  namespaces?: string[];
+  namespaceSelector?: Selector;
+  mode?: 'Enforce' | 'Warn' | 'Audit';
+}
+
+export interface DenyRule {
+  metadata: Metadata;
+  spec: RuleScope & {
+    rules: Rule[];
+    effect?: 'Refuse' | 'Redact';
+    message?: string;
+    liftedByGrant?: boolean;
+    unless?: {
+      networks?: string[];
+      hours?: { days?: string[]; from: string; to: string; timeZone: string }[];
+      passkeyWithin?: string;
+      approvers?: Approvers[];
+    };
+  };
+}
+
+export interface AdmissionPolicy {
+  metadata: Metadata;
+  spec: RuleScope & {
+    rules: { apiGroups: string[]; resources: string[]; operations: string[] }[];
+    validations?: { expression: string }[];
+    webhook?: { url: string };
+  };
+}
+
 export interface AccessToken {
   metadata: Metadata;
   spec: { description?: string; scopes?: string[]; clusters?: string[]; login?: boolean; agent?: string };
@@ -140,6 +215,7 @@ export interface AccessToken {
 
 /** An AccessToken in the answer that made it, which alone has its secret. */
 export interface IssuedToken {
+  metadata: Metadata;
   status: { token: string };
 }
 
@@ -275,6 +351,7 @@ export interface Recording {
   status: {
     session: Session['status'];
     container?: string;
+    command?: string;
     grants?: string[];
     input?: boolean;
     bytes?: number;
@@ -330,6 +407,7 @@ export interface Answers {
   GET: {
     session: Standing | Stranger;
     'gatehouse/activity': Activity;
+    'gatehouse/rule-matches': RuleMatches;
     [path: `gatehouse/apis/gatehouse.auth/v1/recordings/${string}`]: Recording;
     [path: `gatehouse/apis/gatehouse.auth/v1/approvals/${string}`]: Approval;
     [path: `clusters/${string}/api/v1/namespaces`]: { items: { metadata: { name: string } }[] };
@@ -365,10 +443,15 @@ export interface Created {
 /** By resource. */
 export interface Listed {
   accesstokens: AccessToken;
+  admissionpolicies: AdmissionPolicy;
   approvals: Approval;
+  certificates: Holding;
   clusters: Cluster;
+  denyrules: DenyRule;
   grants: Grant;
   passkeys: Passkey;
   recordings: Recording;
   sessions: Session;
+  sshkeys: Holding;
+  users: User;
 }

@@ -1,6 +1,6 @@
 // Talks to the console's server, which passes requests to the gateway as the signed-in user.
 
-/** @import { Answers, Created, List, Listed, Status, UserInfo, Warned } from '../types.js' */
+/** @import { Answers, Cause, Created, HistoryMessage, HistoryPage, List, Listed, Right, Status, UserInfo, Warned } from '../types.js' */
 
 export const OWN = 'gatehouse/apis/gatehouse.auth/v1/';
 
@@ -12,12 +12,16 @@ export class Refusal extends Error {
   /**
    * @param {number} code
    * @param {string} message
+   * @param {Cause[]} [causes] What is wrong with each field of a request.
    */
-  constructor(code, message) {
+  constructor(code, message, causes = []) {
     super(message);
     this.code = code;
+    this.causes = causes;
   }
 }
+
+export const UNREACHABLE = 'The gateway cannot be reached. Check your connection.';
 
 /**
  * @param {unknown} error
@@ -25,6 +29,23 @@ export class Refusal extends Error {
  */
 export function isForbidden(error) {
   return error instanceof Refusal && error.code === 403;
+}
+
+/**
+ * @template T
+ * @param {T} instead
+ * @returns {(error: unknown) => T | Promise<never>} What turns a lack of the right into a value.
+ */
+export function ifForbidden(instead) {
+  return (error) => (isForbidden(error) ? instead : Promise.reject(error));
+}
+
+/**
+ * @param {unknown} error
+ * @returns {boolean} Whether the same request may succeed in a moment.
+ */
+export function isOutage(error) {
+  return error instanceof Refusal && (error.code === 0 || error.code === 429 || error.code >= 500);
 }
 
 /**
@@ -44,15 +65,14 @@ export function messageOf(error) {
 export async function send(method, path, body) {
   const headers = { 'Gatehouse-Console-Key': localStorage.getItem(KEY) ?? 'none', 'Content-Type': 'application/json' };
   const response = await fetch('/api/' + path, { method, headers, body: body && JSON.stringify(body) }).catch(() => {
-    throw new Refusal(0, 'The gateway cannot be reached. Check your connection, and try again.');
+    throw new Refusal(0, UNREACHABLE);
   });
+  if (path.endsWith('/decision')) dispatchEvent(new Event('decided'));
   if (response.ok) return response;
   /** @type {Status} */
   const status = await response.json().catch(() => ({}));
   if (response.status === 401 && path.split('/')[0] !== 'session') dispatchEvent(new Event('signedout'));
-  // Of an invalid object only what is wrong with it, since its kind and its made-up name mean nothing to the reader.
-  const causes = status.details?.causes?.map((cause) => [cause.field?.replace(/^spec\./, ''), cause.message].filter(Boolean).join(': ')).join('; ');
-  throw new Refusal(response.status, (response.status === 422 && causes) || status.message || `The gateway answered ${response.status}.`);
+  throw new Refusal(response.status, status.message || `The gateway answered ${response.status}.`, response.status === 422 ? status.details?.causes : []);
 }
 
 /**
@@ -71,7 +91,7 @@ export function warningsOf(response) {
  * @returns {Promise<Warned<Answer>>}
  */
 async function read(response) {
-  return { .../** @type {Answer} */ (await response.json()), warnings: warningsOf(response) };
+  return { .../** @type {Answer} */ (await response.json().catch(brokenOff)), warnings: warningsOf(response) };
 }
 
 /**
@@ -106,15 +126,55 @@ export async function create(resource, kind, spec) {
  * @param {string} [field] Selects by this field, if there is a value.
  * @param {string} [value]
  * @param {number} [limit] Only for a resource that the gateway lists the newest first.
- * @returns {Promise<Warned<{items: Listed[Resource][]}>>}
+ * @returns {Promise<Warned<{items: Listed[Resource][], cut: boolean}>>} It is cut if the limit has left some out.
  */
 export async function list(resource, field, value, limit) {
   const query = new URLSearchParams(limit ? { limit: String(limit) } : {});
   if (value) query.set('fieldSelector', `${field}=${value.replace(/[\\,=]/g, '\\$&')}`);
-  /** @type {Warned<List<Listed[Resource]>>} */
-  const { items, metadata, warnings } = await read(await send('GET', `${OWN}${resource}?${query}`));
-  if (metadata?.continue) warnings.push(`these are the newest ${limit}; name a user, or list them all with kubectl`);
-  return { items: (items ?? []).sort((a, b) => Date.parse(b.metadata.creationTimestamp) - Date.parse(a.metadata.creationTimestamp)), warnings };
+  /** @type {Warned<List<Listed[Resource]>>[]} */
+  const pages = [];
+  // Even without a limit, the gateway splits a list that is large.
+  do {
+    pages.push(await read(await send('GET', `${OWN}${resource}?${query}`)));
+    query.set('continue', pages[pages.length - 1].metadata?.continue ?? '');
+  } while (query.get('continue') && !limit);
+  const items = pages.flatMap((page) => page.items ?? []).sort((a, b) => Date.parse(b.metadata.creationTimestamp) - Date.parse(a.metadata.creationTimestamp));
+  return { items, cut: Boolean(query.get('continue')), warnings: pages.flatMap((page) => page.warnings) };
+}
+
+/**
+ * @param {string} cluster
+ * @returns {Promise<string[]>} The namespaces that the user sees. A cluster may refuse to say.
+ */
+export async function namespacesOf(cluster) {
+  const found = await ask('GET', `clusters/${cluster}/api/v1/namespaces`).catch(ifForbidden(null));
+  return found?.items.map((item) => item.metadata.name) ?? [];
+}
+
+/**
+ * @param {Record<string, string>} query
+ * @returns {Promise<HistoryPage>}
+ */
+export async function searchHistory(query) {
+  return read(await send('GET', `${OWN}history?${new URLSearchParams(query)}`));
+}
+
+/**
+ * @param {Record<string, string>} query
+ * @returns {Promise<{rights: Right[], report: NonNullable<HistoryMessage['report']>}>}
+ */
+export async function accessReport(query) {
+  const text = await (await send('GET', `${OWN}history/access?${new URLSearchParams(query)}`)).text().catch(brokenOff);
+  /** @type {HistoryMessage[]} */
+  const messages = text.trim().split('\n').map((line) => JSON.parse(line));
+  const { error, report } = messages[messages.length - 1];
+  if (!report) throw new Error(error ?? 'the report broke off; try again');
+  return { rights: messages.flatMap((message) => message.access ?? []), report };
+}
+
+/** @returns {never} */
+export function brokenOff() {
+  throw new Refusal(0, 'The gateway’s answer broke off. Check your connection.');
 }
 
 /**

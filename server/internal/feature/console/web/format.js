@@ -2,7 +2,7 @@
 
 import { el } from './dom.js';
 
-/** @import { Session } from '../types.js' */
+/** @import { Selector, Session, Subject } from '../types.js' */
 
 /**
  * @param {number} seconds
@@ -24,6 +24,19 @@ export function secondsOf(duration) {
   /** @type {Record<string, number>} */
   const units = { h: 3600, m: 60, s: 1, ms: 0.001 };
   return [...duration.matchAll(/([\d.]+)(ms|h|m|s)/g)].reduce((sum, [, count, unit]) => sum + Number(count) * units[unit], 0);
+}
+
+/**
+ * @param {string} text As a person writes a length, such as "90m", "1 h 30 min" or "2 days".
+ * @returns {number} Its seconds, or NaN.
+ */
+export function parseLength(text) {
+  /** @type {Record<string, number>} */
+  const units = { d: 86400, h: 3600, m: 60, s: 1 };
+  const part = /(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)(?![a-z])\s*/g;
+  const lower = text.toLowerCase();
+  if (lower.replace(part, '') !== '') return NaN;
+  return [...lower.matchAll(part)].reduce((sum, [, count, unit]) => sum + Number(count) * units[unit[0]], 0);
 }
 
 /**
@@ -96,4 +109,43 @@ export function shortened(credential) {
  */
 export function words(text) {
   return text.split(/[\s,]+/).filter(Boolean);
+}
+
+/**
+ * @param {Subject} subject
+ * @returns {string}
+ */
+export function subjectOf({ kind, namespace, name }) {
+  return `${kind.toLowerCase()} ${[namespace, name].filter(Boolean).join('/')}`;
+}
+
+/**
+ * @param {string} kind Such as "clusters".
+ * @param {string[]} [names]
+ * @param {Selector} [selector]
+ * @returns {string} Which of them a rule or a policy is for.
+ */
+export function selectionOf(kind, names, selector) {
+  const terms = [
+    ...Object.entries(selector?.matchLabels ?? {}).map((label) => label.join('=')),
+    ...(selector?.matchExpressions ?? []).map(({ key, operator, values = [] }) => [key, operator, ...values].join(' ')),
+  ];
+  return names ? `${kind} ${names.join(', ')}` : terms.length > 0 ? `${kind} with ${terms.join(', ')}` : `all ${kind}`;
+}
+
+/**
+ * @param {string[]} parts
+ * @returns {string} A command that is safe to paste.
+ */
+export function commandLine(parts) {
+  return parts.map((word) => (/^[\w/.:@+=,-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(' ');
+}
+
+/**
+ * @param {string} objectName A User's, in which "/" and "%" are escaped.
+ * @returns {string} The name that they sign in under.
+ */
+export function userNameOf(objectName) {
+  const escaped = objectName.match(/^gatehouse:escaped:(.*)$/s);
+  return escaped ? decodeURIComponent(escaped[1].replaceAll('~', '%')) : objectName;
 }

@@ -1,16 +1,21 @@
 // Forms, their fields, and the dialogs that hold them.
 
-import { messageOf } from './api.js';
+import { remember } from './address.js';
 import { byId, el, fill } from './dom.js';
-import { notice, sentence } from './widgets.js';
+import { clearFailure, faultIn, plainWords, showFailure } from './failures.js';
+import { parseLength, span } from './format.js';
+import { toast } from './widgets.js';
 
 /** @import { Attributes, Child } from './dom.js' */
 /** @typedef {(values: Record<string, string>) => Promise<void> | void} Action */
 
+// The gateway's limit for a reason, a comment or a description.
+export const TEXT_LIMIT = 'Up to 256 characters.';
+
 /**
  * @param {string} label
  * @param {Child} control
- * @param {string} [hint]
+ * @param {Child} [hint]
  * @returns {HTMLElement}
  */
 export function field(label, control, hint) {
@@ -24,11 +29,48 @@ export function field(label, control, hint) {
  * @returns {Child}
  */
 export function input(name, attributes = {}, suggestions = []) {
-  const list = suggestions.length > 0 && `${name}-suggestions`;
+  const list = `suggestions-${crypto.randomUUID()}`;
   return [
     el('input', { name, list, autocomplete: 'off', autocapitalize: 'none', spellcheck: 'false', ...attributes }),
-    list && el('datalist', { id: list }, suggestions.map((value) => el('option', { value }))),
+    el('datalist', { id: list }, suggestions.map((value) => el('option', { value }))),
   ];
+}
+
+/**
+ * Replaces what an input suggests.
+ * @param {HTMLInputElement} control
+ * @param {string[]} suggestions
+ * @returns {void}
+ */
+export function suggest(control, suggestions) {
+  if (control.list) fill(control.list, [...new Set(suggestions)].slice(0, 2000).map((value) => el('option', { value })));
+}
+
+/**
+ * A field for any length of time. Read its value with lengthIn.
+ * @param {string} label
+ * @param {string} name
+ * @param {number} usual In seconds, as is longest.
+ * @param {number} longest
+ * @returns {HTMLElement}
+ */
+export function lengthField(label, name, usual, longest) {
+  const suggestions = [15 * 60, 3600, 4 * 3600, 8 * 3600, 86400, 7 * 86400, 30 * 86400].filter((seconds) => seconds < longest);
+  return field(label, input(name, { required: true, value: span(Math.min(usual, longest)) }, [...suggestions, longest].map(span)),
+    `Such as 2 min or 1 h 30 min. At most ${span(longest)}.`);
+}
+
+/**
+ * @param {Record<string, string>} values
+ * @param {string} name
+ * @param {number} longest
+ * @returns {string} The length, as the API takes it.
+ */
+export function lengthIn(values, name, longest) {
+  const seconds = parseLength(values[name]);
+  if (!(seconds >= 1)) throw faultIn(name, 'write a number and a unit, such as 45 min, 2 h or 3 d');
+  if (seconds > longest) throw faultIn(name, `that is too long; the most is ${span(longest)}`);
+  return `${Math.round(seconds)}s`;
 }
 
 /**
@@ -91,20 +133,49 @@ export function button(label, onclick, attributes = {}) {
  * @returns {HTMLFormElement}
  */
 export function form(action, ...body) {
-  const failure = el('div', { class: 'failure' });
-  const element = el('form', {}, body, failure);
+  const element = el('form', {}, body, el('div', { class: 'failure' }));
   element.addEventListener('submit', async (event) => {
     event.preventDefault();
     if (element.ariaBusy === 'true') return;
     element.ariaBusy = 'true';
-    fill(failure);
+    clearFailure(element);
     try {
-      await action(Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, String(value).trim()])));
+      await action(valuesOf(element));
     } catch (error) {
-      fill(failure, notice('bad', sentence(messageOf(error)))).scrollIntoView({ block: 'nearest' });
+      // The user may have closed the form, or left its page, while it waited.
+      if (element.isConnected) showFailure(element, error);
+      else toast(`That has failed. ${plainWords(error)}`);
     }
     element.ariaBusy = 'false';
   });
+  return element;
+}
+
+/**
+ * @param {HTMLFormElement} element
+ * @returns {Record<string, string>}
+ */
+export function valuesOf(element) {
+  return Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, String(value).trim()]));
+}
+
+/**
+ * A form whose values are kept in the address.
+ * @param {Record<string, string>} params What the address has now.
+ * @param {Action} action
+ * @param {...Child} body
+ * @returns {HTMLFormElement}
+ */
+export function questionForm(params, action, ...body) {
+  const element = form((values) => {
+    remember(values, 'step');
+    return action(values);
+  }, body);
+  for (const [name, value] of Object.entries(params)) {
+    const control = element.elements.namedItem(name);
+    if (control instanceof HTMLInputElement && control.type === 'checkbox') control.checked = true;
+    else if (control instanceof HTMLInputElement || control instanceof HTMLSelectElement) control.value = value;
+  }
   return element;
 }
 
@@ -115,14 +186,56 @@ export function form(action, ...body) {
  * @returns {HTMLDialogElement}
  */
 export function dialog({ title, label, tone, action }, ...body) {
-  const element = el('dialog', { 'aria-labelledby': 'dialog-title', onclose: () => element.remove() });
-  const buttons = el('div', { class: 'buttons' }, button('Cancel', () => element.close()), submit(label, tone));
+  const element = el('dialog', { 'aria-labelledby': 'dialog-title' });
+  const cancel = button('Cancel', () => element.close());
+  const progress = el('span', { class: 'muted', role: 'status' });
+  let sending = false;
+  /** @type {(now: boolean) => void} A request that has left cannot be called back, so nothing offers to. */
+  const setSending = (now) => {
+    sending = now;
+    fill(cancel, now ? 'Close' : 'Cancel');
+    fill(progress, now && 'Sending. Closing this does not cancel it.');
+  };
+  element.addEventListener('close', () => {
+    element.remove();
+    if (sending) toast('That was already sent, and may still take effect.');
+  });
   const content = form(async (values) => {
-    await action(values);
+    setSending(true);
+    try {
+      await action(values);
+    } finally {
+      setSending(false);
+    }
     element.close();
   }, el('h2', { id: 'dialog-title' }, title), body);
-  content.append(buttons);
+  content.append(el('div', { class: 'buttons' }, progress, cancel, submit(label, tone)));
   byId('app').append(fill(element, content));
   element.showModal();
   return element;
+}
+
+/**
+ * Shows something that is too long or too important for a toast.
+ * @param {string} title
+ * @param {...Child} body
+ * @returns {void}
+ */
+export function tell(title, ...body) {
+  const element = el('dialog', { 'aria-label': title, onclose: () => element.remove() });
+  const close = el('div', { class: 'buttons' }, button('Close', () => element.close(), { class: 'primary' }));
+  byId('app').append(fill(element, el('div', { class: 'stack' }, el('h2', {}, title), body, close)));
+  element.showModal();
+}
+
+/**
+ * Keeps the second click of a double click from repeating an action, or from pressing what the first has put under the pointer.
+ * @returns {void}
+ */
+export function ignoreDoubleClicks() {
+  addEventListener('click', (event) => {
+    if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest('button') || event.target.closest('.player, .more')) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }, { capture: true });
 }

@@ -1,7 +1,9 @@
 // Finds out who is here, and shows the sign-in page or the console.
 
-import { KEY, ask, messageOf } from './api.js';
+import { KEY, ask, isOutage, messageOf } from './api.js';
 import { keepTimes } from './format.js';
+import { ignoreDoubleClicks } from './forms.js';
+import { every } from './live.js';
 import { showConsole } from './shell.js';
 import { finishSignOn, offerLink, showSignIn, takeArrival } from './signin.js';
 
@@ -10,15 +12,17 @@ import { finishSignOn, offerLink, showSignIn, takeArrival } from './signin.js';
 let shown = new AbortController();
 
 /**
- * @param {string} [problem] Why the last step failed.
+ * @param {string} [news] What has just happened to the session. It stays on the page until it is dismissed.
  * @returns {Promise<void>}
  */
-async function start(problem) {
+async function start(news) {
   shown.abort();
   const { signal } = shown = new AbortController();
   const arrival = takeArrival();
+  const arrives = Boolean(arrival.link ?? arrival.callback);
   /** @type {Standing | Stranger} */
   let standing = { provider: false };
+  let problem = '';
   try {
     standing = await ask('GET', 'session');
     if (arrival.link) return await offerLink(standing, arrival.link, arrival.page, start);
@@ -28,15 +32,19 @@ async function start(problem) {
     }
   } catch (error) {
     problem = messageOf(error);
+    // The browser may well have a session, which only the outage hides.
+    if (isOutage(error) && !arrives && !signal.aborted) every(5, signal, () => start(news));
   }
   if (signal.aborted) return;
-  if (!standing.user) return showSignIn(standing, (!arrival.link && !arrival.callback && standing.ended) || problem);
+  if (!standing.user) return showSignIn(standing, (!arrives && standing.ended) || problem || news);
   addEventListener('signedout', () => start('Your session has ended. Sign in again.'), { signal });
-  showConsole(standing, signal, start, problem);
+  showConsole(standing, signal, start, problem || news);
 }
 
 addEventListener('hashchange', () => location.hash.startsWith('#link=') && start());
-// Another tab has signed in or out, and this one must not go on under the old name.
-addEventListener('storage', (event) => (event.key ?? KEY) === KEY && start());
+// Tabs share one session, so this one must not go on under the old name.
+addEventListener('storage', ({ key, newValue }) => (key ?? KEY) === KEY
+  && start(newValue ? 'You have signed in in another tab. This tab now uses that session.' : 'You have signed out in another tab.'));
+ignoreDoubleClicks();
 keepTimes();
 start();

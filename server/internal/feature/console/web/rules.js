@@ -11,7 +11,7 @@ const READING = ['get', 'list', 'watch'];
  * @param {Rule} rule
  * @returns {string[]} What it covers, as kubectl would name it.
  */
-function objectsOf(rule) {
+export function objectsOf(rule) {
   const resources = (rule.apiGroups ?? []).flatMap((group) => (rule.resources ?? []).map((resource) => {
     if (resource === '*') return group === '*' ? 'everything' : `everything in ${group || 'the core group'}`;
     return resource.replace(/^[^/]*/, (name) => (group ? `${name}.${group}` : name));

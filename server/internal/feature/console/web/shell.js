@@ -1,40 +1,23 @@
-// The frame around the pages, and the choice of one by the URL.
+// The frame around the pages, and the choice of one by the address.
 
-import { KEY, ask, messageOf } from './api.js';
+import { readAddress } from './address.js';
+import { KEY, ask, ifForbidden, list } from './api.js';
 import { byId, el, fill } from './dom.js';
+import { plainWords } from './failures.js';
 import { button, dialog } from './forms.js';
-import { accessPage } from './pages/access.js';
-import { activityPage } from './pages/activity.js';
-import { clustersPage } from './pages/clusters.js';
-import { overviewPage } from './pages/overview.js';
-import { passkeysPage } from './pages/passkeys.js';
-import { recordingsPage } from './pages/recordings.js';
-import { requestsPage } from './pages/requests.js';
-import { reviewPage } from './pages/review.js';
-import { sessionsPage } from './pages/sessions.js';
-import { tokensPage } from './pages/tokens.js';
-import { whoPage } from './pages/who.js';
-import { sentence, toast } from './widgets.js';
+import { every } from './live.js';
+import { PAGES } from './pages.js';
+import { lacking, notice, sentence, toast } from './widgets.js';
 
 /** @import { Standing } from '../types.js' */
 
-const PAGES = [
-  { path: 'access', title: 'My access', about: 'Who you are to the gateway, and what you may do.', draw: accessPage },
-  { path: 'tokens', title: 'My tokens', about: 'Credentials for scripts and tools. Revoking one closes its streams at once.', draw: tokensPage },
-  { path: 'passkeys', title: 'My passkeys', about: 'A second factor, for what a credential alone may not do.', draw: passkeysPage },
-  { path: 'clusters', title: 'Clusters', about: 'Where you have a right, or may ask for one.', draw: clustersPage },
-  { path: 'requests', title: 'Requests', about: 'Ask for a role for a limited time, and decide the roles and the single writes that others ask for.', draw: requestsPage },
-  { path: 'who', title: 'Who can', about: 'Who may do something, and which binding or rule decides it.', draw: whoPage },
-  { path: 'sessions', title: 'Live sessions', about: 'Shells, logs, port-forwards and watches that are open now.', draw: sessionsPage },
-  { path: 'recordings', title: 'Recordings', about: 'Shells that the gateway has recorded.', draw: recordingsPage },
-  { path: 'activity', title: 'Activity', about: 'Who did what. Auditors see everyone’s requests, and other users their own.', draw: activityPage },
-  { path: 'review', title: 'Access report', about: 'Each person’s roles, by which binding, and when they last used each.', draw: reviewPage },
-  { path: 'overview', title: 'Overview', about: 'The requests that the gateway has allowed and refused.', draw: overviewPage },
-];
+// In seconds. A hidden tab goes on asking, more seldom, since its title is how an approver learns of a request.
+const PERIOD = 10;
+const HIDDEN_PERIOD = 30;
 
 /**
  * @param {Standing} standing
- * @param {(problem?: string) => Promise<void>} restart
+ * @param {(news?: string) => Promise<void>} restart
  * @returns {HTMLElement}
  */
 function account({ user, ownsLogin }, restart) {
@@ -42,57 +25,107 @@ function account({ user, ownsLogin }, restart) {
   async function signOut() {
     const { warning } = await ask('DELETE', 'session');
     localStorage.removeItem(KEY);
-    await restart(warning);
+    await restart(warning || 'You have signed out.');
   }
   return el('div', { class: 'account' }, el('span', { class: 'name', title: user }, user), button('Sign out', () => {
-    if (!ownsLogin) return signOut().catch((/** @type {unknown} */ error) => toast(sentence(messageOf(error))));
+    if (!ownsLogin) return signOut().catch((/** @type {unknown} */ error) => toast(plainWords(error)));
     dialog({ title: 'Sign out?', label: 'Sign out', action: signOut }, el('p', {}, 'Tokens and kubeconfigs that you made during this sign-in stop working too.'));
   }));
 }
 
 /**
  * @param {Standing} standing
+ * @returns {Promise<number>} How many grants and approvals wait for the user's decision.
+ */
+async function countWaiting({ rights }) {
+  const lists = await Promise.all(/** @type {const} */ (['grants', 'approvals'])
+    .map((resource) => rights[`list ${resource}`] && list(resource).catch(ifForbidden(undefined))));
+  return lists.flatMap((found) => found?.items ?? []).filter(({ status }) => status.actions?.includes('approve')).length;
+}
+
+/**
+ * @param {string | undefined} news
+ * @returns {HTMLElement}
+ */
+function banner(news) {
+  const place = el('div', { class: 'stack', role: 'status' });
+  return fill(place, news && notice('warn', el('div', { class: 'line' }, sentence(news), button('Dismiss', () => fill(place)))));
+}
+
+/**
+ * @param {Standing} first
  * @param {AbortSignal} signal Ends when something else is shown.
- * @param {(problem?: string) => Promise<void>} restart
- * @param {string} [problem]
+ * @param {(news?: string) => Promise<void>} restart
+ * @param {string} [news]
  * @returns {void}
  */
-export function showConsole(standing, signal, restart, problem) {
-  const main = el('main', { class: 'stack' });
-  const links = PAGES.map(({ path, title }) => el('a', { href: `#/${path}` }, title));
+export function showConsole(first, signal, restart, news) {
+  const [content, nav] = [el('div', { class: 'stack' }), el('nav', { 'aria-label': 'Pages' })];
+  const count = el('span', { class: 'badge warn', title: 'Waiting for your decision', hidden: true });
+  let [standing, page, waiting, askedAt] = [first, PAGES[0], 0, 0];
   let visit = new AbortController();
 
   /** @returns {void} */
+  function showWaiting() {
+    document.title = `${waiting > 0 ? `(${waiting}) ` : ''}${page.title} · Gatehouse`;
+    fill(count, waiting).hidden = waiting === 0;
+  }
+
+  /** @returns {void} */
   function showPage() {
-    const [, path, name = ''] = location.hash.split('/');
-    const page = PAGES.find((p) => p.path === path) ?? PAGES[0];
+    const { path, name, params } = readAddress();
+    /** @type {(candidate: typeof page) => boolean} */
+    const isOpen = ({ needs }) => !needs || needs.some((right) => standing.rights[right]);
+    page = PAGES.find((candidate) => candidate.path === path) ?? PAGES[0];
     visit.abort();
     visit = new AbortController();
-    document.querySelector('dialog')?.close();
-    fill(byId('toast'));
-    document.title = `${page.title} · Gatehouse`;
-    links.forEach((link, i) => { link.ariaCurrent = PAGES[i] === page ? 'page' : null; });
-    fill(main, el('header', {}, el('h1', { tabindex: -1 }, page.title), el('p', { class: 'muted' }, page.about)),
-      page.draw({ standing, signal: visit.signal, name }));
+    fill(nav, PAGES.filter(isOpen).map((each) => el('a', { href: `#/${each.path}`, 'aria-label': each.title, 'aria-current': each === page && 'page' },
+      each.title, each.path === 'requests' && count)));
+    showWaiting();
+    fill(content, el('header', {}, el('h1', { tabindex: -1 }, page.title), el('p', { class: 'muted' }, page.about)),
+      page.needs && !isOpen(page) ? lacking(page.needs[0]) : page.draw({ standing, signal: visit.signal, name, params }));
   }
 
   /** @returns {void} */
   function focusPage() {
-    main.querySelector('h1')?.focus({ preventScroll: true });
+    content.querySelector('h1')?.focus({ preventScroll: true });
     scrollTo(0, 0);
+  }
+
+  /** @returns {Promise<void>} */
+  async function followWaiting() {
+    // The page itself tells of an outage.
+    waiting = await countWaiting(standing).catch(() => waiting);
+    if (!signal.aborted) showWaiting();
+  }
+
+  /** @returns {Promise<void>} */
+  async function followStanding() {
+    if (document.hidden && Date.now() - askedAt < HIDDEN_PERIOD * 1000) return;
+    askedAt = Date.now();
+    const now = await ask('GET', 'session').catch(() => standing);
+    if (signal.aborted) return;
+    if (!now.user) return restart('Your session has ended. Sign in again.');
+    if (JSON.stringify(now) !== JSON.stringify(standing)) {
+      standing = now;
+      showPage();
+    }
+    await followWaiting();
   }
 
   fill(byId('app'), el('div', { class: 'frame' },
     button('Skip to the page', focusPage, { class: 'skip' }),
     el('aside', {},
-      el('div', { class: 'brand' }, el('img', { src: '/icon.svg', alt: '', width: 26, height: 26 }), 'Gatehouse'),
-      el('nav', { 'aria-label': 'Pages' }, links), account(standing, restart)),
-    main));
+      el('div', { class: 'brand' }, el('img', { src: '/icon.svg', alt: '', width: 26, height: 26 }), 'Gatehouse'), nav, account(standing, restart)),
+    el('main', { class: 'stack' }, banner(news), content)));
   addEventListener('hashchange', () => {
+    for (const open of document.querySelectorAll('dialog')) open.close();
     showPage();
     focusPage();
   }, { signal });
+  addEventListener('decided', followWaiting, { signal });
   signal.addEventListener('abort', () => visit.abort());
+  every(PERIOD, signal, followStanding);
   showPage();
-  if (problem) toast(sentence(problem));
+  followWaiting();
 }

@@ -1,8 +1,9 @@
 // The parts that pages are made of.
 
-import { isForbidden, messageOf } from './api.js';
+import { isForbidden, isOutage, messageOf } from './api.js';
 import { byId, el, fill } from './dom.js';
 
+/** @import { Offered, Reach } from '../types.js' */
 /** @import { Child } from './dom.js' */
 
 // More rows than this make a page slow, and nobody reads them.
@@ -67,10 +68,36 @@ export function warnings(texts) {
  * @returns {HTMLElement}
  */
 export function trouble(error) {
-  if (!isForbidden(error)) return notice('bad', sentence(messageOf(error)));
+  if (isForbidden(error)) return closed('They will want to know what the gateway said:', messageOf(error));
+  return notice('bad', sentence(messageOf(error)), isOutage(error) && ' This page tries again by itself.');
+}
+
+/**
+ * @param {Offered} right
+ * @returns {HTMLElement} What stands in for a page that takes a right which the user lacks.
+ */
+export function lacking(right) {
+  const [verb, object] = right.split(' ');
+  return closed('It takes this on the gateway’s own API, within the scopes of your credential:', `${verb} on ${object}`);
+}
+
+/**
+ * @param {string} advice
+ * @param {string} detail
+ * @returns {HTMLElement}
+ */
+function closed(advice, detail) {
   return el('div', { class: 'notice closed' }, el('strong', {}, 'This is not open to you.'),
-    el('p', {}, 'If you need it, an administrator can give you the right. They will want to know what the gateway said:'),
-    el('p', { class: 'muted' }, messageOf(error)));
+    el('p', {}, 'If you need it, an administrator can give you the right. ', advice), el('p', { class: 'muted' }, detail));
+}
+
+/**
+ * @param {Reach | undefined} reach
+ * @param {string} what
+ * @returns {Child} Says so if a list has only the user's own part.
+ */
+export function withheld(reach, what) {
+  return reach === 'own' && notice('', `You see only your own ${what}. Those of other users are withheld.`);
 }
 
 /**
@@ -99,12 +126,13 @@ export function facts(...pairs) {
  */
 export function table(headings, items, cells, atOnce = ROWS_AT_ONCE) {
   const body = el('tbody', {});
-  const more = el('button', { type: 'button', class: 'more', onclick: extend });
+  const more = el('button', { type: 'button', class: 'more', 'data-key': `more ${headings}`, onclick: extend });
   /** @returns {void} */
   function extend() {
     for (const item of items.slice(body.children.length, body.children.length + atOnce)) {
       body.append(el('tr', {}, cells(item).map((cell, i) => el('td', { 'data-label': headings[i] }, el('div', {}, cell)))));
     }
+    more.dataset.rows = String(body.children.length);
     fill(more, `Show more (${items.length - body.children.length} left)`).hidden = body.children.length === items.length;
   }
   extend();

@@ -3,7 +3,7 @@
 import { OWN, ask, create } from '../api.js';
 import { el } from '../dom.js';
 import { shortened, targetOf, userOf, when } from '../format.js';
-import { button, dialog, field, input } from '../forms.js';
+import { TEXT_LIMIT, button, dialog, field, input } from '../forms.js';
 import { touchFor } from '../webauthn.js';
 import { badge, chips, facts, notice, sentence, toast } from '../widgets.js';
 import { quorumOf, voteOf } from './quorum.js';
@@ -93,7 +93,7 @@ function decide(approval, action, refresh) {
       toast(decided.status.phase === 'Pending' ? 'Your approval counts. The request needs more.' : `The request is now ${decided.status.phase.toLowerCase()}.`);
       refresh();
     },
-  }, terms(approval), field('Comment', input('comment', { placeholder: 'Optional', autofocus: action === 'deny' })));
+  }, terms(approval), field('Comment', input('comment', { placeholder: 'Optional', autofocus: action === 'deny' }), TEXT_LIMIT));
 }
 
 /**

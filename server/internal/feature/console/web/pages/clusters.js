@@ -1,12 +1,13 @@
 // The page of the clusters in which the user has a right, or may ask for one.
 
-import { create, list, messageOf } from '../api.js';
-import { el, fill } from '../dom.js';
+import { create, list } from '../api.js';
+import { el } from '../dom.js';
+import { plainWords } from '../failures.js';
+import { filtered } from '../filtered.js';
 import { secondsOf, span, when } from '../format.js';
-import { button, field, input } from '../forms.js';
-import { live } from '../live.js';
-import { badge, card, chips, empty, sentence, table, toast, warnings } from '../widgets.js';
-import { askForGrant } from './requestform.js';
+import { button } from '../forms.js';
+import { badge, chips, table, toast } from '../widgets.js';
+import { askForGrant, mayAsk } from './requestform.js';
 
 /** @import { Cluster } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
@@ -27,15 +28,16 @@ async function requestAccess(name) {
   try {
     askForGrant({ ...(await create('grantoffers', 'GrantOffer')).status, clusters: [name] }, async () => { location.hash = '#/requests'; });
   } catch (error) {
-    toast(sentence(messageOf(error)));
+    toast(plainWords(error));
   }
 }
 
 /**
  * @param {Cluster} cluster
+ * @param {boolean} asks Whether the user may ask for a grant at all.
  * @returns {Child[]}
  */
-function row(cluster) {
+function row(cluster, asks) {
   const { metadata: { name }, spec, status } = cluster;
   const lag = secondsOf(status.mirrorAge ?? '0s');
   return [
@@ -47,7 +49,7 @@ function row(cluster) {
     ],
     status.version, chips(labelsOf(cluster), 'none'),
     status.access === 'Granted' ? 'You have rights' : el('span', { class: 'muted' }, status.access ? 'On request' : 'None'),
-    status.access && status.connected && spec?.grants?.enabled !== false &&
+    asks && status.access && status.connected && spec?.grants?.enabled !== false &&
       button('Request access', () => requestAccess(name), { 'data-key': name, 'aria-label': `Request access to ${name}` }),
   ];
 }
@@ -68,26 +70,10 @@ async function load() {
  * @param {import('../live.js').Visit} visit
  * @returns {Child}
  */
-export function clustersPage({ signal }) {
-  const rows = card('');
-  /** @type {Cluster[]} */
-  let all = [];
-  let words = [''];
-  /** @returns {HTMLElement} */
-  function draw() {
-    const matching = all.filter((cluster) => words.every((word) => [cluster.metadata.name, ...labelsOf(cluster)].join(' ').toLowerCase().includes(word)));
-    return fill(rows, matching.length > 0
-      ? table(['Cluster', 'State', 'Version', 'Labels', 'Your access', ''], matching, row)
-      : empty(all.length > 0 ? 'No cluster has that in its name or its labels.' : 'There is no cluster in which you have a right, or may ask for one.'));
-  }
-  /** @type {EventListener} */
-  const oninput = ({ target }) => {
-    if (target instanceof HTMLInputElement) words = target.value.toLowerCase().split(/\s+/);
-    draw();
-  };
-  const view = live(load, (found) => {
-    all = found.items;
-    return [warnings(found.warnings), draw()];
-  }, signal);
-  return [el('div', { class: 'toolbar' }, field('Name or label', input('filter', { placeholder: 'env=prod', oninput }))), view.element];
+export function clustersPage(visit) {
+  return filtered(visit, {
+    label: 'Name or label', none: 'There is no cluster in which you have a right, or may ask for one.', load,
+    texts: (cluster) => [cluster.metadata.name, ...labelsOf(cluster)],
+    draw: (items) => table(['Cluster', 'State', 'Version', 'Labels', 'Your access', ''], items, (cluster) => row(cluster, mayAsk(visit.standing))),
+  });
 }

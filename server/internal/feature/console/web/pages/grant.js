@@ -3,7 +3,7 @@
 import { create } from '../api.js';
 import { el } from '../dom.js';
 import { secondsOf, span, when } from '../format.js';
-import { button, checkbox, dialog, field, input } from '../forms.js';
+import { TEXT_LIMIT, button, checkbox, dialog, field, input, tell } from '../forms.js';
 import { rulesTable } from '../rules.js';
 import { touchFor } from '../webauthn.js';
 import { badge, chips, facts, notice, toast, warnings } from '../widgets.js';
@@ -90,15 +90,13 @@ function decide(grant, action, label, refresh) {
         { action, uid: metadata.uid, comment, lasting: Boolean(lasting), passkey: touches ? await touchFor(metadata.uid) : undefined });
       toast(decided.status.phase === 'Pending' ? 'Your approval counts. The request needs more.' : `The request is now ${decided.status.phase.toLowerCase()}.`);
       // A toast goes too soon for a warning, such as that of a deny rule which the approval does not lift.
-      if (decided.warnings.length > 0) {
-        dialog({ title: 'Decided, with a warning', label: 'OK', action: refresh }, warnings(decided.warnings));
-      }
+      if (decided.warnings.length > 0) tell('Decided, with a warning', warnings(decided.warnings));
       refresh();
     },
   },
   terms(grant), approving && rulesOf(grant),
   approving && spec.lasting && checkbox('lasting', 'I approve the lasting rights too', { required: true }),
-  field('Comment', input('comment', { placeholder: 'Optional', autofocus: !approving })));
+  field('Comment', input('comment', { placeholder: 'Optional', autofocus: !approving }), TEXT_LIMIT));
 }
 
 /**

@@ -1,12 +1,13 @@
 // The page of allowed and refused requests.
 
+import { remember } from '../address.js';
 import { ask } from '../api.js';
 import { el } from '../dom.js';
 import { span } from '../format.js';
 import { field, select } from '../forms.js';
 import { live } from '../live.js';
 import { plot } from '../plot.js';
-import { card, warnings } from '../widgets.js';
+import { card, notice, warnings } from '../widgets.js';
 
 /** @import { Activity } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
@@ -47,6 +48,8 @@ function draw(report, minutes, pointed) {
   }
   const [allowed, refused] = [sum(report.allowed.slice(-minutes)), sum(report.refused.slice(-minutes))];
   return [
+    Date.parse(report.since) > bars[0].from.getTime()
+      && notice('', `Counted since ${new Date(report.since).toLocaleString()}. The time before that is unknown, and may not have been quiet.`),
     warnings(report.gaps),
     el('div', { class: 'figures' },
       figure('Allowed', allowed.toLocaleString()), figure('Refused', refused.toLocaleString()),
@@ -60,8 +63,8 @@ function draw(report, minutes, pointed) {
  * @param {import('../live.js').Visit} visit
  * @returns {Child}
  */
-export function overviewPage({ signal }) {
-  const minutes = select('period', Object.keys(STEPS).map((count) => [count, `Last ${span(Number(count) * 60)}`]), '60');
+export function overviewPage({ signal, params }) {
+  const minutes = select('period', Object.keys(STEPS).map((count) => [count, `Last ${span(Number(count) * 60)}`]), params.period ?? '60');
   const period = el('div', { class: 'toolbar', hidden: true }, field('Period', minutes));
   const pointed = { at: Infinity };
   let drawn = 0;
@@ -70,6 +73,9 @@ export function overviewPage({ signal }) {
     if (drawn !== data.minutes) [drawn, pointed.at] = [data.minutes, Infinity];
     return draw(data.report, data.minutes, pointed);
   }, signal);
-  minutes.addEventListener('change', view.refresh);
+  minutes.addEventListener('change', () => {
+    remember({ period: minutes.value }, 'in place');
+    view.refresh();
+  });
   return [period, view.element];
 }

@@ -3,7 +3,7 @@
 import { OWN, create, list, send, whoami } from '../api.js';
 import { el, fill } from '../dom.js';
 import { shortened, when } from '../format.js';
-import { button, dialog, field, form, input, submit } from '../forms.js';
+import { TEXT_LIMIT, button, dialog, field, form, input, submit } from '../forms.js';
 import { live } from '../live.js';
 import { answer, challenge } from '../webauthn.js';
 import { badge, card, empty, facts, notice, table, toast } from '../widgets.js';
@@ -29,17 +29,18 @@ function askForPasskey(hasKey, refresh) {
     el('p', {}, hasKey
       ? 'You touch a passkey that you have, and then the new one. With an invitation, the new one is enough.'
       : 'Your first passkey takes a sign-on of the last five minutes, or an administrator’s invitation.'),
-    field('Description', input('description', { placeholder: 'Such as: the key on my key ring', maxlength: 200 })),
+    field('Description', input('description', { placeholder: 'Such as: the key on my key ring' }), TEXT_LIMIT),
     field('Invitation', input('invitation', { placeholder: 'If you have one' })));
 }
 
 /**
  * @param {Passkey} key
  * @param {boolean} isLast
+ * @param {boolean} mayDelete
  * @param {() => Promise<void>} refresh
  * @returns {Child[]}
  */
-function row({ metadata: { name, creationTimestamp }, spec, status }, isLast, refresh) {
+function row({ metadata: { name, creationTimestamp }, spec, status }, isLast, mayDelete, refresh) {
   /** @returns {Promise<void>} */
   async function remove() {
     await send('DELETE', `${OWN}passkeys/${name}`);
@@ -50,7 +51,7 @@ function row({ metadata: { name, creationTimestamp }, spec, status }, isLast, re
     [el('div', {}, spec.description, status.synced && [' ', badge('Synced')], status.host !== location.hostname && [' ', badge(`Only for ${status.host}`, 'bad')]),
       el('code', { class: 'muted' }, name)],
     when(creationTimestamp), when(status.lastUsedAt),
-    button('Delete', () => dialog({ title: `Delete the passkey ${spec.description || name}?`, label: 'Delete', tone: 'danger', action: remove },
+    mayDelete && button('Delete', () => dialog({ title: `Delete the passkey ${spec.description || name}?`, label: 'Delete', tone: 'danger', action: remove },
       el('p', {}, 'It stops working at once, and its touches no longer count.'),
       isLast && notice('warn', 'It is your last. To add another, you will need an administrator’s invitation.')),
     { class: 'quiet-danger', 'data-key': name, 'aria-label': `Delete the passkey ${name}` }),
@@ -60,9 +61,10 @@ function row({ metadata: { name, creationTimestamp }, spec, status }, isLast, re
 /**
  * Shows which credential a touch is for, since anyone can send a link to this page.
  * @param {string} credential
+ * @param {AbortSignal} signal
  * @returns {HTMLElement}
  */
-function verification(credential) {
+function verification(credential, signal) {
   const load = async () => ({ about: (await challenge({ credential })).about, own: (await whoami()).extra['gatehouse.auth/credential'][0] });
   return live(load, ({ about, own }) => {
     const outcome = el('div', { class: 'stack' });
@@ -77,7 +79,7 @@ function verification(credential) {
       own !== credential && notice('warn', 'This browser is signed in with another credential. Go on only if the link is from your own command.'),
       el('p', { class: 'muted' }, 'A touch lets this credential alone pass the rules that ask for a passkey, for as long as each allows.'),
       form(verify, el('div', { class: 'toolbar' }, submit('Touch a passkey'))), outcome);
-  }).element;
+  }, signal, Infinity).element;
 }
 
 /**
@@ -89,13 +91,14 @@ export function passkeysPage({ standing, signal, name }) {
     return notice('closed', el('strong', {}, 'You can have no passkeys.'),
       el('p', {}, `Passkeys belong to the gateway's Users, and ${standing.user} is signed in as none.`));
   }
-  if (name) return verification(name.replace(/%3a/i, ':'));
+  if (name) return verification(name.replace(/%3a/i, ':'), signal);
   /** @type {import('../live.js').Live} */
   const view = live(() => list('passkeys', 'spec.user', standing.user), ({ items }) => [
-    el('div', { class: 'toolbar' }, button('Add a passkey', () => askForPasskey(items.length > 0, view.refresh), { class: 'primary', 'data-key': 'add' })),
+    standing.rights['create passkeys']
+      && el('div', { class: 'toolbar' }, button('Add a passkey', () => askForPasskey(items.length > 0, view.refresh), { class: 'primary', 'data-key': 'add' })),
     card('', items.length === 0
       ? empty('You have no passkeys.')
-      : table(['Passkey', 'Added', 'Last used', ''], items, (key) => row(key, items.length === 1, view.refresh))),
+      : table(['Passkey', 'Added', 'Last used', ''], items, (key) => row(key, items.length === 1, Boolean(standing.rights['delete passkeys']), view.refresh))),
   ], signal);
   return view.element;
 }

@@ -1,7 +1,7 @@
 // Who has approved a grant or an approval, and who is still needed.
 
 import { el } from '../dom.js';
-import { when } from '../format.js';
+import { subjectOf, when } from '../format.js';
 import { badge, chips } from '../widgets.js';
 
 /** @import { Approvers, Vote } from '../../types.js' */
@@ -21,6 +21,6 @@ export function voteOf({ by, at, comment, passkey }) {
  * @returns {([string, Child] | false)[]} Pairs for facts.
  */
 export function quorumOf({ votes = [], needed = [] }, owner) {
-  const entries = needed.map(({ count, subjects }) => el('div', {}, `${count} of `, chips(subjects.map((s) => `${s.kind.toLowerCase()} ${s.name}`))));
+  const entries = needed.map(({ count, subjects }) => el('div', {}, `${count} of `, chips(subjects.map(subjectOf))));
   return [votes.length > 0 && ['Approved by', votes.map(voteOf)], (entries.length > 0 || Boolean(owner)) && ['Still needs', [owner, entries]]];
 }

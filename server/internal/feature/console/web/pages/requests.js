@@ -1,6 +1,6 @@
 // The page of grants and of single requests that wait for approval: those to decide, the open ones and the ended ones.
 
-import { create, isForbidden, list } from '../api.js';
+import { create, ifForbidden, list } from '../api.js';
 import { el } from '../dom.js';
 import { userOf, when } from '../format.js';
 import { button } from '../forms.js';
@@ -9,7 +9,7 @@ import { card, chips, empty, notice, table, warnings } from '../widgets.js';
 import { approvalCard, approvalPhase, readApproval, requestOf } from './approval.js';
 import { grantCard, phaseOf, placeOf, stepOf } from './grant.js';
 import { voteOf } from './quorum.js';
-import { askForGrant } from './requestform.js';
+import { askForGrant, mayAsk } from './requestform.js';
 
 /** @import { Approval, Grant } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
@@ -28,22 +28,15 @@ function sectionOf({ status }) {
 }
 
 /**
- * @template T
- * @param {T} instead
- * @returns {(error: unknown) => T | Promise<never>} What turns a lack of the right into a value.
- */
-function ifForbidden(instead) {
-  return (error) => (isForbidden(error) ? instead : Promise.reject(error));
-}
-
-/**
  * @param {string} name Only this request, unless it is empty.
  * @returns {Promise<Requests>}
  */
 async function load(name) {
-  /** @type {{items: Approval[]}} */
-  const none = { items: [] };
-  const [grants, { items }] = await Promise.all([list('grants', 'metadata.name', name), list('approvals', 'metadata.name', name).catch(ifForbidden(none))]);
+  /** @type {{items: never[], warnings: string[]}} */
+  const none = { items: [], warnings: [] };
+  const [grants, { items }] = await Promise.all([
+    list('grants', 'metadata.name', name).catch(ifForbidden(none)), list('approvals', 'metadata.name', name).catch(ifForbidden(none)),
+  ]);
   const whole = [...items.filter((a) => sectionOf(a) === 'waiting'), ...items.filter((a) => sectionOf(a) === 'open' || (name && sectionOf(a) === 'ended'))];
   const approvals = await Promise.all(whole.slice(0, SHOWN_WHOLE).map((approval) => readApproval(approval.metadata.name)));
   const more = whole.length > SHOWN_WHOLE ? [`${whole.length - SHOWN_WHOLE} more requests are open; they show as these are decided`] : [];
@@ -93,14 +86,18 @@ function drawOne(requests, refresh) {
  * @param {import('../live.js').Visit} visit Its name is that of the one request to show, if any.
  * @returns {Child}
  */
-export function requestsPage({ signal, name }) {
+export function requestsPage({ standing, signal, name }) {
   /** @type {import('../live.js').Live} */
   const view = live(() => load(name), (found) => [warnings(found.warnings), (name ? drawOne : draw)(found, view.refresh)], signal);
   if (name) return [el('p', {}, el('a', { href: '#/requests' }, 'All requests')), view.element];
   // Whoever may ask for nothing may still have requests to decide.
+  if (!mayAsk(standing)) {
+    const why = standing.ownsTokens ? 'The credential that you signed in with may not ask for a role.' : `Only a User of the gateway can ask for a role, and ${standing.user} is none.`;
+    return [notice('', why), view.element];
+  }
   const offer = live(() => create('grantoffers', 'GrantOffer').catch(ifForbidden(null)),
     (found) => (found?.status.clusters?.length
-      ? el('div', { class: 'toolbar' }, button('Request access', () => askForGrant(found.status, view.refresh), { class: 'primary' }))
-      : notice('', 'There is no cluster in which you can request access.')));
+      ? el('div', { class: 'toolbar' }, button('Request access', () => askForGrant(found.status, view.refresh), { class: 'primary', 'data-key': 'ask' }))
+      : notice('', 'There is no cluster in which you can request access.')), signal, 15);
   return [offer.element, view.element];
 }

@@ -1,11 +1,14 @@
 // The page of who has which role, and whether they use it.
 
-import { OWN, send } from '../api.js';
+import { filled, linkTo } from '../address.js';
+import { Refusal, accessReport } from '../api.js';
 import { el, fill } from '../dom.js';
-import { when } from '../format.js';
-import { checkbox, field, form, input, submit } from '../forms.js';
+import { showFailure } from '../failures.js';
+import { commandLine, when } from '../format.js';
+import { checkbox, field, input, questionForm, submit, valuesOf } from '../forms.js';
 import { live } from '../live.js';
 import { rulesTable } from '../rules.js';
+import { askAboutUser, whichUser } from '../users.js';
 import { badge, card, empty, table, warnings } from '../widgets.js';
 
 /** @import { HistoryMessage, Right } from '../../types.js' */
@@ -19,22 +22,9 @@ const USES = { Used: ['Used', 'good'], UsedByOthers: ['Used by others', ''], Unu
  * @returns {Promise<{rights: Right[], report: NonNullable<HistoryMessage['report']>}>}
  */
 async function load(query) {
-  const text = await (await send('GET', `${OWN}history/access?${new URLSearchParams(query)}`)).text();
-  /** @type {HistoryMessage[]} */
-  const messages = text.trim().split('\n').map((line) => JSON.parse(line));
-  const { error, report } = messages[messages.length - 1];
-  if (!report) throw new Error(error ?? 'the report broke off; try again');
-  const rights = messages.flatMap((message) => message.access ?? []);
+  const { rights, report } = await accessReport({ ...query, timeZone: Intl.DateTimeFormat().resolvedOptions().timeZone });
   const isPerson = (/** @type {Right} */ right) => Number(right.user !== '' && !right.user.startsWith('system:'));
   return { rights: rights.sort((a, b) => isPerson(b) - isPerson(a) || a.user.localeCompare(b.user)), report };
-}
-
-/**
- * @param {string[]} words
- * @returns {string} A command that is safe to paste.
- */
-function commandLine(words) {
-  return words.map((word) => (/^[\w/.:@+=,-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(' ');
 }
 
 /**
@@ -45,7 +35,7 @@ function cells(right) {
   const { user, group, rules, remove } = right;
   const role = right.role.replace(/^ClusterRole\//, '');
   return [
-    [user ? el('a', { href: `#/activity/${new URLSearchParams({ user })}` }, user) : el('span', { class: 'muted' }, 'Members not known'),
+    [user ? el('a', { href: linkTo('activity', { user, since: '30d' }) }, user) : el('span', { class: 'muted' }, 'Members not known'),
       right.disabled && [' ', badge('Disabled', 'bad')], group && el('div', { class: 'muted' }, `in ${group}`)],
     rules?.length ? el('details', {}, el('summary', { class: 'stamp' }, role), rulesTable(rules)) : role,
     right.cluster ? `${right.namespace ?? 'All namespaces'} on ${right.cluster}` : 'Nowhere yet',
@@ -55,19 +45,48 @@ function cells(right) {
   ];
 }
 
-/** @returns {Child} */
-export function reviewPage() {
-  // A report reads the whole period, so none is made unasked.
+/**
+ * @param {Awaited<ReturnType<typeof load>>} answer
+ * @returns {Child}
+ */
+function draw({ rights, report }) {
+  return [
+    warnings(report.notes),
+    el('p', { class: 'muted' }, 'Made ', when(new Date().toISOString()), '. ',
+      report.since && `Use is by the requests that have crossed the gateway since ${new Date(report.since).toLocaleString()}. A rarer task does not show.`),
+    card('', rights.length > 0 ? table(['User', 'Role', 'Where', 'Binding', 'Use'], rights, cells) : empty('There is no such binding.')),
+  ];
+}
+
+/**
+ * A report reads the whole period. So none is made unasked, and it does not follow changes, but says when it was made.
+ * @param {import('../live.js').Visit} visit
+ * @returns {Child}
+ */
+export function reviewPage({ standing, signal, params }) {
   const result = el('div', { class: 'stack' });
-  const filter = form((values) => {
-    const query = Object.fromEntries(Object.entries({ ...values, unused: values.unused && 'true' }).filter(([, value]) => value));
-    fill(result, live(() => load({ ...query, timeZone: Intl.DateTimeFormat().resolvedOptions().timeZone }), ({ rights, report }) => [
-      warnings(report.notes),
-      report.since && el('p', { class: 'muted' }, `Use is by the requests that have crossed the gateway since ${new Date(report.since).toLocaleString()}. A rarer task does not show.`),
-      card('', rights.length > 0 ? table(['User', 'Role', 'Where', 'Binding', 'Use'], rights, cells) : empty('There is no such binding.')),
-    ]).element);
-  }, el('div', { class: 'filters' }, field('User', input('user', { placeholder: 'Everyone' })), field('Cluster', input('cluster', { placeholder: 'All' })),
-    field('Since', input('since', { placeholder: 'The whole history' }, ['7d', '30d', '90d']))),
-  el('div', { class: 'toolbar' }, submit('Make the report'), checkbox('unused', 'Only what can go')));
+  let making = new AbortController();
+
+  /**
+   * @param {Record<string, string>} values
+   * @returns {void}
+   */
+  function make({ made: _, ...values }) {
+    const question = filled(values);
+    making.abort();
+    making = new AbortController();
+    fill(result, live(() => askAboutUser(standing, question, load, ({ rights }) => rights.length === 0).catch((/** @type {unknown} */ error) => {
+      if (!(error instanceof Refusal && error.code === 400)) throw error;
+      showFailure(filter, error);
+      return null;
+    }), (found) => found && [whichUser('review', question, found), draw(found.answer)], AbortSignal.any([signal, making.signal]), Infinity).element);
+  }
+
+  // The hidden field keeps a report on everything in the address too.
+  const filter = questionForm(params, make, el('input', { type: 'hidden', name: 'made', value: 'true' }),
+    el('div', { class: 'filters' }, field('User', input('user', { placeholder: 'Everyone' })), field('Cluster', input('cluster', { placeholder: 'All' }, standing.clusters)),
+      field('Since', input('since', { placeholder: 'The whole history' }, ['7d', '30d', '90d']))),
+    el('div', { class: 'toolbar' }, submit('Make the report'), checkbox('unused', 'Only what can go', { value: 'true' })));
+  if (Object.keys(params).length > 0) make(valuesOf(filter));
   return [card('', filter), result];
 }

@@ -2,20 +2,22 @@
 
 import { OWN, list, send } from '../api.js';
 import { el } from '../dom.js';
+import { filtered } from '../filtered.js';
 import { shortened, targetOf, userOf, when } from '../format.js';
 import { button, dialog } from '../forms.js';
-import { badge, table, toast } from '../widgets.js';
-import { userList } from './userlist.js';
+import { badge, table, toast, withheld } from '../widgets.js';
 
-/** @import { Session } from '../../types.js' */
+/** @import { Session, Standing } from '../../types.js' */
 /** @import { Child } from '../dom.js' */
 
 /**
  * @param {Session} session
+ * @param {Standing} standing
  * @param {() => Promise<void>} refresh
  * @returns {Child[]}
  */
-function row({ metadata, status }, refresh) {
+function row({ metadata, status }, { rights, user }, refresh) {
+  const mayKill = rights['delete sessions'] === 'all' || (rights['delete sessions'] === 'own' && status.user === user);
   const kind = status.action.subresource ?? status.action.verb;
   /** @returns {Promise<void>} */
   async function kill() {
@@ -28,7 +30,7 @@ function row({ metadata, status }, refresh) {
     badge(kind, kind === 'exec' || kind === 'attach' ? 'warn' : ''),
     [targetOf(status), el('div', { class: 'muted' }, status.service ? `service ${status.service}` : status.cluster)],
     status.clientAddress, when(metadata.creationTimestamp),
-    button('Kill', () => dialog({ title: 'Kill this session?', label: 'Kill', tone: 'danger', action: kill },
+    mayKill && button('Kill', () => dialog({ title: 'Kill this session?', label: 'Kill', tone: 'danger', action: kill },
       el('p', {}, `The ${kind} of ${userOf(status)} on ${targetOf(status)} ends at once.`),
       el('p', { class: 'muted' }, 'Its client may open another. To prevent that, revoke its credential.')),
     { class: 'quiet-danger', 'data-key': metadata.name, 'aria-label': `Kill the ${kind} of ${status.user}` }),
@@ -39,7 +41,10 @@ function row({ metadata, status }, refresh) {
  * @param {import('../live.js').Visit} visit
  * @returns {Child}
  */
-export function sessionsPage({ signal }) {
-  return userList((user) => list('sessions', 'status.user', user), 'No session that you may see is open.',
-    (items, refresh) => table(['User', 'Kind', 'Target', 'From', 'Began', ''], items, (session) => row(session, refresh)), signal);
+export function sessionsPage(visit) {
+  return [withheld(visit.standing.rights['list sessions'], 'sessions'), filtered(visit, {
+    label: 'User, pod or cluster', none: 'No session that you may see is open.', load: () => list('sessions'),
+    texts: ({ status }) => [userOf(status), targetOf(status), status.action.subresource, status.service ?? status.cluster, status.clientAddress],
+    draw: (items, refresh) => table(['User', 'Kind', 'Target', 'From', 'Began', ''], items, (session) => row(session, visit.standing, refresh)),
+  })];
 }

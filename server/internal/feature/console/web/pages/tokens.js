@@ -1,9 +1,9 @@
 // The page of the user's own tokens.
 
-import { OWN, create, list, send } from '../api.js';
+import { OWN, create, list, namespacesOf, send } from '../api.js';
 import { el, fill } from '../dom.js';
 import { when, words } from '../format.js';
-import { button, dialog, field, input, select } from '../forms.js';
+import { TEXT_LIMIT, button, dialog, field, input, inputIn, lengthField, lengthIn, select, suggest, tell } from '../forms.js';
 import { live } from '../live.js';
 import { badge, card, chips, empty, notice, table, toast, warnings } from '../widgets.js';
 
@@ -32,26 +32,50 @@ function secretOf({ status, warnings: texts }) {
  * @param {(token: Warned<IssuedToken>) => void} made
  * @returns {void}
  */
-function askForToken({ clusters = [], ownsLogin }, made) {
-  dialog({
+function askForToken({ clusters = [], ownsLogin, maxTokenSeconds }, made) {
+  const cluster = select('clusters', [['', 'All'], ...clusters]);
+  const doubt = el('span', { class: 'doubt', role: 'status' });
+  /** @type {string[] | undefined} The user's, if they are known. */
+  let namespaces;
+
+  /** @returns {void} */
+  function checkNamespaces() {
+    const named = words(inputIn(shown, 'scopes').value).flatMap((scope) => scope.match(/^role:.+:([^:*!]+)(?::!)?$/)?.[1] ?? []);
+    const unknown = named.filter((namespace) => namespaces && !namespaces.includes(namespace));
+    fill(doubt, unknown.length > 0 && ` Check the spelling: you see no namespace ${unknown.join(' or ')}.`);
+  }
+
+  /** @returns {Promise<void>} */
+  async function offerScopes() {
+    // These are only hints, so they may fail, and a large fleet is not asked.
+    const asked = cluster.value ? [cluster.value] : clusters;
+    namespaces = asked.length > 10 ? undefined : await Promise.all(asked.map(namespacesOf)).then((all) => all.flat(), () => undefined);
+    suggest(inputIn(shown, 'scopes'), ['*', ...namespaces ?? []].flatMap((namespace) => [`role:view:${namespace}`, `role:edit:${namespace}`]));
+    checkNamespaces();
+  }
+
+  const shown = dialog({
     title: 'New token', label: 'Create the token',
-    action: async ({ description, ttl, scopes, cluster }) => made(
-      await create('accesstokens', 'AccessToken', { description, ttl, scopes: words(scopes), clusters: words(cluster) })),
+    action: async (values) => made(await create('accesstokens', 'AccessToken', {
+      description: values.description, ttl: lengthIn(values, 'ttl', maxTokenSeconds), scopes: words(values.scopes), clusters: words(values.clusters),
+    })),
   },
-  field('Description', input('description', { placeholder: 'What it is for', maxlength: 200 })),
-  el('div', { class: 'fields' },
-    field('Lasts', select('ttl', [['1h', '1 hour'], ['8h', '8 hours'], ['24h', '1 day'], ['168h', '7 days'], ['720h', '30 days']], '8h')),
-    field('Cluster', select('cluster', [['', 'All'], ...clusters]))),
-  field('Scopes', input('scopes', { placeholder: 'role:view:shop' }), 'Without scopes it has all of your rights.'),
+  field('Description', input('description', { placeholder: 'What it is for' }), TEXT_LIMIT),
+  el('div', { class: 'fields' }, lengthField('Lasts', 'ttl', 8 * 3600, maxTokenSeconds), field('Cluster', cluster)),
+  field('Scopes', input('scopes', { placeholder: 'role:view:shop', oninput: checkNamespaces }), ['Without scopes it has all of your rights.', doubt]),
   el('p', { class: 'muted' }, ownsLogin ? 'It also ends when you sign out.' : 'It also ends with the credential that you signed in with.'));
+  cluster.addEventListener('change', offerScopes);
+  offerScopes();
 }
 
 /**
  * @param {AccessToken} token
+ * @param {Standing} standing
  * @param {() => Promise<void>} refresh
  * @returns {Child[]}
  */
-function row({ metadata: { name }, spec, status }, refresh) {
+function row({ metadata: { name }, spec, status }, { credentials, rights }, refresh) {
+  const inUse = credentials.includes(`token:${name}`);
   const short = name.slice(0, 12);
   /** @returns {Promise<void>} */
   async function revoke() {
@@ -60,11 +84,13 @@ function row({ metadata: { name }, spec, status }, refresh) {
     refresh();
   }
   return [
-    [el('div', {}, spec.description, spec.login && [' ', badge('Login')], spec.agent && [' ', badge(`Agent ${spec.agent}`)]), el('code', { class: 'muted', title: name }, short)],
+    [el('div', {}, spec.description, inUse && [' ', badge('This session', 'warn')], spec.login && [' ', badge('Login')],
+      spec.agent && [' ', badge(`Agent ${spec.agent}`)]), el('code', { class: 'muted', title: name }, short)],
     chips([...spec.scopes ?? [], ...(spec.clusters ?? []).map((cluster) => `cluster ${cluster}`)], 'none'),
     when(status.lastUsedAt), when(status.expiresAt),
-    button('Revoke', () => dialog({ title: `Revoke the token ${short}?`, label: 'Revoke', tone: 'danger', action: revoke },
-      el('p', {}, 'It stops working at once, and so do the tokens and the console sessions that were made with it.')),
+    rights['delete accesstokens'] && button('Revoke', () => dialog({ title: `Revoke the token ${short}?`, label: 'Revoke', tone: 'danger', action: revoke },
+      el('p', {}, 'It stops working at once, and so do the tokens and the console sessions that were made with it.'),
+      inUse && notice('warn', 'You are signed in with this token. Revoking it signs you out.')),
     { class: 'quiet-danger', 'data-key': name, 'aria-label': `Revoke the token ${short}` }),
   ];
 }
@@ -80,18 +106,32 @@ export function tokensPage({ standing, signal }) {
       el('pre', {}, 'gatehouse token create --user NAME'));
   }
   const fresh = el('div', { class: 'stack' });
-  // A login stands for its short-lived tokens, which come and go.
-  /** @type {() => Promise<AccessToken[]>} */
-  const load = async () => (await list('accesstokens', 'spec.user', standing.user)).items.filter((token) => !token.status.login);
+  let freshName = '';
+  /** @returns {Promise<AccessToken[]>} */
+  async function load() {
+    const offered = freshName;
+    const { items } = await list('accesstokens', 'spec.user', standing.user);
+    // A secret is offered only while it works, whoever has revoked it.
+    const works = items.some(({ metadata, status }) => metadata.name === offered && Date.parse(status.expiresAt) > Date.now());
+    if (!works && offered === freshName) fill(fresh);
+    // A login stands for its short-lived tokens, which come and go.
+    return items.filter((token) => !token.status.login);
+  }
   /** @type {import('../live.js').Live} */
   const view = live(load, (items) => card('', items.length === 0
     ? empty('You have no tokens.')
-    : table(['Token', 'Limits', 'Last used', 'Expires', ''], items, (token) => row(token, view.refresh))), signal);
+    : table(['Token', 'Limits', 'Last used', 'Expires', ''], items, (token) => row(token, standing, view.refresh))), signal);
+  /** @type {(token: Warned<IssuedToken>) => void} */
+  const made = (token) => {
+    if (signal.aborted) return tell('Your new token', secretOf(token));
+    freshName = token.metadata.name;
+    fill(fresh, secretOf(token));
+    view.refresh();
+  };
   return [
-    el('div', { class: 'toolbar' }, button('New token', () => askForToken(standing, (token) => {
-      fill(fresh, secretOf(token));
-      view.refresh();
-    }), { class: 'primary' })),
+    standing.rights['create accesstokens']
+      ? el('div', { class: 'toolbar' }, button('New token', () => askForToken(standing, made), { class: 'primary' }))
+      : notice('', 'The credential that you signed in with may not make tokens.'),
     fresh, view.element,
   ];
 }
