@@ -1,6 +1,7 @@
 MODULE := github.com/gatehouse/gatehouse
 
-.PHONY: build demo test test-unit cover test-versions test-release soak stress bench bench-history dist image lint check-console generate check-generated
+.PHONY: build demo lab test test-unit cover test-versions test-release soak stress bench bench-history
+.PHONY: dist charts image check-tag release publish lint generate check-generated check-console
 
 build:
 	go build -o bin/gatehouse ./cmd/gatehouse
@@ -8,6 +9,11 @@ build:
 demo:
 	go build -o bin/demo ./integration/cmd/demo
 	@exec bin/demo
+
+# The clusters and the identity provider for docs/tutorial.md. Its test starts the same ones.
+lab:
+	go test -c -o bin/lab ./integration/cluster
+	@cd integration/cluster && exec ../../bin/lab -test.run '^TestTheTutorial$$' -test.timeout 0 -lab
 
 # The packages whose tests run outside programs, and all the others.
 INTEGRATION = ./integration/standalone ./integration/cluster ./integration/load
@@ -49,7 +55,7 @@ test-versions:
 
 # Apart from the others, since it compiles everything again with other flags.
 test-release:
-	go test -count=1 -timeout 60m -tags release -v -run '^TestRelease' ./integration/release
+	go test -count=1 -timeout 90m -tags release -v -run '^TestRelease' ./integration/release
 
 soak:
 	go test -count=1 -timeout 20m -v -run TestFaults ./integration/load -soak 10m
@@ -85,14 +91,47 @@ IMAGE_BUILD = docker build
 image:
 	$(IMAGE_BUILD) --build-arg 'VERSION=$(VERSION)' --build-arg 'COMMIT=$(COMMIT)' --tag '$(IMAGE)' .
 
+# Where a release's image and charts are published.
+REGISTRY = ghcr.io/gatehouse
+HELM = "$$(go run ./integration/cmd/programs helm)"
+CHARTS = gatehouse gatehouse-connector
+
+# A packaged chart has the release's version, and its image as the default.
+charts:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; for chart in $(CHARTS); do \
+		cp -R deploy/helm/$$chart "$$work"; cp LICENSE "$$work/$$chart"; \
+		sed -e '/^image:/,/^[a-z]/{' -e 's|repository: ""|repository: $(REGISTRY)/gatehouse|' -e 's|tag: ""|tag: $(VERSION)|' -e '}' \
+			deploy/helm/$$chart/values.yaml >"$$work/$$chart/values.yaml"; \
+		$(HELM) package "$$work/$$chart" --version '$(VERSION:v%=%)' --app-version '$(VERSION)' --destination dist; \
+	done
+
+check-tag:
+	@git describe --tags --exact-match --match '$(VERSION)' >/dev/null 2>&1 && \
+		echo '$(VERSION)' | grep -Eq '^v[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?$$' || \
+		{ echo "A release needs a clean checkout of a tag such as v1.2.3, and this is $(VERSION)." >&2; exit 1; }
+
+# All files of a release, in dist/. It publishes nothing.
+release: check-tag
+	rm -rf dist
+	$(MAKE) --no-print-directory dist charts
+	cd dist && sha256sum *.tgz >>SHA256SUMS
+
+# It needs docker with buildx, and gh. The release's page comes last, so that nothing on it points at what is missing.
+publish: release
+	$(MAKE) --no-print-directory image IMAGE='$(REGISTRY)/gatehouse:$(VERSION)' \
+		IMAGE_BUILD='docker buildx build --platform linux/amd64,linux/arm64 --push'
+	set -e; for chart in dist/*.tgz; do $(HELM) push "$$chart" 'oci://$(REGISTRY)/charts'; done
+	gh release create '$(VERSION)' --verify-tag --generate-notes $(if $(findstring -,$(VERSION)),--prerelease) dist/*
+
 # The linter's cache holds absolute paths. One that two checkouts share reports the other's files, which no exclusion matches.
-lint:
+lint: check-console
+	"$$(go run ./integration/cmd/programs actionlint)" .github/workflows/*.yaml deploy/examples/github-actions.yaml
 	go vet -tags release ./...
 	GOLANGCI_LINT_CACHE='$(CURDIR)/.lab/lint-cache' "$$(go run ./integration/cmd/programs golangci-lint)" run ./...
 
-# Apart from lint, since nothing else needs Node.js.
 check-console:
-	npx --yes --package typescript@5.9.3 tsc -p server/internal/feature/console/jsconfig.json
+	"$$(go run ./integration/cmd/programs node)" "$$(go run ./integration/cmd/programs typescript)/bin/tsc" \
+		-p server/internal/feature/console/jsconfig.json
 
 # Packages of other modules whose types the own API serves or embeds.
 SERVED := k8s.io/api/rbac/v1 k8s.io/api/authentication/v1 \

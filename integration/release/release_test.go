@@ -5,6 +5,7 @@ package release
 import (
 	"archive/zip"
 	"debug/buildinfo"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -17,6 +18,7 @@ import (
 
 	. "github.com/gatehouse/gatehouse/integration/internal/harness"
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
+	"github.com/gatehouse/gatehouse/integration/internal/programs"
 )
 
 // These tests take what is committed, as a user would get it.
@@ -99,8 +101,9 @@ func TestReleaseArchiveIsReproducibleAndWorks(t *testing.T) {
 }
 
 func TestReleaseHasAnArchiveForEachPlatform(t *testing.T) {
-	dist := filepath.Join(freshClone(t), "dist")
-	runScript(t, filepath.Dir(dist), "make dist")
+	clone := freshClone(t)
+	dist := filepath.Join(clone, "dist")
+	published := publishToStandIns(t, clone)
 	verified := runScript(t, dist, `sha256sum --strict --check SHA256SUMS && for archive in *.tar.gz; do tar -xzf "$archive"; done`)
 	zipped := Must(zip.OpenReader(filepath.Join(dist, archiveFolder("windows/amd64")+".zip")))(t)
 	defer zipped.Close()
@@ -126,7 +129,19 @@ func TestReleaseHasAnArchiveForEachPlatform(t *testing.T) {
 				t.Errorf("%s lacks the licence of %s", platform, module.Path)
 			}
 		}
+		checkBillOfMaterials(t, folder, strings.Fields(files)[0], info)
 	}
+	checkManifests(t, dist)
+	checkCharts(t, dist)
+	for _, name := range strings.Fields(runScript(t, dist, "cut -c 67- SHA256SUMS; echo SHA256SUMS")) {
+		Contains(t, published, " dist/"+name)
+	}
+	t.Run("arm64 under qemu", func(t *testing.T) {
+		script := WriteFile(t, "gatehouse", fmt.Appendf(nil, "#!/bin/sh\nexec '%s' '%s' \"$@\"\n",
+			Program(t, programs.QEMU), filepath.Join(dist, archiveFolder("linux/arm64"), "gatehouse")))
+		Check(t, os.Chmod(script, 0o700))
+		worksAlone(t, freshClone(t), script)
+	})
 }
 
 func TestReleaseUnitIsValidAndHardened(t *testing.T) {

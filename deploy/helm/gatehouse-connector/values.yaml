@@ -1,8 +1,8 @@
-# docs/fleet.md has a whole example. Give each release a namespace of its own: whoever can read its Secrets,
+# docs/guides/fleet.md has a whole example. Give each release a namespace of its own: whoever can read its Secrets,
 # or run a pod in it, is an administrator of this cluster.
 
 image:
-  # Required, with a tag or a digest. It is the gateway's image.
+  # Required, with a tag or a digest. It is the gateway's image, and a released chart has the release's.
   repository: ""
   tag: ""
   digest: ""

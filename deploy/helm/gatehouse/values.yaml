@@ -1,7 +1,7 @@
-# docs/install.md has whole examples. Every Secret named here must exist in the release's namespace.
+# docs/guides/install.md has whole examples. Every Secret named here must exist in the release's namespace.
 
 image:
-  # Required, with a tag or a digest. `make image` builds one to push to your registry.
+  # Required, with a tag or a digest. A released chart has the release's; in a checkout, `make image` builds one.
   repository: ""
   tag: ""
   digest: ""

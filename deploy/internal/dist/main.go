@@ -1,4 +1,5 @@
-// Dist builds the release archives and their checksums; `make dist` runs it from the checkout's root.
+// Dist builds the release archives, their bills of materials, the manifests for krew and Homebrew, and the checksums
+// of all those. `make dist` runs it from the checkout's root.
 //
 // It trusts the checkout and the Go toolchain. The same source, arguments and version of Go
 // give the same bytes, whatever the folder, the umask or the clock.
@@ -68,15 +69,29 @@ func (r release) write(ctx context.Context, out string, names []string) error {
 		return err
 	}
 	var sums []byte
+	add := func(name string, content []byte) error {
+		sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(content), name)
+		return publish(filepath.Join(out, name), content)
+	}
+	var downloads []download
 	for _, p := range platforms {
-		name, content, err := r.archive(ctx, p)
+		built, err := r.build(ctx, p)
 		if err != nil {
 			return fmt.Errorf("%s/%s: %w", p.os, p.arch, err)
 		}
-		if err := publish(filepath.Join(out, name), content); err != nil {
+		if err := errors.Join(add(built.name, built.archive), add(r.folder(p)+".cdx.json", built.billOfMaterials)); err != nil {
 			return err
 		}
-		sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(content), name)
+		downloads = append(downloads, r.downloadOf(p, built))
+	}
+	manifests, err := r.manifests(downloads)
+	if err != nil {
+		return err
+	}
+	for _, manifest := range manifests {
+		if err := add(manifest.name, manifest.content); err != nil {
+			return err
+		}
 	}
 	return publish(sumsFile, sums)
 }
@@ -89,15 +104,30 @@ func publish(path string, content []byte) error {
 	return err
 }
 
-// archive returns one platform's, and its name.
-func (r release) archive(ctx context.Context, p platform) (string, []byte, error) {
+// built is what a release has for one platform.
+type built struct {
+	// name is the archive's, and program that of the binary in it.
+	name, program            string
+	archive, billOfMaterials []byte
+}
+
+// folder is what a platform's archive unpacks to.
+func (r release) folder(p platform) string {
+	return fmt.Sprintf("gatehouse-%s-%s-%s", r.version, p.os, p.arch)
+}
+
+func (r release) build(ctx context.Context, p platform) (built, error) {
 	binary, err := p.compile(ctx, r)
 	if err != nil {
-		return "", nil, err
+		return built{}, err
+	}
+	bill, err := r.billOfMaterials(binary)
+	if err != nil {
+		return built{}, err
 	}
 	licenses, err := thirdPartyLicenses(ctx, p)
 	if err != nil {
-		return "", nil, err
+		return built{}, err
 	}
 	program, copied, extension, pack := "gatehouse", []string{"LICENSE", "README.md"}, ".tar.gz", packTar
 	switch p.os {
@@ -110,11 +140,10 @@ func (r release) archive(ctx context.Context, p platform) (string, []byte, error
 	for _, path := range copied {
 		content, err := os.ReadFile(path)
 		if err != nil {
-			return "", nil, err
+			return built{}, err
 		}
 		files = append(files, file{filepath.Base(path), 0o644, content})
 	}
-	folder := fmt.Sprintf("gatehouse-%s-%s-%s", r.version, p.os, p.arch)
-	content, err := pack(folder, files, r.time)
-	return folder + extension, content, err
+	archive, err := pack(r.folder(p), files, r.time)
+	return built{name: r.folder(p) + extension, program: program, archive: archive, billOfMaterials: bill}, err
 }

@@ -29,6 +29,8 @@ const (
 	lintVersion         = "2.12.2"
 	oidcProviderVersion = "9.13.3"
 	mcpServerVersion    = "0.0.67"
+	typeScriptVersion   = "5.9.3"
+	actionlintVersion   = "1.7.12"
 )
 
 // program says how to recognize and how to get one program.
@@ -94,6 +96,12 @@ func lookUp(name string) (program, bool) {
 			versionArgs: []string{"--version"}, least: "120.0", alsoCalled: []string{"google-chrome", "chromium-browser"},
 			debian: []string{"chromium", "fonts-liberation", "fonts-dejavu-core"}, inTree: "usr/lib/chromium/chromium",
 		},
+		"tmux": {versionArgs: []string{"-V"}, least: "3.3", conda: "tmux", debian: []string{"tmux"}, inTree: "usr/bin/tmux"},
+		QEMU:   {versionArgs: []string{"--version"}, debian: []string{"qemu-user-static"}},
+		"actionlint": {
+			versionArgs: []string{"-version"}, least: "1.7.0", conda: "actionlint=" + actionlintVersion,
+			module: "github.com/rhysd/actionlint/cmd/actionlint@v" + actionlintVersion,
+		},
 		"golangci-lint": {
 			versionArgs: []string{"version"}, least: lintVersion, conda: "golangci-lint=" + lintVersion,
 			module: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v" + lintVersion,
@@ -115,6 +123,9 @@ func postgres(name string) program {
 // Browser is large, so only the tests that need it ask for it.
 const Browser = "chromium"
 
+// QEMU runs an arm64 binary on any Linux.
+const QEMU = "qemu-aarch64-static"
+
 // Python is Debian's, with its client for Kubernetes.
 const Python = "python3-kubernetes"
 
@@ -132,6 +143,7 @@ func ForTests() []string {
 	return []string{
 		"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", OldKubectl, "helm",
 		"prometheus", "promtool", "ssh-keygen", "ssh-agent", "ssh-add", "node", OIDCProvider, MCPServer, Python, "postgres", "initdb",
+		"tmux",
 	}
 }
 
@@ -161,7 +173,8 @@ func (f *Finder) Find(ctx context.Context, name string) (string, error) {
 		// API server's watches fail.
 		return f.Build(ctx, name, "go.etcd.io/etcd/server/v3")
 	}
-	if release := map[string]string{OIDCProvider: oidcProviderVersion, MCPServer: mcpServerVersion}[name]; release != "" {
+	npmReleases := map[string]string{OIDCProvider: oidcProviderVersion, MCPServer: mcpServerVersion, "typescript": typeScriptVersion}
+	if release := npmReleases[name]; release != "" {
 		return f.fromNPM(ctx, name, release)
 	}
 	p, ok := lookUp(name)
