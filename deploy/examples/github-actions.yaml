@@ -1,5 +1,5 @@
 # A workflow that deploys through Gatehouse with no stored secret. Copy it to .github/workflows/.
-# docs/workloads.md has the entry of login.workloads that lets it in.
+# docs/guides/ci.md has the entry of login.workloads that lets it in.
 name: deploy
 on:
   push:

@@ -1,5 +1,5 @@
 # A job that deploys through Gatehouse with no stored secret. Copy it into .gitlab-ci.yml.
-# docs/workloads.md has the entry of login.workloads that lets it in.
+# docs/guides/ci.md has the entry of login.workloads that lets it in.
 deploy:
   # A runner that has gatehouse and kubectl, and can reach the gateway.
   tags: [deploy]

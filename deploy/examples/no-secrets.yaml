@@ -1,5 +1,5 @@
 # Keeps the group dev, who have the role edit or admin, from the secrets of the namespace payments.
-# docs/security.md says what stays open. Apply it with: gatehouse policy apply --all-kinds -f no-secrets.yaml
+# docs/reference/security.md says what stays open. Apply it with: gatehouse policy apply --all-kinds -f no-secrets.yaml
 apiVersion: gatehouse.auth/v1
 kind: DenyRule
 metadata: {name: payments-secrets}
