@@ -132,7 +132,7 @@ func TestTheDocumentedScopesServeCommonTools(t *testing.T) {
 	r := adminTrial(t, a, "echo logged")
 	under := func(scopes ...string) trial {
 		for i := range scopes {
-			Contains(t, ReadFile(t, "../../docs/access.md"), "`"+scopes[i]+"`")
+			Contains(t, ReadFile(t, "../../docs/reference/scopes.md"), "`"+scopes[i]+"`")
 			scopes[i] = strings.Replace(scopes[i], "NS", r.namespace, 1)
 		}
 		return trial{T: t, namespace: r.namespace, Account: g.Scoped(t, a.Name, scopes...)}

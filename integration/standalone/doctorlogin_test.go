@@ -55,7 +55,7 @@ func TestUnsafeSetUpsAreNamedByTheCheckAndAtTheStart(t *testing.T) {
 	Fails(t, Account{}.CLI(t, "serve", "--config", WriteFile(t, "a.yaml", []byte(google))), "claim hd")
 
 	// The manual's recipes for CI give no cause for a warning.
-	for _, block := range strings.Split(ReadFile(t, "../../docs/workloads.md"), "```yaml\nlogin:")[1:] {
+	for _, block := range strings.Split(ReadFile(t, "../../docs/guides/ci.md"), "```yaml\nlogin:")[1:] {
 		config, _, _ := strings.Cut(block, "```")
 		file := WriteFile(t, "a.yaml", []byte("clusters: [{kubeconfig: "+StartMock(t).Kubeconfig+"}]\nlogin:"+config))
 		Equal(t, Says(t, Account{}.CLI(t, "config", "check", file)), file+" is valid.\n")

@@ -48,7 +48,7 @@ func withKeys(keys string) func(*Hosted) string {
 // recipe is the manual's configuration for a type, with the mock's address.
 func recipe(t *testing.T, kind string) func(*Hosted) string {
 	found := regexp.MustCompile("```yaml\nlogin:\n(  provider:\n    type: " + kind + "\n[^`]*)```").
-		FindStringSubmatch(ReadFile(t, "../../docs/providers.md"))
+		FindStringSubmatch(ReadFile(t, "../../docs/guides/providers.md"))
 	if found == nil {
 		t.Fatalf("the manual has no recipe for %s", kind)
 	}
