@@ -126,7 +126,7 @@ func (a *Authorizer) whyNotLifted(rule *v1.DenyRule, caller *identity.Caller, re
 	}
 	for _, g := range grantsOf(caller) {
 		if a.grantCovers(g, request) && slices.Contains(a.NotLifted(g, caller.User), rule.Name) {
-			return fmt.Sprintf("; the grant %q does not lift it, since that takes an approver whom the rule does not bind", g.Name)
+			return fmt.Sprintf("; the grant %q does not lift it, because the rule applies to its approver too", g.Name)
 		}
 	}
 	return ""

@@ -35,7 +35,7 @@ func Diagnose(ctx context.Context, options Options) []Finding {
 	options.Logger = slog.New(slog.DiscardHandler)
 	in, p, err := load(options, nil)
 	if err != nil {
-		return []Finding{finding.Fail("configuration", err.Error(), "mend that, and run the doctor again")}
+		return []Finding{finding.Fail("configuration", err.Error(), "fix that, and run the doctor again")}
 	}
 	findings := append([]Finding{finding.Pass("configuration", "it is valid")}, doctor.Files(in.config)...)
 	ofStore, live := in.examineStore(ctx, p)
@@ -122,7 +122,7 @@ func (in *inputs) examineStore(ctx context.Context, p *policies) (findings, live
 		p.destinations.SetObject(object.Name, object)
 	}
 	if err := p.destinations.CheckNames(p.destinations.Current()); err != nil {
-		findings = append(findings, finding.Fail("configuration", err.Error(), "mend that, or the gateway will not start"))
+		findings = append(findings, finding.Fail("configuration", err.Error(), "fix that, or the gateway will not start"))
 	}
 	return slices.Concat(findings, p.examineRulesFromOutside(ctx, store), in.examinePasskeys(ctx, p, store)), nil
 }

@@ -44,7 +44,7 @@ func Enroll(ctx context.Context, e Enrollment) error {
 		return errors.New("--force goes with --undo")
 	}
 	if e.Admin == nil && !e.Force || e.ConfigFile == "" {
-		return errors.New("enrolling takes an administrator's credential and a configuration file's name")
+		return errors.New("enrolling needs an administrator's credential and a configuration file's name")
 	}
 	if e.Report == nil {
 		e.Report = func(string) {}

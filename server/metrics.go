@@ -101,7 +101,7 @@ func (g stateCollector) Collect(to chan<- prometheus.Metric) {
 	s.flag("ready", "Whether /readyz succeeds.", g.ready() == nil)
 	s.flag("leader", "Whether this replica runs the controllers.", g.store.Replicas().Leading())
 	s.flag("config_valid", "Whether the configuration file was accepted when it last changed.", reloaded.err == nil)
-	s.flag("config_restart_required", "Whether a key has changed that takes a restart.", len(reloaded.waiting) > 0)
+	s.flag("config_restart_required", "Whether a key has changed that needs a restart.", len(reloaded.waiting) > 0)
 	s.gauge("cache_max_age_seconds", "The key storage.maxStaleness.", g.config.Storage.MaxStaleness.Duration().Seconds())
 	for sink, count := range g.audit.Dropped() {
 		s.counter("audit_events_dropped_total", "Audit events that a destination never got.", count.All, "sink", sink)

@@ -30,7 +30,7 @@ type reloadState struct {
 func (s *reloadState) findings() (findings []Finding) {
 	if s.err != nil {
 		findings = append(findings,
-			finding.Fail("configuration", "the changed file is not in use: "+s.err.Error(), "mend it; the last good one stays in force"))
+			finding.Fail("configuration", "the changed file is not in use: "+s.err.Error(), "fix it; the last good one stays in force"))
 	}
 	if len(s.waiting) > 0 {
 		findings = append(findings, finding.Warn("configuration",

@@ -40,7 +40,7 @@ func agentRunCommand() *cobra.Command {
 			return fmt.Errorf("usage: %s", cmd.UseLine())
 		}
 		if len(validation.IsDNS1123Label(request.Agent)) > 0 {
-			return fmt.Errorf("--name is %q; it takes up to 63 lower-case letters, digits and dashes, with no dash at either end",
+			return fmt.Errorf("--name is %q; use up to 63 lower-case letters, digits and dashes, with no dash at either end",
 				request.Agent)
 		}
 		session, err := agent.Begin(cmd.Context(), *target, request, args, cmd.ErrOrStderr())

@@ -46,7 +46,7 @@ func connectorCommand() *cobra.Command {
 		case c.Gateway == "":
 			return errors.New("--gateway is needed: the gateway's URL, as `gatehouse cluster add` prints it")
 		case strings.HasPrefix(c.TokenFile, identity.TokenPrefix) && identity.Redact(c.TokenFile) != c.TokenFile:
-			return errors.New("--token-file takes a file's name, and not the token")
+			return errors.New("--token-file needs the name of a file, not the token itself")
 		case cmd.Flags().Changed("context"):
 			return errors.New("the connector uses the current context of --kubeconfig; " +
 				"`kubectl config view --minify --flatten --context NAME` prints a file with another")

@@ -18,7 +18,7 @@ func doctorCommand() *cobra.Command {
 	var options server.Options
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check the configuration, certificates, etcd, clusters and rights, and name each cure",
+		Short: "Check the configuration, certificates, etcd, clusters and rights, and say how to fix each fault",
 		Long: "Check the configuration, the certificates, etcd, each cluster, each component's rights and each service.\n" +
 			"With --config, --upstream-kubeconfig or --data-dir, as `serve` gets them, it checks from this host, whether\n" +
 			"or not the gateway runs. Without them it asks the gateway of the current context.\n" +

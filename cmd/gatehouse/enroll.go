@@ -20,7 +20,7 @@ func enrollCommand() *cobra.Command {
 		Short: "Give each of the gateway's components its own account in a cluster",
 		Long: "Create a service account and a role for each of the gateway's components in a cluster, write their\n" +
 			"tokens into NAME.components.kubeconfig, and point the configuration at that. The administrator's\n" +
-			"kubeconfig is used this once. Repeating the command mends what differs.",
+			"kubeconfig is used this once. Repeating the command fixes what differs.",
 		Args: arguments(0),
 	}
 	flags := cmd.Flags()

@@ -189,9 +189,9 @@ func (l *loginRun) workload(place client.Place) (*signin.Workload, error) {
 	case l.gitHub:
 		return &signin.Workload{GitHubAudience: cmp.Or(l.audience, loginapi.Audience(place.URL))}, nil
 	case strings.HasPrefix(l.tokenFile, "eyJ") && strings.Count(l.tokenFile, ".") == 2:
-		return nil, errors.New("--token-file takes a file's name, and not the token")
+		return nil, errors.New("--token-file needs the name of a file, not the token itself")
 	case strings.ContainsAny(l.tokenEnv, ".$="):
-		return nil, errors.New("--token-env takes a variable's name, without $, and not the token")
+		return nil, errors.New("--token-env needs the name of a variable, without $, not the token itself")
 	case l.tokenEnv != "":
 		return &signin.Workload{TokenEnv: l.tokenEnv}, nil
 	case l.tokenFile != "":

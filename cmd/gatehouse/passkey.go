@@ -26,8 +26,8 @@ func passkeyCommand() *cobra.Command {
 func passkeyAddCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "add", Short: "Open the console's page for adding a passkey", Args: arguments(0),
-		Long: "Open the console's page for adding a passkey. Your first takes a sign-on of the last five minutes, as after\n" +
-			"`gatehouse login --fresh`, or an administrator's invitation. A further one takes a touch of one that you have.",
+		Long: "Open the console's page for adding a passkey. Your first needs a sign-on within the last five minutes, as after\n" +
+			"`gatehouse login --fresh`, or an administrator's invitation. For a further one, touch a passkey that you have.",
 	}
 	page := addConsolePageFlags(cmd)
 	return withClient(cmd, func(gateway *client.Client, _ []string) error { return page.open(cmd, gateway, routes.PasskeysPage) })

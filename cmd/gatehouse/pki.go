@@ -14,7 +14,7 @@ import (
 func pkiCommand() *cobra.Command {
 	return group("pki", "Keep CAs, certificates and kubeconfigs as a file declares them",
 		pkiStep("plan", "Show what apply would change, and change nothing", false),
-		pkiStep("apply", "Create, renew and mend the declared files", true))
+		pkiStep("apply", "Create, renew and repair the declared files", true))
 }
 
 func pkiStep(verb, short string, apply bool) *cobra.Command {

@@ -25,7 +25,7 @@ func sshKeyAddCommand() *cobra.Command {
 	var user, name string
 	cmd := &cobra.Command{
 		Use: "add FILE", Short: "Add the public keys of a file, and print their names", Args: arguments(1),
-		Long: "Add the public keys of a file, or with \"-\" of stdin, and print their names. It takes the verb issue on the user,\n" +
+		Long: "Add the public keys of a file, or with \"-\" of stdin, and print their names. It needs the verb issue on the user,\n" +
 			"as an administrator has, or the user's own fresh single sign-on. Adding a key again changes nothing.",
 	}
 	cmd.Flags().Var(nameFlag{&user}, "user", "whom the key logs in as (default you)")

@@ -21,7 +21,7 @@ func userCommand() *cobra.Command {
 		add,
 		listCommand("users", client.Users),
 		userLinkCommand(),
-		userAction("unlink", "Part a user from the provider, and end their logins there", "unlinked",
+		userAction("unlink", "Unlink a user from the provider, and end their logins there", "unlinked",
 			func(ctx context.Context, gateway *client.Client, name string) error {
 				return gateway.SetIdentity(ctx, name, nil)
 			}),

@@ -190,7 +190,7 @@ spec: {subjects: [{kind: User, name: %[1]q}], rules: [{nonResourceURLs: [/%[2]s]
 		v := g.Visitor(t, addr).SignedIn(ConsoleLink(t, g.Admin()))
 		v.Do("GET", "/api/clusters/default/api/v1/namespaces", "").Is(t, 200, "kube-system")
 		for _, path := range []string{
-			"services/app/", "gatehouse/backup", "gatehouse/apis/gatehouse.auth/v1/users", "api/v1/namespaces",
+			"services/app/", "gatehouse/backup", "gatehouse/apis/gatehouse.auth/v1/fleetbindings", "api/v1/namespaces",
 			"clusters/default/api/v1/secrets", "clusters/default/api/v1/namespaces/default/pods/p/proxy/",
 			"clusters/default%2Fapi%2Fv1%2Fnamespaces%2Fn%2Fpods%2Fp%2Fproxy/api/v1/namespaces", "clusters/../api/v1/namespaces",
 		} {

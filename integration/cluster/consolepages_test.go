@@ -84,7 +84,8 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 		b.Keys(kb.Tab + kb.Enter)
 		b.Await(`() => document.activeElement.name === 'description'`)
 		b.Keys(Markup + kb.Tab + kb.Tab + kb.Tab + "nonsense" + kb.Enter)
-		b.Sees("must be user:full")
+		b.Await(`() => document.activeElement.name === 'scopes' && document.activeElement.ariaInvalid === 'true' &&
+			document.activeElement.closest('.field').innerText.includes('"nonsense" must be user:full')`)
 		b.Inspect("token-dialog")
 		b.Enter("scopes", "role:view:"+namespace)
 		b.Keys(kb.Enter)
@@ -97,18 +98,19 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 		b.Press("Revoke the token " + NameOf(secret)[:12])
 		b.Press("Revoke")
 		b.SeesNo("role:view:")
+		b.SeesNo(secret)
 		g.WithToken(t, secret).Get(ConfigMaps(namespace)).Is(t, 401)
 	})
 
 	step("what is closed to a user says so", func(*testing.T) {
-		b.Press("Overview")
+		b.SeesNo("Overview")
+		b.Eval(`() => { location.hash = '#/overview'; }`)
 		b.Sees("This is not open to you", "/activity")
 		b.Inspect("closed")
 		b.Press("Who can")
+		b.Sees("You may ask only about yourself")
 		b.Enter("verb", "get", "resource", "nodes")
 		b.Press("Ask")
-		b.Sees("This is not open to you")
-		b.Press("Ask about myself instead")
 		b.Sees("may not get nodes", "The rule that is missing")
 		b.Inspect("why")
 	})
@@ -118,7 +120,7 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 		ended := make(chan struct{})
 		go func() { io.Copy(io.Discard, log.Body); close(ended) }()
 		b.Press("Live sessions")
-		b.Sees(namespace + "/pods/p")
+		b.Sees(namespace+"/pods/p", "You see only your own sessions")
 		b.ShowsOnlyText()
 		b.Inspect("sessions")
 		b.Press("Kill the log of " + alice.Name)
@@ -136,7 +138,7 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 		}))
 		Eventually(t, func() error { return g.As(t, alice).Get(OwnPath+"recordings").Expect(200, "endedAt") })
 		b.Press("Recordings")
-		b.Sees(namespace + "/pods/p")
+		b.Sees(namespace+"/pods/p", "sh -c 'read name; seq", "You see only your own recordings")
 		b.Inspect("recordings")
 		b.Press("Play the shell of " + alice.Name + " in " + namespace + "/pods/p")
 		b.Sees("red "+Markup+"\nkept\nthe end", "Replay", "Typed "+Markup+"⏎")
@@ -157,7 +159,10 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 		Contains(t, ReadFile(t, b.Downloaded(b.Eval(`() => location.hash.split('/')[2]`)+".cast")), `"version":2`, "the end")
 	})
 
-	step("the terminal", func(t *testing.T) { checkTerminal(t, b) })
+	step("the terminal", func(t *testing.T) {
+		checkTerminal(t, b)
+		compareWithTmux(t, b)
+	})
 
 	step("requests", func(t *testing.T) {
 		b.Press("Requests")
@@ -254,60 +259,12 @@ func TestTheConsolesPagesInABrowser(t *testing.T) {
 		Contains(t, ReadFile(t, b.Downloaded("gatehouse.kubeconfig")), g.URL()+"/clusters/default")
 		b.Press("My tokens")
 		b.Sees("You have no tokens of your own")
+		b.Press("Requests")
+		b.Sees("Only a User of the gateway can ask for a role")
+		b.SeesNo("Request access")
 		b.Press("Sign out")
-		b.Sees("Sign in to Gatehouse")
+		b.Sees("Sign in to Gatehouse", "You have signed out")
 		b.Open(console)
 		b.Sees("Sign in to Gatehouse")
 	})
-}
-
-// checkTerminal plays casts on a screen of 10 by 3, and compares what is drawn.
-func checkTerminal(t *testing.T, b *Browser) {
-	const play = `async (events, times) => {
-		const [{ readCast }, { Playback }, { drawScreen }] =
-			await Promise.all(['cast', 'playback', 'view'].map((name) => import('/player/' + name + '.js')));
-		const lines = events.map((e, i) => JSON.stringify([i, ...(/^\d+x\d+$/.test(e) ? ['r', e] : ['o', e])]));
-		const playback = new Playback(await readCast(
-			['{"version":2,"width":10,"height":3,"env":{"TERM":"dumb"}}', ...lines, '[9, "o", "cut sho'].join('\n')));
-		for (const time of times) while (!playback.approach(time));
-		const screen = document.createElement('div');
-		drawScreen(screen, playback.terminal.screen);
-		const run = (s) => (s.style?.cssText ? '<' + s.style.cssText + s.textContent + '>' : s.textContent);
-		return [...screen.children].slice(0, 4).map((line) => [...line.childNodes].map(run).join('').trimEnd()).join('|');
-	}`
-	for _, c := range []struct {
-		name, want string
-		events     []string
-	}{
-		{"lines wrap and scroll", "0123456789|ab|c", []string{"gone\r\n0123456789ab\r\nc"}},
-		{"a full line is not wrapped twice", "0123456789|a|", []string{"0123456789\r\na"}},
-		{"output without a terminal has bare line feeds", "a|b|", []string{"1\ra\nb\n"}},
-		{
-			"a flood of colours is drawn without them", strings.Repeat("x", 500) + "|||",
-			[]string{"500x20", "\x1b[31m" + strings.Repeat("x", 500) + "\x1b[5H" + strings.Repeat("\x1b[32my", 6000)},
-		},
-		{"the cursor moves", "a       t|  y x|z", []string{"a\tt\x1b[2;5Hx\x1b[3Dy\x1b[99B\x1b[Gq\bz"}},
-		{"erasing", "   de|ab|", []string{"abcde\r\nabcde\r\nabcde\x1b[1;3H\x1b[1K\x1b[2;3H\x1b[J"}},
-		{"inserting and deleting", "a  bd|new|one", []string{"abcd\r\none\x1b[1;3H\x1b[P\x1b[D\x1b[2@\x1b[2H\x1b[Lnew"}},
-		{"a region scrolls alone", "head|b|c", []string{"head\x1b[2;3r\x1b[2Ha\r\nb\r\nc"}},
-		{"the alternate screen is its own", "vi||", []string{"shell\x1b[?1049h\x1b[Hvi"}},
-		{"and gives the main one back", "shell!||", []string{"shell\x1b[?1049h\x1b[Hvi\x1b[?1049l!"}},
-		{"a sequence spans events", "<color: var(--ansi-2);a>b||", []string{"\x1b", "[3", "2ma\x1b[mb"}},
-		{
-			"256 and direct colours", "<color: rgb(255, 135, 0);a><background-color: rgb(1, 2, 3);b>||",
-			[]string{"\x1b[38;5;208ma\x1b[0;48:2::1:2:3mb"},
-		},
-		{"a resize keeps the cursor's line", "bbb|c", []string{"a\r\nbbbbb\r\nc", "3x2"}},
-		{"wide and joining characters, and lines", "日本e\u0301┌─x||", []string{"日本e\u0301\x1b(0lq\x1b(B\x1b[8Gx"}},
-		{
-			"nothing is hidden or reordered", "a\ufffdbsecret|next|",
-			[]string{"a\u202eb\x1b]8;;https://x\x1b\\\x1b[8msecret\x1b]52;open\r\nnext"},
-		},
-		{"huge numbers cost nothing", "ok|||", []string{"99999x99999", "\x1b[999999999999@\x1b[999999999L\x1b[999999999b\x1b[2J\x1b[Hok"}},
-	} {
-		if got := b.Eval(play, c.events, []int{9}); got != c.want {
-			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
-		}
-	}
-	Equal(t, b.Eval(play, []string{"a", "b", "4x1", "\x1b[2Jc"}, []int{9, 1}), "ab||")
 }

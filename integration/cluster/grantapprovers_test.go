@@ -26,7 +26,7 @@ func TestTwoPeopleUnderOneRuleCannotLetEachOtherThrough(t *testing.T) {
 	}
 	deny("no-secrets", "secrets")
 	c, byPeer := g.As(t, w.asker), w.ask(t, "edit")
-	Contains(t, Says(t, peer.CLI(t, "grant", "approve", byPeer)), `the deny rule "no-secrets" binds you too`, "is active")
+	Contains(t, Says(t, peer.CLI(t, "grant", "approve", byPeer)), `the deny rule "no-secrets" applies to you too`, "is active")
 	c.AwaitRight(w.namespace).Get(w.path("secrets")).Is(t, 403, "no-secrets", byPeer, "does not lift it")
 	Equal(t, g.GrantNamed(t, byPeer).Status.ApproverGroups, []string{"dev", "system:authenticated"})
 	Lacks(t, c.Get(GrantsPath).Is(t, 200).Body, "approverGroups")

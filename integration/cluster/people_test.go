@@ -49,7 +49,7 @@ func TestAPersonComesBeforeADangerousActionOnTwoReplicas(t *testing.T) {
 		b.Press("Add a passkey")
 		b.Enter("description", Markup)
 		b.Press("Add the passkey")
-		b.Sees("the first takes a sign-on")
+		b.Sees("the first needs a sign-on")
 		b.Enter("invitation", strings.TrimSpace(OK(t, g.Admin().CLI(t, "passkey", "invite", who.Name))))
 		b.Inspect("passkey-add")
 		b.Press("Add the passkey")

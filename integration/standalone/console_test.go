@@ -65,6 +65,15 @@ func TestTheConsoleOnSeveralReplicas(t *testing.T) {
 		return nil
 	})
 
+	rule := replicas[0].Deny(t, "alice", `rules: [{apiGroups: [gatehouse.auth], resources: [users], verbs: [list]}]`)
+	alice := replicas[0].TokenFor(t, replicas[0].AddUser(t, "alice"))
+	for _, replica := range replicas {
+		replica.WithToken(t, alice.Token).Get(UsersPath).Is(t, 403, rule)
+	}
+	Eventually(t, func() error {
+		return near.Do("GET", "/api/gatehouse/rule-matches", "").Expect(200, `"name":"`+rule+`","count":2`, `"replicas":2`)
+	})
+
 	near.Do("DELETE", "/api/session", "").Is(t, 200)
 	far.Whoami().Is(t, 401, "not signed in")
 }

@@ -40,7 +40,7 @@ func TestNoCredentialOfOnesOwnUserShedsARule(t *testing.T) {
 	for group, rule := range map[string]string{
 		"denied": `deny rule "denied"`, "recorded": "recording.rules[0]", "judged": `"by-subject"`, "spelled": `"by-expression"`,
 	} {
-		Fails(t, signOn("ann", group).CLI(t, "sshkey", "add", NewKey(t).Public()), rule, "would not bind the new one")
+		Fails(t, signOn("ann", group).CLI(t, "sshkey", "add", NewKey(t).Public()), rule, "would not apply to the new one")
 		admin := signOn("ann", group, "admins")
 		Fails(t, admin.CLI(t, "sshkey", "add", NewKey(t).Public()), rule)
 		Fails(t, admin.CLI(t, "token", "create", "--user", "ann"), rule)
@@ -73,7 +73,7 @@ func TestAKeyGetsRoundNoLaterRule(t *testing.T) {
 	}
 	denyGroup(t, g, "contractors", "")
 	open.AllEnd(t)
-	Fails(t, g.Login(t, nil, "--key", string(key)), `would get round the deny rule "contractors"`)
+	Fails(t, g.Login(t, nil, "--key", string(key)), `would bypass the deny rule "contractors"`)
 	for _, c := range callers {
 		c.Get(TokensPath).Is(t, 401, `the deny rule "contractors"`)
 	}

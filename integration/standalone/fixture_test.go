@@ -7,9 +7,12 @@ import (
 	"net/http"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	. "github.com/gatehouse/gatehouse/integration/internal/harness"
 	"github.com/gatehouse/gatehouse/integration/internal/lab"
@@ -176,4 +179,62 @@ func putFixture(t *testing.T, dir string) (keys map[string]string, prefix string
 		Must(etcd.Put(t.Context(), prefix+"/"+key, value))(t)
 	}
 	return keys, prefix
+}
+
+func TestAStoreWithEveryKindOfFormat2OpensWhole(t *testing.T) {
+	t.Parallel()
+	const dir = "../testdata/format-2-complete"
+	keys, prefix := putFixture(t, dir)
+
+	// The backup gives the CA and the seal key, and the same keys, except the grants and approvals that no restore brings back.
+	restoredTo := "/" + Unique("fixture")
+	at := newSite(t, OnEtcd(t, SharedEtcd(t).Addr, restoredTo, ""))
+	OK(t, at.Run(t, "restore", Must(filepath.Abs(filepath.Join(dir, "backup.jsonl")))(t)))
+	restored := Dump(t, EtcdClient(t), restoredTo)
+	for key, value := range keys {
+		if !regexp.MustCompile(`^(lineage|grants/|approvals/|sealed/(approvals|console|refresh)-?)`).MatchString(key) && restored[key] != value {
+			t.Errorf("%s was restored as %q", key, restored[key])
+		}
+	}
+
+	g := StartGatewayIn(t, at.Dir, withConsole(t)+OnEtcd(t, SharedEtcd(t).Addr, prefix, ""))
+	admin := g.As(t, g.Admin())
+	type object struct{ Spec, Rules, Subjects, RoleRef any }
+	for _, group := range []string{OwnPath, "/gatehouse/apis/rbac.authorization.k8s.io/v1/"} {
+		for _, resource := range Decode[metav1.APIResourceList](t, admin.Get(strings.TrimSuffix(group, "/")).Is(t, 200).Body).APIResources {
+			if !slices.Contains(resource.Verbs, "list") || resource.Name == "sessions" || resource.Name == "recordings" {
+				continue
+			}
+			found := 0
+			for key, value := range keys {
+				name, isOfKind := strings.CutPrefix(key, resource.Name+"/")
+				if !isOfKind || strings.HasPrefix(name, "gatehouse:") {
+					continue // A later release may add to its default roles.
+				}
+				found++
+				address := group + key
+				if resource.Namespaced {
+					address = group + "namespaces/" + path.Dir(name) + "/" + resource.Name + "/" + path.Base(name)
+				}
+				Equal(t, Decode[object](t, admin.Get(address).Is(t, 200).Body), Decode[object](t, value))
+			}
+			if found == 0 {
+				t.Errorf("the fixture has no %s; a new kind needs a new format, with a fixture of its own", resource.Name)
+			}
+		}
+	}
+
+	has := Decode[struct {
+		Token, AgentToken  string
+		PasskeyID, Passkey []byte
+	}](t, ReadFile(t, filepath.Join(dir, "credentials-for-tests-only.json")))
+	ann, key := g.WithToken(t, has.Token), g.NewAuthenticator(t)
+	key.ID, key.Key = has.PasskeyID, has.Passkey
+	key.Verify(ann).Is(t, 201)
+	ann.Get(OwnPath+"denyrules").Is(t, 403, "Denied by the fixture")
+	g.WithToken(t, has.AgentToken).Send("POST", TokensPath, "{}").Is(t, 403, "an agent can only read")
+	recording := g.LastRecording(t, "ann")
+	Equal(t, recording.Status.Command, "echo for tests only")
+	Lacks(t, fmt.Sprint(keys), "echo for tests only")
+	ann.Get(OwnPath+"recordings/"+recording.Name+"/cast").Is(t, 200, `"for tests only\n"`)
 }

@@ -74,7 +74,7 @@ func TestPasskeys(t *testing.T) {
 	t.Run("a fresh sign-on enrolls only the very first and a reset is the way back", func(t *testing.T) {
 		who := provider.AddPerson("person")
 		c := g.WithToken(t, provider.SignOn(t, g, who).Token)
-		g.WithToken(t, CreateToken(c, who.Email).Token(t)).Challenge(`"enroll":true`).Is(t, 403, "the first takes a sign-on")
+		g.WithToken(t, CreateToken(c, who.Email).Token(t)).Challenge(`"enroll":true`).Is(t, 403, "the first needs a sign-on")
 		enroll(c, g.NewAuthenticator(t), "").Is(t, 201)
 		c.Send("DELETE", OwnPath+"passkeys/"+passkeysOf(c)[0].Name, "").Is(t, 200)
 		c.Challenge(`"enroll":true`).Is(t, 403, "have had one before", "gatehouse passkey reset")

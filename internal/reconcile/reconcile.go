@@ -142,7 +142,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 func rollBack(ctx context.Context, undos []Undo) error {
 	for _, undo := range slices.Backward(undos) {
 		if err := undo(ctx); err != nil {
-			return fmt.Errorf("not all changes before it could be taken back: %w; mend that, and run it again", err)
+			return fmt.Errorf("not all changes before it could be taken back: %w; fix that, and run it again", err)
 		}
 	}
 	return nil

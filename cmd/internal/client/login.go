@@ -26,7 +26,7 @@ type Place struct {
 	Proxy      string `json:"proxy,omitempty"`
 }
 
-var errUnverified = errors.New("a login takes a gateway that is verified: https, and no insecure-skip-tls-verify")
+var errUnverified = errors.New("a login needs a verified gateway: use https, without insecure-skip-tls-verify")
 
 // GatewayURL returns a gateway's URL in one spelling, given any of its addresses.
 func GatewayURL(address string) (string, error) {

@@ -80,7 +80,7 @@ func NewPlan(ctx context.Context, api rest.Interface, set *manifest.Set, options
 			"if that is meant, use kubectl delete -l " + setLabel + "=" + options.Set)
 	}
 	if options.Prune && len(set.Doubts) > 0 {
-		return nil, fmt.Errorf("%s\n--prune would delete what these were meant to hold; mend them, or take them out",
+		return nil, fmt.Errorf("%s\n--prune would delete what these were meant to hold; fix them, or remove them",
 			strings.Join(set.Doubts, "\n"))
 	}
 	p := &Plan{api: api, options: options, Warnings: slices.Clone(set.Warnings)}
@@ -137,7 +137,7 @@ func (p *Plan) orderSafely(ctx context.Context, set *manifest.Set) error {
 		if step.old == nil && step.new.Labels[copyLabel] != "" {
 			if _, err := p.send(ctx, step, true); err != nil {
 				return fmt.Errorf("%s: a copy of it must be in force while the rest changes: %w\n"+
-					"Mend that, or first apply this change by itself, which needs no copy", step.place, err)
+					"Fix that, or first apply this change by itself, which needs no copy", step.place, err)
 			}
 		}
 	}

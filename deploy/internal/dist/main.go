@@ -56,7 +56,7 @@ func exit(err error) {
 func (r release) write(ctx context.Context, out string, names []string) error {
 	// They become file names and linker flags.
 	if !regexp.MustCompile(`^[\w.+-]+$`).MatchString(r.version) || !regexp.MustCompile(`^\w*$`).MatchString(r.commit) {
-		return fmt.Errorf("the version %q or the commit %q will not do; "+
+		return fmt.Errorf("the version %q or the commit %q is not valid; "+
 			"outside a git checkout, set VERSION, such as to v1.2.3", r.version, r.commit)
 	}
 	platforms, err := parsePlatforms(names)

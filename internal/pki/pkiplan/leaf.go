@@ -127,7 +127,7 @@ func (l leaf) compare(is pair, certFile, keyFile string) ([]string, error) {
 	if is.key != nil {
 		fields = append(fields, reconcile.Field{Name: "keyType", Found: pki.KeyType(is.key.Public()), Wanted: l.KeyType, Immutable: true})
 	}
-	anew := fmt.Sprintf("to issue it anew, delete that file and %s", keyFile)
+	anew := fmt.Sprintf("to issue it again, delete that file and %s", keyFile)
 	if len(is.chain) == 0 {
 		if _, err := reconcile.Compare(fields...); err != nil {
 			return nil, fmt.Errorf("%s: %w; delete that file", keyFile, err)
@@ -140,7 +140,7 @@ func (l leaf) compare(is pair, certFile, keyFile string) ([]string, error) {
 	case cert.IsCA:
 		return nil, fmt.Errorf("%s is a CA, and a CA is never replaced unasked; give this item another name or dir", certFile)
 	case is.key != nil && pki.CertificateOf(is.chain[:1], is.key) == nil:
-		return nil, fmt.Errorf("%w; restore them, or delete both to issue it anew", mismatch(keyFile, certFile))
+		return nil, fmt.Errorf("%w; restore them, or delete both to issue it again", mismatch(keyFile, certFile))
 	case !slices.ContainsFunc(l.signer.known, signs):
 		return nil, fmt.Errorf("%s: authority is immutable: it was signed by %q, which is not in %s; "+
 			"if that CA is lost, restore it; %s", certFile, cert.Issuer.CommonName, l.signer.file, anew)

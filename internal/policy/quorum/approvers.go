@@ -154,7 +154,7 @@ func ValidatePeople(path *field.Path, subjects []rbacv1.Subject) (errs field.Err
 			errs = append(errs, field.Invalid(name, s.Name, "is no wildcard; for everyone, name the group system:authenticated"))
 		case s.Kind == rbacv1.ServiceAccountKind, !everyone && identity.CheckName(s.Name) != nil:
 			errs = append(errs, field.Invalid(name, identity.Excerpt(s.Name, 100),
-				"can match nobody: this takes a User of the gateway, and so no service account, agent or system: name"))
+				"can match nobody: it must be a User of the gateway, and so no service account, agent or system: name"))
 		}
 	}
 	return errs

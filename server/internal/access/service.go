@@ -131,7 +131,7 @@ func (p *Policy) checkComponentService(
 		url := p.byPath(action)
 		if also, err := p.byOwnRBAC(caller, url.Attributes()); err != nil || !also.Allowed {
 			return authz.Refused(
-				fmt.Sprintf("the gateway's own API has this resource too, so here it also takes the verb %q on the URL %s/%s/*",
+				fmt.Sprintf("the gateway's own API has this resource too, so here you also need the verb %q on the URL %s/%s/*",
 					url.Verb, routes.Services, p.Target.Service)), err
 		}
 	}

@@ -115,7 +115,7 @@ func (w *Workload) risks(key string) (risks []risk) {
 	owner, _, _ := strings.Cut(w.Claims["sub"], "/")
 	if !exact("repository_id") && !exact("repository_owner_id") && !strings.Contains(owner, "@") {
 		risks = append(risks,
-			risk{key, "they go by a name, which another can take after a rename or a deletion", "add repository_id", false})
+			risk{key, "they match by name, and someone else can take that name after a rename or a deletion", "add repository_id", false})
 	}
 	if !exact("event_name") && (w.Claims["ref"] != "" || strings.Contains(w.Claims["sub"], ":ref:")) {
 		risks = append(risks, risk{key, "some jobs that a pull request starts have its base branch as ref", "add event_name: push", false})

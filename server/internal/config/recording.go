@@ -75,7 +75,7 @@ func (r *Recording) validate(f *faults, c *Config) {
 	switch total := *r.MaxTotalMiB; {
 	case total > embeddedMost && len(c.Storage.Etcd.Endpoints) == 0:
 		f.add("recording.maxTotalMiB", "must be at most %d, half of the embedded etcd's quota; "+
-			"more takes a larger storage.quotaMiB, or an external etcd", embeddedMost)
+			"for more, set a larger storage.quotaMiB, or use an external etcd", embeddedMost)
 	case total < 1 || total > 16<<10:
 		f.between("recording.maxTotalMiB", total, 1, 16<<10)
 	case *r.MaxUserMiB < 1 || *r.MaxUserMiB > total:

@@ -35,7 +35,7 @@ func (r *Registry) denyRuleKind() kind[*v1.DenyRule] {
 			{name: "Mode", description: "Whether it refuses, warns or only audits.", cell: func(d *v1.DenyRule) string {
 				return string(d.Spec.Mode)
 			}},
-			{name: "Subjects", description: "Whom it binds.", cell: func(d *v1.DenyRule) string { return subjectsCell(d.Spec.Subjects) }},
+			{name: "Subjects", description: "Whom it applies to.", cell: func(d *v1.DenyRule) string { return subjectsCell(d.Spec.Subjects) }},
 			{name: "Clusters", description: "Where it holds.", cell: func(d *v1.DenyRule) string {
 				return placeCell(d.Spec.Clusters, d.Spec.ClusterSelector)
 			}},
@@ -98,7 +98,7 @@ func (r *Registry) validateDenyRule(rule, old *v1.DenyRule) field.ErrorList {
 	}
 	for i, s := range spec.Subjects {
 		if s.Kind == rbacv1.GroupKind && s.Name == user.SystemPrivilegedGroup {
-			errs = append(errs, field.Invalid(path.Child("subjects").Index(i).Child("name"), s.Name, "no deny rule binds this group"))
+			errs = append(errs, field.Invalid(path.Child("subjects").Index(i).Child("name"), s.Name, "no deny rule applies to this group"))
 		}
 	}
 	if len(spec.Rules) == 0 {

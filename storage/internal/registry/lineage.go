@@ -92,7 +92,7 @@ func (l lineage) issuerChainFor(user string, caller *identity.Caller) ([]v1.Prin
 	})
 	if len(chain) > maxIssuers {
 		return nil, apierrors.NewForbidden(ownResource(UsersResource), user, fmt.Errorf(
-			"%d users already had a hand in the credential that asks, which is the most; use a sign-on, or one that %s has issued",
+			"%d users were already involved in issuing this credential, which is the limit; use a sign-on, or one that %s has issued",
 			maxIssuers, identity.Admin))
 	}
 	return chain, nil

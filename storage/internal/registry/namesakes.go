@@ -24,7 +24,7 @@ func (r *Registry) checkShedsNoRule(caller *identity.Caller, u *v1.User) error {
 	}
 	if rule := r.options.ShedRule(caller.Real(), identity.UserOf(u)); rule != "" {
 		return apierrors.NewForbidden(ownResource(UsersResource), u.Name, fmt.Errorf(
-			"%s binds the credential that asks, and would not bind the new one, which has the User's name and groups; "+
+			"%s applies to this credential, and would not apply to the new one, which has the User's name and groups; "+
 				"have an administrator give the User your groups, or issue the credential", rule))
 	}
 	return nil

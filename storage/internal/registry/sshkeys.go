@@ -173,7 +173,7 @@ func (r *Registry) ownerOfNewKey(ctx context.Context, k *v1.SSHKey, caller *iden
 		return nil, forbidden(errors.New("an SSH login cannot add a key for its own user, which would outlive the deletion of the first; " +
 			"use another credential"))
 	case !issues && loggedInAs(caller, k.Spec.User) && time.Since(caller.Credential.SignedOn) > identity.FreshSignOn:
-		return nil, forbidden(fmt.Errorf("adding a key takes a sign-on of the last %s, by the provider's auth_time; "+
+		return nil, forbidden(fmt.Errorf("adding a key needs a sign-on within the last %s, by the provider's auth_time; "+
 			"run `gatehouse login --fresh` first", identity.FreshSignOn))
 	case loggedInAs(caller, k.Spec.User):
 	case !issues && signedOnAs(caller, k.Spec.User) && caller.Credential.SignedOn.IsZero():
@@ -181,7 +181,7 @@ func (r *Registry) ownerOfNewKey(ctx context.Context, k *v1.SSHKey, caller *iden
 			"have the client ask for max_age, or ask an administrator"))
 	case !issues && (!signedOnAs(caller, k.Spec.User) || time.Since(caller.Credential.SignedOn) > identity.FreshSignOn):
 		return nil, forbidden(
-			fmt.Errorf(`user %q may not add a key for %q: that takes the verb "issue" on that user, as an administrator has, `+
+			fmt.Errorf(`user %q may not add a key for %q: that needs the verb "issue" on that user, as an administrator has, `+
 				"or that user's own single sign-on of the last %s", caller.User.Name, k.Spec.User, identity.FreshSignOn))
 	}
 	owner, err := r.issuableUser(ctx, k.Spec.User)

@@ -151,7 +151,7 @@ func (s *Source) resolve(config *clientcmdapi.Config) (*url.URL, *rest.Config, e
 	case err != nil || server.Scheme != "https" && !local || server.Host == "" || server.User != nil || server.RawQuery != "":
 		return nil, nil, errors.New("its server must have the form https://HOST[:PORT][/PATH]")
 	case s.server != "" && server.String() != s.server:
-		return nil, nil, errors.New("its server is not the one that was read first; a change takes a restart")
+		return nil, nil, errors.New("its server is not the one that was read first; a change needs a restart")
 	case client.Insecure:
 		return nil, nil, errors.New("it sets insecure-skip-tls-verify, and the gateway sends only to a verified server; " +
 			"set certificate-authority instead")

@@ -37,7 +37,7 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 	u, check := c.upstream.Get(), "cluster "+c.Config.Name
 	if err := c.upstream.Err(); err != nil {
 		findings = append(findings,
-			finding.Fail(check, "its changed credentials are not in use: "+err.Error(), "mend that file, or restart the gateway"))
+			finding.Fail(check, "its changed credentials are not in use: "+err.Error(), "fix that file, or restart the gateway"))
 	}
 	var sharing []string
 	for _, m := range c.membersInUse() {
@@ -51,7 +51,7 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 				strings.Join(sharing, ", ")), c.CureForRights()))
 	}
 	for _, fault := range c.endpoints.Survey(ctx, c.checkHealth) {
-		findings = append(findings, finding.Warn(check, fault.Error(), "mend that server, or take it out of the cluster's endpoints"))
+		findings = append(findings, finding.Warn(check, fault.Error(), "fix that server, or take it out of the cluster's endpoints"))
 	}
 	if err := c.checkReachable(ctx, u); errors.As(err, new(*tls.CertificateVerificationError)) {
 		return append(findings, finding.Fail(check, err.Error(),
@@ -78,7 +78,7 @@ func (c *connections) Examine(ctx context.Context) (findings []finding.Finding, 
 		proved := finding.Pass(check+", front proxy", "the cluster takes identities from its certificate")
 		if p := c.prove(ctx, u, proofRenewal); p.err != nil {
 			proved = finding.Fail(proved.Check, p.err.Error(),
-				"mend the certificate or the API server's --requestheader flags, or use handoff: impersonate")
+				"fix the certificate or the API server's --requestheader flags, or use handoff: impersonate")
 		}
 		findings = append(findings, proved)
 	}

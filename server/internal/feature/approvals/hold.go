@@ -96,7 +96,7 @@ func (s *Service) whyNotAskable(a *v1.Approval) string {
 	const maxActionBytes = 4 << 10
 	switch action, _ := json.Marshal(a.Spec.Action); {
 	case a.Spec.NeedsOwner && s.Passkeys.WhyNoTouch(a.Status.UserUID) != "":
-		return "that takes a passkey: " + s.Passkeys.WhyNoTouch(a.Status.UserUID)
+		return "that needs a passkey: " + s.Passkeys.WhyNoTouch(a.Status.UserUID)
 	case !quorum.Satisfiable(a.Spec.Approvers, a.Spec.User):
 		return "nobody could satisfy that, since neither does the requester count, nor anyone twice"
 	case len(action) > maxActionBytes:

@@ -125,7 +125,7 @@ func (s *Service) job(answer func(*call.Call, *lines) error) func(*call.Call) er
 		if err != nil {
 			return err
 		} else if verdict.View != access.Whole || verdict.Waits() {
-			return call.Forbidden(`user %q may not read everyone's history; that takes the verb "list" on %s at the gateway, `+
+			return call.Forbidden(`user %q may not read everyone's history; that needs the verb "list" on %s at the gateway, `+
 				"as in the role gatehouse:auditor", c.Caller().User.Name, historyapi.Resource)
 		}
 		leave, err := s.jobs.take(c, "exports, simulations and reports", 2, 4)

@@ -141,7 +141,7 @@ func (s *Service) filterOf(c *call.Call, q query) (f history.Filter, notes []str
 		self, hasUser := caller.Self()
 		if !hasUser || cmp.Or(f.User, caller.User.Name) != caller.User.Name {
 			return f, nil, call.Forbidden("user %q may search only their own history, with a credential that is bound to their User "+
-				`and without --as; everyone's takes the verb "list" on history at the gateway, as in the role gatehouse:auditor`,
+				`and without --as; searching everyone's needs the verb "list" on history at the gateway, as in the role gatehouse:auditor`,
 				caller.Real().Name)
 		}
 		f.User, f.UserUID = caller.User.Name, string(self)

@@ -104,8 +104,8 @@ func (s *Service) approve(
 		return g, err
 	}
 	for _, rule := range cluster.Policy.NotLifted(g, requester) {
-		warning.AddWarning(ctx, "", fmt.Sprintf("the deny rule %q binds you too, so your approval does not lift it for %q; "+
-			"for that they must ask again, and someone whom the rule does not bind must approve", rule, requester.Name))
+		warning.AddWarning(ctx, "", fmt.Sprintf("the deny rule %q applies to you too, so your approval does not lift it for %q; "+
+			"for that they must ask again, and someone outside the rule must approve", rule, requester.Name))
 	}
 	return g, nil
 }

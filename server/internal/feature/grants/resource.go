@@ -69,7 +69,8 @@ func (r resource) Get(ctx context.Context, name string, options *metav1.GetOptio
 		return nil, why
 	}
 	return nil, apierrors.NewForbidden(groupResource(), name,
-		fmt.Errorf("it is not of user %q, nor open and one whose binding they could create in its cluster", caller.User.Name))
+		fmt.Errorf("user %q cannot see or decide it: it is not theirs, and it has ended or they may not create its role binding",
+			caller.User.Name))
 }
 
 func (r resource) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {

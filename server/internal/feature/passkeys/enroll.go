@@ -114,7 +114,7 @@ func (c *ceremony) beginEnrollment(ctx context.Context, spec v1.PasskeyChallenge
 	}
 	if credential := &c.caller.Credential; on == (basis{}) &&
 		(!credential.Login || credential.Series == "" || time.Since(credential.SignedOn) > identity.FreshSignOn) {
-		return none, c.cannotEnroll(fmt.Sprintf("the first takes a sign-on of the last %.0f minutes, as after `gatehouse login --fresh`, "+
+		return none, c.cannotEnroll(fmt.Sprintf("the first needs a sign-on within the last %.0f minutes, as after `gatehouse login --fresh`, "+
 			"or an administrator's invitation, from `gatehouse passkey invite`", identity.FreshSignOn.Minutes()))
 	}
 	known := webauthn.Credentials(c.WebAuthnCredentials()).CredentialDescriptors()
@@ -167,7 +167,7 @@ func (c *ceremony) usedUp(on basis) error {
 	if on.Invitation != "" {
 		return c.cannotEnroll("the invitation is mistyped, is another user's, has been used or replaced, or has expired; ask for a new one")
 	}
-	return c.cannotEnroll("they have had one before, so it takes an administrator's invitation, from `gatehouse passkey reset`")
+	return c.cannotEnroll("they have had one before, so they need an administrator's invitation, from `gatehouse passkey reset`")
 }
 
 // useBasis fails if another enrollment has come first.

@@ -88,7 +88,7 @@ func (s *Service) begin(ctx context.Context) (*ceremony, error) {
 	}
 	self, hasUser := caller.Self()
 	if !hasUser || caller.Credential.Agent != "" {
-		return nil, call.Forbidden("user %q cannot use passkeys with this credential: that takes one that is bound to a User, "+
+		return nil, call.Forbidden("user %q cannot use passkeys with this credential: they need one that is bound to a User, "+
 			"such as one from `gatehouse login`, and no --as or agent", caller.Real().Name)
 	}
 	if err := s.checkFormat(); err != nil {

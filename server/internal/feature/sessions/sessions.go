@@ -91,7 +91,7 @@ func (f *Finder) Find(ctx context.Context, q Query) (found []v1.Session, gaps []
 		}
 	}
 	if err != nil {
-		gaps = []string{fmt.Sprintf("only the replica %s is heard, since the gateway's store is out of reach or full", f.replica)}
+		gaps = []string{fmt.Sprintf("only the replica %s is listed, because the gateway's store is out of reach or full", f.replica)}
 	}
 	slices.SortStableFunc(found, func(a, b v1.Session) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	return found, gaps, nil

@@ -112,7 +112,7 @@ func checkConfirmable(p *provider, u *v1.User) error {
 	switch {
 	case p == nil || p.settings.Issuer != u.Spec.Identity.Issuer:
 		return refuse("the user %q belongs to the provider %s, which is not this gateway's login.provider; "+
-			"an administrator can link them anew, or unlink them",
+			"an administrator can link them again, or unlink them",
 			u.Name, u.Spec.Identity.Issuer)
 	case u.Status.Refusal != "":
 		return refuse("the user %q must sign in again with `gatehouse login`: %s", u.Name, u.Status.Refusal)

@@ -54,7 +54,7 @@ func failureOf(err error, user string) *failure {
 }
 
 const (
-	askAdministrator = "ask an administrator, for whom the gateway's log names the cure"
+	askAdministrator = "ask an administrator; the gateway's log says how to fix it"
 
 	cureOutage = "check that the provider is well, login.provider.issuer and caFile, and the way there from the gateway"
 	cureClient = "check login.provider.clientID and clientSecretFile against the client's registration"

@@ -116,7 +116,7 @@ func (m *mapping) apply(ctx context.Context, said claims.Set) (*user.DefaultInfo
 }
 
 func groupsLeftOut() error {
-	return refusal("the provider has left the groups out, as it does when there are too many, and deny rules go by them",
+	return refusal("the provider has left the groups out, as it does when there are too many, and deny rules depend on them",
 		"have the provider send only the groups that are assigned to the application, "+
 			"or map its application roles with login.provider.claimMappings.groups.claim")
 }

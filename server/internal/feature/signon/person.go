@@ -102,7 +102,7 @@ func (who *person) vanishedClaim(before session) string {
 }
 
 func anotherSubject() error {
-	return refusal("the provider answered for another subject", "report it to whoever runs the provider; no setting cures it")
+	return refusal("the provider answered for another subject", "report it to whoever runs the provider; no setting can fix it")
 }
 
 func (p *provider) verify(ctx context.Context, idToken string, who *person) error {
@@ -114,7 +114,7 @@ func (p *provider) verify(ctx context.Context, idToken string, who *person) erro
 	case err != nil:
 		return p.outage(err.Error(), cureOutage)
 	case holder.Credential.Identity.Subject == "":
-		return refusal("the ID token has no subject", "have the provider send the claim sub; no setting cures it")
+		return refusal("the ID token has no subject", "have the provider send the claim sub; no setting can fix it")
 	}
 	who.identity, who.signedOn = holder.Credential.Identity, holder.Credential.SignedOn
 	return nil

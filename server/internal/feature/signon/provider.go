@@ -67,7 +67,7 @@ func (p *provider) oauth(ctx context.Context) (*oauth2.Config, error) {
 	}
 	secret, err := p.secret()
 	if err != nil {
-		return nil, p.outage(err.Error(), "mend that file")
+		return nil, p.outage(err.Error(), "fix that file")
 	}
 	// Never left to the library, which finds it out by sending a code or a refresh token twice.
 	style := oauth2.AuthStyleInParams

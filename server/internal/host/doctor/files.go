@@ -115,10 +115,10 @@ func rotation(dir datadir.Dir, ca *pki.CA) []finding.Finding {
 	switch {
 	case dir.HasNextCA():
 		return []finding.Finding{finding.Warn(check, "it is prepared: the old CA signs, and logins learn the next one",
-			"once users have logged in again and other kubeconfigs are issued anew, apply `rotation: switch` and restart")}
+			"once users have logged in again and other kubeconfigs are issued again, apply `rotation: switch` and restart")}
 	case len(ca.Trusted) > 1:
 		return []finding.Finding{finding.Warn(check, "it is switched, and an earlier CA is still trusted",
-			"once users' certificates are issued anew, apply `rotation: finish` and restart")}
+			"once users' certificates are issued again, apply `rotation: finish` and restart")}
 	}
 	return nil
 }

@@ -59,7 +59,7 @@ func Passkeys(host string, unusable error, certificate *x509.Certificate, keys [
 	if len(foreign) > 0 {
 		findings = append(findings, finding.Warn(PasskeysCheck,
 			fmt.Sprintf("%d of them are for another host, such as %s, and useless under %s", len(foreign), foreign[0].Status.Host, host),
-			"set console.externalURL back, or have their users enroll anew, and delete those"))
+			"set console.externalURL back, or have their users enroll again, and delete those"))
 	}
 	if findings != nil {
 		return findings

@@ -91,7 +91,7 @@ func (c *RuleChecker) Warnings(ctx context.Context, object runtime.Object) (warn
 func (c *RuleChecker) Findings(ctx context.Context) (findings []finding.Finding) {
 	rules, err := c.allRules(ctx)
 	if err != nil {
-		return []finding.Finding{finding.Warn(RulesCheck, "they cannot be read: "+err.Error(), "mend etcd, and run the doctor again")}
+		return []finding.Finding{finding.Warn(RulesCheck, "they cannot be read: "+err.Error(), "fix etcd, and run the doctor again")}
 	}
 	if len(rules) == 0 {
 		return nil
@@ -166,7 +166,7 @@ func (c *RuleChecker) check(ctx context.Context, r *rule, people *directory) (pr
 	for _, part := range []iter.Seq[problem]{c.checkNamespaces(r, held), c.checkEntries(ctx, r, held), people.checkSubjects(r, held)} {
 		for p := range part {
 			if len(problems) >= maxProblems {
-				return append(problems, problem{"more of it matches nothing", "mend these first"})
+				return append(problems, problem{"more of it matches nothing", "fix these first"})
 			}
 			problems = append(problems, p)
 		}

@@ -92,7 +92,7 @@ func (e *enrollment) checkCluster(ctx context.Context) error {
 	const cure = "choose the right context with --context, or name another cluster with --cluster"
 	c, current := e.credentials, e.file.kubeconfigOf(e.Cluster)
 	if c.earlier != nil && c.ClusterUID != system.UID {
-		return fmt.Errorf("%s is for another cluster than the one at %s; %s. If the cluster has been made anew, delete that file; "+
+		return fmt.Errorf("%s is for another cluster than the one at %s; %s. If the cluster has been recreated, delete that file; "+
 			"if it is gone, use --undo --force",
 			c.path, e.Admin.Host, cure)
 	}

@@ -147,7 +147,7 @@ func (e *enrollment) step(change string, do func() error) error {
 	if !e.DryRun {
 		if err := do(); err != nil {
 			what, _, _ := strings.Cut(change, "\n")
-			return fmt.Errorf("could not %s: %w; mend that and run the command again", what, err)
+			return fmt.Errorf("could not %s: %w; fix that and run the command again", what, err)
 		}
 	}
 	e.Report(change)

@@ -163,7 +163,7 @@ func (e *enrollment) plan(ctx context.Context, members []cluster.Member) (change
 }
 
 func unreadable(err error) error {
-	return fmt.Errorf("cannot read the cluster: %w; enrolling takes the kubeconfig of one of its administrators", err)
+	return fmt.Errorf("cannot read the cluster: %w; enrolling needs the kubeconfig of one of its administrators", err)
 }
 
 // planNamespaces makes the enrollment's own, which no undoing deletes: others may have moved in.

@@ -47,7 +47,7 @@ func AskForJSON(header http.Header, isWatch bool) (Encoding, error) {
 	}
 	if len(accepted) == 0 {
 		return Encoding{}, call.Refusal(http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable,
-			"the gateway must rewrite this reply, and can do that only in JSON, in protobuf, and save for a watch in YAML")
+			"the gateway must rewrite this reply, and can do that only in JSON, in protobuf, and in YAML except for a watch")
 	}
 	header.Set("Accept", strings.Join(asked, ","))
 	header.Del("Accept-Encoding")

@@ -22,7 +22,7 @@ const (
 )
 
 // maxAnswered keeps a replica's answer within one write to etcd, even if every name is as long as it may be.
-const maxAnswered = 3000
+const maxAnswered = 2500
 
 // Rule names one.
 type Rule struct {
