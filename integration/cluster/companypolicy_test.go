@@ -47,7 +47,7 @@ func checkTheCompanysPolicy(t *testing.T, w *tutorialLab) {
 	agent.Get(ConfigMaps("shop")).Is(t, 200)
 	create(agent, "shop").Is(t, 403, "Agents only read here")
 	agent.Send("DELETE", ConfigMaps("shop")+"/prices", "").Is(t, 403, "Agents only read here")
-	agent.Get(shell, SPDY()...).Is(t, 403, "Agents only read here")
+	agent.Send("POST", shell, "").Is(t, 403, "Agents only read here")
 	Contains(t, OK(t, g.Admin().CLI(t, "why", "get", "secrets", "-n", "shop", "--cluster", "production", "--user", account.Name)), "redacts")
 
 	t.Log("A shell in production takes a passkey, and then two leads.")

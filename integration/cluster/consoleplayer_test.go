@@ -180,7 +180,7 @@ func screenOutput(random *rand.Rand, columns, rows int) string {
 		choices := []string{
 			text, text, text, place, place, "\r\n", "\n", "\t", "x\b", fmt.Sprintf("\r%s", letters(random, columns)), "\x1bM",
 			fmt.Sprintf("\x1b[%d%c", n, "ABCDEFGdXPZ"[random.IntN(11)]), fmt.Sprintf("\x1b[%d%c", n, "LMST"[random.IntN(4)]),
-			fmt.Sprintf("\x1b[%dK", random.IntN(3)), place + fmt.Sprintf("\x1b[%dJ", random.IntN(3)), fmt.Sprintf("\r\x1b[%d@", n),
+			fmt.Sprintf("\x1b[%dK", random.IntN(3)), place + fmt.Sprintf("\x1b[%dJ", random.IntN(3)), fmt.Sprintf("\rab\b\x1b[%d@", n),
 			fmt.Sprintf("\x1b[2;%dr\x1b[2H%s\r\n\n\n%[2]s\x1b[r", rows-1, text), "\x1b7" + place + text + "\x1b8",
 			"\x1b[?1049h" + place + text + "\x1b[?1049l", "\x1bH", "\x1b[g",
 		}

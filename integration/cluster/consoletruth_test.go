@@ -87,7 +87,7 @@ func TestTheConsoleTellsAUserTheTruth(t *testing.T) {
 	grants := Decode[v1.GrantList](t, admin.Get(GrantsPath).Body).Items
 	grant := grants[map[bool]int{true: 0, false: 1}[grants[0].Spec.Namespace == other]]
 	DecideGrant(admin, grant, "approve").Is(t, 201)
-	const rights = `document.querySelector('main .card:last-child').innerText`
+	const rights = `document.querySelector('main .stack > .card:last-child').innerText`
 	b.Await(`(name) => `+rights+`.split(/\s+/).includes(name)`, other)
 	r.link.Cut()
 	b.Await(`() => ` + rights + `.includes('cannot be reached') && !` + rights + `.includes('Your rules')`)

@@ -5001,6 +5001,13 @@ func schema_gatehouse_gatehouse_api_v1_RecordingStatus(ref common.ReferenceC
 							Format:      "",
 						},
 					},
+					"command": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Command is that of an exec, as a shell would read it, cut at 1 KiB. Only those who may read the cast see it. The cast has it whole.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 					"grants": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{

@@ -12,7 +12,7 @@ import { finishSignOn, offerLink, showSignIn, takeArrival } from './signin.js';
 let shown = new AbortController();
 
 /**
- * @param {string} [news] What has just happened to the session. It stays on the page until it is dismissed.
+ * @param {string} [news] What has just happened to the session. It stays until the user dismisses it or leaves the page.
  * @returns {Promise<void>}
  */
 async function start(news) {

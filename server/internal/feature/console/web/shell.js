@@ -62,6 +62,7 @@ function banner(news) {
 export function showConsole(first, signal, restart, news) {
   const [content, nav] = [el('div', { class: 'stack' }), el('nav', { 'aria-label': 'Pages' })];
   const count = el('span', { class: 'badge warn', title: 'Waiting for your decision', hidden: true });
+  const told = banner(news);
   let [standing, page, waiting, askedAt] = [first, PAGES[0], 0, 0];
   let visit = new AbortController();
 
@@ -117,9 +118,10 @@ export function showConsole(first, signal, restart, news) {
     button('Skip to the page', focusPage, { class: 'skip' }),
     el('aside', {},
       el('div', { class: 'brand' }, el('img', { src: '/icon.svg', alt: '', width: 26, height: 26 }), 'Gatehouse'), nav, account(standing, restart)),
-    el('main', { class: 'stack' }, banner(news), content)));
+    el('main', { class: 'stack' }, told, content)));
   addEventListener('hashchange', () => {
     for (const open of document.querySelectorAll('dialog')) open.close();
+    fill(told);
     showPage();
     focusPage();
   }, { signal });

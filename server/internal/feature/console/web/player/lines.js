@@ -1,10 +1,14 @@
 // A terminal's lines: their text, wrapping them anew, and keeping those that leave the screen.
 
+import { PLAIN } from './pen.js';
+
 /** @typedef {{text: string, pen: import('./pen.js').Pen, wide?: boolean}} Cell The one after a wide cell has no text. */
 /** @typedef {(Cell | undefined)[] & {wrapped?: boolean}} Line It may be shorter than the screen is wide. A wrapped one goes on in the next. */
 /** @typedef {{x: number, y: number}} Place */
 
 const MOST_SCROLLBACK = 20_000;
+/** @type {Cell} */
+const SPACE = { text: ' ', pen: PLAIN };
 
 /**
  * @param {Line} line
@@ -42,7 +46,7 @@ export function rewrap(lines, columns, cursor) {
         result.push(current = []);
       }
       if (y === cursor.y && x === cursor.x) moved = { x: current.length, y: result.length - 1 };
-      current.push(line[x]);
+      current.push(line[x] ?? SPACE); // A gap, as a tab leaves it, may come to lie at the end of a row.
     }
     if (y === cursor.y && cursor.x >= used) moved = { x: Math.min(current.length + cursor.x - used, columns), y: result.length - 1 };
     if (!line.wrapped && y < lines.length - 1) result.push([]);
