@@ -223,6 +223,7 @@ export function dialog({ title, label, tone, action }, ...body) {
  */
 export function tell(title, ...body) {
   const element = el('dialog', { 'aria-label': title, onclose: () => element.remove() });
+  fill(byId('toast')); // An older message could contradict this one.
   const close = el('div', { class: 'buttons' }, button('Close', () => element.close(), { class: 'primary' }));
   byId('app').append(fill(element, el('div', { class: 'stack' }, el('h2', {}, title), body, close)));
   element.showModal();

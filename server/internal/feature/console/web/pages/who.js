@@ -143,7 +143,7 @@ function whoCan({ spec, status, warnings: texts }, question) {
  */
 function aboutGroups({ review, groups, members, more }, question) {
   const rows = members?.length ? table(['User', 'Outcome', ''], members, ({ spec: { user }, status }) => [
-    el('strong', {}, user), [verdictOf(status), el('div', { class: 'muted' }, status.reason)],
+    el('strong', {}, user), [verdictOf(status), !status.allowed && el('div', { class: 'muted' }, status.reason)],
     el('a', { class: 'button', href: questionAbout(question, { kind: 'User', name: user }), 'aria-label': `Why ${user}` }, 'Why'),
   ]) : empty(members ? 'No user of the gateway is a member.' : 'You may not list the gateway’s users.');
   return [
