@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,7 +50,8 @@ func TestTheCommandReferenceIsCurrent(t *testing.T) {
 
 func leavesOf(cmd *cobra.Command) (leaves []*cobra.Command) {
 	if cmd.Name() == "completion" {
-		cmd.Use, cmd.Long = "completion bash|zsh|fish|powershell", "Print a completion script. With a shell's name, --help says where to put it."
+		cmd.Use = "completion bash|zsh|fish|powershell"
+		cmd.Long = "Print a completion script. With a shell's name, --help says where to put it."
 		return []*cobra.Command{cmd}
 	}
 	if !cmd.HasSubCommands() {
@@ -72,7 +74,7 @@ func flagTable(cmd *cobra.Command) string {
 		if flag.Shorthand != "" {
 			name = "-" + flag.Shorthand + ", " + name
 		}
-		if !strings.Contains(" false 0 0s [] ", " "+flag.DefValue+" ") && flag.DefValue != "" {
+		if !slices.Contains([]string{"", "false", "0", "0s", "[]"}, flag.DefValue) {
 			usage += " (default " + flag.DefValue + ")"
 		}
 		escape := strings.NewReplacer("|", `\|`, "*", `\*`, "~", `\~`, "$", `\$`).Replace

@@ -34,7 +34,8 @@ func checkTheCompanysPolicy(t *testing.T, w *tutorialLab) {
 		"staging --from 198.51.100.7 --at 2027-01-04T10:00:00Z": false,
 		"production --from 192.0.2.7 --at 2027-01-04T10:00:00Z": false,
 	} {
-		answer := OK(t, g.Admin().CLI(t, strings.Fields("why create configmaps -n shop -o json --user "+contractor.Name+" --cluster "+circumstances)...))
+		question := "why create configmaps -n shop -o json --user " + contractor.Name + " --cluster " + circumstances
+		answer := OK(t, g.Admin().CLI(t, strings.Fields(question)...))
 		if got := Decode[struct{ Status struct{ Allowed bool } }](t, answer).Status.Allowed; got != allowed {
 			t.Errorf("%s: allowed is %t", circumstances, got)
 		}

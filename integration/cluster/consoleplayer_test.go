@@ -97,10 +97,12 @@ func compareWithTmux(t *testing.T, b *Browser) {
 		const all = [...scrollback.lines, ...lines.map((line) => textOf(line) + (line.wrapped ? '' : '\n'))];
 		return joined ? all.join('') : all.map((line) => line.trimEnd()).join('\n');
 	}`
-	socket, config := filepath.Join(t.TempDir(), "tmux"), WriteFile(t, "tmux.conf", []byte("set -g status off\nset -g history-limit 10000\n"))
+	socket := filepath.Join(t.TempDir(), "tmux")
+	config := WriteFile(t, "tmux.conf", []byte("set -g status off\nset -g history-limit 10000\n"))
 	run := func(args ...string) lab.Result {
 		return Lab(t).Run(t.Context(), lab.Command{
-			Name: "tmux", Args: append([]string{"-u", "-S", socket, "-f", config}, args...), Env: []string{"LC_ALL=C.UTF-8", "SHELL=/bin/sh"},
+			Name: "tmux", Args: append([]string{"-u", "-S", socket, "-f", config}, args...),
+			Env: []string{"LC_ALL=C.UTF-8", "SHELL=/bin/sh"},
 		})
 	}
 	tmux := func(args ...string) string { return OK(t, run(args...)) }
@@ -113,8 +115,8 @@ func compareWithTmux(t *testing.T, b *Browser) {
 		if seed%3 == 1 {
 			steps[0].Output = screenOutput(random, columns, rows)
 		}
-		for width := columns; resizes && len(steps) < 4; {
-			width = 10 + random.IntN(80)
+		for resizes && len(steps) < 4 {
+			width := 10 + random.IntN(80)
 			steps[len(steps)-1].Columns, steps[len(steps)-1].Rows = width, 2+random.IntN(10)
 			steps = append(steps, terminalStep{Output: shellOutput(random, width)})
 		}
@@ -124,7 +126,8 @@ func compareWithTmux(t *testing.T, b *Browser) {
 		await := func(title string) {
 			Eventually(t, func() error { return Containing(tmux("display", "-p", "-t", session, "#{pane_title}"), title) })
 		}
-		device := tmux("new-session", "-d", "-P", "-F", "#{pane_tty}", "-s", session[:len(session)-1], "-x", fmt.Sprint(columns), "-y", fmt.Sprint(rows),
+		device := tmux("new-session", "-d", "-P", "-F", "#{pane_tty}", "-s", session[:len(session)-1],
+			"-x", fmt.Sprint(columns), "-y", fmt.Sprint(rows),
 			`stty raw -echo; printf '\033]2;ready\007'; exec sleep 300`)
 		await("ready")
 		terminal := Must(os.OpenFile(strings.TrimSpace(device), os.O_WRONLY|syscall.O_NOCTTY, 0))(t)
@@ -137,7 +140,8 @@ func compareWithTmux(t *testing.T, b *Browser) {
 		}
 		Check(t, terminal.Close())
 		// After a resize tmux wraps its scrollback anew too, so there whole lines are compared, and otherwise rows.
-		want := tmux("capture-pane", map[bool]string{true: "-pJ", false: "-p"}[resizes], "-S", "-", "-t", session, ";", "kill-session", "-t", session)
+		want := tmux("capture-pane", map[bool]string{true: "-pJ", false: "-p"}[resizes], "-S", "-", "-t", session,
+			";", "kill-session", "-t", session)
 		if got, want := trimLines(b.Eval(play, columns, rows, steps, resizes)), trimLines(want); got != want {
 			t.Errorf("seed %d, %dx%d, %+q:\nthe player shows\n%s\nand tmux\n%s", seed, columns, rows, fmt.Sprint(steps), got, want)
 		}
@@ -162,7 +166,8 @@ func shellOutput(random *rand.Rand, columns int) string {
 	for range 5 + random.IntN(20) {
 		for range random.IntN(6) {
 			out.WriteString([]string{
-				letters(random, 1+random.IntN(12)), letters(random, columns-2+random.IntN(4)), "\t", "\t" + letters(random, 3), "a b", "日本語", "e\u0301",
+				letters(random, 1+random.IntN(12)), letters(random, columns-2+random.IntN(4)), "\t", "\t" + letters(random, 3),
+				"a b", "日本語", "e\u0301",
 				"\x1b[31m\x1b[K" + letters(random, 4) + "\x1b[m\x1b[K",
 			}[random.IntN(8)])
 		}

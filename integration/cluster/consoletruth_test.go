@@ -119,7 +119,8 @@ func TestTheConsoleTellsAUserTheTruth(t *testing.T) {
 
 	t.Log("A tab says what another has done, and a scoped session is offered nothing that it would be refused.")
 	b.Eval(`(link) => { window.other = open(link); }`, ConsoleLink(t, r.Scoped(t, alice.Name, "role:view:"+r.namespace)))
-	const pressInOther = `(label) => [...other.document.querySelectorAll('button')].filter((c) => c.innerText === label).map((c) => c.click()).length > 0`
+	const pressInOther = `(label) => [...other.document.querySelectorAll('button')]
+		.filter((c) => c.innerText === label).map((c) => c.click()).length > 0`
 	b.Await(pressInOther, "Sign in")
 	b.Sees("You have signed in in another tab")
 	r.goTo("access")
@@ -132,7 +133,8 @@ func TestTheConsoleTellsAUserTheTruth(t *testing.T) {
 func (r consoleRig) followsARecording(t *testing.T, alice Account) {
 	t.Log("A recording shows its command, and follows its session to the end.")
 	shell := Lab(t).Cmd(t.Context(), lab.Command{
-		Name: "kubectl", Args: []string{"--kubeconfig", alice.Kubeconfig, "-n", r.namespace, "exec", "-i", "p", "--", "sed", "s/^/orders.db: /"},
+		Name: "kubectl",
+		Args: []string{"--kubeconfig", alice.Kubeconfig, "-n", r.namespace, "exec", "-i", "p", "--", "sed", "s/^/orders.db: /"},
 	})
 	input := Must(shell.StdinPipe())(t)
 	Check(t, shell.Start())
@@ -233,7 +235,8 @@ func TestTheConsoleServesAnAdministratorAndAnAuditor(t *testing.T) {
 	t.Log("A long name is wrapped, and breaks no other word.")
 	b.ShowsOnlyText()
 	b.Inspect("users")
-	Equal(t, b.Eval(`(name) => [...document.querySelectorAll('td strong')].find((c) => c.innerText === name).getClientRects().length`, carol.Name), "1")
+	Equal(t, b.Eval(`(name) => [...document.querySelectorAll('td strong')].find((c) => c.innerText === name)
+		.getClientRects().length`, carol.Name), "1")
 
 	t.Log("An administrator disables, enables and offboards a user.")
 	certificate := r.As(t, r.CertFor(t, alice.Name))

@@ -38,7 +38,8 @@ func publishToStandIns(t *testing.T, clone string) string {
 
 func TestReleaseNeedsACleanCheckoutOfATag(t *testing.T) {
 	for _, change := range []string{"echo >> LICENSE", "git tag -d " + releaseTag, "git tag -d " + releaseTag + " && git tag v1.2"} {
-		Contains(t, runScript(t, freshClone(t), "make check-tag && "+change+" && ! make release 2>&1 && ! test -e dist"), "needs a clean checkout")
+		Contains(t, runScript(t, freshClone(t), "make check-tag && "+change+" && ! make release 2>&1 && ! test -e dist"),
+			"needs a clean checkout")
 	}
 }
 
@@ -81,7 +82,8 @@ func checkManifests(t *testing.T, dist string) {
 	var system string
 	var seen []string
 	formula := ReadFile(t, filepath.Join(dist, "gatehouse.rb"))
-	for _, m := range regexp.MustCompile(`on_(macos|linux) do|on_(\w+) do\s+url "(.*)"\s+sha256 "(.*)"`).FindAllStringSubmatch(formula, -1) {
+	blocks := regexp.MustCompile(`on_(macos|linux) do|on_(\w+) do\s+url "(.*)"\s+sha256 "(.*)"`)
+	for _, m := range blocks.FindAllStringSubmatch(formula, -1) {
 		if m[1] != "" {
 			system = m[1]
 			continue

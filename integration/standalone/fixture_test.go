@@ -192,7 +192,8 @@ func TestAStoreWithEveryKindOfFormat2OpensWhole(t *testing.T) {
 	OK(t, at.Run(t, "restore", Must(filepath.Abs(filepath.Join(dir, "backup.jsonl")))(t)))
 	restored := Dump(t, EtcdClient(t), restoredTo)
 	for key, value := range keys {
-		if !regexp.MustCompile(`^(lineage|grants/|approvals/|sealed/(approvals|console|refresh)-?)`).MatchString(key) && restored[key] != value {
+		if !regexp.MustCompile(`^(lineage|grants/|approvals/|sealed/(approvals|console|refresh)-?)`).MatchString(key) &&
+			restored[key] != value {
 			t.Errorf("%s was restored as %q", key, restored[key])
 		}
 	}

@@ -37,7 +37,8 @@ type hash struct {
 }
 
 func goModule(kind, path, version string) component {
-	return component{Type: kind, Name: path, Version: version, PackageURL: "pkg:golang/" + path + "@" + strings.ReplaceAll(version, "+", "%2B")}
+	packageURL := "pkg:golang/" + path + "@" + strings.ReplaceAll(version, "+", "%2B")
+	return component{Type: kind, Name: path, Version: version, PackageURL: packageURL}
 }
 
 // billOfMaterials lists what the binary itself says is linked into it, which is less than go.mod has.

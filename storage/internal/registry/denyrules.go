@@ -35,7 +35,10 @@ func (r *Registry) denyRuleKind() kind[*v1.DenyRule] {
 			{name: "Mode", description: "Whether it refuses, warns or only audits.", cell: func(d *v1.DenyRule) string {
 				return string(d.Spec.Mode)
 			}},
-			{name: "Subjects", description: "Whom it applies to.", cell: func(d *v1.DenyRule) string { return subjectsCell(d.Spec.Subjects) }},
+			{
+				name: "Subjects", description: "Whom it applies to.",
+				cell: func(d *v1.DenyRule) string { return subjectsCell(d.Spec.Subjects) },
+			},
 			{name: "Clusters", description: "Where it holds.", cell: func(d *v1.DenyRule) string {
 				return placeCell(d.Spec.Clusters, d.Spec.ClusterSelector)
 			}},

@@ -167,7 +167,8 @@ func (s *Service) join(c *call.Call, seen *v1.Cluster, key string, hello *tunnel
 	}
 	defer release()
 	if seen.Status.UID == "" && name != "" && name != seen.Name {
-		return conflict("this cluster is known to the gateway already, as %q, and under a second name it would escape the rules for that name; "+
+		return conflict("this cluster is known to the gateway already, as %q, "+
+			"and under a second name it would escape the rules for that name; "+
 			"remove %[1]q first, or use its connector", name)
 	}
 	err = s.Store.Change(context.WithoutCancel(c.Context()), seen.Name, func(object *v1.Cluster) error {

@@ -114,7 +114,8 @@ func (c *ceremony) beginEnrollment(ctx context.Context, spec v1.PasskeyChallenge
 	}
 	if credential := &c.caller.Credential; on == (basis{}) &&
 		(!credential.Login || credential.Series == "" || time.Since(credential.SignedOn) > identity.FreshSignOn) {
-		return none, c.cannotEnroll(fmt.Sprintf("the first needs a sign-on within the last %.0f minutes, as after `gatehouse login --fresh`, "+
+		return none, c.cannotEnroll(fmt.Sprintf("the first needs a sign-on within the last %.0f minutes, "+
+			"as after `gatehouse login --fresh`, "+
 			"or an administrator's invitation, from `gatehouse passkey invite`", identity.FreshSignOn.Minutes()))
 	}
 	known := webauthn.Credentials(c.WebAuthnCredentials()).CredentialDescriptors()

@@ -116,7 +116,7 @@ func (c *connection) raceBelow(r *http.Request) (*http.Response, error) {
 	belowEnded := make(chan struct{})
 	go func(second *http.Request) {
 		defer close(belowEnded)
-		res, belowErr = c.pool.below.RoundTrip(second)
+		res, belowErr = c.pool.below.RoundTrip(second) //nolint:bodyclose // The caller closes a reply that wins.
 		lost := decided.Swap(true)
 		if !lost {
 			c.abort()
