@@ -197,7 +197,8 @@ func (i *issuer) checkHoldsGroups(token string, fetchFailed bool) error {
 		return nil
 	}
 	return refuse("the ID token of %s is refused: its issuer has left the groups out, as it does when there are too many, "+
-		"and deny rules depend on them; an administrator can have it send only the application's groups", i.options.JWTAuthenticator.Issuer.URL)
+		"and deny rules depend on them; an administrator can have it send only the application's groups",
+		i.options.JWTAuthenticator.Issuer.URL)
 }
 
 // unreachable tells an outage from a refusal by its words, since the library flattens errors.

@@ -146,17 +146,13 @@ func (p *policies) namespaceChanged(namespace string) {
 }
 
 func (p *policies) denyRuleChanged(name string, rule *v1.DenyRule) {
+	p.matches.Track(activity.Rule{Kind: activity.DenyRule, Name: name}, rule != nil)
 	p.streams.SubjectsChanged(p.rules.Deny.Set(name, rule)...)
-	if rule == nil {
-		p.matches.Forget(activity.Rule{Kind: activity.DenyRule, Name: name})
-	}
 }
 
 func (p *policies) admissionPolicyChanged(name string, policy *v1.AdmissionPolicy) {
+	p.matches.Track(activity.Rule{Kind: activity.AdmissionPolicy, Name: name}, policy != nil)
 	p.admission.Put(name, policy)
-	if policy == nil {
-		p.matches.Forget(activity.Rule{Kind: activity.AdmissionPolicy, Name: name})
-	}
 }
 
 func (p *policies) grantChanged(name string, grant *v1.Grant) {

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -19,10 +20,11 @@ const (
 	maxReads      = 20_000
 )
 
-// read identifies what one session has asked, and how that ended. The gateway alone decides what is a refresh:
+// read identifies what one session has asked, from where, and how that ended. The gateway alone decides what is a refresh:
 // a page that could say so could keep its reads out of the history.
 type read struct {
 	question [sha256.Size]byte
+	client   netip.Addr
 	status   int
 }
 
@@ -43,7 +45,7 @@ func (c *Console) NoteRefresh(ended *call.Call) bool {
 	if sent == nil || sent.question == [sha256.Size]byte{} {
 		return false
 	}
-	key := read{sent.question, ended.Status()}
+	key := read{sent.question, ended.Client(), ended.Status()}
 	value, _ := c.reads.Get(key)
 	first, _ := value.(time.Time)
 	refresh := time.Since(first) < refreshPeriod

@@ -31,6 +31,9 @@ func offeredActions() []string {
 
 // rightsOf says which of those a caller may do. It only decides what a page shows: the chain still decides each request.
 func (c *Console) rightsOf(ctx context.Context, caller *identity.Caller) (map[string]reach, error) {
+	// What only lacks a touch of a passkey is offered, since its refusal says where to touch one.
+	asIfTouched := new(*caller)
+	asIfTouched.Circumstances.NeedsNoPerson = true
 	rights := map[string]reach{}
 	for _, offered := range offeredActions() {
 		verb, object, _ := strings.Cut(offered, " ")
@@ -39,13 +42,13 @@ func (c *Console) rightsOf(ctx context.Context, caller *identity.Caller) (map[st
 			action = v1.Action{Verb: verb, APIGroup: v1.GroupName}
 			action.Resource, action.Subresource, _ = strings.Cut(object, "/")
 		}
-		verdict, err := c.options.Own.Ask(ctx, access.Answer, caller, access.Action{Action: action})
+		verdict, err := c.options.Own.Ask(ctx, access.Answer, asIfTouched, access.Action{Action: action})
 		switch {
 		case err != nil:
 			return nil, err
 		case verdict.Allowed && verdict.View == access.OwnObjects:
 			rights[offered] = ownObjects
-		case verdict.Allowed, verdict.Deciding().LacksTouch(): // The refusal then says where to touch a passkey.
+		case verdict.Allowed:
 			rights[offered] = allObjects
 		}
 	}

@@ -96,6 +96,8 @@ type sessionInfo struct {
 	Provider bool   `json:"provider"`
 	// Ended says why a session that the browser still has is of no use now.
 	Ended string `json:"ended,omitempty"`
+	// Temporary is set if that is only a rate limit or an outage, so the page should ask again.
+	Temporary bool `json:"temporary,omitempty"`
 
 	// The rest is set for those who are signed in.
 	User     string   `json:"user,omitempty"`
@@ -116,11 +118,13 @@ func (s site) describeSession(w http.ResponseWriter, r *http.Request) error {
 	if err == nil {
 		err = s.describeUser(r, value, &answer)
 	}
+	var refusal *apierrors.StatusError
 	switch {
 	case err == nil:
-	case value != nil && errors.As(err, new(*apierrors.StatusError)):
+	case value != nil && errors.As(err, &refusal):
 		// Whatever the refusal, so that it cannot keep this browser from following another link.
 		answer.Ended = err.Error()
+		answer.Temporary = apierrors.IsTooManyRequests(err) || refusal.Status().Code >= http.StatusInternalServerError
 	case !apierrors.IsUnauthorized(err):
 		return err
 	}

@@ -36,6 +36,8 @@ export type Offered =
 export interface Stranger {
   provider: boolean;
   ended?: string;
+  /** Whether the session is still valid, and only a rate limit or an outage hides it. */
+  temporary?: true;
   user?: undefined;
   ownsLogin?: undefined;
 }

@@ -43,7 +43,7 @@ type MatchReport struct {
 	Coverage
 }
 
-// Matches is one replica's counts. Its zero value counts; Join must come before a report.
+// Matches is one replica's counts. Its zero value is ready to track rules; Join must come before a report.
 type Matches struct {
 	started time.Time
 	peers   peers[MatchReport]
@@ -57,7 +57,21 @@ func (m *Matches) Join(group *replicas.Group) {
 	m.started, m.peers.group, m.peers.topic = time.Now(), group, MatchesTopic
 }
 
-// Count records one request, once for each of its rules.
+// Track says whether a rule exists. A rule keeps its count when it changes, and loses it when it is deleted.
+func (m *Matches) Track(rule Rule, exists bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byRule == nil {
+		m.byRule = map[Rule]Match{}
+	}
+	if exists {
+		m.byRule[rule] = cmp.Or(m.byRule[rule], Match{Rule: rule})
+	} else {
+		delete(m.byRule, rule)
+	}
+}
+
+// Count records one request, once for each of its rules. A stream may outlive a rule, which is then not counted.
 func (m *Matches) Count(rules []Rule) {
 	if len(rules) == 0 {
 		return
@@ -66,19 +80,11 @@ func (m *Matches) Count(rules []Rule) {
 	now := time.Now()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.byRule == nil {
-		m.byRule = map[Rule]Match{}
-	}
 	for _, rule := range slices.Compact(rules) {
-		m.byRule[rule] = Match{Rule: rule, Count: m.byRule[rule].Count + 1, Last: now}
+		if match, tracked := m.byRule[rule]; tracked {
+			m.byRule[rule] = Match{Rule: rule, Count: match.Count + 1, Last: now}
+		}
 	}
-}
-
-// Forget drops the count of a rule that has been deleted.
-func (m *Matches) Forget(rule Rule) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.byRule, rule)
 }
 
 // Own returns this replica's counts, the busiest first.
@@ -86,7 +92,7 @@ func (m *Matches) Own() []Match {
 	m.mu.Lock()
 	own := slices.Collect(maps.Values(m.byRule))
 	m.mu.Unlock()
-	return sumByRule(own)
+	return sumByRule(slices.DeleteFunc(own, func(match Match) bool { return match.Count == 0 }))
 }
 
 // Answer gives another replica this one's counts.

@@ -10,10 +10,15 @@ import (
 func TestARequestCountsOnceForEachRule(t *testing.T) {
 	var m Matches
 	deny, policy, gone := Rule{DenyRule, "a"}, Rule{AdmissionPolicy, "a"}, Rule{DenyRule, "gone"}
+	for _, rule := range []Rule{deny, policy, gone, {DenyRule, "unmatched"}} {
+		m.Track(rule, true)
+	}
 	m.Count([]Rule{deny, policy, deny, gone})
+	m.Track(deny, true)
 	m.Count([]Rule{deny})
 	m.Count(nil)
-	m.Forget(gone)
+	m.Track(gone, false)
+	m.Count([]Rule{gone})
 	own := m.Own()
 	if len(own) != 2 || own[0].Rule != deny || own[0].Count != 2 || own[1].Rule != policy || own[1].Count != 1 {
 		t.Errorf("got %v", own)
@@ -23,7 +28,9 @@ func TestARequestCountsOnceForEachRule(t *testing.T) {
 func TestAnAnswerFitsOneWriteAndSaysWhatItLacks(t *testing.T) {
 	var m Matches
 	for i := range 2 * maxAnswered {
-		m.Count([]Rule{{AdmissionPolicy, fmt.Sprint(i, strings.Repeat("x", 249))}})
+		rule := Rule{AdmissionPolicy, fmt.Sprint(i, strings.Repeat("x", 249))}
+		m.Track(rule, true)
+		m.Count([]Rule{rule})
 	}
 	var report MatchReport
 	answer := m.Answer(nil)

@@ -113,3 +113,6 @@ export function live(load, draw, signal, period = USUAL_PERIOD) {
   });
   return { element, refresh };
 }
+
+/** The reason with which a visit's signal ends when the same page is drawn again. */
+export const REDRAWN = Symbol('redrawn');

@@ -36,6 +36,7 @@ async function start(news) {
     if (isOutage(error) && !arrives && !signal.aborted) every(5, signal, () => start(news));
   }
   if (signal.aborted) return;
+  if ('temporary' in standing && !arrives) every(5, signal, () => start(news));
   if (!standing.user) return showSignIn(standing, (!arrives && standing.ended) || problem || news);
   addEventListener('signedout', () => start('Your session has ended. Sign in again.'), { signal });
   showConsole(standing, signal, start, problem || news);

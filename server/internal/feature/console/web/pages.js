@@ -20,12 +20,13 @@ import { whoPage } from './pages/who.js';
  * @property {string} title
  * @property {string} about
  * @property {import('../types.js').Offered[]} [needs] It is offered to whoever has one of these rights.
+ * @property {boolean} [listsClusters] It is drawn again when a cluster comes or goes.
  * @property {(visit: import('./live.js').Visit) => import('./dom.js').Child} draw
  */
 
 /** @type {Page[]} */
 export const PAGES = [
-  { path: 'access', title: 'My access', draw: accessPage, about: 'Who you are to the gateway, and what you may do.' },
+  { path: 'access', title: 'My access', draw: accessPage, listsClusters: true, about: 'Who you are to the gateway, and what you may do.' },
   {
     path: 'tokens', title: 'My tokens', draw: tokensPage, needs: ['list accesstokens'],
     about: 'Credentials for scripts and tools. Revoking one closes its streams at once.',
@@ -40,7 +41,7 @@ export const PAGES = [
     about: 'Ask for a role for a limited time, and decide the roles and the single writes that others ask for.',
   },
   {
-    path: 'who', title: 'Who can', draw: whoPage, needs: ['create accessreviews', 'create resourceaccessreviews'],
+    path: 'who', title: 'Who can', draw: whoPage, listsClusters: true, needs: ['create accessreviews', 'create resourceaccessreviews'],
     about: 'Who may do something, and which binding or rule decides it.',
   },
   {

@@ -5,7 +5,7 @@ import { KEY, ask, ifForbidden, list } from './api.js';
 import { byId, el, fill } from './dom.js';
 import { plainWords } from './failures.js';
 import { button, dialog } from './forms.js';
-import { every } from './live.js';
+import { REDRAWN, every } from './live.js';
 import { PAGES } from './pages.js';
 import { lacking, notice, sentence, toast } from './widgets.js';
 
@@ -53,17 +53,17 @@ function banner(news) {
 }
 
 /**
- * @param {Standing} first
+ * @param {Standing} standing It is kept current.
  * @param {AbortSignal} signal Ends when something else is shown.
  * @param {(news?: string) => Promise<void>} restart
  * @param {string} [news]
  * @returns {void}
  */
-export function showConsole(first, signal, restart, news) {
+export function showConsole(standing, signal, restart, news) {
   const [content, nav] = [el('div', { class: 'stack' }), el('nav', { 'aria-label': 'Pages' })];
   const count = el('span', { class: 'badge warn', title: 'Waiting for your decision', hidden: true });
   const told = banner(news);
-  let [standing, page, waiting, askedAt] = [first, PAGES[0], 0, 0];
+  let [page, waiting, askedAt] = [PAGES[0], 0, 0];
   let visit = new AbortController();
 
   /** @returns {void} */
@@ -106,9 +106,14 @@ export function showConsole(first, signal, restart, news) {
     askedAt = Date.now();
     const now = await ask('GET', 'session').catch(() => standing);
     if (signal.aborted) return;
-    if (!now.user) return restart('Your session has ended. Sign in again.');
-    if (JSON.stringify(now) !== JSON.stringify(standing)) {
-      standing = now;
+    if (!now.user) return 'temporary' in now ? undefined : restart('Your session has ended. Sign in again.');
+    // Drawing a page again resets its forms and its player, so it is done only for a change that the page shows.
+    /** @type {(of: Standing) => string} */
+    const shown = ({ rights, clusters }) => JSON.stringify([rights, page.listsClusters && clusters]);
+    const changed = shown(now) !== shown(standing);
+    Object.assign(standing, { clusters: undefined }, now);
+    if (changed) {
+      visit.abort(REDRAWN);
       showPage();
     }
     await followWaiting();

@@ -4,7 +4,7 @@ import { OWN, create, list, namespacesOf, send } from '../api.js';
 import { el, fill } from '../dom.js';
 import { when, words } from '../format.js';
 import { TEXT_LIMIT, button, dialog, field, input, inputIn, lengthField, lengthIn, select, suggest, tell } from '../forms.js';
-import { live } from '../live.js';
+import { REDRAWN, live } from '../live.js';
 import { badge, card, chips, empty, notice, table, toast, warnings } from '../widgets.js';
 
 /** @import { AccessToken, IssuedToken, Standing, Warned } from '../../types.js' */
@@ -107,6 +107,7 @@ export function tokensPage({ standing, signal }) {
   }
   const fresh = el('div', { class: 'stack' });
   let freshName = '';
+  signal.addEventListener('abort', () => signal.reason === REDRAWN && fresh.hasChildNodes() && tell('Your new token', fresh));
   /** @returns {Promise<AccessToken[]>} */
   async function load() {
     const offered = freshName;
