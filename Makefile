@@ -105,10 +105,11 @@ charts:
 		$(HELM) package "$$work/$$chart" --version '$(VERSION:v%=%)' --app-version '$(VERSION)' --destination dist; \
 	done
 
+# A commit may have several tags, such as v1.2.3-rc.1 and v1.2.3. VERSION= says which one to release.
 check-tag:
-	@git describe --tags --exact-match --match '$(VERSION)' >/dev/null 2>&1 && \
+	@git describe --tags --exact-match --match '$(VERSION)' >/dev/null 2>&1 && test -z "$$(git status --porcelain)" && \
 		echo '$(VERSION)' | grep -Eq '^v[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?$$' || \
-		{ echo "A release needs a clean checkout of a tag such as v1.2.3, and this is $(VERSION)." >&2; exit 1; }
+		{ echo "A release needs a clean checkout of a tag such as v1.2.3. The version is $(VERSION); see git status." >&2; exit 1; }
 
 # All files of a release, in dist/. It publishes nothing.
 release: check-tag

@@ -43,6 +43,14 @@ func TestReleaseNeedsACleanCheckoutOfATag(t *testing.T) {
 	}
 }
 
+func TestReleaseOfAPromotedCandidateTakesTheTagThatIsNamed(t *testing.T) {
+	const tagCandidate = `git -c user.name=test -c user.email=test@example.com tag -a -m candidate "$1-rc.1"`
+	plan := runScript(t, freshClone(t), tagCandidate+` && make check-tag VERSION="$1" && make -n publish VERSION="$1"`, releaseTag)
+	Contains(t, plan, "gh release create '"+releaseTag+"'")
+	Lacks(t, plan, "-rc.1")
+	Contains(t, runScript(t, freshClone(t), `echo >> LICENSE && ! make check-tag VERSION="$1" 2>&1`, releaseTag), "needs a clean checkout")
+}
+
 func hashOf(t *testing.T, file string) string {
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(ReadFile(t, file))))
 }
@@ -92,7 +100,8 @@ func checkManifests(t *testing.T, dist string) {
 		seen = append(seen, system+" "+m[2]+" "+strings.TrimPrefix(path.Base(m[3]), "gatehouse-"+releaseTag+"-"))
 	}
 	Equal(t, seen, []string{
-		"macos intel darwin-amd64.tar.gz", "macos arm darwin-arm64.tar.gz", "linux intel linux-amd64.tar.gz", "linux arm linux-arm64.tar.gz",
+		"macos intel darwin-amd64.tar.gz", "macos arm darwin-arm64.tar.gz",
+		"linux intel linux-amd64.tar.gz", "linux arm linux-arm64.tar.gz",
 	})
 }
 
