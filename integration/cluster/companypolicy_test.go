@@ -49,12 +49,14 @@ func checkTheCompanysPolicy(t *testing.T, w *tutorialLab) {
 	create(agent, "shop").Is(t, 403, "Agents only read here")
 	agent.Send("DELETE", ConfigMaps("shop")+"/prices", "").Is(t, 403, "Agents only read here")
 	agent.Send("POST", shell, "").Is(t, 403, "Agents only read here")
-	Contains(t, OK(t, g.Admin().CLI(t, "why", "get", "secrets", "-n", "shop", "--cluster", "production", "--user", account.Name)), "redacts")
+	why := g.Admin().CLI(t, "why", "get", "secrets", "-n", "shop", "--cluster", "production", "--user", account.Name)
+	Contains(t, OK(t, why), "redacts")
 
 	t.Log("A shell in production takes a passkey, and then two leads.")
 	OK(t, Account{Kubeconfig: w.clusters[1].AdminKubeconfig}.Kubectl(t, "-n", "shop", "run", "web", "--image", "none"))
 	open := func() Reply { return developer.Impatient().At("production").Send("POST", shell, "") }
 	open().Next(t, "PasskeyRequired")
+	developer.At("production").Send("POST", "/api/v1/namespaces/shop/pods/web/portforward", "").Is(t, 403, "production-shells")
 	key.Verify(developer).Is(t, 201)
 	approval := open().Waits(t)
 	g.As(t, g.NewAccount(t, "lead", "sso:leads")).Decide(approval, "approve").Is(t, 201)

@@ -17,7 +17,7 @@ spec:
   clusterSelector:
     matchExpressions: [{key: env, operator: NotIn, values: [staging]}]
   rules:
-  - {apiGroups: [""], resources: [pods/exec, pods/attach], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/exec, pods/attach, pods/portforward], verbs: [create]}
   - {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [update]}
   unless:
     passkeyWithin: 10m
