@@ -65,7 +65,8 @@ func grantRequestCommand() *cobra.Command {
 		}
 		remark(cmd, "%s", grantState(g))
 		if !g.Spec.Lasting && len(g.Status.LastingRights) > 0 {
-			remark(cmd, "It leaves out %s; --lasting asks for those too.", strings.Join(g.Status.LastingRights, ", "))
+			remark(cmd, "It leaves out %s, since their use could outlast it. Where no grant policy applies, --lasting asks for those too.",
+				strings.Join(g.Status.LastingRights, ", "))
 		}
 		if wait && g.Status.Phase == v1.GrantPending {
 			return awaitDecision(cmd, gateway, g)
@@ -175,6 +176,9 @@ func grantShowCommand() *cobra.Command {
 			lines = append(lines, strings.TrimRight(line, " "))
 		}
 		lines = append(lines, voteLines(g.Status.Votes)...)
+		if !g.Spec.Lasting && len(g.Status.LastingRights) > 0 {
+			lines = append(lines, "The grant gives these rules of the role, except for what it leaves out:")
+		}
 		for _, rule := range g.Status.Rules {
 			// A role's author chooses these words, line breaks included.
 			lines = append(lines, "  rule       "+strings.ReplaceAll(component.Describe(rule), "\n", `\n`))

@@ -147,6 +147,6 @@ func TestGrantPoliciesDecideWhereTheyCover(t *testing.T) {
 				AsYAML)
 		}
 		write("view, edit").Is(t, 403, `the role "edit" needs the verb "bind"`)
-		Contains(t, fmt.Sprint(write("view").Is(t, 201).Header["Warning"]), "cannot meet it, and lack 9 of the group")
+		Contains(t, fmt.Sprint(write("view").Is(t, 201).Header["Warning"]), "it needs another 9 of the group")
 	})
 }

@@ -1,4 +1,4 @@
-# Developers edit in staging, and view in production.
+# Developers edit in staging, and view in production. Leads view both, so that they see the diffs that they approve.
 apiVersion: gatehouse.auth/v1
 kind: FleetBinding
 metadata: {name: developers-edit-staging}
@@ -15,6 +15,16 @@ spec:
   subjects: [{kind: Group, name: "sso:developers"}]
   clusterRole: view
   clusterSelector: {matchLabels: {env: production}}
+  namespaces: [shop]
+---
+apiVersion: gatehouse.auth/v1
+kind: FleetBinding
+metadata: {name: leads-view}
+spec:
+  subjects: [{kind: Group, name: "sso:leads"}]
+  clusterRole: view
+  clusterSelector:
+    matchExpressions: [{key: env, operator: In, values: [staging, production]}]
   namespaces: [shop]
 ---
 # To change production, a developer asks for a grant, which one lead approves.
