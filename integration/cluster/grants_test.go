@@ -268,7 +268,7 @@ func TestOnlyWhoCouldCreateTheBindingDecides(t *testing.T) {
 	OK(t, g.Admin().Own(t, "delete", "grant", asked.Name))
 
 	wide := strings.TrimSpace(OK(t, w.asker.CLI(t, "grant", "request", "--role", "view", "--cluster-wide", "--for", "1m", "--reason", "r")))
-	Fails(t, w.approver.CLI(t, "grant", "approve", wide), "could create")
+	Fails(t, w.approver.CLI(t, "grant", "approve", wide), "may not create its role binding")
 	OK(t, g.Admin().CLI(t, "grant", "approve", wide))
 	Eventually(t, func() error { return g.As(t, w.asker).Get("/api/v1/configmaps").Expect(200) })
 	OK(t, w.asker.CLI(t, "grant", "revoke", wide))

@@ -213,7 +213,7 @@ func (b *Browser) Downloaded(name string) string {
 func (b *Browser) Inspect(name string) {
 	b.T.Helper()
 	b.Await(`() => !document.querySelector('[aria-busy=true]')`)
-	Equal(b.T, b.Eval(`() => [...document.querySelectorAll('button, a, input, select, textarea')]
+	Equal(b.T, b.Eval(`() => [...document.querySelectorAll('button, a, input:not([type=hidden]), select, textarea')]
 		.filter((c) => !(c.ariaLabel || c.textContent.trim() && !c.matches('select') || c.labels?.length)).map((c) => c.outerHTML)`), "")
 	for _, view := range []struct {
 		name, scheme string

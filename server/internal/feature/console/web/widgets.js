@@ -78,7 +78,7 @@ export function trouble(error) {
  */
 export function lacking(right) {
   const [verb, object] = right.split(' ');
-  return closed('It takes this on the gateway’s own API, within the scopes of your credential:', `${verb} on ${object}`);
+  return closed('You need this right on the gateway’s own API, and your credential’s scopes must allow it:', `${verb} on ${object}`);
 }
 
 /**
@@ -88,7 +88,7 @@ export function lacking(right) {
  */
 function closed(advice, detail) {
   return el('div', { class: 'notice closed' }, el('strong', {}, 'This is not open to you.'),
-    el('p', {}, 'If you need it, an administrator can give you the right. ', advice), el('p', { class: 'muted' }, detail));
+    el('p', {}, 'An administrator can give you access. ', advice), el('p', { class: 'muted' }, detail));
 }
 
 /**

@@ -47,7 +47,7 @@ function kubeconfigCard({ gateway, provider, ownsTokens, ownsLogin, rights }) {
     }
     const { kubeconfig, expiresAt } = recent;
     download('gatehouse.kubeconfig', kubeconfig);
-    toast(expiresAt ? `Its token works until ${new Date(expiresAt).toLocaleString()}.` : 'Add your own credential to it.');
+    toast(expiresAt ? `The kubeconfig works until ${new Date(expiresAt).toLocaleString()}.` : 'Add your own credential to the kubeconfig.');
   }
   const holds = ownsTokens
     ? `a new token, which lasts a day at most and ends ${ownsLogin ? 'when you sign out' : 'with the credential that you signed in with'}`
