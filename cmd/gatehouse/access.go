@@ -32,7 +32,7 @@ func accessCommand() *cobra.Command {
 		}
 		err = printRights(cmd, format.value, *unused, report, rights)
 		if !report.Since.IsZero() {
-			remark(cmd, "Use is by the requests that have crossed the gateway since %s. A rarer task does not show.",
+			remark(cmd, "Only requests through the gateway since %s count as use. A role for a rarer task looks unused.",
 				formatTime(report.Since))
 		}
 		note(cmd, report.Notes)

@@ -53,7 +53,7 @@ function draw({ rights, report }) {
   return [
     warnings(report.notes),
     el('p', { class: 'muted' }, 'Made ', when(new Date().toISOString()), '. ',
-      report.since && `Use is by the requests that have crossed the gateway since ${new Date(report.since).toLocaleString()}. A rarer task does not show.`),
+      report.since && `Only requests through the gateway since ${new Date(report.since).toLocaleString()} count as use. A role for a rarer task looks unused.`),
     card('', rights.length > 0 ? table(['User', 'Role', 'Where', 'Binding', 'Use'], rights, cells) : empty('There is no such binding.')),
   ];
 }
@@ -86,7 +86,7 @@ export function reviewPage({ standing, signal, params }) {
   const filter = questionForm(params, make, el('input', { type: 'hidden', name: 'made', value: 'true' }),
     el('div', { class: 'filters' }, field('User', input('user', { placeholder: 'Everyone' })), field('Cluster', input('cluster', { placeholder: 'All' }, standing.clusters)),
       field('Since', input('since', { placeholder: 'The whole history' }, ['7d', '30d', '90d']))),
-    el('div', { class: 'toolbar' }, submit('Make the report'), checkbox('unused', 'Only what can go', { value: 'true' })));
+    el('div', { class: 'toolbar' }, submit('Make the report'), checkbox('unused', 'Only unused roles', { value: 'true' })));
   if (Object.keys(params).length > 0) make(valuesOf(filter));
   return [card('', filter), result];
 }
