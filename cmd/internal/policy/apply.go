@@ -68,12 +68,15 @@ func (p *Plan) Apply(ctx context.Context) error {
 // take makes one step, and notes the version that a later step on the same object must find.
 func (p *Plan) take(ctx context.Context, c change) error {
 	stored, err := p.send(ctx, c, false)
-	if apierrors.IsConflict(err) && c.old != nil && c.old.AggregationRule != nil {
-		// The gateway gathers this role's rules anew after the steps before, which is nobody's edit.
-		if now, _ := p.get(ctx, c.key()); text(now) == text(c.old) {
-			c.old = now
-			stored, err = p.send(ctx, c, false)
+	// The gateway gathers an aggregated role's rules anew after the steps before, which is nobody's edit.
+	const maxRetries = 5
+	for retry := 0; retry < maxRetries && apierrors.IsConflict(err) && c.old != nil && c.old.AggregationRule != nil; retry++ {
+		now, _ := p.get(ctx, c.key())
+		if text(now) != text(c.old) {
+			break
 		}
+		c.old = now
+		stored, err = p.send(ctx, c, false)
 	}
 	if err == nil && stored != nil {
 		c.new.ResourceVersion, c.new.UID = stored.ResourceVersion, stored.UID
@@ -98,7 +101,7 @@ func (p *Plan) rollBack(ctx context.Context, steps []change, failed change) erro
 		}
 		now, err := p.get(ctx, c.key())
 		if err == nil && (now != nil || c.old != nil) && (c != failed || now == nil) {
-			_, err = p.send(ctx, change{old: now, new: c.old, place: c.place}, false)
+			err = p.take(ctx, change{old: now, new: c.old, place: c.place})
 		}
 		if err == nil {
 			continue
