@@ -186,14 +186,17 @@ func TestAStoreWithEveryKindOfFormat2OpensWhole(t *testing.T) {
 	const dir = "../testdata/format-2-complete"
 	keys, prefix := putFixture(t, dir)
 
-	// The backup gives the CA and the seal key, and the same keys, except the grants and approvals that no restore brings back.
+	// The backup gives the CA and the seal key, and the same keys, except what no restore brings back:
+	// grants, approvals, sign-ins and a cluster's unused join token.
 	restoredTo := "/" + Unique("fixture")
 	at := newSite(t, OnEtcd(t, SharedEtcd(t).Addr, restoredTo, ""))
 	OK(t, at.Run(t, "restore", Must(filepath.Abs(filepath.Join(dir, "backup.jsonl")))(t)))
 	restored := Dump(t, EtcdClient(t), restoredTo)
+	Contains(t, restored["clusters/edge"], `"labels":{"env":"prod"}`)
+	Lacks(t, restored["clusters/edge"], "joinToken")
+	leftOut := regexp.MustCompile(`^(lineage|clusters/edge|grants/|approvals/|sealed/(approvals|console|refresh))`)
 	for key, value := range keys {
-		if !regexp.MustCompile(`^(lineage|grants/|approvals/|sealed/(approvals|console|refresh)-?)`).MatchString(key) &&
-			restored[key] != value {
+		if !leftOut.MatchString(key) && restored[key] != value {
 			t.Errorf("%s was restored as %q", key, restored[key])
 		}
 	}
