@@ -115,7 +115,7 @@ clusters: [{kubeconfig: DIR/kubeconfig, clientCAFiles: [DIR/cluster.crt]}]
 	// Nor may a kubeconfig lead elsewhere, as after `kubectl config use-context`.
 	other := StartMock(t)
 	files.rename(map[string][]byte{"kubeconfig": []byte(ReadFile(t, other.Kubeconfig))})
-	Eventually(t, func() error { return Containing(g.Log(), "take a restart") })
+	Eventually(t, func() error { return Containing(g.Log(), "a change needs a restart") })
 	Check(t, inUse(current))
 	other.None(t)
 }
