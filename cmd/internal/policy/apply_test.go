@@ -22,7 +22,8 @@ func TestARollbackOutlastsTheAggregationOfARole(t *testing.T) {
 	stored, conflicts := role("new"), 2
 	gateway := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPut {
-			if conflicts--; conflicts >= 0 {
+			if conflicts > 0 {
+				conflicts--
 				w.WriteHeader(http.StatusConflict)
 				return
 			}

@@ -32,7 +32,8 @@ func (c *RuleChecker) checkPeople(r *rule, people *directory) (problems []proble
 	}
 	if missing := quorum.Missing(r.people.Approvers, voters); missing != nil && err == nil {
 		problems = append(problems, problem{
-			fmt.Sprintf("%sapprovers: too few of the gateway's Users can approve; it needs another %s", r.peoplePrefix, quorum.Describe(missing)),
+			fmt.Sprintf("%sapprovers: too few of the gateway's Users can approve; it needs another %s",
+				r.peoplePrefix, quorum.Describe(missing)),
 			"check the spelling and the counts; people of the provider count from their first sign-on",
 		})
 	}
