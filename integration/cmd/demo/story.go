@@ -222,7 +222,12 @@ func (s *story) run(ctx context.Context, step step) error {
 	if err != nil {
 		return err
 	}
-	fmt.Print(result.Stderr)
+	for line := range strings.Lines(result.Stderr) {
+		// Nearly every command names its gateway, and the demo has only one.
+		if !strings.HasPrefix(line, "Using the gateway's own API") {
+			fmt.Print(line)
+		}
+	}
 	if file != "" {
 		return os.WriteFile(filepath.Join(s.gateway.Dir, file), []byte(result.Stdout), 0o600)
 	}
