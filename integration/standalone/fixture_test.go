@@ -159,6 +159,13 @@ func TestStoredPasskeysApprovalsAndAgentsOfFormat2OpenWhole(t *testing.T) {
 			Equal(t, Decode[object](t, g.As(t, g.Admin()).Get(OwnPath+key).Is(t, 200).Body), Decode[object](t, value))
 		}
 	}
+	ann := checkFixtureCredentials(t, g, dir)
+	ann.Get(ConfigMaps("a")+"/b").Is(t, 200)
+	g.As(t, g.NewAccount(t, "lead", "leads")).Decide(ann.AwaitPending().Name, "approve").Is(t, 201, `"phase":"Approved"`, `"by":"ben"`)
+}
+
+// checkFixtureCredentials tries a fixture's token, passkey and agent's token, and returns a caller with the first.
+func checkFixtureCredentials(t *testing.T, g *Gateway, dir string) *Caller {
 	has := Decode[struct {
 		Token, AgentToken  string
 		PasskeyID, Passkey []byte
@@ -166,9 +173,8 @@ func TestStoredPasskeysApprovalsAndAgentsOfFormat2OpenWhole(t *testing.T) {
 	ann, key := g.WithToken(t, has.Token), g.NewAuthenticator(t)
 	key.ID, key.Key = has.PasskeyID, has.Passkey
 	key.Verify(ann).Is(t, 201)
-	ann.Get(ConfigMaps("a")+"/b").Is(t, 200)
 	g.WithToken(t, has.AgentToken).Send("POST", TokensPath, "{}").Is(t, 403, "an agent can only read")
-	g.As(t, g.NewAccount(t, "lead", "leads")).Decide(ann.AwaitPending().Name, "approve").Is(t, 201, `"phase":"Approved"`, `"by":"ben"`)
+	return ann
 }
 
 // putFixture writes a fixture's keys to the shared etcd, as they were stored.
@@ -228,15 +234,8 @@ func TestAStoreWithEveryKindOfFormat2OpensWhole(t *testing.T) {
 		}
 	}
 
-	has := Decode[struct {
-		Token, AgentToken  string
-		PasskeyID, Passkey []byte
-	}](t, ReadFile(t, filepath.Join(dir, "credentials-for-tests-only.json")))
-	ann, key := g.WithToken(t, has.Token), g.NewAuthenticator(t)
-	key.ID, key.Key = has.PasskeyID, has.Passkey
-	key.Verify(ann).Is(t, 201)
+	ann := checkFixtureCredentials(t, g, dir)
 	ann.Get(OwnPath+"denyrules").Is(t, 403, "Denied by the fixture")
-	g.WithToken(t, has.AgentToken).Send("POST", TokensPath, "{}").Is(t, 403, "an agent can only read")
 	recording := g.LastRecording(t, "ann")
 	Equal(t, recording.Status.Command, "echo for tests only")
 	Lacks(t, fmt.Sprint(keys), "echo for tests only")
