@@ -93,8 +93,8 @@ func (a *Authenticator) checkKeyShedsNoRule(key *v1.SSHKey, u *user.DefaultInfo)
 	was := &user.DefaultInfo{Name: u.Name, Groups: slices.Concat(u.Groups, origin.DroppedGroups)}
 	if rule := a.ShedRule(was, u); rule != "" {
 		return refuse("the SSH key %q would bypass %s. That applies to a group which %q had when they added the key, "+
-			"and which their User lacks; "+
-			"sign on instead, or have an administrator give the User that group", key.Name, rule, u.Name)
+			"and which their User lacks; sign on instead, or have an administrator give the User that group",
+			key.Name, rule, u.Name)
 	}
 	return nil
 }

@@ -125,7 +125,7 @@ func (p *policies) shedRule(was, wouldBe *user.DefaultInfo) string {
 	return cmp.Or(p.rules.Shed(was, wouldBe), p.admission.Shed(was, wouldBe))
 }
 
-// admissionPoliciesFor names those that could refuse an action: of the verdict's caller, or with anyone of some caller.
+// admissionPoliciesFor names the policies that could refuse an action. If anyone is true, it ignores who the caller is.
 func (p *policies) admissionPoliciesFor(v *access.Verdict, anyone bool) (names []string) {
 	write := admit.RequestFor(v, admit.OperationOf(v.Effects))
 	if write.Operation == "" || !p.hooks.Has(config.PolicyHook) {

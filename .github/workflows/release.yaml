@@ -1,4 +1,4 @@
-# Publishes a release when a tag such as v1.2.3 is pushed. The steps are make targets, so they can be run without a tag.
+# Publishes a release when a tag such as v1.2.3 is pushed. The steps are make targets, so they can be tried on a local tag.
 name: release
 on:
   push:

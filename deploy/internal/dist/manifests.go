@@ -24,7 +24,7 @@ func (r release) downloadOf(p platform, b built) download {
 	}
 }
 
-// manifests returns krew's and Homebrew's, under the names that those demand.
+// manifests returns the Homebrew formula and the krew manifest, under the file names that those tools require.
 func (r release) manifests(downloads []download) (files []file, _ error) {
 	all, err := template.ParseFS(templates, "templates/*")
 	if err != nil {

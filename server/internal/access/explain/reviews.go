@@ -35,7 +35,8 @@ type Reviews struct {
 	Recording func() []config.RecordingRule
 	// LacksNamespace is true only if a destination is known to have no such namespace.
 	LacksNamespace func(target access.Target, namespace string) bool
-	// Admission names the admission policies that could refuse an action: of the verdict's caller, or with anyone of some caller.
+	// Admission names the admission policies that could refuse the verdict's action.
+	// If anyone is true, that includes the policies that apply only to other callers.
 	Admission func(v *access.Verdict, anyone bool) []string
 	// WithGrants returns a caller as a cluster's routes would know them.
 	WithGrants func(caller *identity.Caller, cluster string) *identity.Caller

@@ -131,7 +131,7 @@ func (s *Set) selects(r admit.Request) (interest admit.Interest) {
 	return interest
 }
 
-// Enforcing names the policies that could refuse a write. With anyone, the write's caller is not looked at.
+// Enforcing names the policies that could refuse a write. If anyone is true, it ignores who makes the write.
 func (s *Set) Enforcing(r admit.Request, anyone bool) (names []string) {
 	for _, p := range s.all() {
 		if p.selects(r) == admit.Enforce || anyone && !p.onTrial() && p.covers(r) {

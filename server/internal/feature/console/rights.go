@@ -31,7 +31,7 @@ func offeredActions() []string {
 
 // rightsOf says which of those a caller may do. It only decides what a page shows: the chain still decides each request.
 func (c *Console) rightsOf(ctx context.Context, caller *identity.Caller) (map[string]reach, error) {
-	// What only lacks a touch of a passkey is offered, since its refusal says where to touch one.
+	// An action that only lacks a passkey or an approval is still offered, since its refusal says how to get that.
 	asIfTouched := new(*caller)
 	asIfTouched.Circumstances.NeedsNoPerson = true
 	rights := map[string]reach{}

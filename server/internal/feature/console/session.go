@@ -157,7 +157,7 @@ func (s site) describeUser(r *http.Request, as *record, info *sessionInfo) error
 	return nil
 }
 
-// clustersIn names those of a kubeconfig, the current one first. only, if it has any, are those that a credential is for.
+// clustersIn lists the clusters of a kubeconfig, with the current one first. If only is not empty, it leaves out all others.
 func clustersIn(template []byte, only []string) ([]string, error) {
 	config, err := clientcmd.Load(template)
 	if err != nil {

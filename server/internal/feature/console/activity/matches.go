@@ -12,7 +12,7 @@ import (
 	"github.com/gatehouse/gatehouse/internal/replicas"
 )
 
-// MatchesTopic is under which replicas ask each other for their Matches.
+// MatchesTopic names the question with which replicas ask each other for their Matches.
 const MatchesTopic = "rule-matches"
 
 // The kinds of rules that are counted.
@@ -24,7 +24,7 @@ const (
 // maxAnswered keeps a replica's answer within one write to etcd, even if every name is as long as it may be.
 const maxAnswered = 2500
 
-// Rule names one.
+// Rule identifies a deny rule or an admission policy.
 type Rule struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`

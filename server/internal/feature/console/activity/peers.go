@@ -15,7 +15,7 @@ const reuse = 2 * time.Second
 
 // Coverage says how complete a report is.
 type Coverage struct {
-	// Since is from when every counted replica has counted. Requests before it may be missing.
+	// Since is when the last of the replicas began to count. Earlier requests may be missing.
 	Since time.Time `json:"since"`
 	// Replicas is how many are counted, and Gaps has a sentence about each part that is missing.
 	Replicas int      `json:"replicas"`

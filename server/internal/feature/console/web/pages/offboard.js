@@ -128,7 +128,7 @@ async function offboard(user) {
   }
   tell(failures.length > 0 ? `${name} is disabled, but not fully offboarded` : `${name} is offboarded`,
     failures.length > 0
-      ? notice('bad', el('strong', {}, 'Some things could not be ended. Mend the cause, and offboard the user again.'), [...new Set(failures)].map((text) => el('p', {}, text)))
+      ? notice('bad', el('strong', {}, 'Some things could not be ended. Fix the cause, and offboard the user again.'), [...new Set(failures)].map((text) => el('p', {}, text)))
       : el('p', {}, 'The user is disabled, and all that they held at the gateway has ended. Run the commands below to remove what they leave.'),
     await leftovers('Bindings that name them', bindingsOf(name)), await leftovers('Service account tokens that they minted', mintedBy(name)));
 }
